@@ -1,0 +1,28 @@
+"""Where cocolab keeps its caches, and how it writes a file."""
+
+import os
+import uuid
+from pathlib import Path
+
+import platformdirs
+
+from cocolab.errors import FileError
+
+
+def cache_folder(topic: str) -> Path:
+    """`$COCOLAB_CACHE/topic`, or the same under the user's cache folder. It may not exist yet."""
+    return Path(os.environ.get("COCOLAB_CACHE") or platformdirs.user_cache_dir("cocolab")) / topic
+
+
+def write_whole(path: Path, *parts: bytes) -> None:
+    """Write under a temporary name and rename, so that no reader sees half a file."""
+    temporary = path.parent / f".{uuid.uuid4().hex}.part"
+    try:
+        with temporary.open("xb") as file:
+            file.writelines(parts)
+        temporary.replace(path)
+    except OSError as error:
+        raise FileError(f"Cannot write {path}: {error.strerror}.") from error
+    finally:
+        if temporary.exists():
+            temporary.unlink()
