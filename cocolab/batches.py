@@ -1,0 +1,158 @@
+"""One way to walk through data, in whichever form the caller has it."""
+
+import sys
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from itertools import islice
+from numbers import Number
+from os import PathLike
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+
+from cocolab.errors import InputError
+from cocolab.options import whole_number
+
+__all__ = ["Batch", "batches", "count"]
+
+FORMS = "a Dataset, a DataLoader, a tensor of inputs or an (inputs, labels) pair"
+
+
+class Batch(NamedTuple):
+    """Samples stacked along the first axis. Unlabelled data has `None` for labels."""
+
+    inputs: Tensor
+    labels: Tensor | None
+
+
+def batches(data: Any, size: int = 64, *, limit: int | None = None) -> Iterator[Batch]:
+    """The data in order, in batches of at most `size` samples, and at most `limit` in all.
+
+    A limit takes evenly spaced samples, because data is often sorted by class. A DataLoader or
+    a stream cannot skip, and gives its first ones.
+    """
+    size = whole_number("The batch size", size, 1, sys.maxsize)
+    limit = sys.maxsize if limit is None else whole_number("limit", limit, 1, sys.maxsize)
+    source = _source(data)
+    if isinstance(source, DataLoader):
+        return _some(_from_loader(source, size, limit))
+    if not _has_index(source):
+        return _some(_stacked(islice(source, limit), size))
+    taken = min(limit, len(source))
+    return _some(_stacked((source[i * len(source) // taken] for i in range(taken)), size))
+
+
+def count(data: Any) -> int | None:
+    """How many samples the data holds, or `None` if only reading it would tell."""
+    source = _source(data)
+    if not isinstance(source, DataLoader):
+        return len(source) if _has_index(source) else None
+    if source.batch_size is None or not _has_index(source.dataset):
+        return None
+    sampler: Any = source.sampler
+    if not hasattr(sampler, "__len__"):
+        return None
+    return len(source) * source.batch_size if source.drop_last else len(sampler)
+
+
+def _source(data: Any) -> Any:
+    """The data as a DataLoader, or as samples to index or to iterate over."""
+    if isinstance(data, str | bytes | PathLike):
+        raise InputError(f"Data must be {FORMS}. To read {data!r}, call cocolab.load_dataset.")
+    if _is_array(data) or _is_pair_of_arrays(data):
+        return TensorDataset(*(part for part in _whole_batch(data) if part is not None))
+    if isinstance(data, Mapping) or not (_has_index(data) or isinstance(data, Iterable)):
+        raise InputError(f"Data must be {FORMS}, not {type(data).__name__}.")
+    return data
+
+
+def _is_array(value: Any) -> bool:
+    return isinstance(value, Tensor | np.ndarray)
+
+
+def _is_pair_of_arrays(data: Any) -> bool:
+    if not (isinstance(data, tuple | list) and len(data) == 2 and _is_array(data[0])):
+        return False
+    # A list of two arrays of one shape is two samples.
+    return isinstance(data, tuple) or getattr(data[1], "shape", None) != data[0].shape
+
+
+def _has_index(data: Any) -> bool:
+    indexed = hasattr(data, "__len__") and hasattr(data, "__getitem__")
+    return indexed and not isinstance(data, IterableDataset)
+
+
+def _from_loader(loader: DataLoader, size: int, limit: int) -> Iterator[Batch]:
+    for item in loader:
+        inputs, labels = _whole_batch(item)
+        for start in range(0, min(len(inputs), limit), size):
+            part = slice(start, min(start + size, limit))
+            yield Batch(inputs[part], None if labels is None else labels[part])
+        limit -= len(inputs)
+        if limit <= 0:
+            return
+
+
+def _stacked(samples: Iterable[Any], size: int) -> Iterator[Batch]:
+    parts = map(_parts, samples)
+    while group := list(islice(parts, size)):
+        inputs = _stack([inputs for inputs, _ in group], "inputs")
+        labels = [label for _, label in group if label is not None]
+        if labels and len(labels) != len(group):
+            raise InputError("Some samples have a label and some have none. Label all or none.")
+        yield Batch(inputs, _stack(labels, "labels") if labels else None)
+
+
+def _stack(tensors: Sequence[Tensor], what: str) -> Tensor:
+    shapes = sorted({tuple(tensor.shape) for tensor in tensors})
+    if len(shapes) > 1:
+        raise InputError(
+            f"The {what} differ in shape, {shapes[0]} and {shapes[-1]}. Bring them to one size."
+        )
+    return torch.stack(list(tensors))
+
+
+def _whole_batch(item: Any) -> Batch:
+    inputs, labels = _parts(item)
+    if inputs.ndim == 0:
+        raise InputError("The inputs are a single number. Stack samples along the first axis.")
+    if labels is not None and labels.shape[:1] != inputs.shape[:1]:
+        raise InputError(
+            f"There are {len(inputs)} inputs, but the labels have shape {tuple(labels.shape)}. "
+            "Give one label for each input."
+        )
+    return Batch(inputs, labels)
+
+
+def _parts(item: Any) -> tuple[Tensor, Tensor | None]:
+    """The input and the label of one sample, or of one batch."""
+    inputs, *rest = item if isinstance(item, tuple | list) and item else [item]
+    if len(rest) > 1:
+        raise InputError(f"A sample must be an input or (input, label), not {len(item)} values.")
+    labelled = bool(rest) and rest[0] is not None
+    return _tensor(inputs, "An input"), _tensor(rest[0], "A label") if labelled else None
+
+
+def _tensor(value: Any, what: str) -> Tensor:
+    if isinstance(value, Tensor):
+        return value
+    problem = f"{what} must be a tensor, an array or a number, not {type(value).__name__}"
+    if not isinstance(value, np.ndarray | np.generic | Number | list | tuple):
+        raise InputError(f"{problem}. Give the dataset a transform that converts it.")
+    try:
+        # torch takes only writable arrays whose strides run forwards.
+        tensor = torch.from_numpy(np.require(value, requirements=["C", "W"]))
+    except (TypeError, ValueError) as error:
+        raise InputError(f"{problem} of text, objects or uneven rows.") from error
+    # numpy's default float is twice as wide as any network expects.
+    return tensor.float() if tensor.dtype == torch.float64 else tensor
+
+
+def _some(found: Iterator[Batch]) -> Iterator[Batch]:
+    first = next(found, None)
+    if first is None:
+        raise InputError("The data is empty. Give at least one sample.")
+    yield first
+    yield from found

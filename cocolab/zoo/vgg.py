@@ -1,0 +1,53 @@
+"""VGG-16 (Simonyan and Zisserman, 2015), under timm's parameter names."""
+
+from collections import OrderedDict
+
+from torch import Tensor, nn
+
+# Filters and convolutions in each stage. Every stage ends by halving the picture.
+STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
+HIDDEN = 4096
+
+
+class VGG16Convolutions(nn.Module):
+    """The 13 convolutions with their ReLUs and 5 pools: the part that papers on pruning time."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.features = _features()
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return self.features(pictures)
+
+
+class VGG16(nn.Module):
+    """The whole classifier, for pictures of 224x224. Dropout, which only trains, is left out."""
+
+    def __init__(self, classes: int = 1000) -> None:
+        super().__init__()
+        self.features = _features()
+        # timm writes the two hidden layers as convolutions over the whole 7x7 map. They are
+        # matrix products, and are written so here; a checkpoint's weights are flattened to fit.
+        self.pre_logits = nn.Sequential(
+            OrderedDict(
+                fc1=nn.Linear(512 * 7 * 7, HIDDEN),
+                act1=nn.ReLU(inplace=True),
+                fc2=nn.Linear(HIDDEN, HIDDEN),
+                act2=nn.ReLU(inplace=True),
+            )
+        )
+        self.head = nn.Sequential(OrderedDict(fc=nn.Linear(HIDDEN, classes)))
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return self.head(self.pre_logits(self.features(pictures).flatten(1)))
+
+
+def _features() -> nn.Sequential:
+    layers: list[nn.Module] = []
+    channels = 3
+    for filters, convolutions in STAGES:
+        for _ in range(convolutions):
+            layers += [nn.Conv2d(channels, filters, 3, padding=1), nn.ReLU(inplace=True)]
+            channels = filters
+        layers.append(nn.MaxPool2d(2))
+    return nn.Sequential(*layers)
