@@ -1,0 +1,154 @@
+"""Translates an exported torch program into a graph."""
+
+from typing import Any
+
+import torch
+from torch import Tensor, fx
+from torch.export.graph_signature import InputKind, OutputKind
+from torch.utils import _pytree as pytree
+
+from cocolab.errors import InputError
+from cocolab.graph import torch_calls
+from cocolab.graph.graph import Free, Graph, Input
+from cocolab.graph.node import Node, Ref
+from cocolab.graph.signature import Arguments
+
+_PYTHON_NAMES = {function: name for name, function in torch_calls.PYTHON_FUNCTIONS.items()}
+
+# Their results share memory with nothing, so a sole reader may overwrite them unnoticed.
+_FRESH = {
+    *("conv1d", "conv2d", "conv_transpose2d", "linear", "max_pool2d", "avg_pool2d", "cat"),
+    *("batch_norm", "group_norm", "layer_norm", "lift_fresh_copy", "add", "mul", "relu"),
+}
+# The same values, without a demand on how the input lies in memory.
+_SYNONYMS = {
+    "aten.view.default": ("aten.reshape.default", {"size": "shape"}),
+    "aten._unsafe_view.default": ("aten.reshape.default", {"size": "shape"}),
+    "aten.view_as.default": ("aten.reshape_as.default", {}),
+}
+
+
+def needs_functionalising(program: Any) -> bool:
+    """Whether something writes to memory that another node can see, or nests a graph.
+
+    Torch can rewrite any such program, but slowly; `relu_` and `+=` usually need only a new name.
+    """
+    calls = [node for node in program.graph.nodes if node.op == "call_function"]
+    nested = any(isinstance(node.target, torch._ops.HigherOrderOperator) for node in calls)
+    return nested or any(_writes(node) and not _writes_unseen(node) for node in calls)
+
+
+def import_program(program: Any, arguments: Arguments) -> Graph:
+    _refuse_hidden_conditions(program)
+    leaves, nesting = pytree.tree_flatten(arguments)
+    stored = {**program.state_dict, **program.constants}
+    placeholders = program.graph.find_nodes(op="placeholder")
+    values: dict[fx.Node, Any] = {}
+    constants, inputs, given = {}, [], []
+    for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
+        if spec.kind != InputKind.USER_INPUT:
+            values[node] = Ref(spec.target)
+            constants[spec.target] = stored[spec.target].detach()
+            continue
+        values[node] = leaves[len(given)]
+        if isinstance(values[node], Tensor):
+            values[node] = Ref(f"%{node.name}")
+            inputs.append(_input(node, program.range_constraints))
+        given.append(values[node])
+
+    nodes: dict[str, Node] = {}
+    for node in program.graph.nodes:
+        if node.op == "call_function":
+            values[node] = Ref(f"%{node.name}")
+            nodes[values[node].name] = _plain_batch_norm(_call(node, values), nodes)
+        elif node.op == "get_attr":
+            values[node] = None  # a nested graph; the call that takes it is refused
+
+    outputs = fx.map_arg(program.graph.output_node().args[0], values.__getitem__)
+    specs = zip(outputs, program.graph_signature.output_specs, strict=True)
+    returned = [value for value, spec in specs if spec.kind == OutputKind.USER_OUTPUT]
+    result = pytree.tree_unflatten(returned, program.call_spec.out_spec)
+    graph = Graph(tuple(inputs), [], constants, pytree.tree_unflatten(given, nesting), result)
+    return graph.rebuilt(nodes.values())
+
+
+def _refuse_hidden_conditions(program: Any) -> None:
+    for spec in program.graph_signature.output_specs:
+        if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION):
+            raise InputError(f"The network changes {spec.target!r} when it runs; pass state in.")
+    free = any(not symbol.is_number for symbol in program.range_constraints)
+    if free and getattr(program, "_guards_code", None):
+        raise InputError("The trace holds only under conditions that are not in its graph.")
+
+
+def _input(node: fx.Node, ranges: Any) -> Input:
+    def side(size: int | torch.SymInt) -> int | Free:
+        if isinstance(size, int) or size.node.expr.is_number:
+            return int(size)
+        symbol = size.node.expr
+        if not symbol.is_Symbol:
+            raise InputError(f"A size of {node.name!r} is the expression {symbol}.")
+        least, most = ranges[symbol].lower, ranges[symbol].upper
+        return Free(str(symbol), int(least), int(most) if most.is_Integer else None)
+
+    example = node.meta["val"]
+    return Input(f"%{node.name}", tuple(map(side, example.shape)), example.dtype)
+
+
+def _call(node: fx.Node, values: dict[fx.Node, Any]) -> Node:
+    args, kwargs = _plain(fx.map_arg((node.args, node.kwargs), values.__getitem__))
+    modules = list(node.meta.get("nn_module_stack", {}).values())
+    name, layer = f"%{node.name}", modules[-1][0] if modules else ""
+    if node.target in _PYTHON_NAMES:
+        return Node.call(name, _PYTHON_NAMES[node.target], {"args": args}, layer)
+    if not isinstance(node.target, torch._ops.OpOverload):
+        raise InputError(f"Layer {layer or node.name!r} calls {node.target}, which is no operator.")
+    schema = node.target._schema.arguments
+    arguments = {a.name: a.default_value for a in schema if a.has_default_value()}
+    arguments |= dict(zip((a.name for a in schema), args, strict=False)) | kwargs
+    op = _out_of_place(node) if _writes(node) else str(node.target)
+    op, renamed = _SYNONYMS.get(op, (op, {}))
+    return Node.call(name, op, {renamed.get(key, key): v for key, v in arguments.items()}, layer)
+
+
+def _plain(value: Any) -> Any:
+    """Ordinary lists and dicts for fx's immutable ones."""
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
+
+
+def _plain_batch_norm(node: Node, earlier: dict[str, Node]) -> Node:
+    """Functionalising spells BatchNorm as the first of three results. Spell it as before."""
+    if node.op != "operator.getitem" or node.attrs["args"][1] != 0:
+        return node
+    source = earlier.get(node.inputs[0])
+    if source is None or source.op != "aten._native_batch_norm_legit_no_training.default":
+        return node
+    arguments = {**source.attrs, "training": False, "cudnn_enabled": False}
+    return Node.call(node.name, "aten.batch_norm.default", arguments, source.layer)
+
+
+def _kind(node: fx.Node) -> str:
+    return str(node.target).removeprefix("aten.").partition(".")[0]
+
+
+def _writes(node: fx.Node) -> bool:
+    is_operator = isinstance(node.target, torch._ops.OpOverload)
+    return is_operator and (node.target._schema.is_mutable or _kind(node) == "detach_")  # type: ignore[union-attr]
+
+
+def _out_of_place(node: fx.Node) -> str:
+    return str(node.target).replace("_.", ".")
+
+
+def _writes_unseen(node: fx.Node) -> bool:
+    if _kind(node) not in ("relu_", "relu6_", "hardtanh_", "silu_", "add_", "mul_", "detach_"):
+        return False
+    tensors = [source.meta["val"] for source in node.all_input_nodes]
+    if len({t.dtype for t in tensors if isinstance(t, Tensor)}) > 1:
+        return False  # in place the result keeps its type; out of place it is promoted
+    written = node.all_input_nodes[0]
+    readers = [user for user in written.users if _kind(user) != "sym_size"]
+    owns_memory = _writes(written) or _kind(written) in _FRESH
+    return written.op == "call_function" and owns_memory and readers == [node]

@@ -1,0 +1,79 @@
+"""The pieces that a graph is made of."""
+
+import math
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+Shape = tuple[int, ...]
+
+
+@dataclass(frozen=True)
+class TensorType:
+    shape: Shape
+    dtype: torch.dtype = torch.float32
+
+    @classmethod
+    def of(cls, tensor: torch.Tensor) -> "TensorType":
+        return cls(tuple(tensor.shape), tensor.dtype)
+
+    @property
+    def size(self) -> int:
+        return math.prod(self.shape)
+
+    @property
+    def nbytes(self) -> int:
+        return self.size * self.dtype.itemsize
+
+    def __str__(self) -> str:
+        return f"{str(self.dtype).removeprefix('torch.')}{list(self.shape)}"
+
+
+@dataclass(frozen=True)
+class Ref:
+    """Stands for a named value inside nested arguments or results."""
+
+    name: str
+
+
+def refs_in(tree: Any) -> tuple[str, ...]:
+    return tuple(leaf.name for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Ref))
+
+
+def fill(tree: Any, value_of: Callable[[str], Any]) -> Any:
+    """The same nesting, with each `Ref` replaced by its value."""
+    if isinstance(tree, Ref):  # the usual result of a network, and quicker than a tree walk
+        return value_of(tree.name)
+    return pytree.tree_map_only(Ref, lambda ref: value_of(ref.name), tree)
+
+
+@dataclass(frozen=True)
+class Node:
+    """One operator. Its result is the value called `name`; `layer` is its module's path."""
+
+    name: str
+    op: str
+    inputs: tuple[str, ...]
+    attrs: Mapping[str, Any] = field(default_factory=dict)
+    layer: str = ""
+
+    @classmethod
+    def call(cls, name: str, op: str, arguments: Mapping[str, Any], layer: str = "") -> "Node":
+        """A call into torch, whose inputs are the `Ref`s among its arguments."""
+        return cls(name, op, refs_in(dict(arguments)), dict(arguments), layer)
+
+    @property
+    def label(self) -> str:
+        """What to call the node in a table or a message."""
+        return self.layer or self.name.lstrip("%")
+
+    def reading(self, renamed: Mapping[str, str]) -> "Node":
+        """This node, with some of its inputs swapped for others."""
+        if not any(name in renamed for name in self.inputs):
+            return self
+        inputs = tuple(renamed.get(name, name) for name in self.inputs)
+        attrs = fill(dict(self.attrs), lambda name: Ref(renamed.get(name, name)))
+        return replace(self, inputs=inputs, attrs=attrs)

@@ -1,0 +1,44 @@
+"""The geometry that convolution and pooling share."""
+
+from dataclasses import dataclass
+
+Pair = tuple[int, int]
+Padding = tuple[int, int, int, int]  # top, left, bottom, right
+
+
+@dataclass(frozen=True)
+class Window:
+    """A window that slides along one axis of a picture."""
+
+    taps: int = 1
+    stride: int = 1
+    dilation: int = 1
+    before: int = 0
+    after: int = 0
+
+    @property
+    def reach(self) -> int:
+        """Cells from the first tap to the last."""
+        return (self.taps - 1) * self.dilation + 1
+
+    def positions(self, size: int, *, ceil_mode: bool = False) -> int:
+        """How many outputs an axis of `size` cells gives. Not positive if the window is too big."""
+        room = size + self.before + self.after - self.reach
+        if not ceil_mode:
+            return room // self.stride + 1
+        count = -(-room // self.stride) + 1
+        starts_in_padding = (count - 1) * self.stride >= size + self.before
+        return count - starts_in_padding
+
+    def span(self, outputs: int) -> int:
+        """Cells that a run of neighbouring outputs covers."""
+        return (outputs - 1) * self.stride + self.reach
+
+
+def windows(taps: Pair, stride: Pair, dilation: Pair, padding: Padding) -> tuple[Window, Window]:
+    """The window down the rows, and the one across the columns."""
+    top, left, bottom, right = padding
+    return (
+        Window(taps[0], stride[0], dilation[0], top, bottom),
+        Window(taps[1], stride[1], dilation[1], left, right),
+    )
