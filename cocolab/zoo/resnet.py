@@ -72,6 +72,14 @@ def resnet50(classes: int = 1000) -> ResNet:
     return ResNet(Bottleneck, (3, 4, 6, 3), classes)
 
 
+def damp_branches(model: nn.Module) -> None:
+    """Scale random residual branches down, or each block would double its input's variance."""
+    for block in model.modules():
+        if isinstance(block, BasicBlock | Bottleneck):
+            last = block.bn3 if isinstance(block, Bottleneck) else block.bn2
+            nn.init.constant_(last.weight, 0.25)
+
+
 def _stage(block: Block, channels: int, width: int, depth: int, stride: int) -> nn.Sequential:
     first = block(channels, width, stride)
     rest = [block(width * block.expansion, width, 1) for _ in range(depth - 1)]

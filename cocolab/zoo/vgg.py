@@ -7,6 +7,11 @@ from torch import Tensor, nn
 # Filters and convolutions in each stage. Every stage ends by halving the picture.
 STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 HIDDEN = 4096
+TORCHVISION_NAMES = {
+    "classifier.0": "pre_logits.fc1",
+    "classifier.3": "pre_logits.fc2",
+    "classifier.6": "head.fc",
+}
 
 
 class VGG16Convolutions(nn.Module):
@@ -40,6 +45,17 @@ class VGG16(nn.Module):
 
     def forward(self, pictures: Tensor) -> Tensor:
         return self.head(self.pre_logits(self.features(pictures).flatten(1)))
+
+
+def translate(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A checkpoint of timm's or torchvision's VGG-16, in the names and shapes used here."""
+    translated = {}
+    for name, value in state.items():
+        layer, dot, parameter = name.rpartition(".")
+        layer = TORCHVISION_NAMES.get(layer, layer)
+        is_matrix = layer.startswith("pre_logits") and value.ndim == 4
+        translated[layer + dot + parameter] = value.flatten(1) if is_matrix else value
+    return translated
 
 
 def _features() -> nn.Sequential:

@@ -1,0 +1,212 @@
+"""How good a network's answers are: against labels, or against another network's."""
+
+import math
+import warnings
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.utils.data import DataLoader, Subset
+
+from cocolab.batches import Batch, batches, count
+from cocolab.errors import CocolabWarning, Error, InputError
+from cocolab.progress import track
+from cocolab.zoo import describe
+
+Network = Callable[[Tensor], Any]
+Metric = Callable[[Tensor, Tensor], Any]
+
+BATCH = 32
+NORMAL_95 = 1.959964  # Of a normal distribution, 95% lies within this many deviations.
+
+
+@dataclass(frozen=True)
+class Accuracy:
+    """A top-1 score, with what is needed to judge it."""
+
+    correct: int
+    samples: int
+    classes: int
+
+    @property
+    def value(self) -> float:
+        return self.correct / self.samples
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        """Wilson's 95% interval, which unlike the textbook one holds near 0 and 1."""
+        extra = NORMAL_95**2
+        centre = self.correct + extra / 2
+        reach = NORMAL_95 * math.sqrt(self.correct * (1 - self.value) + extra / 4)
+        low, high = ((centre + sign * reach) / (self.samples + extra) for sign in (-1, 1))
+        return max(low, 0.0), min(high, 1.0)
+
+    def warn_if_near_chance(self) -> None:
+        """For a dense network, such a score nearly always means that the data does not suit it."""
+        chance = 1 / self.classes
+        if self.value <= min(2 * chance + 0.02, chance + 0.1):
+            warnings.warn(
+                f"An accuracy of {self.value:.1%} is near chance ({chance:.1%}). Check the "
+                "weights, the preprocessing and the order of the classes.",
+                CocolabWarning,
+                stacklevel=3,
+            )
+
+
+@dataclass(frozen=True)
+class Closeness:
+    """How nearly one network gives another's outputs."""
+
+    agreement: float | None  # The share of samples given the same class; `None` without classes.
+    distance: float  # The length of the difference, over the length of the reference's outputs.
+
+
+def evaluate(model: Network, data: Any, *, metric: Metric | None = None) -> float:
+    """Top-1 accuracy from 0 to 1, or `metric(outputs, targets)` over all the data at once."""
+    if metric is None:
+        score = accuracy(model, data)
+        if _is_dense(model) and describe(model).trained is not False:
+            score.warn_if_near_chance()
+        return score.value
+    if not callable(metric):
+        raise InputError(f"metric must be a function of (outputs, targets), not {metric!r}.")
+    outputs, targets = map(torch.cat, zip(*_answers(model, data), strict=True))
+    result = metric(outputs, targets)
+    try:
+        return float(result)
+    except (TypeError, ValueError, RuntimeError) as error:
+        raise InputError(f"metric must give one number, not {result!r:.60}.") from error
+
+
+def accuracy(model: Network, data: Any) -> Accuracy:
+    correct = samples = classes = 0
+    for outputs, labels in _answers(model, data):
+        scores = _class_scores(outputs)
+        if scores is None:
+            raise InputError(
+                "Top-1 accuracy needs a score for each of two or more classes, but a sample's "
+                f"output has shape {tuple(outputs.shape[1:])}. Give a metric= that suits it."
+            )
+        classes = scores.shape[1]
+        correct += int((scores.argmax(1) == _class_indices(labels, classes)).sum())
+        samples += len(scores)
+    return Accuracy(correct, samples, classes)
+
+
+def closeness(model: Network, reference: Network, data: Any) -> Closeness:
+    """Score a network against another, such as its dense self. Labels are not needed."""
+    same: list[Tensor] = []
+    difference = length = 0.0
+    for inputs, _ in _tracked(data, "Comparing"):
+        outputs, wanted = _run(model, inputs).double(), _run(reference, inputs).double()
+        if outputs.shape != wanted.shape:
+            raise InputError(
+                f"Outputs of shapes {tuple(outputs.shape)} and {tuple(wanted.shape)} cannot be "
+                "compared. Give two versions of one network."
+            )
+        difference += float((outputs - wanted).square().sum())
+        length += float(wanted.square().sum())
+        if _class_scores(wanted) is not None:
+            same.append(outputs.argmax(1) == wanted.argmax(1))
+    agreement = float(torch.cat(same).double().mean()) if same else None
+    if length == 0:
+        return Closeness(agreement, math.inf if difference else 0.0)
+    return Closeness(agreement, math.sqrt(difference / length))
+
+
+def _tracked(data: Any, label: str) -> Iterator[Batch]:
+    samples = None if isinstance(data, DataLoader) else count(data)
+    steps = math.ceil(samples / BATCH) if samples else None
+    yield from track(batches(data, BATCH), label, total=steps)
+
+
+def _answers(model: Network, data: Any) -> Iterator[tuple[Tensor, Tensor]]:
+    """The outputs and the labels of each batch."""
+    card = describe(model)
+    if card.trained is False:
+        warnings.warn(f"Scoring {card.title} means nothing.", CocolabWarning, stacklevel=4)
+    for inputs, labels in _tracked(data, "Evaluating"):
+        if labels is None:
+            raise InputError(
+                "The data has no labels to score against. Give (inputs, labels), class folders "
+                "or a labels.csv."
+            )
+        outputs = _run(model, inputs)
+        _check_class_count(data, outputs)
+        yield outputs, labels.cpu()
+
+
+def _run(model: Network, inputs: Tensor) -> Tensor:
+    if not callable(model):
+        raise InputError(f"A network is needed, not {model!r:.60}. Call cocolab.load_model.")
+    if isinstance(model, nn.Module):
+        if any(layer.training for layer in model.modules()):
+            raise InputError("The network is in training mode. Call model.eval() first.")
+        inputs = inputs.to(next(model.parameters(), inputs).device)
+    try:
+        with torch.no_grad():
+            # A copy, because a network that begins with an in-place step would alter the data.
+            outputs = model(inputs.clone())
+    except Error:
+        raise
+    except (RuntimeError, ValueError) as error:
+        raise InputError(
+            f"The network failed on {inputs.dtype} inputs of shape {tuple(inputs.shape)}. "
+            f"Check that the data and its preprocessing suit it. It said: {error}"
+        ) from error
+    outputs = getattr(outputs, "logits", outputs)  # As Hugging Face's classifiers give them.
+    if not isinstance(outputs, Tensor | np.ndarray) or outputs.shape[:1] != inputs.shape[:1]:
+        raise InputError(
+            "The network must give one tensor with a row for each sample. "
+            "Wrap it in a function that picks the output to score."
+        )
+    outputs = torch.as_tensor(outputs).cpu()
+    if outputs.isnan().any():
+        raise InputError("The network's outputs hold NaN. Check its weights and the inputs.")
+    return outputs
+
+
+def _class_scores(outputs: Tensor) -> Tensor | None:
+    """The outputs as (samples, classes), if that is what they are but for trailing axes of 1."""
+    if outputs.ndim < 2 or outputs.shape[1] < 2 or math.prod(outputs.shape[2:]) != 1:
+        return None
+    return outputs.flatten(1)
+
+
+def _class_indices(labels: Tensor, classes: int) -> Tensor:
+    if labels.numel() != len(labels) or (labels != labels.long()).any():
+        raise InputError(
+            "Top-1 accuracy needs one whole number as each sample's label. "
+            "For targets of another kind, give metric=."
+        )
+    labels = labels.long().flatten()
+    outside = labels[(labels < 0) | (labels >= classes)]
+    if len(outside):
+        raise InputError(
+            f"The data has the label {int(outside[0])}, but the network's classes are 0 to "
+            f"{classes - 1}. Give data that suits it, or map the labels with classes=."
+        )
+    return labels
+
+
+def _check_class_count(data: Any, outputs: Tensor) -> None:
+    """Sorted names give the right indices only if every one of the network's classes is there."""
+    while isinstance(data, DataLoader | Subset):
+        data = data.dataset
+    names, scores = getattr(data, "sorted_classes", None), _class_scores(outputs)
+    if names and scores is not None and len(names) != scores.shape[1]:
+        raise InputError(
+            f"The data has {len(names)} named classes and the network has {scores.shape[1]}, so "
+            f"the output for {names[0]!r} is not known. Give classes= to load_dataset."
+        )
+
+
+def _is_dense(model: Network) -> bool:
+    """Pruning can rightly bring a network down to chance, so only one with few zeros is warned."""
+    if not isinstance(model, nn.Module):
+        return False
+    weights = [value for value in (*model.parameters(), *model.buffers()) if value.ndim > 1]
+    return bool(weights) and all(w.count_nonzero() > 0.95 * w.numel() for w in weights)

@@ -1,0 +1,71 @@
+"""The networks that the zoo defines, and how each gets its weights."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import torch
+from torch import nn
+
+from cocolab.zoo import checkpoints, fashion_mnist, resnet, vgg
+from cocolab.zoo.checkpoints import State
+from cocolab.zoo.fashion_vgg import FashionVGG
+from cocolab.zoo.preprocessing import IMAGENET, Preprocessing
+
+
+@dataclass(frozen=True)
+class Architecture:
+    build: Callable[..., nn.Module]
+    preprocessing: Preprocessing
+    head: str | None  # The layer with one output for each class.
+    bundled_weights: Path | None = None
+    translate: Callable[[State], State] = dict  # From other libraries' names and shapes.
+
+    def untrained(self) -> nn.Module:
+        """The same random weights every time, drawn without touching torch's own generator."""
+        model = self._blank()
+        generator = torch.Generator().manual_seed(0)
+        for layer in model.modules():
+            if isinstance(layer, nn.Conv2d | nn.Linear):
+                # He's rule keeps the scale of activations steady from one ReLU to the next.
+                nn.init.kaiming_uniform_(layer.weight, nonlinearity="relu", generator=generator)
+                if layer.bias is not None:
+                    nn.init.uniform_(layer.bias, -0.05, 0.05, generator=generator)
+        resnet.damp_branches(model)
+        return model
+
+    def from_checkpoint(self, path: Path) -> nn.Module:
+        state = checkpoints.apply_masks(checkpoints.read(path))
+        state = self.translate({checkpoints.plain_name(name): state[name] for name in state})
+        # A fine-tuned network has its own number of classes.
+        head = state.get(f"{self.head}.weight")
+        model = self._blank(len(head)) if head is not None and head.ndim == 2 else self._blank()
+        checkpoints.load_into(model, state, path)
+        return model
+
+    def classes(self, model: nn.Module) -> int | None:
+        return len(model.get_parameter(f"{self.head}.weight")) if self.head else None
+
+    def _blank(self, *classes: int) -> nn.Module:
+        """The network with its weights unset: built on no device, it draws no random numbers."""
+        with torch.device("meta"):
+            model = self.build(*classes)
+        model.to_empty(device="cpu")
+        for layer in model.modules():
+            if isinstance(layer, nn.BatchNorm2d):
+                layer.reset_parameters()
+        return model
+
+
+ARCHITECTURES = {
+    "fashion-vgg": Architecture(
+        FashionVGG,
+        fashion_mnist.PREPROCESSING,
+        head="head",
+        bundled_weights=Path(__file__).with_name("bundled") / "fashion-vgg.safetensors",
+    ),
+    "vgg16": Architecture(vgg.VGG16, IMAGENET, head="head.fc", translate=vgg.translate),
+    "vgg16-convs": Architecture(vgg.VGG16Convolutions, IMAGENET, head=None),
+    "resnet18": Architecture(resnet.resnet18, IMAGENET, head="fc"),
+    "resnet50": Architecture(resnet.resnet50, IMAGENET, head="fc"),
+}

@@ -1,0 +1,136 @@
+"""Read a checkpoint as people have them, and fit it to a network."""
+
+import argparse
+import pickle
+import warnings
+from collections import defaultdict
+from collections.abc import Collection, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import safetensors.torch
+import torch
+from torch import Tensor, nn
+
+from cocolab.errors import CocolabWarning, FileError, FormatError
+
+State = dict[str, Tensor]
+
+# Where training scripts put the weights, beside the optimiser and the epoch.
+CONTAINERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "module", "weights")
+# What DataParallel, torch.compile and Lightning add to the names.
+WRAPPERS = {"module", "_orig_mod", "model"}
+
+
+def read(path: Path) -> State:
+    """The tensors of a safetensors or torch file, by name."""
+    try:
+        with path.open("rb") as file:
+            # A safetensors file is a length of eight bytes and then JSON, whatever its suffix.
+            is_safetensors = file.read(9)[8:] == b"{"
+    except OSError as error:
+        raise FileError(f"Cannot read the weights in {path}: {error.strerror}.") from error
+    try:
+        content = safetensors.torch.load_file(path) if is_safetensors else _unpickle_tensors(path)
+    except pickle.UnpicklingError as error:
+        raise FormatError(
+            f"{path} is not a checkpoint of plain tensors, and other objects could run code when "
+            "loaded. Save it with torch.save(model.state_dict(), path)."
+        ) from error
+    except Exception as error:  # A damaged file can make the readers raise nearly anything.
+        raise FormatError(
+            f"{path} is cut off, damaged or not a checkpoint. Save the network's state_dict "
+            "again, with torch.save or safetensors."
+        ) from error
+    return _find_weights(content, path)
+
+
+def _unpickle_tensors(path: Path) -> Any:
+    # Beside the weights there is often a best score from numpy, and the command line's arguments.
+    numpy_scalar: Any = np.float64(0).__reduce__()[0]
+    harmless: list[Any] = [argparse.Namespace, np.dtype, numpy_scalar]
+    harmless += [(numpy_scalar, "numpy.core.multiarray.scalar")]  # Its name in numpy 1.
+    harmless += [type(np.dtype(code)) for code in "?ilqefd"]
+    with torch.serialization.safe_globals(harmless):
+        return torch.load(path, map_location="cpu", weights_only=True)
+
+
+def _find_weights(content: Any, path: Path) -> State:
+    if isinstance(content, Mapping):
+        for key in CONTAINERS:
+            if isinstance(content.get(key), Mapping):
+                return _find_weights(content[key], path)
+        if state := {str(k): value for k, value in content.items() if isinstance(value, Tensor)}:
+            return state
+    raise FormatError(
+        f"{path} has no named tensors at its top, or under any of {', '.join(CONTAINERS)}. "
+        "Save it with torch.save(model.state_dict(), path)."
+    )
+
+
+def plain_name(name: str) -> str:
+    return ".".join(part for part in name.split(".") if part not in WRAPPERS)
+
+
+def apply_masks(state: State, *, keep: Collection[str] = ()) -> State:
+    """Join the `weight_orig` and `weight_mask` of torch.nn.utils.prune into one `weight`."""
+    joined = dict(state)
+    for name in state:
+        stem = name.removesuffix("_orig")
+        mask = f"{stem}_mask"
+        if stem == name or mask not in state or plain_name(name) in keep:
+            continue
+        if state[mask].shape != state[name].shape:
+            raise FormatError(f"The checkpoint's {mask} and {name} differ in shape. Save it again.")
+        joined[stem] = joined.pop(name) * joined.pop(mask)
+    return joined
+
+
+def load_into(model: nn.Module, state: State, path: Path) -> None:
+    """Copy every weight of the network from `state`, which was read from `path`."""
+    wanted = model.state_dict(keep_vars=True)
+    state = apply_masks(state, keep={plain_name(name) for name in wanted})
+    sources = _match(wanted, state)
+    # Only training reads BatchNorm's counter, and old checkpoints lack it.
+    missing = [n for n in wanted if n not in sources and not n.endswith("num_batches_tracked")]
+    if missing:
+        raise FormatError(
+            f"{path} lacks {_some_of(missing)}. It holds {_some_of(state)}. "
+            "Give the checkpoint that was saved from this network."
+        )
+    for name, source in sources.items():
+        if not nn.parameter.is_lazy(wanted[name]) and state[source].shape != wanted[name].shape:
+            raise FormatError(
+                f"{name} has shape {tuple(state[source].shape)} in {path}, but "
+                f"{tuple(wanted[name].shape)} in the network. Build the network as it was trained."
+            )
+    if unused := sorted(set(state) - set(sources.values())):
+        warnings.warn(
+            f"The network has no use for {_some_of(unused)} in {path}. "
+            "Check that it is the network that was trained.",
+            CocolabWarning,
+            stacklevel=4,
+        )
+    chosen = {name: state[source].to_dense() for name, source in sources.items()}
+    model.load_state_dict(wanted | chosen)
+
+
+def _match(wanted: State, state: State) -> dict[str, str]:
+    """For each of the network's names that the checkpoint has, the checkpoint's spelling."""
+    spellings = defaultdict(list)
+    for name in state:
+        spellings[plain_name(name)].append(name)
+    sources = {}
+    for name in wanted:
+        candidates = [name] if name in state else spellings[plain_name(name)]
+        if len(candidates) == 1:
+            sources[name] = candidates[0]
+    # safetensors keeps a tied weight under only one of its names.
+    tied = {id(wanted[name]): source for name, source in sources.items()}
+    return {name: tied[id(value)] for name, value in wanted.items() if id(value) in tied} | sources
+
+
+def _some_of(names: Collection[str]) -> str:
+    shown = ", ".join(list(names)[:3])
+    return shown if len(names) <= 3 else f"{shown} and {len(names) - 3} more"

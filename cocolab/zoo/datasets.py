@@ -1,0 +1,85 @@
+"""`load_dataset`: from a name or a path to a torch Dataset."""
+
+import warnings
+from os import PathLike
+from pathlib import Path
+
+from cocolab.errors import CocolabWarning, FileError, FormatError, InputError
+from cocolab.options import refuse_unknown, suggest
+from cocolab.zoo import arrays, cifar10, downloads, fashion_mnist, folders, listings
+from cocolab.zoo.classes import Classes
+from cocolab.zoo.preprocessing import IMAGENET
+from cocolab.zoo.samples import Samples, Transform
+
+NAMED = {
+    "fashion-mnist": fashion_mnist.load,
+    "fashion-mnist-sample": fashion_mnist.load_sample,
+    "cifar10": cifar10.load,
+}
+
+
+def load_dataset(
+    source: str | PathLike[str],
+    split: str = "test",
+    *,
+    transform: Transform | None = None,
+    classes: Classes | None = None,
+) -> Samples:
+    """A Dataset of (input, label) pairs, or of bare inputs where the source has no labels.
+
+    source: a name, a folder or tar of pictures, or an `.npz`.
+    split: "train" or "test"; for folders also "val". Data that is not divided is given whole.
+    transform: from a Pillow picture to an input, such as a `Preprocessing`.
+    classes: the network's class names in the order of its outputs, or each name's index.
+    """
+    if not isinstance(source, str | PathLike) or source == "":
+        raise InputError(f"A dataset's source is a name or a path, not {source!r:.60}.")
+    if transform is not None and not callable(transform):
+        raise InputError(f"transform must be a function of one picture, not {transform!r:.60}.")
+    if isinstance(source, str) and source in NAMED:
+        refuse_unknown([split], ["train", "test"], "split")
+        _refuse_classes(source, classes)
+        samples = NAMED[source](split, transform)
+        # Fashion-MNIST's own preprocessing is what the zoo's network expects, and needs no word.
+        guessed = source == "cifar10"
+    else:
+        refuse_unknown([split], folders.SPLIT_FOLDERS, "split")
+        samples = _from_path(_find(source), split, transform, classes)
+        guessed = samples.transform is not None
+    if transform is None and guessed:
+        warnings.warn(
+            f"No transform was given for {source}, so the usual one is used: {samples.transform}. "
+            "Give transform= if the network was trained with another.",
+            CocolabWarning,
+            stacklevel=2,
+        )
+    return samples
+
+
+def _find(source: str | PathLike[str]) -> Path:
+    candidates = [Path(source).expanduser(), *downloads.places(str(source))]
+    for path in candidates:
+        if path.exists():
+            return path
+    raise FileError(
+        f"No dataset {str(source)!r}: it is not a path, and not under $COCOLAB_DATA or in the "
+        f"cache. Give its path, or a built-in name. {suggest(source, NAMED)}"
+    )
+
+
+def _from_path(
+    path: Path, split: str, transform: Transform | None, classes: Classes | None
+) -> Samples:
+    if path.is_dir() or listings.is_tar(path.name):
+        return folders.load(path, split, transform or IMAGENET, classes)
+    if path.name.lower() == folders.TABLE:
+        return folders.load(path.parent, split, transform or IMAGENET, classes)
+    if path.suffix.lower() == ".npz":
+        _refuse_classes(str(path), classes)
+        return arrays.load(path, transform)
+    raise FormatError(f"{path} is not a folder, a tar or an .npz. Give the pictures' folder.")
+
+
+def _refuse_classes(source: str, classes: Classes | None) -> None:
+    if classes is not None:
+        raise InputError(f"classes= is for folders and tars. Leave it out for {source}.")

@@ -1,0 +1,83 @@
+"""`labels.csv`, as programs, spreadsheets and people write it."""
+
+import codecs
+import csv
+import io
+import re
+from collections.abc import Iterator
+from itertools import islice
+from typing import NamedTuple
+
+from cocolab.errors import FormatError
+from cocolab.zoo.listings import File, tidy
+
+SEPARATORS = ",;\t|"
+# Headings that will do for each column, the best first.
+FILE_HEADINGS = ("file", "filename", "file_name", "path", "image")
+LABEL_HEADINGS = ("label", "class")
+MOST_TITLE_ROWS = 20
+
+
+class Row(NamedTuple):
+    line: int
+    file: str
+    label: str
+
+
+def read(table: File) -> list[Row]:
+    text = _text(table.read())
+    try:
+        for separator in SEPARATORS:
+            rows = _cells(text, separator)
+            for _, heading in islice(rows, MOST_TITLE_ROWS):
+                if columns := _columns(heading):
+                    body = (
+                        (line, cells) for line, cells in rows if any(cells) and cells != heading
+                    )
+                    return [_row(table, line, cells, columns) for line, cells in body]
+    except csv.Error as error:
+        raise FormatError(f"{table} is not a CSV file ({error}). Save it as one.") from error
+    raise FormatError(f"{table} needs a first row that names the columns 'file' and 'label'.")
+
+
+def _text(content: bytes) -> str:
+    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
+        return content.decode("utf-16", errors="replace")
+    try:
+        return content.decode("utf-8-sig")
+    except UnicodeDecodeError:
+        return content.decode("cp1252", errors="replace")  # Excel's choice on Windows.
+
+
+def _cells(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+    reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
+    for cells in reader:
+        yield reader.line_num, [cell.strip() for cell in cells]
+
+
+def _columns(cells: list[str]) -> tuple[int, int] | None:
+    """Where the file and the label are, if these cells are the headings."""
+    headings = [cell.lower().replace(" ", "_") for cell in cells]
+    files = [headings.index(name) for name in FILE_HEADINGS if name in headings]
+    labels = [headings.index(name) for name in LABEL_HEADINGS if name in headings]
+    return (files[0], labels[0]) if files and labels else None
+
+
+def _row(table: File, line: int, cells: list[str], columns: tuple[int, int]) -> Row:
+    file, label = (cells[column] if column < len(cells) else "" for column in columns)
+    if not file or not label:
+        lacking = "label" if file else "file"
+        raise FormatError(
+            f"Line {line} of {table} has no {lacking}. Fill it in, or delete the line."
+        )
+    return Row(line, tidy(file), _whole_number(label) or tidy(label))
+
+
+def _whole_number(label: str) -> str | None:
+    """The plain digits of a number such as 3.0, 3,0 or 3.0e+00. But 3.000 may be thousands."""
+    is_number = re.fullmatch(r"\d+([.,]\d+)?(e[+-]?\d+)?", label, re.IGNORECASE)
+    is_plain = re.fullmatch(r"[0-9]+", label)
+    if not is_number or is_plain or re.fullmatch(r"[1-9]\d{0,2}[.,]\d{3}", label):
+        return None
+    value = float(label.replace(",", "."))
+    return str(int(value)) if value.is_integer() else None

@@ -1,0 +1,107 @@
+"""`load_model`: from a name, a hub id or the user's file to a network in eval mode."""
+
+import re
+import warnings
+from dataclasses import replace
+from os import PathLike, fspath
+from pathlib import Path
+
+from torch import nn
+
+from cocolab.errors import CocolabWarning, InputError
+from cocolab.options import suggest
+from cocolab.zoo import checkpoints, factories, hub
+from cocolab.zoo.architectures import ARCHITECTURES, Architecture
+from cocolab.zoo.cards import ModelCard, attach, describe
+
+ON_THE_HUB = ("resnet18", "resnet50", "vgg16")
+HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
+CHECKPOINT_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".tar")
+
+
+def load_model(
+    source: str | PathLike[str], *, weights: str | PathLike[str] | None = None
+) -> nn.Module:
+    """A network in eval mode, from a zoo name, a hub id or `file.py:factory`.
+
+    `weights` names a safetensors or torch checkpoint. `cocolab.zoo.describe` tells what the
+    network expects, and whether it is trained.
+    """
+    if not isinstance(source, str | PathLike):
+        raise InputError(f"A model's source is a name or a path, not {type(source).__name__}.")
+    if not isinstance(weights, str | PathLike | None):
+        raise InputError(f"weights is the path of a checkpoint, not {type(weights).__name__}.")
+    name = fspath(source)
+    checkpoint = None if weights is None else Path(weights).expanduser()
+    file, _, factory = name.rpartition(":")
+    if name in ARCHITECTURES:
+        model = _from_zoo(name, ARCHITECTURES[name], checkpoint)
+    elif file.endswith(".py"):
+        model = _from_factory(Path(file).expanduser(), factory, checkpoint)
+    else:
+        _refuse_unless_hub_id(name)
+        model = _from_hub(name, checkpoint)
+    _warn_unless_trained(describe(model))
+    return model.eval()
+
+
+def _from_zoo(name: str, architecture: Architecture, weights: Path | None) -> nn.Module:
+    weights = weights or architecture.bundled_weights
+    model = architecture.from_checkpoint(weights) if weights else architecture.untrained()
+    card = ModelCard(
+        name,
+        trained=weights is not None,
+        input_shape=architecture.preprocessing.shape,
+        preprocessing=architecture.preprocessing,
+        classes=architecture.classes(model),
+    )
+    return attach(model, card)
+
+
+def _from_hub(repository: str, weights: Path | None) -> nn.Module:
+    name, preprocessing = hub.read_configuration(repository, ON_THE_HUB)
+    architecture = replace(ARCHITECTURES[name], preprocessing=preprocessing)
+    return _from_zoo(
+        repository, architecture, weights or hub.fetch(repository, "model.safetensors")
+    )
+
+
+def _from_factory(file: Path, factory: str, weights: Path | None) -> nn.Module:
+    model = factories.build(file, factory)
+    # Even a factory that starts from a zoo network may have changed its weights or its head.
+    card = replace(describe(model), name=f"{file.name}:{factory}", trained=None, classes=None)
+    if weights:
+        checkpoints.load_into(model, checkpoints.read(weights), weights)
+        card = replace(card, trained=True)
+    return attach(model, card)
+
+
+def _refuse_unless_hub_id(name: str) -> None:
+    suffix = Path(name).suffix.lower()
+    if suffix == ".onnx":
+        raise InputError(f"cocolab cannot read ONNX files yet. Give {name} as file.py:factory.")
+    if suffix == ".py":
+        raise InputError(f"Name the function or class that builds the network: {name}:factory.")
+    if suffix == ".coco":
+        raise InputError(f"{name} is a compiled network. Open it with cocolab.load.")
+    if suffix in CHECKPOINT_SUFFIXES:
+        raise InputError(
+            f"{name} holds only weights. Name the network, as a zoo name or file.py:factory, "
+            "and give this file as its weights."
+        )
+    if not HUB_ID.fullmatch(name) or Path(name).exists():
+        raise InputError(
+            f"Unknown model {name!r}. {suggest(name, ARCHITECTURES)} A hub id such as "
+            "timm/resnet18.a1_in1k, or your own file.py:factory, will also do."
+        )
+
+
+def _warn_unless_trained(card: ModelCard) -> None:
+    if card.trained:
+        return
+    advice = (
+        "Unless the factory loads weights itself, give a checkpoint as weights."
+        if card.trained is None
+        else "Its speed is real, but its answers mean nothing. Give weights, or a hub id."
+    )
+    warnings.warn(f"Loaded {card.title}. {advice}", CocolabWarning, stacklevel=3)

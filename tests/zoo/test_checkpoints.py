@@ -1,0 +1,110 @@
+import argparse
+
+import numpy as np
+import pytest
+import torch
+from safetensors.torch import save_file, save_model
+from torch import nn
+from torch.nn.utils import prune
+
+from cocolab.errors import CocolabWarning, FileError, FormatError
+from cocolab.zoo import checkpoints, describe, load_model
+
+pytestmark = pytest.mark.filterwarnings("error::cocolab.errors.CocolabWarning")
+
+STATE = {"weight": torch.tensor([[1.0, -4, 2, 3]]), "bias": torch.zeros(1)}
+
+
+@pytest.fixture
+def path(tmp_path):
+    return tmp_path / "weights.pt"
+
+
+@pytest.fixture
+def load(tmp_path, path):
+    (tmp_path / "net.py").write_text("import torch\ndef make(): return torch.nn.Linear(4, 1)")
+    return lambda: load_model(f"{tmp_path}/net.py:make", weights=path)
+
+
+def prefixed(prefix):
+    return {prefix + name: value for name, value in STATE.items()}
+
+
+@pytest.mark.parametrize(
+    "content",
+    [
+        STATE,
+        prefixed("module."),
+        prefixed("_orig_mod.module."),
+        {"state_dict": prefixed("model."), "epoch": 3},
+        {"net": STATE, "best": np.float64(0.9), "args": argparse.Namespace(rate=0.1)},
+        {name: value.half() for name, value in STATE.items()},
+        STATE | {"weight": STATE["weight"].to_sparse()},
+    ],
+)
+def test_torch_checkpoints_as_people_have_them(load, path, content):
+    torch.save(content, path)
+    model = load()
+    torch.testing.assert_close(dict(model.state_dict()), STATE)
+    assert describe(model).title == "net.py:make"
+
+
+def test_safetensors_is_known_by_its_content(load, path):
+    save_file(STATE, path)
+    assert load()(torch.ones(4)) == 2
+
+
+def test_masks_of_torch_prune_are_applied(load, path):
+    layer = nn.Linear(4, 1)
+    layer.load_state_dict(STATE)
+    torch.save(prune.l1_unstructured(layer, "weight", 2).state_dict(), path)
+    assert load()(torch.ones(4)) == -1
+
+
+def test_a_tied_weight_need_be_saved_only_once(path):
+    saved, loaded = (nn.Sequential(*[nn.Linear(2, 2, bias=False)] * 2) for _ in range(2))
+    save_model(saved, str(path))
+    checkpoints.load_into(loaded, checkpoints.read(path), path)
+    assert torch.equal(loaded[1].weight, saved[1].weight)
+
+
+def test_weights_left_over_are_mentioned(load, path):
+    torch.save(STATE | {"extra.weight": torch.ones(1)}, path)
+    with pytest.warns(CocolabWarning, match="no use for extra.weight"):
+        load()
+
+
+@pytest.mark.parametrize(
+    ("content", "message"),
+    [
+        ({"weight": STATE["weight"]}, "lacks bias"),
+        (STATE | {"bias": torch.ones(2)}, r"bias has shape \(2,\)"),
+        ([1, 2], "no named tensors"),
+        (nn.Linear(4, 1), "state_dict"),
+    ],
+)
+def test_a_checkpoint_that_does_not_fit_is_refused(load, path, content, message):
+    torch.save(content, path)
+    with pytest.raises(FormatError, match=message):
+        load()
+
+
+def test_code_in_a_checkpoint_is_not_run(load, path, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return open, (str(tmp_path / "sprung"), "w")
+
+    torch.save({"state_dict": STATE, "trap": Trap()}, path)
+    with pytest.raises(FormatError, match="could run code"):
+        load()
+    assert not (tmp_path / "sprung").exists()
+
+
+@pytest.mark.parametrize("save", [torch.save, save_file])
+def test_a_missing_or_cut_off_file_is_refused(load, path, save):
+    with pytest.raises(FileError, match="Cannot read"):
+        load()
+    save(STATE, path)
+    path.write_bytes(path.read_bytes()[:-30])
+    with pytest.raises(FormatError, match="cut off"):
+        load()

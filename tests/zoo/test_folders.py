@@ -1,0 +1,160 @@
+import csv
+import pickle
+import tarfile
+
+import pytest
+from PIL import Image
+
+from cocolab.errors import CocolabWarning, Error, FormatError, InputError
+from cocolab.zoo import classes, listings, load_dataset
+
+
+def shade(picture):
+    return picture.getpixel((0, 0))[0]
+
+
+def read(source, *split, **options):
+    return list(load_dataset(source, *split, transform=shade, **options))
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Makes pictures under the given names, each with its place among them as its shade."""
+
+    def make(*names, table=None):
+        for place, name in enumerate(names):
+            path = tmp_path / "data" / name
+            path.parent.mkdir(parents=True, exist_ok=True)
+            Image.new("L", (4, 4), place).save(path, "PNG")
+        if table is not None:
+            (tmp_path / "data/labels.csv").write_bytes(table)
+        return tmp_path / "data"
+
+    return make
+
+
+def packed(folder, name, inner="data"):
+    path = folder.with_name(name)
+    with tarfile.open(path, "w:gz" if name.endswith("gz") else "w") as archive:
+        archive.add(folder, inner)
+    return path
+
+
+@pytest.mark.parametrize(
+    ("names", "wanted"),
+    [
+        (["dog/a.png", "cat/deep/b.PNG"], [(1, 0), (0, 1)]),
+        (["10/a.png", "2/a.png"], [(0, 10), (1, 2)]),
+        (["n01443537/a.png", "n15075141/a.png"], [(0, 1), (1, 999)]),
+        (["bus/a.png", "train/a.png"], [(0, 0), (1, 1)]),
+        (["b.JPG", "a.png", "._a.png", ".cache/c.png", "__MACOSX/a.png", "notes.txt"], [1, 0]),
+    ],
+)
+def test_the_layout_gives_the_labels(folder, names, wanted):
+    assert read(folder(*names)) == wanted
+
+
+def test_classes_give_the_index_of_each_name(folder):
+    path = folder("cat/a.png", "dog/a.png")
+    assert load_dataset(path, transform=shade).sorted_classes == ("cat", "dog")
+    assert read(path, classes=["dog", "emu", "cat"]) == [(0, 2), (1, 0)]
+    assert read(path, classes={"cat": 281, "dog": 207}) == [(0, 281), (1, 207)]
+    with pytest.raises(InputError, match="Did you mean 'dogs'"):
+        read(path, classes=["cat", "dogs"])
+
+
+def test_splits_are_sub_folders(folder):
+    path = folder("train/0/a.png", "val/1/a.png")
+    for source in (path, packed(path, "data.tar")):
+        assert (read(source, "train"), read(source, "test")) == ([(0, 0)], [(1, 1)])
+
+
+def test_training_pictures_never_stand_in_for_a_test_split(folder):
+    with pytest.raises(InputError, match="no test split"):
+        read(folder("train/0/a.png"))
+
+
+def test_the_default_preprocessing_is_said(folder):
+    with pytest.warns(CocolabWarning, match="size=224.*resize=256"):
+        assert load_dataset(folder("a.png"))[0].shape == (3, 224, 224)
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        "file,label\nin/é.png,7\nb.png,3\n".encode(),
+        "Label; File \r\n7,0;in\\é.png\r\n;\r\n3;./b.png".encode("cp1252"),
+        'My pictures\n\n,filename,class\n0,"in/e\u0301.png",7.0\n1, b.png, 3\n'.encode("utf-8-sig"),
+        "file,label\nin/é.png,7.000e+00\nb.png,0.3E1".encode(),
+        "file\tlabel\rin/é.png\t7\rb.png\t3\r".encode("utf-16"),
+    ],
+)
+def test_tables_as_people_save_them(folder, table):
+    assert read(folder("in/é.png", "b.png", "unlisted.png", table=table)) == [(0, 7), (1, 3)]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        (b"a.png,1", "names the columns"),
+        (b"file,label\n", "no pictures"),
+        (b"file,label\na.png,\n", "Line 2 .* no label"),
+        (b"file,label\na.png,1\n../c.png,1", "Line 3 .* not there"),
+        (b"file,label\na.png,1\nb.png,1.000", "Line 3 .* '1.000'"),
+        (b"file,label\na.png,1\na.png,2", "second label"),
+        (b"file,label\na.png,1\nb.png,n/a", "Line 3 .* 'n/a'"),
+    ],
+)
+def test_a_faulty_table_is_refused_by_line(folder, table, message):
+    with pytest.raises(FormatError, match=message):
+        read(folder("a.png", "b.png", table=table))
+
+
+@pytest.mark.parametrize(("name", "inner"), [("a.tar", "."), ("a.tar.gz", "data"), ("a.tar", "/")])
+def test_a_tar_is_read_in_place_and_can_go_to_a_worker(folder, tmp_path, name, inner):
+    path = packed(folder("x/a.png", "x/b.png", table=b"file,label\nx/b.png,5"), name, inner)
+    before = set(tmp_path.rglob("*"))
+    data = pickle.loads(pickle.dumps(load_dataset(path, transform=Image.Image.getextrema)))
+    assert list(data) == [(((1, 1),) * 3, 5)]
+    assert set(tmp_path.rglob("*")) == before
+
+
+def test_a_hard_link_in_a_tar_is_a_picture_too(folder):
+    path = folder("a.png")
+    (path / "b.png").hardlink_to(path / "a.png")
+    assert read(packed(path, "a.tar")) == [0, 0]
+
+
+def test_a_name_is_looked_for_under_the_data_folder(folder, tmp_path, monkeypatch):
+    (tmp_path / "pets").mkdir()
+    packed(folder("3/a.png", "4/a.png"), "pets.tar").rename(tmp_path / "pets/pets.tar")
+    with pytest.raises(Error, match="COCOLAB_DATA"):
+        read("pets")
+    monkeypatch.setenv("COCOLAB_DATA", str(tmp_path))
+    assert read("pets") == [(0, 3), (1, 4)]
+
+
+def test_a_cut_off_tar_is_refused(folder):
+    path = packed(folder("a.png", "b.png"), "a.tar.gz")
+    path.write_bytes(path.read_bytes()[:-60])
+    with pytest.raises(FormatError, match="cut off"):
+        read(path)
+
+
+def test_pictures_both_in_and_out_of_classes_are_refused(folder):
+    with pytest.raises(FormatError, match=r"outside them, such as b\.png"):
+        read(folder("cat/a.png", "b.png"))
+
+
+@pytest.mark.parametrize("limit", ["MOST_FILES", "MOST_UNPACKED_BYTES"])
+def test_limits_of_size_are_kept(folder, monkeypatch, limit):
+    monkeypatch.setattr(listings, limit, 1)
+    with pytest.raises(InputError, match="over"):
+        read(packed(folder("a.png", "b.png"), "a.tar.gz"))
+
+
+def test_wordnet_ids_agree_with_a_labelled_sample(real_data):
+    with (real_data("imagenet-sample") / "labels.csv").open(encoding="utf-8") as file:
+        wanted = {row["wnid"]: int(row["label"]) for row in csv.DictReader(file)}
+    assert classes.indices(wanted, None) == wanted
+    assert load_dataset("imagenet-sample", transform=shade).labels == list(range(1000))
