@@ -1,0 +1,45 @@
+"""Warnings for pruning that works, but may not do what the caller meant."""
+
+import inspect
+import math
+import warnings
+from collections import Counter
+
+from cocolab.errors import CocolabWarning
+from cocolab.pruning.flow import Flow
+from cocolab.pruning.layers import Kind, Layer
+
+
+def warn(message: str) -> None:
+    """Warn, pointing at the line that called into this package."""
+    level, frame = 1, inspect.currentframe()
+    while frame and frame.f_globals.get("__package__") == __package__:
+        level, frame = level + 1, frame.f_back
+    warnings.warn(message, CocolabWarning, stacklevel=level)
+
+
+def warn_if_little_is_reached(flow: Flow, reached: set[Layer], allowed: set[Layer]) -> None:
+    """Say where the rest of the work is. Only the `allowed` layers may be pruned at all."""
+    work, last = flow.work, flow.last
+    share = sum(work[layer] for layer in reached) / max(1, work.total())
+    if share >= 1 / 2:
+        return
+
+    def remedy(layer: Layer) -> str:
+        if layer not in allowed:
+            return "is in layers that layers= leaves dense"
+        if layer.kind is Kind.KERNELS:
+            return "is in 3x3 layers: set patterns= or connectivity="
+        if layer.kind is Kind.POINTWISE and layer in last:
+            return f"is in an output head: set layers={{{layer.name!r}: {{'pointwise': ...}}}}"
+        if layer.kind in (Kind.POINTWISE, Kind.INNER):
+            return "is in 1x1, linear or recurrent layers: set pointwise="
+        return "is in depthwise layers or other kernel sizes, which no field reaches"
+
+    missed = Counter[str]()
+    for layer, amount in work.items():
+        if layer not in reached:
+            missed[remedy(layer)] += amount
+    rest = [f"{amount / work.total():.0%} {where}." for where, amount in missed.most_common()]
+    percent = math.floor(100 * share)
+    warn(" ".join([f"The recipe reaches only {percent}% of the network's work.", *rest]))

@@ -1,0 +1,164 @@
+"""Where each layer stands in the flow of data: which come first, which last, and their work.
+
+The order of definition says nothing about this, so the network is watched while it runs.
+"""
+
+import contextlib
+import copy
+import itertools
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, fx, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+from torch.utils.weak import WeakIdKeyDictionary
+
+from cocolab.errors import InputError
+from cocolab.graph.signature import arguments_of
+from cocolab.pruning.layers import Layer
+
+# Parts of the names of torch's functions that multiply an input by a weight.
+PRODUCTS = ("conv", "linear", "matmul", "mm", "einsum", "attention", "lstm", "gru", "rnn")
+PICTURE_SIDES = (32, 28, 8, 16, 64, 96, 128, 224, 256, 299)
+
+
+@dataclass(frozen=True, eq=False)
+class Use:
+    """One application of a layer, at so many positions, after these other uses."""
+
+    layer: Layer
+    positions: int
+    upstream: frozenset["Use"]
+
+
+@dataclass(frozen=True)
+class Flow:
+    uses: Sequence[Use]
+    guessed: bool = False
+
+    @property
+    def first(self) -> set[Layer]:
+        return {use.layer for use in self.uses if not use.upstream}
+
+    @property
+    def last(self) -> set[Layer]:
+        followed = frozenset[Use]().union(*(use.upstream for use in self.uses))
+        return {use.layer for use in self.uses if use not in followed}
+
+    @property
+    def work(self) -> Counter[Layer]:
+        """The multiply-adds of each layer, were it dense."""
+        work = Counter[Layer]()
+        for use in self.uses:
+            work[use.layer] += use.positions * use.layer.weight.numel()
+        return work
+
+
+def follow(model: nn.Module, layers: Sequence[Layer], example: Any = None) -> Flow:
+    """The flow on the example; without one on a made-up input, by symbolic tracing, or guessed."""
+    if example is not None:
+        args, kwargs = arguments_of(example)
+        try:
+            return _watch(model, layers, args, kwargs)
+        except Exception as error:
+            given = pytree.tree_map_only(Tensor, lambda t: list(t.shape), [*args, *kwargs.values()])
+            raise InputError(f"The network cannot run on inputs shaped {given}: {error}") from error
+    # The user's code may refuse a guess, or tracing, with any exception at all.
+    for probe in _probes(model):
+        with contextlib.suppress(Exception):
+            return _watch(model, layers, (probe,), {})
+    with contextlib.suppress(Exception):
+        return _trace(model, layers)
+    return Flow(_chain(layers, frozenset()), guessed=True)
+
+
+class _Watcher(TorchFunctionMode):
+    """Sees every call into torch, and notes for each tensor what it was made from."""
+
+    def __init__(self, layers: Iterable[Layer], inputs: Iterable[Tensor]) -> None:
+        super().__init__()
+        self.uses: list[Use] = []
+        # A tensor is either data, which has passed some uses, or weights, perhaps transposed.
+        self.data = WeakIdKeyDictionary({tensor: frozenset() for tensor in inputs})
+        self.weights = WeakIdKeyDictionary()
+        for layer in layers:
+            self.weights[layer.weight] = [layer]
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name = getattr(func, "__name__", "")
+        given = _tensors((args, kwargs))
+        made = given[:1] if name == "__setitem__" else _tensors(result)
+        layers = [layer for tensor in given for layer in self.weights.get(tensor, ())]
+        histories = [self.data[tensor] for tensor in given if tensor in self.data]
+        upstream = frozenset[Use]().union(*histories)
+
+        if histories and made and made[0].ndim and any(part in name for part in PRODUCTS):
+            uses = [Use(layer, _positions(layer, made[0]), upstream) for layer in layers]
+            self.uses += uses
+            upstream = upstream.union(uses)
+        for tensor in made:
+            if histories:
+                self.data[tensor] = upstream
+            elif layers:
+                self.weights[tensor] = layers
+        return result
+
+
+def _watch(model: nn.Module, layers: Sequence[Layer], args: Any, kwargs: Any) -> Flow:
+    args, kwargs = pytree.tree_map_only(Tensor, torch.clone, (args, kwargs))  # it may be written to
+    with _Watcher(layers, _tensors((args, kwargs))) as watcher:
+        model(*args, **kwargs)
+    return Flow(watcher.uses)
+
+
+def _positions(layer: Layer, output: Tensor) -> int:
+    """The output's size without its channels, which stand just before a kernel's axes."""
+    return output.numel() // output.shape[1 - layer.weight.ndim]
+
+
+def _tensors(tree: Any) -> list[Tensor]:
+    return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def _probes(model: nn.Module) -> Iterator[Tensor]:
+    """Inputs that would suit the model if one of its layers were the first."""
+    pictures, rows = set(), set()
+    for module in model.modules():
+        if isinstance(module, nn.modules.conv._ConvNd):
+            pictures.add((module.in_channels, len(module.kernel_size)))
+        for size in ("in_features", "input_size", "embed_dim"):
+            if isinstance(width := getattr(module, size, None), int):
+                rows.add(width)
+    dtype = next(model.parameters()).dtype
+    for (channels, axes), side in itertools.product(sorted(pictures)[:3], PICTURE_SIDES):
+        if axes < 3 or side <= 64:
+            yield torch.zeros(1, channels, *[side] * axes, dtype=dtype)
+    for width, leading in itertools.product(sorted(rows), [(1,), (1, 8)]):
+        yield torch.zeros(*leading, width, dtype=dtype)
+    yield torch.zeros(1, 8, dtype=torch.long)  # tokens
+
+
+def _trace(model: nn.Module, layers: Sequence[Layer]) -> Flow:
+    uses: list[Use] = []
+    passed: dict[fx.Node, frozenset[Use]] = {}
+    # Tracing may leave constants on the module that it is given.
+    for node in fx.Tracer().trace(copy.copy(model)).nodes:
+        upstream = frozenset[Use]().union(*(passed[source] for source in node.all_input_nodes))
+        named = node.op in ("call_module", "get_attr")
+        here = _chain([layer for layer in layers if named and layer.matches(node.target)], upstream)
+        uses += here
+        passed[node] = upstream.union(here)
+    return Flow(uses)
+
+
+def _chain(layers: Iterable[Layer], upstream: frozenset[Use]) -> list[Use]:
+    """The layers one after another. With no shapes known, a picture is taken to be 16 by 16."""
+    uses: list[Use] = []
+    for layer in layers:
+        uses.append(Use(layer, 16 ** (layer.weight.ndim - 2), upstream.union(uses)))
+    return uses

@@ -1,0 +1,148 @@
+"""Reads a recipe against one network: which layers are pruned, each by which scheme."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cache
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cocolab.errors import InputError
+from cocolab.options import refuse_unknown, suggest
+from cocolab.pruning.advice import warn, warn_if_little_is_reached
+from cocolab.pruning.flow import Flow
+from cocolab.pruning.layers import Kind, Layer
+from cocolab.pruning.patterns import Pattern, most_frequent
+from cocolab.pruning.recipe import Recipe
+from cocolab.pruning.rule import Rule
+from cocolab.pruning.schemes import Blocks, Kernels, Scheme
+
+WHOLE_KERNEL: Pattern = tuple(range(9))
+
+# Other shapes for the share of weights that the recipe keeps. Each is a function of the layer's
+# rule and weight to the filters and channels of a block.
+BLOCK_SHAPES: dict[str, Callable[[Rule, Tensor], tuple[int, int]]] = {
+    "unstructured": lambda rule, weight: (1, 1),
+    "block": lambda rule, weight: rule.block_shape,
+    "column": lambda rule, weight: (len(weight), 1),
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Job:
+    """One layer to prune. `scores` are the user's, which replace a method's own."""
+
+    layer: Layer
+    scheme: Scheme
+    scores: Tensor | None = None
+
+    def mask(self, weight: Tensor, scores: Tensor) -> Tensor:
+        """The weights that stay, checked, because the scheme may be the user's."""
+        scores = scores if self.scores is None else self.scores
+        if not isinstance(self.scheme, Kernels | Blocks):
+            weight, scores = weight.clone(), scores.clone()
+        mask = self.scheme(weight, scores)
+        mask = torch.from_numpy(mask.copy()) if isinstance(mask, np.ndarray) else mask
+        where = f"The scheme's mask for layer {self.layer.name!r}"
+        if not isinstance(mask, Tensor) or mask.shape != weight.shape:
+            found = list(mask.shape) if isinstance(mask, Tensor) else type(mask).__name__
+            raise InputError(f"{where} must be a tensor shaped {list(weight.shape)}, not {found}.")
+        if mask.dtype != torch.bool and not ((mask == 0) | (mask == 1)).all():
+            raise InputError(f"{where} must hold only True and False, or ones and zeros.")
+        if not mask.any():
+            raise InputError(
+                f"Layer {self.layer.name!r} would keep none of its {weight.numel()} weights. Prune "
+                f"it less, or leave it dense with layers={{{self.layer.name!r}: None}}."
+            )
+        return mask.bool()
+
+
+def plan(
+    layers: Sequence[Layer],
+    recipe: Recipe,
+    flow: Flow,
+    scheme: str | Scheme,
+    scores: Mapping[Layer, Tensor],
+) -> list[Job]:
+    """A job for each layer that the recipe reaches."""
+    first, last = flow.first, flow.last
+    rules = {
+        layer: rule
+        for layer in layers
+        if (rule := _rule(recipe, layer, first=layer in first, last=layer in last))
+    }
+
+    @cache
+    def frequent(count: int, entries: int) -> tuple[Pattern, ...]:
+        kernels = (layer for layer in layers if layer.kind is Kind.KERNELS)
+        voters = (scores[k] if k in scores else k.weight.float().square() for k in kernels)
+        return most_frequent(voters, count, entries)
+
+    schemes: dict[Layer, Scheme] = {}
+    for layer, rule in rules.items():
+        if own := _recipes_scheme(layer, rule, frequent):
+            schemes[layer] = scheme if callable(scheme) else _named(scheme, own, layer, rule)
+    if callable(scheme) and not schemes:
+        # The recipe asks for nothing itself, so the user's scheme is all that is wanted.
+        schemes = {layer: scheme for layer in rules if layer not in last or len(layers) == 1}
+
+    if flow.guessed and any(rule.connectivity > 1 or rule.pointwise > 1 for rule in rules.values()):
+        warn(
+            f"The network could not be followed without an input, so {layers[0].name!r} is taken "
+            f"for its first layer and {layers[-1].name!r} for its head. Pass example= to be sure."
+        )
+    warn_if_little_is_reached(flow, set(schemes), set(rules))
+    return [Job(layer, chosen, scores.get(layer)) for layer, chosen in schemes.items()]
+
+
+def check_names(recipe: Recipe, layers: Sequence[Layer]) -> None:
+    for name in recipe.layers:
+        if not any(layer.matches(name) for layer in layers):
+            hint = suggest(name, [layer.name for layer in layers])
+            raise InputError(f"layers has {name!r}, which matches no layer with weights. {hint}")
+
+
+def check_scheme(scheme: object) -> None:
+    if isinstance(scheme, str):
+        refuse_unknown([scheme], ["pattern", *BLOCK_SHAPES], "scheme")
+    elif not callable(scheme):
+        raise InputError(f"scheme must be a name or f(weight, scores) -> mask, not {scheme!r}.")
+
+
+def _rule(recipe: Recipe, layer: Layer, *, first: bool, last: bool) -> Rule | None:
+    """What the recipe asks of the layer, or None if it says to leave it dense."""
+    match = next((name for name in reversed(list(recipe.layers)) if layer.matches(name)), None)
+    changes = {} if match is None else recipe.layers[match]
+    if changes is None:
+        return None
+    rule = recipe.rule(changes)
+    # First layers and heads are spared, unless the recipe gives that very layer a rate.
+    insisted = changes if match is not None and layer.is_called(match) else {}
+    if first and "connectivity" not in insisted:
+        rule = replace(rule, connectivity=1.0)
+    if last and layer.kind is Kind.POINTWISE and "pointwise" not in insisted:
+        rule = replace(rule, pointwise=1.0)
+    return rule
+
+
+def _recipes_scheme(
+    layer: Layer, rule: Rule, frequent: Callable[[int, int], tuple[Pattern, ...]]
+) -> Kernels | Blocks | None:
+    if layer.kind in (Kind.POINTWISE, Kind.INNER) and rule.pointwise > 1:
+        return Blocks(*rule.block_shape, rule.pointwise)
+    if layer.kind is not Kind.KERNELS:
+        return None
+    if isinstance(rule.patterns, int):
+        patterns = frequent(rule.patterns, rule.entries)
+    else:
+        patterns = rule.given_patterns or (WHOLE_KERNEL,)
+    keeps_all = WHOLE_KERNEL in patterns and rule.connectivity == 1
+    return None if keeps_all else Kernels(patterns, rule.connectivity)
+
+
+def _named(name: str, own: Kernels | Blocks, layer: Layer, rule: Rule) -> Scheme:
+    if name == "pattern":
+        return own
+    thinning = 9 / max(map(len, own.patterns)) if isinstance(own, Kernels) else 1
+    return Blocks(*BLOCK_SHAPES[name](rule, layer.weight), own.rate * thinning)

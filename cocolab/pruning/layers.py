@@ -1,0 +1,89 @@
+"""Finds the weights in a module that can be pruned."""
+
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from enum import Enum, auto
+from fnmatch import fnmatchcase
+
+import torch
+from torch import Tensor, nn
+
+from cocolab.graph.modules import plain_copy, require_module
+
+
+class Kind(Enum):
+    KERNELS = auto()  # a 3x3 convolution
+    POINTWISE = auto()  # a 1x1 convolution, or a linear layer
+    INNER = auto()  # a matrix inside attention or a recurrent layer, which is never a head
+    DEPTHWISE = auto()
+    OTHER = auto()  # a convolution of another size, or a transposed one
+
+
+@dataclass(eq=False)
+class Layer:
+    """One weight. It has several `state_dict` keys if it is tied."""
+
+    weight: Tensor
+    kind: Kind
+    keys: list[str] = field(default_factory=list)
+
+    @property
+    def name(self) -> str:
+        return self.keys[0].removesuffix(".weight")
+
+    def is_called(self, name: str) -> bool:
+        """Whether `name` is exactly the weight's or its module's."""
+        return any(name in (key, key.rpartition(".")[0]) for key in self.keys)
+
+    def matches(self, name: str) -> bool:
+        """Whether `name` is the layer's, is a glob that fits it, or names a module around it."""
+        return self.is_called(name) or any(
+            fnmatchcase(key.rpartition(".")[0], name) or key.startswith(f"{name}.")
+            for key in self.keys
+        )
+
+
+def find_layers(model: nn.Module) -> list[Layer]:
+    """The weights of convolutions and matrix products, in order of definition, each once."""
+    layers: dict[int, Layer] = {}
+    for path, module in model.named_modules(remove_duplicate=False):
+        for name, kind in _weights_of(module):
+            weight = getattr(module, name)
+            layer = layers.setdefault(id(weight), Layer(weight, kind))
+            layer.keys.append(f"{path}.{name}" if path else name)
+    return list(layers.values())
+
+
+def sparsity(model: nn.Module) -> float:
+    """The share of zeros among the weights of all convolutions and matrix products together."""
+    require_module(model)
+    weights = [layer.weight for layer in find_layers(model)]
+    if not all(isinstance(weight, nn.Parameter) for weight in weights):
+        # A weight that is computed from a mask may be stale.
+        weights = [layer.weight for layer in find_layers(plain_copy(model))]
+    total = sum(weight.numel() for weight in weights)
+    return (total - sum(int(torch.count_nonzero(weight)) for weight in weights)) / max(total, 1)
+
+
+def _weights_of(module: nn.Module) -> Iterator[tuple[str, Kind]]:
+    if isinstance(module, nn.modules.conv._ConvNd):
+        yield "weight", _convolution_kind(module)
+    elif isinstance(module, nn.modules.linear.NonDynamicallyQuantizableLinear):
+        yield "weight", Kind.INNER  # torch's class for attention's output projection
+    elif isinstance(module, nn.Linear):
+        yield "weight", Kind.POINTWISE
+    elif isinstance(module, nn.RNNBase | nn.RNNCellBase | nn.MultiheadAttention):
+        for name, parameter in module.named_parameters(recurse=False, remove_duplicate=False):
+            if parameter.ndim == 2:
+                yield name.removesuffix("_orig"), Kind.INNER
+
+
+def _convolution_kind(module: nn.modules.conv._ConvNd) -> Kind:
+    if module.transposed:
+        return Kind.OTHER
+    if module.groups == module.in_channels > 1:
+        return Kind.DEPTHWISE
+    if math.prod(module.kernel_size) == 1:
+        return Kind.POINTWISE
+    return Kind.KERNELS if tuple(module.kernel_size) == (3, 3) else Kind.OTHER

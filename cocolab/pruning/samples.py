@@ -1,0 +1,43 @@
+"""Decides how much of the data calibration can afford, and cuts it into batches of one size."""
+
+import math
+from collections.abc import Collection
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cocolab.batches import batches
+from cocolab.errors import InputError
+from cocolab.graph import Graph
+from cocolab.pruning.stream import held_bytes, size_in_bytes
+
+# By default, as many samples as one pass of this many FLOPs covers, within these bounds.
+PASS_FLOPS = 1.2e12
+FEWEST_SAMPLES, MOST_SAMPLES = 256, 2048
+LARGEST_BATCH, BATCH_BYTES = 128, 64 * 2**20
+
+
+def draw(
+    data: Any, graph: Graph, pauses: Collection[str], *, samples: int | None, memory: int
+) -> tuple[Graph, list[Tensor]]:
+    """Batches of inputs, and the graph bound to them. It comes bound to a single sample."""
+    if samples is None:
+        affordable = min(max(int(PASS_FLOPS / max(1, graph.flops)), FEWEST_SAMPLES), MOST_SAMPLES)
+        # Both the dense and the pruned network wait at each of the nodes in `pauses`.
+        samples = max(1, min(affordable, memory // (2 * held_bytes(graph, pauses))))
+    inputs = torch.cat([batch.inputs.detach().cpu() for batch in batches(data, limit=samples)])
+    inputs = inputs.to(graph.inputs[0].dtype)
+    if not inputs.isfinite().all():
+        raise InputError("The data holds NaN or infinity. Calibrate on finite inputs.")
+
+    largest = max(size_in_bytes(graph, node.name) for node in graph.nodes)
+    count = math.ceil(len(inputs) / max(1, min(LARGEST_BATCH, BATCH_BYTES // largest)))
+    size = math.ceil(len(inputs) / count)
+    try:
+        graph = graph.bind_to(inputs[:size])
+    except InputError:  # the network takes one sample at a time
+        count, size = len(inputs), 1
+    # A graph has one batch size, so the last batch is filled up with the first samples again.
+    order = torch.arange(count * size) % len(inputs)
+    return graph, [inputs[some] for some in order.split(size)]

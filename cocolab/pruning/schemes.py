@@ -1,0 +1,80 @@
+"""Schemes: pure functions from a weight and its scores to the mask of the weights that stay.
+
+Scores add up. A scheme keeps the allowed mask with the largest total, so with squared weights
+for scores it is the projection on the nearest weight of the allowed form.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cocolab.pruning.patterns import Pattern, as_masks
+
+Scheme = Callable[[Tensor, Tensor], Tensor]
+
+
+@dataclass(frozen=True)
+class Kernels:
+    """Give each 3x3 kernel its best pattern, then keep one kernel in `rate`."""
+
+    patterns: tuple[Pattern, ...]
+    rate: float
+
+    def __call__(self, weight: Tensor, scores: Tensor) -> Tensor:
+        masks = as_masks(self.patterns)
+        worth, choice = (scores.reshape(-1, 9) @ masks.T.to(scores.dtype)).max(dim=1)
+        # Kernels compete with what is left under their pattern, which makes the projection exact.
+        kept = largest(worth, round(len(worth) / self.rate))
+        return (masks[choice] & kept[:, None]).reshape(weight.shape)
+
+
+@dataclass(frozen=True)
+class Blocks:
+    """Keep one weight in `rate`, in whole blocks of `filters` by `channels`.
+
+    Blocks start at filter 0 and channel 0, and those on the far edges may be smaller. Each
+    position of a kernel has blocks of its own.
+    """
+
+    filters: int
+    channels: int
+    rate: float
+
+    def __call__(self, weight: Tensor, scores: Tensor) -> Tensor:
+        planes = scores.reshape(*weight.shape[:2], -1).permute(2, 0, 1)
+        _, height, width = planes.shape
+        block = min(self.filters, height), min(self.channels, width)
+        means = functional.avg_pool2d(planes, block, ceil_mode=True)
+        heights, widths = _runs(height, block[0]), _runs(width, block[1])
+
+        if height % block[0] or width % block[1]:
+            sizes = torch.outer(heights, widths).expand_as(means)
+            filled = sizes.flatten()[means.flatten().argsort(descending=True, stable=True)]
+            totals = functional.pad(filled.cumsum(0), (1, 0)).double()
+            count = int((totals - weight.numel() / self.rate).abs().argmin())
+        else:
+            count = round(means.numel() / self.rate)
+
+        kept = largest(means, count).permute(1, 2, 0)
+        spread = kept[:, None, :, None].expand(-1, block[0], -1, block[1], -1)
+        return spread.flatten(2, 3).flatten(0, 1)[:height, :width].reshape(weight.shape)
+
+
+def largest(values: Tensor, count: int) -> Tensor:
+    """A mask of exactly the `count` largest values. Among equals the earliest win."""
+    if count in (0, values.numel()):
+        return torch.full(values.shape, count > 0)
+    flat = values.flatten().numpy()
+    threshold = np.partition(flat, -count)[-count]
+    kept = flat > threshold
+    kept[np.flatnonzero(flat == threshold)[: count - np.count_nonzero(kept)]] = True
+    return torch.from_numpy(kept).reshape(values.shape)
+
+
+def _runs(length: int, step: int) -> Tensor:
+    """The lengths of the pieces when `length` is cut every `step`."""
+    return (length - torch.arange(0, length, step)).clamp(max=step)

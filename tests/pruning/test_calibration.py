@@ -1,0 +1,197 @@
+import warnings
+
+import pytest
+import torch
+from torch import nn
+from torch.utils.data import DataLoader, TensorDataset
+
+from cocolab.errors import CocolabWarning
+from cocolab.pruning import Recipe, prune
+
+pytestmark = pytest.mark.filterwarnings("ignore:The recipe reaches only")
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_without_gradients():
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+def pictures(count):
+    """Smooth, with related channels and a mean, as real activations are."""
+    noise = nn.functional.avg_pool2d(torch.randn(count, 4, 12, 12), 3, stride=1)
+    return 3 * (noise + noise.mean(dim=1, keepdim=True)) + 1
+
+
+def norm(*scales):
+    layer = nn.BatchNorm2d(len(scales))
+    layer.weight.copy_(torch.tensor(scales))
+    layer.bias.normal_()
+    layer.running_mean.normal_()
+    layer.running_var.uniform_(0.5, 2)
+    return layer
+
+
+def error(pruned, model, inputs):
+    return (pruned(inputs) - model(inputs)).square().mean()
+
+
+class Residual(nn.Module):
+    def __init__(self, branch, shortcut):
+        super().__init__()
+        self.branch, self.shortcut = branch, shortcut
+
+    def forward(self, x):
+        return self.branch(x) + self.shortcut(x)
+
+
+def conv(**options):
+    return nn.Conv2d(4, 4, 3, **{"padding": 1, **options})
+
+
+def dead_channel():
+    first = nn.Conv2d(4, 4, 5)
+    first.bias[0] = -1e3
+    return [first, nn.ReLU(), conv()]
+
+
+def shared_bias():
+    first, second = conv(), conv()
+    second.bias = first.bias
+    return [first, second]
+
+
+def shared_norm():
+    both = norm(1, 2, 3, 4)
+    return [conv(bias=False), both, conv(bias=False), both]
+
+
+NETWORKS = {
+    "no bias": lambda: [conv(bias=False)],
+    "strides": lambda: [conv(stride=(2, 1)), nn.ReLU(inplace=True), conv(stride=2, padding=0)],
+    "dilation": lambda: [conv(dilation=2, padding="same")],
+    "groups": lambda: [conv(groups=2), norm(1, 2, 3, 4)],
+    "padding modes": lambda: [conv(padding_mode="reflect"), conv(padding_mode="circular")],
+    "odd scales": lambda: [Residual(nn.Sequential(conv(bias=False), norm(1, -2, 0, 1e-9)), conv())],
+    "silenced": lambda: [conv(), Residual(nn.Sequential(conv(), norm(0, 0, 0, 0)), nn.Identity())],
+    "norm with no scale": lambda: [conv(bias=False), nn.BatchNorm2d(4, affine=False)],
+    "dead channel": dead_channel,
+    "shared bias": shared_bias,
+    "shared norm": shared_norm,
+    "linear": lambda: [nn.Linear(10, 16), nn.GELU(), nn.Linear(16, 8), nn.Linear(8, 3)],
+}
+
+
+@pytest.mark.parametrize("name", NETWORKS)
+def test_calibration_beats_magnitude_on_unseen_inputs(name):
+    model = nn.Sequential(*NETWORKS[name]()).eval()
+    recipe, unseen = Recipe(pointwise=2), pictures(32)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", ".*by magnitude")
+        calibrated = prune(model, recipe, data=pictures(130))
+    assert error(calibrated, model, unseen) < 0.7 * error(prune(model, recipe), model, unseen)
+
+
+@pytest.mark.parametrize("bias", [True, False])
+def test_the_weights_are_the_least_squares_solution_on_their_mask(bias):
+    model = nn.Sequential(nn.Linear(12, 4, bias=bias), nn.Linear(4, 1)).eval()
+    x = torch.randn(1024, 12) @ (torch.eye(12) + 0.2 * torch.randn(12, 12)) + 0.3
+    pruned = prune(model, Recipe(pointwise=2, block=1), data=x)
+
+    for weight, found, target in zip(pruned[0].weight, pruned[0](x).T, model[0](x).T, strict=True):
+        columns = torch.cat([x[:, weight != 0], torch.ones(len(x), int(bias))], dim=1)
+        best = columns @ torch.linalg.lstsq(columns, target[:, None]).solution[:, 0]
+        assert (found - target).square().mean() < 1.02 * (best - target).square().mean()
+
+
+def test_a_branch_mends_the_error_in_its_shortcut():
+    later = nn.Sequential(conv(bias=False), norm(2, -1, 0.5, -3))
+    model, x = Residual(conv(), later).eval(), pictures(64)
+    plus = torch.tensor([[0, 1, 0], [1, 1, 1], [0, 1, 0]])
+    later[0].weight.mul_(1e-3)
+    x = x.flatten()[torch.randperm(x.numel())].reshape(x.shape)  # no tap can stand in for another
+    # The first convolution loses its corners, which the second has room for.
+    first = {"patterns": [plus]}
+    alone = prune(model, Recipe(patterns=None, layers={"branch": first}), data=x)
+    mended = prune(model, Recipe(patterns=[1 - plus], layers={"branch": first}), data=x)
+    assert error(mended, model, x) < 0.2 * error(alone, model, x)
+
+
+def test_kernels_go_where_they_matter_to_the_output():
+    model = nn.Sequential(nn.Conv2d(4, 4, 1), conv(), norm(0, 1, -1, 0)).eval()
+    model[0].weight[:2] = 0  # so these two channels are constant
+    model[0].bias[:2] = 0
+    pruned = prune(model, Recipe(connectivity=4), data=pictures(32))
+    kernels = pruned[1].weight.flatten(2).any(dim=2).nonzero().tolist()
+    assert kernels == [[1, 2], [1, 3], [2, 2], [2, 3]]
+
+
+@pytest.mark.parametrize("sharing", ["module", "weight"])
+def test_a_weight_used_twice_goes_by_magnitude_and_later_layers_mend_it(sharing):
+    first, second = conv(), conv()
+    second.weight = first.weight
+    model = nn.Sequential(first, first if sharing == "module" else second, conv()).eval()
+    x = pictures(32)
+    with pytest.warns(CocolabWarning, match="Pruned by magnitude: 0\\."):
+        pruned = prune(model, Recipe(), data=x)
+    plain = prune(model, Recipe())
+    torch.testing.assert_close(pruned[:2].state_dict(), plain[:2].state_dict())
+    assert error(pruned, model, x) < 0.5 * error(plain, model, x)
+
+
+def test_a_network_that_cannot_be_captured_goes_by_magnitude():
+    class Moody(nn.Sequential):
+        def forward(self, x):
+            return self[0](x if x.sum() > 0 else -x)
+
+    model = Moody(conv()).eval()
+    with pytest.warns(CocolabWarning, match="No layer can be calibrated"):
+        pruned = prune(model, Recipe(), data=pictures(4))
+    torch.testing.assert_close(pruned.state_dict(), prune(model, Recipe()).state_dict())
+
+
+def test_activations_that_overflow_go_by_magnitude():
+    model = nn.Sequential(conv()).eval()
+    with pytest.warns(CocolabWarning, match="Pruned by magnitude"):
+        pruned = prune(model, Recipe(), data=pictures(4) * 1e30)
+    torch.testing.assert_close(pruned.state_dict(), prune(model, Recipe()).state_dict())
+
+
+@pytest.mark.parametrize("count", [1, 3])
+def test_few_samples_do_little_harm(count):
+    model = nn.Sequential(nn.Flatten(), nn.Linear(400, 16), nn.Linear(16, 8)).eval()
+    recipe, unseen = Recipe(pointwise=2), pictures(64)
+    calibrated = prune(model, recipe, data=pictures(count))
+    assert error(calibrated, model, unseen) < 2 * error(prune(model, recipe), model, unseen)
+
+
+def test_every_form_of_data_gives_the_same_weights():
+    model, x, labels = nn.Sequential(conv(), conv()).eval(), pictures(20), torch.arange(20)
+    expected, generator = prune(model, Recipe(), data=x).state_dict(), torch.get_rng_state()
+    for data in ((x, labels), DataLoader(TensorDataset(x, labels), batch_size=7), iter(x)):
+        found = prune(model, Recipe(), data=data).state_dict()
+        torch.testing.assert_close(found, expected, rtol=0, atol=0)
+    assert torch.equal(torch.get_rng_state(), generator)
+
+
+def test_samples_and_memory_limit_what_is_read():
+    class Counted(list):
+        def __getitem__(self, index):
+            seen.add(index)
+            return super().__getitem__(index)
+
+    model, data = nn.Sequential(conv()).eval(), Counted(pictures(40))
+    sample_bytes = 4 * 10 * 10 * 4  # in and out, dense and pruned: four of these are held
+    for settings in ({"samples": 5}, {"memory": 5 * 4 * sample_bytes}):
+        seen = set()
+        prune(model, Recipe(), data=data, **settings)
+        assert seen == {0, 8, 16, 24, 32}
+
+
+def test_double_precision_and_earlier_zeros_are_kept():
+    model = nn.Sequential(conv()).double().eval()
+    model[0].weight[:, :, 1, 1] = 0
+    pruned = prune(model, Recipe(), data=pictures(8).double())
+    assert pruned[0].weight.dtype == torch.float64
+    assert (pruned[0].weight != 0).sum() == 16 * 3
