@@ -20,13 +20,14 @@ from cocolab.graph.graph import Graph
 from cocolab.graph.modules import plain_copy, require_eval
 from cocolab.graph.signature import Arguments, arguments_of
 
-# torch.export keeps its state in globals. A fork waits, so that no child inherits half an export.
-_exporting = threading.RLock()
+# Held while tracing or compiling, because torch.export and LLVM keep state in globals. A fork
+# waits for it, so that no child inherits that state half changed.
+EXCLUSIVE = threading.RLock()
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(
-        before=_exporting.acquire,
-        after_in_parent=_exporting.release,
-        after_in_child=_exporting._at_fork_reinit,  # type: ignore[attr-defined]
+        before=EXCLUSIVE.acquire,
+        after_in_parent=EXCLUSIVE.release,
+        after_in_child=EXCLUSIVE._at_fork_reinit,  # type: ignore[attr-defined]
     )
 
 
@@ -57,7 +58,7 @@ def trace(module: nn.Module, arguments: Arguments, freedom: Freedom = Freedom.BA
     arguments = pytree.tree_map_only(
         Tensor, lambda t: t.clone(memory_format=torch.contiguous_format), arguments
     )
-    with _exporting, _quiet(), torch.inference_mode(False), torch.no_grad():
+    with EXCLUSIVE, _quiet(), torch.inference_mode(False), torch.no_grad():
         for level in range(freedom.value, 0, -1):
             with contextlib.suppress(Exception):  # whatever the cause, fewer free sizes may do
                 return import_program(_export(module, arguments, Freedom(level)), arguments)

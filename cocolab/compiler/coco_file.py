@@ -1,0 +1,165 @@
+"""The `.coco` file.
+
+    8 bytes   magic
+    4 bytes   format version, little-endian
+    32 bytes  SHA-256 of the rest
+    the rest  safetensors: the arrays of each weight's format, and JSON in an array of bytes
+
+It holds traces rather than a plan, so it suits any target, and all that it holds passes the
+compiler's own checks again before any code runs.
+"""
+
+import contextlib
+import dataclasses
+import hashlib
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import safetensors.torch
+import torch
+from torch import Tensor
+
+from cocolab.compiler.flags import Flags
+from cocolab.errors import FileError, FormatError, InputError
+from cocolab.files import write_whole
+from cocolab.graph import Graph, TensorType
+from cocolab.graph.as_json import decode_graph, decode_value, encode_graph, encode_value
+from cocolab.graph.folding import fold_constants
+from cocolab.storage.choice import FORMATS, smallest
+
+MAGIC, VERSION = b"\x89COCO\r\n\n", 1
+MOST_EXPANDED_BYTES = 2**33
+_HEADER_BYTES = len(MAGIC) + 4 + hashlib.sha256().digest_size
+_DESCRIPTION = "description"
+_OF_THE_MACHINE = ("threads", "target")
+_TAKE_A_WEIGHT = ("aten.conv", "aten.linear")
+
+
+class Contents(NamedTuple):
+    traces: list[Graph]
+    example: tuple[TensorType, ...]
+    flags: Flags
+
+
+def write(path: Path, contents: Contents) -> None:
+    traces = [fold_constants(trace) for trace in contents.traces]
+    pool: list[Tensor] = []  # the traces share their weights
+    graphs = [
+        {
+            **encode_graph(trace),
+            "constants": {name: _number_in(pool, t) for name, t in trace.constants.items()},
+        }
+        for trace in traces
+    ]
+    exact = {
+        graph["constants"][name]
+        for trace, graph in zip(traces, graphs, strict=True)
+        for name in _not_only_weights(trace)
+    }
+    arrays, stored = {}, []
+    for number, tensor in enumerate(pool):
+        kind, parts = _compress(tensor) if number not in exact else ("raw", {"weight": tensor})
+        stored.append({"format": kind, "shape": list(tensor.shape)})
+        for name, part in parts.items():
+            arrays[f"{number}.{name}"] = part.clone(memory_format=torch.contiguous_format)
+    flags = dataclasses.asdict(contents.flags)
+    description = {
+        "graphs": graphs,
+        "tensors": stored,
+        "example": encode_value([[list(given.shape), given.dtype] for given in contents.example]),
+        "flags": {name: value for name, value in flags.items() if name not in _OF_THE_MACHINE},
+    }
+    text = json.dumps(description, separators=(",", ":"))
+    arrays[_DESCRIPTION] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
+    body = safetensors.torch.save(arrays)
+    write_whole(path, MAGIC, VERSION.to_bytes(4, "little"), hashlib.sha256(body).digest(), body)
+
+
+def read(path: Path) -> Contents:
+    body = _checked_body(path)
+    with blaming(path):
+        arrays = safetensors.torch.load(body)
+        description = json.loads(arrays.pop(_DESCRIPTION).numpy().tobytes())
+        stored = description["tensors"]
+        if sum(4 * abs(math.prod(entry["shape"])) for entry in stored) > MOST_EXPANDED_BYTES:
+            raise InputError(f"its weights would take over {MOST_EXPANDED_BYTES >> 30} GiB")
+        pool = [_expand(entry, f"{number}.", arrays) for number, entry in enumerate(stored)]
+        traces = [
+            decode_graph(graph, {name: pool[number] for name, number in graph["constants"].items()})
+            for graph in description["graphs"]
+        ]
+        example = decode_value(description["example"])
+        types = tuple(TensorType.of(torch.empty(s, dtype=d, device="meta")) for s, d in example)
+        return Contents(traces, types, Flags.of(description["flags"]))
+
+
+@contextlib.contextmanager
+def blaming(path: Path) -> Iterator[None]:
+    """A file with a right checksum can still hold nonsense, which may fail in any way."""
+    try:
+        yield
+    except Exception as error:
+        cause = error if isinstance(error, InputError) else repr(error)
+        raise FormatError(f"{path} does not hold a network that can run: {cause}") from error
+
+
+def _checked_body(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            header = file.read(_HEADER_BYTES)
+            if not header or not MAGIC.startswith(header[: len(MAGIC)]):
+                raise FormatError(f"{path} is not a .coco file. Compiled.save writes them.")
+            body = file.read()
+    except FormatError:
+        raise
+    except OSError as error:
+        raise FileError(f"Cannot read {path}: {error.strerror}.") from error
+    version, checksum = header[len(MAGIC) :][:4], header[len(MAGIC) + 4 :]
+    if checksum != hashlib.sha256(body).digest():
+        raise FormatError(f"{path} is cut off or corrupt: its checksum is wrong. Copy it again.")
+    if (number := int.from_bytes(version, "little")) != VERSION:
+        raise FormatError(
+            f"{path} has format version {number}, and this cocolab reads {VERSION}. "
+            "Upgrade cocolab, or copy the file again if it may be corrupt."
+        )
+    return body
+
+
+def _number_in(pool: list[Tensor], tensor: Tensor) -> int:
+    def bits(values: Tensor) -> Tensor:
+        return values.contiguous().flatten().view(torch.uint8)
+
+    for number, other in enumerate(pool):
+        if TensorType.of(other) == TensorType.of(tensor) and torch.equal(bits(other), bits(tensor)):
+            return number
+    pool.append(tensor)
+    return len(pool) - 1
+
+
+def _not_only_weights(trace: Graph) -> set[str]:
+    """Constants whose zeros are not just absent: a sparse format would lose the sign of -0.0."""
+    others = set(trace.output_names)
+    for node in trace.nodes:
+        weight = node.attrs.get("weight") if node.op.startswith(_TAKE_A_WEIGHT) else None
+        others.update(name for name in node.inputs if weight is None or name != weight.name)
+    return others & trace.constants.keys()
+
+
+def _compress(tensor: Tensor) -> tuple[str, dict[str, Tensor]]:
+    if tensor.dtype != torch.float32 or tensor.ndim < 2 or not tensor.numel():
+        return "raw", {"weight": tensor}
+    storage = smallest(tensor.numpy())
+    return storage.kind, {name: torch.from_numpy(part) for name, part in storage.arrays.items()}
+
+
+def _expand(entry: dict[str, Any], prefix: str, arrays: dict[str, Tensor]) -> Tensor:
+    if entry["format"] == "raw":
+        return arrays[f"{prefix}weight"]
+    form = FORMATS[entry["format"]]
+    parts = {part.name: arrays[prefix + part.name].numpy() for part in dataclasses.fields(form)[1:]}
+    storage = form(tuple(entry["shape"]), **parts)
+    storage.check()
+    return torch.from_numpy(storage.to_dense())

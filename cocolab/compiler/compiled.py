@@ -1,0 +1,94 @@
+"""`compile`, `load`, and the compiled network that they give."""
+
+import dataclasses
+import os
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from cocolab.compiler import coco_file
+from cocolab.compiler.flags import Flags
+from cocolab.compiler.lowering import Row
+from cocolab.compiler.variants import Types, Variants
+from cocolab.errors import InputError
+from cocolab.graph import Graph, TensorType
+from cocolab.graph.signature import arguments_of, as_tensor, match
+from cocolab.graph.tracing import private_copy, trace
+from cocolab.kernels.layer import Layer
+from cocolab.runtime.plan import Plan
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+class Compiled:
+    """A compiled network. Call it as you would the module, with tensors or arrays."""
+
+    def __init__(self, variants: Variants, example: Types, flags: Flags) -> None:
+        self._variants, self._example, self._flags = variants, example, flags
+        self._signature = variants.traces[0].signature
+        self._names = [source.name for source in variants.traces[0].inputs]
+        variants.runner(example)
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        given = match(self._signature, (args, kwargs))
+        inputs = {name: as_tensor(given[name]) for name in self._names}
+        result = self._variants.runner(tuple(map(TensorType.of, inputs.values())))(inputs)
+        if all(isinstance(value, np.ndarray) for value in given.values()):
+            return pytree.tree_map_only(Tensor, Tensor.numpy, result)
+        return result
+
+    def explain(self) -> "pd.DataFrame":
+        """A row for each layer at the example's shape: its kernel, FLOPs and stored bytes."""
+        import pandas as pd
+
+        return pd.DataFrame(self._variants.variant(self._example).build.rows, columns=Row._fields)
+
+    @property
+    def layers(self) -> list[Layer]:
+        """The layerwise representation of each convolution. Each prints as YAML."""
+        return list(self._variants.variant(self._example).build.layers)
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write a `.coco` file: the graph, the flags and the compressed weights."""
+        traces = self._variants.most_general(self._example)
+        coco_file.write(Path(path), coco_file.Contents(traces, self._example, self._flags))
+
+    @property
+    def _plan(self) -> Plan:
+        return self._variants.variant(self._example).build.plan
+
+    def __repr__(self) -> str:
+        inputs, flags = ", ".join(map(str, self._example)), self._flags
+        return f"<Compiled for {inputs}, target={flags.target!r}, threads={flags.threads}>"
+
+
+def compile(model: nn.Module | Graph, example: Any, **flags: Any) -> Compiled:
+    """Compile a network for inputs like `example`. Its zeros decide which kernels it gets.
+
+    The flags are `threads`, `storage`, `reorder`, `reuse_loads`, `vectorize`, `fuse`, `simplify`,
+    `fast_math` and `target`.
+    """
+    settings, arguments = Flags.of(flags), arguments_of(example)
+    if isinstance(model, str | os.PathLike):
+        raise InputError(f"Cannot compile the path {str(model)!r}; pass it to load_model first.")
+    if isinstance(model, Graph):
+        module, traced = None, model.traced or model
+    else:
+        module = private_copy(model)
+        traced = trace(module, arguments)
+    given = match(traced.signature, arguments)
+    types = tuple(TensorType.of(given[source.name]) for source in traced.inputs)
+    return Compiled(Variants([traced], settings, module), types, settings)
+
+
+def load(path: str | os.PathLike[str], **flags: Any) -> Compiled:
+    """Compile a `.coco` file for this machine, with its saved flags unless others are given."""
+    Flags.of(flags)  # before a wrong flag can be blamed on the file
+    contents = coco_file.read(Path(path))
+    settings = Flags.of(dataclasses.asdict(contents.flags) | flags)
+    with coco_file.blaming(Path(path)):
+        return Compiled(Variants(contents.traces, settings, None), contents.example, settings)

@@ -1,0 +1,51 @@
+"""The compiler's flags."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field, fields
+from typing import Any
+
+import numpy as np
+
+from cocolab.errors import InputError
+from cocolab.kernels.targets import TARGET_NAMES
+from cocolab.options import refuse_unknown, suggest, whole_number
+from cocolab.runtime.system import usable_cores
+from cocolab.storage.choice import FORMATS
+
+MOST_THREADS = 1024
+_CHOICES = {"storage": ("auto", *FORMATS), "target": TARGET_NAMES, "precision": ("float32",)}
+_SWITCHES = ("reorder", "reuse_loads", "vectorize", "fuse", "simplify", "fast_math")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Flags:
+    threads: int = field(default_factory=usable_cores)
+    storage: str = "auto"
+    reorder: bool = True
+    reuse_loads: bool = True
+    vectorize: bool = True
+    fuse: bool = True
+    simplify: bool = True
+    fast_math: bool = True
+    tune: float = 0
+    precision: str = "float32"
+    target: str = "host"
+
+    @classmethod
+    def of(cls, given: Mapping[str, Any]) -> "Flags":
+        refuse_unknown(given, [flag.name for flag in fields(cls)], "flag")
+        plain = {name: v.item() if isinstance(v, np.generic) else v for name, v in given.items()}
+        if plain.get("threads", 1) is None:
+            del plain["threads"]
+        return cls(**plain)
+
+    def __post_init__(self) -> None:
+        whole_number("threads", self.threads, 1, MOST_THREADS)
+        for name, choices in _CHOICES.items():
+            if (value := getattr(self, name)) not in choices:
+                raise InputError(f"{name}={value!r} is not available. {suggest(value, choices)}")
+        for name in _SWITCHES:
+            if not isinstance(value := getattr(self, name), bool):
+                raise InputError(f"{name} must be True or False, not {value!r}.")
+        if self.tune != 0:
+            raise InputError(f"tune={self.tune!r} is not available: schedules are not searched.")

@@ -1,0 +1,214 @@
+"""From an optimised graph to a program of steps, with torch for whatever has no kernel."""
+
+import math
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+
+from cocolab.compiler.flags import Flags
+from cocolab.compiler.program import Program
+from cocolab.compiler.weights import has_kernel
+from cocolab.graph import Graph, Node, node_flops
+from cocolab.graph.folding import scale_and_shift
+from cocolab.graph.operators import UNBOUNDED, weighted_inputs, windows_of
+from cocolab.graph.windows import Window
+from cocolab.kernels.convolution_steps import convolution_steps
+from cocolab.kernels.elementwise import map_step
+from cocolab.kernels.layer import Layer
+from cocolab.kernels.layout import Layout, Stored, layouts_for_window
+from cocolab.kernels.matrix import matrix_step
+from cocolab.kernels.plain_steps import plain_steps
+from cocolab.kernels.pooling import Spans, average_step, max_pool_step
+from cocolab.kernels.scheduling import choose_schedule
+from cocolab.kernels.targets import target_named
+from cocolab.storage import Fkw, Storage
+
+_HALVING = Window(taps=2, stride=2)
+
+
+class Row(NamedTuple):
+    """One line of `explain()`."""
+
+    name: str
+    op: str
+    kernel: str
+    flops: int
+    bytes: int
+    index_bytes: int
+    fused: str
+    output: str
+
+
+class Lowering:
+    """Lowers the whole graph as it is made."""
+
+    def __init__(self, graph: Graph, storages: dict[str, Storage], flags: Flags) -> None:
+        self.graph, self.storages, self.flags = graph, storages, flags
+        self.target = target_named(flags.target)
+        self.lanes = self.target.lanes if flags.vectorize else 1
+        self.program = Program(graph, flags.threads)
+        self.layers: list[Layer] = []
+        self.rows: list[Row] = []
+        self._counted: set[str] = set()
+        for node in graph.nodes:
+            self.rows.append(self._row(node, self._lower(node)))
+        for name in graph.output_names:
+            self.program.need_tensor(name)
+
+    def remainder(self) -> Graph:
+        """The graph without the weights that the plan now holds."""
+        used = self.program.tensors_used()
+        return replace(
+            self.graph, constants={n: t for n, t in self.graph.constants.items() if n in used}
+        )
+
+    def _lower(self, node: Node) -> str:
+        """Add the node to the program, and name its kernel."""
+        stays_in_torch = node.op == "reshape" and self.program.is_from_torch(node.inputs[0])
+        if stays_in_torch or not has_kernel(self.graph, self.flags, node):
+            self.program.call_torch(node)
+            return "torch"
+        kernel, lower = {
+            "conv2d": ("", self._convolution),
+            "linear": ("", self._linear),
+            "batch_norm": ("map", self._batch_norm),
+            "clamp": ("map", self._sum),
+            "add": ("map", self._sum),
+            "max_pool2d": ("pool", self._max_pool),
+            "avg_pool2d": ("pool", self._average_pool),
+            "adaptive_avg_pool2d": ("pool", self._average_pool),
+            "reshape": ("view", self._reshape),
+        }[node.op]
+        self.program.define(node.name, lower(node))
+        return kernel or self.storages[node.name].kind
+
+    def _convolution(self, node: Node) -> Stored:
+        x, _, _, residual = weighted_inputs(node, node.inputs)
+        storage, threads = self.storages[node.name], self.flags.threads
+        windows = windows_of(node, storage.shape)
+        samples, _, *sides = self.graph.types[x].shape
+        shape = (samples, storage.shape[0], *map(Window.positions, windows, sides))
+        reads, writes = layouts_for_window(self.program.layout_of(x), shape, windows, self.lanes)
+        layer = self._layer(node, storage, writes)
+        source = self.program.stored(x, reads)
+        other = self.program.stored(residual, writes) if residual else None
+        pooled = layer.schedule is not None and layer.schedule.pool
+        result = Stored.new(self._halved(writes) if pooled else writes)
+        bias = self._bias(node)
+        if layer.schedule:
+            self.program += convolution_steps(layer, storage, bias, source, result, other, threads)
+        else:
+            self.program += plain_steps(layer, storage, bias, source, result, threads)
+            if other or layer.clamp:
+                result = self._map(node, [result, other] if other else [result])
+        if layer.pool and not pooled:
+            return self._pool_largest(node, result, (_HALVING, _HALVING))
+        return result
+
+    def _layer(self, node: Node, storage: Storage, writes: Layout) -> Layer:
+        layer = Layer(
+            name=node.label,
+            storage=storage.kind,
+            weight=storage.shape,
+            input=self.graph.types[node.inputs[0]].shape,
+            windows=windows_of(node, storage.shape),
+            patterns=storage.pattern_set if isinstance(storage, Fkw) else (),
+            kept=storage.weight.size,
+            residual="residual" in node.attrs,
+            clamp=node.attrs.get("clamp"),
+            pool="pool" in node.attrs,
+            target=self.target.name,
+            tile=writes.tile,
+        )
+        if self.flags.vectorize:
+            options = {"reorder": self.flags.reorder, "reuse_loads": self.flags.reuse_loads}
+            layer = replace(layer, schedule=choose_schedule(layer, self.target, **options))
+        self.layers.append(layer)
+        return layer
+
+    @staticmethod
+    def _halved(layout: Layout) -> Layout:
+        samples, channels, height, width = layout.shape
+        tile = layout.tile[0] // 2, layout.tile[1] // 2
+        return Layout((samples, channels, height // 2, width // 2), layout.grid, tile)
+
+    def _linear(self, node: Node) -> Stored:
+        x, _, _, residual = weighted_inputs(node, node.inputs)
+        shape = self.graph.types[node.name].shape
+        result = Stored.new(Layout.plain(shape))
+        other = self.program.plain(residual).place() if residual else None
+        places = self.program.plain(x).place(), result.place(), other
+        weights = self.storages[node.name], self._bias(node)
+        clamp, samples = node.attrs.get("clamp", UNBOUNDED), math.prod(shape[:-1])
+        self.program += [matrix_step(*weights, clamp, samples, places, self.lanes, self.flags.threads)]
+        return result
+
+    def _bias(self, node: Node) -> np.ndarray:
+        bias = weighted_inputs(node, node.inputs)[2]
+        if bias is None:
+            return np.zeros(self.storages[node.name].shape[0], np.float32)
+        return self.graph.constants[bias].numpy()
+
+    def _sum(self, node: Node) -> Stored:
+        layout = self.program.layout_of(node.inputs[0])
+        return self._map(node, [self.program.stored(name, layout) for name in node.inputs])
+
+    def _batch_norm(self, node: Node) -> Stored:
+        affine = torch.stack(scale_and_shift(self.graph, node), dim=1).numpy()
+        return self._map(node, [self.program.stored(node.inputs[0])], affine)
+
+    def _map(self, node: Node, sources: list[Stored], affine: np.ndarray | None = None) -> Stored:
+        result, clamp = Stored.new(sources[0].layout), node.attrs.get("clamp", UNBOUNDED)
+        self.program += [map_step(sources, result, clamp, affine, self.lanes, self.flags.threads)]
+        return result
+
+    def _max_pool(self, node: Node) -> Stored:
+        return self._pool_largest(node, self.program.stored(node.inputs[0]), windows_of(node))
+
+    def _pool_largest(self, node: Node, source: Stored, windows: tuple[Window, Window]) -> Stored:
+        shape = self.graph.types[node.name].shape
+        reads, writes = layouts_for_window(source.layout, shape, windows, self.lanes)
+        source, result = self.program.converted(source, reads), Stored.new(writes)
+        self.program += [max_pool_step(windows, source, result, self.flags.threads)]
+        return result
+
+    def _average_pool(self, node: Node) -> Stored:
+        source = self.program.stored(node.inputs[0])
+        result = Stored.new(Layout.plain(self.graph.types[node.name].shape))
+        sizes = list(zip(source.layout.shape[2:], result.layout.shape[2:], strict=True))
+        if node.op == "adaptive_avg_pool2d":
+            down, across = (Spans.adaptive(*size) for size in sizes)
+        else:
+            down, across = (
+                Spans.sliding(*size, window, count_padding=node.attrs["count_padding"])
+                for size, window in zip(sizes, windows_of(node), strict=True)
+            )
+        self.program += [average_step(down, across, source, result, self.flags.threads)]
+        return result
+
+    def _reshape(self, node: Node) -> Stored:
+        return Stored(self.program.plain(node.inputs[0]).buffer, Layout.plain(node.attrs["shape"]))
+
+    def _row(self, node: Node, kernel: str) -> Row:
+        storage, result = self.storages.get(node.name), self.graph.types[node.name]
+        raw = set(node.inputs[:1] + node.inputs[2:] if storage else node.inputs) - self._counted
+        self._counted |= raw
+        nbytes = sum(self.graph.constants[n].nbytes for n in raw if n in self.graph.constants)
+        return Row(
+            name=node.label,
+            op=node.op,
+            kernel=kernel,
+            flops=node_flops(self.graph, node),
+            bytes=nbytes + (storage.nbytes if storage else 0),
+            index_bytes=storage.index_bytes if storage else 0,
+            fused=" ".join(_fused(node)) if kernel != "torch" and node.op != "clamp" else "",
+            output="" if result is None or isinstance(result, list | tuple) else str(result),
+        )
+
+
+def _fused(node: Node) -> list[Any]:
+    is_relu = node.attrs.get("clamp") == (0, math.inf)
+    parts = [part for part in ("residual", "clamp", "pool") if part in node.attrs]
+    return ["relu" if part == "clamp" and is_relu else part for part in parts]

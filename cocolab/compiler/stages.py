@@ -1,0 +1,41 @@
+"""The compiler, as a row of stages."""
+
+from dataclasses import dataclass
+from functools import partial
+
+from cocolab.compiler.flags import Flags
+from cocolab.compiler.lowering import Lowering, Row
+from cocolab.compiler.weights import has_kernel, store_weights
+from cocolab.graph import Graph
+from cocolab.graph.folding import drop_identities, fold_batch_norm, fold_constants
+from cocolab.graph.fusion import fuse
+from cocolab.kernels.layer import Layer
+from cocolab.runtime.plan import Plan, assemble
+
+
+@dataclass(frozen=True)
+class Build:
+    """What the compiler makes of one static graph."""
+
+    graph: Graph  # optimised, and with only the constants that torch needs at run time
+    plan: Plan
+    layers: list[Layer]
+    rows: list[Row]
+
+
+def optimise(graph: Graph, flags: Flags) -> Graph:
+    graph = fold_constants(graph)
+    if flags.simplify:
+        graph = drop_identities(graph)
+    if flags.simplify and flags.fast_math:
+        graph = fold_batch_norm(graph)
+    if flags.fuse:
+        graph = fuse(graph, partial(has_kernel, graph, flags))
+    return graph
+
+
+def build(graph: Graph, flags: Flags) -> Build:
+    graph = optimise(graph, flags)
+    lowering = Lowering(graph, store_weights(graph, flags), flags)
+    plan = assemble(lowering.program, lowering.target)
+    return Build(lowering.remainder(), plan, lowering.layers, lowering.rows)

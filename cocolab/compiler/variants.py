@@ -1,0 +1,164 @@
+"""A compiled network's static forms: one for each shape of input that it has met."""
+
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from cocolab.compiler.flags import Flags
+from cocolab.compiler.stages import Build, build
+from cocolab.errors import InputError
+from cocolab.graph import Graph, TensorType
+from cocolab.graph.node import fill
+from cocolab.graph.samples import keeps_samples_apart
+from cocolab.graph.tracing import EXCLUSIVE, Freedom, trace
+from cocolab.kernels.targets import target_named
+from cocolab.runtime.executor import Executor
+from cocolab.runtime.plan import Transfer
+
+Types = tuple[TensorType, ...]
+Tensors = Mapping[str, Tensor]
+Runner = Callable[[Tensors], Any]
+
+KEPT_VARIANTS = 8
+# With pictures up to this size, a batch runs with one sample in each lane.
+_SMALL_PICTURE = 64 * 64
+
+
+class Variant:
+    """The network for one set of input types."""
+
+    def __init__(self, graph: Graph, flags: Flags) -> None:
+        self.build: Build = build(graph, flags)
+        plan, self._results = self.build.plan, self.build.graph.output_names
+        self._executor = Executor(plan, flags.threads, self._results) if plan.target.runs_here else None
+        taken = {a.name for a in plan.actions if isinstance(a, Transfer) and not a.inward}
+        self._fresh = taken if all(isinstance(a, Transfer | range) for a in plan.actions) else set()
+
+    def __call__(self, inputs: Tensors) -> Any:
+        if self._executor is None:
+            raise InputError(
+                f"This machine cannot run code for target={self.build.plan.target.name!r}. "
+                "Compile or load the network with target='host'."
+            )
+        values = self._executor.run({**self.build.graph.constants, **inputs})
+        unshared = set(self._fresh)
+
+        def in_fresh_memory(name: str) -> Any:
+            """Torch's result may be a view of an input, a weight or another result."""
+            if name in unshared:
+                unshared.remove(name)
+                return values[name]
+            return pytree.tree_map_only(Tensor, torch.clone, values[name])
+
+        return fill(self.build.graph.result, in_fresh_memory)
+
+
+@dataclass(frozen=True)
+class InParts:
+    """Runs a batch a few samples at a time, so that memory and code do not depend on its size."""
+
+    parts: list[tuple[slice, Variant]]
+
+    def __call__(self, inputs: Tensors) -> Any:
+        results = [
+            variant({name: tensor[samples] for name, tensor in inputs.items()})
+            for samples, variant in self.parts
+        ]
+        return pytree.tree_map(_joined, *results)
+
+
+def _joined(*pieces: Any) -> Any:
+    return torch.cat(pieces) if isinstance(pieces[0], Tensor) else pieces[0]
+
+
+class Variants:
+    """Makes each variant on first use. With the module at hand, any shape can be traced anew."""
+
+    def __init__(self, traces: list[Graph], flags: Flags, module: nn.Module | None) -> None:
+        self.traces, self._flags, self._module = traces, flags, module
+        self._variants: dict[tuple[Graph, Types], Variant] = {}
+        self._runners: dict[Types, Runner] = {}
+
+    def runner(self, types: Types) -> Runner:
+        if (known := self._runners.get(types)) is not None:
+            return known
+        with EXCLUSIVE:
+            return _remembered(self._runners, types, lambda: self._new_runner(types))
+
+    def variant(self, types: Types) -> Variant:
+        """For the batch as a whole, even where it would run in parts."""
+        with EXCLUSIVE:
+            return self._variant(self.bind(types))
+
+    def bind(self, types: Types) -> Graph:
+        refusals = []
+        for traced in self.traces:
+            try:
+                return traced.bind(types)
+            except InputError as refusal:
+                refusals.append(refusal)
+        wanted = [source.dtype for source in self.traces[0].inputs]
+        if self._module is None or wanted != [given.dtype for given in types]:
+            raise refusals[0]
+        traced = self._trace(self._module, types, Freedom.BATCH)
+        self.traces = [self.traces[0], *self.traces[1:][1 - KEPT_VARIANTS :], traced]
+        return traced.bind(types)
+
+    def most_general(self, types: Types) -> list[Graph]:
+        """Traces that take these types and as many others as can be had without the module."""
+        if self._module is None:
+            return self.traces
+        return [self._trace(self._module, types, Freedom.ALL), *self.traces]
+
+    def _trace(self, module: nn.Module, types: Types, freedom: Freedom) -> Graph:
+        first = self.traces[0]
+        zeros = {
+            source.name: torch.zeros(given.shape, dtype=given.dtype)
+            for source, given in zip(first.inputs, types, strict=True)
+        }
+        return trace(module, fill(first.signature, zeros.__getitem__), freedom)
+
+    def _variant(self, graph: Graph) -> Variant:
+        assert graph.traced is not None
+        key = graph.traced, tuple(graph.types[source.name] for source in graph.inputs)
+        return _remembered(self._variants, key, lambda: Variant(graph, self._flags))
+
+    def _new_runner(self, types: Types) -> Runner:
+        whole = self.bind(types)
+        batch = types[0].shape[0] if types[0].shape else 0
+        single = self._part(whole, types, 1) if batch > 1 else None
+        if single is None:
+            return self._variant(whole)
+        lanes = target_named(self._flags.target).lanes
+        small = types[0].size // batch <= _SMALL_PICTURE * (*types[0].shape, 1)[1]
+        grouped = self._part(whole, types, lanes) if small and batch >= lanes else None
+        parts, rest = [], 0
+        if grouped is not None:
+            rest, variant = batch - batch % lanes, self._variant(grouped)
+            parts += [(slice(n, n + lanes), variant) for n in range(0, rest, lanes)]
+        if rest < batch:
+            variant = self._variant(single)
+            parts += [(slice(n, n + 1), variant) for n in range(rest, batch)]
+        return InParts(parts)
+
+    @staticmethod
+    def _part(whole: Graph, types: Types, samples: int) -> Graph | None:
+        """The graph for so many samples, if the batch may be run in such parts."""
+        with contextlib.suppress(InputError):
+            part = whole.bind([replace(t, shape=(samples, *t.shape[1:])) for t in types])
+            if keeps_samples_apart(whole, part):
+                return part
+        return None
+
+
+def _remembered(cache: dict[Any, Any], key: Any, make: Callable[[], Any]) -> Any:
+    if key not in cache:
+        cache[key] = make()
+        if len(cache) > KEPT_VARIANTS:
+            del cache[next(iter(cache))]
+    return cache[key]

@@ -1,0 +1,63 @@
+"""Decides which nodes get a kernel, and reads each one's structure from its zeros."""
+
+import math
+
+import torch
+
+from cocolab.compiler.flags import Flags
+from cocolab.graph import Graph, Node
+from cocolab.graph.operators import OPERATORS, WEIGHTED, weighted_inputs, windows_of
+from cocolab.storage import Storage
+from cocolab.storage.choice import encode, is_3x3, stored_weights
+from cocolab.storage.patterns import masks_of, patterns_of, share_patterns
+
+# Past these a patch would not stay in the cache, or a pool's unrolled code would be huge.
+LARGEST_WINDOW, LARGEST_POOL = 1024, 256
+MOST_WEIGHTS = 2**31 - 1
+
+# The time for each stored weight, beside a dense kernel's.
+_COST = {
+    "conv2d": {"dense": 1.0, "fkw": 1.25, "block": 1.2, "csr": 1.7},
+    "linear": {"dense": 1.0, "block": 1.6, "csr": 5.0},
+}
+
+
+def has_kernel(graph: Graph, flags: Flags, node: Node) -> bool:
+    """Whether the node runs in the plan. Otherwise torch runs it."""
+    if node.op not in OPERATORS or graph.types[node.name].dtype != torch.float32:
+        return False
+    if node.op in WEIGHTED:
+        _, weight, bias, _ = weighted_inputs(node, node.inputs)
+        fixed = weight in graph.constants and bias in (None, *graph.constants)
+        shape = graph.types[weight].shape
+        fits = math.prod(shape[2:]) <= LARGEST_WINDOW and math.prod(shape) <= MOST_WEIGHTS
+        return fixed and fits and node.attrs.get("groups", 1) == 1
+    if node.op == "batch_norm":  # the kernel takes one multiply-add, which rounds differently
+        return flags.fast_math and all(name in graph.constants for name in node.inputs[1:])
+    if node.op == "max_pool2d":
+        return math.prod(window.taps for window in windows_of(node)) <= LARGEST_POOL
+    return True
+
+
+def store_weights(graph: Graph, flags: Flags) -> dict[str, Storage]:
+    """The stored weight of each convolution and linear layer that has a kernel, by node."""
+    nodes = [n for n in graph.nodes if n.op in WEIGHTED and has_kernel(graph, flags, n)]
+    weights = {node.name: graph.constants[node.inputs[1]].numpy() for node in nodes}
+    own = {name: patterns_of(masks_of(weight)) for name, weight in weights.items() if is_3x3(weight)}
+    kinds = {
+        node.name: _choose(node, stored_weights(weights[node.name], own.get(node.name)), flags)
+        for node in nodes
+    }
+    shared = share_patterns({name: own[name] for name, kind in kinds.items() if kind == "fkw"})
+    return {
+        name: encode(weights[name], kind, shared.get(name), reorder=flags.reorder)
+        for name, kind in kinds.items()
+    }
+
+
+def _choose(node: Node, counts: dict[str, int], flags: Flags) -> str:
+    if node.op == "conv2d" and not flags.vectorize:
+        del counts["block"]  # it has no plain kernel
+    if flags.storage in counts:
+        return flags.storage
+    return min(counts, key=lambda kind: counts[kind] * _COST[node.op][kind])

@@ -1,0 +1,74 @@
+"""What a kernel is, and how it is told where its data lies.
+
+Every kernel has the C signature
+
+    void kernel(int64 *arguments, int64 chunk, char *arena, char *constants, char *scratch)
+
+and does one chunk of one step. It names its arguments in a `NamedTuple` whose fields are each an
+`int`, a `Place` in the arena, or an array that is kept among the plan's constants.
+"""
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, get_args
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from cocolab.kernels.builder import Builder
+
+Floats = Annotated[np.ndarray, np.float32]
+Int64s = Annotated[np.ndarray, np.int64]
+Int32s = Annotated[np.ndarray, np.int32]
+UInt16s = Annotated[np.ndarray, np.uint16]
+
+
+def element_type(annotation: Any) -> Any:
+    """The numpy type of an array argument's elements."""
+    return get_args(annotation)[1]
+
+
+@dataclass(eq=False)
+class Buffer:
+    """Room for float32 activations. The memory planner decides where."""
+
+    floats: int
+
+
+class Place(NamedTuple):
+    buffer: Buffer
+    start: int = 0  # in floats
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """A frozen record of all that a piece of code depends on, which is never a weight."""
+
+    Arguments: ClassVar[type]
+
+    def emit(self, b: "Builder", args: Any) -> None:
+        raise NotImplementedError
+
+
+@dataclass(frozen=True)
+class Step:
+    """A kernel with its arguments. Its chunks may run in any order, on any threads."""
+
+    kernel: Kernel
+    arguments: Any
+    chunks: int
+    scratch_floats: int = 0
+
+
+def ceil_div(total: int, size: int) -> int:
+    return -(-total // size)
+
+
+def share_out(items: int, work_each: int, threads: int) -> tuple[int, int]:
+    """How many chunks to cut `items` into, and how many items each then has.
+
+    Several for each thread, so that a slow thread holds nobody up, but none so small that
+    claiming it costs as much as doing it. `work_each` is in cycles, roughly.
+    """
+    wanted = 1 if threads == 1 else min(16 * threads, items * work_each // 10_000)
+    size = ceil_div(items, max(1, wanted))
+    return ceil_div(items, size), size

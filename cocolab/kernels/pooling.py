@@ -1,0 +1,170 @@
+"""The generators of pools."""
+
+import math
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cocolab.graph.windows import Window
+from cocolab.kernels.builder import F32, Builder, Int, Vectors
+from cocolab.kernels.kernel import Floats, Int32s, Int64s, Kernel, Place, Step, share_out
+from cocolab.kernels.layout import Stored
+
+
+class MaxPoolArguments(NamedTuple):
+    source: Place
+    source_stride: int
+    row_offsets: Int64s  # see `Layout.lines`
+    row_masks: Int32s
+    col_offsets: Int64s
+    col_masks: Int32s
+    result: Place
+    result_stride: int
+    rows: int
+    cols: int
+    planes: int
+    chunk_planes: int
+
+
+@dataclass(frozen=True)
+class MaxPool(Kernel):
+    """Each lane pools its own tile. Padding counts as minus infinity."""
+
+    Arguments = MaxPoolArguments
+
+    down: Window
+    across: Window
+
+    def emit(self, b: Builder, args: Any) -> None:
+        first, nothing = b.chunk * args.chunk_planes, b.splat(-math.inf)
+
+        def lines(window: Window, output: Int, offsets: Any, masks: Any) -> list[tuple[Int, Any]]:
+            taps = [output * window.stride + tap * window.dilation for tap in range(window.taps)]
+            return [(offsets[line], b.load(masks + line * b.lanes)) for line in taps]
+
+        with (
+            b.range(first, (first + args.chunk_planes).at_most(args.planes)) as plane,
+            b.range(0, args.rows) as row,
+        ):
+            source = args.source + plane * args.source_stride
+            result = args.result + (plane * args.result_stride + row * args.cols * b.lanes)
+            rows = lines(self.down, row, args.row_offsets, args.row_masks)
+            with b.range(0, args.cols) as col:
+                cols = lines(self.across, col, args.col_offsets, args.col_masks)
+                values = [
+                    b.keep(b.load(source + down + across), b.both(row_mask, col_mask), nothing)
+                    for down, row_mask in rows
+                    for across, col_mask in cols
+                ]
+                b.store(result + col * b.lanes, b.largest(values))
+
+
+def max_pool_step(
+    windows: tuple[Window, Window], source: Stored, result: Stored, threads: int
+) -> Step:
+    rows, cols = result.layout.tile
+    planes = result.layout.slices * result.layout.shape[1]
+    work = 4 * rows * cols * windows[0].taps * windows[1].taps
+    chunks, chunk_planes = share_out(planes, work, threads)
+    arguments = MaxPoolArguments(
+        source.place(),
+        source.layout.channel_stride,
+        *source.layout.lines(0, windows[0], rows),
+        *source.layout.lines(1, windows[1], cols),
+        result.place(),
+        result.layout.channel_stride,
+        rows,
+        cols,
+        planes,
+        chunk_planes,
+    )
+    return Step(MaxPool(*windows), arguments, chunks)
+
+
+class Spans(NamedTuple):
+    """Along one axis, output i averages `start[i]` up to `stop[i]`, and divides by `count[i]`."""
+
+    start: np.ndarray
+    stop: np.ndarray
+    count: np.ndarray
+
+    @classmethod
+    def adaptive(cls, size: int, outputs: int) -> "Spans":
+        edges = np.arange(outputs + 1) * size
+        start, stop = edges[:-1] // outputs, -(-edges[1:] // outputs)
+        return cls(start, stop, stop - start)
+
+    @classmethod
+    def sliding(cls, size: int, outputs: int, window: Window, *, count_padding: bool) -> "Spans":
+        first = np.arange(outputs) * window.stride - window.before
+        last = np.minimum(first + window.taps, size + window.after)
+        start, stop = first.clip(0), last.clip(max=size)
+        return cls(start, stop, last - first if count_padding else stop - start)
+
+
+class AverageArguments(NamedTuple):
+    source: Place
+    source_planes: Int64s  # see `Layout.offsets`
+    source_rows: Int64s
+    source_cols: Int64s
+    result: Place
+    result_planes: Int64s
+    result_rows: Int64s
+    result_cols: Int64s
+    row_spans: Int64s  # start and stop of each
+    col_spans: Int64s
+    counts: Floats
+    rows: int
+    cols: int
+    planes: int
+    chunk_planes: int
+
+
+@dataclass(frozen=True)
+class Average(Kernel):
+    """Scalar code, because a span may cross lanes. It reads and writes any layout."""
+
+    Arguments = AverageArguments
+
+    def emit(self, b: Builder, args: Any) -> None:
+        first = b.chunk * args.chunk_planes
+        with (
+            b.range(first, (first + args.chunk_planes).at_most(args.planes)) as plane,
+            b.range(0, args.rows) as row,
+            b.range(0, args.cols) as col,
+        ):
+            source = args.source + args.source_planes[plane]
+            left, right = args.col_spans[2 * col], args.col_spans[2 * col + 1]
+
+            def add_row(y: Int, total: Vectors) -> Vectors:
+                # A sum for each row loses less to rounding than one long sum.
+                line = source + args.source_rows[y]
+                (own,) = b.loop(
+                    left, right, [F32(0)], lambda x, own: [b.add(*own, line[args.source_cols[x]])]
+                )
+                return [b.add(*total, own)]
+
+            (total,) = b.loop(args.row_spans[2 * row], args.row_spans[2 * row + 1], [F32(0)], add_row)
+            at = args.result_planes[plane] + args.result_rows[row] + args.result_cols[col]
+            args.result[at] = b.code.fdiv(total, args.counts[row * args.cols + col])
+
+
+def average_step(down: Spans, across: Spans, source: Stored, result: Stored, threads: int) -> Step:
+    counts = np.outer(down.count, across.count)
+    planes = math.prod(result.layout.shape[:2])
+    chunks, chunk_planes = share_out(planes, 3 * int(counts.sum()), threads)
+    arguments = AverageArguments(
+        source.place(),
+        *source.layout.offsets(),
+        result.place(),
+        *result.layout.offsets(),
+        np.stack([down.start, down.stop], axis=1),
+        np.stack([across.start, across.stop], axis=1),
+        counts.astype(np.float32),
+        len(down.count),
+        len(across.count),
+        planes,
+        chunk_planes,
+    )
+    return Step(Average(), arguments, chunks)

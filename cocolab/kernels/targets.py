@@ -1,0 +1,77 @@
+"""The processors that code can be generated for."""
+
+import platform
+from dataclasses import dataclass
+from functools import cache
+
+import llvmlite.binding as llvm
+
+
+@dataclass(frozen=True)
+class Target:
+    name: str
+    triple: str
+    cpu: str
+    features: str
+    lanes: int  # float32 values in a vector
+    registers: int
+
+    @property
+    def runs_here(self) -> bool:
+        same_family = _family(self.triple) == _family(llvm.get_process_triple())
+        needed = {feature[1:] for feature in self.features.split(",") if feature.startswith("+")}
+        return same_family and needed <= _host_features()
+
+    def machine(self, **options: str) -> llvm.TargetMachine:
+        _start_llvm()
+        family = llvm.Target.from_triple(self.triple)
+        return family.create_target_machine(self.cpu, self.features, opt=3, **options)
+
+
+# Family, features, lanes and registers; the widest first.
+_VECTOR_UNITS = {
+    "avx512": ("x86_64", "+avx512f,+avx512vl,+avx512dq,+avx512bw,+avx2,+fma", 16, 32),
+    "avx2": ("x86_64", "+avx2,+fma", 8, 16),
+    "neon": ("aarch64", "+neon", 4, 32),
+}
+TARGET_NAMES = ("host", *_VECTOR_UNITS)
+
+
+@cache
+def target_named(name: str) -> Target:
+    triple = llvm.get_process_triple()
+    if name == "host":
+        units = [unit for unit in map(target_named, _VECTOR_UNITS) if unit.runs_here]
+        shape = (units[0].name, units[0].lanes, units[0].registers) if units else ("basic", 4, 16)
+        features = ",".join(f"+{feature}" for feature in sorted(_host_features()))
+        lacking = ",".join(f"-{feature}" for feature, has in _host_report().items() if not has)
+        everything = ",".join(filter(None, (lacking, features)))
+        return Target(shape[0], triple, llvm.get_host_cpu_name(), everything, *shape[1:])
+    family, features, lanes, registers = _VECTOR_UNITS[name]
+    if family != _family(triple):
+        triple = f"{family}-unknown-linux-gnu"
+    return Target(name, triple, "generic", features, lanes, registers)
+
+
+def _family(triple: str) -> str:
+    return triple.partition("-")[0].replace("arm64", "aarch64")
+
+
+@cache
+def _host_report() -> dict[str, bool]:
+    try:
+        return dict(llvm.get_host_cpu_features())
+    except RuntimeError:  # LLVM cannot ask on every system
+        return {}
+
+
+def _host_features() -> set[str]:
+    always = {"neon"} if platform.machine().lower() in ("arm64", "aarch64") else set()
+    return always | {feature for feature, has in _host_report().items() if has}
+
+
+@cache
+def _start_llvm() -> None:
+    llvm.initialize_all_targets()
+    llvm.initialize_all_asmprinters()
+    llvm.initialize_native_asmparser()

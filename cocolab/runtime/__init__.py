@@ -1,0 +1,1 @@
+"""A compiled network as data, and the one loop that runs it on a team of threads."""

@@ -1,0 +1,101 @@
+"""Runs a plan on this machine."""
+
+import math
+from collections.abc import Collection, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cocolab.errors import InputError
+from cocolab.graph import Node, run_node
+from cocolab.kernels.machine_code import routine_for
+from cocolab.runtime.memory import aligned_zeros
+from cocolab.runtime.plan import Plan, Transfer
+from cocolab.runtime.system import give_way_address
+from cocolab.runtime.team import team
+from cocolab.runtime.walker import COUNTER_BYTES, compiled_walk
+
+
+class Workspace:
+    """The memory that one call writes to: the arena, then each thread's scratch."""
+
+    def __init__(self, plan: Plan, threads: int) -> None:
+        self.memory = aligned_zeros(plan.arena_bytes + threads * plan.scratch_bytes)
+        self.arena = self.memory.ctypes.data
+        self.views = {
+            action: self._view(plan.offsets[action.buffer], action.shape)
+            for action in plan.actions
+            if isinstance(action, Transfer)
+        }
+
+    def _view(self, start: int, shape: tuple[int, ...]) -> np.ndarray:
+        return self.memory[start : start + 4 * math.prod(shape)].view(np.float32).reshape(shape)
+
+
+class Executor:
+    """A plan with its machine code. Any number of threads may call `run` at once."""
+
+    def __init__(self, plan: Plan, threads: int, results: Collection[str]) -> None:
+        self.plan, self.threads = plan, threads
+        self._routines = [routine_for(kernel, plan.target) for kernel in plan.kernels]
+        self._addresses = np.array([routine.address for routine in self._routines], np.int64)
+        self._tables = [array.ctypes.data for array in (plan.steps, self._addresses, plan.constants)]
+        self._walk = compiled_walk().ctypes
+        self._idle: list[Workspace] = []
+        self._finished_with = _last_uses(plan, results)
+
+    def run(self, values: dict[str, Any]) -> dict[str, Any]:
+        """From the inputs and torch's constants by name, to the results by name."""
+        try:
+            workspace = self._idle.pop()
+        except IndexError:
+            workspace = Workspace(self.plan, self.threads)
+        for action, finished in zip(self.plan.actions, self._finished_with, strict=True):
+            if isinstance(action, range):
+                self.walk(action, workspace)
+            elif isinstance(action, Node):
+                values[action.name] = _call_torch(action, values)
+            elif action.inward:  # with numpy, as torch's copy would wake torch's threads
+                np.copyto(workspace.views[action], values[action.name].numpy(force=True))
+            else:
+                values[action.name] = torch.from_numpy(workspace.views[action].copy())
+            for name in finished:
+                del values[name]
+        self._idle.append(workspace)
+        return values
+
+    def walk(self, steps: range, workspace: Workspace) -> None:
+        # New counters for each call, so that a helper who comes late finds its own call finished.
+        counters = np.zeros(len(steps) * COUNTER_BYTES, np.uint8)
+        table, kernels, constants = self._tables
+        first_step = table + steps.start * self.plan.steps.strides[0]
+        shared = first_step, len(steps), kernels, constants, workspace.arena
+
+        def work(seat: int, bell: int, until: int) -> None:
+            scratch = workspace.arena + self.plan.arena_bytes + seat * self.plan.scratch_bytes
+            self._walk(*shared, scratch, counters.ctypes.data, give_way_address(), bell, until)
+
+        team.run(work, self.threads)
+
+
+def _call_torch(node: Node, values: Mapping[str, Tensor]) -> Any:
+    try:
+        with torch.no_grad():
+            return run_node(node, [values[name] for name in node.inputs])
+    except (RuntimeError, IndexError, TypeError, ValueError) as error:
+        raise InputError(f"Layer {node.label!r} ({node.op}) cannot run: {error}") from error
+
+
+def _last_uses(plan: Plan, results: Collection[str]) -> list[list[str]]:
+    """For each action, the tensors that nothing needs after it."""
+    last: dict[str, int] = {}
+    for moment, action in enumerate(plan.actions):
+        if not isinstance(action, range):
+            reads = action.inputs if isinstance(action, Node) else ()
+            last |= dict.fromkeys((*reads, action.name), moment)
+    finished: list[list[str]] = [[] for _ in plan.actions]
+    for name in last.keys() - results:
+        finished[last[name]].append(name)
+    return finished

@@ -1,0 +1,110 @@
+"""A `Plan`: a block of constants, an arena size, and a table of steps."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from typing import Any
+
+import numpy as np
+
+from cocolab.graph import Node
+from cocolab.graph.node import Shape
+from cocolab.kernels.kernel import Buffer, Kernel, Place, Step, element_type
+from cocolab.kernels.targets import Target
+from cocolab.runtime.memory import aligned, aligned_zeros, place_buffers
+
+
+@dataclass(frozen=True)
+class Transfer:
+    """Copies a float32 tensor into its plain buffer, or out of it."""
+
+    name: str
+    buffer: Buffer
+    shape: Shape
+    inward: bool
+
+
+# A `Node` is run by torch, and a `range` is a run of steps that the walker takes in one call.
+Action = Transfer | Node | range
+
+
+@dataclass(frozen=True, eq=False)
+class Plan:
+    target: Target
+    actions: tuple[Action, ...]
+    kernels: tuple[Kernel, ...]
+    steps: np.ndarray  # for each: its kernel's number, where its arguments start, and its chunks
+    constants: np.ndarray  # bytes: the weights, the tables and the arguments
+    offsets: dict[Buffer, int]
+    arena_bytes: int
+    scratch_bytes: int  # for each thread
+
+
+def assemble(program: Sequence[Step | Transfer | Node], target: Target) -> Plan:
+    offsets, arena_bytes = place_buffers([list(_buffers(item)) for item in program])
+    steps = [item for item in program if isinstance(item, Step)]
+    kernels = tuple(dict.fromkeys(step.kernel for step in steps))
+    constants = _Constants()
+
+    def word(kind: Any, value: Any) -> int:
+        if kind is Place:
+            return offsets[value.buffer] + 4 * value.start
+        if kind is int:
+            return int(value)
+        assert value.dtype == element_type(kind), f"an array of {value.dtype} given as {kind}"
+        return constants.add(value)
+
+    table = []
+    for step in steps:
+        kinds = step.kernel.Arguments.__annotations__.values()
+        words = [word(*pair) for pair in zip(kinds, step.arguments, strict=True)]
+        start = constants.add(np.array(words, np.int64))
+        table.append((kernels.index(step.kernel), start, step.chunks))
+    return Plan(
+        target,
+        tuple(_actions(program)),
+        kernels,
+        np.array(table, np.int64).reshape(-1, 3),
+        constants.joined(),
+        offsets,
+        arena_bytes,
+        aligned(4 * max((step.scratch_floats for step in steps), default=0)),
+    )
+
+
+def _buffers(item: Step | Transfer | Node) -> Iterator[Buffer]:
+    if isinstance(item, Transfer):
+        yield item.buffer
+    elif isinstance(item, Step):
+        yield from (value.buffer for value in item.arguments if isinstance(value, Place))
+
+
+def _actions(program: Sequence[Step | Transfer | Node]) -> Iterator[Action]:
+    done = 0
+    for are_steps, items in groupby(program, key=lambda item: isinstance(item, Step)):
+        if are_steps:
+            run = range(done, done + len(list(items)))
+            done = run.stop
+            yield run
+        else:
+            yield from (item for item in items if not isinstance(item, Step))
+
+
+class _Constants:
+    """Arrays laid end to end. One that several steps use is kept once."""
+
+    def __init__(self) -> None:
+        self.placed: dict[int, tuple[int, np.ndarray]] = {}
+        self.size = 0
+
+    def add(self, array: np.ndarray) -> int:
+        if id(array) not in self.placed:
+            self.placed[id(array)] = self.size, array
+            self.size += aligned(array.nbytes)
+        return self.placed[id(array)][0]
+
+    def joined(self) -> np.ndarray:
+        block = aligned_zeros(self.size)
+        for start, array in self.placed.values():
+            block[start : start + array.nbytes].view(array.dtype).reshape(array.shape)[...] = array
+        return block

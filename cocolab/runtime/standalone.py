@@ -1,0 +1,61 @@
+"""A whole plan as one object file that needs nothing but the C library.
+
+It defines `void cocolab_run(char *constants, char *arena, char *scratch, char *counters)`. The
+counters are `COUNTER_BYTES` of zeros for each step. Any number of threads may make the same call,
+each with its own scratch, and will share the work.
+"""
+
+import re
+
+import llvmlite.binding as llvm
+from llvmlite import ir
+
+from cocolab.errors import InputError
+from cocolab.graph import Node
+from cocolab.kernels.builder import I32, I64, POINTER
+from cocolab.kernels.machine_code import module_of
+from cocolab.kernels.plain_steps import Plain
+from cocolab.runtime.plan import Plan
+from cocolab.runtime.walker import compiled_walk
+
+
+def emit_object(plan: Plan) -> bytes:
+    if in_torch := sorted({action.op for action in plan.actions if isinstance(action, Node)}):
+        raise InputError(f"These operators run through torch: {', '.join(in_torch)}.")
+    if Plain() in plan.kernels:
+        raise InputError("The plain kernels need Numba; compile with vectorize=True.")
+    walker = compiled_walk(use_cache=False)
+    machine = plan.target.machine(reloc="pic", codemodel="small")
+    module = llvm.parse_assembly(str(_module_with_entry(plan, walker.native_name)))
+    # The walker's IR is for the host, but holds nothing except int64 arithmetic and calls.
+    walk = llvm.parse_assembly(re.sub(r'"(target|tune)-\w+"="[^"]*"', "", walker.inspect_llvm()))
+    for part in (module, walk):
+        part.triple, part.data_layout = plan.target.triple, str(machine.target_data)
+    module.link_in(walk)
+    for symbol in (*module.functions, *module.global_variables):
+        if not symbol.is_declaration and symbol.name != "cocolab_run":
+            symbol.linkage = "internal"
+    module.verify()
+    return machine.emit_object(module)
+
+
+def _module_with_entry(plan: Plan, walker_name: str) -> ir.Module:
+    kernels = {f"kernel_{number}": kernel for number, kernel in enumerate(plan.kernels)}
+    module = module_of(kernels, plan.target)
+
+    def array(name: str, element: ir.Type, values: list[ir.Value]) -> ir.Value:
+        variable = ir.GlobalVariable(module, ir.ArrayType(element, len(values)), name)
+        variable.initializer = ir.Constant(variable.value_type, values)
+        return variable
+
+    steps = array("steps", I64, [I64(word) for word in plan.steps.ravel().tolist()])
+    addresses = array("kernels", POINTER, [module.get_global(name) for name in kernels])
+    bell = array("bell", I64, [I64(0)])
+    give_way = ir.Function(module, ir.FunctionType(I32, []), "sched_yield")
+    walk = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64] * 10), walker_name)
+    entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER] * 4), "cocolab_run")
+    code = ir.IRBuilder(entry.append_basic_block())
+    table, *rest = (code.ptrtoint(p, I64) for p in (steps, addresses, *entry.args, give_way, bell))
+    code.call(walk, [table, I64(len(plan.steps)), *rest, I64(0)])
+    code.ret_void()
+    return module

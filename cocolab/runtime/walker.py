@@ -1,0 +1,97 @@
+"""The loop that runs a plan. Every thread of a team runs this same function.
+
+Threads claim chunks from a counter, and then wait for chunks, never for threads. So a helper that
+is late, or that shares a core, costs nothing: the others simply do its share.
+
+It touches only addresses, so it needs no part of Python or Numba once it is compiled. Numba's
+cache notices edits to this file alone, which is why the intrinsics are here too.
+"""
+
+from functools import cache
+from typing import Any
+
+import numba
+from llvmlite import ir
+from numba import int64, void
+from numba.core import cgutils
+from numba.extending import intrinsic
+
+WORD = 8
+COUNTER_BYTES = 64  # for each step, so that steps do not share a cache line
+SPINS = 2000  # before a waiting thread starts to offer its core to others
+LINGER = 400  # such offers, before a helper with no work goes to sleep
+_WORD_POINTER = ir.IntType(64).as_pointer()
+
+
+@intrinsic
+def _read(_typing: Any, address: Any) -> Any:
+    def emit(_context: Any, code: Any, _signature: Any, operands: Any) -> Any:
+        return code.load_atomic(code.inttoptr(operands[0], _WORD_POINTER), "acquire", WORD)
+
+    return int64(int64), emit
+
+
+@intrinsic
+def _fetch_and_add(_typing: Any, address: Any, amount: Any) -> Any:
+    def emit(_context: Any, code: Any, _signature: Any, operands: Any) -> Any:
+        word = code.inttoptr(operands[0], _WORD_POINTER)
+        return code.atomic_rmw("add", word, operands[1], "acq_rel")
+
+    return int64(int64, int64), emit
+
+
+@intrinsic
+def _call(_typing: Any, address: Any, arguments: Any) -> Any:
+    def emit(_context: Any, code: Any, _signature: Any, operands: Any) -> None:
+        words = cgutils.unpack_tuple(code, operands[1], len(arguments))
+        function = ir.FunctionType(ir.VoidType(), [word.type for word in words])
+        code.call(code.inttoptr(operands[0], function.as_pointer()), words)
+
+    return void(int64, arguments), emit
+
+
+def walk(
+    steps: int,
+    count: int,
+    kernels: int,
+    constants: int,
+    arena: int,
+    scratch: int,
+    counters: int,
+    give_way: int,
+    bell: int,
+    until: int,
+) -> None:
+    """Run `count` steps. `counters` starts as zeros, and each thread has its own `scratch`.
+
+    `bell` counts the team's calls. The caller, whose `until` is 0, rings it. A helper stays awake
+    for a moment after its work, until the bell reaches `until`, as the next call often comes soon.
+    """
+    _fetch_and_add(bell, 1 if until == 0 else 0)
+    for step in range(count):
+        row = steps + 3 * WORD * step
+        kernel = _read(kernels + WORD * _read(row))
+        arguments, chunks = constants + _read(row + WORD), _read(row + 2 * WORD)
+        claimed = counters + COUNTER_BYTES * step
+        finished = claimed + WORD
+        chunk = _fetch_and_add(claimed, 1)
+        while chunk < chunks:
+            _call(kernel, (arguments, chunk, arena, constants, scratch))
+            _fetch_and_add(finished, 1)
+            chunk = _fetch_and_add(claimed, 1)
+        spins = 0
+        while _read(finished) < chunks:
+            spins += 1
+            if spins > SPINS:
+                _call(give_way, ())
+    for _ in range(LINGER):
+        if _read(bell) >= until:
+            break
+        _call(give_way, ())
+
+
+@cache
+def compiled_walk(*, use_cache: bool = True) -> Any:
+    """The walker as a C function. One from Numba's cache cannot show its IR."""
+    signature = void(*[int64] * walk.__code__.co_argcount)
+    return numba.cfunc(signature, cache=use_cache, error_model="numpy", _nrt=False)(walk)
