@@ -20,6 +20,10 @@ def refuse_unknown(given: Iterable[str], known: Collection[str], kind: str) -> N
 
 
 def whole_number(name: str, value: object, least: int, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, Integral) or not least <= int(value) <= most:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, Integral)
+        or not least <= int(value) <= most
+    ):
         raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}.")
     return int(value)

@@ -29,6 +29,7 @@ from cocolab.graph import Graph, TensorType
 from cocolab.graph.as_json import decode_graph, decode_value, encode_graph, encode_value
 from cocolab.graph.folding import fold_constants
 from cocolab.storage.choice import FORMATS, smallest
+from cocolab.zoo import ModelCard, Preprocessing
 
 MAGIC, VERSION = b"\x89COCO\r\n\n", 1
 MOST_EXPANDED_BYTES = 2**33
@@ -42,6 +43,7 @@ class Contents(NamedTuple):
     traces: list[Graph]
     example: tuple[TensorType, ...]
     flags: Flags
+    card: ModelCard
 
 
 def write(path: Path, contents: Contents) -> None:
@@ -71,6 +73,7 @@ def write(path: Path, contents: Contents) -> None:
         "tensors": stored,
         "example": encode_value([[list(given.shape), given.dtype] for given in contents.example]),
         "flags": {name: value for name, value in flags.items() if name not in _OF_THE_MACHINE},
+        "card": encode_value(dataclasses.asdict(contents.card)),
     }
     text = json.dumps(description, separators=(",", ":"))
     arrays[_DESCRIPTION] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
@@ -93,7 +96,9 @@ def read(path: Path) -> Contents:
         ]
         example = decode_value(description["example"])
         types = tuple(TensorType.of(torch.empty(s, dtype=d, device="meta")) for s, d in example)
-        return Contents(traces, types, Flags.of(description["flags"]))
+        card = decode_value(description["card"])
+        card["preprocessing"] = card["preprocessing"] and Preprocessing(**card["preprocessing"])
+        return Contents(traces, types, Flags.of(description["flags"]), ModelCard(**card))
 
 
 @contextlib.contextmanager

@@ -19,6 +19,7 @@ from cocolab.graph.signature import arguments_of, as_tensor, match
 from cocolab.graph.tracing import private_copy, trace
 from cocolab.kernels.layer import Layer
 from cocolab.runtime.plan import Plan
+from cocolab.zoo.cards import ModelCard, attach, describe
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -27,8 +28,9 @@ if TYPE_CHECKING:
 class Compiled:
     """A compiled network. Call it as you would the module, with tensors or arrays."""
 
-    def __init__(self, variants: Variants, example: Types, flags: Flags) -> None:
+    def __init__(self, variants: Variants, example: Types, flags: Flags, card: ModelCard) -> None:
         self._variants, self._example, self._flags = variants, example, flags
+        attach(self, card)
         self._signature = variants.traces[0].signature
         self._names = [source.name for source in variants.traces[0].inputs]
         variants.runner(example)
@@ -55,15 +57,16 @@ class Compiled:
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.coco` file: the graph, the flags and the compressed weights."""
         traces = self._variants.most_general(self._example)
-        coco_file.write(Path(path), coco_file.Contents(traces, self._example, self._flags))
+        contents = coco_file.Contents(traces, self._example, self._flags, describe(self))
+        coco_file.write(_as_path(path), contents)
 
     @property
     def _plan(self) -> Plan:
         return self._variants.variant(self._example).build.plan
 
     def __repr__(self) -> str:
-        inputs, flags = ", ".join(map(str, self._example)), self._flags
-        return f"<Compiled for {inputs}, target={flags.target!r}, threads={flags.threads}>"
+        inputs, threads = ", ".join(map(str, self._example)), self._flags.threads
+        return f"<Compiled {describe(self).title}: {inputs}, threads={threads}>"
 
 
 def compile(model: nn.Module | Graph, example: Any, **flags: Any) -> Compiled:
@@ -82,13 +85,20 @@ def compile(model: nn.Module | Graph, example: Any, **flags: Any) -> Compiled:
         traced = trace(module, arguments)
     given = match(traced.signature, arguments)
     types = tuple(TensorType.of(given[source.name]) for source in traced.inputs)
-    return Compiled(Variants([traced], settings, module), types, settings)
+    return Compiled(Variants([traced], settings, module), types, settings, describe(model))
 
 
 def load(path: str | os.PathLike[str], **flags: Any) -> Compiled:
     """Compile a `.coco` file for this machine, with its saved flags unless others are given."""
     Flags.of(flags)  # before a wrong flag can be blamed on the file
-    contents = coco_file.read(Path(path))
+    contents = coco_file.read(_as_path(path))
     settings = Flags.of(dataclasses.asdict(contents.flags) | flags)
     with coco_file.blaming(Path(path)):
-        return Compiled(Variants(contents.traces, settings, None), contents.example, settings)
+        variants = Variants(contents.traces, settings, None)
+        return Compiled(variants, contents.example, settings, contents.card)
+
+
+def _as_path(path: object) -> Path:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"Expected the path of a .coco file, not {type(path).__name__}.")
+    return Path(path).expanduser()

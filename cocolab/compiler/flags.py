@@ -1,13 +1,13 @@
 """The compiler's flags."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
 import numpy as np
 
 from cocolab.errors import InputError
-from cocolab.kernels.targets import TARGET_NAMES
+from cocolab.kernels.targets import TARGET_NAMES, Target, target_named
 from cocolab.options import refuse_unknown, suggest, whole_number
 from cocolab.runtime.system import usable_cores
 from cocolab.storage.choice import FORMATS
@@ -38,6 +38,11 @@ class Flags:
         if plain.get("threads", 1) is None:
             del plain["threads"]
         return cls(**plain)
+
+    @property
+    def machine(self) -> Target:
+        target = target_named(self.target)
+        return target if self.vectorize else replace(target, lanes=1)
 
     def __post_init__(self) -> None:
         whole_number("threads", self.threads, 1, MOST_THREADS)

@@ -22,7 +22,6 @@ from cocolab.kernels.matrix import matrix_step
 from cocolab.kernels.plain_steps import plain_steps
 from cocolab.kernels.pooling import Spans, average_step, max_pool_step
 from cocolab.kernels.scheduling import choose_schedule
-from cocolab.kernels.targets import target_named
 from cocolab.storage import Fkw, Storage
 
 _HALVING = Window(taps=2, stride=2)
@@ -46,8 +45,7 @@ class Lowering:
 
     def __init__(self, graph: Graph, storages: dict[str, Storage], flags: Flags) -> None:
         self.graph, self.storages, self.flags = graph, storages, flags
-        self.target = target_named(flags.target)
-        self.lanes = self.target.lanes if flags.vectorize else 1
+        self.target, self.lanes = flags.machine, flags.machine.lanes
         self.program = Program(graph, flags.threads)
         self.layers: list[Layer] = []
         self.rows: list[Row] = []
@@ -142,7 +140,9 @@ class Lowering:
         places = self.program.plain(x).place(), result.place(), other
         weights = self.storages[node.name], self._bias(node)
         clamp, samples = node.attrs.get("clamp", UNBOUNDED), math.prod(shape[:-1])
-        self.program += [matrix_step(*weights, clamp, samples, places, self.lanes, self.flags.threads)]
+        self.program += [
+            matrix_step(*weights, clamp, samples, places, self.lanes, self.flags.threads)
+        ]
         return result
 
     def _bias(self, node: Node) -> np.ndarray:

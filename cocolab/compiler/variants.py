@@ -16,7 +16,6 @@ from cocolab.graph import Graph, TensorType
 from cocolab.graph.node import fill
 from cocolab.graph.samples import keeps_samples_apart
 from cocolab.graph.tracing import EXCLUSIVE, Freedom, trace
-from cocolab.kernels.targets import target_named
 from cocolab.runtime.executor import Executor
 from cocolab.runtime.plan import Transfer
 
@@ -35,7 +34,9 @@ class Variant:
     def __init__(self, graph: Graph, flags: Flags) -> None:
         self.build: Build = build(graph, flags)
         plan, self._results = self.build.plan, self.build.graph.output_names
-        self._executor = Executor(plan, flags.threads, self._results) if plan.target.runs_here else None
+        self._executor = (
+            Executor(plan, flags.threads, self._results) if plan.target.runs_here else None
+        )
         taken = {a.name for a in plan.actions if isinstance(a, Transfer) and not a.inward}
         self._fresh = taken if all(isinstance(a, Transfer | range) for a in plan.actions) else set()
 
@@ -134,7 +135,7 @@ class Variants:
         single = self._part(whole, types, 1) if batch > 1 else None
         if single is None:
             return self._variant(whole)
-        lanes = target_named(self._flags.target).lanes
+        lanes = self._flags.machine.lanes
         small = types[0].size // batch <= _SMALL_PICTURE * (*types[0].shape, 1)[1]
         grouped = self._part(whole, types, lanes) if small and batch >= lanes else None
         parts, rest = [], 0

@@ -43,7 +43,9 @@ def store_weights(graph: Graph, flags: Flags) -> dict[str, Storage]:
     """The stored weight of each convolution and linear layer that has a kernel, by node."""
     nodes = [n for n in graph.nodes if n.op in WEIGHTED and has_kernel(graph, flags, n)]
     weights = {node.name: graph.constants[node.inputs[1]].numpy() for node in nodes}
-    own = {name: patterns_of(masks_of(weight)) for name, weight in weights.items() if is_3x3(weight)}
+    own = {
+        name: patterns_of(masks_of(weight)) for name, weight in weights.items() if is_3x3(weight)
+    }
     kinds = {
         node.name: _choose(node, stored_weights(weights[node.name], own.get(node.name)), flags)
         for node in nodes

@@ -26,7 +26,9 @@ def encode_graph(graph: Graph) -> dict[str, Any]:
         raise InputError(f"A .coco file cannot hold these operators: {', '.join(unlisted)}.")
     return {
         "inputs": [encode_value([i.name, i.shape, i.dtype]) for i in graph.inputs],
-        "nodes": [[node.name, node.op, encode_value(node.attrs), node.layer] for node in graph.nodes],
+        "nodes": [
+            [node.name, node.op, encode_value(node.attrs), node.layer] for node in graph.nodes
+        ],
         "signature": encode_value(graph.signature),
         "result": encode_value(graph.result),
     }
@@ -34,11 +36,15 @@ def encode_graph(graph: Graph) -> dict[str, Any]:
 
 def decode_graph(data: dict[str, Any], constants: dict[str, Tensor]) -> Graph:
     inputs = tuple(Input(*decode_value(source)) for source in data["inputs"])
-    nodes = [Node.call(name, op, decode_value(attrs), path) for name, op, attrs, path in data["nodes"]]
+    nodes = [
+        Node.call(name, op, decode_value(attrs), path) for name, op, attrs, path in data["nodes"]
+    ]
     graph = Graph(inputs, nodes, constants, *map(decode_value, (data["signature"], data["result"])))
     names = [source.name for source in inputs]
     defined = {*constants, *names}
-    if len(defined) < len(constants) + len(names) or sorted(refs_in(graph.signature)) != sorted(names):
+    if len(defined) < len(constants) + len(names) or sorted(refs_in(graph.signature)) != sorted(
+        names
+    ):
         raise InputError("its inputs are not those of its signature")
     for node in nodes:
         if not is_storable(node.op):

@@ -44,7 +44,8 @@ def import_program(program: Any, arguments: Arguments) -> Graph:
     stored = {**program.state_dict, **program.constants}
     placeholders = program.graph.find_nodes(op="placeholder")
     values: dict[fx.Node, Any] = {}
-    constants, inputs, given = {}, [], []
+    given: list[Any] = []
+    constants, inputs = {}, []
     for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
         if spec.kind != InputKind.USER_INPUT:
             values[node] = Ref(spec.target)

@@ -125,7 +125,7 @@ class Pool(Operator):
         return (*shapes[0][:2], *_slide(axes, shapes[0], ceil_mode=node.attrs["ceil_mode"]))
 
     @staticmethod
-    def geometry(node: Node) -> tuple[Any, ...]:
+    def geometry(node: Node) -> tuple[Any, Any, Any]:
         return node.attrs["taps"], node.attrs["stride"], node.attrs["padding"][:2]
 
 
@@ -185,7 +185,7 @@ def weighted_inputs(node: Node, inputs: Sequence[Any]) -> tuple[Any, Any, Any, A
 def windows_of(node: Node, weight: Shape | None = None) -> tuple[Window, Window]:
     """The windows of a pool, or of a convolution with a weight of this shape."""
     attrs = node.attrs
-    taps = attrs["taps"] if weight is None else weight[2:]
+    taps = attrs["taps"] if weight is None else (weight[2], weight[3])
     return windows(taps, attrs["stride"], attrs["dilation"], attrs["padding"])
 
 

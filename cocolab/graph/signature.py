@@ -35,7 +35,7 @@ def as_tensor(value: Tensor | np.ndarray) -> Tensor:
     if isinstance(value, np.ndarray):
         try:
             # torch takes no negative strides, foreign byte order or read-only memory.
-            return torch.from_numpy(np.require(value, value.dtype.newbyteorder("="), "CW"))
+            return torch.from_numpy(np.require(value, value.dtype.newbyteorder("="), ["C", "W"]))
         except TypeError:
             raise InputError(f"An array of {value.dtype} cannot be an input.") from None
     if not value.is_cpu or value.layout != torch.strided:

@@ -58,7 +58,7 @@ def trace(module: nn.Module, arguments: Arguments, freedom: Freedom = Freedom.BA
     arguments = pytree.tree_map_only(
         Tensor, lambda t: t.clone(memory_format=torch.contiguous_format), arguments
     )
-    with EXCLUSIVE, _quiet(), torch.inference_mode(False), torch.no_grad():
+    with EXCLUSIVE, quietly(), torch.inference_mode(False), torch.no_grad():
         for level in range(freedom.value, 0, -1):
             with contextlib.suppress(Exception):  # whatever the cause, fewer free sizes may do
                 return import_program(_export(module, arguments, Freedom(level)), arguments)
@@ -72,7 +72,7 @@ def trace(module: nn.Module, arguments: Arguments, freedom: Freedom = Freedom.BA
 def _export(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Any:
     from torch.fx.experimental import _config as symbolic
 
-    free = torch.export.ShapesCollection()
+    free: Any = torch.export.ShapesCollection()
     for tensor in pytree.tree_leaves(arguments):
         if isinstance(tensor, Tensor) and tensor.ndim:
             axes = range(tensor.ndim if freedom is Freedom.ALL else freedom.value)
@@ -103,7 +103,7 @@ def _diagnosis(module: nn.Module, arguments: Arguments, error: Exception) -> Inp
 
 
 @contextlib.contextmanager
-def _quiet() -> Iterator[None]:
+def quietly() -> Iterator[None]:
     """A failed export prints whole graphs and tracebacks, and its error says enough."""
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)

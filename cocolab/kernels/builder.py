@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from types import SimpleNamespace
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 from llvmlite import ir
@@ -20,7 +20,7 @@ F32, POINTER = ir.FloatType(), ir.PointerType()
 SIGNATURE = ir.FunctionType(ir.VoidType(), [POINTER, I64, POINTER, POINTER, POINTER])
 _ELEMENTS = {np.float32: F32, np.int64: I64, np.int32: I32, np.uint16: ir.IntType(16)}
 
-Vector = ir.Value
+Vector: TypeAlias = ir.Value
 Vectors = list[Vector]
 
 
@@ -165,7 +165,9 @@ class Builder:
 
     def _intrinsic(self, name: str, result: ir.Type, operands: list[ir.Value]) -> ir.Value:
         signature = ir.FunctionType(result, [operand.type for operand in operands])
-        return self.code.call(self.function.module.declare_intrinsic(name, fnty=signature), operands)
+        return self.code.call(
+            self.function.module.declare_intrinsic(name, fnty=signature), operands
+        )
 
     # Control flow
 

@@ -21,7 +21,7 @@ class MatrixArguments(NamedTuple):
     clamp: Floats
     bias: Floats
     weights: Floats  # [entry, filter in its group]
-    index: Int32s  # each entry's column; a dense matrix needs none
+    columns: Int32s  # each entry's column; a dense matrix needs none
     offset: Int64s  # each group's first entry
     samples: int
     features: int
@@ -63,7 +63,7 @@ class Matrix(Kernel):
         chains = max(1, _SUMS // size)  # a small tile adds up several entries side by side
 
         def add_entry(entry: Int, sums: Vectors) -> Vectors:
-            column = entry - first if self.dense else args.index[entry]
+            column = entry - first if self.dense else args.columns[entry]
             own = args.weights + entry * self.height
             weights = [b.load(own + v * self.lanes, self.lanes) for v in range(self.vectors)]
             inputs = [b.splat(row[column], self.lanes) for row in rows]
@@ -123,7 +123,7 @@ def matrix_step(
         clamp=np.array(clamp, np.float32),
         bias=bias,
         weights=weights,
-        index=index.astype(np.int32),
+        columns=index.astype(np.int32),
         offset=offset.astype(np.int64),
         samples=samples,
         features=features,

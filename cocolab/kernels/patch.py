@@ -37,7 +37,9 @@ class PatchAxis:
         if self.overlaps:
             return list(range(window.span(self.outputs)))
         taps, outputs = range(window.taps), range(self.outputs)
-        return [output * window.stride + tap * window.dilation for tap in taps for output in outputs]
+        return [
+            output * window.stride + tap * window.dilation for tap in taps for output in outputs
+        ]
 
 
 @dataclass(frozen=True)

@@ -27,7 +27,7 @@ class PlainArguments(NamedTuple):
     bias: Floats
     weight: Floats
     offset: Int64s
-    index: Int64s
+    indices: Int64s
     reorder: Int64s
     stride: Int64s
     patterns: Int64s
@@ -67,7 +67,9 @@ def _run_chunk(arguments: Any, chunk: int, arena: int, constants: int, _scratch:
     if kind == 0:
         plain.dense(out, x, window, first, last, carray(values, (filters, channels, height, width)))
     elif kind == 1:
-        plain.csr(out, x, window, first, last, carray(values, entries), offset, index, height, width)
+        plain.csr(
+            out, x, window, first, last, carray(values, entries), offset, index, height, width
+        )
     else:
         stride = carray(integers_at(constants + stride), (filters, count + 1))
         patterns = carray(integers_at(constants + patterns), (count, taps))
@@ -82,14 +84,27 @@ def plain_steps(
     filters, nothing = layer.weight[0], np.zeros((0, 0))
     arrays = {"reorder": np.arange(filters), **storage.arrays}
     names = ("offset", "index", "reorder", "stride", "patterns")
-    offset, index, reorder, stride, patterns = (arrays.get(n, nothing).astype(np.int64) for n in names)
+    offset, index, reorder, stride, patterns = (
+        arrays.get(n, nothing).astype(np.int64) for n in names
+    )
     work = layer.kept // filters * layer.tile[0] * layer.tile[1]
     chunks, chunk_filters = share_out(filters, work, threads)
-    sizes = (*layer.weight, index.size, *patterns.shape, chunk_filters, *layer.input[2:], *layer.tile)
+    sizes = (
+        *layer.weight,
+        index.size,
+        *patterns.shape,
+        chunk_filters,
+        *layer.input[2:],
+        *layer.tile,
+    )
     window = [(axis.stride, axis.dilation, axis.before) for axis in layer.windows]
     tables = np.array(sizes, np.int64), np.array(window, np.int64), bias, storage.weight
     indices, kind = (offset, index, reorder, stride, patterns), KINDS.index(storage.kind)
     return [
-        Step(Plain(), PlainArguments(kind, source.place(n), result.place(n), *tables, *indices), chunks)
+        Step(
+            Plain(),
+            PlainArguments(kind, source.place(n), result.place(n), *tables, *indices),
+            chunks,
+        )
         for n in range(source.layout.slices)
     ]

@@ -83,11 +83,11 @@ def max_pool_step(
 
 
 class Spans(NamedTuple):
-    """Along one axis, output i averages `start[i]` up to `stop[i]`, and divides by `count[i]`."""
+    """Along one axis, output i sums `start[i]` up to `stop[i]`, and divides by `divisor[i]`."""
 
     start: np.ndarray
     stop: np.ndarray
-    count: np.ndarray
+    divisor: np.ndarray
 
     @classmethod
     def adaptive(cls, size: int, outputs: int) -> "Spans":
@@ -141,17 +141,19 @@ class Average(Kernel):
                 # A sum for each row loses less to rounding than one long sum.
                 line = source + args.source_rows[y]
                 (own,) = b.loop(
-                    left, right, [F32(0)], lambda x, own: [b.add(*own, line[args.source_cols[x]])]
+                    left, right, [F32(0)], lambda x, own: [b.add(own[0], line[args.source_cols[x]])]
                 )
-                return [b.add(*total, own)]
+                return [b.add(total[0], own)]
 
-            (total,) = b.loop(args.row_spans[2 * row], args.row_spans[2 * row + 1], [F32(0)], add_row)
+            (total,) = b.loop(
+                args.row_spans[2 * row], args.row_spans[2 * row + 1], [F32(0)], add_row
+            )
             at = args.result_planes[plane] + args.result_rows[row] + args.result_cols[col]
             args.result[at] = b.code.fdiv(total, args.counts[row * args.cols + col])
 
 
 def average_step(down: Spans, across: Spans, source: Stored, result: Stored, threads: int) -> Step:
-    counts = np.outer(down.count, across.count)
+    counts = np.outer(down.divisor, across.divisor)
     planes = math.prod(result.layout.shape[:2])
     chunks, chunk_planes = share_out(planes, 3 * int(counts.sum()), threads)
     arguments = AverageArguments(
@@ -162,8 +164,8 @@ def average_step(down: Spans, across: Spans, source: Stored, result: Stored, thr
         np.stack([down.start, down.stop], axis=1),
         np.stack([across.start, across.stop], axis=1),
         counts.astype(np.float32),
-        len(down.count),
-        len(across.count),
+        len(down.divisor),
+        len(across.divisor),
         planes,
         chunk_planes,
     )

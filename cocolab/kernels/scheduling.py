@@ -1,6 +1,5 @@
 """Chooses a convolution's schedule from a rough count of its cycles."""
 
-import math
 from collections.abc import Iterator
 
 from cocolab.kernels.convolution_steps import kernel_for

@@ -1,0 +1,1 @@
+"""Measuring a network: the quality of its answers, its arithmetic and its time."""

@@ -41,7 +41,9 @@ class Executor:
         self.plan, self.threads = plan, threads
         self._routines = [routine_for(kernel, plan.target) for kernel in plan.kernels]
         self._addresses = np.array([routine.address for routine in self._routines], np.int64)
-        self._tables = [array.ctypes.data for array in (plan.steps, self._addresses, plan.constants)]
+        self._tables = [
+            array.ctypes.data for array in (plan.steps, self._addresses, plan.constants)
+        ]
         self._walk = compiled_walk().ctypes
         self._idle: list[Workspace] = []
         self._finished_with = _last_uses(plan, results)

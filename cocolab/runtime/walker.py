@@ -21,9 +21,10 @@ COUNTER_BYTES = 64  # for each step, so that steps do not share a cache line
 SPINS = 2000  # before a waiting thread starts to offer its core to others
 LINGER = 400  # such offers, before a helper with no work goes to sleep
 _WORD_POINTER = ir.IntType(64).as_pointer()
+_instruction: Any = intrinsic  # Numba's own types do not know that it supplies `_typing`
 
 
-@intrinsic
+@_instruction
 def _read(_typing: Any, address: Any) -> Any:
     def emit(_context: Any, code: Any, _signature: Any, operands: Any) -> Any:
         return code.load_atomic(code.inttoptr(operands[0], _WORD_POINTER), "acquire", WORD)
@@ -31,7 +32,7 @@ def _read(_typing: Any, address: Any) -> Any:
     return int64(int64), emit
 
 
-@intrinsic
+@_instruction
 def _fetch_and_add(_typing: Any, address: Any, amount: Any) -> Any:
     def emit(_context: Any, code: Any, _signature: Any, operands: Any) -> Any:
         word = code.inttoptr(operands[0], _WORD_POINTER)
@@ -40,7 +41,7 @@ def _fetch_and_add(_typing: Any, address: Any, amount: Any) -> Any:
     return int64(int64, int64), emit
 
 
-@intrinsic
+@_instruction
 def _call(_typing: Any, address: Any, arguments: Any) -> Any:
     def emit(_context: Any, code: Any, _signature: Any, operands: Any) -> None:
         words = cgutils.unpack_tuple(code, operands[1], len(arguments))
@@ -94,4 +95,6 @@ def walk(
 def compiled_walk(*, use_cache: bool = True) -> Any:
     """The walker as a C function. One from Numba's cache cannot show its IR."""
     signature = void(*[int64] * walk.__code__.co_argcount)
-    return numba.cfunc(signature, cache=use_cache, error_model="numpy", _nrt=False)(walk)
+    # Without Python's exceptions and Numba's allocator, the code calls nothing outside itself.
+    options: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
+    return numba.cfunc(signature, cache=use_cache, **options)(walk)

@@ -80,7 +80,9 @@ class Fkw(Storage):
         require(self.shape[2:] == (3, 3) and self.patterns.ndim == 2, "the kernels are not 3x3")
         (filters, channels), (count, entries) = self.shape[:2], self.patterns.shape
         kernels = self.index.size
-        shapes = [a.shape for a in (self.weight, self.offset, self.reorder, self.index, self.stride)]
+        shapes = [
+            a.shape for a in (self.weight, self.offset, self.reorder, self.index, self.stride)
+        ]
         wanted = [(kernels, entries), (filters + 1,), (filters,), (kernels,), (filters, count + 1)]
         require(shapes == wanted, "sizes disagree")
         require(is_running_total(self.offset, kernels), "the offsets are out of order")

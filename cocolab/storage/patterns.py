@@ -52,7 +52,9 @@ def share_patterns(by_layer: Mapping[str, PatternSet]) -> dict[str, PatternSet]:
 
     def shared(own: PatternSet) -> PatternSet:
         everyones = by_entries[len(own[0])]
-        return tuple(sorted(everyones)) if len(everyones) <= max(_SHARED_UP_TO, 2 * len(own)) else own
+        return (
+            tuple(sorted(everyones)) if len(everyones) <= max(_SHARED_UP_TO, 2 * len(own)) else own
+        )
 
     return {layer: shared(own) for layer, own in by_layer.items()}
 

@@ -1,13 +1,14 @@
 """What is known about a network beyond its weights."""
 
 from dataclasses import dataclass
-
-from torch import nn
+from typing import TypeVar
 
 from cocolab.zoo.preprocessing import Preprocessing
 
 # A plain attribute follows a module through `copy.deepcopy`, and stays out of its `state_dict`.
 ATTRIBUTE = "cocolab_card"
+
+Network = TypeVar("Network")
 
 
 @dataclass(frozen=True)
@@ -34,6 +35,6 @@ def describe(model: object) -> ModelCard:
     return card if isinstance(card, ModelCard) else ModelCard(type(model).__name__)
 
 
-def attach(model: nn.Module, card: ModelCard) -> nn.Module:
+def attach(model: Network, card: ModelCard) -> Network:
     setattr(model, ATTRIBUTE, card)
     return model

@@ -1,0 +1,3 @@
+from cocolab.cli import main
+
+main()

@@ -1,0 +1,98 @@
+"""The options that the commands share, and how their text becomes values."""
+
+import dataclasses
+import json
+from pathlib import Path
+from typing import Annotated, Any
+
+from typer import Option
+
+from cocolab.compiler.flags import Flags
+from cocolab.errors import FileError, InputError
+from cocolab.pruning import Recipe
+
+MOST_RECIPE_BYTES = 2**24
+
+
+def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
+    return Option(*names, help=text, rich_help_panel=panel, **more)
+
+
+RecipeFile = Annotated[Path | None, _option("Pruning", "A recipe in JSON; options below win.")]
+Patterns = Annotated[str | None, _option("Pruning", "How many patterns (8), 'pconv' or 'none'.")]
+Entries = Annotated[int | None, _option("Pruning", "Weights that a pattern keeps (4).")]
+Connectivity = Annotated[float | None, _option("Pruning", "Keep one 3x3 kernel in this many.")]
+Pointwise = Annotated[
+    float | None, _option("Pruning", "Keep one 1x1 or linear weight in this many.")
+]
+Block = Annotated[int | None, _option("Pruning", "Filters that share a mask in those layers (4).")]
+Method = Annotated[str, _option("Pruning", "'calibrate' or 'magnitude'.")]
+Samples = Annotated[int | None, _option("Pruning", "How many samples to calibrate on.")]
+
+Threads = Annotated[int | None, _option("Compiler", "By default, all usable cores.")]
+FlagList = Annotated[
+    list[str] | None,
+    _option("Compiler", "NAME=VALUE, such as reorder=false or storage=csr. Repeatable.", "--flag"),
+]
+
+_PICTURES = "Preprocessing (by default, the network's own)"
+Size = Annotated[str | None, _option(_PICTURES, "The centre crop: SIDE or HEIGHT,WIDTH.")]
+Resize = Annotated[str | None, _option(_PICTURES, "The shorter side before the crop.")]
+Mean = Annotated[str | None, _option(_PICTURES, "One number, or one for each channel.")]
+Deviation = Annotated[str | None, _option(_PICTURES, "One number, or one for each channel.")]
+Scale = Annotated[float | None, _option(_PICTURES, "The value of white, such as 1 or 255.")]
+Channels = Annotated[str | None, _option(_PICTURES, "'rgb', 'bgr' or 'grey'.")]
+
+
+def recipe_from(path: Path | None, usual: Recipe, patterns: str | None, **fields: Any) -> Recipe:
+    """The file's recipe, or else the usual one, with the options that were given."""
+    given = {name: value for name, value in fields.items() if value is not None}
+    if patterns is not None:
+        given["patterns"] = value_of(patterns)
+    return dataclasses.replace(usual if path is None else _read_recipe(path), **given)
+
+
+def flags_from(pairs: list[str] | None, threads: int | None) -> dict[str, Any]:
+    flags = {}
+    for pair in pairs or ():
+        name, equals, text = pair.partition("=")
+        if not equals:
+            raise InputError(f"--flag takes NAME=VALUE, such as reorder=false, not {pair!r}.")
+        flags[name.strip().replace("-", "_")] = value_of(text)
+    if threads is not None:
+        flags["threads"] = threads
+    Flags.of(flags)  # refuses a wrong one now, before any long work
+    return flags
+
+
+def value_of(text: str) -> Any:
+    """A number, a truth value or None where the text spells one; otherwise the word."""
+    word = text.strip().lower()
+    try:
+        return None if word == "none" else json.loads(word)
+    except ValueError:
+        return word
+
+
+def numbers(option: str, text: str | None, kind: type) -> Any:
+    """One number, or a tuple of those between commas."""
+    if text is None:
+        return None
+    try:
+        values = tuple(map(kind, text.lower().replace("x", ",").replace(",", " ").split()))
+    except ValueError:
+        values = ()
+    if not values:
+        raise InputError(f"--{option} takes numbers between commas, not {text!r}.")
+    return values[0] if len(values) == 1 else values
+
+
+def _read_recipe(path: Path) -> Recipe:
+    try:
+        with path.open("rb") as file:
+            text = file.read(MOST_RECIPE_BYTES + 1)
+    except OSError as error:
+        raise FileError(f"Cannot read the recipe {path}: {error.strerror}.") from error
+    if len(text) > MOST_RECIPE_BYTES:
+        raise InputError(f"{path} is over {MOST_RECIPE_BYTES >> 20} MiB, so it is no recipe.")
+    return Recipe.from_json(text)

@@ -1,0 +1,145 @@
+"""What the commands print. Markup is off throughout, so that users' names stay text."""
+
+from collections.abc import Iterable, Sequence
+from importlib.metadata import version
+
+from rich import box
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
+from cocolab.compiler import Compiled
+from cocolab.explore import rivals
+from cocolab.explore.bench import OURS, Result
+from cocolab.explore.doctor import Check
+from cocolab.explore.job import Report
+from cocolab.kernels.targets import target_named
+from cocolab.measure.agreement import TOLERANCE
+from cocolab.measure.quality import Accuracy
+from cocolab.measure.timing import Timing, cpu_name
+from cocolab.pruning import Recipe
+from cocolab.runtime.system import usable_cores
+
+_out = Console(markup=False, highlight=False, emoji=False)
+_errors = Console(markup=False, highlight=False, emoji=False, stderr=True)
+
+
+def say(text: str, style: str = "") -> None:
+    _out.print(text, style=style, soft_wrap=True)
+
+
+def complain(kind: str, message: str) -> None:
+    colour = "bold red" if kind == "Error" else "bold yellow"
+    _errors.print(Text.assemble((f"{kind}: ", colour), message), soft_wrap=True)
+
+
+def quantity(value: float, unit: str = "") -> str:
+    prefixes = ((1e9, "G"), (1e6, "M"), (1e3, "k"))
+    size, prefix = next((pair for pair in prefixes if value >= pair[0]), (1, ""))
+    return f"{value / size:.4g} {prefix}{unit}".rstrip()
+
+
+def recipe_text(recipe: Recipe) -> str:
+    listed = isinstance(recipe.patterns, tuple)
+    parts = [f"patterns={'your own' if listed else recipe.patterns}"]
+    for name in ("entries", "connectivity", "pointwise", "block"):
+        if (value := getattr(recipe, name)) != getattr(Recipe(), name):
+            parts.append(f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}")
+    if recipe.layers:
+        parts.append(f"{len(recipe.layers)} rule(s) by layer")
+    return ", ".join(parts)
+
+
+def show_report(title: str, pruning: str, data: str, report: Report) -> None:
+    dense, pruned, rows = report.dense, report.pruned, []
+    if dense.accuracy and pruned.accuracy:
+        change = f"{100 * (pruned.accuracy.value - dense.accuracy.value):+.1f} points"
+        rows.append(("Top-1 accuracy", _score(dense.accuracy), _score(pruned.accuracy), change))
+        data = f"{dense.accuracy.samples:,} samples of {data}, with 95% intervals"
+    if report.closeness:
+        rows.append(("Distance from dense outputs", "", f"{report.closeness.distance:.1%}", ""))
+        if report.closeness.agreement is not None:
+            rows.append(("Same class as dense", "", f"{report.closeness.agreement:.1%}", ""))
+    for name, unit, before, after in (
+        ("FLOPs", "", dense.flops, pruned.flops),
+        ("Bytes", "B", dense.bytes, pruned.bytes),
+    ):
+        gain = f"{before / after:.2f}x fewer" if after else ""
+        rows.append((name, quantity(before, unit), quantity(after, unit), gain))
+    for runtime, timing in (("torch", report.dense_on_torch), ("cocolab", dense.latency)):
+        gain = f"{timing.median / pruned.latency.median:.2f}x faster"
+        rows.append((f"Latency, dense on {runtime}", _time(timing), _time(pruned.latency), gain))
+    say(title, "bold")
+    say(pruning)
+    _table(("", "Dense", "Pruned, compiled", "Change"), rows)
+    say(f"Scored through the compiled code on {data}.", "dim")
+    say(f"Latency: batch 1, {report.threads} thread(s), {_HOW_TIMED}, on {cpu_name()}.", "dim")
+
+
+def show_layers(network: Compiled) -> None:
+    rows = [
+        (row.name, row.op, row.kernel, row.fused, quantity(row.flops), quantity(row.bytes, "B"))
+        for row in network.explain().itertuples()
+    ]
+    _table(("Layer", "Operator", "Kernel", "Fused", "FLOPs", "Bytes"), rows, text_columns=4)
+
+
+def show_race(title: str, subject: str, results: Sequence[Result], target: str) -> None:
+    ours = {result.threads: result.timing.median for result in results if result.runtime == OURS}
+    rows = [
+        (
+            OURS if result.runtime == OURS else rivals.title(result.runtime),
+            str(result.threads),
+            _time(result.timing),
+            "" if result.runtime == OURS else f"{result.timing.median / ours[result.threads]:.2f}x",
+            f"{result.error:.0e}",
+        )
+        for result in results
+    ]
+    say(title, "bold")
+    say(subject)
+    _table(("Runtime", "Threads", "Latency", "cocolab's speed-up", "Error"), rows)
+    fewest, *others = ours
+    for threads in others:
+        gain = ours[fewest] / ours[threads]
+        say(f"cocolab on {threads} threads has {gain:.2f}x its speed on {fewest}.")
+    rounds = len(results[0].timing.rounds)
+    say(f"{rounds} interleaved rounds, {_HOW_TIMED}; error is beside torch's answer.", "dim")
+    say(f"{_machine(target)}\n", "dim")
+
+
+def show_checks(checks: Sequence[Check]) -> None:
+    say(_machine("host"), "bold")
+    say(", ".join(f"{name} {version(name)}" for name in ("cocolab", "torch", "numba", "llvmlite")))
+    rows = [(c.target, c.subject, f"{c.error:.0e}", "ok" if c.passed else "WRONG") for c in checks]
+    _table(("Target", "Check", "Error", ""), rows, text_columns=2)
+    passed = sum(check.passed for check in checks)
+    say(f"{passed} of {len(checks)} are within {TOLERANCE:.0e} of torch's largest output.")
+
+
+_HOW_TIMED = "median ± half the interquartile range"
+
+
+def _machine(target: str) -> str:
+    return f"{cpu_name()}, {usable_cores()} usable core(s), {target_named(target).name} kernels"
+
+
+def _score(accuracy: Accuracy) -> str:
+    low, high = accuracy.interval
+    return f"{accuracy.value:.1%} ({100 * low:.1f}-{100 * high:.1f})"
+
+
+def _time(timing: Timing) -> str:
+    decimals = 1 if timing.median >= 10 else 2 if timing.median >= 0.1 else 3
+    return f"{timing.median:.{decimals}f} ± {timing.spread / 2:.{decimals}f} ms"
+
+
+def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
+    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+    for number, heading in enumerate(headings):
+        table.add_column(
+            heading, justify="left" if number < text_columns else "right", overflow="fold"
+        )
+    for row in rows:
+        table.add_row(*map(Text, row))
+    _out.print(table)

@@ -1,0 +1,1 @@
+"""Whole experiments: the main job, the benchmark against other runtimes, the self-check."""

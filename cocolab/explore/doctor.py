@@ -1,0 +1,61 @@
+"""Checks each kind of kernel against torch, on every target that this machine can run."""
+
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from cocolab.compiler import compile
+from cocolab.kernels.targets import TARGET_NAMES, target_named
+from cocolab.measure.agreement import TOLERANCE, relative_error
+from cocolab.progress import track
+from cocolab.pruning import Recipe, prune
+
+_SETTINGS: dict[str, dict[str, Any]] = {
+    "pattern kernels": {"storage": "fkw"},
+    "block kernels": {"storage": "block"},
+    "CSR kernels": {"storage": "csr"},
+    "dense kernels": {"storage": "dense"},
+    "every optimisation off": dict.fromkeys(("reorder", "reuse_loads", "fuse", "simplify"), False),
+}
+
+
+class Check(NamedTuple):
+    target: str
+    subject: str
+    error: float
+
+    @property
+    def passed(self) -> bool:
+        return self.error <= TOLERANCE
+
+
+class _Patient(nn.Module):
+    """One of each layer that has a kernel, at sizes that fill no vector evenly."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.stem = nn.Sequential(nn.Conv2d(1, 13, 5, 2, 2), nn.ReLU(), nn.MaxPool2d(3, 2, 1))
+        self.body = nn.Sequential(nn.Conv2d(13, 22, 3, 2, 1), nn.BatchNorm2d(22))
+        self.shortcut = nn.Conv2d(13, 22, 1, 2)
+        self.tail = nn.Sequential(nn.Conv2d(22, 19, 3, 1, 1), nn.ReLU(), nn.MaxPool2d(2))
+        self.head = nn.Sequential(nn.AdaptiveAvgPool2d((2, 3)), nn.Flatten(), nn.Linear(114, 21))
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        features = self.stem(pictures)
+        return self.head(self.tail((self.body(features) + self.shortcut(features)).relu()))
+
+
+def run_checks() -> Iterator[Check]:
+    with torch.random.fork_rng(devices=[]), torch.no_grad():
+        torch.manual_seed(0)
+        pictures = torch.randn(2, 1, 61, 123)
+        network = prune(_Patient().eval(), Recipe(connectivity=2, pointwise=2), example=pictures)
+        wanted = network(pictures)
+    targets = [name for name in TARGET_NAMES if target_named(name).runs_here]
+    cases = [(target, *setting) for target in targets for setting in _SETTINGS.items()]
+    cases.append(("host", "plain Numba kernels", {"vectorize": False}))
+    for target, subject, flags in track(cases, "Checking"):
+        answer = compile(network, pictures, target=target, **flags)(pictures)
+        yield Check(target, subject, relative_error(answer, wanted))

@@ -1,0 +1,90 @@
+"""The main job: prune, compile, and measure the network before and after."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cocolab.batches import batches
+from cocolab.compiler import Compiled, compile
+from cocolab.compiler.flags import Flags
+from cocolab.explore.rivals import Contender, on_torch
+from cocolab.measure.agreement import check_answer
+from cocolab.measure.quality import Accuracy, Closeness, accuracy, closeness
+from cocolab.measure.timing import Timing, race
+from cocolab.pruning import Recipe, prune
+from cocolab.zoo import describe
+
+ROUNDS = 7
+
+
+@dataclass(frozen=True)
+class Figures:
+    """Of one network as compiled, for one sample."""
+
+    accuracy: Accuracy | None
+    flops: int
+    bytes: int
+    latency: Timing
+
+
+@dataclass(frozen=True)
+class Report:
+    dense: Figures
+    pruned: Figures
+    dense_on_torch: Timing
+    closeness: Closeness | None  # stands in for accuracy where there are no labels
+    threads: int
+    compiled: Compiled
+
+
+def run_job(
+    model: nn.Module,
+    recipe: Recipe,
+    data: Any,
+    *,
+    calibration: Any,
+    pruning: Mapping[str, Any],
+    flags: Mapping[str, Any],
+) -> Report:
+    """Both networks are scored through their compiled code. `pruning` is passed to `prune`."""
+    threads = Flags.of(flags).threads
+    example, label = next(batches(data, 1, limit=1))
+    # The dense network first: data that does not suit it should fail before the long part.
+    dense = _checked(model, example, flags)
+    pruned = _checked(
+        prune(model, recipe, data=calibration, example=example, **pruning), example, flags
+    )
+
+    scores = [None if label is None else accuracy(network, data) for network in (dense, pruned)]
+    if scores[0] is not None and describe(model).trained is not False:
+        scores[0].warn_if_near_chance()
+    contenders: dict[str, Contender] = {
+        "torch": on_torch(model, example, threads),
+        "dense": partial(dense, example),
+        "pruned": partial(pruned, example),
+    }
+    timings = race(contenders, ROUNDS)
+    return Report(
+        dense=_figures(dense, scores[0], timings["dense"]),
+        pruned=_figures(pruned, scores[1], timings["pruned"]),
+        dense_on_torch=timings["torch"],
+        closeness=closeness(pruned, dense, data) if label is None else None,
+        threads=threads,
+        compiled=pruned,
+    )
+
+
+def _checked(model: nn.Module, example: Tensor, flags: Mapping[str, Any]) -> Compiled:
+    fast = compile(model, example, **flags)
+    with torch.no_grad():
+        check_answer("the compiled network", fast(example), model(example.clone()))
+    return fast
+
+
+def _figures(network: Compiled, score: Accuracy | None, latency: Timing) -> Figures:
+    layers = network.explain()
+    return Figures(score, int(layers["flops"].sum()), int(layers["bytes"].sum()), latency)

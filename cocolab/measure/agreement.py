@@ -1,0 +1,41 @@
+"""Whether an answer is right."""
+
+import math
+from typing import Any
+
+import torch
+from torch.utils import _pytree as pytree
+
+from cocolab.errors import Error
+
+TOLERANCE = 1e-4
+
+
+class WrongAnswerError(Error):
+    """A runtime's answer is not torch's, so its speed means nothing."""
+
+
+def relative_error(answer: Any, wanted: Any) -> float:
+    """The largest difference over the largest wanted value; infinite for other shapes or NaN."""
+    found, right = (
+        [torch.as_tensor(leaf).double() for leaf in pytree.tree_leaves(tree) if leaf is not None]
+        for tree in (answer, wanted)
+    )
+    if [tensor.shape for tensor in found] != [tensor.shape for tensor in right]:
+        return math.inf
+    ours, theirs = (torch.cat([tensor.flatten() for tensor in side]) for side in (found, right))
+    difference = float((ours - theirs).abs().max())
+    if difference == 0:
+        return 0.0
+    error = difference / max(float(theirs.abs().max()), math.ulp(0))
+    return math.inf if math.isnan(error) else error
+
+
+def check_answer(who: str, answer: Any, wanted: Any) -> float:
+    error = relative_error(answer, wanted)
+    if error > TOLERANCE:
+        raise WrongAnswerError(
+            f"The answer of {who} differs from torch's by {error:.1e} of the largest output, "
+            f"and {TOLERANCE:.0e} is allowed. Check the network for NaN, and run `cocolab doctor`."
+        )
+    return error

@@ -1,0 +1,148 @@
+import hashlib
+import json
+import random
+from pathlib import Path
+
+import pytest
+import safetensors.torch
+import torch
+from torch import nn
+
+import cocolab
+from cocolab.zoo import describe
+from tests.support import Lambda, assert_matches, small_network
+
+HEADER = 44
+RELEASED = Path(__file__).parent.parent / "formats"
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    model, path = small_network(), tmp_path_factory.mktemp("saved") / "net.coco"
+    fast = cocolab.compile(model, torch.zeros(1, 3, 8, 8), reorder=False)
+    fast.save(path)
+    return model, fast, path
+
+
+def rewritten(source, target, change):
+    """A copy whose contents were changed, under a checksum that is right."""
+    raw = source.read_bytes()
+    arrays = safetensors.torch.load(raw[HEADER:])
+    description = json.loads(arrays["description"].numpy().tobytes())
+    change(description, arrays)
+    arrays["description"] = torch.tensor(list(json.dumps(description).encode()), dtype=torch.uint8)
+    body = safetensors.torch.save(arrays)
+    target.write_bytes(raw[:12] + hashlib.sha256(body).digest() + body)
+    return target
+
+
+def test_a_loaded_network_is_the_same_and_can_be_saved_again(saved, tmp_path):
+    _, fast, path = saved
+    cocolab.load(path).save(tmp_path / "again.coco")
+    loaded, x = cocolab.load(str(tmp_path / "again.coco")), torch.randn(1, 3, 8, 8)
+    assert torch.equal(loaded(x), fast(x))
+    assert loaded.layers == fast.layers
+    assert loaded.explain().equals(fast.explain())
+
+
+def test_a_loaded_network_takes_other_shapes_and_flags(saved):
+    model, _, path = saved
+    loaded = cocolab.load(path, storage="csr", threads=3)
+    assert {layer.storage for layer in loaded.layers} == {"csr"}
+    for x in (torch.randn(19, 3, 8, 8), torch.randn(1, 3, 21, 10)):
+        assert_matches(loaded(x), model(x))
+    with pytest.raises(cocolab.Error, match=r"\[1, 5, 8, 8\]"):
+        loaded(torch.zeros(1, 5, 8, 8))
+
+
+def test_the_file_holds_the_compressed_form_and_the_card(pruned_vgg, tmp_path):
+    fast = cocolab.compile(pruned_vgg, torch.zeros(1, 3, 32, 32), target="neon")
+    fast.save(tmp_path / "vgg.coco")
+    stored = fast.explain()["bytes"].sum()
+    assert stored < (tmp_path / "vgg.coco").stat().st_size < 1.01 * stored < 4 * 14.7e6 / 7
+    loaded, x = cocolab.load(tmp_path / "vgg.coco"), torch.randn(1, 3, 32, 32)
+    assert describe(loaded) == describe(pruned_vgg)
+    assert_matches(loaded(x), pruned_vgg(x))
+
+
+def test_version_1_still_opens():
+    sample = safetensors.torch.load_file(RELEASED / "version-1.safetensors")
+    loaded = cocolab.load(RELEASED / "version-1.coco")
+    assert_matches(loaded(sample["input"]), sample["output"])
+    assert {"fkw", "block", "csr", "dense", "torch"} <= set(loaded.explain()["kernel"])
+
+
+def test_every_cut_and_flipped_bit_is_refused(saved, tmp_path):
+    raw, rng, path = saved[2].read_bytes(), random.Random(0), tmp_path / "bad.coco"
+    for at in [*range(HEADER + 9), *rng.sample(range(len(raw)), 100), len(raw) - 1]:
+        flipped = raw[:at] + bytes([raw[at] ^ 1 << rng.randrange(8)]) + raw[at + 1 :]
+        for damaged in (raw[:at], flipped):
+            path.write_bytes(damaged)
+            with pytest.raises(cocolab.Error, match=r"bad\.coco.*(corrupt|not a \.coco)"):
+                cocolab.load(path)
+
+
+def set_nodes(op, **attrs):
+    def change(description, _arrays):
+        for node in (node for graph in description["graphs"] for node in graph["nodes"]):
+            if node[1] == op:
+                node[1] = attrs.get("op", op)
+                node[2]["dict"] = [[key, attrs.get(key, value)] for key, value in node[2]["dict"]]
+
+    return change
+
+
+def spoil_an_index(_description, arrays):
+    next(array for name, array in arrays.items() if name.endswith(".index"))[0] = 255
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        (spoil_an_index, "out of range"),
+        (set_nodes("aten.relu.default", self={"ref": "%nothing"}), "out of order"),
+        (set_nodes("aten.conv2d.default", stride=[0, 0]), "stride"),
+        (set_nodes("aten.conv2d.default", padding=[-1, -1]), "padding"),
+        (set_nodes("aten.conv2d.default", padding=[10**9, 10**9]), "memory"),
+        (set_nodes("aten.conv2d.default", groups=2), "channels"),
+        (
+            lambda d, _: d["graphs"][0]["nodes"][0].__setitem__(1, "aten.from_file.default"),
+            "from_f",
+        ),
+        (lambda d, _: d["tensors"][0].update(shape=[10**6, 10**6]), "GiB"),
+        (lambda d, _: d.pop("graphs"), "graphs"),
+    ],
+)
+def test_nonsense_under_a_right_checksum_is_refused(saved, tmp_path, change, message):
+    with pytest.raises(cocolab.Error, match=message):
+        cocolab.load(rewritten(saved[2], tmp_path / "bad.coco", change))
+
+
+def test_a_newer_version_says_to_upgrade(saved, tmp_path):
+    raw = saved[2].read_bytes()
+    (tmp_path / "new.coco").write_bytes(raw[:8] + (2).to_bytes(4, "little") + raw[12:])
+    with pytest.raises(cocolab.Error, match=r"version 2.*Upgrade"):
+        cocolab.load(tmp_path / "new.coco")
+
+
+def test_missing_files_and_folders_are_os_errors(saved, tmp_path):
+    for action in (cocolab.load, saved[1].save):
+        for path in (tmp_path / "nowhere" / "net.coco", tmp_path):
+            with pytest.raises(OSError, match=path.name) as caught:
+                action(path)
+            assert isinstance(caught.value, cocolab.Error)
+
+
+def test_a_refused_save_leaves_the_old_file(tmp_path):
+    path = tmp_path / "net.coco"
+    path.write_text("earlier")
+    fast = cocolab.compile(Lambda(lambda m, x: torch.special.airy_ai(x)), torch.ones(2))
+    with pytest.raises(cocolab.Error, match="airy_ai"):
+        fast.save(path)
+    assert [file.read_text() for file in tmp_path.iterdir()] == ["earlier"]
+
+
+def test_the_sign_of_a_zero_that_is_not_a_weight_is_kept(tmp_path):
+    model = Lambda(lambda m, x: x / m.zeros, zeros=nn.Buffer(-torch.zeros(9, 9)))
+    cocolab.compile(model, torch.ones(9, 9)).save(tmp_path / "net.coco")
+    assert (cocolab.load(tmp_path / "net.coco")(torch.ones(9, 9)) == -torch.inf).all()

@@ -1,0 +1,31 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from cocolab.compiler.flags import Flags
+from cocolab.kernels.targets import TARGET_NAMES, target_named
+from cocolab.runtime.executor import Workspace
+
+
+@pytest.fixture(autouse=True)
+def _poisoned_arena(monkeypatch):
+    """A kernel that uses memory that nobody wrote then gives NaN, not a lucky zero."""
+    clean = Workspace.__init__
+
+    def poisoned(self, *arguments):
+        clean(self, *arguments)
+        self.memory.view(np.float32)[:] = np.nan
+
+    monkeypatch.setattr(Workspace, "__init__", poisoned)
+
+
+@pytest.fixture(params=TARGET_NAMES[1:])
+def target(request, monkeypatch):
+    """Each target's name. One that this machine lacks is stood in for by its lanes and
+    schedules, which LLVM then spells in the host's instructions."""
+    real = target_named(request.param)
+    if not real.runs_here:
+        alike = replace(target_named("host"), lanes=real.lanes, registers=real.registers)
+        monkeypatch.setattr(Flags, "machine", alike)
+    return request.param

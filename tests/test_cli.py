@@ -1,0 +1,140 @@
+import re
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from safetensors.torch import save_file
+
+import cocolab
+from cocolab.cli import main
+from cocolab.explore import doctor, rivals
+from cocolab.explore.splits import split_for_calibration
+
+NETWORK = """
+from torch import nn
+
+def make():
+    return nn.Sequential(
+        nn.Conv2d(3, 8, 3, padding=1), nn.ReLU(), nn.Conv2d(8, 16, 3), nn.ReLU(),
+        nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 2),
+    )
+"""
+
+
+@pytest.fixture
+def cli(capsys):
+    def call(*arguments):
+        with pytest.raises(SystemExit) as stop:
+            main([str(argument) for argument in arguments])
+        return stop.value.code, *capsys.readouterr()
+
+    return call
+
+
+@pytest.fixture
+def own(tmp_path, monkeypatch):
+    """A user's folder: a network whose name looks like markup, its weights, and pictures."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "[red]net.py").write_text(NETWORK)
+    with pytest.warns(UserWarning):
+        save_file(cocolab.load_model("[red]net.py:make").state_dict(), "weights.safetensors")
+    rng = np.random.default_rng(0)
+    for number in range(24):
+        folder = tmp_path / "pictures" / ("cat", "dog")[number % 2]
+        folder.mkdir(parents=True, exist_ok=True)
+        Image.fromarray(rng.integers(256, size=(12, 12, 3), dtype=np.uint8)).save(
+            folder / f"{number}.png"
+        )
+    return "[red]net.py:make"
+
+
+def test_the_demo_prints_the_accuracy_of_the_file_that_it_saves(cli, tmp_path):
+    code, out, errors = cli("demo", "--save", tmp_path / "net.coco", "--explain")
+    assert (code, errors) == (0, "")
+    dense, pruned = map(float, re.findall(r"([\d.]+)% \(", out))
+    test = cocolab.load_dataset("fashion-mnist-sample")
+    assert pruned == pytest.approx(
+        100 * cocolab.evaluate(cocolab.load(tmp_path / "net.coco"), test), abs=0.051
+    )
+    assert dense >= 92
+    assert pruned >= dense - 3
+    assert all(word in out for word in ("FLOPs", "Bytes", "Latency", "fkw"))
+
+
+def test_run_on_the_users_own_network_and_pictures(cli, own, tmp_path):
+    (tmp_path / "recipe.json").write_text('{"connectivity": 2}')
+    options = "--weights weights.safetensors --data pictures --size 12 --recipe recipe.json"
+    code, out, errors = cli(
+        "run", own, *options.split(), "--patterns", "PCONV", "--flag", "fuse=False"
+    )
+    assert code == 0
+    assert "[red]net.py:make" in out
+    assert "patterns=pconv, connectivity=2, calibrated on 6 samples" in out
+    assert "on 18 samples" in out
+    assert "mean=" in errors
+
+
+def test_run_without_labels_or_training_says_so(cli, own):
+    np.savez("inputs.npz", np.random.default_rng(0).random((9, 3, 8, 8), np.float32))
+    code, out, _ = cli("run", own, "--data", "inputs.npz", "--method", "magnitude")
+    assert code == 0
+    assert "not known to be trained" in out
+    assert "Distance from dense" in out
+    assert "Top-1" not in out
+
+
+@pytest.mark.filterwarnings("ignore:No transform")
+@pytest.mark.parametrize("calibration", [None, "pictures"])
+def test_no_scored_sample_is_calibrated_on(own, calibration):
+    split = split_for_calibration(cocolab.load_dataset("pictures"), "pictures", calibration)
+    assert sorted([*split.calibration.indices, *split.scored.indices]) == list(range(24))
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("run fashion-vg --data fashion-mnist-sample", "fashion-vgg"),
+        ("run fashion-vgg --data nowhere", "nowhere"),
+        ("run fashion-vgg --data fashion-mnist-sample --recipe none.json", "none.json"),
+        ("run fashion-vgg --data fashion-mnist-sample --flag fuse", "NAME=VALUE"),
+        ("run fashion-vgg --data fashion-mnist-sample --mean a", "--mean"),
+        ("demo --connectivity 0.5", "connectivity"),
+        ("demo --threads 0", "threads"),
+        ("demo --save nowhere/net.coco", "nowhere"),
+        ("bench fashion-vgg --rival tvn", "rival"),
+        ("bench fashion-vgg --shape 1,3,28,28", "1, 3, 28, 28"),
+    ],
+)
+def test_a_mistake_gets_a_message_and_no_traceback(cli, arguments, message):
+    code, out, errors = cli(*arguments.split())
+    assert (code, out) == (1, "")
+    assert re.search(f"^Error: .*{message}", errors, re.MULTILINE)
+
+
+def test_bench_times_every_runtime_on_every_thread_count(cli, own):
+    options = "--shape 1,3,16,16 --rounds 2 --threads 1 --threads 2"
+    code, out, _ = cli("bench", own, *options.split())
+    assert code == 0
+    timed = re.findall(r"^ *(\w+) .*?\b(\d) +[\d.]+ ± [\d.]+ ms", out, re.MULTILINE)
+    assert set(timed) == {(name, n) for name in ("cocolab", *rivals.PACKAGES) for n in "12"}
+
+
+def test_bench_refuses_to_time_a_wrong_answer(cli, own, monkeypatch):
+    monkeypatch.setattr(rivals, "on_torch", lambda *_: lambda: torch.zeros(1, 2))
+    code, out, errors = cli("bench", own, "--shape", "1,3,16,16", "--rival", "torch")
+    assert (code, out) == (1, "")
+    assert "differs" in errors
+
+
+def test_doctor_passes_here(cli):
+    code, out, errors = cli("doctor")
+    assert (code, errors) == (0, "")
+    assert re.search(r"^(\d+) of \1 are within", out, re.MULTILINE)
+
+
+def test_doctor_fails_on_wrong_kernels(cli, monkeypatch):
+    monkeypatch.setattr(doctor, "compile", lambda network, *_, **__: lambda x: network(x) * 1.001)
+    code, out, _ = cli("doctor")
+    assert code == 1
+    assert "WRONG" in out
