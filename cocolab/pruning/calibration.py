@@ -20,7 +20,7 @@ from cocolab.options import whole_number
 from cocolab.progress import track
 from cocolab.pruning.advice import warn
 from cocolab.pruning.jobs import Job
-from cocolab.pruning.least_squares import fit
+from cocolab.pruning.least_squares import bytes_to_fit, fit
 from cocolab.pruning.magnitude import by_magnitude
 from cocolab.pruning.moments import moments
 from cocolab.pruning.samples import draw
@@ -37,8 +37,8 @@ class Calibration:
     """The settings of the method."""
 
     samples: int | None = None  # None chooses by the network's size
-    rounds: int = 10  # of ADMM, for each layer
-    memory: int = 2 * 2**30  # bytes of activations, when `samples` is None
+    rounds: int = 8  # of ADMM, for each layer
+    memory: int = 2 * 2**30  # bytes for activations, and as many again for one layer's fit
 
     def __post_init__(self) -> None:
         if self.samples is not None:
@@ -53,6 +53,8 @@ def calibrate(
     """Prune `model` in place. `example` is a batch of one sample of the data."""
     if not jobs:
         return
+    for job in jobs:  # an impossible recipe should fail now, not minutes from now
+        job.mask(job.layer.weight, job.layer.weight.float().square())
     try:
         graph = _single_precision_graph(model, example)
     except InputError as error:
@@ -61,20 +63,25 @@ def calibrate(
         return
 
     uses = {job: only_use(graph, job.layer.keys) for job in jobs}
-    fitted = {node.name: job for job, node in uses.items() if node}
-    others = [job for job, node in uses.items() if not node]
-    by_magnitude(others)
+    unusual = [job for job in jobs if not uses[job]]
+    too_wide = [
+        job for job in jobs if uses[job] and bytes_to_fit(job.layer.weight) > settings.memory
+    ]
+    _fall_back(unusual, "Calibration fits 2-D convolutions and linear layers that run only once.")
+    _fall_back(too_wide, "Their filters are too long to fit. Raise memory= to calibrate them.")
+
+    fitted = {node.name: job for job, node in uses.items() if node and job not in too_wide}
     if fitted:
         graph, inputs = draw(data, graph, fitted, samples=settings.samples, memory=settings.memory)
         dense = Stream.start(graph, inputs)
         del inputs  # the stream frees them as it goes
-        others += _fit_in_order(model, graph, dense, fitted, others, settings.rounds)
-    if others:
-        warn(
-            f"Pruned by magnitude: {', '.join(job.layer.name for job in others)}. Calibration fits "
-            "only 2-D convolutions and linear layers that run once, on finite values, with a "
-            "weight that nothing else reads."
-        )
+        _fit_in_order(model, graph, dense, fitted, unusual + too_wide, settings.rounds)
+
+
+def _fall_back(jobs: Sequence[Job], reason: str) -> None:
+    if jobs:
+        by_magnitude(jobs)
+        warn(f"Pruned by magnitude: {', '.join(job.layer.name for job in jobs)}. {reason}")
 
 
 def _single_precision_graph(model: nn.Module, example: Tensor) -> Graph:
@@ -90,8 +97,8 @@ def _fit_in_order(
     jobs: dict[str, Job],
     already_pruned: Sequence[Job],
     rounds: int,
-) -> list[Job]:
-    """Fit the job of each named node. Gives back those that had to go by magnitude."""
+) -> None:
+    """Fit the job of each named node, in the order of execution."""
     state = model.state_dict(keep_vars=True)
     private = _read_once(graph, state)
     nodes = [node for node in graph.nodes if node.name in jobs]
@@ -102,20 +109,17 @@ def _fit_in_order(
     pruned = dense.fork()
     pruned.constants |= changed
 
-    failed = []
     for done, node in enumerate(track(nodes, "Calibrating"), start=1):
         job = jobs[node.name]
         site = site_of(graph, node, private, [later.name for later in nodes[done:]])
         try:
             found = _fit_layer(site, job, dense, pruned, rounds)
         except (torch.linalg.LinAlgError, FloatingPointError):
-            by_magnitude([job])
-            failed.append(job)
+            _fall_back([job], "Its inputs are too large, or not finite. Normalise the data.")
             found = {node.inputs[1]: job.layer.weight}
         for key, values in found.items():
             state[key].copy_(values)
             pruned.constants[key] = torch.empty_like(dense.constants[key]).copy_(values)
-    return failed
 
 
 def _fit_layer(
@@ -147,7 +151,10 @@ def _fit_layer(
             raise FloatingPointError
         return job.mask(candidate, effects * worth) & present
 
-    new, constant = fit(sums, weight, choose, rounds=rounds, intercept=site.offset is not None)
+    centred = site.offset is not None
+    new, constant = fit(
+        sums, weight, choose, rounds=rounds, centred=centred, rectified=site.rectified
+    )
     if site.offset is None:
         return {key: new}
     sign = 1 if site.offset in bias else -1  # BatchNorm subtracts its mean

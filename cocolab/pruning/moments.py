@@ -7,12 +7,10 @@ position. The fit needs only X'X and Y'X, whose sizes do not grow with the data.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from functools import reduce
 from itertools import groupby, product
 
 import torch
-from torch import Tensor, nn
-from torch.nn import functional
+from torch import Tensor
 
 # Narrower strips of a symmetric product waste fewer FLOPs, but multiply more slowly.
 STRIP = 256
@@ -28,20 +26,17 @@ class Window:
     dilation: tuple[int, int] = (1, 1)
     groups: int = 1
 
-    def pad(self, inputs: Tensor) -> Tensor:
-        top, left, bottom, right = self.padding
-        return functional.pad(inputs, (left, right, top, bottom)) if any(self.padding) else inputs
-
 
 @dataclass(frozen=True)
 class Moments:
     """Means over the rows of X and Y. The first axis of each is the convolution's group."""
 
-    rows: int
+    positions: int  # how many rows there were to choose from
     xx: Tensor  # groups, columns, columns
     yx: Tensor  # groups, filters, columns
     x: Tensor  # groups, 1, columns
     y: Tensor  # groups, filters, 1
+    y_variance: Tensor  # likewise
 
     def with_targets_less(self, bias: Tensor) -> "Moments":
         bias = bias.reshape(self.y.shape)
@@ -68,7 +63,7 @@ def _at_some_positions(
     samples, filters, height, width = targets[0].shape
     groups, columns = window.groups, inputs[0].shape[1] // window.groups * math.prod(window.size)
     xx, yx = torch.zeros(groups, columns, columns), torch.zeros(groups, filters // groups, columns)
-    x_sum, y_sum = torch.zeros(groups, 1, columns), torch.zeros(groups, filters // groups, 1)
+    x_sum, ys = torch.zeros(groups, 1, columns), []
 
     generator = torch.Generator().manual_seed(0)
     for batch, target in zip(inputs, targets, strict=True):
@@ -79,9 +74,10 @@ def _at_some_positions(
         _add_gram(xx, x)
         yx.baddbmm_(y, x)
         x_sum += x.sum(dim=1, keepdim=True)
-        y_sum += y.sum(dim=2, keepdim=True)
+        ys.append(y)
     rows = rows_per_batch * len(inputs)
-    return Moments(rows, _mirrored(xx).div_(rows), yx / rows, x_sum / rows, y_sum / rows)
+    means = (total.div_(rows) for total in (_mirrored(xx), yx, x_sum))
+    return _with_targets(len(targets) * samples * height * width, *means, y=torch.cat(ys, dim=2))
 
 
 def _patches(inputs: Tensor, window: Window, sample: Tensor, row: Tensor, column: Tensor) -> Tensor:
@@ -110,25 +106,48 @@ def _mirrored(upper: Tensor) -> Tensor:
 def _at_every_position(
     inputs: Sequence[Tensor], targets: Sequence[Tensor], window: Window
 ) -> Moments:
-    samples, _, height, width = targets[0].shape
-    rows = len(targets) * samples * height * width
+    """At stride 1 a column of X is the input, shifted. So X is never formed."""
+    pixels, outputs = (
+        torch.cat([batch.permute(2, 3, 0, 1) for batch in batches], dim=2).contiguous()
+        for batches in (inputs, targets)
+    )
+    height, width, samples, filters = outputs.shape
+    yx = torch.zeros(filters, pixels.shape[3], *window.size)
+    x_sum, summed = torch.zeros_like(yx[:1]), pixels.sum(dim=2)
+    for y, x in product(*map(range, window.size)):
+        rows, seen_rows = _seen(window, 0, y, pixels.shape[0], height)
+        columns, seen_columns = _seen(window, 1, x, pixels.shape[1], width)
+        yx[..., y, x] = _product(outputs[rows, columns], pixels[seen_rows, seen_columns])
+        x_sum[..., y, x] = summed[seen_rows, seen_columns].sum(dim=(0, 1))
 
-    def weight_gradient(x: Tensor, y: Tensor) -> Tensor:
-        shape = y.shape[1], x.shape[1], *window.size
-        return nn.grad.conv2d_weight(window.pad(x), shape, y, dilation=window.dilation)
+    positions, xx = height * width * samples, _overlapping_gram(pixels, window, height, width)
+    means = (total.flatten(1)[None].div_(positions) for total in (xx, yx, x_sum))
+    return _with_targets(positions, *means, y=outputs.flatten(0, 2).T[None])
 
-    # Y'X is what back-propagation computes for a weight, and X's sum is the same with Y all ones.
-    yx = reduce(Tensor.add_, map(weight_gradient, inputs, targets)).flatten(1)
-    pixels = torch.cat([batch.permute(2, 3, 0, 1) for batch in inputs], dim=2).contiguous()
-    summed = pixels.sum(dim=2).permute(2, 0, 1)[None]
-    x_sum = weight_gradient(summed, torch.ones(1, 1, height, width)).flatten(1)
-    y_sum = reduce(Tensor.add_, (target.sum(dim=(0, 2, 3)) for target in targets))[:, None]
-    xx = _overlapping_gram(pixels, window, height, width)
-    return Moments(rows, *(total[None].div_(rows) for total in (xx, yx, x_sum, y_sum)))
+
+def _seen(window: Window, axis: int, tap: int, length: int, outputs: int) -> tuple[slice, slice]:
+    """Along one axis: the outputs for which this tap is not on padding, and the pixels under it."""
+    offset = tap * window.dilation[axis] - window.padding[axis]
+    start = max(0, -offset)
+    stop = max(start, min(outputs, length - offset))
+    return slice(start, stop), slice(start + offset, stop + offset)
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """Every channel of one (H, W, N, C) region times every channel of another, summed."""
+    total = torch.zeros(left.shape[3], right.shape[3])
+    for left_line, right_line in zip(left, right, strict=True):  # a line is contiguous
+        total.addmm_(left_line.flatten(0, 1).T, right_line.flatten(0, 1))
+    return total
+
+
+def _with_targets(positions: int, xx: Tensor, yx: Tensor, x: Tensor, *, y: Tensor) -> Moments:
+    variance, mean = torch.var_mean(y, dim=2, correction=0, keepdim=True)
+    return Moments(positions, xx, yx, x, mean, variance)
 
 
 def _overlapping_gram(pixels: Tensor, window: Window, height: int, width: int) -> Tensor:
-    """X'X over every position at stride 1, without forming X. `pixels` is (H, W, N, C).
+    """X'X over every position at stride 1.
 
     The block for two taps sums products of pixels that lie as far apart as the taps do. A 3x3
     kernel has 81 pairs of taps, but only 13 such shifts up to sign. Pairs with one shift differ
@@ -143,10 +162,7 @@ def _overlapping_gram(pixels: Tensor, window: Window, height: int, width: int) -
             _regions(window, 0, down, pixels.shape[0], height),
             _regions(window, 1, across, pixels.shape[1], width),
         ):
-            block = torch.zeros(channels, channels)
-            here, there = pixels[rows, columns], pixels[shifted_rows, shifted_columns]
-            for line, shifted_line in zip(here, there, strict=True):
-                block.addmm_(line.flatten(0, 1).T, shifted_line.flatten(0, 1))
+            block = _product(pixels[rows, columns], pixels[shifted_rows, shifted_columns])
             for y, x in product(ys, xs):
                 blocks[y, x, y + down, x + across] += block
                 if down or across:

@@ -13,7 +13,7 @@ from cocolab.graph import Graph
 from cocolab.pruning.stream import held_bytes, size_in_bytes
 
 # By default, as many samples as one pass of this many FLOPs covers, within these bounds.
-PASS_FLOPS = 1.2e12
+PASS_FLOPS = 1.5e12
 FEWEST_SAMPLES, MOST_SAMPLES = 256, 2048
 LARGEST_BATCH, BATCH_BYTES = 128, 64 * 2**20
 
@@ -24,8 +24,7 @@ def draw(
     """Batches of inputs, and the graph bound to them. It comes bound to a single sample."""
     if samples is None:
         affordable = min(max(int(PASS_FLOPS / max(1, graph.flops)), FEWEST_SAMPLES), MOST_SAMPLES)
-        # Both the dense and the pruned network wait at each of the nodes in `pauses`.
-        samples = max(1, min(affordable, memory // (2 * held_bytes(graph, pauses))))
+        samples = max(1, min(affordable, memory // held_bytes(graph, pauses)))
     inputs = torch.cat([batch.inputs.detach().cpu() for batch in batches(data, limit=samples)])
     inputs = inputs.to(graph.inputs[0].dtype)
     if not inputs.isfinite().all():

@@ -1,4 +1,4 @@
-"""Finds a layer in the graph, with the BatchNorm and the shortcut that follow it."""
+"""Finds a layer in the graph, with the BatchNorm, shortcut and ReLU that follow it."""
 
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
@@ -18,6 +18,7 @@ class Site:
     node: Node
     norm: Node | None
     shortcut: str | None  # the value that is added after `norm`
+    rectified: bool  # whether a ReLU comes after those
     offset: str | None  # a bias, or else the mean in `norm`, that only this layer uses
 
     def window(self, weight: Tensor) -> Window:
@@ -68,5 +69,10 @@ def site_of(graph: Graph, node: Node, private: Collection[str], unfitted: Collec
         if sources(graph.nodes, other).isdisjoint(unfitted):
             shortcut = other
 
+    # Where a later branch mends this one, it is that branch which faces the ReLU.
+    clamp = only_reader(total if total and shortcut else norm or node, "clamp")
+    rectified = clamp is not None and clamp.attrs["clamp"][0] == 0
+
     offsets = [*node.inputs[2:], *(norm.inputs[3:4] if norm else ())]
-    return Site(node, norm, shortcut, next((name for name in offsets if name in private), None))
+    offset = next((name for name in offsets if name in private), None)
+    return Site(node, norm, shortcut, rectified, offset)

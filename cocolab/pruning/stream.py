@@ -71,16 +71,18 @@ def sources(nodes: Sequence[Node], name: str) -> set[str]:
 
 
 def held_bytes(graph: Graph, pauses: Collection[str]) -> int:
-    """The most that a stream holds for one batch, while it waits at any of these nodes."""
+    """The most that two streams hold for a batch, one before and one after any of these nodes."""
     readers = Counter(name for node in graph.nodes for name in node.inputs)
+    readers.update(graph.output_names)
     live = {source.name: size_in_bytes(graph, source.name) for source in graph.inputs}
-    most = sum(live.values())
+    most = 1
     for node in graph.nodes:
+        before = sum(live.values())
         live[node.name] = size_in_bytes(graph, node.name)
-        if node.name in pauses:
-            most = max(most, sum(live.values()))
         readers.subtract(node.inputs)
         live = {name: size for name, size in live.items() if readers[name]}
+        if node.name in pauses:
+            most = max(most, before + sum(live.values()))
     return most
 
 

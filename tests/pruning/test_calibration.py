@@ -118,6 +118,17 @@ def test_a_branch_mends_the_error_in_its_shortcut():
     assert error(mended, model, x) < 0.2 * error(alone, model, x)
 
 
+@pytest.mark.parametrize("activation", [nn.ReLU, nn.Identity])
+def test_a_layer_before_a_relu_keeps_the_dense_spread(activation):
+    model, x = nn.Sequential(conv(), activation()).eval(), torch.randn(64, 4, 10, 10)
+    pruned = prune(model, Recipe(), data=x)
+    ratios = pruned[0](x).std(dim=(0, 2, 3)) / model[0](x).std(dim=(0, 2, 3))
+    if activation is nn.ReLU:
+        torch.testing.assert_close(ratios, torch.ones(4))
+    else:
+        assert ratios.max() < 0.95
+
+
 def test_kernels_go_where_they_matter_to_the_output():
     model = nn.Sequential(nn.Conv2d(4, 4, 1), conv(), norm(0, 1, -1, 0)).eval()
     model[0].weight[:2] = 0  # so these two channels are constant
@@ -182,11 +193,18 @@ def test_samples_and_memory_limit_what_is_read():
             return super().__getitem__(index)
 
     model, data = nn.Sequential(conv()).eval(), Counted(pictures(40))
-    sample_bytes = 4 * 10 * 10 * 4  # in and out, dense and pruned: four of these are held
-    for settings in ({"samples": 5}, {"memory": 5 * 4 * sample_bytes}):
+    sample_bytes = 4 * 10 * 10 * 4  # the layer's input and its target are held
+    for settings in ({"samples": 8}, {"memory": 8 * 2 * sample_bytes}):
         seen = set()
         prune(model, Recipe(), data=data, **settings)
-        assert seen == {0, 8, 16, 24, 32}
+        assert seen == set(range(0, 40, 5))
+
+
+def test_a_layer_too_wide_for_the_memory_goes_by_magnitude():
+    model = nn.Sequential(nn.Linear(400, 8), nn.Linear(8, 8), nn.Linear(8, 1)).eval()
+    with pytest.warns(CocolabWarning, match="Pruned by magnitude: 0. .*Raise memory="):
+        pruned = prune(model, Recipe(pointwise=2), data=torch.randn(64, 400), memory=2**20)
+    assert torch.equal(pruned[0].weight, prune(model, Recipe(pointwise=2))[0].weight)
 
 
 def test_double_precision_and_earlier_zeros_are_kept():
