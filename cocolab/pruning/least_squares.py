@@ -107,10 +107,14 @@ def _admm(
     _diagonal(penalised).add_(RHO)
     factor = torch.linalg.cholesky(penalised)
 
+    def solve(rows: Tensor) -> Tensor:  # torch.cholesky_solve would copy the factor each time
+        halfway = torch.linalg.solve_triangular(factor.mT, rows, upper=True, left=False)
+        return torch.linalg.solve_triangular(factor, halfway, upper=False, left=False)
+
     mask = mask_of(start)
     sparse, dual = start * mask, torch.zeros_like(start)
     for _ in range(rounds):
-        free = torch.cholesky_solve((cross + RHO * (sparse - dual)).mT, factor).mT
+        free = solve(cross + RHO * (sparse - dual))
         wanted = dual + sparse.lerp(free, RELAXATION)
         mask = mask_of(wanted)
         sparse = wanted * mask

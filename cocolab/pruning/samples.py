@@ -13,7 +13,7 @@ from cocolab.graph import Graph
 from cocolab.pruning.stream import held_bytes, size_in_bytes
 
 # By default, as many samples as one pass of this many FLOPs covers, within these bounds.
-PASS_FLOPS = 1.5e12
+PASS_FLOPS = 1.2e12
 FEWEST_SAMPLES, MOST_SAMPLES = 256, 2048
 LARGEST_BATCH, BATCH_BYTES = 128, 64 * 2**20
 
