@@ -33,7 +33,9 @@ def read(folder: Path, split: str) -> tuple[Tensor, Tensor]:
 
 def train(model: nn.Module, pictures: Tensor, labels: Tensor) -> None:
     steps = len(pictures) // BATCH
-    optimiser = torch.optim.SGD(model.parameters(), PEAK_RATE, 0.9, weight_decay=5e-4, nesterov=True)
+    optimiser = torch.optim.SGD(
+        model.parameters(), PEAK_RATE, 0.9, weight_decay=5e-4, nesterov=True
+    )
     rates = torch.optim.lr_scheduler.OneCycleLR(
         optimiser, PEAK_RATE, EPOCHS * steps, pct_start=0.2, anneal_strategy="linear"
     )

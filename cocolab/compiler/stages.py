@@ -6,11 +6,14 @@ from functools import partial
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.lowering import Lowering, Row
 from cocolab.compiler.weights import has_kernel, store_weights
-from cocolab.graph import Graph
+from cocolab.errors import InputError
+from cocolab.graph import Graph, TensorType
 from cocolab.graph.folding import drop_identities, fold_batch_norm, fold_constants
 from cocolab.graph.fusion import fuse
 from cocolab.kernels.layer import Layer
 from cocolab.runtime.plan import Plan, assemble
+
+LARGEST_TENSOR_BYTES = 2**36
 
 
 @dataclass(frozen=True)
@@ -35,6 +38,12 @@ def optimise(graph: Graph, flags: Flags) -> Graph:
 
 
 def build(graph: Graph, flags: Flags) -> Build:
+    for name, result in graph.types.items():
+        if isinstance(result, TensorType) and result.nbytes > LARGEST_TENSOR_BYTES:
+            raise InputError(
+                f"{name.lstrip('%')!r} would be {result}, over {LARGEST_TENSOR_BYTES >> 30} GiB of "
+                "memory. Give a smaller input."
+            )
     graph = optimise(graph, flags)
     lowering = Lowering(graph, store_weights(graph, flags), flags)
     plan = assemble(lowering.program, lowering.target)

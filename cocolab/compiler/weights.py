@@ -13,6 +13,8 @@ from cocolab.storage.patterns import masks_of, patterns_of, share_patterns
 
 # Past these a patch would not stay in the cache, or a pool's unrolled code would be huge.
 LARGEST_WINDOW, LARGEST_POOL = 1024, 256
+# Past these the tiles and their tables would be mostly gaps.
+LARGEST_STRIDE, LARGEST_GAP = 32, 1024
 MOST_WEIGHTS = 2**31 - 1
 
 # The time for each stored weight, beside a dense kernel's.
@@ -26,6 +28,10 @@ def has_kernel(graph: Graph, flags: Flags, node: Node) -> bool:
     """Whether the node runs in the plan. Otherwise torch runs it."""
     if node.op not in OPERATORS or graph.types[node.name].dtype != torch.float32:
         return False
+    if "stride" in node.attrs:
+        gaps = (*node.attrs["padding"], *node.attrs["dilation"])
+        if max(node.attrs["stride"]) > LARGEST_STRIDE or max(gaps) > LARGEST_GAP:
+            return False
     if node.op in WEIGHTED:
         _, weight, bias, _ = weighted_inputs(node, node.inputs)
         fixed = weight in graph.constants and bias in (None, *graph.constants)

@@ -10,32 +10,18 @@ from torch.utils import _pytree as pytree
 from cocolab.errors import InputError
 from cocolab.graph import torch_calls
 from cocolab.graph.graph import Free, Graph, Input
+from cocolab.graph.in_place import out_of_place_name
 from cocolab.graph.node import Node, Ref
 from cocolab.graph.signature import Arguments
 
 _PYTHON_NAMES = {function: name for name, function in torch_calls.PYTHON_FUNCTIONS.items()}
 
-# Their results share memory with nothing, so a sole reader may overwrite them unnoticed.
-_FRESH = {
-    *("conv1d", "conv2d", "conv_transpose2d", "linear", "max_pool2d", "avg_pool2d", "cat"),
-    *("batch_norm", "group_norm", "layer_norm", "lift_fresh_copy", "add", "mul", "relu"),
-}
 # The same values, without a demand on how the input lies in memory.
 _SYNONYMS = {
     "aten.view.default": ("aten.reshape.default", {"size": "shape"}),
     "aten._unsafe_view.default": ("aten.reshape.default", {"size": "shape"}),
     "aten.view_as.default": ("aten.reshape_as.default", {}),
 }
-
-
-def needs_functionalising(program: Any) -> bool:
-    """Whether something writes to memory that another node can see, or nests a graph.
-
-    Torch can rewrite any such program, but slowly; `relu_` and `+=` usually need only a new name.
-    """
-    calls = [node for node in program.graph.nodes if node.op == "call_function"]
-    nested = any(isinstance(node.target, torch._ops.HigherOrderOperator) for node in calls)
-    return nested or any(_writes(node) and not _writes_unseen(node) for node in calls)
 
 
 def import_program(program: Any, arguments: Arguments) -> Graph:
@@ -107,7 +93,7 @@ def _call(node: fx.Node, values: dict[fx.Node, Any]) -> Node:
     schema = node.target._schema.arguments
     arguments = {a.name: a.default_value for a in schema if a.has_default_value()}
     arguments |= dict(zip((a.name for a in schema), args, strict=False)) | kwargs
-    op = _out_of_place(node) if _writes(node) else str(node.target)
+    op = out_of_place_name(node)
     op, renamed = _SYNONYMS.get(op, (op, {}))
     return Node.call(name, op, {renamed.get(key, key): v for key, v in arguments.items()}, layer)
 
@@ -128,28 +114,3 @@ def _plain_batch_norm(node: Node, earlier: dict[str, Node]) -> Node:
         return node
     arguments = {**source.attrs, "training": False, "cudnn_enabled": False}
     return Node.call(node.name, "aten.batch_norm.default", arguments, source.layer)
-
-
-def _kind(node: fx.Node) -> str:
-    return str(node.target).removeprefix("aten.").partition(".")[0]
-
-
-def _writes(node: fx.Node) -> bool:
-    is_operator = isinstance(node.target, torch._ops.OpOverload)
-    return is_operator and (node.target._schema.is_mutable or _kind(node) == "detach_")  # type: ignore[union-attr]
-
-
-def _out_of_place(node: fx.Node) -> str:
-    return str(node.target).replace("_.", ".")
-
-
-def _writes_unseen(node: fx.Node) -> bool:
-    if _kind(node) not in ("relu_", "relu6_", "hardtanh_", "silu_", "add_", "mul_", "detach_"):
-        return False
-    tensors = [source.meta["val"] for source in node.all_input_nodes]
-    if len({t.dtype for t in tensors if isinstance(t, Tensor)}) > 1:
-        return False  # in place the result keeps its type; out of place it is promoted
-    written = node.all_input_nodes[0]
-    readers = [user for user in written.users if _kind(user) != "sym_size"]
-    owns_memory = _writes(written) or _kind(written) in _FRESH
-    return written.op == "call_function" and owns_memory and readers == [node]

@@ -44,6 +44,11 @@ def recognise(node: Node, types: Mapping[str, Any]) -> Node:
     """The node as one of cocolab's operators, or as it was."""
     rule = _RULES.get(node.op.removeprefix("aten.").partition(".")[0])
     given = [types[name] for name in node.inputs]
+    if rule in (_convolution, _linear) and len({t.dtype for t in given if t}) > 1:
+        raise InputError(
+            f"Layer {node.label!r} has weights of {given[1]}, but is given {given[0]}. "
+            "Convert the input, or the network, to the other's type."
+        )
     plain = all(isinstance(t, TensorType) and t.dtype == torch.float32 and t.size for t in given)
     if rule is None or not node.op.startswith("aten.") or not plain:
         return node

@@ -15,7 +15,8 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
-from cocolab.graph.from_torch import import_program, needs_functionalising
+from cocolab.graph.from_torch import import_program
+from cocolab.graph.in_place import without_hidden_writes
 from cocolab.graph.graph import Graph
 from cocolab.graph.modules import plain_copy, require_eval
 from cocolab.graph.signature import Arguments, arguments_of
@@ -47,18 +48,19 @@ def capture(module: nn.Module, example: Any) -> Graph:
 def private_copy(module: nn.Module) -> nn.Module:
     """A copy to trace: an export disturbs a module that is in use."""
     require_eval(module)
-    twin = plain_copy(module).cpu().eval()
-    for tensor in twin.parameters():
-        tensor.data = tensor.data.contiguous()
+    with torch.inference_mode(False):  # export cannot take tensors that were made in that mode
+        twin = plain_copy(module).cpu().eval()
+        for tensor in twin.parameters():
+            tensor.data = tensor.data.contiguous()
     return twin
 
 
 def trace(module: nn.Module, arguments: Arguments, freedom: Freedom = Freedom.BATCH) -> Graph:
     """An unbound graph that shares the module's weights, with less freedom if it must."""
-    arguments = pytree.tree_map_only(
-        Tensor, lambda t: t.clone(memory_format=torch.contiguous_format), arguments
-    )
     with EXCLUSIVE, quietly(), torch.inference_mode(False), torch.no_grad():
+        arguments = pytree.tree_map_only(
+            Tensor, lambda t: t.clone(memory_format=torch.contiguous_format), arguments
+        )
         for level in range(freedom.value, 0, -1):
             with contextlib.suppress(Exception):  # whatever the cause, fewer free sizes may do
                 return import_program(_export(module, arguments, Freedom(level)), arguments)
@@ -86,7 +88,7 @@ def _export(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Any:
             strict=False,
             prefer_deferred_runtime_asserts_over_guards=True,
         )
-        return program.run_decompositions({}) if needs_functionalising(program) else program
+        return without_hidden_writes(program)
 
 
 def _diagnosis(module: nn.Module, arguments: Arguments, error: Exception) -> InputError:

@@ -100,7 +100,7 @@ def test_a_network_that_looks_at_its_batch_size(forward, traced_with, tmp_path):
     fast = cocolab.compile(model, torch.zeros(traced_with, 3))
     fast.save(tmp_path / "net.coco")
     loaded = cocolab.load(tmp_path / "net.coco")
-    for x in map(lambda batch: torch.randn(batch, 3), (1, 2, 3, 4)):
+    for x in (torch.randn(batch, 3) for batch in (1, 2, 3, 4)):
         assert_matches(fast(x), model(x))
         try:
             answer = loaded(x)
@@ -155,7 +155,7 @@ def test_a_wrong_flag_is_named(flags, message):
         (nn.Sequential(nn.BatchNorm1d(2)), torch.ones(3, 2), "'0' is in training mode"),
         (nn.Dropout(), torch.ones(2), "training mode"),
         (nn.Linear(3, 2), torch.ones(1, 4), r"shape \[\[1, 4\]\]"),
-        (nn.Linear(3, 2), np.ones((1, 3)), "float64|Double"),
+        (nn.Linear(3, 2), np.ones((1, 3)), "float64"),
         (nn.Conv2d(3, 2, 1), np.ones((1, 3, 2, 2)), "float64|[Dd]ouble"),
         (nn.ReLU(), "picture.png", "example"),
         (torch.relu, torch.ones(1), "nn.Module"),

@@ -62,7 +62,8 @@ def test_a_forked_child_gets_helpers_of_its_own():
         fast = cocolab.compile(torch.nn.Conv2d(8, 32, 3), x, threads=2)
         wanted = fast(x)
         if os.fork() == 0:
-            same = (fast(x) == wanted).all() and np.allclose(fast(x[..., :9]), wanted[..., :7], atol=1e-5)
+            same = (fast(x) == wanted).all()
+            same &= np.allclose(fast(x[..., :9]), wanted[..., :7], atol=1e-5)
             os._exit(0 if same and threading.active_count() == 2 else 1)
         print(os.wait()[1])
     """
