@@ -16,8 +16,8 @@ from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
 from cocolab.graph.from_torch import import_program
-from cocolab.graph.in_place import without_hidden_writes
 from cocolab.graph.graph import Graph
+from cocolab.graph.in_place import without_hidden_writes
 from cocolab.graph.modules import plain_copy, require_eval
 from cocolab.graph.signature import Arguments, arguments_of
 

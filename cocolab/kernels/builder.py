@@ -13,7 +13,7 @@ from typing import Any, TypeAlias
 import numpy as np
 from llvmlite import ir
 
-from cocolab.kernels.kernel import Kernel, Place, element_type
+from cocolab.kernels.kernel import LINE_FLOATS, Kernel, Place, element_type
 
 I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
 F32, POINTER = ir.FloatType(), ir.PointerType()
@@ -113,10 +113,11 @@ class Builder:
     def store(self, target: Pointer, value: Vector) -> None:
         self.code.store(value, target.address, align=4)
 
-    def prefetch(self, source: Pointer, *, write: bool = False) -> None:
-        """Ask for a cache line early. Any address is allowed."""
-        arguments = [source.address, I32(write), I32(3), I32(1)]
-        self._intrinsic("llvm.prefetch.p0", ir.VoidType(), arguments)
+    def prefetch(self, source: Pointer, floats: int, *, write: bool = False) -> None:
+        """Ask for cache lines early. Any address is allowed."""
+        for start in range(0, floats, LINE_FLOATS):
+            arguments = [(source + start).address, I32(int(write)), I32(3), I32(1)]
+            self._intrinsic("llvm.prefetch.p0", ir.VoidType(), arguments)
 
     def disguise(self, source: Pointer) -> Pointer:
         """The same address, but LLVM cannot tell, and so cannot keep an earlier load of it."""

@@ -13,12 +13,13 @@ matrix, whose pattern is a single tap. The sums stay in registers.
 """
 
 from dataclasses import dataclass
-from functools import partial
+from functools import partial, reduce
 from itertools import product
 from typing import Any, NamedTuple
 
-from cocolab.kernels.builder import Builder, Int, Pointer, Vectors
-from cocolab.kernels.kernel import Floats, Int32s, Int64s, Kernel, Place, UInt16s
+from cocolab.graph.windows import Pair
+from cocolab.kernels.builder import Builder, Int, Pointer, Vector, Vectors
+from cocolab.kernels.kernel import BUSY_SUMS, Floats, Int32s, Int64s, Kernel, Place, UInt16s
 from cocolab.kernels.patch import Patch
 from cocolab.storage.patterns import Pattern, PatternSet
 
@@ -67,32 +68,54 @@ class Convolution(Kernel):
     pool: bool
 
     @property
-    def outputs(self) -> list[tuple[int, int]]:
+    def outputs(self) -> list[Pair]:
         return list(product(range(self.patch.down.outputs), range(self.patch.across.outputs)))
+
+    @property
+    def sums(self) -> int:
+        return self.filters * len(self.outputs)
+
+    @property
+    def chains(self) -> int:
+        """A tiny tile keeps several sets of sums, for different taps, so that none is waited for."""
+        return max(1, min(len(self.patterns[0]), BUSY_SUMS // self.sums))
 
     def emit(self, b: Builder, args: Any) -> None:
         tiles, groups = b.chunk // args.group_runs, b.chunk % args.group_runs
         first_group, last_group = args.group_splits[groups], args.group_splits[groups + 1]
         unfinished = b.scratch + args.block_channels * (self.patch.cells * b.lanes)
-        with b.range(args.tile_splits[tiles], args.tile_splits[tiles + 1]) as tile:
+        with (
+            b.range(args.tile_splits[tiles], args.tile_splits[tiles + 1]) as tile,
+            b.range(0, args.blocks) as block,
+        ):
             top, left = args.corners[2 * tile], args.corners[2 * tile + 1]
-            with b.range(0, args.blocks) as block:
-                start = block * args.block_channels
-                count = (args.channels - start).at_most(args.block_channels)
-                source = args.source + start * args.source_stride
-                self.patch.emit_copy(b, args, source, count, top, left)
-                with b.range(first_group, last_group) as group:
-                    size = self.filters * len(self.outputs) * b.lanes
-                    saved = unfinished + (group - first_group) * size
-                    sums = self._start(b, args, block, group, saved)
-                    sums = self._accumulate(b, args, block * args.groups + group, sums)
-                    b.switch(
-                        block + 1 < args.blocks,
-                        [
-                            lambda: self._finish(b, args, group, top, left, sums),
-                            lambda: self._save(b, saved, sums),
-                        ],
-                    )
+            start = block * args.block_channels
+            count = (args.channels - start).at_most(args.block_channels)
+            source = args.source + start * args.source_stride
+            self.patch.emit_copy(b, args, source, count, top, left)
+            with b.range(first_group, last_group) as group:
+                # The next tile's memory is fetched a little with each group, behind the sums.
+                turn = group - first_group
+                with b.when(turn < count):
+                    self.patch.emit_prefetch(b, args, source + turn * args.source_stride, top, left)
+                with b.when(block + 2 > args.blocks):
+                    self._prefetch_result(b, args, group, top, left)
+                saved = unfinished + turn * (self.sums * b.lanes)
+                sums = self._start(b, args, block, group, saved)
+                sums = self._accumulate(b, args, block * args.groups + group, sums)
+                finish = partial(self._finish, b, args, group, top, left, sums)
+                b.switch(block + 1 < args.blocks, [finish, partial(self._save, b, saved, sums)])
+
+    def _prefetch_result(self, b: Builder, args: Any, group: Int, top: Int, left: Int) -> None:
+        """The lines that this group will write in the next tile to the right."""
+        shrink = 2 if self.pool else 1
+        rows, cols = self.patch.down.outputs // shrink, self.patch.across.outputs // shrink
+        corner = args.result + (
+            top // shrink * args.result_pitch + (left // shrink + cols) * b.lanes
+        )
+        for f, row in product(range(self.filters), range(rows)):
+            line = (args.first_filters[group] + f) * args.result_stride + args.result_pitch * row
+            b.prefetch(corner + line, cols * b.lanes, write=True)
 
     def _start(self, b: Builder, args: Any, block: Int, group: Int, saved: Pointer) -> Vectors:
         """The sums, filter by filter: the bias at first, later what the last block left."""
@@ -102,7 +125,7 @@ class Convolution(Kernel):
             return [b.splat(bias[f]) for f in range(self.filters) for _ in self.outputs]
 
         def resumed() -> Vectors:
-            return [b.load(saved + n * b.lanes) for n in range(self.filters * len(self.outputs))]
+            return [b.load(saved + n * b.lanes) for n in range(self.sums)]
 
         return b.switch(block > 0, [from_bias, resumed])
 
@@ -124,40 +147,45 @@ class Convolution(Kernel):
             cases = [partial(add_entry, pattern, entry, sums) for pattern in self.patterns]
             return b.switch(args.patterns[entry], cases)
 
-        if not self.reorder:
-            return b.loop(first, bounds[1], sums, add_any_entry)
-        for number, pattern in enumerate(self.patterns):
+        sums = sums + [b.splat(0.0)] * (self.sums * (self.chains - 1))
+        bodies = [partial(add_entry, pattern) for pattern in self.patterns]
+        for number, body in enumerate(bodies if self.reorder else [add_any_entry]):
             last = bounds[number + 1]
-            sums = b.loop(first, last, sums, partial(add_entry, pattern))
-            first = last
-        return sums
+            sums, first = b.loop(first, last, sums, body), last
+        return [reduce(b.add, sums[n :: self.sums]) for n in range(self.sums)]
 
     def _add_taps(
         self, b: Builder, pattern: Pattern, channel: Pointer, weights: Pointer, sums: Vectors
     ) -> Vectors:
         """Load-redundancy elimination: load each vector once, for all the sums that need it."""
-        sums, filters = list(sums), range(self.filters)
-        for taps, readers in self.sharing(pattern):
+        sums = list(sums)
+        for first in range(0, len(pattern), self.live_taps):
             if len(pattern) > self.live_taps:  # or LLVM would share more than the registers hold
                 channel = b.disguise(channel)
-            weight = {(t, f): b.splat(weights[t * self.filters + f]) for t in taps for f in filters}
-            for cell, uses in readers.items():
-                value = b.load(channel + cell * b.lanes)
-                for (tap, output), f in product(uses, filters):
-                    n = f * len(self.outputs) + output
-                    sums[n] = b.multiply_add(value, weight[tap, f], sums[n])
+            inputs: dict[int, Vector] = {}
+            factors: dict[int, Vector] = {}
+            for cell, weight, n in self._multiply_adds(pattern, first):
+                if weight not in factors:
+                    factors[weight] = b.splat(weights[weight])
+                if cell not in inputs:
+                    inputs[cell] = b.load(channel + cell * b.lanes)
+                sums[n] = b.multiply_add(inputs[cell], factors[weight], sums[n])
         return sums
 
-    def sharing(self, pattern: Pattern) -> list[tuple[range, dict[int, list[tuple[int, int]]]]]:
-        """For each set of live taps: the cells to load, each with its (tap, output) readers."""
-        rounds = []
-        for first in range(0, len(pattern), self.live_taps):
-            taps = range(first, min(first + self.live_taps, len(pattern)))
-            readers: dict[int, list[tuple[int, int]]] = {}
-            for tap, (output, place) in product(taps, enumerate(self.outputs)):
-                readers.setdefault(self.patch.cell(*place, pattern[tap]), []).append((tap, output))
-            rounds.append((taps, dict(sorted(readers.items()))))
-        return rounds
+    def _multiply_adds(self, pattern: Pattern, first: int) -> list[tuple[int, int, int]]:
+        """The cell, the weight and the sum of each, for the live taps that start at `first`."""
+        work = [
+            (
+                self.patch.cell(row, col, pattern[tap]),
+                tap * self.filters + f,
+                tap % self.chains * self.sums + f * len(self.outputs) + output,
+            )
+            for tap in range(len(pattern))[first : first + self.live_taps]
+            for f in range(self.filters)
+            for output, (row, col) in enumerate(self.outputs)
+        ]
+        # Either the cells or the weights stay in registers while the others pass: the fewer.
+        return work if self.filters > len(self.outputs) else sorted(work)
 
     def _finish(
         self, b: Builder, args: Any, group: Int, top: Int, left: Int, sums: Vectors
@@ -173,10 +201,9 @@ class Convolution(Kernel):
                 self._store(b, args, corner, _pooled(b, own) if self.pool else own)
         return []
 
-    def _store(self, b: Builder, args: Any, corner: Int, sums: dict[tuple[int, int], Any]) -> None:
+    def _store(self, b: Builder, args: Any, corner: Int, sums: dict[Pair, Vector]) -> None:
         def places(base: Pointer) -> list[Pointer]:
-            rows = {row: b.disguise(base + (corner + args.result_pitch * row)) for row, _ in sums}
-            return [rows[row] + col * b.lanes for row, col in sums]
+            return [base + (corner + args.result_pitch * row) + col * b.lanes for row, col in sums]
 
         def with_residual() -> Vectors:
             pairs = zip(sums.values(), places(args.residual), strict=True)
@@ -188,8 +215,8 @@ class Convolution(Kernel):
             b.store(place, b.clamp(total, low, high))
 
 
-def _pooled(b: Builder, sums: dict[tuple[int, int], Any]) -> dict[tuple[int, int], Any]:
-    squares: dict[tuple[int, int], Vectors] = {}
+def _pooled(b: Builder, sums: dict[Pair, Vector]) -> dict[Pair, Vector]:
+    squares: dict[Pair, Vectors] = {}
     for (row, col), total in sums.items():
         squares.setdefault((row // 2, col // 2), []).append(total)
     return {place: b.largest(square) for place, square in squares.items()}

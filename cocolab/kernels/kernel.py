@@ -21,6 +21,9 @@ Int64s = Annotated[np.ndarray, np.int64]
 Int32s = Annotated[np.ndarray, np.int32]
 UInt16s = Annotated[np.ndarray, np.uint16]
 
+LINE_FLOATS = 16  # in a cache line
+BUSY_SUMS = 8  # independent sums that it takes to keep the multiply-add units busy
+
 
 def element_type(annotation: Any) -> Any:
     """The numpy type of an array argument's elements."""

@@ -14,9 +14,7 @@ import numpy as np
 
 from cocolab.graph.node import Shape
 from cocolab.graph.windows import Pair, Window
-from cocolab.kernels.kernel import Buffer, Place, ceil_div
-
-LINE_FLOATS = 16  # in a cache line
+from cocolab.kernels.kernel import LINE_FLOATS, Buffer, Place, ceil_div
 
 
 class Grid(NamedTuple):

@@ -6,11 +6,19 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cocolab.kernels.builder import Builder, Int, Vectors
-from cocolab.kernels.kernel import Floats, Int32s, Int64s, Kernel, Place, Step, ceil_div, share_out
+from cocolab.kernels.kernel import (
+    BUSY_SUMS,
+    Floats,
+    Int32s,
+    Int64s,
+    Kernel,
+    Place,
+    Step,
+    ceil_div,
+    share_out,
+)
 from cocolab.storage import Storage
 from cocolab.storage.rows import SparseRows, stack_filters
-
-_SUMS = 8  # independent ones, enough to keep the multiply-add units busy
 
 
 class MatrixArguments(NamedTuple):
@@ -60,7 +68,7 @@ class Matrix(Kernel):
         first, last = args.offset[group], args.offset[group + 1]
         rows = [args.source + (sample + n) * args.features for n in range(self.samples)]
         size = self.samples * self.vectors
-        chains = max(1, _SUMS // size)  # a small tile adds up several entries side by side
+        chains = max(1, BUSY_SUMS // size)  # a small tile adds up several entries side by side
 
         def add_entry(entry: Int, sums: Vectors) -> Vectors:
             column = entry - first if self.dense else args.columns[entry]

@@ -84,3 +84,14 @@ class Patch:
                 packed = b.scratch + (channel * self.cells + row * self.width) * lanes
                 for col, (offset, mask) in enumerate(zip(offsets, masks, strict=True)):
                     b.store(packed + col * lanes, b.keep(b.load(plane + offset), mask))
+
+    def emit_prefetch(self, b: Builder, args: Any, plane: Pointer, top: Int, left: Int) -> None:
+        """Ask for the columns of one channel that the next tile to the right will add."""
+        window = self.across.window
+        fresh = self.across.outputs * window.stride
+        middle = left * window.stride + window.reach // 2
+        first = plane + (args.col_offsets[middle] + (fresh + window.reach // 2) * b.lanes)
+        for row in self.down.sources:
+            b.prefetch(
+                first + args.row_offsets[top * self.down.window.stride + row], fresh * b.lanes
+            )

@@ -48,7 +48,13 @@ def test_load_elimination_removes_loads_from_the_machine_code():
         return len(loads) / len(re.findall(MULTIPLY_ADD["avx512"], loops))
 
     assert loads_for_each_multiply(reuse_loads=False) == 1
-    assert loads_for_each_multiply() < 0.6
+    kernel = pattern_kernel("avx512")
+    distinct = [
+        {(row + tap // 3, col + tap % 3) for row, col in kernel.outputs for tap in pattern}
+        for pattern in kernel.patterns
+    ]
+    fewest = sum(map(len, distinct)) / (8 * 4 * len(kernel.outputs))
+    assert loads_for_each_multiply() == fewest < 0.75
 
 
 def test_without_reorder_the_pattern_is_chosen_inside_the_loop():
