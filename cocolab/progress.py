@@ -1,13 +1,54 @@
-"""Progress bars, shown only for work that turns out to be long."""
+"""Progress: a bar for work that turns out to be long, or a listener that may also cancel it."""
 
-from collections.abc import Iterable
-from typing import TypeVar
+from collections.abc import Callable, Iterable, Iterator, Sized
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import NamedTuple, TypeVar
 
 from tqdm.auto import tqdm
 
 Item = TypeVar("Item")
 
 
+class Progress(NamedTuple):
+    label: str
+    done: int
+    total: int | None
+
+
+# Called with the latest progress, or with None at a checkpoint. It cancels the work by raising.
+Listener = Callable[[Progress | None], None]
+_listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+
+
+@contextmanager
+def listening(listener: Listener) -> Iterator[None]:
+    """Send this thread's progress to the listener instead of to bars."""
+    token = _listener.set(listener)
+    try:
+        yield
+    finally:
+        _listener.reset(token)
+
+
 def track(items: Iterable[Item], label: str, *, total: int | None = None) -> Iterable[Item]:
     """The items, with a bar in a terminal or notebook once a second has passed."""
-    return tqdm(items, desc=label, total=total, delay=1, leave=False, disable=None)
+    if total is None and isinstance(items, Sized):
+        total = len(items)
+    if (listener := _listener.get()) is None:
+        return tqdm(items, desc=label, total=total, delay=1, leave=False, disable=None)
+    return _reported(items, label, total, listener)
+
+
+def checkpoint() -> None:
+    """A place where long work may be cancelled."""
+    if (listener := _listener.get()) is not None:
+        listener(None)
+
+
+def _reported(
+    items: Iterable[Item], label: str, total: int | None, listener: Listener
+) -> Iterator[Item]:
+    for done, item in enumerate(items):
+        listener(Progress(label, done, total))
+        yield item

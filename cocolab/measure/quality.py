@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -74,6 +74,10 @@ def evaluate(model: Network, data: Any, *, metric: Metric | None = None) -> floa
     if not callable(metric):
         raise InputError(f"metric must be a function of (outputs, targets), not {metric!r}.")
     outputs, targets = map(torch.cat, zip(*_answers(model, data), strict=True))
+    return apply_metric(metric, outputs, targets)
+
+
+def apply_metric(metric: Metric, outputs: Tensor, targets: Tensor) -> float:
     result = metric(outputs, targets)
     try:
         return float(result)
@@ -82,8 +86,13 @@ def evaluate(model: Network, data: Any, *, metric: Metric | None = None) -> floa
 
 
 def accuracy(model: Network, data: Any) -> Accuracy:
+    return accuracy_of(_answers(model, data))
+
+
+def accuracy_of(answers: Iterable[tuple[Tensor, Tensor]]) -> Accuracy:
+    """From batches of outputs, each with its labels."""
     correct = samples = classes = 0
-    for outputs, labels in _answers(model, data):
+    for outputs, labels in answers:
         scores = _class_scores(outputs)
         if scores is None:
             raise InputError(
@@ -98,10 +107,15 @@ def accuracy(model: Network, data: Any) -> Accuracy:
 
 def closeness(model: Network, reference: Network, data: Any) -> Closeness:
     """Score a network against another, such as its dense self. Labels are not needed."""
+    return closeness_of((run(model, x), run(reference, x)) for x, _ in _tracked(data, "Comparing"))
+
+
+def closeness_of(answers: Iterable[tuple[Tensor, Tensor]]) -> Closeness:
+    """From batches of outputs, each with the reference's."""
     same: list[Tensor] = []
     difference = length = 0.0
-    for inputs, _ in _tracked(data, "Comparing"):
-        outputs, wanted = _run(model, inputs).double(), _run(reference, inputs).double()
+    for pair in answers:
+        outputs, wanted = (tensor.double() for tensor in pair)
         if outputs.shape != wanted.shape:
             raise InputError(
                 f"Outputs of shapes {tuple(outputs.shape)} and {tuple(wanted.shape)} cannot be "
@@ -134,12 +148,12 @@ def _answers(model: Network, data: Any) -> Iterator[tuple[Tensor, Tensor]]:
                 "The data has no labels to score against. Give (inputs, labels), class folders "
                 "or a labels.csv."
             )
-        outputs = _run(model, inputs)
-        _check_class_count(data, outputs)
+        outputs = run(model, inputs)
+        check_class_count(data, outputs)
         yield outputs, labels.cpu()
 
 
-def _run(model: Network, inputs: Tensor) -> Tensor:
+def run(model: Network, inputs: Tensor) -> Tensor:
     if not callable(model):
         raise InputError(f"A network is needed, not {model!r:.60}. Call cocolab.load_model.")
     if isinstance(model, nn.Module):
@@ -192,7 +206,7 @@ def _class_indices(labels: Tensor, classes: int) -> Tensor:
     return labels
 
 
-def _check_class_count(data: Any, outputs: Tensor) -> None:
+def check_class_count(data: Any, outputs: Tensor) -> None:
     """Sorted names give the right indices only if every one of the network's classes is there."""
     while isinstance(data, DataLoader | Subset):
         data = data.dataset

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
 
-from cocolab.progress import track
+from cocolab.progress import checkpoint, track
 
 Name = TypeVar("Name", bound=Hashable)
 
@@ -35,22 +35,23 @@ class Timing:
         return high - low
 
 
-def race(contenders: Mapping[Name, Callable[[], object]], rounds: int) -> dict[Name, Timing]:
+def race(contenders: Mapping[Name, Callable[[], object]], rounds: int, *, turn_seconds: float = TURN_SECONDS) -> dict[Name, Timing]:
     """Contenders take turns, so that a slow spell of the machine falls on all of them."""
     for contender in contenders.values():
         contender()
     times: dict[Name, list[float]] = {name: [] for name in contenders}
     for _ in track(range(rounds), "Timing"):
         for name, contender in contenders.items():
+            checkpoint()
             _wait_for_quiet()
-            times[name].append(_turn(contender))
+            times[name].append(_turn(contender, turn_seconds))
     return {name: Timing(tuple(taken)) for name, taken in times.items()}
 
 
-def _turn(contender: Callable[[], object]) -> float:
+def _turn(contender: Callable[[], object], seconds: float) -> float:
     contender()  # wakes its threads and refills the caches
     taken: list[float] = []
-    while not taken or sum(taken) < TURN_SECONDS:
+    while not taken or sum(taken) < seconds:
         start = time.perf_counter()
         contender()
         taken.append(time.perf_counter() - start)
