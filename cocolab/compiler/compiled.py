@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 from cocolab.compiler import coco_file
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.lowering import Row
+from cocolab.compiler.stages import Build
 from cocolab.compiler.variants import Types, Variants
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
@@ -19,6 +20,7 @@ from cocolab.graph.signature import arguments_of, as_tensor, match
 from cocolab.graph.tracing import private_copy, trace
 from cocolab.kernels.layer import Layer
 from cocolab.runtime.plan import Plan
+from cocolab.runtime.system import avoid_lost_threads
 from cocolab.zoo.cards import ModelCard, attach, describe
 
 if TYPE_CHECKING:
@@ -36,33 +38,39 @@ class Compiled:
         variants.runner(example)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        avoid_lost_threads()
         given = match(self._signature, (args, kwargs))
         inputs = {name: as_tensor(given[name]) for name in self._names}
         result = self._variants.runner(tuple(map(TensorType.of, inputs.values())))(inputs)
         if all(isinstance(value, np.ndarray) for value in given.values()):
-            return pytree.tree_map_only(Tensor, Tensor.numpy, result)
+            return pytree.tree_map_only(Tensor, _as_array, result)
         return result
 
     def explain(self) -> "pd.DataFrame":
         """A row for each layer at the example's shape: its kernel, FLOPs and stored bytes."""
         import pandas as pd
 
-        return pd.DataFrame(self._variants.variant(self._example).build.rows, columns=Row._fields)
+        return pd.DataFrame(self._build.rows, columns=Row._fields)
 
     @property
     def layers(self) -> list[Layer]:
         """The layerwise representation of each convolution. Each prints as YAML."""
-        return list(self._variants.variant(self._example).build.layers)
+        return list(self._build.layers)
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.coco` file: the graph, the flags and the compressed weights."""
+        avoid_lost_threads()
         traces = self._variants.most_general(self._example)
         contents = coco_file.Contents(traces, self._example, self._flags, describe(self))
         coco_file.write(_as_path(path), contents)
 
     @property
+    def _build(self) -> Build:
+        return self._variants.variant(self._example).build
+
+    @property
     def _plan(self) -> Plan:
-        return self._variants.variant(self._example).build.plan
+        return self._build.plan
 
     def __repr__(self) -> str:
         inputs, threads = ", ".join(map(str, self._example)), self._flags.threads
@@ -75,6 +83,7 @@ def compile(model: nn.Module | Graph, example: Any, **flags: Any) -> Compiled:
     The flags are `threads`, `storage`, `reorder`, `reuse_loads`, `vectorize`, `fuse`, `simplify`,
     `fast_math` and `target`.
     """
+    avoid_lost_threads()
     settings, arguments = Flags.of(flags), arguments_of(example)
     if isinstance(model, str | os.PathLike):
         raise InputError(f"Cannot compile the path {str(model)!r}; pass it to load_model first.")
@@ -90,12 +99,22 @@ def compile(model: nn.Module | Graph, example: Any, **flags: Any) -> Compiled:
 
 def load(path: str | os.PathLike[str], **flags: Any) -> Compiled:
     """Compile a `.coco` file for this machine, with its saved flags unless others are given."""
+    avoid_lost_threads()
     Flags.of(flags)  # before a wrong flag can be blamed on the file
     contents = coco_file.read(_as_path(path))
     settings = Flags.of(dataclasses.asdict(contents.flags) | flags)
     with coco_file.blaming(Path(path)):
         variants = Variants(contents.traces, settings, None)
         return Compiled(variants, contents.example, settings, contents.card)
+
+
+def _as_array(tensor: Tensor) -> np.ndarray:
+    try:
+        return tensor.numpy(force=True)
+    except TypeError:
+        raise InputError(
+            f"An array cannot hold a result of {tensor.dtype}. Pass tensors."
+        ) from None
 
 
 def _as_path(path: object) -> Path:

@@ -16,6 +16,7 @@ from cocolab.graph.operators import UNBOUNDED, weighted_inputs, windows_of
 from cocolab.graph.windows import Window
 from cocolab.kernels.convolution_steps import convolution_steps
 from cocolab.kernels.elementwise import map_step
+from cocolab.kernels.kernel import Step
 from cocolab.kernels.layer import Layer
 from cocolab.kernels.layout import Layout, Stored, layouts_for_window
 from cocolab.kernels.matrix import matrix_step
@@ -38,6 +39,7 @@ class Row(NamedTuple):
     index_bytes: int
     fused: str
     output: str
+    steps: int  # of the plan, with the conversions of layout that the layer needs
 
 
 class Lowering:
@@ -51,7 +53,10 @@ class Lowering:
         self.rows: list[Row] = []
         self._counted: set[str] = set()
         for node in graph.nodes:
-            self.rows.append(self._row(node, self._lower(node)))
+            before = len(self.program)
+            kernel = self._lower(node)
+            steps = sum(isinstance(item, Step) for item in self.program[before:])
+            self.rows.append(self._row(node, kernel, steps))
         for name in graph.output_names:
             self.program.need_tensor(name)
 
@@ -191,7 +196,7 @@ class Lowering:
     def _reshape(self, node: Node) -> Stored:
         return Stored(self.program.plain(node.inputs[0]).buffer, Layout.plain(node.attrs["shape"]))
 
-    def _row(self, node: Node, kernel: str) -> Row:
+    def _row(self, node: Node, kernel: str, steps: int) -> Row:
         storage, result = self.storages.get(node.name), self.graph.types[node.name]
         raw = set(node.inputs[:1] + node.inputs[2:] if storage else node.inputs) - self._counted
         self._counted |= raw
@@ -205,6 +210,7 @@ class Lowering:
             index_bytes=storage.index_bytes if storage else 0,
             fused=" ".join(_fused(node)) if kernel != "torch" and node.op != "clamp" else "",
             output="" if result is None or isinstance(result, list | tuple) else str(result),
+            steps=steps,
         )
 
 

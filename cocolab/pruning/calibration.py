@@ -39,6 +39,7 @@ class Calibration:
     samples: int | None = None  # None chooses by the network's size
     rounds: int = 8  # of ADMM, for each layer
     memory: int = 2 * 2**30  # bytes for activations, and as many again for one layer's fit
+    graph: Graph | None = None  # of the dense network, for callers who prune it many times
 
     def __post_init__(self) -> None:
         if self.samples is not None:
@@ -56,7 +57,7 @@ def calibrate(
     for job in jobs:  # an impossible recipe should fail now, not minutes from now
         job.mask(job.layer.weight, job.layer.weight.float().square())
     try:
-        graph = _single_precision_graph(model, example)
+        graph = settings.graph or _single_precision_graph(model, example)
     except InputError as error:
         warn(f"No layer can be calibrated, so all are pruned by magnitude. {error}")
         by_magnitude(jobs)

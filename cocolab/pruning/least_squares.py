@@ -9,6 +9,7 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
+from cocolab.progress import checkpoint
 from cocolab.pruning.moments import Moments
 
 # RIDGE and RHO are relative to a Hessian with a unit diagonal.
@@ -77,7 +78,7 @@ def _pull_toward(start: Tensor, hessian: Tensor, cross: Tensor, caution: float, 
     """
     by_channel = hessian.unflatten(2, (-1, taps)).unflatten(1, (-1, taps))
     within_kernels = by_channel.diagonal(dim1=1, dim2=3)  # group, tap, tap, channel
-    penalty = caution * within_kernels + RIDGE * torch.eye(taps)[:, :, None]
+    penalty = caution * within_kernels + RIDGE * torch.eye(taps, dtype=torch.float32)[:, :, None]
     cross += torch.einsum("gfci,gijc->gfcj", start.unflatten(2, (-1, taps)), penalty).flatten(2)
     within_kernels += penalty
     # Back to a unit diagonal, which moves no solution.
@@ -114,6 +115,7 @@ def _admm(
     mask = mask_of(start)
     sparse, dual = start * mask, torch.zeros_like(start)
     for _ in range(rounds):
+        checkpoint()
         free = solve(cross + RHO * (sparse - dual))
         wanted = dual + sparse.lerp(free, RELAXATION)
         mask = mask_of(wanted)
@@ -133,6 +135,7 @@ def _conjugate_gradients(hessian: Tensor, cross: Tensor, weight: Tensor, mask: T
 
     direction = residual = (cross - weight @ hessian) * mask
     for _ in range(POLISH_STEPS):
+        checkpoint()
         curved, error = (direction @ hessian) * mask, dot(residual, residual)
         step = ratio(error, dot(direction, curved))
         weight, residual = weight + step * direction, residual - step * curved

@@ -12,6 +12,8 @@ from itertools import groupby, product
 import torch
 from torch import Tensor
 
+from cocolab.progress import checkpoint
+
 # Narrower strips of a symmetric product waste fewer FLOPs, but multiply more slowly.
 STRIP = 256
 
@@ -62,11 +64,13 @@ def _at_some_positions(
 ) -> Moments:
     samples, filters, height, width = targets[0].shape
     groups, columns = window.groups, inputs[0].shape[1] // window.groups * math.prod(window.size)
-    xx, yx = torch.zeros(groups, columns, columns), torch.zeros(groups, filters // groups, columns)
-    x_sum, ys = torch.zeros(groups, 1, columns), []
+    zeros = inputs[0].new_zeros
+    xx, yx = zeros(groups, columns, columns), zeros(groups, filters // groups, columns)
+    x_sum, ys = zeros(groups, 1, columns), []
 
     generator = torch.Generator().manual_seed(0)
     for batch, target in zip(inputs, targets, strict=True):
+        checkpoint()
         chosen = torch.randperm(samples * height * width, generator=generator)[:rows_per_batch]
         sample, row, column = chosen // (height * width), chosen // width % height, chosen % width
         x = _patches(batch, window, sample, row, column).unflatten(1, (groups, -1)).transpose(0, 1)
@@ -112,7 +116,7 @@ def _at_every_position(
         for batches in (inputs, targets)
     )
     height, width, samples, filters = outputs.shape
-    yx = torch.zeros(filters, pixels.shape[3], *window.size)
+    yx = pixels.new_zeros(filters, pixels.shape[3], *window.size)
     x_sum, summed = torch.zeros_like(yx[:1]), pixels.sum(dim=2)
     for y, x in product(*map(range, window.size)):
         rows, seen_rows = _seen(window, 0, y, pixels.shape[0], height)
@@ -135,7 +139,7 @@ def _seen(window: Window, axis: int, tap: int, length: int, outputs: int) -> tup
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
     """Every channel of one (H, W, N, C) region times every channel of another, summed."""
-    total = torch.zeros(left.shape[3], right.shape[3])
+    total = left.new_zeros(left.shape[3], right.shape[3])
     for left_line, right_line in zip(left, right, strict=True):  # a line is contiguous
         total.addmm_(left_line.flatten(0, 1).T, right_line.flatten(0, 1))
     return total
@@ -154,7 +158,7 @@ def _overlapping_gram(pixels: Tensor, window: Window, height: int, width: int) -
     only in which border pixels they reach, so each region of the picture is multiplied once.
     """
     channels, (tall, wide) = pixels.shape[3], window.size
-    blocks = torch.zeros(tall, wide, tall, wide, channels, channels)
+    blocks = pixels.new_zeros(tall, wide, tall, wide, channels, channels)
     for down, across in product(range(tall), range(1 - wide, wide)):
         if (down, across) < (0, 0):
             continue

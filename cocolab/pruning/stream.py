@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from cocolab.graph import Graph, Node, TensorType, run_node
+from cocolab.progress import checkpoint
 
 
 @dataclass
@@ -50,6 +51,7 @@ class Stream:
         last_reader = {read: node for node in now for read in node.inputs if read not in later}
 
         for values in self.batches:
+            checkpoint()
             for node in now:
                 values[node.name] = run_node(node, [self._read(values, n) for n in node.inputs])
                 for read in node.inputs:

@@ -1,6 +1,7 @@
 """Runs a plan on this machine."""
 
 import math
+import time
 from collections.abc import Collection, Mapping
 from typing import Any
 
@@ -48,8 +49,11 @@ class Executor:
         self._idle: list[Workspace] = []
         self._finished_with = _last_uses(plan, results)
 
-    def run(self, values: dict[str, Any]) -> dict[str, Any]:
-        """From the inputs and torch's constants by name, to the results by name."""
+    def run(self, values: dict[str, Any], moments: list[float] | None = None) -> dict[str, Any]:
+        """From the inputs and torch's constants by name, to the results by name.
+
+        `moments` receives the time at which each action ended.
+        """
         try:
             workspace = self._idle.pop()
         except IndexError:
@@ -65,6 +69,8 @@ class Executor:
                 values[action.name] = torch.from_numpy(workspace.views[action].copy())
             for name in finished:
                 del values[name]
+            if moments is not None:
+                moments.append(time.perf_counter())
         self._idle.append(workspace)
         return values
 
