@@ -8,6 +8,10 @@ from collections.abc import Callable
 from functools import cache
 from pathlib import Path
 
+import torch
+
+_IMPORTED_BY = os.getpid()
+
 
 def usable_cores() -> int:
     """The cores that this process may run on, within a container's quota."""
@@ -42,6 +46,12 @@ def give_way_address() -> int:
     else:
         function = ctypes.CDLL(None).sched_yield
     return ctypes.cast(function, ctypes.c_void_p).value or 0
+
+
+def avoid_lost_threads() -> None:
+    """A forked child inherits torch's OpenMP pool without its threads, and would wait for ever."""
+    if os.getpid() != _IMPORTED_BY and torch.get_num_threads() > 1:
+        torch.set_num_threads(1)
 
 
 def after_fork(action: Callable[[], None]) -> None:
