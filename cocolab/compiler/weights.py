@@ -16,6 +16,8 @@ LARGEST_WINDOW, LARGEST_POOL = 1024, 256
 # Past these the tiles and their tables would be mostly gaps.
 LARGEST_STRIDE, LARGEST_GAP = 32, 1024
 MOST_WEIGHTS = 2**31 - 1
+# Past this a running sum in float32 may be off by 1e-4.
+LONGEST_AVERAGE = 4096
 
 # The time for each stored weight, beside a dense kernel's.
 _COST = {
@@ -42,6 +44,9 @@ def has_kernel(graph: Graph, flags: Flags, node: Node) -> bool:
         return flags.fast_math and all(name in graph.constants for name in node.inputs[1:])
     if node.op == "max_pool2d":
         return math.prod(window.taps for window in windows_of(node)) <= LARGEST_POOL
+    if node.op == "adaptive_avg_pool2d":
+        sides = zip(graph.types[node.inputs[0]].shape[2:], node.attrs["size"], strict=True)
+        return all(side <= LONGEST_AVERAGE * outputs for side, outputs in sides)
     return True
 
 

@@ -33,7 +33,7 @@ class Site:
     def gain(self, constants: Mapping[str, Tensor]) -> Tensor:
         """What each filter's output is multiplied by. It may be zero or negative."""
         if self.norm is None:
-            return torch.ones(len(constants[self.node.inputs[1]]))
+            return torch.ones(len(constants[self.node.inputs[1]]), dtype=torch.float32)
         _, scale, _, _, variance = self.norm.inputs
         return constants[scale] * (constants[variance] + self.norm.attrs["eps"]).rsqrt()
 
