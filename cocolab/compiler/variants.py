@@ -54,7 +54,7 @@ class Variant:
             if name in unshared:
                 unshared.remove(name)
                 return values[name]
-            return pytree.tree_map_only(Tensor, torch.clone, values[name])
+            return pytree.tree_map_only(Tensor, _contiguous_copy, values[name])
 
         return fill(self.build.graph.result, in_fresh_memory)
 
@@ -73,6 +73,10 @@ class InParts:
         return pytree.tree_map(_joined, *results)
 
 
+def _contiguous_copy(tensor: Tensor) -> Tensor:
+    return tensor.clone(memory_format=torch.contiguous_format)
+
+
 def _joined(*pieces: Any) -> Any:
     return torch.cat(pieces) if isinstance(pieces[0], Tensor) else pieces[0]
 
@@ -84,6 +88,10 @@ class Variants:
         self.traces, self._flags, self._module = traces, flags, module
         self._variants: dict[tuple[Graph, Types], Variant] = {}
         self._runners: dict[Types, Runner] = {}
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        """Machine code and addresses cannot be copied or pickled, so the copy makes its own."""
+        return Variants, (self.traces, self._flags, self._module)
 
     def runner(self, types: Types) -> Runner:
         if (known := self._runners.get(types)) is not None:
@@ -114,7 +122,12 @@ class Variants:
         """Traces that take these types and as many others as can be had without the module."""
         if self._module is None:
             return self.traces
-        return [self._trace(self._module, types, Freedom.ALL), *self.traces]
+        traces = [self._trace(self._module, types, Freedom.ALL), *self.traces]
+        if traces[0].inputs[0].shape[:1] == (1,):  # one sample is special, as it is to `squeeze()`
+            pair = tuple(replace(t, shape=(2, *t.shape[1:])) if t.shape else t for t in types)
+            with contextlib.suppress(InputError):
+                traces.append(self._trace(self._module, pair, Freedom.ALL))
+        return traces
 
     def _trace(self, module: nn.Module, types: Types, freedom: Freedom) -> Graph:
         first = self.traces[0]

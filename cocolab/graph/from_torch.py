@@ -1,5 +1,6 @@
 """Translates an exported torch program into a graph."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
 from cocolab.graph import torch_calls
-from cocolab.graph.graph import Free, Graph, Input
+from cocolab.graph.graph import GUARD, Free, Graph, Input
 from cocolab.graph.in_place import out_of_place_name
 from cocolab.graph.node import Node, Ref
 from cocolab.graph.signature import Arguments
@@ -21,6 +22,9 @@ _SYNONYMS = {
     "aten.view.default": ("aten.reshape.default", {"size": "shape"}),
     "aten._unsafe_view.default": ("aten.reshape.default", {"size": "shape"}),
     "aten.view_as.default": ("aten.reshape_as.default", {}),
+    # Any values will do for these, and a file may not ask for memory that was never written.
+    "aten.empty_like.default": ("aten.zeros_like.default", {}),
+    "aten.new_empty.default": ("aten.new_zeros.default", {}),
 }
 
 
@@ -35,7 +39,9 @@ def import_program(program: Any, arguments: Arguments) -> Graph:
     for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
         if spec.kind != InputKind.USER_INPUT:
             values[node] = Ref(spec.target)
-            constants[spec.target] = stored[spec.target].detach()
+            tensor = stored[spec.target].detach()
+            # What is not in the state may lie outside the module, and so was not copied with it.
+            constants[spec.target] = tensor if spec.target in program.state_dict else tensor.clone()
             continue
         values[node] = leaves[len(given)]
         if isinstance(values[node], Tensor):
@@ -44,10 +50,17 @@ def import_program(program: Any, arguments: Arguments) -> Graph:
         given.append(values[node])
 
     nodes: dict[str, Node] = {}
+    if any(torch_calls.reads_memory(str(node.target)) for node in program.graph.nodes):
+        for node in placeholders:  # the caller's input may lie otherwise than the traced one
+            if isinstance(values[node], Ref) and values[node].name not in constants:
+                order = {"self": values[node], "memory_format": torch.contiguous_format}
+                values[node] = Ref(f"%{node.name}.contiguous")
+                nodes[values[node].name] = Node.call(values[node].name, "aten.clone.default", order)
     for node in program.graph.nodes:
         if node.op == "call_function":
             values[node] = Ref(f"%{node.name}")
             nodes[values[node].name] = _plain_batch_norm(_call(node, values), nodes)
+            nodes |= {guard.name: guard for guard in _squeeze_guards(node, values)}
         elif node.op == "get_attr":
             values[node] = None  # a nested graph; the call that takes it is refused
 
@@ -64,8 +77,19 @@ def _refuse_hidden_conditions(program: Any) -> None:
         if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION):
             raise InputError(f"The network changes {spec.target!r} when it runs; pass state in.")
     free = any(not symbol.is_number for symbol in program.range_constraints)
-    if free and getattr(program, "_guards_code", None):
+    if free and (getattr(program, "_guards_code", None) or _drops_a_condition(program)):
         raise InputError("The trace holds only under conditions that are not in its graph.")
+
+
+def _drops_a_condition(program: Any) -> bool:
+    """Export leaves out, and says nothing of, any that has a float, as `int(height * 0.5)` has."""
+    examples = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
+    shapes = next(example for example in examples if hasattr(example, "fake_mode")).fake_mode
+    checks = [node.args[1] for node in program.graph.nodes if str(node.target) == GUARD]
+    return any(
+        not any(f" {condition.expr} " in check for check in checks)
+        for condition in shapes.shape_env.deferred_runtime_asserts.get(None, ())
+    )
 
 
 def _input(node: fx.Node, ranges: Any) -> Input:
@@ -96,6 +120,22 @@ def _call(node: fx.Node, values: dict[fx.Node, Any]) -> Node:
     op = out_of_place_name(node)
     op, renamed = _SYNONYMS.get(op, (op, {}))
     return Node.call(name, op, {renamed.get(key, key): v for key, v in arguments.items()}, layer)
+
+
+def _squeeze_guards(node: fx.Node, values: dict[fx.Node, Any]) -> Iterator[Node]:
+    """Export never squeezes a free size, and the Python after it has seen that many dimensions."""
+    if not str(node.target).startswith(("aten.squeeze.", "aten.squeeze_")):
+        return
+    source = node.all_input_nodes[0]
+    shape, asked = source.meta["val"].shape, (*node.args[1:], node.kwargs.get("dim"))[0]
+    for axis in range(len(shape)) if asked is None else pytree.tree_leaves(_plain(asked)):
+        if shape and isinstance(shape[axis], torch.SymInt) and not shape[axis].node.expr.is_number:
+            name = f"%{node.name}.{axis}"
+            yield Node.call(name, "aten.sym_size.int", {"self": values[source], "dim": axis})
+            yield Node.call(f"{name}.stays", "operator.ne", {"args": [Ref(name), 1]})
+            yield Node.call(
+                f"{name}.guard", GUARD, {"self": Ref(f"{name}.stays"), "assert_msg": ""}
+            )
 
 
 def _plain(value: Any) -> Any:

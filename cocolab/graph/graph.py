@@ -85,7 +85,7 @@ class Graph:
         def size_or_ref(name: str) -> Any:
             return sizes.get(name, Ref(name))
 
-        nodes = []
+        nodes, left_to_torch = [], traced._laid_out_by_torch()
         for node in traced.nodes:
             if any(name in sizes for name in node.inputs):
                 node = Node.call(node.name, node.op, fill(node.attrs, size_or_ref), node.layer)
@@ -95,7 +95,7 @@ class Graph:
             elif (size := _size(node, known)) is not None:
                 sizes[node.name] = size
             else:
-                node = recognise(node, known)
+                node = node if node.name in left_to_torch else recognise(node, known)
                 rules = operators if node.op in operators.OPERATORS else torch_calls
                 known[node.name] = rules.result_type(node, [known[name] for name in node.inputs])
                 nodes.append(node)
@@ -132,6 +132,14 @@ class Graph:
             for node in self.nodes:
                 values[node.name] = operators.run_node(node, [values[n] for n in node.inputs])
         return pytree.tree_map_only(Tensor, torch.clone, fill(self.result, values.__getitem__))
+
+    def _laid_out_by_torch(self) -> set[str]:
+        """All that leads to an operator like `as_strided`, which counts on torch's strides."""
+        names: set[str] = set()
+        for node in reversed(self.nodes):
+            if node.name in names or torch_calls.reads_memory(node.op):
+                names.update(node.inputs)
+        return names
 
     def _check_inputs(self, types: Sequence[TensorType]) -> None:
         bound: dict[str, int] = {}

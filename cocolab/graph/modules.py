@@ -1,11 +1,16 @@
 """Getting a user's module into a state that is safe to trace or change."""
 
+import contextlib
 import copy
 import itertools
+from types import CellType, FunctionType, MethodType
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.nn.utils import parametrize, prune
+from torch.nn.utils.spectral_norm import SpectralNorm
+from torch.nn.utils.weight_norm import WeightNorm
 
 from cocolab.errors import InputError
 
@@ -30,30 +35,66 @@ def require_eval(module: nn.Module) -> None:
 def plain_copy(module: nn.Module) -> nn.Module:
     """A deep copy in which masks and parametrisations have become ordinary parameters."""
     # A tensor that autograd computed, such as a masked weight, refuses to be deep-copied.
-    computed = {
+    copies: dict[int, Any] = {
         id(value): value.detach().clone()
         for part in module.modules()
         for value in itertools.chain(vars(part).values(), part._buffers.values())
         if isinstance(value, Tensor) and not value.is_leaf
     }
     try:
-        twin = copy.deepcopy(module, computed)
+        twin = copy.deepcopy(module, copies)
     except (TypeError, RuntimeError) as error:
         raise InputError(f"The network cannot be copied: {error}") from error
     for part in list(twin.modules()):
-        _apply_masks(part)
+        holders: list[dict[Any, Any]] = [vars(part), part._forward_hooks, part._forward_pre_hooks]
+        for held in holders:
+            held.update({key: _rebound(f, copies) for key, f in held.items() if _is_closure(f)})
+        _apply_hooks(part)
         if parametrize.is_parametrized(part):
             _apply_parametrisations(part)
     return twin
 
 
-def _apply_masks(part: nn.Module) -> None:
+def _is_closure(value: object) -> bool:
+    return isinstance(value, FunctionType) and value.__closure__ is not None
+
+
+def _rebound(function: Any, copies: dict[int, Any]) -> Any:
+    """A deep copy shares functions, so `lambda x: self.conv(x)` would still call the original."""
+
+    def twin_of(cell: CellType) -> CellType:
+        with contextlib.suppress(ValueError, KeyError):  # it is empty, or not part of the network
+            value = cell.cell_contents
+            if isinstance(value, MethodType):
+                return CellType(MethodType(value.__func__, copies[id(value.__self__)]))
+            if isinstance(value, nn.Module | Tensor):
+                return CellType(copies[id(value)])
+        return cell
+
+    cells = tuple(map(twin_of, function.__closure__))
+    twin = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
+    twin.__kwdefaults__ = function.__kwdefaults__
+    vars(twin).update(vars(function))
+    return twin
+
+
+def _apply_hooks(part: nn.Module) -> None:
+    """Those that compute a weight before each call."""
     for hook in list(part._forward_pre_hooks.values()):
         if isinstance(hook, prune.BasePruningMethod):
             # Removing a mask writes into the parameter, which another layer may share.
             name = f"{hook._tensor_name}_orig"
             setattr(part, name, nn.Parameter(getattr(part, name).detach().clone()))
             prune.remove(part, hook._tensor_name)
+        elif isinstance(hook, WeightNorm):
+            nn.utils.remove_weight_norm(part, hook.name)
+        elif isinstance(hook, SpectralNorm):
+            nn.utils.remove_spectral_norm(part, hook.name)
+            # torch leaves the hook behind that demands the old keys of a checkpoint.
+            loaders = part._load_state_dict_pre_hooks
+            for key, loader in list(loaders.items()):
+                if getattr(getattr(loader, "hook", loader), "fn", None) is hook:
+                    del loaders[key]
 
 
 def _apply_parametrisations(part: nn.Module) -> None:

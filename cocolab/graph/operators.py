@@ -191,6 +191,9 @@ def windows_of(node: Node, weight: Shape | None = None) -> tuple[Window, Window]
 
 def run_node(node: Node, values: Sequence[Any]) -> Any:
     """The node's result, computed by torch from its inputs' values."""
+    if torch.is_autocast_enabled("cpu"):  # the caller's setting would change the result's type
+        with torch.autocast("cpu", enabled=False):
+            return run_node(node, values)
     if node.op in OPERATORS:
         return OPERATORS[node.op].run(node, *values)
     return torch_calls.run(node, values)

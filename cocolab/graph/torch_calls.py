@@ -26,6 +26,7 @@ PYTHON_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"math.{name}": getattr(math, name) for name in ("floor", "ceil", "trunc")},
     "builtins.round": round,
 }
+_NEED_CONTIGUOUS = ("aten.view_as_complex.default", "aten.view.dtype")
 
 
 @cache
@@ -41,7 +42,14 @@ def run(node: Node, values: Sequence[Any], **overrides: Any) -> Any:
     arguments = fill(dict(node.attrs), dict(zip(node.inputs, values, strict=True)).__getitem__)
     if node.op in PYTHON_FUNCTIONS:
         return PYTHON_FUNCTIONS[node.op](*arguments["args"])
+    if node.op in _NEED_CONTIGUOUS:  # the graph does not keep track of the order in memory
+        arguments["self"] = arguments["self"].clone(memory_format=torch.contiguous_format)
     return overload(node.op)(**arguments | overrides)
+
+
+def reads_memory(op: str) -> bool:
+    """Whether the result depends on how the input lies in memory, and not only on its values."""
+    return op.startswith(("aten.as_strided", "aten.sym_stride", "aten.sym_storage_offset"))
 
 
 def has_tag(node: Node, tag: torch.Tag) -> bool:

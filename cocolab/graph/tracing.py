@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+import itertools
 import logging
 import os
 import threading
@@ -18,8 +19,10 @@ from cocolab.errors import InputError
 from cocolab.graph.from_torch import import_program
 from cocolab.graph.graph import Graph
 from cocolab.graph.in_place import without_hidden_writes
+from cocolab.graph.leftovers import leaving_nothing_behind
 from cocolab.graph.modules import plain_copy, require_eval
-from cocolab.graph.signature import Arguments, arguments_of
+from cocolab.graph.node import TensorType
+from cocolab.graph.signature import Arguments, arguments_of, match
 
 # Held while tracing or compiling, because torch.export and LLVM keep state in globals. A fork
 # waits for it, so that no child inherits that state half changed.
@@ -48,6 +51,11 @@ def capture(module: nn.Module, example: Any) -> Graph:
 def private_copy(module: nn.Module) -> nn.Module:
     """A copy to trace: an export disturbs a module that is in use."""
     require_eval(module)
+    if isinstance(module, torch.jit.ScriptModule):
+        raise InputError("TorchScript cannot be traced. Give the module that it was made from.")
+    for name, tensor in itertools.chain(module.named_parameters(), module.named_buffers()):
+        if nn.parameter.is_lazy(tensor) or tensor.is_meta:
+            raise InputError(f"{name!r} has no values yet. Load them, or run the network once.")
     with torch.inference_mode(False):  # export cannot take tensors that were made in that mode
         twin = plain_copy(module).cpu().eval()
         for tensor in twin.parameters():
@@ -57,23 +65,55 @@ def private_copy(module: nn.Module) -> nn.Module:
 
 def trace(module: nn.Module, arguments: Arguments, freedom: Freedom = Freedom.BATCH) -> Graph:
     """An unbound graph that shares the module's weights, with less freedom if it must."""
-    with EXCLUSIVE, quietly(), torch.inference_mode(False), torch.no_grad():
-        arguments = pytree.tree_map_only(
-            Tensor, lambda t: t.clone(memory_format=torch.contiguous_format), arguments
-        )
-        for level in range(freedom.value, 0, -1):
-            with contextlib.suppress(Exception):  # whatever the cause, fewer free sizes may do
-                return import_program(_export(module, arguments, Freedom(level)), arguments)
-        try:
-            program = _export(module, arguments, Freedom.NONE)
-        except Exception as error:
-            raise _diagnosis(module, arguments, error) from error
-        return import_program(program, arguments)
+    with (
+        EXCLUSIVE,
+        quietly() as said,
+        torch.inference_mode(False),
+        torch.no_grad(),
+        torch.autocast("cpu", enabled=False),
+    ):
+        graph = _freest(module, arguments, freedom)
+        if any("assigned during export" in str(warning.message) for warning in said):
+            _refuse_memory(module, arguments)
+        return graph
+
+
+def _freest(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Graph:
+    for level in range(freedom.value, 0, -1):
+        with contextlib.suppress(Exception):  # whatever the cause, fewer free sizes may do
+            graph = import_program(_export(module, arguments, Freedom(level)), arguments)
+            # It may not hold for its own example, if a free size is 1 and broadcasts or squeezes.
+            given = match(graph.signature, arguments)
+            graph.bind([TensorType.of(given[source.name]) for source in graph.inputs])
+            return graph
+    try:
+        program = _export(module, arguments, Freedom.NONE)
+    except Exception as error:
+        raise _diagnosis(module, _fresh(arguments), error) from error
+    return import_program(program, arguments)
+
+
+def _refuse_memory(module: nn.Module, arguments: Arguments) -> None:
+    """A tensor that the network assigns to an attribute may be a mere cache, or it may be state."""
+    twin, answers = plain_copy(module), []
+    for _ in range(2):
+        args, kwargs = _fresh(arguments)
+        with torch.random.fork_rng(devices=[]):
+            leaves = pytree.tree_leaves(twin(*args, **kwargs))
+        answers.append([leaf.clone() for leaf in leaves if isinstance(leaf, Tensor)])
+    try:
+        torch.testing.assert_close(answers[0], answers[1], equal_nan=True)
+    except AssertionError:
+        raise InputError(
+            "The network keeps a tensor from one call to the next, and its answer changes with "
+            "it; pass state in."
+        ) from None
 
 
 def _export(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Any:
     from torch.fx.experimental import _config as symbolic
 
+    arguments = _fresh(arguments)  # an export that fails leaves its inputs marked as free
     free: Any = torch.export.ShapesCollection()
     for tensor in pytree.tree_leaves(arguments):
         if isinstance(tensor, Tensor) and tensor.ndim:
@@ -91,6 +131,12 @@ def _export(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Any:
         return without_hidden_writes(program)
 
 
+def _fresh(arguments: Arguments) -> Arguments:
+    return pytree.tree_map_only(
+        Tensor, lambda t: t.clone(memory_format=torch.contiguous_format), arguments
+    )
+
+
 def _diagnosis(module: nn.Module, arguments: Arguments, error: Exception) -> InputError:
     """Tell a wrong example from a network that cannot be traced."""
     try:
@@ -105,12 +151,15 @@ def _diagnosis(module: nn.Module, arguments: Arguments, error: Exception) -> Inp
 
 
 @contextlib.contextmanager
-def quietly() -> Iterator[None]:
+def quietly() -> Iterator[list[warnings.WarningMessage]]:
     """A failed export prints whole graphs and tracebacks, and its error says enough."""
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:
-        with warnings.catch_warnings(action="ignore"), contextlib.redirect_stderr(io.StringIO()):
-            yield
+        with (
+            warnings.catch_warnings(record=True, action="always") as said,
+            contextlib.redirect_stderr(io.StringIO()),
+        ):
+            yield said
     finally:
         logging.disable(level)

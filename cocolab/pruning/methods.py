@@ -110,7 +110,7 @@ def _check_weights(layers: Sequence[Layer]) -> None:
         if not weight.is_leaf or not isinstance(weight, nn.Parameter):
             raise InputError(
                 f"{where} computes its weight each time it runs, which would undo the pruning. "
-                "Remove that first, as with torch.nn.utils.remove_weight_norm."
+                "Make it an ordinary parameter first."
             )
         if weight.numel() and not torch.stack(weight.aminmax()).isfinite().all():
             raise InputError(f"{where} has NaN or infinite weights. Check the checkpoint.")
