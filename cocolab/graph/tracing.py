@@ -67,6 +67,7 @@ def trace(module: nn.Module, arguments: Arguments, freedom: Freedom = Freedom.BA
     """An unbound graph that shares the module's weights, with less freedom if it must."""
     with (
         EXCLUSIVE,
+        leaving_nothing_behind(),
         quietly() as said,
         torch.inference_mode(False),
         torch.no_grad(),

@@ -77,7 +77,7 @@ class Convolution(Kernel):
 
     @property
     def chains(self) -> int:
-        """A tiny tile keeps several sets of sums, for different taps, so that none is waited for."""
+        """A tiny tile keeps separate sums for different taps, so that none is waited for."""
         return max(1, min(len(self.patterns[0]), BUSY_SUMS // self.sums))
 
     def emit(self, b: Builder, args: Any) -> None:
