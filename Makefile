@@ -3,7 +3,10 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: demo bench test
+.PHONY: lab demo bench test
+
+lab: $(VENV)/installed
+	$(BIN)/cocolab lab
 
 demo: $(VENV)/installed
 	$(BIN)/cocolab demo
@@ -16,7 +19,7 @@ test: $(VENV)/installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 2 --dist loadfile --nbmake tests notebooks
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "cocolab needs Python 3.11 or newer: make PYTHON=python3.11")'

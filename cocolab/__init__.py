@@ -1,16 +1,24 @@
 """Prune a network into shapes that a compiler can exploit, and compile it to SIMD kernels."""
 
+from typing import TYPE_CHECKING, Any
+
 from cocolab.compiler import Compiled, compile, load
 from cocolab.errors import Error
+from cocolab.explore.sweeps import compare, sweep
 from cocolab.measure.quality import evaluate
 from cocolab.measure.work import flops
 from cocolab.pruning import Recipe, prune, sparsity
 from cocolab.zoo import load_dataset, load_model
 
+if TYPE_CHECKING:
+    from cocolab.lab.workbench import Workbench
+
 __all__ = [
     "Compiled",
     "Error",
     "Recipe",
+    "Workbench",
+    "compare",
     "compile",
     "evaluate",
     "flops",
@@ -19,4 +27,14 @@ __all__ = [
     "load_model",
     "prune",
     "sparsity",
+    "sweep",
 ]
+
+
+def __getattr__(name: str) -> Any:
+    """The workbench needs Jupyter and matplotlib, so it is imported only when it is asked for."""
+    if name == "Workbench":
+        from cocolab.lab.workbench import Workbench
+
+        return Workbench
+    raise AttributeError(f"module 'cocolab' has no attribute {name!r}")

@@ -17,6 +17,11 @@ def _private_cache(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
+def _private_results(tmp_path_factory, monkeypatch):
+    monkeypatch.setenv("COCOLAB_RESULTS", str(tmp_path_factory.mktemp("results")))
+
+
+@pytest.fixture(autouse=True)
 def _seeded():
     torch.manual_seed(0)
 

@@ -83,3 +83,12 @@ def in_new_process(program, timeout=300):
     )
     assert done.returncode == 0, done.stderr
     return done.stdout.strip()
+
+
+def labelled_task(seed=0):
+    """A dense network, and pictures that are labelled with its own answers."""
+    torch.manual_seed(seed)
+    layers = [nn.Conv2d(2, 8, 3), nn.ReLU(), nn.Conv2d(8, 16, 3), nn.ReLU(), nn.Flatten()]
+    model, x = nn.Sequential(*layers, nn.Linear(16 * 36, 4)).eval(), torch.randn(40, 2, 10, 10)
+    model[-1].bias.data -= model(x).detach().mean(0)
+    return model, (x, model(x).argmax(1))

@@ -1,6 +1,7 @@
 import re
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from PIL import Image
@@ -8,8 +9,10 @@ from safetensors.torch import save_file
 
 import cocolab
 from cocolab.cli import main
+from cocolab.cli.grids import grid_from
 from cocolab.explore import doctor, rivals
 from cocolab.explore.splits import split_for_calibration
+from cocolab.lab import launch
 
 NETWORK = """
 from torch import nn
@@ -99,6 +102,9 @@ def test_no_scored_sample_is_calibrated_on(own, calibration):
         ("run fashion-vgg --data fashion-mnist-sample --recipe none.json", "none.json"),
         ("run fashion-vgg --data fashion-mnist-sample --flag fuse", "NAME=VALUE"),
         ("run fashion-vgg --data fashion-mnist-sample --mean a", "--mean"),
+        ("sweep fashion-vgg --data fashion-mnist-sample", "nothing to sweep"),
+        ("sweep fashion-vgg --data fashion-mnist-sample --vary conectivity=2", "connectivity"),
+        ("sweep fashion-vgg --data fashion-mnist-sample --vary block=2 --out a.doc", "a.doc"),
         ("demo --connectivity 0.5", "connectivity"),
         ("demo --threads 0", "threads"),
         ("demo --save nowhere/net.coco", "nowhere"),
@@ -125,6 +131,54 @@ def test_bench_refuses_to_time_a_wrong_answer(cli, own, monkeypatch):
     code, out, errors = cli("bench", own, "--shape", "1,3,16,16", "--rival", "torch")
     assert (code, out) == (1, "")
     assert "differs" in errors
+
+
+def test_sweep_writes_its_rows_with_the_users_scheme(cli, own, tmp_path):
+    (tmp_path / "mine.py").write_text("def half(weight, scores): return scores > scores.median()")
+    (tmp_path / "grid.yaml").write_text("method: magnitude")
+    options = "--data pictures --size 12 --grid grid.yaml --vary fuse=true,false --out a.csv"
+    code, out, _ = cli("sweep", own, *options.split(), "--scheme", "mine.py:half")
+    assert code == 0
+    assert "[red]net.py:make" in out
+    rows = pd.read_csv("a.csv")
+    assert list(rows["fuse"]) == [True, False]
+    assert list(rows["flops"]) == [144 * 216 + 100 * 1152 + 64] * 2
+
+
+@pytest.mark.parametrize(
+    "saved",
+    [
+        b'{"connectivity": [1, 2.5], "patterns": [8, null]}',
+        b'\xef\xbb\xbf{\r\n\t"Connectivity": ["1", 2.5],\r\n\t"patterns": [8.0, "None"]}\r\n',
+        "# a title\n\nconnectivity: [1, 2.5]\npatterns:\n- 8\n- none\n".encode("utf-16"),
+    ],
+)
+def test_a_grid_as_people_save_it(saved, tmp_path):
+    (tmp_path / "grid").write_bytes(saved)
+    assert grid_from(tmp_path / "grid", None) == {"connectivity": [1, 2.5], "patterns": [8, None]}
+
+
+@pytest.mark.parametrize(
+    ("saved", "message"),
+    [("block: [1]\nblock: [2]", "more than once"), ("[1, 2]", "must map"), ("a: [", "neither")],
+)
+def test_a_grid_that_is_unclear_is_refused(saved, message, tmp_path):
+    (tmp_path / "grid").write_text(saved)
+    with pytest.raises(cocolab.Error, match=message):
+        grid_from(tmp_path / "grid", None)
+
+
+def test_lab_keeps_the_users_edits_and_jupyters_token(cli, tmp_path, monkeypatch):
+    started = []
+    monkeypatch.setattr(launch, "become", started.append)
+    notebook = tmp_path / "mine" / "workbench.ipynb"
+    cli("lab", "--folder", notebook.parent)
+    assert "cocolab.Workbench()" in notebook.read_text()
+    notebook.write_text("edited")
+    cli("lab", "--folder", notebook.parent, "--no-browser")
+    assert notebook.read_text() == "edited"
+    assert started[1][-1] == "--no-browser"
+    assert not any("Identity" in word or ".token" in word for word in started[1])
 
 
 def test_doctor_passes_here(cli):

@@ -5,18 +5,29 @@ import json
 from pathlib import Path
 from typing import Annotated, Any
 
-from typer import Option
+from typer import Argument, Option
 
 from cocolab.compiler.flags import Flags
 from cocolab.errors import FileError, InputError
 from cocolab.pruning import Recipe
 
-MOST_RECIPE_BYTES = 2**24
+MOST_FILE_BYTES = 2**20
 
 
 def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
     return Option(*names, help=text, rich_help_panel=panel, **more)
 
+
+Model = Annotated[str, Argument(help="A zoo name, a hub id, or file.py:factory.")]
+Weights = Annotated[Path | None, Option(help="A safetensors or torch checkpoint.")]
+Data = Annotated[str, Option(help="What to score on: a name, a folder, a tar or an .npz.")]
+Calibration = Annotated[
+    str | None,
+    Option(help="What to calibrate on. By default the data's train split, or a held-out part."),
+]
+Classes = Annotated[
+    str | None, Option(help="Class names between commas, in the order of the outputs.")
+]
 
 RecipeFile = Annotated[Path | None, _option("Pruning", "A recipe in JSON; options below win.")]
 Patterns = Annotated[str | None, _option("Pruning", "How many patterns (8), 'pconv' or 'none'.")]
@@ -49,7 +60,8 @@ def recipe_from(path: Path | None, usual: Recipe, patterns: str | None, **fields
     given = {name: value for name, value in fields.items() if value is not None}
     if patterns is not None:
         given["patterns"] = value_of(patterns)
-    return dataclasses.replace(usual if path is None else _read_recipe(path), **given)
+    base = usual if path is None else Recipe.from_json(read_small_file(path, "recipe"))
+    return dataclasses.replace(base, **given)
 
 
 def flags_from(pairs: list[str] | None, threads: int | None) -> dict[str, Any]:
@@ -87,12 +99,12 @@ def numbers(option: str, text: str | None, kind: type) -> Any:
     return values[0] if len(values) == 1 else values
 
 
-def _read_recipe(path: Path) -> Recipe:
+def read_small_file(path: Path, kind: str) -> bytes:
     try:
         with path.open("rb") as file:
-            text = file.read(MOST_RECIPE_BYTES + 1)
+            text = file.read(MOST_FILE_BYTES + 1)
     except OSError as error:
-        raise FileError(f"Cannot read the recipe {path}: {error.strerror}.") from error
-    if len(text) > MOST_RECIPE_BYTES:
-        raise InputError(f"{path} is over {MOST_RECIPE_BYTES >> 20} MiB, so it is no recipe.")
-    return Recipe.from_json(text)
+        raise FileError(f"Cannot read the {kind} {path}: {error.strerror}.") from error
+    if len(text) > MOST_FILE_BYTES:
+        raise InputError(f"{path} is over {MOST_FILE_BYTES >> 20} MiB, so it is no {kind}.")
+    return text

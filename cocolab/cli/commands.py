@@ -1,4 +1,4 @@
-"""`demo`, `run`, `bench` and `doctor`."""
+"""The commands."""
 
 from pathlib import Path
 from typing import Annotated, Any
@@ -9,15 +9,19 @@ from typer import Argument, Option
 
 from cocolab.cli import arguments as option
 from cocolab.cli import tables
-from cocolab.errors import FileError, InputError
-from cocolab.explore import rivals
+from cocolab.cli.grids import grid_from, named_function
+from cocolab.cli.loading import Reading, load_split, require_writable
+from cocolab.errors import InputError
+from cocolab.explore import rivals, sweeps
 from cocolab.explore.bench import bench as race_runtimes
 from cocolab.explore.doctor import run_checks
 from cocolab.explore.job import run_job
-from cocolab.explore.splits import Split, split_for_calibration
+from cocolab.explore.settings import Settings, describe_recipe
+from cocolab.explore.wording import quantity
+from cocolab.lab import launch
 from cocolab.pruning import Recipe, prune
 from cocolab.runtime.system import usable_cores
-from cocolab.zoo import Preprocessing, describe, load_dataset, load_model
+from cocolab.zoo import describe, load_model
 
 app = typer.Typer(
     help="Prune a network, compile it to SIMD kernels, and measure what that gains.",
@@ -26,11 +30,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Weights = Annotated[Path | None, Option(help="A safetensors or torch checkpoint.")]
 Save = Annotated[Path | None, Option(help="Write the compiled network to this .coco file.")]
 Explain = Annotated[bool, Option("--explain", help="Also list each layer and its kernel.")]
 
 DEMO_CONNECTIVITY = 2.0
+NOTEBOOKS = Path("cocolab-notebooks")
 BENCH_MODELS, BENCH_RECIPE = ["vgg16-convs", "resnet18"], Recipe(connectivity=3.6)
 
 
@@ -48,16 +52,11 @@ def demo(
 
 @app.command()
 def run(
-    model: Annotated[str, Argument(help="A zoo name, a hub id, or file.py:factory.")],
-    data: Annotated[str, Option(help="What to score on: a name, a folder, a tar or an .npz.")],
-    calibration: Annotated[
-        str | None,
-        Option(help="What to calibrate on. By default the data's train split, or a held-out part."),
-    ] = None,
-    weights: Weights = None,
-    classes: Annotated[
-        str | None, Option(help="Class names between commas, in the order of the outputs.")
-    ] = None,
+    model: option.Model,
+    data: option.Data,
+    calibration: option.Calibration = None,
+    weights: option.Weights = None,
+    classes: option.Classes = None,
     save: Save = None,
     explain: Explain = False,
     recipe: option.RecipeFile = None,
@@ -81,43 +80,74 @@ def run(
     ratios = {"entries": entries, "connectivity": connectivity, "pointwise": pointwise}
     chosen = option.recipe_from(recipe, Recipe(), patterns, block=block, **ratios)
     flags = option.flags_from(flag, threads)
-    if save is not None and (save.is_dir() or not save.parent.is_dir()):
-        raise FileError(f"Cannot write {save}: give a file name in a folder that exists.")
+    require_writable(save)
     network = load_model(model, weights=weights)
-    card = describe(network)
-    stated: dict[str, Any] = {
-        "size": option.numbers("size", size, int),
-        "resize": option.numbers("resize", resize, int),
-        "mean": option.numbers("mean", mean, float),
-        "deviation": option.numbers("deviation", deviation, float),
-        "scale": scale,
-        "channels": channels,
-    }
-    reading: dict[str, Any] = {
-        "transform": _transform(card.preprocessing, stated),
-        "classes": [name.strip() for name in classes.split(",")] if classes else None,
-    }
-    scored = load_dataset(data, **reading)
-    split = Split(None, scored, "")
-    if method == "calibrate":
-        split = split_for_calibration(scored, data, calibration, **reading)
+    reading = Reading(classes, size, resize, mean, deviation, scale, channels)
+    split = load_split(network, data, calibration, reading, calibrates=method == "calibrate")
     pruning = {"method": method} | ({} if samples is None else {"samples": samples})
     report = run_job(
         network, chosen, split.scored, calibration=split.calibration, pruning=pruning, flags=flags
     )
     how = f"calibrated on {split.note}" if split.note else "by magnitude"
-    tables.show_report(card.title, f"{tables.recipe_text(chosen)}, {how}", scored.name, report)
+    tables.show_report(describe(network).title, f"{describe_recipe(chosen)}, {how}", data, report)
     if explain:
         tables.show_layers(report.compiled)
     if save is not None:
         report.compiled.save(save)
-        tables.say(f"Saved {save} ({tables.quantity(save.stat().st_size, 'B')}).")
+        tables.say(f"Saved {save} ({quantity(save.stat().st_size, 'B')}).")
 
 
-def _transform(own: Preprocessing | None, stated: dict[str, Any]) -> Preprocessing | None:
-    if all(value is None for value in stated.values()):
-        return own
-    return Preprocessing.from_options(own, **stated)
+@app.command()
+def sweep(
+    model: option.Model,
+    data: option.Data,
+    vary: Annotated[
+        list[str] | None, Option(help="NAME=A,B,C: a recipe field, method or flag. Repeatable.")
+    ] = None,
+    grid: Annotated[Path | None, Option(help="The same as a JSON or YAML file.")] = None,
+    out: Annotated[
+        list[Path] | None, Option(help="A .csv, .tex, .pdf, .svg or .png to write. Repeatable.")
+    ] = None,
+    calibration: option.Calibration = None,
+    weights: option.Weights = None,
+    classes: option.Classes = None,
+    scheme: Annotated[str | None, Option(help="A scheme's name, or file.py:function.")] = None,
+    scores: Annotated[str | None, Option(help="file.py:function that gives importances.")] = None,
+    samples: option.Samples = None,
+    size: option.Size = None,
+    resize: option.Resize = None,
+    mean: option.Mean = None,
+    deviation: option.Deviation = None,
+    scale: option.Scale = None,
+    channels: option.Channels = None,
+) -> None:
+    """Measure every combination of some settings. Run it again to resume after an interruption."""
+    from cocolab.explore.results import checked_suffix
+
+    axes = grid_from(grid, vary)
+    points = sweeps.grid_points(axes, Settings(method="calibrate"))
+    for path in out or ():
+        require_writable(checked_suffix(path))
+    own = {"scheme": named_function(scheme), "scores": named_function(scores)}
+    network = load_model(model, weights=weights)
+    reading = Reading(classes, size, resize, mean, deviation, scale, channels)
+    calibrates = scores is not None or any(point.method == "calibrate" for point in points)
+    split = load_split(network, data, calibration, reading, calibrates=calibrates)
+    own |= {"calibration": split.calibration, "calibration_samples": samples}
+    results = sweeps.sweep(network, split.scored, axes, **own)
+    tables.show_results(results, split.note)
+    results.save(*out or ())
+
+
+@app.command(context_settings={"allow_extra_args": True, "ignore_unknown_options": True})
+def lab(
+    context: typer.Context,
+    folder: Annotated[Path, Option(help="Where your copy of the notebooks is.")] = NOTEBOOKS,
+) -> None:
+    """Open the workbench in JupyterLab. Other options, such as --no-browser, go to Jupyter."""
+    for copy in launch.copy_notebooks(folder):
+        tables.say(f"Made {copy}, which is yours to edit.")
+    launch.become(launch.jupyter_command(folder, context.args))
 
 
 @app.command()
@@ -125,7 +155,7 @@ def bench(
     models: Annotated[
         list[str] | None, Argument(help="By default vgg16-convs and resnet18.")
     ] = None,
-    weights: Weights = None,
+    weights: option.Weights = None,
     shape: Annotated[
         str | None, Option(help="The input, such as 1,3,224,224. By default the network's own.")
     ] = None,
@@ -162,7 +192,7 @@ def bench(
         results = race_runtimes(
             pruned, example, against=against, thread_counts=counts, rounds=rounds, flags=flags
         )
-        subject = f"{tables.recipe_text(chosen)}, by magnitude; float32{list(example.shape)}"
+        subject = f"{describe_recipe(chosen)}, by magnitude; float32{list(example.shape)}"
         tables.show_race(card.title, subject, results, flags.get("target", "host"))
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
+from typing import Any
 
 from rich import box
 from rich.console import Console
@@ -13,11 +14,11 @@ from cocolab.explore import rivals
 from cocolab.explore.bench import OURS, Result
 from cocolab.explore.doctor import Check
 from cocolab.explore.job import Report
+from cocolab.explore.wording import quantity, with_spread
 from cocolab.kernels.targets import target_named
 from cocolab.measure.agreement import TOLERANCE
 from cocolab.measure.quality import Accuracy
 from cocolab.measure.timing import Timing, cpu_name
-from cocolab.pruning import Recipe
 from cocolab.runtime.system import usable_cores
 
 _out = Console(markup=False, highlight=False, emoji=False)
@@ -31,23 +32,6 @@ def say(text: str, style: str = "") -> None:
 def complain(kind: str, message: str) -> None:
     colour = "bold red" if kind == "Error" else "bold yellow"
     _errors.print(Text.assemble((f"{kind}: ", colour), message), soft_wrap=True)
-
-
-def quantity(value: float, unit: str = "") -> str:
-    prefixes = ((1e9, "G"), (1e6, "M"), (1e3, "k"))
-    size, prefix = next((pair for pair in prefixes if value >= pair[0]), (1, ""))
-    return f"{value / size:.4g} {prefix}{unit}".rstrip()
-
-
-def recipe_text(recipe: Recipe) -> str:
-    listed = isinstance(recipe.patterns, tuple)
-    parts = [f"patterns={'your own' if listed else recipe.patterns}"]
-    for name in ("entries", "connectivity", "pointwise", "block"):
-        if (value := getattr(recipe, name)) != getattr(Recipe(), name):
-            parts.append(f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}")
-    if recipe.layers:
-        parts.append(f"{len(recipe.layers)} rule(s) by layer")
-    return ", ".join(parts)
 
 
 def show_report(title: str, pruning: str, data: str, report: Report) -> None:
@@ -82,6 +66,13 @@ def show_layers(network: Compiled) -> None:
         for row in network.explain().itertuples()
     ]
     _table(("Layer", "Operator", "Kernel", "Fused", "FLOPs", "Bytes"), rows, text_columns=4)
+
+
+def show_results(results: Any, calibration: str) -> None:
+    summary = results.summary()
+    say(results.notes() + (f" Calibration: {calibration}." if calibration else ""), "bold")
+    _table(list(summary), summary.itertuples(index=False))
+    say(f"Latency: batch 1, {_HOW_TIMED}, on {cpu_name()}.", "dim")
 
 
 def show_race(title: str, subject: str, results: Sequence[Result], target: str) -> None:
@@ -130,8 +121,7 @@ def _score(accuracy: Accuracy) -> str:
 
 
 def _time(timing: Timing) -> str:
-    decimals = 1 if timing.median >= 10 else 2 if timing.median >= 0.1 else 3
-    return f"{timing.median:.{decimals}f} ± {timing.spread / 2:.{decimals}f} ms"
+    return f"{with_spread(timing.median, timing.spread)} ms"
 
 
 def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:

@@ -19,7 +19,7 @@ from cocolab.errors import InputError
 from cocolab.graph.from_torch import import_program
 from cocolab.graph.graph import Graph
 from cocolab.graph.in_place import without_hidden_writes
-from cocolab.graph.leftovers import leaving_nothing_behind
+from cocolab.graph.leftovers import leaving_nothing_behind, release
 from cocolab.graph.modules import plain_copy, require_eval
 from cocolab.graph.node import TensorType
 from cocolab.graph.signature import Arguments, arguments_of, match
@@ -82,7 +82,7 @@ def trace(module: nn.Module, arguments: Arguments, freedom: Freedom = Freedom.BA
 def _freest(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Graph:
     for level in range(freedom.value, 0, -1):
         with contextlib.suppress(Exception):  # whatever the cause, fewer free sizes may do
-            graph = import_program(_export(module, arguments, Freedom(level)), arguments)
+            graph = _imported(_export(module, arguments, Freedom(level)), arguments)
             # It may not hold for its own example, if a free size is 1 and broadcasts or squeezes.
             given = match(graph.signature, arguments)
             graph.bind([TensorType.of(given[source.name]) for source in graph.inputs])
@@ -91,7 +91,14 @@ def _freest(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Graph:
         program = _export(module, arguments, Freedom.NONE)
     except Exception as error:
         raise _diagnosis(module, _fresh(arguments), error) from error
-    return import_program(program, arguments)
+    return _imported(program, arguments)
+
+
+def _imported(program: Any, arguments: Arguments) -> Graph:
+    try:
+        return import_program(program, arguments)
+    finally:
+        release(program)
 
 
 def _refuse_memory(module: nn.Module, arguments: Arguments) -> None:

@@ -148,7 +148,7 @@ class Convolution(Kernel):
             return b.switch(args.patterns[entry], cases)
 
         sums = sums + [b.splat(0.0)] * (self.sums * (self.chains - 1))
-        bodies = [partial(add_entry, pattern) for pattern in self.patterns]
+        bodies: list[Any] = [partial(add_entry, pattern) for pattern in self.patterns]
         for number, body in enumerate(bodies if self.reorder else [add_any_entry]):
             last = bounds[number + 1]
             sums, first = b.loop(first, last, sums, body), last

@@ -35,7 +35,12 @@ class Timing:
         return high - low
 
 
-def race(contenders: Mapping[Name, Callable[[], object]], rounds: int, *, turn_seconds: float = TURN_SECONDS) -> dict[Name, Timing]:
+def race(
+    contenders: Mapping[Name, Callable[[], object]],
+    rounds: int,
+    *,
+    turn_seconds: float = TURN_SECONDS,
+) -> dict[Name, Timing]:
     """Contenders take turns, so that a slow spell of the machine falls on all of them."""
     for contender in contenders.values():
         contender()

@@ -139,6 +139,7 @@ def _seen(window: Window, axis: int, tap: int, length: int, outputs: int) -> tup
 
 def _product(left: Tensor, right: Tensor) -> Tensor:
     """Every channel of one (H, W, N, C) region times every channel of another, summed."""
+    checkpoint()
     total = left.new_zeros(left.shape[3], right.shape[3])
     for left_line, right_line in zip(left, right, strict=True):  # a line is contiguous
         total.addmm_(left_line.flatten(0, 1).T, right_line.flatten(0, 1))

@@ -40,3 +40,16 @@ def test_a_dropped_network_frees_its_plan_and_its_module():
     cocolab.compile(small_network(), x)  # torch remembers its latest export
     gc.collect()
     assert [reference() for reference in held] == [None] * len(held)
+
+
+def test_compiling_again_and_again_leaves_next_to_nothing_behind():
+    model, x = small_network(), torch.randn(1, 3, 8, 8)
+
+    def objects_after(compiles):
+        for _ in range(compiles):
+            cocolab.compile(model, x)(x)
+        gc.collect()
+        return len(gc.get_objects())
+
+    before = objects_after(5)
+    assert objects_after(10) - before < 10 * 200  # torch.export alone leaves over 500 each time

@@ -1,0 +1,88 @@
+"""A sweep's grid, from a file and from the command line."""
+
+import json
+import runpy
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from cocolab.cli.arguments import read_small_file, value_of
+from cocolab.errors import FormatError, InputError
+
+
+def grid_from(path: Path | None, varied: list[str] | None) -> dict[str, Any]:
+    """The file's grid, with each `NAME=A,B,C` added to it."""
+    grid = {} if path is None else _read(path)
+    for pair in varied or ():
+        name, equals, values = pair.partition("=")
+        if not equals:
+            raise InputError(f"--vary takes NAME=A,B,C, such as connectivity=1,2,4, not {pair!r}.")
+        grid[_setting(name)] = [value_of(value) for value in values.split(",") if value.strip()]
+    if not grid:
+        raise InputError(
+            "There is nothing to sweep. Give --vary connectivity=1,2,4, or --grid FILE."
+        )
+    return grid
+
+
+def named_function(text: str | None) -> Any:
+    """The function that `file.py:name` names. Any other text stays as it is."""
+    file, _, name = (text or "").rpartition(":")
+    if not file.lower().endswith(".py"):
+        return text
+    try:
+        return runpy.run_path(file)[name]
+    except Exception as error:
+        raise InputError(f"Cannot get {name!r} from {file}: {error!r}") from error
+
+
+def _read(path: Path) -> dict[str, Any]:
+    raw = read_small_file(path, "grid")
+    try:
+        try:
+            pairs = json.loads(raw, object_pairs_hook=_Pairs)
+        except ValueError:  # YAML is nearly a superset of JSON, but forbids tabs
+            pairs = yaml.load(raw, _PairsLoader)
+        if not isinstance(pairs, _Pairs):
+            raise FormatError(f"{path} must map settings to values, as in connectivity: [1, 2, 4].")
+        return {name: _words(value) for name, value in _unrepeated(pairs, _setting).items()}
+    except (yaml.YAMLError, RecursionError) as error:
+        raise FormatError(f"{path} is neither JSON nor YAML: {error}") from None
+
+
+class _Pairs(list[tuple[Any, Any]]):
+    """A mapping as it was written. A dict would silently keep the last of two equal names."""
+
+
+class _PairsLoader(yaml.SafeLoader):
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        if self.check_event(yaml.AliasEvent):  # a few of them can stand for billions of values
+            raise yaml.YAMLError("aliases are not read; write the values out")
+        return super().compose_node(parent, index)
+
+
+_PairsLoader.add_constructor(
+    "tag:yaml.org,2002:map", lambda loader, node: _Pairs(loader.construct_pairs(node, deep=True))
+)
+
+
+def _unrepeated(pairs: _Pairs, spelling: Any = str) -> dict[str, Any]:
+    names = [spelling(name) for name, _ in pairs]
+    if repeated := next((name for name in names if names.count(name) > 1), None):
+        raise FormatError(f"The grid gives {repeated!r} more than once. Keep one.")
+    return {name: value for name, (_, value) in zip(names, pairs, strict=True)}
+
+
+def _words(value: Any) -> Any:
+    """`"None"`, `"4"` and `"FKW"` mean here what they do on the command line, and 8.0 is 8."""
+    if isinstance(value, _Pairs):
+        return {name: _words(item) for name, item in _unrepeated(value).items()}
+    if isinstance(value, list):
+        return [_words(item) for item in value]
+    value = value_of(value) if isinstance(value, str) else value
+    return int(value) if isinstance(value, float) and value.is_integer() else value
+
+
+def _setting(name: Any) -> str:
+    return str(name).strip().lower().replace("-", "_")

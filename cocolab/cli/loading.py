@@ -1,0 +1,50 @@
+"""From the options of `run` and `sweep` to a network and its data."""
+
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from torch import nn
+
+from cocolab.cli.arguments import numbers
+from cocolab.errors import FileError
+from cocolab.explore.splits import Split, split_for_calibration
+from cocolab.zoo import Preprocessing, describe, load_dataset
+
+
+class Reading(NamedTuple):
+    """How the user says that pictures are to be read. None stands for "not given"."""
+
+    classes: str | None
+    size: str | None
+    resize: str | None
+    mean: str | None
+    deviation: str | None
+    scale: float | None
+    channels: str | None
+
+    def options_for(self, network: nn.Module) -> dict[str, Any]:
+        """The keywords of `load_dataset`."""
+        kinds = {"size": int, "resize": int, "mean": float, "deviation": float}
+        stated = {name: numbers(name, getattr(self, name), kind) for name, kind in kinds.items()}
+        stated |= {"scale": self.scale, "channels": self.channels}
+        transform = describe(network).preprocessing
+        if any(value is not None for value in stated.values()):
+            transform = Preprocessing.from_options(transform, **stated)
+        classes = [name.strip() for name in self.classes.split(",")] if self.classes else None
+        return {"transform": transform, "classes": classes}
+
+
+def load_split(
+    network: nn.Module, data: str, calibration: str | None, reading: Reading, *, calibrates: bool
+) -> Split:
+    options = reading.options_for(network)
+    scored = load_dataset(data, **options)
+    if not calibrates:
+        return Split(None, scored, "")
+    return split_for_calibration(scored, data, calibration, **options)
+
+
+def require_writable(path: Path | None) -> None:
+    """Before the long work, rather than after it."""
+    if path is not None and (path.is_dir() or not path.parent.is_dir()):
+        raise FileError(f"Cannot write {path}: give a file name in a folder that exists.")

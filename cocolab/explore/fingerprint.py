@@ -1,0 +1,69 @@
+"""A name for everything that a study's results depend on, to find them again by."""
+
+import hashlib
+import types
+from collections.abc import Iterator, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cocolab.batches import batches, count
+from cocolab.explore.study import Study
+from cocolab.measure.timing import cpu_name
+
+_DEEPEST, _CALIBRATION_PROBES = 6, 64
+
+
+def fingerprint(study: Study, *more: Any) -> str:
+    """Equal in a later process only for the same network, data, functions and processor."""
+    graph, digest = study.graph, hashlib.sha256()
+    parts = [repr(graph.nodes), graph.constants, study.metric, study.pruning, cpu_name(), *more]
+    if study.calibration is not None:
+        parts += [
+            study.calibration_samples,
+            count(study.calibration),
+            *batches(study.calibration, limit=_CALIBRATION_PROBES),
+        ]
+    for source in (parts, study.scorer.batches("Reading the data")):
+        for part in source:
+            for piece in _pieces(part, _DEEPEST):
+                digest.update(piece)
+    return digest.hexdigest()[:24]
+
+
+def _pieces(value: Any, depth: int) -> Iterator[bytes]:
+    if isinstance(value, Tensor):
+        yield f"{value.dtype}{value.shape}".encode()
+        yield value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes()
+    elif isinstance(value, np.ndarray):
+        yield value.tobytes()
+    elif isinstance(value, str | bytes | int | float | None):
+        yield repr(value).encode()
+    else:
+        yield getattr(value, "__qualname__", type(value).__qualname__).encode()
+        for part in _parts(value) if depth else ():
+            yield from _pieces(part, depth - 1)
+
+
+def _parts(value: Any) -> list[Any]:
+    """What decides how a value behaves. For a function, that includes the globals that it names."""
+    if isinstance(value, Mapping):
+        return [part for item in value.items() for part in item]
+    if isinstance(value, list | tuple):
+        return list(value)
+    if isinstance(value, types.CodeType):
+        return [value.co_code, value.co_consts, value.co_names]
+    if isinstance(value, types.FunctionType):
+        named = [value.__globals__.get(name) for name in value.__code__.co_names]
+        closed = [cell.cell_contents for cell in value.__closure__ or ()]
+        return [value.__code__, value.__defaults__, value.__kwdefaults__, *closed, *named]
+    if isinstance(value, types.MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, partial):
+        return [value.func, value.args, value.keywords]
+    if isinstance(value, types.ModuleType | type):
+        return []
+    return [getattr(value, "__dict__", None), vars(type(value)).get("__call__")]

@@ -1,0 +1,65 @@
+"""Rows of results on disk, saved as they come: one small JSON file for each.
+
+So a kill loses no finished row, and two notebooks can add to one journal at the same time.
+"""
+
+import contextlib
+import json
+import os
+import time
+import uuid
+import warnings
+from pathlib import Path
+
+import platformdirs
+
+from cocolab.errors import CocolabWarning, FileError
+from cocolab.explore.settings import NAMES
+from cocolab.explore.study import Row
+from cocolab.files import write_whole
+
+FORMAT_VERSION = 1
+_NEEDED = {*NAMES, "accuracy", "flops", "bytes", "latency_ms"}
+
+
+def results_folder() -> Path:
+    """Not the cache, which users may delete at any time."""
+    chosen = os.environ.get("COCOLAB_RESULTS")
+    return Path(chosen) if chosen else platformdirs.user_data_path("cocolab") / "results"
+
+
+class Journal:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+        self._files = sorted(folder.glob("row-*.json"))
+        self.rows: list[Row] = [row for row in map(_read, self._files) if row is not None]
+
+    def add(self, row: Row) -> None:
+        """The row is kept in memory even if it cannot be saved."""
+        self.rows = [*self.rows, row]
+        path = self.folder / f"row-{time.time_ns():020}-{uuid.uuid4().hex[:8]}.json"
+        with contextlib.suppress(OSError):
+            self.folder.mkdir(parents=True, exist_ok=True)
+        try:
+            write_whole(path, json.dumps({"version": FORMAT_VERSION, "row": row}).encode())
+            self._files.append(path)
+        except FileError as error:
+            warnings.warn(f"A result was not saved. {error}", CocolabWarning, stacklevel=2)
+
+    def erase(self) -> None:
+        for path in self._files:
+            path.unlink(missing_ok=True)
+        with contextlib.suppress(OSError):
+            self.folder.rmdir()
+
+
+def _read(path: Path) -> Row | None:
+    try:
+        saved = json.loads(path.read_bytes())
+        if saved["version"] == FORMAT_VERSION and saved["row"].keys() >= _NEEDED:
+            return saved["row"]
+    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        pass
+    message = f"{path} is damaged, or from a newer cocolab. It is left as it is, and not shown."
+    warnings.warn(message, CocolabWarning, stacklevel=2)
+    return None

@@ -1,0 +1,109 @@
+"""Where a compiled network's time goes, and the roofs that limit it on this machine."""
+
+import itertools
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cache
+from typing import Any, NamedTuple
+
+import numpy as np
+from torch import Tensor
+
+from cocolab.compiler import Compiled
+from cocolab.graph import Node, TensorType
+from cocolab.kernels.kernel import Buffer, Kernel, Place, Step
+from cocolab.kernels.roofs import SUMS, Roof, RoofArguments
+from cocolab.kernels.targets import Target
+from cocolab.progress import checkpoint
+from cocolab.runtime.executor import Executor, Workspace
+from cocolab.runtime.plan import Action, assemble
+
+REPEATS = 9
+_STREAMED_BYTES = 2**28  # more than any cache holds
+
+
+class LayerTime(NamedTuple):
+    name: str
+    kernel: str
+    ms: float
+    flops: int
+    moved_bytes: int  # its weights, inputs and result, once each
+
+
+class Roofs(NamedTuple):
+    flops_per_second: float
+    bytes_per_second: float
+
+
+def profile(network: Compiled, example: Tensor, threads: int) -> list[LayerTime]:
+    """Each layer's median time, in the course of whole runs that stop after every layer."""
+    build = network._build
+    graph, ends = build.graph, list(itertools.accumulate(row.steps for row in build.rows))
+    actions = tuple(part for action in build.plan.actions for part in _cut(action, ends))
+    executor = Executor(replace(build.plan, actions=actions), threads, graph.output_names)
+    runs = []
+    for _ in range(1 + REPEATS):
+        checkpoint()
+        moments = [time.perf_counter()]
+        executor.run({**graph.constants, graph.inputs[0].name: example}, moments)
+        runs.append(np.diff(moments))
+    numbers = {node.name: number for number, node in enumerate(graph.nodes)}
+    seconds = np.zeros(len(ends) + 1)  # the last is for converting the results
+    for action, taken in zip(actions, np.median(runs[1:], axis=0), strict=True):
+        if isinstance(action, range):
+            seconds[np.searchsorted(ends, action.start, side="right")] += taken
+        elif isinstance(action, Node):
+            seconds[numbers[action.name]] += taken
+
+    def moved(node: Node) -> int:
+        data = (
+            node.name,
+            *node.inputs[:1],
+            *node.inputs[-1:] * (node.op == "add" or "residual" in node.attrs),
+        )
+        return sum(t.nbytes for name in data if isinstance(t := graph.types[name], TensorType))
+
+    return [
+        LayerTime(row.name, row.kernel, 1e3 * taken, row.flops, row.bytes + moved(node))
+        for row, node, taken in zip(build.rows, graph.nodes, seconds, strict=False)
+    ]
+
+
+def kernels_of(network: Compiled, layer: str) -> list[Kernel]:
+    """The kernels that the layer's steps call."""
+    build, first = network._build, 0
+    for row in build.rows:
+        if row.name == layer and row.steps:
+            return [build.plan.kernels[n] for n in build.plan.steps[first : first + row.steps, 0]]
+        first += row.steps
+    return []
+
+
+def _cut(action: Action, ends: list[int]) -> Iterator[Any]:
+    if not isinstance(action, range):
+        yield action
+        return
+    cuts = sorted({action.start, action.stop, *(end for end in ends if end in action)})
+    yield from itertools.starmap(range, itertools.pairwise(cuts))
+
+
+@cache
+def roofs(target: Target, threads: int) -> Roofs:
+    """The best rates of multiply-adds, and of reading main memory, that these threads reach."""
+    chunks, floats_a_turn = 16 * threads, SUMS * target.lanes
+    turns = _STREAMED_BYTES // (4 * floats_a_turn * chunks)
+    floats = chunks * turns * floats_a_turn
+    arguments = RoofArguments(Place(Buffer(floats)), turns)
+    steps = [Step(Roof(streams), arguments, chunks, target.lanes) for streams in (False, True)]
+    executor = Executor(assemble(steps, target), threads, ())
+    workspace = Workspace(executor.plan, threads)
+    workspace.memory.fill(0)  # untouched pages would all be the system's one page of zeros
+
+    def seconds(step: int) -> float:
+        start = time.perf_counter()
+        executor.walk(range(step, step + 1), workspace)
+        return time.perf_counter() - start
+
+    computing, streaming = (min(seconds(step) for _ in range(REPEATS)) for step in (0, 1))
+    return Roofs(2 * floats / computing, 4 * floats / streaming)

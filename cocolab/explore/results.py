@@ -1,0 +1,166 @@
+"""Rows of results as a DataFrame that can draw itself and be written for a paper."""
+
+import io
+import json
+import os
+import re
+from collections.abc import Iterable
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import pandas as pd
+
+from cocolab.errors import InputError
+from cocolab.explore.settings import NAMES
+from cocolab.explore.study import Row
+from cocolab.explore.wording import with_spread
+from cocolab.files import write_whole
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+SUFFIXES = (".csv", ".tex", ".pdf", ".svg", ".png")
+QUALITY = {
+    "top-1": "Top-1 accuracy (%)",
+    "agreement": "Same class as dense (%)",
+    "metric": "Your metric",
+    "none": "Distance from dense outputs (%)",
+}
+_MEASURED = ["accuracy", "flops", "bytes", "latency_ms"]
+_LATEX = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    **{sign: f"{{{sign}}}" for sign in "[]*"},  # after \\ they would be read as its options
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "\n": " ",
+}
+
+
+class Results(pd.DataFrame):
+    """An ordinary DataFrame, with a few more methods."""
+
+    @property
+    def _constructor(self) -> type["Results"]:
+        return Results
+
+    @classmethod
+    def of(cls, rows: Iterable[Row]) -> "Results":
+        cells = [{name: _hashable(value) for name, value in row.items()} for row in rows]
+        if not cells:
+            return cls(columns=[*NAMES, *_MEASURED])
+        table = cls(cells)
+        if any(row.get("patterns", 0) is None for row in cells):  # pandas would make None a NaN
+            table["patterns"] = pd.Series([row["patterns"] for row in cells], dtype=object)
+        return table
+
+    def labels(self) -> list[str]:
+        """What tells each row from the others."""
+        if "label" in self:
+            return list(self["label"])
+        rows = self[self.varying()].to_dict("records")
+        return [", ".join(f"{name}={_text(value)}" for name, value in row.items()) for row in rows]
+
+    def varying(self) -> list[str]:
+        names = [name for name in NAMES if name in self and len(set(self[name])) > 1]
+        return names or [name for name in ("patterns", "connectivity") if name in self]
+
+    def quality(self) -> tuple[str, pd.Series]:
+        """A heading, and the column that says how good each row's answers are."""
+        measure = self["measure"].iloc[0]
+        values = self["distance" if measure == "none" else "accuracy"]
+        return QUALITY[measure], values * (1 if measure == "metric" else 100)
+
+    def summary(self) -> pd.DataFrame:
+        """What varies and what was measured, as text with sensible digits."""
+        heading, quality = self.quality()
+        names = ["label"] if "label" in self else self.varying()
+        shown = pd.DataFrame({name: self[name].map(_text) for name in names})
+        shown[heading] = quality.map("{:.4g}".format if "%" not in heading else "{:.1f}".format)
+        if self["accuracy_low"].notna().all():
+            bounds = zip(self["accuracy_low"], self["accuracy_high"], strict=True)
+            shown["95% interval"] = [f"{100 * low:.1f} to {100 * high:.1f}" for low, high in bounds]
+        shown["MFLOPs"] = (self["flops"] / 1e6).map(_figures)
+        shown["Size (kB)"] = (self["bytes"] / 1e3).map(_figures)
+        times = zip(self["latency_ms"], self["latency_spread_ms"], strict=True)
+        shown["Latency (ms)"] = [with_spread(median, spread) for median, spread in times]
+        return shown.rename(columns={"label": "Network"})
+
+    def notes(self) -> str:
+        """What a reader must know of every row: which network, and how many samples."""
+        networks = "; ".join(dict.fromkeys(self["network"]))
+        return f"{networks}. {self['samples'].iloc[0]:,} samples."
+
+    def figure(self) -> "Figure":
+        """Accuracy against latency, with the Pareto front."""
+        from cocolab.explore.tradeoff import tradeoff_figure
+
+        return tradeoff_figure(self, labels=self.labels(), title=self.notes())
+
+    def latex(self) -> str:
+        """A `tabular` that needs the booktabs package."""
+        table = self.summary()
+        lines = [
+            " & ".join(map(_latex, cells)) + r" \\"
+            for cells in [table.columns, *table.itertuples(index=False)]
+        ]
+        notes = rf"\multicolumn{{{table.shape[1]}}}{{l}}{{\footnotesize {_latex(self.notes())}}} \\"
+        begin = rf"\begin{{tabular}}{{l{'r' * (table.shape[1] - 1)}}}"
+        body = [r"\toprule", lines[0], r"\midrule", *lines[1:], r"\bottomrule", notes]
+        return "\n".join([begin, *body, r"\end{tabular}", ""])
+
+    def csv(self) -> str:
+        """Every column. Text that a spreadsheet would run as a formula gets an apostrophe."""
+
+        def inert(value: Any) -> Any:
+            risky = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
+            return f"'{value}" if risky else "None" if value is None else value
+
+        return self.map(inert).to_csv(index=False, lineterminator="\n")
+
+    def save(self, *paths: str | os.PathLike[str]) -> None:
+        """Write the table (`.csv`, `.tex`) or the figure (`.pdf`, `.svg`, `.png`), by suffix."""
+        if self.empty:
+            raise InputError("There are no results to save yet.")
+        for path in map(checked_suffix, paths):
+            if path.suffix.lower() in (".csv", ".tex"):
+                text = self.csv() if path.suffix.lower() == ".csv" else self.latex()
+                write_whole(path, text.encode())
+            else:
+                save_figure(self.figure(), path)
+
+
+def checked_suffix(name: str | os.PathLike[str]) -> Path:
+    if Path(name).suffix.lower() not in SUFFIXES:
+        raise InputError(f"Cannot tell what to write to {name}. End it in {', '.join(SUFFIXES)}.")
+    return Path(name)
+
+
+def save_figure(figure: "Figure", path: Path) -> None:
+    drawn = io.BytesIO()
+    figure.savefig(drawn, format=path.suffix[1:].lower(), dpi=200)
+    write_whole(path, drawn.getvalue())
+
+
+def _hashable(value: Any) -> Any:
+    """Masks and blocks as tuples, and rules by layer as JSON, so that rows can be grouped."""
+    if isinstance(value, dict):
+        return json.dumps(value, ensure_ascii=False)
+    return tuple(map(_hashable, value)) if isinstance(value, list) else value
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, tuple) and isinstance(value[0], tuple):
+        return f"{len(value)} drawn"
+    return f"{value:g}" if isinstance(value, float) else str(value)
+
+
+def _figures(value: float) -> str:
+    return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
+
+
+def _latex(text: str) -> str:
+    return "".join(_LATEX.get(sign, sign) for sign in text).replace("±", r"$\pm$")

@@ -1,0 +1,75 @@
+"""Scores one network after another on the same data, against its labels or the dense outputs."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cocolab.batches import Batch, batches, count
+from cocolab.errors import InputError
+from cocolab.measure import quality
+from cocolab.progress import track
+
+BATCH = 32
+MOST_HELD_BYTES = 2**30
+
+
+@dataclass(frozen=True)
+class Score:
+    """`measure` says what `accuracy` is. Only a share of samples has an interval."""
+
+    measure: str  # "top-1", "agreement" with the dense network, "metric", or "none"
+    accuracy: float
+    accuracy_low: float
+    accuracy_high: float
+    samples: int
+    distance: float  # from the dense outputs, as a share of their length
+
+
+class Scorer:
+    """Reads the data once and holds it, if it fits, since decoding it can cost more than a run."""
+
+    def __init__(self, data: Any, metric: quality.Metric | None, samples: int | None) -> None:
+        if metric is not None and not callable(metric):
+            raise InputError(f"metric must be a function of (outputs, targets), not {metric!r}.")
+        self._data, self._metric, self._limit = data, metric, samples
+        self._held: list[Batch] | None = None
+        known = count(data)
+        self._batch_count = known and math.ceil(min(known, samples or known) / BATCH)
+        held, size = [], 0
+        for batch in self.batches("Reading the data"):
+            held.append(batch)
+            size += batch.inputs.nbytes
+            if size > MOST_HELD_BYTES and known is not None:
+                break
+        else:
+            self._held = held
+        self.example = held[0].inputs[:1].clone()
+        self.labelled = held[0].labels is not None
+
+    def batches(self, label: str) -> Any:
+        source = self._held or batches(self._data, BATCH, limit=self._limit)
+        return track(source, label, total=self._batch_count)
+
+    def outputs(self, network: quality.Network, label: str) -> tuple[Tensor, Tensor | None]:
+        """The network's outputs, and the labels in the same order."""
+        pairs = [(quality.run(network, x), labels) for x, labels in self.batches(label)]
+        outputs = torch.cat([pair[0] for pair in pairs])
+        quality.check_class_count(self._data, outputs)
+        return outputs, torch.cat([pair[1] for pair in pairs]) if self.labelled else None
+
+    def score(self, outputs: Tensor, labels: Tensor | None, dense: Tensor) -> Score:
+        near = quality.closeness_of([(outputs, dense)])
+        if self._metric is not None:
+            value = quality.apply_metric(self._metric, outputs, dense if labels is None else labels)
+            return Score("metric", value, math.nan, math.nan, len(outputs), near.distance)
+        if labels is None and near.agreement is None:
+            return Score("none", math.nan, math.nan, math.nan, len(outputs), near.distance)
+        targets = dense.flatten(1).argmax(1) if labels is None else labels
+        top = quality.accuracy_of([(outputs, targets)])
+        measure = "agreement" if labels is None else "top-1"
+        if labels is not None and outputs is dense:
+            top.warn_if_near_chance()
+        return Score(measure, top.value, *top.interval, top.samples, near.distance)

@@ -1,0 +1,68 @@
+"""One point in the space of experiments: how to prune, and how to compile."""
+
+import dataclasses
+import json
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any
+
+from cocolab.compiler.flags import Flags
+from cocolab.options import refuse_unknown
+from cocolab.pruning import Recipe
+from cocolab.pruning.recipe import FIELDS
+
+METHODS = ("calibrate", "magnitude")
+FLAGS = tuple(flag.name for flag in dataclasses.fields(Flags))
+NAMES = (*FIELDS, "method", *FLAGS)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Settings:
+    recipe: Recipe = field(default_factory=Recipe)
+    method: str = "magnitude"
+    flags: Flags = field(default_factory=Flags)
+
+    def __post_init__(self) -> None:
+        refuse_unknown([self.method], METHODS, "method")
+
+    @classmethod
+    def of_row(cls, row: Mapping[str, Any]) -> "Settings":
+        return cls().changed({name: row[name] for name in NAMES})
+
+    def changed(self, values: Mapping[str, Any]) -> "Settings":
+        """With other values for some of the recipe's fields, the method or the flags."""
+        refuse_unknown(values, NAMES, "setting")
+        everything = {**self.values(), **values}
+        return Settings(
+            recipe=Recipe(**{name: everything[name] for name in FIELDS}),
+            method=everything["method"],
+            flags=Flags.of({name: everything[name] for name in FLAGS}),
+        )
+
+    def values(self) -> dict[str, Any]:
+        """Every setting by name, in plain values that JSON can hold."""
+        recipe = json.loads(self.recipe.to_json())
+        pruning = {name: recipe[name] for name in FIELDS}
+        return {**pruning, "method": self.method, **dataclasses.asdict(self.flags)}
+
+    def unusual(self) -> dict[str, Any]:
+        """The recipe's fields and the flags that differ from their defaults."""
+        usual = Settings(method=self.method).values()
+        return {name: value for name, value in self.values().items() if value != usual[name]}
+
+    def __str__(self) -> str:
+        flags = [f"{name}={value}" for name, value in self.unusual().items() if name in FLAGS]
+        return ", ".join([describe_recipe(self.recipe), self.method, *flags])
+
+
+def describe_recipe(recipe: Recipe) -> str:
+    """Its patterns, and whatever else is not the default."""
+    patterns = recipe.patterns
+    drawn = isinstance(patterns, tuple) and f"{len(patterns)} drawn patterns"
+    parts = [drawn or f"patterns={patterns}"]
+    for name in ("entries", "connectivity", "pointwise", "block"):
+        if (value := getattr(recipe, name)) != getattr(Recipe(), name):
+            parts.append(f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}")
+    if recipe.layers:
+        parts.append(f"own rule for {', '.join(recipe.layers)}")
+    return ", ".join(parts)

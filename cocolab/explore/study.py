@@ -1,0 +1,206 @@
+"""A network and its data: `Settings` go in, and a row of results comes out.
+
+The workbench, sweeps and comparisons all measure through this. Each stage remembers its last few
+results under the settings that it depends on, so a change runs only the stages that it touches.
+"""
+
+import dataclasses
+import threading
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any, TypeVar
+
+import torch
+from torch import Tensor, nn
+
+from cocolab.compiler import Compiled, compile
+from cocolab.compiler.flags import Flags
+from cocolab.errors import InputError
+from cocolab.explore.rivals import on_torch
+from cocolab.explore.scoring import BATCH, Score, Scorer
+from cocolab.explore.settings import Settings
+from cocolab.graph import Graph, capture
+from cocolab.graph.folding import fold_constants
+from cocolab.graph.modules import plain_copy, require_eval
+from cocolab.measure.agreement import check_answer
+from cocolab.measure.timing import Timing, race
+from cocolab.progress import checkpoint
+from cocolab.pruning import prune
+from cocolab.pruning.samples import MOST_SAMPLES
+from cocolab.zoo.cards import attach, describe
+
+Result = TypeVar("Result")
+Row = dict[str, Any]
+
+ROUNDS, TURN_SECONDS = 5, 0.01
+_REMEMBERED = {"prune": 4, "compile": 4, "score": 4096, "dense": 2, "torch": 2}
+_machine = threading.RLock()
+
+
+@contextmanager
+def machine_to_myself() -> Iterator[None]:
+    """Held for all of a measurement, so that no other study works while this one is timed."""
+    while not _machine.acquire(timeout=0.1):
+        checkpoint()
+    try:
+        yield
+    finally:
+        _machine.release()
+
+
+@dataclass(frozen=True)
+class Latencies:
+    """From the same interleaved rounds."""
+
+    pruned: Timing
+    dense: Timing  # on cocolab's dense kernels
+    torch: Timing  # of the dense network
+
+
+class Study:
+    """`pruning` holds whatever else `prune` should be given, such as `scheme` and `scores`."""
+
+    def __init__(
+        self,
+        model: nn.Module,
+        data: Any,
+        *,
+        calibration: Any = None,
+        metric: Callable[[Tensor, Tensor], Any] | None = None,
+        samples: int | None = None,
+        calibration_samples: int | None = None,
+        **pruning: Any,
+    ) -> None:
+        require_eval(model)
+        if isinstance(calibration, Iterator):  # it can be read only once
+            calibration = list(islice(calibration, MOST_SAMPLES))
+        self.model, self.card = plain_copy(model).cpu().eval(), describe(model)
+        self.calibration, self.metric, self.pruning = calibration, metric, pruning
+        self.samples, self.calibration_samples = samples, calibration_samples
+        self.scorer = Scorer(data, metric, samples)
+        self.example = self.scorer.example
+        self.graph = capture(self.model, self.example)
+        self.runs: Counter[str] = Counter()  # how often each stage has really run
+        self._results: dict[str, OrderedDict[Hashable, Any]] = {}
+
+    def measure(self, settings: Settings) -> Row:
+        with machine_to_myself():
+            return self.row(settings, self.score(settings), self.latencies(settings))
+
+    def row(self, settings: Settings, score: Score, latencies: Latencies) -> Row:
+        return {
+            "network": self.card.title,
+            **settings.values(),
+            **dataclasses.asdict(score),
+            **size_of(self.compiled(settings)),
+            "latency_ms": latencies.pruned.median,
+            "latency_spread_ms": latencies.pruned.spread,
+            "dense_latency_ms": latencies.dense.median,
+            "torch_latency_ms": latencies.torch.median,
+        }
+
+    def has_pruned(self, settings: Settings) -> bool:
+        return (settings.recipe, settings.method) in self._results.get("prune", ())
+
+    def has_scored(self, settings: Settings) -> bool:
+        return replace(settings, flags=Flags()) in self._results.get("score", ())
+
+    def pruned(self, settings: Settings) -> nn.Module:
+        options = {"method": settings.method, "data": self.calibration, **self.pruning}
+        if settings.method == "calibrate":
+            if self.calibration is None:
+                raise InputError("method='calibrate' needs calibration data. Give calibration=.")
+            options |= {"graph": self.graph, "samples": self.calibration_samples}
+        work = partial(prune, self.model, settings.recipe, example=self.example, **options)
+        return self._stage("prune", (settings.recipe, settings.method), work)
+
+    def flops(self, settings: Settings) -> int:
+        return fold_constants(self._graph_of(self.pruned(settings))).flops
+
+    def compiled(self, settings: Settings) -> Compiled:
+        return self._stage(
+            "compile", settings, lambda: self._compile(self.pruned(settings), settings.flags)
+        )
+
+    def dense(self, flags: Flags) -> Compiled:
+        """The unpruned network with every optimisation on, on the same threads and target."""
+        usual = Flags(threads=flags.threads, target=flags.target)
+        return self._stage("dense", usual, partial(self._compile, self.model, usual))
+
+    def score(self, settings: Settings) -> Score:
+        """Through compiled code. Flags change only rounding, so the usual ones score for all."""
+        usual = replace(settings, flags=Flags())
+
+        def work() -> Score:
+            dense = self.dense_outputs[0]
+            return self.scorer.score(*self.scorer.outputs(self.compiled(usual), "Scoring"), dense)
+
+        return self._stage("score", usual, work)
+
+    def latencies(self, settings: Settings, rounds: int = ROUNDS) -> Latencies:
+        threads = settings.flags.threads
+        contenders: dict[str, Callable[[], Any]] = {
+            "pruned": partial(self.compiled(settings), self.example),
+            "dense": partial(self.dense(settings.flags), self.example),
+            "torch": self._stage(
+                "torch", threads, partial(on_torch, self.model, self.example, threads)
+            ),
+        }
+        self.runs["time"] += 1
+        with machine_to_myself():
+            return Latencies(**race(contenders, rounds, turn_seconds=TURN_SECONDS))
+
+    @cached_property
+    def dense_flops(self) -> int:
+        return fold_constants(self.graph).flops
+
+    @cached_property
+    def dense_outputs(self) -> tuple[Tensor, Tensor | None]:
+        return self.scorer.outputs(self.dense(Flags()), "Scoring the dense network")
+
+    @cached_property
+    def dense_score(self) -> Score:
+        return self.scorer.score(*self.dense_outputs, self.dense_outputs[0])
+
+    def _graph_of(self, module: nn.Module) -> Graph:
+        """The graph that was captured once, with this module's weights."""
+        traced, state = self.graph.traced or self.graph, module.state_dict()
+        weights = {
+            name: state.get(name, old).contiguous() for name, old in traced.constants.items()
+        }
+        return replace(traced, constants=weights).bind_to(self.example)
+
+    def _compile(self, module: nn.Module, flags: Flags) -> Compiled:
+        source = self._graph_of(module) if self._takes_any_batch else module
+        fast = attach(compile(source, self.example, **dataclasses.asdict(flags)), self.card)
+        with torch.no_grad():
+            check_answer("the compiled network", fast(self.example), module(self.example.clone()))
+        return fast
+
+    @cached_property
+    def _takes_any_batch(self) -> bool:
+        with suppress(InputError):
+            for size in range(1, BATCH + 1):
+                self.graph.bind_to(self.example.expand(size, *self.example.shape[1:]))
+            return True
+        return False
+
+    def _stage(self, name: str, key: Hashable, work: Callable[[], Result]) -> Result:
+        results = self._results.setdefault(name, OrderedDict())
+        if key not in results:
+            checkpoint()
+            results[key] = work()
+            self.runs[name] += 1
+        results.move_to_end(key)
+        if len(results) > _REMEMBERED[name]:
+            results.popitem(last=False)
+        return results[key]
+
+
+def size_of(network: Compiled) -> dict[str, int]:
+    layers = network.explain()
+    return {name: int(layers[name].sum()) for name in ("flops", "bytes")}

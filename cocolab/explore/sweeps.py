@@ -1,0 +1,153 @@
+"""`sweep` measures a grid of settings, and `compare` several networks."""
+
+import dataclasses
+import itertools
+import math
+from collections.abc import Callable, Iterable, Mapping
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from torch import Tensor, nn
+
+from cocolab.compiler import compile
+from cocolab.compiler.flags import Flags
+from cocolab.errors import InputError
+from cocolab.explore.fingerprint import fingerprint
+from cocolab.explore.journal import Journal, results_folder
+from cocolab.explore.scoring import Scorer
+from cocolab.explore.settings import NAMES, Settings
+from cocolab.explore.study import Study, machine_to_myself, size_of
+from cocolab.measure.agreement import check_answer
+from cocolab.measure.quality import run
+from cocolab.measure.timing import race
+from cocolab.options import refuse_unknown
+from cocolab.progress import track
+from cocolab.pruning import Recipe, prune
+from cocolab.pruning.jobs import check_names
+from cocolab.pruning.layers import find_layers
+from cocolab.zoo import describe
+
+if TYPE_CHECKING:
+    from cocolab.explore.results import Results
+
+Metric = Callable[[Tensor, Tensor], Any]
+
+MOST_COMBINATIONS = 100_000
+COMPARISON_ROUNDS = 9
+
+
+def sweep(
+    model: nn.Module,
+    data: Any,
+    grid: Mapping[str, Any],
+    *,
+    calibration: Any = None,
+    client: None = None,
+    metric: Metric | None = None,
+    scheme: Any = None,
+    scores: Any = None,
+    samples: int | None = None,
+    calibration_samples: int | None = None,
+    **unknown: Any,
+) -> "Results":
+    """A DataFrame with a row for each combination of the grid's recipe fields, method and flags.
+
+    With `calibration` the default method is "calibrate". `samples` and `calibration_samples`
+    limit how many are used. If it is interrupted, the same call goes on from the last finished row.
+    """
+    from cocolab.explore.results import Results
+
+    refuse_unknown(unknown, list(sweep.__kwdefaults__ or ()), "option")
+    if client is not None:
+        raise InputError("client= is not available: a sweep runs on this machine.")
+    points = grid_points(grid, Settings(method="magnitude" if calibration is None else "calibrate"))
+    options = {"calibration": calibration, "metric": metric, "samples": samples}
+    options["calibration_samples"] = calibration_samples
+    with machine_to_myself():
+        study = Study(model, data, scheme=scheme, scores=scores, **options)
+        for recipe in {point.recipe for point in points}:
+            check_names(recipe, find_layers(study.model))
+        name = fingerprint(study, [repr(point.values()) for point in points])
+    journal = Journal(results_folder() / f"sweep-{name}")
+    rows = {Settings.of_row(row): row for row in journal.rows}
+    # Points that share a pruned network go together, so that it is made only once.
+    first_seen = list(dict.fromkeys((point.recipe, point.method) for point in points))
+    place = {key: number for number, key in enumerate(first_seen)}
+    ordered = sorted(dict.fromkeys(points), key=lambda point: place[point.recipe, point.method])
+    for point in track([point for point in ordered if point not in rows], "Sweeping"):
+        rows[point] = study.measure(point)
+        journal.add(rows[point])
+    journal.erase()  # or the same call would later give old timings as new
+    return Results.of(rows[point] for point in points)
+
+
+def grid_points(grid: Mapping[str, Any], base: Settings) -> list[Settings]:
+    """Every combination, checked before any is measured. The last name changes fastest."""
+    if not isinstance(grid, Mapping):
+        raise InputError(
+            f"A grid is a dict such as {{'connectivity': [1, 2, 4]}}, not {grid!r:.60}."
+        )
+    refuse_unknown(grid, NAMES, "setting")
+    axes = {name: _choices(name, values) for name, values in grid.items()}
+    if math.prod(map(len, axes.values())) > MOST_COMBINATIONS:
+        raise InputError(f"The grid has over {MOST_COMBINATIONS:,} combinations. Make it smaller.")
+    combinations = itertools.product(*axes.values())
+    return [base.changed(dict(zip(axes, values, strict=True))) for values in combinations]
+
+
+def _choices(name: str, values: Any) -> list[Any]:
+    if isinstance(values, Tensor | np.ndarray):
+        values = values.tolist()
+    if isinstance(values, str | Mapping) or not isinstance(values, Iterable):
+        return [values]
+    if not (choices := list(itertools.islice(values, MOST_COMBINATIONS + 1))):
+        raise InputError(f"The grid lists no value for {name!r}.")
+    return choices
+
+
+def compare(
+    models: Mapping[str, nn.Module],
+    data: Any,
+    *,
+    metric: Metric | None = None,
+    samples: int | None = None,
+    recipe: Recipe | None = None,
+    calibration: Any = None,
+    scheme: Any = None,
+    scores: Any = None,
+    **flags: Any,
+) -> "Results":
+    """A DataFrame with a row for each network, compiled as it is and timed in the same rounds.
+
+    Its `figure()` plots accuracy against latency, and its `save(path)` writes LaTeX, PDF or CSV.
+    Distances, and scores without labels, are from the first network. Given a `recipe`, `scheme`
+    or `scores`, each network is followed by a row for itself pruned that way.
+    """
+    from cocolab.explore.results import Results
+
+    if not isinstance(models, Mapping) or not models:
+        raise InputError("compare takes a dict of networks by label, such as {'dense': model}.")
+    chosen = dataclasses.asdict(Flags.of(flags))
+    with machine_to_myself():
+        scorer = Scorer(data, metric, samples)
+        networks = {}
+        for label, model in models.items():
+            networks[str(label)] = model
+            if any(given is not None for given in (recipe, scheme, scores)):
+                options = {"data": calibration, "scheme": scheme, "scores": scores}
+                pruned = prune(model, recipe or Recipe(), example=scorer.example, **options)
+                networks[f"{label}, pruned"] = pruned
+        rows, contenders, reference = [], {}, None
+        for label, model in track(networks.items(), "Comparing"):
+            fast = compile(model, scorer.example, **chosen)
+            check_answer(repr(label), run(fast, scorer.example), run(model, scorer.example))
+            outputs, labels = scorer.outputs(fast, "Scoring")
+            reference = outputs if reference is None else reference
+            score = dataclasses.asdict(scorer.score(outputs, labels, reference))
+            named = {"label": label, "network": describe(model).title}
+            rows.append({**named, **chosen, **score, **size_of(fast)})
+            contenders[label] = partial(fast, scorer.example)
+        for row, timing in zip(rows, race(contenders, COMPARISON_ROUNDS).values(), strict=True):
+            row |= {"latency_ms": timing.median, "latency_spread_ms": timing.spread}
+    return Results.of(rows)

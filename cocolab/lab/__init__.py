@@ -1,0 +1,1 @@
+"""The workbench: widgets that edit `Settings` and draw results. They compute nothing."""

@@ -1,0 +1,141 @@
+"""Taking results away: tables, figures, the compiled network, and the code that repeats it."""
+
+import dataclasses
+import itertools
+import os
+from pathlib import Path
+from typing import Any
+
+from cocolab.compiler import compile
+from cocolab.errors import FileError
+from cocolab.explore.results import Results, save_figure
+from cocolab.explore.settings import FLAGS, Settings
+from cocolab.explore.study import Row, Study, size_of
+from cocolab.files import write_whole
+from cocolab.lab import plots
+from cocolab.lab.inside import Inside
+from cocolab.lab.sources import Sources, is_name
+
+KINDS = {
+    "csv": "CSV",
+    "latex": "LaTeX",
+    "figures": "Figures",
+    "coco": ".coco file",
+    "python": "Python",
+}
+
+
+def export(
+    kind: str, folder: Path, history: Results, inside: Inside, layer: str, sources: Sources
+) -> list[Path]:
+    """Write new files into the folder, never over an earlier export."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+    study, settings = inside.study, inside.settings
+    if kind == "figures":
+        figures = {
+            "accuracy-latency": history.figure(),
+            "summary": _summary(study, settings, history.iloc[-1].to_dict()),
+            "kernels": inside.kernels(layer),
+            "profile": inside.profile(layer),
+        }
+        paths = [_unused(folder, name, ".pdf") for name in figures]
+        for figure, path in zip(figures.values(), paths, strict=True):
+            save_figure(figure, path)
+        return paths
+    if kind == "coco":
+        path = _unused(folder, "network", ".coco")
+        # From the module, whose trace can be made to suit pictures of any size.
+        flags = dataclasses.asdict(settings.flags)
+        compile(study.pruned(settings), study.example, **flags).save(path)
+    elif kind == "python":
+        path = _unused(folder, "reproduce", ".py")
+        write_whole(path, python_for(study, settings, sources).encode())
+    else:
+        path = _unused(folder, "history", {"csv": ".csv", "latex": ".tex"}[kind])
+        history.save(path)
+    return [path]
+
+
+def python_for(study: Study, settings: Settings, sources: Sources) -> str:
+    """What was passed in as an object keeps the name of its argument. Text goes through `repr`."""
+    unusual, options = settings.unusual(), {"method": repr(settings.method)}
+    recipe = {name: repr(value) for name, value in unusual.items() if name not in FLAGS}
+    flags = {name: repr(value) for name, value in unusual.items() if name in FLAGS}
+    own = [name for name in ("scheme", "scores") if study.pruning.get(name) is not None]
+    for name in own:
+        options[name] = repr(study.pruning[name]) if isinstance(study.pruning[name], str) else name
+    if study.calibration is not None:
+        options["data"] = "calibration"
+    if settings.method == "calibrate" and study.calibration_samples:
+        options["samples"] = repr(study.calibration_samples)
+    lines = ["import torch", "", "import cocolab", "", *_loading(study, sources)]
+    lines += [
+        f"example = torch.zeros({list(study.example.shape)}, dtype={study.example.dtype})",
+        f"recipe = cocolab.Recipe({_arguments(recipe)})",
+        f"pruned = cocolab.prune({_arguments(options, 'model', 'recipe')}, example=example)",
+        f"fast = cocolab.compile({_arguments(flags, 'pruned', 'example')})",
+    ]
+    if study.scorer.labelled:
+        metric = {} if study.metric is None else {"metric": "metric"}
+        lines.append(f"print(cocolab.evaluate({_arguments(metric, 'fast', 'data')}))")
+    return "\n".join([*lines, "print(cocolab.flops(pruned, example))", ""])
+
+
+def _loading(study: Study, sources: Sources) -> list[str]:
+    def dataset(source: Any, *split: str) -> str:
+        given = {"transform": "cocolab.zoo.describe(model).preprocessing"}
+        return f"cocolab.load_dataset({_arguments(given, *map(repr, (os.fspath(source), *split)))})"
+
+    lines = []
+    if passed := [n for n, s in vars(sources).items() if s is not None and not is_name(s)]:
+        lines.append(f"# As they were passed to the workbench: {', '.join(passed)}")
+    if is_name(sources.model):
+        weights = {"weights": repr(os.fspath(sources.weights))} if sources.weights else {}
+        lines.append(
+            f"model = cocolab.load_model({_arguments(weights, repr(os.fspath(sources.model)))})"
+        )
+    if is_name(sources.data):
+        lines.append(f"data = {dataset(sources.data)}")
+    held_out = getattr(study.calibration, "indices", None)
+    if is_name(sources.data) and isinstance(held_out, range):
+        lines += [
+            f"calibration = torch.utils.data.Subset(data, {held_out})",
+            f"scored = [n for n in range(len(data)) if n % {held_out.step}]",
+            "data = torch.utils.data.Subset(data, scored)",
+        ]
+    elif is_name(source := sources.data if sources.calibration is None else sources.calibration):
+        lines.append(f"calibration = {dataset(source, 'train')}")
+    if study.samples is not None and study.scorer.labelled:
+        lines.append(
+            f"data = next(cocolab.batches.batches(data, {study.samples}, limit={study.samples}))"
+        )
+    return lines
+
+
+def _arguments(keywords: dict[str, str], *positional: str) -> str:
+    return ", ".join([*positional, *(f"{name}={value}" for name, value in keywords.items())])
+
+
+def _summary(study: Study, settings: Settings, row: Row) -> Any:
+    dense = {**dataclasses.asdict(study.dense_score), **size_of(study.dense(settings.flags))}
+    both = Results.of([{**row, **dense}, row])
+    heading, quality = both.quality()
+    columns = {heading: quality, "MFLOPs": both["flops"] / 1e6, "Size (kB)": both["bytes"] / 1e3}
+    panels = {
+        name: dict(zip(("dense", "pruned"), values, strict=True))
+        for name, values in columns.items()
+    }
+    panels["Latency (ms)"] = {
+        "dense,\ntorch": row["torch_latency_ms"],
+        "dense,\ncocolab": row["dense_latency_ms"],
+        "pruned": row["latency_ms"],
+    }
+    return plots.summary_figure(panels, f"{study.card.title}: {settings}")
+
+
+def _unused(folder: Path, stem: str, suffix: str) -> Path:
+    names = (f"{stem}{f'-{number}' if number > 1 else ''}{suffix}" for number in itertools.count(1))
+    return next(folder / name for name in names if not (folder / name).exists())

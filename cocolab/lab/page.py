@@ -1,0 +1,68 @@
+"""Pieces of HTML. All text passes through `escape`, since names come from the user's model."""
+
+import io
+from collections.abc import Iterable, Sequence
+from html import escape
+from importlib.resources import files
+
+import ipywidgets as widgets
+from matplotlib.figure import Figure
+
+from cocolab.explore.tradeoff import INK
+
+
+def stylesheet() -> widgets.HTML:
+    css = files("cocolab.lab").joinpath("style.css").read_text()
+    return widgets.HTML(f"<style>{css}</style>", layout={"display": "none"})
+
+
+def text(words: object, kind: str = "", tag: str = "div") -> str:
+    # JupyterLab would typeset what stands between dollar signs, unless told not to.
+    return f'<{tag} class="{kind} tex2jax_ignore mathjax_ignore">{escape(str(words))}</{tag}>'
+
+
+def box(kind: str, *parts: str) -> str:
+    return f'<div class="{kind}">{"".join(parts)}</div>'
+
+
+def table(headings: Sequence[str], rows: Iterable[Sequence[object]], kind: str = "") -> str:
+    head = "".join(text(heading, tag="th") for heading in headings)
+    body = "".join(f"<tr>{''.join(text(cell, tag='td') for cell in row)}</tr>" for row in rows)
+    return f'<table class="{kind}"><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>'
+
+
+def drawing(figure: Figure) -> str:
+    """The figure as SVG in the page's own text colour."""
+    drawn = io.StringIO()
+    figure.savefig(drawn, format="svg", transparent=True, metadata={"Date": None})
+    svg = drawn.getvalue()
+    # Its own style sheet would apply to the whole page.
+    svg = svg[svg.index("<svg") :].replace("*{", ".coco-plot *{", 1)
+    return box("coco-plot", svg.replace(INK, "currentColor"))
+
+
+def explained(control: widgets.Widget, explanation: str) -> widgets.VBox:
+    """A control, over one line that says what it does."""
+    both = widgets.VBox([control, widgets.HTML(text(explanation, "coco-hint"))])
+    return both.add_class("coco-control")
+
+
+class Panel(widgets.HTML):
+    """HTML that fades while what it shows is out of date."""
+
+    def __init__(self, kind: str) -> None:
+        super().__init__()
+        self.add_class(kind)
+        self.fade()
+
+    @property
+    def stale(self) -> bool:
+        return "coco-stale" in self._dom_classes
+
+    def fade(self) -> None:
+        self.add_class("coco-stale")
+
+    def show(self, html: str) -> None:
+        with self.hold_sync():
+            self.value = html
+            self.remove_class("coco-stale")

@@ -1,0 +1,96 @@
+"""Which network and data a workbench studies, each given as an object or by name."""
+
+import os
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+import ipywidgets as widgets
+
+from cocolab.errors import InputError
+from cocolab.explore.splits import split_for_calibration
+from cocolab.explore.study import Study
+from cocolab.lab.page import explained, text
+from cocolab.zoo import describe, load_dataset, load_model
+
+DEFAULT_MODEL, DEFAULT_DATA = "fashion-vgg", "fashion-mnist-sample"
+# Few enough for calibration and scoring to answer while the hand is still on the slider.
+DEFAULT_SCORED, DEFAULT_CALIBRATED = 1000, 128
+
+_SUGGESTIONS = {
+    "model": (DEFAULT_MODEL, "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "vgg16-convs"),
+    "weights": (),
+    "data": (DEFAULT_DATA, "fashion-mnist", "cifar10"),
+    "calibration": (),
+}
+_HINTS = {
+    "model": "A zoo name, a hub id, or file.py:factory.",
+    "weights": "A checkpoint's path, if the network needs one.",
+    "data": "To score on: a name, a folder, a tar or an .npz.",
+    "calibration": "To calibrate on. Empty: the data's train split, or a part.",
+}
+
+
+def is_name(source: Any) -> bool:
+    return isinstance(source, str | os.PathLike)
+
+
+@dataclass(frozen=True)
+class Sources:
+    model: Any
+    data: Any
+    calibration: Any = None
+    weights: Any = None
+
+    @property
+    def can_calibrate(self) -> bool:
+        return self.calibration is not None or is_name(self.data)
+
+    def study(self, **options: Any) -> Study:
+        """Load whatever is given by name. `options` are the study's."""
+        if self.data is None:
+            raise InputError("A network needs data to be scored on. Give it under Data.")
+        model, data, calibration = self.model, self.data, self.calibration
+        if is_name(model):
+            model = load_model(model, weights=self.weights)
+        transform = describe(model).preprocessing
+        if is_name(data):
+            data = load_dataset(data, transform=transform)
+            if calibration is None or is_name(calibration):
+                calibration, data, _ = split_for_calibration(
+                    data, self.data, calibration, transform=transform
+                )
+        elif is_name(calibration):
+            calibration = load_dataset(calibration, "train", transform=transform)
+        if is_name(self.data) and self.data == DEFAULT_DATA and self.calibration is None:
+            options["samples"] = options["samples"] or DEFAULT_SCORED
+            options["calibration_samples"] = options["calibration_samples"] or DEFAULT_CALIBRATED
+        return Study(model, data, calibration=calibration, **options)
+
+
+class SourceForm(widgets.VBox):
+    """A box left empty keeps the object that was passed in, if there was one."""
+
+    def __init__(self, given: Sources, load: Callable[[Sources], None]) -> None:
+        self._given, self.boxes = given, {}
+        for name, suggestions in _SUGGESTIONS.items():
+            source = getattr(given, name)
+            self.boxes[name] = widgets.Combobox(
+                value=os.fspath(source) if is_name(source) else "",
+                placeholder="" if is_name(source) or source is None else "(the object passed in)",
+                options=suggestions,
+                description=name,
+            )
+        self.load = widgets.Button(description="Load", button_style="primary")
+        self.load.on_click(lambda _: load(self._typed()))
+        note = "For preprocessing of your own, pass a Dataset: Workbench(model, data)."
+        rows = [explained(box, _HINTS[name]) for name, box in self.boxes.items()]
+        super().__init__([*rows, self.load, widgets.HTML(text(note, "coco-hint"))])
+
+    def _typed(self) -> Sources:
+        typed = {}
+        for name, box in self.boxes.items():
+            earlier = getattr(self._given, name)
+            # A file manager's "copy as path" adds the quotes.
+            typed[name] = box.value.strip().strip("\"'") or (None if is_name(earlier) else earlier)
+        return replace(self._given, **typed)

@@ -1,0 +1,290 @@
+"""`Workbench`: joins the controls, the worker, a study and the display."""
+
+import os
+import sys
+import weakref
+from collections.abc import Callable, Mapping
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import ipywidgets as widgets
+from IPython import get_ipython
+
+from cocolab.errors import InputError
+from cocolab.explore.fingerprint import fingerprint
+from cocolab.explore.journal import Journal, results_folder
+from cocolab.explore.results import Results
+from cocolab.explore.settings import Settings
+from cocolab.explore.study import Row, Study, size_of
+from cocolab.explore.tradeoff import Baseline, tradeoff_figure
+from cocolab.lab import cards, exports
+from cocolab.lab.controls import Controls
+from cocolab.lab.display import Display
+from cocolab.lab.inside import Inside
+from cocolab.lab.page import Panel, drawing
+from cocolab.lab.pattern_editor import close_tree
+from cocolab.lab.sources import DEFAULT_DATA, DEFAULT_MODEL, SourceForm, Sources
+from cocolab.lab.worker import Worker
+from cocolab.options import refuse_unknown, whole_number
+from cocolab.progress import Progress
+from cocolab.pruning.layers import find_layers
+
+FIRST_CONNECTIVITY = 2.0
+_PROVISIONAL_ROUNDS = 3
+_by_cell: weakref.WeakValueDictionary[str, "Workbench"] = weakref.WeakValueDictionary()
+
+
+class Workbench(widgets.VBox):
+    """Move a slider, and watch accuracy, FLOPs, bytes and latency answer.
+
+    Args:
+        model: A module, a zoo name, a hub id or `file.py:factory`. By default the bundled one.
+        data: What to score on: a dataset or its like, a name or a path.
+        calibration: What to calibrate on, likewise.
+        metric: `metric(outputs, targets)`, in place of top-1 accuracy.
+        scheme, scores: Your own, as for `prune`.
+        samples, calibration_samples: The most to score on, and to calibrate on.
+        background: Whether to compute on a thread. By default, everywhere but on Colab.
+        folder: Where the export buttons write.
+    """
+
+    def __init__(
+        self,
+        model: Any = None,
+        data: Any = None,
+        *,
+        calibration: Any = None,
+        metric: Callable[..., Any] | None = None,
+        scheme: Any = None,
+        scores: Any = None,
+        samples: int | None = None,
+        calibration_samples: int | None = None,
+        background: bool | None = None,
+        folder: str | os.PathLike[str] = "cocolab-exports",
+        **unknown: Any,
+    ) -> None:
+        refuse_unknown(unknown, _OPTIONS, "option")
+        if model is None:
+            model, data = DEFAULT_MODEL, DEFAULT_DATA if data is None else data
+        self._sources, self._folder = Sources(model, data, calibration), Path(folder)
+        self._options = {"metric": metric, "scheme": scheme, "scores": scores}
+        self._options |= {"samples": samples, "calibration_samples": calibration_samples}
+        self._loaded: tuple[Sources, Study, Journal] | None = None
+        self._inside: Inside | None = None
+
+        first = {"method": self._usual_method(), "connectivity": FIRST_CONNECTIVITY}
+        self._controls = Controls(Settings().values() | first, self._request)
+        self._form = SourceForm(self._sources, self._load)
+        self._view = Display(self._controls.pages() | {"Data": self._form}, self._controls.layer)
+        threaded = "google.colab" not in sys.modules if background is None else background
+        self._worker = Worker(self._view.status, background=threaded)
+        super().__init__(self._view.parts)
+        self.add_class("coco")
+        self._connect()
+        self._take_over_cell()
+        self._request()
+
+    @property
+    def history(self) -> Results:
+        """A DataFrame of every setting measured on this network and data, oldest first."""
+        return Results.of(self._rows)
+
+    @property
+    def error(self) -> Exception | None:
+        """The failure that the panel shows, if any."""
+        return self._view.status.error
+
+    def set(self, **values: Any) -> None:
+        """Move controls from code, as in `set(connectivity=4, reorder=False)`."""
+        self._controls.update(Settings().changed({**self._controls.values, **values}).values())
+
+    def restore(self, row: int) -> None:
+        """Go back to the setting in this row of the history."""
+        rows = self._rows
+        chosen = rows[whole_number("row", row, -len(rows), len(rows) - 1)]
+        self._controls.update(Settings.of_row(chosen).values())
+
+    def wait(self, timeout: float | None = None) -> bool:
+        """Until all is up to date. False if the time ran out."""
+        return self._worker.wait(timeout)
+
+    def close(self) -> None:
+        """Stop the work, and take the workbench off the page. Its history stays on disk."""
+        if getattr(self, "comm", None) is not None:
+            self._worker.cancel()
+            for child in self.children:
+                close_tree(child)
+            self._inside = None
+        super().close()
+
+    # What the page asks for. These only post requests.
+
+    def _connect(self) -> None:
+        view = self._view
+        view.status.cancel.on_click(lambda _: self._cancel())
+        view.restore.on_click(lambda _: self.restore(view.earlier.value))
+        for kind, button in view.exports.items():
+            export = partial(self._export, kind)
+            button.on_click(lambda _, k=kind, job=export: self._worker.post(k, job))
+        view.views.observe(
+            lambda _: self._worker.post("inside", self._look_inside), "selected_index"
+        )
+        self._controls.layer.observe(lambda _: self._choose_layer(), "value")
+
+    def _take_over_cell(self) -> None:
+        """Running a cell again replaces its workbench."""
+        kernel = getattr(get_ipython(), "kernel", None)
+        if kernel and (cell := kernel.get_parent().get("metadata", {}).get("cellId")):
+            if earlier := _by_cell.get(cell):
+                earlier.close()
+            _by_cell[cell] = self
+
+    def _request(self) -> None:
+        self._worker.cancel("measure", "inside")
+        self._inside = None
+        self._view.fade()
+        self._view.status.forget()
+        self._worker.post("measure", partial(self._measure, self._sources, self._controls.values))
+
+    def _load(self, sources: Sources) -> None:
+        self._sources = sources
+        self._controls.update({"layers": {}, "method": self._usual_method()})
+
+    def _cancel(self) -> None:
+        self._worker.cancel()
+        self._view.status.warned(
+            "Cancelled. What is faded is out of date; any change starts again."
+        )
+
+    def _choose_layer(self) -> None:
+        for panel in self._view.inside.values():
+            panel.fade()
+        self._worker.post("inside", self._look_inside)
+
+    def _usual_method(self) -> str:
+        return "calibrate" if self._sources.can_calibrate else "magnitude"
+
+    @property
+    def _rows(self) -> list[Row]:
+        return self._loaded[2].rows if self._loaded else []
+
+    # What the worker does.
+
+    def _measure(self, sources: Sources, values: Mapping[str, Any]) -> None:
+        """The quickest answers first. Calibration moves the zeros but keeps their number, so
+        FLOPs and a first latency come from pruning by magnitude."""
+        study, journal = self._open(sources)
+        settings, view = Settings().changed(values), self._view
+        view.status.name(study.card.title, str(settings))
+        quick = settings if study.has_pruned(settings) else replace(settings, method="magnitude")
+        self._doing("Pruning")
+        self._show_flops(study, quick)
+        if study.has_scored(settings):
+            self._show_accuracy(study, settings)
+        if quick != settings:
+            self._show_speed(study, quick, provisional=True)
+            self._doing("Calibrating")
+        self._show_accuracy(study, settings)
+        self._show_flops(study, settings)
+        row = study.row(settings, study.score(settings), self._show_speed(study, settings))
+        with self._worker.still_wanted():
+            journal.add(row)
+            self._inside = inside = Inside(study, settings)
+            self._controls.show_patterns_in_use(inside.patterns())
+        view.list_history(journal.rows)
+        self._show(view.tradeoff, self._tradeoff(study, row))
+        self._look_inside()
+
+    def _open(self, sources: Sources) -> tuple[Study, Journal]:
+        if self._loaded is None or self._loaded[0] is not sources:
+            self._doing("Loading")
+            try:
+                study = sources.study(**self._options)
+            except Exception:
+                if self._loaded is not None and self._sources is sources:
+                    self._sources = self._loaded[0]  # the controls go on with the last good one
+                raise
+            journal = Journal(results_folder() / f"workbench-{fingerprint(study)}")
+            layers = find_layers(study.model)
+            if not layers:
+                raise InputError("The network has no convolution or linear layer to prune.")
+            self._loaded = sources, study, journal
+            self._view.clear()
+            self._view.list_history(journal.rows)
+            middle = layers[len(layers) // 2].name
+            self._controls.offer_layers([layer.name for layer in layers], middle)
+        return self._loaded[1:]
+
+    def _show_flops(self, study: Study, settings: Settings) -> None:
+        card = cards.amount_card(
+            "FLOPs", "", "for one sample", study.flops(settings), study.dense_flops
+        )
+        self._show(self._view.cards["flops"], card)
+
+    def _show_accuracy(self, study: Study, settings: Settings) -> None:
+        card = cards.accuracy_card(study.score(settings), study.dense_score)
+        self._show(self._view.cards["accuracy"], card)
+
+    def _show_speed(self, study: Study, settings: Settings, *, provisional: bool = False) -> Any:
+        self._doing("Compiling and timing")
+        pruned, dense = (
+            size_of(n)["bytes"] for n in (study.compiled(settings), study.dense(settings.flags))
+        )
+        self._show(
+            self._view.cards["bytes"],
+            cards.amount_card("Size", "B", "with the indices", pruned, dense),
+        )
+        times = (
+            study.latencies(settings, _PROVISIONAL_ROUNDS)
+            if provisional
+            else study.latencies(settings)
+        )
+        card = cards.latency_card(times, settings.flags.threads, provisional=provisional)
+        self._show(self._view.cards["latency"], card)
+        return times
+
+    def _tradeoff(self, study: Study, row: Row) -> str:
+        history, dense = self.history, Results.of([{**row, **vars(study.dense_score)}])
+        baselines = [
+            Baseline(f"Dense, on {runtime}", row[column], dense.quality()[1].iloc[0])
+            for runtime, column in (("cocolab", "dense_latency_ms"), ("torch", "torch_latency_ms"))
+        ]
+        numbers = [str(number) for number in history.index]
+        return drawing(
+            tradeoff_figure(
+                history, labels=numbers, baselines=baselines, current=-1, size=(6.6, 2.85)
+            )
+        )
+
+    def _look_inside(self) -> None:
+        """Only the open tab is drawn."""
+        name, inside, layer = self._view.open_view, self._inside, self._controls.layer.value
+        if inside is not None and name in self._view.inside and self._view.inside[name].stale:
+            self._doing("Looking inside")
+            html = inside.views()[name](layer)
+            if layer == self._controls.layer.value:
+                self._show(self._view.inside[name], html)
+
+    def _export(self, kind: str) -> None:
+        if self._loaded is None or not self._rows:
+            raise InputError("There is nothing to export yet.")
+        self._doing("Exporting")
+        inside, layer = self._inside, self._controls.layer.value
+        if inside is None and kind not in ("csv", "latex"):
+            raise InputError("This setting has not been measured, so it cannot be exported.")
+        inside = inside or Inside(self._loaded[1], Settings.of_row(self._rows[-1]))
+        paths = exports.export(kind, self._folder, self.history, inside, layer, self._loaded[0])
+        self._view.status.say(f"Saved {', '.join(map(str, paths))}", "coco-done")
+
+    def _doing(self, label: str) -> None:
+        with self._worker.still_wanted():
+            self._view.status.progressed(Progress(label, 0, None))
+
+    def _show(self, panel: Panel, html: str) -> None:
+        with self._worker.still_wanted():
+            panel.show(html)
+
+
+_OPTIONS = list(Workbench.__init__.__kwdefaults__ or ())

@@ -1,0 +1,126 @@
+"""One thread for all of a workbench's work, on which the newest request wins."""
+
+import threading
+import time
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from typing import Any, Protocol
+
+from cocolab.errors import CocolabWarning
+from cocolab.explore.study import machine_to_myself
+from cocolab.progress import Progress, listening
+
+Job = Callable[[], None]
+
+_SECONDS_BETWEEN_REPORTS = 0.25
+
+
+class Cancelled(BaseException):
+    """Not an `Exception`, so that nothing on the way mistakes it for a failure and goes on."""
+
+
+class Observer(Protocol):
+    def progressed(self, progress: Progress) -> None: ...
+    def warned(self, message: str) -> None: ...
+    def failed(self, error: Exception) -> None: ...
+    def rested(self) -> None: ...
+
+
+class Worker:
+    """Holds at most one waiting job of each kind. Its thread exists only while there is work."""
+
+    def __init__(self, observer: Observer, *, background: bool) -> None:
+        self._observer, self._background = observer, background
+        self._state = threading.Condition()
+        self._waiting: dict[str, Job] = {}
+        self._running: str | None = None
+        self._busy = self._stop = False
+        self._reported = 0.0
+
+    def post(self, kind: str, job: Job, *, instead_of: tuple[str, ...] = ()) -> None:
+        """Replace any job of this kind, or of those others, whether it waits or runs."""
+        with self._state:
+            self.cancel(kind, *instead_of)
+            self._waiting[kind] = job
+            start, self._busy = not self._busy, True
+        if start and self._background:
+            threading.Thread(target=self._drain, name="cocolab workbench", daemon=True).start()
+        elif start:
+            self._drain()
+
+    def cancel(self, *kinds: str) -> None:
+        """Those kinds, or everything. A running job stops at its next checkpoint."""
+        with self._state:
+            self._waiting = {k: job for k, job in self._waiting.items() if kinds and k not in kinds}
+            self._stop |= self._running is not None and (not kinds or self._running in kinds)
+
+    def wait(self, timeout: float | None = None) -> bool:
+        with self._state:
+            return self._state.wait_for(lambda: not self._busy, timeout)
+
+    @contextmanager
+    def still_wanted(self) -> Iterator[None]:
+        """For showing a result: no newer request can slip in between the check and the showing."""
+        with self._state:
+            if self._stop:
+                raise Cancelled
+            yield
+
+    def _drain(self) -> None:
+        try:
+            while (job := self._next()) is not None:
+                self._run(job)
+        except KeyboardInterrupt:  # only without a thread, when the user interrupts the kernel
+            self.cancel()
+            self._next()
+            raise
+
+    def _next(self) -> Job | None:
+        with self._state:
+            self._running, self._stop = next(iter(self._waiting), None), False
+            if self._running is not None:
+                return self._waiting.pop(self._running)
+            self._observer.rested()
+            self._busy = False
+            self._state.notify_all()
+            return None
+
+    def _run(self, job: Job) -> None:
+        try:
+            with listening(self._listen), machine_to_myself(), self._own_warnings():
+                job()
+        except Cancelled:
+            pass
+        except Exception as error:
+            with self._state:
+                if not self._stop:
+                    self._observer.failed(error)
+
+    def _listen(self, progress: Progress | None) -> None:
+        if self._stop:
+            raise Cancelled
+        # A message to the page wakes other threads, so none is sent while something is timed.
+        due = time.monotonic() - self._reported > _SECONDS_BETWEEN_REPORTS
+        if progress is not None and due and progress.label != "Timing":
+            self._reported = time.monotonic()
+            self._observer.progressed(progress)
+
+    @contextmanager
+    def _own_warnings(self) -> Iterator[None]:
+        """cocolab's warnings from this thread go to the panel. Other cells keep theirs."""
+        usual, thread = warnings.showwarning, threading.current_thread()
+
+        def show(message: Any, category: type[Warning], *place: Any, **stream: Any) -> None:
+            if threading.current_thread() is thread and issubclass(category, CocolabWarning):
+                self._observer.warned(str(message))
+            else:
+                usual(message, category, *place, **stream)
+
+        warnings.filterwarnings("always", category=CocolabWarning, append=True)
+        warnings.showwarning = show
+        try:
+            yield
+        finally:
+            if warnings.showwarning is show:
+                warnings.showwarning = usual

@@ -1,0 +1,108 @@
+"""A real JupyterLab, started by `cocolab lab`, with the workbench running in Chromium."""
+
+import contextlib
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+from playwright.sync_api import expect, sync_playwright
+
+CHROMIUM = shutil.which("chromium") or shutil.which("chromium-browser")
+PATIENCE_MS = 120_000
+QUIET_BROWSER = ["--disable-background-networking", "--disable-component-update", "--disable-quic"]
+QUIET_JUPYTER = [
+    "--no-browser",
+    "--ServerApp.ip=127.0.0.1",
+    "--LabApp.news_url=None",
+    "--LabApp.check_for_updates_class=jupyterlab.NeverCheckForUpdate",
+    "--LabApp.extension_manager=readonly",
+]
+
+
+@contextlib.contextmanager
+def server(home: Path, theme="JupyterLab Light"):
+    """The address and token of a server that keeps all of its files under `home`."""
+    settings = home / "config/lab/user-settings/@jupyterlab/apputils-extension"
+    settings.mkdir(parents=True)
+    (settings / "themes.jupyterlab-settings").write_text(json.dumps({"theme": theme}))
+    (settings / "notification.jupyterlab-settings").write_text('{"fetchNews": "false"}')
+    folders = {"JUPYTER_CONFIG_DIR": "config", "JUPYTER_DATA_DIR": "data", "IPYTHONDIR": "ipython"}
+    folders |= {"JUPYTER_RUNTIME_DIR": "runtime", "COCOLAB_RESULTS": "results"}
+    environment = os.environ | {name: str(home / part) for name, part in folders.items()}
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [sys.executable, "-m", "cocolab", "lab", f"--port={port}", *QUIET_JUPYTER]
+    log = home / "jupyter.log"
+    with log.open("w") as output:
+        process = subprocess.Popen(command, cwd=home, env=environment, stdout=output, stderr=output)
+    try:
+        deadline = time.monotonic() + PATIENCE_MS / 1000
+        while "is running at" not in log.read_text():
+            assert process.poll() is None and time.monotonic() < deadline, log.read_text()
+            time.sleep(0.2)
+        facts = json.loads(next(home.glob("runtime/jpserver-*.json")).read_text())
+        yield facts["url"], facts["token"]
+    finally:
+        process.terminate()
+        process.wait(60)
+
+
+class Lab:
+    """The page, as a user handles it."""
+
+    def __init__(self, page):
+        self.page = page
+
+    def run_cell(self, number):
+        """Counting code cells only."""
+        self.page.locator(".jp-CodeCell .cm-content").nth(number).click()
+        self.page.keyboard.press("Control+Enter")
+
+    def run_code(self, code, printed):
+        """In the second code cell."""
+        self.page.locator(".jp-CodeCell .cm-content").nth(1).fill(code)
+        self.run_cell(1)
+        expect(self.page.locator(".jp-OutputArea-output", has_text=printed)).to_be_visible()
+
+    def open(self, tab):
+        self.page.locator(".coco .lm-TabBar-tab").get_by_text(tab, exact=True).click()
+
+    def settle(self):
+        """Until the open view is up to date and the worker rests."""
+        self.page.wait_for_timeout(500)
+        expect(self.page.locator(".coco")).to_have_count(1)
+        expect(self.page.locator(".coco-stale:visible")).to_have_count(0)
+        expect(self.page.locator(".coco-top button")).to_be_disabled()
+
+    def drag(self, name, share):
+        slider = self.page.locator(".coco .widget-slider:visible", has_text=name)
+        track = slider.locator(".noUi-base").bounding_box()
+        slider.locator(".noUi-handle").hover()
+        self.page.mouse.down()
+        self.page.mouse.move(track["x"] + share * track["width"], track["y"], steps=4)
+        self.page.mouse.up()
+
+    def card(self, name):
+        return self.page.locator(f".coco-{name} .coco-value")
+
+
+@contextlib.contextmanager
+def workbench(url, token):
+    expect.set_options(timeout=PATIENCE_MS)
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET_BROWSER)
+        page = browser.new_page(viewport={"width": 1366, "height": 768})
+        page.set_default_timeout(PATIENCE_MS)
+        page.goto(f"{url}?token={token}")
+        expect(page.get_by_text("(ipykernel) | Idle")).to_be_visible()
+        lab = Lab(page)
+        lab.run_cell(0)
+        lab.settle()
+        page.locator(".coco").evaluate("panel => panel.scrollIntoView({block: 'nearest'})")
+        yield lab
+        browser.close()

@@ -1,0 +1,232 @@
+"""The workbench, handled through its widgets but with no page."""
+
+import collections
+import runpy
+import sys
+import threading
+import types
+
+import ipywidgets
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import cocolab
+from cocolab.explore import study
+from cocolab.lab import plots
+from cocolab.progress import checkpoint
+from cocolab.storage import Fkw
+from tests.support import assert_matches, labelled_task, with_patterns
+
+PATIENCE = 120
+
+
+@pytest.fixture
+def opened(tmp_path):
+    benches = []
+
+    def open_one(*given, **options):
+        options = {"background": False, "folder": tmp_path} | options
+        benches.append(cocolab.Workbench(*given, **options))
+        assert benches[-1].wait(PATIENCE)
+        return benches[-1]
+
+    yield open_one
+    for bench in benches:
+        bench.close()
+        assert bench.wait(PATIENCE)
+
+
+@pytest.fixture
+def bench(opened):
+    return opened(*labelled_task())
+
+
+class Gate:
+    """A scheme that holds the worker, at a place where it can be cancelled, until it is opened."""
+
+    def __init__(self):
+        self.reached, self.open = threading.Event(), threading.Event()
+        self.open.set()
+
+    def __call__(self, weight, scores):
+        self.reached.set()
+        while not self.open.wait(0.01):
+            checkpoint()
+        return scores > scores.median()
+
+    def hold(self, bench):
+        self.open.clear()
+        self.reached.clear()
+        bench.set(connectivity=1.5)
+        assert self.reached.wait(PATIENCE)
+
+
+def look_at(bench, view):
+    bench._view.views.selected_index = bench._view.views.titles.index(view)
+    assert bench.error is None
+    return bench._view.inside[view].value
+
+
+def test_a_slider_adds_the_row_that_a_sweep_gives(bench):
+    bench._controls.by_name["connectivity"].value = 4
+    swept, history = cocolab.sweep(*labelled_task(), {"connectivity": [2, 4]}), bench.history
+    assert list(history) == list(swept)
+    same = [name for name in swept if "latency" not in name]
+    assert history[same].equals(swept[same])
+    assert f"{swept['accuracy'][1]:.1%}" in bench._view.cards["accuracy"].value
+    assert not any(card.stale for card in bench._view.cards.values())
+
+
+def test_patterns_by_name_and_by_clicking(bench):
+    controls = bench._controls
+    controls.by_name["entries"].value = 3
+    controls.pattern_set.value = "PCONV's four"
+    controls.editor.cells[0][8].value = True
+    controls.editor.remove.click()
+    assert bench.error is None
+    named, drawn, fewer = bench.history["patterns"][2:]
+    assert named == "pconv"
+    assert drawn[0] == ((0, 1, 0), (1, 1, 1), (0, 0, 1))
+    assert (len(drawn), len(fewer), controls.pattern_set.value) == (4, 3, "drawn")
+
+
+def test_a_rule_for_one_layer_and_restoring(bench):
+    controls = bench._controls
+    controls.layer.value = "2"
+    controls.of_layer["connectivity"].value = 8
+    assert controls.rule.value == "its own ratios"
+    controls.rule.value = "left dense"
+    controls.by_name["fuse"].value = False
+    bench._view.earlier.value = 1
+    bench._view.restore.click()
+    usual, own, dense, _, restored = bench.history["flops"]
+    assert restored == own < usual < dense
+    assert controls.by_name["fuse"].value
+    assert controls.of_layer["connectivity"].value == 8
+
+
+def test_history_survives_a_restart_but_not_another_network(bench, opened):
+    bench.set(connectivity=3, block=(2, 2), patterns=None)
+    earlier = bench.history
+    assert opened(*labelled_task()).history[:2].equals(earlier)
+    assert len(opened(*labelled_task(seed=1)).history) == 1
+
+
+def test_a_failure_is_shown_and_the_workbench_goes_on(bench):
+    bench.set(connectivity=1000)
+    assert "would keep none" in bench._view.status.messages.value
+    assert all(card.stale for card in bench._view.cards.values())
+    bench._form.boxes["data"].value = "<b>nowhere"
+    bench._form.load.click()
+    assert "&lt;b&gt;nowhere" in bench._view.status.messages.value
+    bench.set(connectivity=3)
+    assert bench.error is None
+    assert list(bench.history["connectivity"]) == [2, 3]
+
+
+def test_fifty_quick_moves_end_on_the_last_with_no_backlog(opened):
+    gate = Gate()
+    bench = opened(*labelled_task(), scheme=gate, background=True)
+    gate.hold(bench)
+    for step in range(50):
+        bench._controls.by_name["connectivity"].value = 2.1 + step / 10
+    assert all(card.stale for card in bench._view.cards.values())
+    gate.open.set()
+    assert bench.wait(PATIENCE)
+    assert list(bench.history["connectivity"]) == [2, 7]
+
+
+@pytest.mark.parametrize("stop", [lambda b: b._view.status.cancel.click(), lambda b: b.close()])
+def test_cancelling_or_closing_stops_the_worker(opened, stop):
+    gate = Gate()
+    bench = opened(*labelled_task(), scheme=gate, background=True)
+    gate.hold(bench)
+    (thread,) = (t for t in threading.enumerate() if t.name == "cocolab workbench")
+    stop(bench)
+    thread.join(PATIENCE)
+    assert not thread.is_alive()
+    assert len(bench.history) == 1
+
+
+def test_nothing_is_timed_while_another_workbench_works(opened, monkeypatch):
+    gate, raced, race = Gate(), threading.Event(), study.race
+    busy = opened(*labelled_task(), scheme=gate, background=True)
+    other = opened(*labelled_task(seed=1), background=True)
+    monkeypatch.setattr(study, "race", lambda *a, **k: raced.set() or race(*a, **k))
+    gate.hold(busy)
+    other.set(fuse=False)
+    assert not raced.wait(2)
+    gate.open.set()
+    assert other.wait(PATIENCE)
+    assert raced.is_set()
+
+
+def test_closing_frees_every_widget(opened):
+    live = ipywidgets.widgets.widget._instances
+    before = set(live)
+    opened(*labelled_task()).close()
+    assert not [live[key] for key in live.keys() - before]
+
+
+def test_on_colab_it_computes_in_the_callback(monkeypatch, tmp_path):
+    monkeypatch.setitem(sys.modules, "google.colab", types.ModuleType("colab"))
+    bench = cocolab.Workbench(*labelled_task())
+    assert len(bench.history) == 1
+    bench.close()
+
+
+def test_every_view_of_every_layer_keeps_names_as_text(opened):
+    model, data = labelled_task()
+    odd = "<img src=x onerror=alert(1)>$\\x$"
+    names = ["first", "relu", odd, "again", "flat", "=head"]
+    bench = opened(
+        nn.Sequential(collections.OrderedDict(zip(names, model, strict=True))).eval(), data
+    )
+    bench.set(layers={odd: {"connectivity": 3}})
+    assert "vfmadd" in look_at(bench, "Code") or "fmla" in look_at(bench, "Code")
+    assert "FKW" in look_at(bench, "Storage")
+    for flags in ({}, {"vectorize": False}):
+        bench.set(**flags)
+        for bench._controls.layer.value in (odd, "=head"):
+            for view, panel in bench._view.inside.items():
+                assert "<img" not in look_at(bench, view)
+                assert panel.value
+                assert not panel.stale
+    shown = bench._view.status.title.value + bench._view.history.value
+    assert "&lt;img" in shown
+    assert "<img" not in shown
+
+
+def test_the_kernel_maps_show_the_layers_patterns():
+    weight = with_patterns(nn.Conv2d(9, 7, 3), count=3).weight.detach().numpy()
+    fkw = Fkw.from_dense(weight)
+    before, after = plots.kernel_maps(fkw)
+    for (f, channel), number in np.ndenumerate(before):
+        taps = tuple(np.flatnonzero(weight[f, channel]))
+        assert taps == (fkw.pattern_set[number] if number >= 0 else ())
+    for stored, f in enumerate(fkw.reorder):
+        assert list(after[stored][after[stored] >= 0]) == sorted(before[f][before[f] >= 0])
+
+
+def test_outputs_that_are_no_classes_show_their_distance(opened):
+    bench = opened(nn.Sequential(nn.Conv2d(2, 4, 3), nn.Conv2d(4, 2, 3)), torch.randn(9, 2, 8, 8))
+    assert bench.error is None
+    assert f"{bench.history['distance'][0]:.1%}" in bench._view.cards["accuracy"].value
+
+
+def test_the_exports_of_the_default_reproduce_its_setting(opened, tmp_path, capsys):
+    bench = opened()
+    bench.set(connectivity=3, reorder=False, layers={"features.17": None})
+    for button in (*bench._view.exports.values(), bench._view.exports["csv"]):
+        button.click()
+    assert bench.error is None
+    assert sorted(path.suffix for path in tmp_path.iterdir()) == [
+        *(".coco", ".csv", ".csv", ".pdf", ".pdf", ".pdf", ".pdf", ".py", ".tex")
+    ]
+    row, made = bench.history.iloc[-1], runpy.run_path(tmp_path / "reproduce.py")
+    assert capsys.readouterr().out.split() == [str(row["accuracy"]), str(row["flops"])]
+    assert row["samples"] == 1000
+    x = made["data"].inputs[:3]
+    assert_matches(cocolab.load(tmp_path / "network.coco")(x), made["pruned"](x))
