@@ -10,7 +10,7 @@ from numba import njit
 Array = np.ndarray
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@njit(nogil=True, error_model="numpy")
 def add_tap(out: Array, x: Array, weight: float, tap_row: int, tap_col: int, window: Array) -> None:
     """`out += weight * x`, with x shifted by one tap. What falls on the padding is left out."""
     row_stride, col_stride = window[0, 0], window[1, 0]
@@ -29,7 +29,7 @@ def add_tap(out: Array, x: Array, weight: float, tap_row: int, tap_col: int, win
                     sums[col] += weight * line[col * col_stride]
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@njit(nogil=True, error_model="numpy")
 def dense(out: Array, x: Array, window: Array, first: int, last: int, weight: Array) -> None:
     """Multiplies every weight, zero or not."""
     for f in range(first, last):
@@ -39,7 +39,7 @@ def dense(out: Array, x: Array, window: Array, first: int, last: int, weight: Ar
                     add_tap(out[f], x[channel], weight[f, channel, row, col], row, col, window)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@njit(nogil=True, error_model="numpy")
 def csr(
     out: Array,
     x: Array,
@@ -59,7 +59,7 @@ def csr(
             add_tap(out[f], x[channel], weight[k], tap // width, tap % width, window)
 
 
-@njit(cache=True, nogil=True, error_model="numpy")
+@njit(nogil=True, error_model="numpy")
 def fkw(
     out: Array,
     x: Array,

@@ -106,9 +106,10 @@ class Controls:
         self.show()
         self._changed()
 
-    def offer_layers(self, names: Sequence[str], chosen: str) -> None:
+    def offer_layers(self, names: Sequence[str]) -> None:
         self._showing = True
-        self.layer.options, self.layer.value = names, chosen
+        self.layer.options = names
+        self.layer.index = len(names) // 2 if names else None
         self.show()
 
     def show_patterns_in_use(self, patterns: PatternSet) -> None:

@@ -43,8 +43,8 @@ class Sources:
     weights: Any = None
 
     @property
-    def can_calibrate(self) -> bool:
-        return self.calibration is not None or is_name(self.data)
+    def usual_method(self) -> str:
+        return "calibrate" if self.calibration is not None or is_name(self.data) else "magnitude"
 
     def study(self, **options: Any) -> Study:
         """Load whatever is given by name. `options` are the study's."""

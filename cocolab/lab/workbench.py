@@ -3,7 +3,7 @@
 import os
 import sys
 import weakref
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -74,7 +74,7 @@ class Workbench(widgets.VBox):
         self._loaded: tuple[Sources, Study, Journal] | None = None
         self._inside: Inside | None = None
 
-        first = {"method": self._usual_method(), "connectivity": FIRST_CONNECTIVITY}
+        first = {"method": self._sources.usual_method, "connectivity": FIRST_CONNECTIVITY}
         self._controls = Controls(Settings().values() | first, self._request)
         self._form = SourceForm(self._sources, self._load)
         self._view = Display(self._controls.pages() | {"Data": self._form}, self._controls.layer)
@@ -114,7 +114,7 @@ class Workbench(widgets.VBox):
         """Stop the work, and take the workbench off the page. Its history stays on disk."""
         if getattr(self, "comm", None) is not None:
             self._worker.cancel()
-            for child in self.children:
+            for child in (*self.children, self.layout):
                 close_tree(child)
             self._inside = None
         super().close()
@@ -146,11 +146,11 @@ class Workbench(widgets.VBox):
         self._inside = None
         self._view.fade()
         self._view.status.forget()
-        self._worker.post("measure", partial(self._measure, self._sources, self._controls.values))
+        self._worker.post("measure", partial(self._measure, self._sources))
 
     def _load(self, sources: Sources) -> None:
         self._sources = sources
-        self._controls.update({"layers": {}, "method": self._usual_method()})
+        self._request()
 
     def _cancel(self) -> None:
         self._worker.cancel()
@@ -163,20 +163,17 @@ class Workbench(widgets.VBox):
             panel.fade()
         self._worker.post("inside", self._look_inside)
 
-    def _usual_method(self) -> str:
-        return "calibrate" if self._sources.can_calibrate else "magnitude"
-
     @property
     def _rows(self) -> list[Row]:
         return self._loaded[2].rows if self._loaded else []
 
     # What the worker does.
 
-    def _measure(self, sources: Sources, values: Mapping[str, Any]) -> None:
+    def _measure(self, sources: Sources) -> None:
         """The quickest answers first. Calibration moves the zeros but keeps their number, so
         FLOPs and a first latency come from pruning by magnitude."""
         study, journal = self._open(sources)
-        settings, view = Settings().changed(values), self._view
+        settings, view = Settings().changed(self._controls.values), self._view
         view.status.name(study.card.title, str(settings))
         quick = settings if study.has_pruned(settings) else replace(settings, method="magnitude")
         self._doing("Pruning")
@@ -198,24 +195,24 @@ class Workbench(widgets.VBox):
         self._look_inside()
 
     def _open(self, sources: Sources) -> tuple[Study, Journal]:
-        if self._loaded is None or self._loaded[0] is not sources:
-            self._doing("Loading")
-            try:
-                study = sources.study(**self._options)
-            except Exception:
-                if self._loaded is not None and self._sources is sources:
-                    self._sources = self._loaded[0]  # the controls go on with the last good one
-                raise
-            journal = Journal(results_folder() / f"workbench-{fingerprint(study)}")
-            layers = find_layers(study.model)
-            if not layers:
-                raise InputError("The network has no convolution or linear layer to prune.")
+        if self._loaded is not None and self._loaded[0] is sources:
+            return self._loaded[1:]
+        self._doing("Loading")
+        try:
+            study = sources.study(**self._options)
+        except Exception:
+            if self._loaded is not None and self._sources is sources:
+                self._sources = self._loaded[0]  # the controls go on with the last good one
+            raise
+        journal = Journal(results_folder() / f"workbench-{fingerprint(study)}")
+        with self._worker.still_wanted():
+            if self._loaded is not None:
+                self._controls.values |= {"layers": {}, "method": sources.usual_method}
             self._loaded = sources, study, journal
-            self._view.clear()
-            self._view.list_history(journal.rows)
-            middle = layers[len(layers) // 2].name
-            self._controls.offer_layers([layer.name for layer in layers], middle)
-        return self._loaded[1:]
+        self._view.clear()
+        self._view.list_history(journal.rows)
+        self._controls.offer_layers([layer.name for layer in find_layers(study.model)])
+        return study, journal
 
     def _show_flops(self, study: Study, settings: Settings) -> None:
         card = cards.amount_card(

@@ -7,6 +7,7 @@ It touches only addresses, so it needs no part of Python or Numba once it is com
 cache notices edits to this file alone, which is why the intrinsics are here too.
 """
 
+import contextlib
 from functools import cache
 from typing import Any
 
@@ -97,4 +98,6 @@ def compiled_walk(*, use_cache: bool = True) -> Any:
     signature = void(*[int64] * walk.__code__.co_argcount)
     # Without Python's exceptions and Numba's allocator, the code calls nothing outside itself.
     options: dict[str, Any] = {"error_model": "numpy", "_nrt": False}
-    return numba.cfunc(signature, cache=use_cache, **options)(walk)
+    with contextlib.suppress(RuntimeError):  # raised where Numba finds no folder to write to
+        return numba.cfunc(signature, cache=use_cache, **options)(walk)
+    return numba.cfunc(signature, **options)(walk)

@@ -1,7 +1,6 @@
 import csv
 import io
 import itertools
-import warnings
 
 import numpy as np
 import pandas as pd
@@ -23,6 +22,7 @@ def task():
     return labelled_task()
 
 
+@pytest.mark.filterwarnings("ignore:The recipe reaches only")
 def test_each_row_is_what_the_library_gives_for_its_setting(task):
     model, (x, labels) = task
     grid = {"reorder": [True, False], "connectivity": np.array([1, 4]), "patterns": [None]}
@@ -33,8 +33,7 @@ def test_each_row_is_what_the_library_gives_for_its_setting(task):
     ]
     for row in rows.itertuples():
         recipe = cocolab.Recipe(patterns=row.patterns, connectivity=row.connectivity)
-        with warnings.catch_warnings(action="ignore"):
-            pruned = cocolab.prune(model, recipe, data=x.flip(3))
+        pruned = cocolab.prune(model, recipe, data=x.flip(3))
         assert row.accuracy == cocolab.evaluate(pruned, (x, labels))
         assert row.flops == cocolab.flops(pruned, x[:1])
         assert row.bytes == cocolab.compile(pruned, x[:1]).explain()["bytes"].sum()
@@ -96,9 +95,11 @@ def test_without_labels_outputs_are_scored_against_the_dense_ones(task):
     plain = cocolab.sweep(model, x, {}).iloc[0]
     assert plain["measure"] == "agreement"
     assert plain["accuracy"] == (dense.argmax(1) == pruned.argmax(1)).double().mean()
-    assert plain["distance"] == pytest.approx((pruned - dense).norm() / dense.norm(), rel=1e-4)
+    assert plain["distance"] == pytest.approx(
+        float((pruned - dense).norm() / dense.norm()), rel=1e-4
+    )
     own = cocolab.sweep(model, x, {}, metric=nn.functional.l1_loss)
-    assert own["accuracy"][0] == pytest.approx((pruned - dense).abs().mean(), rel=1e-4)
+    assert own["accuracy"][0] == pytest.approx(float((pruned - dense).abs().mean()), rel=1e-4)
 
 
 @pytest.mark.parametrize(
@@ -136,7 +137,8 @@ def test_compare_prunes_with_the_users_scheme(task):
     model, data = task
     rows = cocolab.compare({"a": model}, data, scheme=lambda w, scores: scores > scores.median())
     assert list(rows["label"]) == ["a", "a, pruned"]
-    assert rows["flops"][1] == pytest.approx(rows["flops"][0] / 2, rel=0.01)
+    head = 2 * model[-1].weight.numel()  # which is spared
+    assert rows["flops"][1] - head == (rows["flops"][0] - head) / 2
 
 
 def test_the_pareto_front_is_the_points_that_nothing_beats():
