@@ -18,7 +18,11 @@ class WrongAnswerError(Error):
 def relative_error(answer: Any, wanted: Any) -> float:
     """The largest difference over the largest wanted value; infinite for other shapes or NaN."""
     found, right = (
-        [torch.as_tensor(leaf).double() for leaf in pytree.tree_leaves(tree) if leaf is not None]
+        [
+            torch.as_tensor(leaf).detach().double()
+            for leaf in pytree.tree_leaves(tree)
+            if leaf is not None
+        ]
         for tree in (answer, wanted)
     )
     if [tensor.shape for tensor in found] != [tensor.shape for tensor in right]:

@@ -10,6 +10,7 @@ from torch import Tensor
 from cocolab.batches import batches
 from cocolab.errors import InputError
 from cocolab.graph import Graph
+from cocolab.progress import track
 from cocolab.pruning.stream import held_bytes, size_in_bytes
 
 # By default, as many samples as one pass of this many FLOPs covers, within these bounds.
@@ -25,7 +26,8 @@ def draw(
     if samples is None:
         affordable = min(max(int(PASS_FLOPS / max(1, graph.flops)), FEWEST_SAMPLES), MOST_SAMPLES)
         samples = max(1, min(affordable, memory // held_bytes(graph, pauses)))
-    inputs = torch.cat([batch.inputs.detach().cpu() for batch in batches(data, limit=samples)])
+    read = track(batches(data, 32, limit=samples), "Reading samples", total=math.ceil(samples / 32))
+    inputs = torch.cat([batch.inputs.detach().cpu() for batch in read])
     inputs = inputs.to(graph.inputs[0].dtype)
     if not inputs.isfinite().all():
         raise InputError("The data holds NaN or infinity. Calibrate on finite inputs.")
