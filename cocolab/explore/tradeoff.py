@@ -1,5 +1,6 @@
 """The accuracy-latency plot."""
 
+import math
 import textwrap
 from collections.abc import Sequence
 from typing import Any, NamedTuple
@@ -12,7 +13,8 @@ from matplotlib.figure import Figure
 BLUE, ORANGE, GREY, GREEN = "#2f81d6", "#e8820c", "#8b949e", "#1fa187"
 # A page swaps this for its own text colour, so that one drawing suits a light and a dark theme.
 INK = "#212122"
-MOST_LABELS = 12
+_MARKERS = "osD^vP<>X*hp"
+MOST_LABELS = len(_MARKERS)
 
 
 class Baseline(NamedTuple):
@@ -56,13 +58,16 @@ def pareto_front(latency: np.ndarray, goodness: np.ndarray) -> list[int]:
 def tradeoff_figure(
     results: Any,
     *,
-    labels: Sequence[str],
+    labels: Sequence[str] | None = None,
     title: str = "",
     baselines: Sequence[Baseline] = (),
     current: int | None = None,
-    size: tuple[float, float] = (5.5, 3.6),
+    size: tuple[float, float] = (5.5, 4),
 ) -> Figure:
-    """Bars are the 95% interval of accuracy and the interquartile range of latency."""
+    """Bars are the 95% interval of accuracy and the interquartile range of latency.
+
+    Without labels, points show their row numbers.
+    """
     figure, axes = new_figure(*size)
     heading, column = results.quality()
     x, y = results["latency_ms"].to_numpy(float), column.to_numpy(float)
@@ -81,33 +86,32 @@ def tradeoff_figure(
     axes.margins(0.12)
     axes.set_xlim(left=0)
     axes.grid(color=GREY, alpha=0.2)
-    _label_points(axes, x, y, labels, range(len(x)) if len(x) <= MOST_LABELS else front)
     name_axes(axes, "Latency at batch 1 (ms)", heading, textwrap.fill(title, 80))
     add_legend(axes, loc="upper right" if results["measure"].iloc[0] == "none" else "lower right")
+    marked = (
+        range(len(x))
+        if len(x) <= MOST_LABELS
+        else front[:: math.ceil(len(front) / MOST_LABELS) or 1]
+    )
+    if labels is None:
+        for point in marked:
+            style: dict[str, Any] = {"color": INK, "fontsize": 8, "textcoords": "offset points"}
+            axes.annotate(str(point), (x[point], y[point]), (-6, 6), ha="right", **style)
+    else:
+        _name_points(figure, axes, [(x[point], y[point], labels[point]) for point in marked])
     return figure
 
 
-def _label_points(
-    axes: Axes, x: np.ndarray, y: np.ndarray, labels: Sequence[str], points: Sequence[int]
-) -> None:
-    """Beside each point, on the side with more room, and a line lower where it would collide."""
-    (left, right), (bottom, top) = axes.get_xlim(), axes.get_ylim()
-    width, height = (
-        np.array(axes.figure.bbox.size) * 72 / axes.figure.dpi * 0.82
-    )  # in points, roughly
-    taken: list[tuple[float, float, float]] = []
-    for point in sorted(points, key=lambda point: -y[point]):
-        text = textwrap.shorten(labels[point], 60, placeholder="...") or labels[point][:60]
-        across = (x[point] - left) / (right - left) * width
-        up, length, rise = (y[point] - bottom) / (top - bottom) * height, 4.6 * len(text), 5
-        shift = 7 if across + 7 + length < width else -7 - length
-        start, end = across + shift, across + shift + length
-        while any(start < b and a < end and abs(up + rise - level) < 9 for a, b, level in taken):
-            rise -= 9
-        taken.append((start, end, up + rise))
-        style: dict[str, Any] = {"color": INK, "fontsize": 8, "parse_math": False, "va": "center"}
-        place = (7, rise) if shift > 0 else (-7, rise)
-        side = "left" if shift > 0 else "right"
-        axes.annotate(
-            text, (x[point], y[point]), place, textcoords="offset points", ha=side, **style
-        )
+def _name_points(figure: Figure, axes: Axes, points: list[tuple[float, float, str]]) -> None:
+    """A marker for each, and a key below: names beside the points would run into each other."""
+    markers = [
+        axes.plot(x, y, marker, color=f"C{number}", markersize=7, zorder=5)[0]
+        for number, ((x, y, _), marker) in enumerate(zip(points, _MARKERS, strict=False))
+    ]
+    names = [textwrap.fill(name, 80, max_lines=2) for _, _, name in points]
+    columns = max(1, min(4, 90 // (8 + max(map(len, names), default=0))))
+    key = figure.legend(
+        markers, [""] * len(names), loc="outside lower center", ncols=columns, frameon=False
+    )
+    for entry, name in zip(key.get_texts(), names, strict=True):
+        entry.set(text=name, parse_math=False, fontsize=8.5, color=INK)

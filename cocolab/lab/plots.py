@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from cocolab.explore.profile import LayerTime, Roofs
-from cocolab.explore.tradeoff import BLUE, GREEN, GREY, INK, ORANGE, name_axes, new_figure
+from cocolab.explore.tradeoff import BLUE, GREEN, GREY, ORANGE, add_legend, name_axes, new_figure
 from cocolab.storage import Fkw
 
 SIZE = (6.7, 4.2)
@@ -94,20 +94,17 @@ def profile_figure(times: Sequence[LayerTime], roofs: Roofs, chosen: str) -> Fig
             max(*intensity, peak / memory, 1) * 2,
         ]
     )
-    roofline.loglog(x, np.minimum(peak, memory * x), color=GREEN)
+    measured = f"Measured: {peak:.0f} GFLOP/s, {memory:.0f} GB/s"
+    roofline.loglog(x, np.minimum(peak, memory * x), color=GREEN, label=measured)
     speeds = [layer.flops / layer.ms / 1e6 for layer in working]
     roofline.scatter(intensity, speeds, 30, list(map(colour, working)), zorder=3)
-    roofline.set_ylim(top=2 * max([peak, *speeds]))
-    note = {"color": INK, "fontsize": 8.5, "textcoords": "offset points"}
-    roofline.annotate(
-        f"measured peak, {peak:.0f} GFLOP/s", (x[2], peak), (0, 4), ha="right", **note
-    )
-    roofline.annotate(f"main memory, {memory:.0f} GB/s", (x[0], memory * x[0]), (12, 0), **note)
+    roofline.set_ylim(top=2.5 * max([peak, *speeds]))
+    add_legend(roofline, loc="upper left")
     for axis in (roofline.xaxis, roofline.yaxis):  # matplotlib's own would use its shared parser
         axis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
         axis.set_minor_formatter(NullFormatter())
     roofline.grid(color=GREY, alpha=0.2)
-    name_axes(roofline, "FLOPs for each byte of weights and activations", "GFLOP/s", "Roofline")
+    name_axes(roofline, "FLOPs for each byte moved", "GFLOP/s", "Roofline")
     return figure
 
 
@@ -117,7 +114,9 @@ def summary_figure(panels: dict[str, dict[str, float]], title: str) -> Figure:
     for axes, (heading, values) in zip(every, panels.items(), strict=True):
         colours = [GREEN] * (len(values) - 1) + [BLUE]
         axes.bar_label(
-            axes.bar(*zip(*values.items(), strict=True), color=colours), fmt="{:.4g}", fontsize=8.5
+            axes.bar(*zip(*values.items(), strict=True), color=colours),
+            fmt=lambda value: f"{value:,.0f}" if value >= 1000 else f"{value:.4g}",
+            fontsize=8.5,
         )
         axes.margins(y=0.12)
         name_axes(axes, title=heading)

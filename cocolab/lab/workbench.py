@@ -248,12 +248,7 @@ class Workbench(widgets.VBox):
             Baseline(f"Dense, on {runtime}", row[column], dense.quality()[1].iloc[0])
             for runtime, column in (("cocolab", "dense_latency_ms"), ("torch", "torch_latency_ms"))
         ]
-        numbers = [str(number) for number in history.index]
-        return drawing(
-            tradeoff_figure(
-                history, labels=numbers, baselines=baselines, current=-1, size=(6.6, 2.85)
-            )
-        )
+        return drawing(tradeoff_figure(history, baselines=baselines, current=-1, size=(6.6, 2.85)))
 
     def _look_inside(self) -> None:
         """Only the open tab is drawn."""

@@ -130,7 +130,7 @@ def test_compare_gives_a_table_and_a_figure_in_which_labels_stay_text(task, tmp_
     assert saved[1]["label"] == f"'{odd}"
     assert r"=1+1 \$\textbackslash{}bad\{ 50\% \& a\_b & " in (tmp_path / "out.tex").read_text()
     assert (tmp_path / "out.pdf").read_bytes().startswith(b"%PDF")
-    assert odd in [text.get_text() for text in rows.figure().axes[0].texts]
+    assert odd in [text.get_text() for text in rows.figure().legends[0].get_texts()]
 
 
 def test_compare_prunes_with_the_users_scheme(task):
