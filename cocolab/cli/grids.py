@@ -8,16 +8,20 @@ from typing import Any
 import yaml
 
 from cocolab.cli.arguments import read_small_file, value_of
-from cocolab.errors import FormatError, InputError
+from cocolab.errors import Error, FormatError, InputError
 
 
 def grid_from(path: Path | None, varied: list[str] | None) -> dict[str, Any]:
     """The file's grid, with each `NAME=A,B,C` added to it."""
     grid = {} if path is None else _read(path)
+    seen = set()
     for pair in varied or ():
         name, equals, values = pair.partition("=")
         if not equals:
             raise InputError(f"--vary takes NAME=A,B,C, such as connectivity=1,2,4, not {pair!r}.")
+        if _setting(name) in seen:
+            raise InputError(f"--vary gives {name!r} more than once. List its values in one.")
+        seen.add(_setting(name))
         grid[_setting(name)] = [value_of(value) for value in values.split(",") if value.strip()]
     if not grid:
         raise InputError(
@@ -33,7 +37,7 @@ def named_function(text: str | None) -> Any:
         return text
     try:
         return runpy.run_path(file)[name]
-    except Exception as error:
+    except (Exception, SystemExit) as error:
         raise InputError(f"Cannot get {name!r} from {file}: {error!r}") from error
 
 
@@ -47,7 +51,9 @@ def _read(path: Path) -> dict[str, Any]:
         if not isinstance(pairs, _Pairs):
             raise FormatError(f"{path} must map settings to values, as in connectivity: [1, 2, 4].")
         return {name: _words(value) for name, value in _unrepeated(pairs, _setting).items()}
-    except (yaml.YAMLError, RecursionError) as error:
+    except Error:
+        raise
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise FormatError(f"{path} is neither JSON nor YAML: {error}") from None
 
 

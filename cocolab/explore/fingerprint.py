@@ -3,7 +3,9 @@
 import hashlib
 import types
 from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from functools import partial
+from pathlib import PurePath
 from typing import Any
 
 import numpy as np
@@ -38,7 +40,7 @@ def _pieces(value: Any, depth: int) -> Iterator[bytes]:
     if isinstance(value, Tensor):
         yield f"{value.dtype}{value.shape}".encode()
         yield value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes()
-    elif isinstance(value, np.ndarray):
+    elif isinstance(value, np.ndarray | np.generic):
         yield value.tobytes()
     elif isinstance(value, str | bytes | int | float | None):
         yield repr(value).encode()
@@ -54,11 +56,18 @@ def _parts(value: Any) -> list[Any]:
         return [part for item in value.items() for part in item]
     if isinstance(value, list | tuple):
         return list(value)
+    if isinstance(value, set | frozenset):
+        return sorted(value, key=repr)
+    if isinstance(value, range | slice | PurePath):
+        return [repr(value)]
     if isinstance(value, types.CodeType):
         return [value.co_code, value.co_consts, value.co_names]
     if isinstance(value, types.FunctionType):
-        named = [value.__globals__.get(name) for name in value.__code__.co_names]
-        closed = [cell.cell_contents for cell in value.__closure__ or ()]
+        named = [value.__globals__.get(name) for name in _names_in(value.__code__)]
+        closed = []
+        for cell in value.__closure__ or ():
+            with suppress(ValueError):  # a variable that has no value yet
+                closed.append(cell.cell_contents)
         return [value.__code__, value.__defaults__, value.__kwdefaults__, *closed, *named]
     if isinstance(value, types.MethodType):
         return [value.__func__, value.__self__]
@@ -67,3 +76,9 @@ def _parts(value: Any) -> list[Any]:
     if isinstance(value, types.ModuleType | type):
         return []
     return [getattr(value, "__dict__", None), vars(type(value)).get("__call__")]
+
+
+def _names_in(code: types.CodeType) -> list[str]:
+    """Those of the functions and comprehensions inside it too."""
+    inner = (value for value in code.co_consts if isinstance(value, types.CodeType))
+    return [*code.co_names, *(name for part in inner for name in _names_in(part))]

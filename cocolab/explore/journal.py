@@ -13,13 +13,17 @@ from pathlib import Path
 
 import platformdirs
 
-from cocolab.errors import CocolabWarning, FileError
-from cocolab.explore.settings import NAMES
+from cocolab.errors import CocolabWarning, Error, FileError
+from cocolab.explore.settings import NAMES, Settings
 from cocolab.explore.study import Row
 from cocolab.files import write_whole
 
 FORMAT_VERSION = 1
-_NEEDED = {*NAMES, "accuracy", "flops", "bytes", "latency_ms"}
+_NUMBERS = (
+    *("accuracy", "accuracy_low", "accuracy_high", "samples", "distance"),
+    *("flops", "bytes", "latency_ms", "latency_spread_ms"),
+)
+_NEEDED = {*NAMES, *_NUMBERS, "network", "measure"}
 
 
 def results_folder() -> Path:
@@ -56,9 +60,12 @@ class Journal:
 def _read(path: Path) -> Row | None:
     try:
         saved = json.loads(path.read_bytes())
-        if saved["version"] == FORMAT_VERSION and saved["row"].keys() >= _NEEDED:
-            return saved["row"]
-    except (OSError, ValueError, KeyError, TypeError, AttributeError):
+        row = saved["row"]
+        if saved["version"] == FORMAT_VERSION and row.keys() >= _NEEDED:
+            Settings.of_row(row)  # a newer cocolab may know values that this one does not
+            if all(isinstance(row[name], int | float) for name in _NUMBERS):
+                return row
+    except (Error, OSError, ValueError, KeyError, TypeError, AttributeError):
         pass
     message = f"{path} is damaged, or from a newer cocolab. It is left as it is, and not shown."
     warnings.warn(message, CocolabWarning, stacklevel=2)

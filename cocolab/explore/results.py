@@ -27,6 +27,10 @@ QUALITY = {
     "none": "Distance from dense outputs (%)",
 }
 _MEASURED = ["accuracy", "flops", "bytes", "latency_ms"]
+_SHOWN = [
+    *_MEASURED,
+    *("network", "measure", "samples", "accuracy_low", "accuracy_high", "latency_spread_ms"),
+]
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     **{sign: f"{{{sign}}}" for sign in "[]*"},  # after \\ they would be read as its options
@@ -70,6 +74,7 @@ class Results(pd.DataFrame):
 
     def quality(self) -> tuple[str, pd.Series]:
         """A heading, and the column that says how good each row's answers are."""
+        self._check_showable()
         measure = self["measure"].iloc[0]
         values = self["distance" if measure == "none" else "accuracy"]
         return QUALITY[measure], values * (1 if measure == "metric" else 100)
@@ -91,8 +96,10 @@ class Results(pd.DataFrame):
 
     def notes(self) -> str:
         """What a reader must know of every row: which network, and how many samples."""
+        self._check_showable()
         networks = "; ".join(dict.fromkeys(self["network"]))
-        return f"{networks}. {self['samples'].iloc[0]:,} samples."
+        counts = " or ".join(f"{count:,}" for count in sorted(set(self["samples"])))
+        return f"{networks}. {counts} samples."
 
     def figure(self) -> "Figure":
         """Accuracy against latency, with the Pareto front."""
@@ -131,6 +138,17 @@ class Results(pd.DataFrame):
                 write_whole(path, text.encode())
             else:
                 save_figure(self.figure(), path)
+
+    def _check_showable(self) -> None:
+        """Rows may have been filtered or joined, and columns dropped, since they were measured."""
+        if self.empty:
+            raise InputError("There are no results to show.")
+        if missing := [name for name in _SHOWN if name not in self]:
+            raise InputError(f"A table or figure needs the columns {', '.join(missing)} too.")
+        if len(measures := sorted(set(self["measure"]))) > 1:
+            raise InputError(
+                f"These rows are scored in different ways ({', '.join(measures)}). Show each apart."
+            )
 
 
 def checked_suffix(name: str | os.PathLike[str]) -> Path:

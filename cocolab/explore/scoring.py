@@ -1,15 +1,19 @@
 """Scores one network after another on the same data, against its labels or the dense outputs."""
 
+import copy
 import math
+import sys
 from dataclasses import dataclass
 from typing import Any
 
 import torch
 from torch import Tensor
+from torch.utils.data import DataLoader
 
 from cocolab.batches import Batch, batches, count
 from cocolab.errors import InputError
 from cocolab.measure import quality
+from cocolab.options import whole_number
 from cocolab.progress import track
 
 BATCH = 32
@@ -34,7 +38,9 @@ class Scorer:
     def __init__(self, data: Any, metric: quality.Metric | None, samples: int | None) -> None:
         if metric is not None and not callable(metric):
             raise InputError(f"metric must be a function of (outputs, targets), not {metric!r}.")
-        self._data, self._metric, self._limit = data, metric, samples
+        if samples is not None:
+            samples = whole_number("samples", samples, 1, sys.maxsize)
+        self._data, self._metric, self._limit = in_fixed_order(data), metric, samples
         self._held: list[Batch] | None = None
         known = count(data)
         self._batch_count = known and math.ceil(min(known, samples or known) / BATCH)
@@ -73,3 +79,19 @@ class Scorer:
         if labels is not None and outputs is dense:
             top.warn_if_near_chance()
         return Score(measure, top.value, *top.interval, top.samples, near.distance)
+
+
+def in_fixed_order(data: Any) -> Any:
+    """A loader that shuffles, shuffled the same way on every pass and in every process.
+
+    Otherwise two settings would see different samples, and saved rows would not be found again.
+    """
+    if not (isinstance(data, DataLoader) and data.batch_size):
+        return data
+    if not hasattr(data.sampler, "generator"):
+        return data
+    sampler: Any = copy.copy(data.sampler)
+    sampler.generator = torch.Generator().manual_seed(0)
+    kept = ("collate_fn", "drop_last", "num_workers", "worker_init_fn", "multiprocessing_context")
+    options = {name: getattr(data, name) for name in kept}
+    return DataLoader(data.dataset, data.batch_size, sampler=list(sampler), **options)

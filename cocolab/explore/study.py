@@ -21,7 +21,7 @@ from cocolab.compiler import Compiled, compile
 from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
 from cocolab.explore.rivals import on_torch
-from cocolab.explore.scoring import BATCH, Score, Scorer
+from cocolab.explore.scoring import BATCH, Score, Scorer, in_fixed_order
 from cocolab.explore.settings import Settings
 from cocolab.graph import Graph, capture
 from cocolab.graph.folding import fold_constants
@@ -76,10 +76,8 @@ class Study:
         **pruning: Any,
     ) -> None:
         require_eval(model)
-        if isinstance(calibration, Iterator):  # it can be read only once
-            calibration = list(islice(calibration, MOST_SAMPLES))
         self.model, self.card = plain_copy(model).cpu().eval(), describe(model)
-        self.calibration, self.metric, self.pruning = calibration, metric, pruning
+        self.calibration, self.metric, self.pruning = repeatable(calibration), metric, pruning
         self.samples, self.calibration_samples = samples, calibration_samples
         self.scorer = Scorer(data, metric, samples)
         self.example = self.scorer.example
@@ -199,6 +197,13 @@ class Study:
         if len(results) > _REMEMBERED[name]:
             results.popitem(last=False)
         return results[key]
+
+
+def repeatable(calibration: Any) -> Any:
+    """Calibration data that gives the same samples each time it is read."""
+    if isinstance(calibration, Iterator):
+        return list(islice(calibration, MOST_SAMPLES))
+    return in_fixed_order(calibration)
 
 
 def size_of(network: Compiled) -> dict[str, int]:

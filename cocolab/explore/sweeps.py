@@ -17,7 +17,7 @@ from cocolab.explore.fingerprint import fingerprint
 from cocolab.explore.journal import Journal, results_folder
 from cocolab.explore.scoring import Scorer
 from cocolab.explore.settings import NAMES, Settings
-from cocolab.explore.study import Study, machine_to_myself, size_of
+from cocolab.explore.study import Study, machine_to_myself, repeatable, size_of
 from cocolab.measure.agreement import check_answer
 from cocolab.measure.quality import run
 from cocolab.measure.timing import race
@@ -129,12 +129,17 @@ def compare(
     if not isinstance(models, Mapping) or not models:
         raise InputError("compare takes a dict of networks by label, such as {'dense': model}.")
     chosen = dataclasses.asdict(Flags.of(flags))
+    prunes = any(given is not None for given in (recipe, scheme, scores))
+    names = [f"{label}{end}" for label in models for end in ("", ", pruned")[: 1 + prunes]]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise InputError(f"Two rows would be labelled {repeated[0]!r}. Rename one network.")
+    calibration = repeatable(calibration)
     with machine_to_myself():
         scorer = Scorer(data, metric, samples)
         networks = {}
         for label, model in models.items():
             networks[str(label)] = model
-            if any(given is not None for given in (recipe, scheme, scores)):
+            if prunes:
                 options = {"data": calibration, "scheme": scheme, "scores": scores}
                 pruned = prune(model, recipe or Recipe(), example=scorer.example, **options)
                 networks[f"{label}, pruned"] = pruned

@@ -77,7 +77,9 @@ def tradeoff_figure(
     spread = results["latency_spread_ms"].to_numpy(float) / 2
     axes.errorbar(x, y, reach, spread, fmt="o", color=GREY, markersize=4, elinewidth=0.7, alpha=0.8)
     line = {"drawstyle": "steps-post", "markersize": 5, "linewidth": 1.4, "zorder": 3}
-    axes.plot(x[front], y[front], "o-", color=BLUE, label="Pareto front", **line)
+    # Nothing tells whether the user's metric is a score or a loss.
+    assumed = ", if higher is better" if results["measure"].iloc[0] == "metric" else ""
+    axes.plot(x[front], y[front], "o-", color=BLUE, label=f"Pareto front{assumed}", **line)
     for baseline, marker in zip(baselines, "Ds", strict=False):
         axes.plot(*baseline[1:], marker, color=GREEN, markersize=6, label=baseline.name)
     if current is not None:

@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import cocolab
+from cocolab.cli.grids import grid_from
 from cocolab.explore.fingerprint import fingerprint
 from cocolab.explore.journal import Journal, results_folder
 from cocolab.explore.settings import Settings
@@ -100,6 +101,7 @@ def test_without_labels_outputs_are_scored_against_the_dense_ones(task):
     )
     own = cocolab.sweep(model, x, {}, metric=nn.functional.l1_loss)
     assert own["accuracy"][0] == pytest.approx(float((pruned - dense).abs().mean()), rel=1e-4)
+    assert "if higher is better" in own.figure().axes[0].get_legend().texts[0].get_text()
 
 
 @pytest.mark.parametrize(
@@ -163,3 +165,44 @@ def test_results_of_version_1_still_open(request):
     (row,) = Journal(request.config.rootpath / "tests/formats/results-version-1").rows
     assert Settings.of_row(row).recipe == cocolab.Recipe(connectivity=2, layers={"0": None})
     assert row["samples"] == 40
+
+
+@pytest.mark.parametrize("change", [{"method": "newer"}, {"flops": "many"}])
+def test_a_saved_row_that_cannot_be_shown_is_left_out(task, tmp_path, change):
+    Journal(tmp_path).add(Study(*task).measure(Settings()) | change)
+    with pytest.warns(UserWarning, match="damaged"):
+        assert Journal(tmp_path).rows == []
+
+
+@pytest.mark.parametrize("values", [(np.int64(1), np.int64(2)), ({1}, {2}), (range(1), range(2))])
+def test_a_function_is_told_apart_by_the_globals_that_its_inner_code_reads(task, values):
+    schemes = (eval("lambda w, s: (lambda: kept)()", {"kept": value}) for value in values)
+    assert len({fingerprint(Study(*task, scheme=scheme)) for scheme in schemes}) == 2
+
+
+def test_filtered_or_joined_rows_are_shown_truthfully_or_refused(task):
+    model, (x, _) = task
+    rows, fewer = cocolab.sweep(*task, {}), cocolab.sweep(*task, {}, samples=8)
+    assert "8 or 40 samples" in pd.concat([rows, fewer]).latex()
+    mixed = pd.concat([rows, cocolab.sweep(model, x, {})])
+    for table in (rows[:0], rows[["accuracy", "flops"]], mixed):
+        for show in (table.latex, table.figure):
+            with pytest.raises(cocolab.Error):
+                show()
+
+
+def test_compare_drops_no_network_and_calibrates_each_on_a_stream(task):
+    model, data = task
+    options = {"recipe": cocolab.Recipe(), "calibration": iter(data[0])}
+    with pytest.raises(cocolab.Error, match="a, pruned"):
+        cocolab.compare({"a": model, "a, pruned": model}, data, **options)
+    rows = cocolab.compare({"a": model, "b": model}, data, **options)
+    assert rows["distance"][1] == rows["distance"][3]
+
+
+def test_a_grid_loses_no_values_and_gives_no_traceback(tmp_path):
+    with pytest.raises(cocolab.Error, match="more than once"):
+        grid_from(None, ["entries=1", "entries=2"])
+    (tmp_path / "grid.yaml").write_text("entries: 2024-13-45")
+    with pytest.raises(cocolab.Error, match="neither JSON nor YAML"):
+        grid_from(tmp_path / "grid.yaml", None)
