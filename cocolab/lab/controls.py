@@ -9,7 +9,7 @@ import numpy as np
 
 from cocolab.explore.settings import METHODS
 from cocolab.kernels.targets import TARGET_NAMES, target_named
-from cocolab.lab.page import explained, text
+from cocolab.lab.page import Showing, explained, text
 from cocolab.lab.pattern_editor import MOST_SHOWN, PatternEditor
 from cocolab.pruning.patterns import PCONV
 from cocolab.pruning.rule import DEFAULT_ENTRIES
@@ -51,7 +51,8 @@ class Controls:
     """`values` is the truth, and the widgets show it. It may hold more than they can."""
 
     def __init__(self, values: Mapping[str, Any], changed: Callable[[], None]) -> None:
-        self.values, self._changed, self._showing = dict(values), changed, False
+        self.values, self._changed = dict(values), changed
+        self._showing = Showing()
         limits = {"patterns": MOST_SHOWN, "entries": 9, "connectivity": 12, "pointwise": 12}
         targets = [name for name in TARGET_NAMES if target_named(name).runs_here]
         choices = {"method": METHODS, "storage": ("auto", *FORMATS), "target": targets}
@@ -107,9 +108,9 @@ class Controls:
         self._changed()
 
     def offer_layers(self, names: Sequence[str]) -> None:
-        self._showing = True
-        self.layer.options = names
-        self.layer.index = len(names) // 2 if names else None
+        with self._showing:
+            self.layer.options = names
+            self.layer.index = len(names) // 2 if names else None
         self.show()
 
     def show_patterns_in_use(self, patterns: PatternSet) -> None:
@@ -119,14 +120,11 @@ class Controls:
             self.editor.show(patterns)
 
     def show(self) -> None:
-        self._showing = True
-        try:
+        with self._showing:
             for name, widget in self.by_name.items():
                 _set(widget, self.values[name])
             self._show_patterns(self.values["patterns"])
             self._show_layer(self.values["layers"])
-        finally:
-            self._showing = False
 
     def _show_patterns(self, patterns: Any) -> None:
         counted = isinstance(patterns, int)
@@ -148,7 +146,7 @@ class Controls:
         self._rules.value = text(f"Layers with a rule of their own: {listed}.", "coco-hint")
 
     def _watch(self, widget: widgets.Widget, action: Callable[[Any], None]) -> None:
-        widget.observe(lambda change: None if self._showing else action(change.new), "value")
+        widget.observe(lambda change: None if self._showing.now else action(change.new), "value")
 
     def _edit(self, name: str, value: Any) -> None:
         self.update({name: _tidy(value)})

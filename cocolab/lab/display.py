@@ -23,7 +23,7 @@ class Status(widgets.HBox):
     """The network's name, what is being done, and what went wrong."""
 
     def __init__(self) -> None:
-        self.error: Exception | None = None
+        self.error: BaseException | None = None
         self.title = widgets.HTML().add_class("coco-title")
         self.activity = widgets.HTML().add_class("coco-activity")
         self.bar = widgets.FloatProgress(max=1, layout={"width": "120px", "height": "14px"})
@@ -47,7 +47,7 @@ class Status(widgets.HBox):
     def warned(self, message: str) -> None:
         self.say(message, "coco-warning")
 
-    def failed(self, error: Exception) -> None:
+    def failed(self, error: BaseException) -> None:
         self.error = error
         self.say(str(error) if isinstance(error, Error) else repr(error), "coco-error")
 

@@ -100,7 +100,8 @@ def _loading(study: Study, sources: Sources) -> list[str]:
     if is_name(sources.data):
         lines.append(f"data = {dataset(sources.data)}")
     held_out = getattr(study.calibration, "indices", None)
-    if is_name(sources.data) and isinstance(held_out, range):
+    found = sources.calibration is None or is_name(sources.calibration)  # not the user's Subset
+    if is_name(sources.data) and found and isinstance(held_out, range):
         lines += [
             f"calibration = torch.utils.data.Subset(data, {held_out})",
             f"scored = [n for n in range(len(data)) if n % {held_out.step}]",

@@ -1,6 +1,7 @@
 """Pieces of HTML. All text passes through `escape`, since names come from the user's model."""
 
 import io
+import threading
 from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
@@ -45,6 +46,18 @@ def explained(control: widgets.Widget, explanation: str) -> widgets.VBox:
     """A control, over one line that says what it does."""
     both = widgets.VBox([control, widgets.HTML(text(explanation, "coco-hint"))])
     return both.add_class("coco-control")
+
+
+class Showing(threading.local):
+    """Entered while code sets widgets. An edit that arrives on another thread is still an edit."""
+
+    now = 0
+
+    def __enter__(self) -> None:
+        self.now += 1
+
+    def __exit__(self, *_: object) -> None:
+        self.now -= 1
 
 
 class Panel(widgets.HTML):

@@ -5,6 +5,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
+from cocolab.lab.page import Showing
 from cocolab.storage.patterns import Pattern, PatternSet
 
 MOST_SHOWN = 16
@@ -15,7 +16,7 @@ class PatternEditor(widgets.VBox):
     """Shows the set in use. Any edit reports the whole set, as masks."""
 
     def __init__(self, edited: Callable[[list[list[int]]], None]) -> None:
-        self._edited, self._patterns, self._showing = edited, list[Pattern](), False
+        self._edited, self._patterns, self._showing = edited, list[Pattern](), Showing()
         self.cells = [[self._cell(n, tap) for tap in range(9)] for n in range(MOST_SHOWN)]
         self._grids = [widgets.GridBox(cells).add_class("coco-pattern") for cells in self.cells]
         self._shelf = widgets.HBox().add_class("coco-patterns")
@@ -27,13 +28,11 @@ class PatternEditor(widgets.VBox):
         super().__init__([self._shelf, widgets.HBox([self.add, self.remove]).add_class("coco-row")])
 
     def show(self, patterns: PatternSet) -> None:
-        self._patterns, self._showing = list(patterns), True
-        try:
+        self._patterns = list(patterns)
+        with self._showing:
             for cells, pattern in zip(self.cells, patterns, strict=False):
                 for tap, cell in enumerate(cells):
                     cell.value = tap in pattern
-        finally:
-            self._showing = False
         self._shelf.children = self._grids[: len(patterns)]
         self.add.disabled, self.remove.disabled = len(patterns) >= MOST_SHOWN, len(patterns) <= 1
 
@@ -44,7 +43,7 @@ class PatternEditor(widgets.VBox):
 
     def _cell(self, number: int, tap: int) -> widgets.ToggleButton:
         def toggled(_: Any) -> None:
-            if not self._showing and number < len(self._patterns):
+            if not self._showing.now and number < len(self._patterns):
                 patterns = list(self._patterns)
                 patterns[number] = tuple(sorted(set(patterns[number]) ^ {tap}))
                 self._report(patterns)

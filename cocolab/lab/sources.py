@@ -1,7 +1,9 @@
 """Which network and data a workbench studies, each given as an object or by name."""
 
+import copy
+import itertools
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -35,12 +37,25 @@ def is_name(source: Any) -> bool:
     return isinstance(source, str | os.PathLike)
 
 
+def _from_the_start(source: Any) -> Any:
+    return copy.copy(source) if isinstance(source, Iterator) else source
+
+
 @dataclass(frozen=True)
 class Sources:
     model: Any
     data: Any
     calibration: Any = None
     weights: Any = None
+
+    @classmethod
+    def given(cls, model: Any, data: Any, calibration: Any) -> "Sources":
+        """A stream remembers what it gave, since loading may be cancelled and begun again."""
+        data, calibration = (
+            itertools.tee(source, 1)[0] if isinstance(source, Iterator) else source
+            for source in (data, calibration)
+        )
+        return cls(model, data, calibration)
 
     @property
     def usual_method(self) -> str:
@@ -50,9 +65,14 @@ class Sources:
         """Load whatever is given by name. `options` are the study's."""
         if self.data is None:
             raise InputError("A network needs data to be scored on. Give it under Data.")
-        model, data, calibration = self.model, self.data, self.calibration
-        if is_name(model):
+        data, calibration = _from_the_start(self.data), _from_the_start(self.calibration)
+        if is_name(model := self.model):
             model = load_model(model, weights=self.weights)
+        elif self.weights is not None:
+            raise InputError(
+                "Weights are loaded only into a network that is given by name. Name it under "
+                "Data, or load them into your module before you pass it."
+            )
         transform = describe(model).preprocessing
         if is_name(data):
             data = load_dataset(data, transform=transform)

@@ -25,7 +25,7 @@ from cocolab.lab.display import Display
 from cocolab.lab.inside import Inside
 from cocolab.lab.page import Panel, drawing
 from cocolab.lab.pattern_editor import close_tree
-from cocolab.lab.sources import DEFAULT_DATA, DEFAULT_MODEL, SourceForm, Sources
+from cocolab.lab.sources import DEFAULT_DATA, DEFAULT_MODEL, SourceForm, Sources, is_name
 from cocolab.lab.worker import Worker
 from cocolab.options import refuse_unknown, whole_number
 from cocolab.progress import Progress
@@ -68,7 +68,9 @@ class Workbench(widgets.VBox):
         refuse_unknown(unknown, _OPTIONS, "option")
         if model is None:
             model, data = DEFAULT_MODEL, DEFAULT_DATA if data is None else data
-        self._sources, self._folder = Sources(model, data, calibration), Path(folder)
+        if not is_name(folder):
+            raise InputError(f"folder must be a path, not {folder!r}.")
+        self._sources, self._folder = Sources.given(model, data, calibration), Path(folder)
         self._options = {"metric": metric, "scheme": scheme, "scores": scores}
         self._options |= {"samples": samples, "calibration_samples": calibration_samples}
         self._loaded: tuple[Sources, Study, Journal] | None = None
@@ -92,7 +94,7 @@ class Workbench(widgets.VBox):
         return Results.of(self._rows)
 
     @property
-    def error(self) -> Exception | None:
+    def error(self) -> BaseException | None:
         """The failure that the panel shows, if any."""
         return self._view.status.error
 
@@ -159,8 +161,9 @@ class Workbench(widgets.VBox):
         )
 
     def _choose_layer(self) -> None:
-        for panel in self._view.inside.values():
-            panel.fade()
+        with self._worker.nothing_shown():
+            for panel in self._view.inside.values():
+                panel.fade()
         self._worker.post("inside", self._look_inside)
 
     @property
@@ -200,11 +203,11 @@ class Workbench(widgets.VBox):
         self._doing("Loading")
         try:
             study = sources.study(**self._options)
-        except Exception:
+            journal = Journal(results_folder() / f"workbench-{fingerprint(study)}")
+        except (Exception, SystemExit):
             if self._loaded is not None and self._sources is sources:
                 self._sources = self._loaded[0]  # the controls go on with the last good one
             raise
-        journal = Journal(results_folder() / f"workbench-{fingerprint(study)}")
         with self._worker.still_wanted():
             if self._loaded is not None:
                 self._controls.values |= {"layers": {}, "method": sources.usual_method}
@@ -256,8 +259,9 @@ class Workbench(widgets.VBox):
         if inside is not None and name in self._view.inside and self._view.inside[name].stale:
             self._doing("Looking inside")
             html = inside.views()[name](layer)
-            if layer == self._controls.layer.value:
-                self._show(self._view.inside[name], html)
+            with self._worker.still_wanted():
+                if layer == self._controls.layer.value:
+                    self._view.inside[name].show(html)
 
     def _export(self, kind: str) -> None:
         if self._loaded is None or not self._rows:

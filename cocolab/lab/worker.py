@@ -23,7 +23,7 @@ class Cancelled(BaseException):
 class Observer(Protocol):
     def progressed(self, progress: Progress) -> None: ...
     def warned(self, message: str) -> None: ...
-    def failed(self, error: Exception) -> None: ...
+    def failed(self, error: BaseException) -> None: ...
     def rested(self) -> None: ...
 
 
@@ -60,6 +60,12 @@ class Worker:
             return self._state.wait_for(lambda: not self._busy, timeout)
 
     @contextmanager
+    def nothing_shown(self) -> Iterator[None]:
+        """Meanwhile no job is showing a result."""
+        with self._state:
+            yield
+
+    @contextmanager
     def still_wanted(self) -> Iterator[None]:
         """For showing a result: no newer request can slip in between the check and the showing."""
         with self._state:
@@ -92,7 +98,7 @@ class Worker:
                 job()
         except Cancelled:
             pass
-        except Exception as error:
+        except (Exception, SystemExit) as error:  # the user's code may call sys.exit
             with self._state:
                 if not self._stop:
                     self._observer.failed(error)

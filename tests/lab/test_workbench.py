@@ -11,10 +11,13 @@ import numpy as np
 import pytest
 import torch
 from torch import nn
+from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import cocolab
 from cocolab.explore import study
+from cocolab.explore.settings import Settings
 from cocolab.lab import plots
+from cocolab.lab.controls import Controls
 from cocolab.progress import checkpoint
 from cocolab.storage import Fkw
 from tests.support import assert_matches, labelled_task, with_patterns
@@ -230,3 +233,59 @@ def test_the_exports_of_the_default_reproduce_its_setting(opened, tmp_path, caps
     assert row["samples"] == 1000
     x = made["data"].inputs[:3]
     assert_matches(cocolab.load(tmp_path / "network.coco")(x), made["pruned"](x))
+
+
+def test_history_survives_a_restart_with_loaders_that_shuffle(opened):
+    model, data = labelled_task()
+    for rows in (1, 2):
+        loader = DataLoader(TensorDataset(*data), 8, shuffle=True)
+        history = opened(model, loader, calibration=loader, samples=24).history
+        assert len(history) == rows
+    assert history["distance"].nunique() == 1
+
+
+def test_a_stream_loses_no_sample_when_loading_is_begun_again(opened):
+    model, data = labelled_task()
+    reached, moved = threading.Event(), threading.Event()
+
+    def stream():
+        reached.set()
+        assert moved.wait(PATIENCE)
+        yield from zip(*data, strict=True)
+
+    bench = cocolab.Workbench(model, stream(), background=True)
+    assert reached.wait(PATIENCE)
+    bench.set(connectivity=3)
+    moved.set()
+    assert bench.wait(PATIENCE)
+    bench.close()
+    assert list(bench.history["samples"]) == [40]
+
+
+def test_the_users_code_cannot_end_the_worker(opened):
+    bench = opened(*labelled_task(), metric=lambda *_: sys.exit(2), background=True)
+    assert bench.error is not None
+
+
+def test_weights_for_a_network_that_was_passed_in_are_not_ignored(bench):
+    bench._form.boxes["weights"].value = "better.safetensors"
+    bench._form.load.click()
+    assert "given by name" in bench._view.status.messages.value
+    assert len(bench.history) == 1
+
+
+def test_an_edit_counts_while_another_thread_sets_the_widgets():
+    controls = Controls(Settings().values(), lambda: None)
+    edit = threading.Thread(target=setattr, args=(controls.by_name["entries"], "value", 3))
+    controls.layer.observe(lambda _: (edit.start(), edit.join()), "options")
+    controls.offer_layers(["a"])
+    assert controls.values["entries"] == 3
+
+
+def test_the_exported_python_keeps_the_users_own_calibration(opened, tmp_path, capsys):
+    own = Subset(cocolab.load_dataset("fashion-mnist-sample"), range(16))
+    bench = opened(calibration=own, samples=32)
+    bench._view.exports["python"].click()
+    runpy.run_path(tmp_path / "reproduce.py", {"calibration": own})
+    row = bench.history.iloc[-1]
+    assert capsys.readouterr().out.split() == [str(row["accuracy"]), str(row["flops"])]
