@@ -58,6 +58,12 @@ def show_report(title: str, pruning: str, data: str, report: Report) -> None:
     _table(("", "Dense", "Pruned, compiled", "Change"), rows)
     say(f"Scored through the compiled code on {data}.", "dim")
     say(f"Latency: batch 1, {report.threads} thread(s), {_HOW_TIMED}, on {cpu_name()}.", "dim")
+    _say_if_unsteady([report.dense_on_torch, dense.latency, pruned.latency])
+
+
+def _say_if_unsteady(timings: Iterable[Timing]) -> None:
+    if any(timing.unsteady for timing in timings):
+        say("Some timings vary widely, so the ratios are rough. Is the machine busy?", "yellow")
 
 
 def show_layers(network: Compiled) -> None:
@@ -94,6 +100,7 @@ def show_race(title: str, subject: str, results: Sequence[Result], target: str) 
     for threads in others:
         gain = ours[fewest] / ours[threads]
         say(f"cocolab on {threads} threads has {gain:.2f}x its speed on {fewest}.")
+    _say_if_unsteady(result.timing for result in results)
     rounds = len(results[0].timing.rounds)
     say(f"{rounds} interleaved rounds, {_HOW_TIMED}; error is beside torch's answer.", "dim")
     say(f"{_machine(target)}\n", "dim")

@@ -34,6 +34,10 @@ class Timing:
         low, _, high = statistics.quantiles(self.rounds, method="inclusive")
         return high - low
 
+    @property
+    def unsteady(self) -> bool:
+        return self.spread > self.median / 3
+
 
 def race(
     contenders: Mapping[Name, Callable[[], object]],

@@ -28,6 +28,8 @@ def test_contenders_take_turns_and_are_timed_apart(monkeypatch):
 def test_median_and_spread():
     taken = timing.Timing((5, 1, 100, 2, 3))
     assert (taken.median, taken.spread) == (3, 3)
+    assert taken.unsteady
+    assert not timing.Timing((10, 11, 100, 9, 10)).unsteady
 
 
 def test_a_wrong_answer_cannot_pass_the_check():
