@@ -24,8 +24,8 @@ Tensors = Mapping[str, Tensor]
 Runner = Callable[[Tensors], Any]
 
 KEPT_VARIANTS = 8
-# With pictures up to this size, a batch runs with one sample in each lane.
-_SMALL_PICTURE = 64 * 64
+# With pictures up to this size, a batch runs with one sample in each lane, which wastes none.
+_SMALL_PICTURE = 256 * 256
 
 
 class Variant:

@@ -17,7 +17,7 @@ from cocolab.zoo import describe, load_dataset, load_model
 
 DEFAULT_MODEL, DEFAULT_DATA = "fashion-vgg", "fashion-mnist-sample"
 # Few enough for calibration and scoring to answer while the hand is still on the slider.
-DEFAULT_SCORED, DEFAULT_CALIBRATED = 1000, 128
+DEFAULT_SCORED, DEFAULT_CALIBRATED = 1000, 96
 
 _SUGGESTIONS = {
     "model": (DEFAULT_MODEL, "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "vgg16-convs"),
