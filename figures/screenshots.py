@@ -2,7 +2,7 @@
 
     python -m figures.screenshots FOLDER
 
-`workbench.png` here is its `light-results.png`, and `inside.png` its `dark-kernels.png`.
+`workbench.png` and `inside.png` here are `light-results.png` and `dark-kernels.png`, cropped.
 """
 
 import sys
