@@ -19,7 +19,8 @@ test: $(VENV)/installed-test
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile --nbmake tests notebooks
+	OMP_NUM_THREADS=1 COCOLAB_RESULTS="$$(mktemp -d)" \
+		$(BIN)/pytest --numprocesses 2 --dist loadfile --nbmake tests notebooks
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "cocolab needs Python 3.11 or newer: make PYTHON=python3.11")'
