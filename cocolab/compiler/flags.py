@@ -14,7 +14,7 @@ from cocolab.storage.choice import FORMATS
 
 MOST_THREADS = 1024
 _CHOICES = {"storage": ("auto", *FORMATS), "target": TARGET_NAMES, "precision": ("float32",)}
-_SWITCHES = ("reorder", "reuse_loads", "vectorize", "fuse", "simplify", "fast_math")
+SWITCHES = ("reorder", "reuse_loads", "vectorize", "fuse", "simplify", "fast_math")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -49,7 +49,7 @@ class Flags:
         for name, choices in _CHOICES.items():
             if (value := getattr(self, name)) not in choices:
                 raise InputError(f"{name}={value!r} is not available. {suggest(value, choices)}")
-        for name in _SWITCHES:
+        for name in SWITCHES:
             if not isinstance(value := getattr(self, name), bool):
                 raise InputError(f"{name} must be True or False, not {value!r}.")
         if self.tune != 0:

@@ -5,14 +5,13 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from cocolab.batches import batches
 from cocolab.compiler import Compiled, compile
 from cocolab.compiler.flags import Flags
+from cocolab.explore.checked import checked, size_of
 from cocolab.explore.rivals import Contender, on_torch
-from cocolab.measure.agreement import check_answer
 from cocolab.measure.quality import Accuracy, Closeness, accuracy, closeness
 from cocolab.measure.timing import Timing, race
 from cocolab.pruning import Recipe, prune
@@ -54,10 +53,9 @@ def run_job(
     threads = Flags.of(flags).threads
     example, label = next(batches(data, 1, limit=1))
     # The dense network first: data that does not suit it should fail before the long part.
-    dense = _checked(model, example, flags)
-    pruned = _checked(
-        prune(model, recipe, data=calibration, example=example, **pruning), example, flags
-    )
+    dense = checked(compile(model, example, **flags), model, example)
+    sparse = prune(model, recipe, data=calibration, example=example, **pruning)
+    pruned = checked(compile(sparse, example, **flags), sparse, example)
 
     scores = [None if label is None else accuracy(network, data) for network in (dense, pruned)]
     if scores[0] is not None and describe(model).trained is not False:
@@ -78,13 +76,5 @@ def run_job(
     )
 
 
-def _checked(model: nn.Module, example: Tensor, flags: Mapping[str, Any]) -> Compiled:
-    fast = compile(model, example, **flags)
-    with torch.no_grad():
-        check_answer("the compiled network", fast(example), model(example.clone()))
-    return fast
-
-
 def _figures(network: Compiled, score: Accuracy | None, latency: Timing) -> Figures:
-    layers = network.explain()
-    return Figures(score, int(layers["flops"].sum()), int(layers["bytes"].sum()), latency)
+    return Figures(accuracy=score, latency=latency, **size_of(network))

@@ -9,9 +9,9 @@ from typing import Any
 from cocolab.compiler.flags import Flags
 from cocolab.options import refuse_unknown
 from cocolab.pruning import Recipe
+from cocolab.pruning.methods import METHODS
 from cocolab.pruning.recipe import FIELDS
 
-METHODS = ("calibrate", "magnitude")
 FLAGS = tuple(flag.name for flag in dataclasses.fields(Flags))
 NAMES = (*FIELDS, "method", *FLAGS)
 

@@ -14,19 +14,18 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Any, TypeVar
 
-import torch
 from torch import Tensor, nn
 
 from cocolab.compiler import Compiled, compile
 from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
+from cocolab.explore.checked import checked, size_of
 from cocolab.explore.rivals import on_torch
 from cocolab.explore.scoring import BATCH, Score, Scorer, in_fixed_order
 from cocolab.explore.settings import Settings
 from cocolab.graph import Graph, capture
 from cocolab.graph.folding import fold_constants
 from cocolab.graph.modules import plain_copy, require_eval
-from cocolab.measure.agreement import check_answer
 from cocolab.measure.timing import Timing, race
 from cocolab.progress import checkpoint
 from cocolab.pruning import prune
@@ -175,9 +174,7 @@ class Study:
     def _compile(self, module: nn.Module, flags: Flags) -> Compiled:
         source = self._graph_of(module) if self._takes_any_batch else module
         fast = attach(compile(source, self.example, **dataclasses.asdict(flags)), self.card)
-        with torch.no_grad():
-            check_answer("the compiled network", fast(self.example), module(self.example.clone()))
-        return fast
+        return checked(fast, module, self.example)
 
     @cached_property
     def _takes_any_batch(self) -> bool:
@@ -204,8 +201,3 @@ def repeatable(calibration: Any) -> Any:
     if isinstance(calibration, Iterator):
         return list(islice(calibration, MOST_SAMPLES))
     return in_fixed_order(calibration)
-
-
-def size_of(network: Compiled) -> dict[str, int]:
-    layers = network.explain()
-    return {name: int(layers[name].sum()) for name in ("flops", "bytes")}

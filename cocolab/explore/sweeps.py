@@ -13,11 +13,12 @@ from torch import Tensor, nn
 from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
+from cocolab.explore.checked import size_of
 from cocolab.explore.fingerprint import fingerprint
 from cocolab.explore.journal import Journal, results_folder
 from cocolab.explore.scoring import Scorer
 from cocolab.explore.settings import NAMES, Settings
-from cocolab.explore.study import Study, machine_to_myself, repeatable, size_of
+from cocolab.explore.study import Study, machine_to_myself, repeatable
 from cocolab.measure.agreement import check_answer
 from cocolab.measure.quality import run
 from cocolab.measure.timing import race

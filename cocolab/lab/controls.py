@@ -7,10 +7,11 @@ from typing import Any
 import ipywidgets as widgets
 import numpy as np
 
-from cocolab.explore.settings import METHODS
+from cocolab.compiler.flags import SWITCHES
 from cocolab.kernels.targets import TARGET_NAMES, target_named
 from cocolab.lab.page import Showing, explained, text
 from cocolab.lab.pattern_editor import MOST_SHOWN, PatternEditor
+from cocolab.pruning.methods import METHODS
 from cocolab.pruning.patterns import PCONV
 from cocolab.pruning.rule import DEFAULT_ENTRIES
 from cocolab.runtime.system import usable_cores
@@ -34,7 +35,6 @@ HINTS = {
     "simplify": "Fold BatchNorm, and drop what changes nothing.",
     "fast_math": "Allow rewrites that change rounding.",
 }
-SWITCHES = ("reorder", "reuse_loads", "vectorize", "fuse", "simplify", "fast_math")
 RATIOS = ("entries", "connectivity", "pointwise")
 FREQUENT, NAMED, WHOLE, DRAWN = "most frequent", "PCONV's four", "whole kernels", "drawn"
 AS_OVERALL, OWN, DENSE = "as overall", "its own ratios", "left dense"

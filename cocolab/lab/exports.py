@@ -8,9 +8,10 @@ from typing import Any
 
 from cocolab.compiler import compile
 from cocolab.errors import FileError
+from cocolab.explore.checked import size_of
 from cocolab.explore.results import Results, save_figure
 from cocolab.explore.settings import FLAGS, Settings
-from cocolab.explore.study import Row, Study, size_of
+from cocolab.explore.study import Row, Study
 from cocolab.files import write_whole
 from cocolab.lab import plots
 from cocolab.lab.inside import Inside

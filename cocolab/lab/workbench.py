@@ -13,11 +13,12 @@ import ipywidgets as widgets
 from IPython import get_ipython
 
 from cocolab.errors import InputError
+from cocolab.explore.checked import size_of
 from cocolab.explore.fingerprint import fingerprint
 from cocolab.explore.journal import Journal, results_folder
 from cocolab.explore.results import Results
 from cocolab.explore.settings import Settings
-from cocolab.explore.study import Row, Study, size_of
+from cocolab.explore.study import Row, Study
 from cocolab.explore.tradeoff import Baseline, tradeoff_figure
 from cocolab.lab import cards, exports
 from cocolab.lab.controls import Controls

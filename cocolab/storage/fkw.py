@@ -37,8 +37,8 @@ class Fkw(Storage):
         cls, weight: np.ndarray, patterns: PatternSet | None = None, *, reorder: bool = True
     ) -> "Fkw":
         masks = masks_of(weight)
-        taps = np.array(patterns or patterns_of(masks), np.uint8)
-        numbers = pattern_numbers(masks, patterns or patterns_of(masks))
+        patterns = patterns or patterns_of(masks)
+        taps, numbers = np.array(patterns, np.uint8), pattern_numbers(masks, patterns)
         require(numbers.max() < len(taps), "A kernel has weights outside every pattern.")
 
         filters, channels = np.nonzero(numbers >= 0)
