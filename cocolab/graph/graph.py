@@ -57,6 +57,8 @@ class Graph:
     result: Any
     types: dict[str, Any] = field(default_factory=dict)
     traced: "Graph | None" = None
+    opset: int | None = None  # of the ONNX file that it came from
+    outputs: tuple[Input, ...] = ()  # as that file declares them
 
     @property
     def output_names(self) -> tuple[str, ...]:

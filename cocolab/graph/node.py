@@ -77,3 +77,16 @@ class Node:
         inputs = tuple(renamed.get(name, name) for name in self.inputs)
         attrs = fill(dict(self.attrs), lambda name: Ref(renamed.get(name, name)))
         return replace(self, inputs=inputs, attrs=attrs)
+
+
+@dataclass(frozen=True, eq=False)
+class Body:
+    """The branch of an `If`, or the inside of a loop.
+
+    It sees only its `inputs` and what its node lists in `attrs["captured"]`, which maps a name
+    in here to a `Ref` out there. So a pass can rename values without looking inside.
+    """
+
+    inputs: tuple[str, ...]
+    nodes: tuple[Node, ...]
+    outputs: tuple[str, ...]
