@@ -1,0 +1,95 @@
+"""Convolutions, plain and transposed."""
+
+from collections.abc import Callable
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from cocolab.errors import InputError
+from cocolab.graph.onnx.references.registry import along, ints, reference
+from cocolab.graph.onnx.references.shapes import padded
+from cocolab.graph.onnx.references.sliding import AutoPad, Sliding, halves
+
+AS_THE_WEIGHT = ("kernel_shape",)
+
+
+def for_rank(name: str, x: Tensor) -> Callable[..., Tensor]:
+    """torch's function for as many spatial dimensions as `x` has, such as `conv2d`."""
+    if not 3 <= x.dim() <= 5:
+        raise InputError(f"{x.dim() - 2} spatial dimensions are not supported, only 1 to 3.")
+    return getattr(F, f"{name}{x.dim() - 2}d")
+
+
+@reference("Conv", ignores=AS_THE_WEIGHT)
+def conv(
+    x: Tensor,
+    w: Tensor,
+    auto_pad: AutoPad,
+    group: int,
+    b: Tensor | None = None,
+    strides: list[int] | None = None,
+    dilations: list[int] | None = None,
+    pads: list[int] | None = None,
+) -> Tensor:
+    convolve = for_rank("conv", x)
+    window = Sliding.of(w.shape[2:], strides, dilations, pads).over(x.shape[2:], auto_pad)
+    if window.symmetric is None:
+        x = padded(x, window.margins)
+    return convolve(x, w, b, window.strides, window.symmetric or 0, window.dilations, group)
+
+
+@reference("ConvTranspose", ignores=AS_THE_WEIGHT)
+def conv_transpose(
+    x: Tensor,
+    w: Tensor,
+    auto_pad: AutoPad,
+    group: int,
+    b: Tensor | None = None,
+    strides: list[int] | None = None,
+    dilations: list[int] | None = None,
+    pads: list[int] | None = None,
+    output_padding: list[int] | None = None,
+    output_shape: list[int] | None = None,
+) -> Tensor:
+    convolve, sides = for_rank("conv_transpose", x), x.shape[2:]
+    window = Sliding.of(w.shape[2:], strides, dilations, pads if auto_pad == "NOTSET" else None)
+    extras, strides = output_padding or [0] * len(sides), window.strides
+    if not output_shape and auto_pad.startswith("SAME"):
+        output_shape = [side * stride for side, stride in zip(sides, strides, strict=True)]
+
+    cuts = []  # what to take off each end of the unpadded result
+    for axis, (before, after) in enumerate(window.margins):
+        if output_shape:
+            full = (sides[axis] - 1) * strides[axis] + window.spans[axis] + extras[axis]
+            excess = full - output_shape[axis - len(sides)]
+            before, _ = halves(max(excess, 0), larger_last=auto_pad == "SAME_UPPER")
+            after = excess - before
+        cuts.append((before, after - extras[axis]))
+
+    befores, added = [before for before, _ in cuts], [before - after for before, after in cuts]
+    if all(0 <= extra < stride for extra, stride in zip(added, strides, strict=True)):
+        return convolve(x, w, b, strides, befores, added, group, window.dilations)
+    result = convolve(x, w, None, strides, 0, 0, group, window.dilations)
+    result = padded(result, [(-before, -after) for before, after in cuts])
+    return result if b is None else result + along(b, 1, x.dim())
+
+
+@reference("Col2Im")
+def col2im(
+    x: Tensor,
+    image_shape: Tensor,
+    block_shape: Tensor,
+    strides: list[int] | None = None,
+    dilations: list[int] | None = None,
+    pads: list[int] | None = None,
+) -> Tensor:
+    window, sides = Sliding.of(ints(block_shape), strides, dilations, pads), ints(image_shape)
+    full = [side + sum(margin) for side, margin in zip(sides, window.margins, strict=True)]
+    # Slide the window over the cells' own numbers, to learn where each column's entries belong.
+    image = x.new_zeros(full)
+    cells = window.unfolded(torch.arange(image.numel()).reshape(full))
+    cells = cells.reshape(x.shape[2], -1).T.reshape(-1)
+    columns = x.reshape(len(x), -1, len(cells))
+    sums = x.new_zeros(*columns.shape[:2], image.numel()).index_add(2, cells, columns)
+    return padded(sums.unflatten(2, full), [(-before, -after) for before, after in window.margins])

@@ -1,0 +1,106 @@
+"""ONNX's own test of each operator. `python -m tests.graph.onnx.node_cases` prints the score."""
+
+import re
+import warnings
+from collections import Counter
+from dataclasses import dataclass
+from functools import cache
+
+import numpy as np
+import onnx
+import torch
+from onnx.backend.test.case import node as node_tests
+
+from cocolab.errors import Error, InputError
+from cocolab.graph import torch_calls
+from cocolab.graph.node import refs_in
+from cocolab.graph.onnx import calls
+from cocolab.graph.onnx.protos import tensor_of
+from cocolab.graph.onnx.reading import read_onnx
+from cocolab.graph.onnx.survey import every_node
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    model: onnx.ModelProto
+    inputs: list
+    expected: list
+    rtol: float
+    atol: float
+
+    @property
+    def is_random(self):
+        """Whether the expected values are one draw of numpy's, so that only their type counts."""
+        drawn = {f"onnx.{node.op_type}" for node in every_node(self.model.graph.node)}
+        if "onnx.Dropout" in drawn:
+            return "training" in self.name and "zero_ratio" not in self.name
+        return bool(drawn & calls.RANDOM)
+
+
+@cache
+def cases():
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")  # some overflow on purpose
+        collected = node_tests.collect_testcases(None)
+    return [
+        Case(case.name, case.model, list(inputs), list(expected), case.rtol, case.atol)
+        for case in collected
+        for inputs, expected in case.data_sets
+    ]
+
+
+def as_tensor(value):
+    if not isinstance(value, onnx.TensorProto):
+        value = onnx.numpy_helper.from_array(np.asarray(value))
+    return tensor_of(value)
+
+
+def run_model(model, inputs):
+    """The model's outputs, as a list of tensors, for these arrays."""
+    graph = read_onnx(model)
+    names = [source.name for source in graph.inputs]
+    values = graph.constants | dict(zip(names, map(as_tensor, inputs), strict=True))
+    for node in graph.nodes:
+        run = calls.run if node.op.startswith("onnx.") else torch_calls.run
+        values[node.name] = run(node, [values[name] for name in node.inputs])
+    return [values[name] for name in refs_in(graph.result)]
+
+
+def check(case):
+    """None if the case passes, and the reason if it is refused. Anything else raises."""
+    try:
+        results = run_model(case.model, case.inputs)
+    except InputError as error:
+        if "not supported" not in str(error) and "only" not in str(error):
+            raise
+        return str(error)
+    for result, expected in zip(results, map(as_tensor, case.expected), strict=True):
+        assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
+        if not expected.is_floating_point():
+            assert case.is_random or result.tolist() == expected.tolist()
+        elif not case.is_random:
+            rtol = max(case.rtol, 2 * torch.finfo(expected.dtype).eps)
+            torch.testing.assert_close(result, expected, rtol=rtol, atol=case.atol, equal_nan=True)
+    return None
+
+
+def main():
+    passed, reasons, wrong = 0, Counter(), []
+    for case in cases():
+        try:
+            reason = check(case)
+        except (AssertionError, Error) as error:
+            wrong.append(f"{case.name}: {' '.join(str(error).split())[:200]}")
+            continue
+        if reason is None:
+            passed += 1
+        else:  # without the names and counts that differ from case to case
+            reasons[re.sub(r"^.*?'.*?' | \(\d+\)", "", reason)] += 1
+    print(f"{len(calls.REFERENCES)} operators, {len(cases())} cases of onnx {onnx.__version__}")
+    print(f"{passed} pass, {reasons.total()} are refused, {len(wrong)} are wrong")
+    print(*(f"{count:5}  {reason}" for reason, count in reasons.most_common()), *wrong, sep="\n")
+
+
+if __name__ == "__main__":
+    main()
