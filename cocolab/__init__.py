@@ -5,6 +5,11 @@ from typing import TYPE_CHECKING, Any
 from cocolab.compiler import Compiled, compile, load
 from cocolab.errors import Error
 from cocolab.explore.sweeps import compare, sweep
+from cocolab.graph import Graph
+from cocolab.graph.rewriting.checking import check_rule
+from cocolab.graph.rewriting.rule import Rule
+from cocolab.graph.rewriting.rules import RULES
+from cocolab.graph.simplifier import simplify
 from cocolab.measure.quality import evaluate
 from cocolab.measure.work import flops
 from cocolab.pruning import Recipe, prune, sparsity
@@ -14,10 +19,14 @@ if TYPE_CHECKING:
     from cocolab.lab.workbench import Workbench
 
 __all__ = [
+    "RULES",
     "Compiled",
     "Error",
+    "Graph",
     "Recipe",
+    "Rule",
     "Workbench",
+    "check_rule",
     "compare",
     "compile",
     "evaluate",
@@ -26,6 +35,7 @@ __all__ = [
     "load_dataset",
     "load_model",
     "prune",
+    "simplify",
     "sparsity",
     "sweep",
 ]

@@ -47,7 +47,7 @@ class Contents(NamedTuple):
 
 
 def write(path: Path, contents: Contents) -> None:
-    traces = [fold_constants(trace) for trace in contents.traces]
+    traces = [fold_constants(trace, weights=False) for trace in contents.traces]
     pool: list[Tensor] = []  # the traces share their weights
     graphs = [
         {

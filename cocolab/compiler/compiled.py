@@ -15,8 +15,9 @@ from cocolab.compiler.lowering import Row
 from cocolab.compiler.stages import Build
 from cocolab.compiler.variants import Types, Variants
 from cocolab.errors import InputError
-from cocolab.graph import Graph, TensorType
-from cocolab.graph.signature import arguments_of, as_tensor, match
+from cocolab.graph import TensorType
+from cocolab.graph.signature import arguments_of, as_array, as_tensor, match
+from cocolab.graph.simplifier import Model, imported
 from cocolab.graph.tracing import private_copy, trace
 from cocolab.kernels.layer import Layer
 from cocolab.runtime.plan import Plan
@@ -43,7 +44,7 @@ class Compiled:
         inputs = {name: as_tensor(given[name]) for name in self._names}
         result = self._variants.runner(tuple(map(TensorType.of, inputs.values())))(inputs)
         if all(isinstance(value, np.ndarray) for value in given.values()):
-            return pytree.tree_map_only(Tensor, _as_array, result)
+            return pytree.tree_map_only(Tensor, as_array, result)
         return result
 
     def explain(self) -> "pd.DataFrame":
@@ -77,7 +78,7 @@ class Compiled:
         return f"<Compiled {describe(self).title}: {inputs}, threads={threads}>"
 
 
-def compile(model: nn.Module | Graph, example: Any, **flags: Any) -> Compiled:
+def compile(model: Model, example: Any, **flags: Any) -> Compiled:
     """Compile a network for inputs like `example`. Its zeros decide which kernels it gets.
 
     The flags are `threads`, `storage`, `reorder`, `reuse_loads`, `vectorize`, `fuse`, `simplify`,
@@ -85,15 +86,9 @@ def compile(model: nn.Module | Graph, example: Any, **flags: Any) -> Compiled:
     """
     avoid_lost_threads()
     settings, arguments = Flags.of(flags), arguments_of(example)
-    if isinstance(model, str | os.PathLike):
-        raise InputError(f"Cannot compile the path {str(model)!r}; pass it to load_model first.")
-    if isinstance(model, Graph):
-        module, traced = None, model.traced or model
-    else:
-        module = private_copy(model)
-        traced = trace(module, arguments)
-    given = match(traced.signature, arguments)
-    types = tuple(TensorType.of(given[source.name]) for source in traced.inputs)
+    module = private_copy(model) if isinstance(model, nn.Module) else None
+    traced = imported(model) if module is None else trace(module, arguments)
+    types = tuple(traced.types_in(example))
     return Compiled(Variants([traced], settings, module), types, settings, describe(model))
 
 
@@ -106,15 +101,6 @@ def load(path: str | os.PathLike[str], **flags: Any) -> Compiled:
     with coco_file.blaming(Path(path)):
         variants = Variants(contents.traces, settings, None)
         return Compiled(variants, contents.example, settings, contents.card)
-
-
-def _as_array(tensor: Tensor) -> np.ndarray:
-    try:
-        return tensor.numpy(force=True)
-    except TypeError:
-        raise InputError(
-            f"An array cannot hold a result of {tensor.dtype}. Pass tensors."
-        ) from None
 
 
 def _as_path(path: object) -> Path:

@@ -161,7 +161,8 @@ class Lowering:
         return self._map(node, [self.program.stored(name, layout) for name in node.inputs])
 
     def _batch_norm(self, node: Node) -> Stored:
-        affine = torch.stack(scale_and_shift(self.graph, node), dim=1).numpy()
+        statistics = [self.graph.constants[name] for name in node.inputs[1:]]
+        affine = torch.stack(scale_and_shift(statistics, node.attrs["eps"]), dim=1).numpy()
         return self._map(node, [self.program.stored(node.inputs[0])], affine)
 
     def _map(self, node: Node, sources: list[Stored], affine: np.ndarray | None = None) -> Stored:

@@ -8,8 +8,10 @@ from cocolab.compiler.lowering import Lowering, Row
 from cocolab.compiler.weights import has_kernel, store_weights
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
-from cocolab.graph.folding import drop_identities, fold_batch_norm, fold_constants
+from cocolab.graph.folding import fold_constants
 from cocolab.graph.fusion import fuse
+from cocolab.graph.node import is_static
+from cocolab.graph.simplifier import Simplifier
 from cocolab.kernels.layer import Layer
 from cocolab.runtime.plan import Plan, assemble
 
@@ -29,9 +31,7 @@ class Build:
 def optimise(graph: Graph, flags: Flags) -> Graph:
     graph = fold_constants(graph)
     if flags.simplify:
-        graph = drop_identities(graph)
-    if flags.simplify and flags.fast_math:
-        graph = fold_batch_norm(graph)
+        graph = Simplifier(fast_math=flags.fast_math)(graph)
     if flags.fuse:
         graph = fuse(graph, partial(has_kernel, graph, flags))
     return graph
@@ -39,7 +39,11 @@ def optimise(graph: Graph, flags: Flags) -> Graph:
 
 def build(graph: Graph, flags: Flags) -> Build:
     for name, result in graph.types.items():
-        if isinstance(result, TensorType) and result.nbytes > LARGEST_TENSOR_BYTES:
+        if (
+            isinstance(result, TensorType)
+            and is_static(result)
+            and result.nbytes > LARGEST_TENSOR_BYTES
+        ):
             raise InputError(
                 f"{name.lstrip('%')!r} would be {result}, over {LARGEST_TENSOR_BYTES >> 30} GiB of "
                 "memory. Give a smaller input."

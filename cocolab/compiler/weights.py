@@ -2,11 +2,9 @@
 
 import math
 
-import torch
-
 from cocolab.compiler.flags import Flags
 from cocolab.graph import Graph, Node
-from cocolab.graph.operators import OPERATORS, WEIGHTED, weighted_inputs, windows_of
+from cocolab.graph.operators import WEIGHTED, suits_a_kernel, weighted_inputs, windows_of
 from cocolab.storage import Storage
 from cocolab.storage.choice import encode, is_3x3, stored_weights
 from cocolab.storage.patterns import masks_of, patterns_of, share_patterns
@@ -19,6 +17,11 @@ MOST_WEIGHTS = 2**31 - 1
 # Past this a running sum in float32 may be off by 1e-4.
 LONGEST_AVERAGE = 4096
 
+_WITH_KERNELS = (
+    *(*WEIGHTED, "batch_norm", "clamp", "add", "reshape"),
+    *("max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"),
+)
+
 # The time for each stored weight, beside a dense kernel's.
 _COST = {
     "conv2d": {"dense": 1.0, "fkw": 1.25, "block": 1.2, "csr": 1.7},
@@ -28,7 +31,10 @@ _COST = {
 
 def has_kernel(graph: Graph, flags: Flags, node: Node) -> bool:
     """Whether the node runs in the plan. Otherwise torch runs it."""
-    if node.op not in OPERATORS or graph.types[node.name].dtype != torch.float32:
+    types = [graph.types[name] for name in (node.name, *node.inputs)]
+    if node.op not in _WITH_KERNELS or not all(suits_a_kernel(t) and t.is_static for t in types):
+        return False
+    if node.op == "add" and (len(set(types)) > 1 or not types[0].shape):
         return False
     if "stride" in node.attrs:
         gaps = (*node.attrs["padding"], *node.attrs["dilation"])

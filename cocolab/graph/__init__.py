@@ -1,6 +1,7 @@
 """The graph IR: its operators, its capture from torch, and the passes that rewrite it."""
 
-from cocolab.graph.graph import Graph, Input
+from cocolab.graph.graph import Graph
+from cocolab.graph.inputs import Input
 from cocolab.graph.node import Node, Ref, TensorType
 from cocolab.graph.operators import node_flops, run_node
 from cocolab.graph.tracing import capture

@@ -9,7 +9,8 @@ import torch
 from torch import Tensor
 
 from cocolab.errors import InputError
-from cocolab.graph.graph import Free, Graph, Input
+from cocolab.graph.graph import Graph
+from cocolab.graph.inputs import Free, Input
 from cocolab.graph.node import Node, Ref, refs_in
 from cocolab.graph.storable import is_storable
 

@@ -1,70 +1,78 @@
-"""Passes that do at compile time what need not be done at run time."""
+"""What may be computed before the network runs, and a pass that computes it."""
 
-from dataclasses import replace
+import re
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor
 
 from cocolab.graph import torch_calls
-from cocolab.graph.graph import GUARD, Graph
-from cocolab.graph.node import Node
-from cocolab.graph.operators import WEIGHTED, run_node
+from cocolab.graph.graph import Graph
+from cocolab.graph.node import Node, TensorType, is_static, leaves_of
+from cocolab.graph.operators import is_random, run_checked
+from cocolab.graph.sizes import Size
+
+# A result may have this many elements, or as many as the constants that it is made from.
+SMALL = 2**14
+# On the way there, a result may be this large for a moment.
+LARGEST_SCRATCH = 2**24
+_TAKES_WEIGHTS = re.compile("conv|linear|matmul|gemm|lstm|gru|rnn|mm\\.", re.IGNORECASE)
 
 
-def fold_constants(graph: Graph) -> Graph:
-    """Compute whatever depends on no input, such as a weight times its mask."""
+def is_worth_keeping(elements: int, made_from: int) -> bool:
+    return elements <= max(SMALL, made_from)
+
+
+def can_fold(node: Node) -> bool:
+    """Weights that a file keeps quantised stay so, and a loop might never end."""
+    stays = node.op in (torch_calls.GUARD, "onnx.DequantizeLinear") or "captured" in node.attrs
+    return not (stays or is_random(node) or leaves_of(dict(node.attrs), Size))
+
+
+def fold_constants(graph: Graph, *, weights: bool = True) -> Graph:
+    """Compute whatever depends on no input, such as a weight times its mask.
+
+    Only a layer's weights may grow, and only if `weights` is set: kernels need those whole.
+    """
+    may_grow = _leading_to_weights(graph) if weights else set()
     known, nodes = dict(graph.constants), []
     for node in graph.nodes:
-        random = torch_calls.has_tag(node, torch.Tag.nondeterministic_seeded)
-        if not random and node.op != GUARD and all(name in known for name in node.inputs):
-            value = run_node(node, [known[name] for name in node.inputs])
-            if torch_calls.result_is_tensors(value):
-                known[node.name] = value
+        unpacks = node.op == "onnx.DequantizeLinear" and node.name in may_grow
+        if all(name in known for name in node.inputs) and (unpacks or can_fold(node)):
+            operands = [known[name] for name in node.inputs]
+            room = torch.inf if node.name in may_grow else _elements(operands)
+            kind = graph.types.get(node.name)
+            if not (isinstance(kind, TensorType) and is_static(kind)) or is_worth_keeping(
+                kind.size, room
+            ):
+                value = run_checked(node, operands)
+                if torch_calls.result_is_tensors(value) and is_worth_keeping(
+                    _elements([value]), room
+                ):
+                    known[node.name] = value
         if not isinstance(known.get(node.name), Tensor):  # a list stays until its items are taken
             nodes.append(node)
     return graph.rebuilt(nodes, {n: v for n, v in known.items() if isinstance(v, Tensor)})
 
 
-def drop_identities(graph: Graph) -> Graph:
-    """Remove reshapes and adaptive pools that change nothing. Dropout is among the reshapes."""
-    renamed: dict[str, str] = {}
-    for node in graph.nodes:
-        if node.op in ("reshape", "adaptive_avg_pool2d"):
-            (source,) = node.inputs
-            if graph.types[source] == graph.types[node.name]:
-                renamed[node.name] = renamed.get(source, source)
-    return graph.rebuilt(graph.nodes, renamed=renamed)
+def _elements(values: list[object]) -> int:
+    return sum(tensor.numel() for tensor in leaves_of(values, Tensor))
 
 
-def scale_and_shift(graph: Graph, norm: Node) -> tuple[Tensor, Tensor]:
+def _leading_to_weights(graph: Graph) -> set[str]:
+    """All that depends on no input, and that a layer reads or that leads to such."""
+    fixed = set(graph.constants)
+    fixed.update(node.name for node in graph.nodes if fixed.issuperset(node.inputs))
+    names: set[str] = set()
+    for node in reversed(graph.nodes):
+        is_layer = node.name not in fixed and _TAKES_WEIGHTS.search(node.op)
+        if is_layer or node.name in names:
+            names.update(fixed.intersection(node.inputs))
+    return names
+
+
+def scale_and_shift(statistics: Sequence[Tensor], eps: float) -> tuple[Tensor, Tensor]:
     """BatchNorm as `x * scale + shift` for each channel, in float64."""
-    gamma, beta, mean, variance = (graph.constants[name].double() for name in norm.inputs[1:])
-    scale = gamma / (variance + norm.attrs["eps"]).sqrt()
+    gamma, beta, mean, variance = (tensor.double() for tensor in statistics)
+    scale = gamma / (variance + eps).sqrt()
     return scale, beta - mean * scale
-
-
-def fold_batch_norm(graph: Graph) -> Graph:
-    """Move each BatchNorm into the layer that feeds it alone. Zero weights stay zero."""
-    readers, outputs = graph.readers(), graph.output_names
-    nodes = {node.name: node for node in graph.nodes}
-    constants, renamed = {}, {}
-    for norm in graph.nodes:
-        layer = nodes.get(norm.inputs[0]) if norm.op == "batch_norm" else None
-        if layer is None or layer.op not in WEIGHTED:
-            continue
-        alone = len(readers[layer.name]) == 1 and layer.name not in outputs
-        fixed = all(name in graph.constants for name in layer.inputs[1:] + norm.inputs[1:])
-        same_axis = layer.op == "conv2d" or len(graph.types[layer.name].shape) == 2
-        if not (alone and fixed and same_axis):
-            continue
-        scale, shift = scale_and_shift(graph, norm)
-        if not scale.float().isfinite().all():
-            continue
-        weight, *bias = (graph.constants[name] for name in layer.inputs[1:])
-        # Under new names, because another layer may share the old weight.
-        names = f"{layer.name}.weight", f"{layer.name}.bias"
-        constants[names[0]] = weight * scale.float().view(-1, *[1] * (weight.ndim - 1))
-        constants[names[1]] = (shift + bias[0] * scale if bias else shift).float()
-        nodes[layer.name] = replace(layer, inputs=(layer.inputs[0], *names))
-        renamed[norm.name] = layer.name
-    return graph.rebuilt(nodes.values(), constants, renamed)

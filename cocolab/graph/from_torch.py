@@ -1,6 +1,8 @@
 """Translates an exported torch program into a graph."""
 
-from collections.abc import Iterator
+import functools
+import operator
+from collections.abc import Callable, Iterator
 from typing import Any
 
 import torch
@@ -9,13 +11,23 @@ from torch.export.graph_signature import InputKind, OutputKind
 from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
-from cocolab.graph import torch_calls
-from cocolab.graph.graph import GUARD, Free, Graph, Input
+from cocolab.graph import sizes, torch_calls
+from cocolab.graph.graph import Graph
 from cocolab.graph.in_place import out_of_place_name
-from cocolab.graph.node import Node, Ref
+from cocolab.graph.inputs import Free, Input
+from cocolab.graph.node import Node, Ref, TensorType
 from cocolab.graph.signature import Arguments
+from cocolab.graph.torch_calls import GUARD
 
 _PYTHON_NAMES = {function: name for name, function in torch_calls.PYTHON_FUNCTIONS.items()}
+
+_ON_SIZES: dict[str, Callable[[Any, Any], Any]] = {
+    "Add": operator.add,
+    "Mul": operator.mul,
+    "FloorDiv": operator.floordiv,
+    "Min": sizes.smaller,
+    "Max": sizes.larger,
+}
 
 # The same values, without a demand on how the input lies in memory.
 _SYNONYMS = {
@@ -68,8 +80,41 @@ def import_program(program: Any, arguments: Arguments) -> Graph:
     specs = zip(outputs, program.graph_signature.output_specs, strict=True)
     returned = [value for value, spec in specs if spec.kind == OutputKind.USER_OUTPUT]
     result = pytree.tree_unflatten(returned, program.call_spec.out_spec)
-    graph = Graph(tuple(inputs), [], constants, pytree.tree_unflatten(given, nesting), result)
-    return graph.rebuilt(nodes.values())
+    signature, symbols = pytree.tree_unflatten(given, nesting), _symbols(inputs)
+    calls = (node for node in program.graph.nodes if node.op == "call_function" and symbols)
+    types = {values[node].name: _type(node, symbols) for node in calls}
+    return Graph(tuple(inputs), [], constants, signature, result, types).rebuilt(nodes.values())
+
+
+def _symbols(inputs: list[Input]) -> set[str]:
+    return {s.symbol for source in inputs for s in source.shape or () if isinstance(s, Free)}
+
+
+def _type(node: fx.Node, symbols: set[str]) -> Any:
+    """The result's type in the inputs' sizes, as export worked it out."""
+
+    def formula(expression: Any) -> sizes.Dim:
+        if expression.is_Integer:
+            return int(expression)
+        if expression.is_Symbol and str(expression) in symbols:
+            return sizes.symbol(str(expression))
+        if expression.is_Pow and expression.exp.is_Integer and expression.exp > 0:
+            return sizes.product([formula(expression.base)] * int(expression.exp))
+        if (function := _ON_SIZES.get(type(expression).__name__)) is None:
+            return sizes.unknown(str(expression))
+        return functools.reduce(function, map(formula, expression.args))
+
+    def of_tensor(tensor: Tensor) -> TensorType:
+        sides = (s.node.expr if isinstance(s, torch.SymInt) else s for s in tensor.shape)
+        return TensorType(tuple(s if type(s) is int else formula(s) for s in sides), tensor.dtype)
+
+    example = node.meta.get("val")
+    try:
+        return (
+            pytree.tree_map(of_tensor, example) if torch_calls.result_is_tensors(example) else None
+        )
+    except sizes.Undecided:
+        return None
 
 
 def _refuse_hidden_conditions(program: Any) -> None:

@@ -29,7 +29,13 @@ def fuse(graph: Graph, has_epilogue: Callable[[Node], bool]) -> Graph:
 
 def _absorb(graph: Graph, layer: Node, after: Node) -> Node | None:
     done = layer.attrs.keys()
-    if after.op == "add" and layer.op in WEIGHTED and not done & {"residual", "clamp", "pool"}:
+    same_shapes = len({graph.types[name] for name in after.inputs}) == 1
+    if (
+        after.op == "add"
+        and same_shapes
+        and layer.op in WEIGHTED
+        and not done & {"residual", "clamp", "pool"}
+    ):
         (residual,) = (name for name in after.inputs if name != layer.name)
         inputs = (*layer.inputs, residual)
         return replace(layer, inputs=inputs, attrs={**layer.attrs, "residual": True})

@@ -1,53 +1,37 @@
-"""A network as a list of operators, and how it comes to know its shapes."""
+"""A network as a list of operators."""
 
+import os
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
-from cocolab.graph import operators, torch_calls
-from cocolab.graph.node import Node, Ref, TensorType, fill, refs_in
-from cocolab.graph.recognise import recognise
-from cocolab.graph.signature import Arguments, arguments_of, as_tensor, match
+from cocolab.graph import operators
+from cocolab.graph.binding import Binder, BrokenGuard
+from cocolab.graph.inputs import Input, declared_types, refusal, symbols_of
+from cocolab.graph.node import Node, Ref, TensorType, fill, is_static, refs_in
+from cocolab.graph.signature import Arguments, arguments_of, as_array, as_tensor, match
+from cocolab.graph.torch_calls import GUARD
 
-GUARD = "aten._assert_scalar.default"
+if TYPE_CHECKING:
+    from cocolab.graph.rewriting.engine import Rewrite
 
-
-@dataclass(frozen=True)
-class Free:
-    """A dimension that may be of any size from `least` to `most`. Equal symbols must agree."""
-
-    symbol: str
-    least: int = 0
-    most: int | None = None
-
-    def admits(self, size: int) -> bool:
-        return size >= self.least and (self.most is None or size <= self.most)
+_KEPT_SHAPES = 8
 
 
-@dataclass(frozen=True)
-class Input:
-    name: str
-    shape: tuple[int | Free, ...]
-    dtype: torch.dtype
-
-    def __str__(self) -> str:
-        sides = ", ".join("*" if isinstance(side, Free) else str(side) for side in self.shape)
-        return f"{str(self.dtype).removeprefix('torch.')}[{sides}]"
-
-
-@dataclass(frozen=True, eq=False)
+@dataclass(frozen=True, eq=False, repr=False)
 class Graph:
-    """Nodes in the order of execution.
+    """Nodes in the order of execution. Call it as you would the network.
 
     `signature` and `result` give the nesting of the arguments and of what is returned, with a
-    `Ref` for each tensor. A traced graph may have free dimensions, and holds only calls into
-    torch. `bind` makes a static one from it, which has `types` and cocolab's own operators.
+    `Ref` for each tensor. An imported graph holds only calls of torch or ONNX operators. `bind`
+    gives it `types` and cocolab's own operators; it is static if no free dimension is left.
     """
 
     inputs: tuple[Input, ...]
@@ -56,17 +40,34 @@ class Graph:
     signature: Arguments
     result: Any
     types: dict[str, Any] = field(default_factory=dict)
-    traced: "Graph | None" = None
+    traced: "Graph | None" = None  # what it was bound from
     opset: int | None = None  # of the ONNX file that it came from
     outputs: tuple[Input, ...] = ()  # as that file declares them
+    rewrites: "Sequence[Rewrite]" = ()
+    _at_shapes: "dict[Any, Graph]" = field(default_factory=dict, init=False)
 
     @property
     def output_names(self) -> tuple[str, ...]:
         return refs_in(self.result)
 
     @property
+    def guard_names(self) -> list[str]:
+        return [node.name for node in self.nodes if node.op == GUARD]
+
+    @property
+    def input_types(self) -> list[Any]:
+        return [self.types.get(source.name) for source in self.inputs]
+
+    @property
+    def general(self) -> "Graph":
+        """The same network, for every shape of input that it can take."""
+        return self.traced or self
+
+    @property
     def flops(self) -> int:
-        return sum(operators.node_flops(self, node) for node in self.nodes)
+        """2 x the multiply-adds of convolutions and matrix products. A free batch counts as 1."""
+        graph = self if is_static(self.input_types) else self._for_one_sample()
+        return sum(operators.node_flops(graph, node) for node in graph.nodes)
 
     def readers(self) -> dict[str, list[Node]]:
         """The nodes that read each value. A node that reads it twice is listed twice."""
@@ -76,37 +77,22 @@ class Graph:
                 readers[name].append(node)
         return readers
 
-    def bind(self, types: Sequence[TensorType]) -> "Graph":
-        """The static graph for inputs of these types."""
-        traced = self.traced or self
-        traced._check_inputs(types)
-        known: dict[str, Any] = {name: TensorType.of(t) for name, t in traced.constants.items()}
-        known |= {source.name: given for source, given in zip(traced.inputs, types, strict=True)}
-        sizes: dict[str, Any] = {}
-
-        def size_or_ref(name: str) -> Any:
-            return sizes.get(name, Ref(name))
-
-        nodes, left_to_torch = [], traced._laid_out_by_torch()
-        for node in traced.nodes:
-            if any(name in sizes for name in node.inputs):
-                node = Node.call(node.name, node.op, fill(node.attrs, size_or_ref), node.layer)
-            if node.op == GUARD and not node.inputs:
-                if not node.attrs["self"]:
-                    raise traced._refusal(types, "the network depends on that size")
-            elif (size := _size(node, known)) is not None:
-                sizes[node.name] = size
-            else:
-                node = node if node.name in left_to_torch else recognise(node, known)
-                rules = operators if node.op in operators.OPERATORS else torch_calls
-                known[node.name] = rules.result_type(node, [known[name] for name in node.inputs])
-                nodes.append(node)
-        result = fill(traced.result, size_or_ref)
-        return replace(traced, nodes=nodes, result=result, types=known, traced=traced)
+    def bind(self, types: Sequence[TensorType | None] | None = None) -> "Graph":
+        """The graph for inputs of these types, or else of the types that it declares."""
+        general = self.general
+        types = declared_types(general.inputs) if types is None else types
+        try:
+            bound = Binder(general, symbols_of(general.inputs, types)).bound(types)
+        except BrokenGuard:
+            raise refusal(general.inputs, types, "the network depends on that size") from None
+        return replace(bound, traced=general)
 
     def bind_to(self, example: Any) -> "Graph":
+        return self.bind(self.types_in(example))
+
+    def types_in(self, example: Any) -> list[TensorType]:
         given = match(self.signature, arguments_of(example))
-        return self.bind([TensorType.of(given[source.name]) for source in self.inputs])
+        return [TensorType.of(given[source.name]) for source in self.inputs]
 
     def rebuilt(
         self,
@@ -127,52 +113,63 @@ class Graph:
         return replace(self, nodes=kept[::-1], constants=tensors, result=result, types=types)
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        """Run a static graph through the operators' references."""
+        """Run it through the operators' references. Arrays give arrays, and tensors tensors."""
         given = match(self.signature, (args, kwargs))
-        values = self.constants | {name: as_tensor(value) for name, value in given.items()}
-        with torch.no_grad():
-            for node in self.nodes:
-                values[node.name] = operators.run_node(node, [values[n] for n in node.inputs])
-        return pytree.tree_map_only(Tensor, torch.clone, fill(self.result, values.__getitem__))
+        inputs = {source.name: as_tensor(given[source.name]) for source in self.inputs}
+        graph = self._at(list(map(TensorType.of, inputs.values())))
+        values = graph.constants | inputs
+        last_reader = {name: node for node in graph.nodes for name in node.inputs}
+        last_reader |= dict.fromkeys(graph.output_names)  # type: ignore[arg-type]
+        for node in graph.nodes:
+            operands = [values[name] for name in node.inputs]
+            values[node.name] = operators.run_checked(node, operands, graph.types[node.name])
+            for name in {name for name in node.inputs if last_reader[name] is node}:
+                del values[name]
+        as_arrays = given and all(isinstance(value, np.ndarray) for value in given.values())
 
-    def _laid_out_by_torch(self) -> set[str]:
-        """All that leads to an operator like `as_strided`, which counts on torch's strides."""
-        names: set[str] = set()
-        for node in reversed(self.nodes):
-            if node.name in names or torch_calls.reads_memory(node.op):
-                names.update(node.inputs)
-        return names
+        def in_fresh_memory(tensor: Tensor) -> Tensor | np.ndarray:
+            copy = tensor.clone(memory_format=torch.contiguous_format)
+            return as_array(copy) if as_arrays else copy
 
-    def _check_inputs(self, types: Sequence[TensorType]) -> None:
-        bound: dict[str, int] = {}
+        return pytree.tree_map_only(Tensor, in_fresh_memory, fill(graph.result, values.__getitem__))
 
-        def fits(side: int | Free, size: int) -> bool:
-            if isinstance(side, Free):
-                return side.admits(size) and bound.setdefault(side.symbol, size) == size
-            return side == size
+    def to_module(self) -> nn.Module:
+        """A torch module with a copy of the weights, which can be pruned and trained."""
+        from cocolab.graph.to_torch import as_module
 
-        for source, given in zip(self.inputs, types, strict=True):
-            if given.dtype != source.dtype:
-                raise self._refusal(types, "convert the input's type")
-            if len(given.shape) != len(source.shape):
-                raise self._refusal(types, "the number of dimensions differs")
-            if not all(map(fits, source.shape, given.shape)):
-                raise self._refusal(types, "compile it for that shape")
+        return as_module(self)
 
-    def _refusal(self, types: Sequence[TensorType], remedy: str) -> InputError:
-        wanted = ", ".join(f"{source.name.lstrip('%')}: {source}" for source in self.inputs)
-        return InputError(
-            f"The network takes {wanted}, not {', '.join(map(str, types))}: {remedy}."
-        )
+    def to_onnx(self, path: str | os.PathLike[str]) -> None:
+        """Write an ONNX file, with the source's names and free dimensions."""
+        from cocolab.graph.onnx.export import export
 
+        export(self, path)
 
-def _size(node: Node, types: Mapping[str, Any]) -> Any:
-    """The number that the node gives, if the shapes alone decide it."""
-    if node.op in torch_calls.PYTHON_FUNCTIONS and not node.inputs:
-        return torch_calls.run(node, ())
-    source = types.get(node.inputs[0]) if node.inputs else None
-    if node.op == "aten.sym_size.int" and source is not None:
-        return source.shape[node.attrs["dim"]]
-    if node.op == "aten.sym_numel.default" and source is not None:
-        return source.size
-    return None
+    def _repr_svg_(self) -> str:
+        from cocolab.graph.drawing import svg_of
+
+        return svg_of(self)
+
+    def __repr__(self) -> str:
+        inputs = ", ".join(str(self.types.get(source.name) or source) for source in self.inputs)
+        return f"<Graph of {len(self.nodes)} nodes: {inputs}>"
+
+    def _at(self, types: list[TensorType]) -> "Graph":
+        if self.input_types == types and all(node.name in self.types for node in self.nodes):
+            return self
+        graph = self._at_shapes.get(tuple(types)) or self.bind(types)
+        if len(self._at_shapes) >= _KEPT_SHAPES:
+            self._at_shapes.clear()
+        self._at_shapes[tuple(types)] = graph
+        return graph
+
+    def _for_one_sample(self) -> "Graph":
+        types = []
+        for source, kind in zip(self.inputs, declared_types(self.inputs), strict=True):
+            if kind is None or not TensorType(kind.shape[1:]).is_static:
+                raise InputError(
+                    f"The FLOPs depend on the shape of {source.name.lstrip('%')!r}, {source}. "
+                    "Give an example or its shape."
+                )
+            types.append(replace(kind, shape=tuple(s if type(s) is int else 1 for s in kind.shape)))
+        return self._at(types)

@@ -8,7 +8,7 @@ from typing import Any
 import torch
 from torch.utils import _pytree as pytree
 
-Shape = tuple[int, ...]
+Shape = tuple[Any, ...]  # whole numbers, or a `Size` where the graph is not static
 
 
 @dataclass(frozen=True)
@@ -28,8 +28,19 @@ class TensorType:
     def nbytes(self) -> int:
         return self.size * self.dtype.itemsize
 
+    @property
+    def is_static(self) -> bool:
+        return all(isinstance(side, int) for side in self.shape)
+
     def __str__(self) -> str:
         return f"{str(self.dtype).removeprefix('torch.')}{list(self.shape)}"
+
+
+def is_static(kind: Any) -> bool:
+    """Of a `TensorType`, a list of them, or None, which is the type of what is not known."""
+    if isinstance(kind, list | tuple):
+        return all(map(is_static, kind))
+    return kind is not None and kind.is_static
 
 
 @dataclass(frozen=True)
@@ -50,6 +61,22 @@ def fill(tree: Any, value_of: Callable[[str], Any]) -> Any:
     return pytree.tree_map_only(Ref, lambda ref: value_of(ref.name), tree)
 
 
+def map_attrs(attrs: Any, change: Callable[[Any], Any]) -> Any:
+    """Changes each leaf. Attributes nest only in plain containers, so this can beat pytree."""
+    kind = type(attrs)
+    if kind is dict:
+        return {key: map_attrs(item, change) for key, item in attrs.items()}
+    if kind is list or kind is tuple:
+        return kind([map_attrs(item, change) for item in attrs])
+    return change(attrs)
+
+
+def leaves_of(attrs: Any, kind: type) -> list[Any]:
+    leaves: list[Any] = []
+    map_attrs(attrs, leaves.append)
+    return [leaf for leaf in leaves if isinstance(leaf, kind)]
+
+
 @dataclass(frozen=True)
 class Node:
     """One operator. Its result is the value called `name`; `layer` is its module's path."""
@@ -62,8 +89,9 @@ class Node:
 
     @classmethod
     def call(cls, name: str, op: str, arguments: Mapping[str, Any], layer: str = "") -> "Node":
-        """A call into torch, whose inputs are the `Ref`s among its arguments."""
-        return cls(name, op, refs_in(dict(arguments)), dict(arguments), layer)
+        """A call of a torch or ONNX operator, whose inputs are the `Ref`s among its arguments."""
+        attrs = dict(arguments)
+        return cls(name, op, tuple(ref.name for ref in leaves_of(attrs, Ref)), attrs, layer)
 
     @property
     def label(self) -> str:

@@ -1,63 +1,90 @@
 """Turns calls into torch into cocolab's own operators, where every attribute is understood."""
 
+import contextlib
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 
 from cocolab.errors import InputError
-from cocolab.graph import torch_calls
-from cocolab.graph.node import Node, Ref, TensorType
+from cocolab.graph.node import TensorType
+from cocolab.graph.operators import ELEMENTWISE, suits_a_kernel
+from cocolab.graph.operators.movement import WHOLE
+from cocolab.graph.sizes import Size, Undecided
+from cocolab.graph.value import Value
 from cocolab.graph.windows import Pair
 
 
 class Call:
-    """A call whose inputs are all float32 tensors of known shape."""
-
-    def __init__(self, node: Node, types: Mapping[str, Any]) -> None:
-        self.node, self.types = node, types
+    def __init__(self, value: Value, result_type: Callable[[], Any]) -> None:
+        self.value, self._result_type = value, result_type
+        self.label = value.as_node().label
 
     def __getitem__(self, argument: str) -> Any:
-        return self.node.attrs.get(argument)
+        return self.value.argument(argument)
 
-    def shape(self, argument: str) -> tuple[int, ...] | None:
-        ref = self[argument]
-        return self.types[ref.name].shape if isinstance(ref, Ref) else None
+    @property
+    def result(self) -> TensorType:
+        if not isinstance(kind := self._result_type(), TensorType):
+            raise Undecided("the result's shape is not known")
+        return kind
 
-    def rank(self, argument: str) -> int:
-        return len(self.shape(argument) or ())
+    def whole(self, argument: str) -> Any:
+        """A whole number or a `Size`, rather than one that is computed as the network runs."""
+        if not isinstance(number := self[argument], int | Size):
+            raise Undecided(f"{argument} is not known")
+        return number
+
+    def axis(self, argument: str, rank: int | None = None) -> int:
+        rank = self["self"].rank if rank is None else rank
+        if not -rank <= self.whole(argument) < rank:
+            raise Undecided("there is no such axis")
+        return self[argument] % rank
 
     def pair(self, argument: str) -> Pair:
         value = self[argument]
         values = list(value) if isinstance(value, Sequence) else [value]
+        if any(isinstance(number, Size | Value) for number in values):
+            raise Undecided(f"{argument} is not known")
         if len(values) not in (1, 2) or any(type(number) is not int for number in values):
-            raise InputError(f"Layer {self.node.label!r} has a {argument} of {value!r}.")
+            raise InputError(f"Layer {self.label!r} has a {argument} of {value!r}.")
         return values[0], values[-1]
 
-    def becomes(self, op: str, *arguments: str, **attrs: Any) -> Node:
-        inputs = tuple(self[name].name for name in arguments if self[name] is not None)
-        return Node(self.node.name, op, inputs, attrs, self.node.layer)
+    def becomes(self, op: str, *arguments: str, **attrs: Any) -> Value:
+        operands = (self[name] for name in arguments if self[name] is not None)
+        return Value.of(op, *operands, layer=self.label, **attrs)
 
 
-def recognise(node: Node, types: Mapping[str, Any]) -> Node:
-    """The node as one of cocolab's operators, or as it was."""
-    rule = _RULES.get(node.op.removeprefix("aten.").partition(".")[0])
-    given = [types[name] for name in node.inputs]
-    if rule in (_convolution, _linear) and len({t.dtype for t in given if t}) > 1:
+Recogniser = Callable[[Call], Value | None]
+
+
+def recognise(value: Value, result_type: Callable[[], Any]) -> Value | None:
+    """The call as one of cocolab's operators. `result_type` is slow, so it is asked at need."""
+    kind = value.op.split(".")[1] if value.op.startswith("aten.") else ""
+    call, types = Call(value, result_type), [operand.type for operand in value.operands]
+    if not all(isinstance(given, TensorType) for given in types):
+        return None
+    if _LAYERS.get(kind) in (_convolution, _linear) and len({t.dtype for t in types}) > 1:
         raise InputError(
-            f"Layer {node.label!r} has weights of {given[1]}, but is given {given[0]}. "
+            f"Layer {call.label!r} has weights of {types[1]}, but is given {types[0]}. "
             "Convert the input, or the network, to the other's type."
         )
-    plain = all(isinstance(t, TensorType) and t.dtype == torch.float32 and t.size for t in given)
-    if rule is None or not node.op.startswith("aten.") or not plain:
-        return node
-    return rule(Call(node, types)) or node
+    own = None
+    with contextlib.suppress(Undecided):
+        if kind in _LAYERS and all(map(suits_a_kernel, types)):
+            own = _LAYERS[kind](call)
+        elif kind in _OTHERS:
+            with contextlib.suppress(InputError):  # torch promotes types, and takes odd shapes
+                own = _OTHERS[kind](call)
+    if own is not None and own.dag is None:
+        own.layer = value.layer
+    return own
 
 
-def _convolution(call: Call) -> Node | None:
-    weight = call.shape("weight")
-    if weight is None or len(weight) != 4 or call.rank("input") != 4 or call["transposed"]:
+def _convolution(call: Call) -> Value | None:
+    weight = call["weight"].shape
+    if len(weight) != 4 or call["input"].rank != 4 or call["transposed"]:
         return None
     dilation = call.pair("dilation")
     if call["padding"] == "same":
@@ -66,42 +93,27 @@ def _convolution(call: Call) -> Node | None:
     else:
         padding = (0, 0, 0, 0) if call["padding"] == "valid" else call.pair("padding") * 2
     geometry = {"stride": call.pair("stride"), "padding": padding, "dilation": dilation}
+    if not call["weight"].type.is_static:
+        return None
     return call.becomes("conv2d", "input", "weight", "bias", groups=call["groups"], **geometry)
 
 
-def _linear(call: Call) -> Node | None:
-    weight = call.shape("weight") or ()
-    if len(weight) != 2 or not call.rank("input") or call.shape("bias") not in (None, weight[:1]):
+def _linear(call: Call) -> Value | None:
+    weight, bias = call["weight"].shape, call["bias"]
+    if len(weight) != 2 or not call["input"].rank or (bias and bias.shape != weight[:1]):
         return None
     return call.becomes("linear", "input", "weight", "bias")
 
 
-def _batch_norm(call: Call) -> Node | None:
+def _batch_norm(call: Call) -> Value | None:
     arguments = ("input", "weight", "bias", "running_mean", "running_var")
     if call["training"] or any(call[name] is None for name in arguments):
         return None
     return call.becomes("batch_norm", *arguments, eps=float(call["eps"]))
 
 
-def _clamp(low_name: str, high_name: str) -> Callable[[Call], Node | None]:
-    def rule(call: Call) -> Node | None:
-        low = -math.inf if call[low_name] is None else call[low_name]
-        high = math.inf if call[high_name] is None else call[high_name]
-        if not (isinstance(low, int | float) and isinstance(high, int | float) and low <= high):
-            return None
-        return call.becomes("clamp", "self", clamp=(float(low), float(high)))
-
-    return rule
-
-
-def _add(call: Call) -> Node | None:
-    if call["alpha"] != 1 or not call.rank("self") or call.shape("self") != call.shape("other"):
-        return None
-    return call.becomes("add", "self", "other")
-
-
-def _pool(call: Call, op: str, **attrs: Any) -> Node | None:
-    if call.rank("self") != 4:
+def _pool(call: Call, op: str, **attrs: Any) -> Value | None:
+    if call["self"].rank != 4:
         return None
     taps = call.pair("kernel_size")
     stride = call.pair("stride") if call["stride"] else taps
@@ -109,44 +121,156 @@ def _pool(call: Call, op: str, **attrs: Any) -> Node | None:
     return call.becomes(op, "self", ceil_mode=bool(call["ceil_mode"]), **geometry, **attrs)
 
 
-def _average_pool(call: Call) -> Node | None:
+def _average_pool(call: Call) -> Value | None:
     if call["divisor_override"] is not None:
         return None
     return _pool(call, "avg_pool2d", dilation=(1, 1), count_padding=bool(call["count_include_pad"]))
 
 
-def _adaptive_pool(call: Call) -> Node | None:
+def _adaptive_pool(call: Call) -> Value | None:
     size = call.pair("output_size")
-    if call.rank("self") != 4 or min(size) < 1:
+    if call["self"].rank != 4 or min(size) < 1:
         return None
     return call.becomes("adaptive_avg_pool2d", "self", size=size)
 
 
-def _reshape(call: Call) -> Node | None:
-    if len(call.node.inputs) != 1 or call["train"]:
+def _clamp(low_name: str, high_name: str) -> Recogniser:
+    def recogniser(call: Call) -> Value | None:
+        low = -math.inf if call[low_name] is None else call[low_name]
+        high = math.inf if call[high_name] is None else call[high_name]
+        if not (isinstance(low, int | float) and isinstance(high, int | float) and low <= high):
+            return None
+        return call.becomes("clamp", "self", clamp=(float(low), float(high)))
+
+    return recogniser
+
+
+def _arithmetic(op: str, *arguments: str) -> Recogniser:
+    def recogniser(call: Call) -> Value | None:
+        if call["alpha"] not in (None, 1) or call["rounding_mode"] or not call.value.operands:
+            return None
+        like = call.value.operands[-1]
+        return Value.of(op, *(_as_value(call[name], like) for name in arguments))
+
+    return recogniser
+
+
+def _as_value(operand: Any, like: Value) -> Value:
+    """A Python number becomes a constant, where torch would first give it that type too."""
+    if isinstance(operand, Value):
+        return operand
+    if like.dtype in (torch.float32, torch.float64) and type(operand) in (int, float):
+        return Value.constant(torch.tensor(operand, dtype=torch.float64).to(like.dtype))
+    if like.dtype in (torch.int32, torch.int64) and type(operand) is int and abs(operand) < 2**31:
+        return like.number(operand)
+    raise Undecided("torch would work in another type")
+
+
+def _power(call: Call, exponent: Any) -> Value | None:
+    x = call["self"]
+    if not isinstance(x, Value) or type(exponent) not in (int, float):
         return None
-    (source,) = call.node.inputs
-    result = torch_calls.result_type(call.node, [call.types[source]])
-    if not isinstance(result, TensorType) or result.dtype != torch.float32:
+    keeps_type = x.dtype.is_floating_point or (type(exponent) is int and exponent >= 0)
+    return call.becomes("pow", "self", exponent=exponent) if keeps_type else None
+
+
+def _reshape(call: Call, **attrs: Any) -> Value | None:
+    if len(call.value.operands) != 1 or call["train"]:
         return None
-    return Node(call.node.name, "reshape", (source,), {"shape": result.shape}, call.node.layer)
+    (source,), result = call.value.operands, call.result
+    if result.dtype != source.dtype:
+        return Value.of("cast", source, dtype=result.dtype)
+    if call["memory_format"] == torch.contiguous_format:
+        attrs["contiguous"] = True
+    return Value.of("reshape", source, shape=result.shape, **attrs)
 
 
-_KEEP_THEIR_VALUES = """reshape flatten unflatten squeeze unsqueeze alias clone contiguous detach
-    to _to_copy dropout feature_dropout alpha_dropout feature_alpha_dropout"""
+def _swap(call: Call) -> Value:
+    order = list(range(call["self"].rank))
+    a, b = call.axis("dim0"), call.axis("dim1")
+    order[a], order[b] = b, a
+    return call["self"].permute(*order)
 
-_RULES: dict[str, Callable[[Call], Node | None]] = {
+
+def _reversed(call: Call) -> Value:
+    return call["self"].permute(*reversed(range(call["self"].rank)))
+
+
+def _indexed(call: Call, entry: Any) -> Value:
+    axis, rank = call.axis("dim"), call["self"].rank
+    index = tuple(entry if n == axis else WHOLE for n in range(rank))
+    return call.becomes("slice", "self", index=index)
+
+
+def _slice(call: Call) -> Value:
+    start = 0 if call["start"] is None else call.whole("start")
+    stop = None if call["end"] in (None, 2**63 - 1) else call.whole("end")
+    return _indexed(call, (start, stop, call.whole("step")))
+
+
+def _narrow(call: Call) -> Value | None:
+    start = call.whole("start")
+    return _indexed(call, (start, start + call.whole("length"), 1)) if start >= 0 else None
+
+
+def _pad(call: Call) -> Value | None:
+    x, last_first, value = call["self"], call["pad"], call["value"] or 0
+    known = all(isinstance(width, int | Size) for width in last_first)
+    if call["mode"] not in (None, "constant") or not known or not isinstance(value, int | float):
+        return None
+    widths = list(zip(last_first[::2], last_first[1::2], strict=True))[::-1]
+    widths = [(0, 0)] * (x.rank - len(widths)) + widths
+    value = value if call["value"] is None else call["value"]
+    return call.becomes("pad", "self", widths=tuple(widths), value=value)
+
+
+def _concat(call: Call) -> Value:
+    return Value.of("concat", *call["tensors"], axis=call.axis("dim", call["tensors"][0].rank))
+
+
+def _expand(call: Call) -> Value:
+    return call.becomes("expand", "self", shape=call.result.shape)
+
+
+_LAYERS: dict[str, Recogniser] = {
     "conv2d": _convolution,
     "convolution": _convolution,
     "linear": _linear,
     "batch_norm": _batch_norm,
-    "relu": lambda call: call.becomes("clamp", "self", clamp=(0.0, math.inf)),
-    "relu6": lambda call: call.becomes("clamp", "self", clamp=(0.0, 6.0)),
-    "hardtanh": _clamp("min_val", "max_val"),
-    "clamp": _clamp("min", "max"),
-    "add": _add,
     "max_pool2d": lambda call: _pool(call, "max_pool2d", dilation=call.pair("dilation")),
     "avg_pool2d": _average_pool,
     "adaptive_avg_pool2d": _adaptive_pool,
+}
+_KEEP_THEIR_VALUES = """reshape flatten unflatten squeeze unsqueeze alias clone detach detach_
+    lift_fresh_copy to _to_copy dropout feature_dropout alpha_dropout feature_alpha_dropout"""
+
+_OTHERS: dict[str, Recogniser] = {
+    **{op: _arithmetic(op, *("self", "other")[: e.arity]) for op, e in ELEMENTWISE.items()},
+    "rsub": _arithmetic("sub", "other", "self"),
+    "where": _arithmetic("where", "condition", "self", "other"),
+    "max": lambda call: call["other"] and call.becomes("maximum", "self", "other"),
+    "min": lambda call: call["other"] and call.becomes("minimum", "self", "other"),
+    "pow": lambda call: _power(call, call["exponent"]),
+    "square": lambda call: _power(call, 2),
+    "relu": lambda call: call.becomes("clamp", "self", clamp=(0.0, math.inf)),
+    "relu6": lambda call: call.becomes("clamp", "self", clamp=(0.0, 6.0)),
+    "hardtanh": _clamp("min_val", "max_val"),
+    **dict.fromkeys(("clamp", "clip", "clamp_min", "clamp_max"), _clamp("min", "max")),
+    "matmul": lambda call: call["self"] @ call["other"],
+    **dict.fromkeys(("mm", "bmm"), lambda call: call["self"] @ call["mat2"]),
+    "mv": lambda call: call["self"] @ call["vec"],
     **dict.fromkeys(_KEEP_THEIR_VALUES.split(), _reshape),
+    "contiguous": lambda call: (
+        _reshape(call) if call["memory_format"] else _reshape(call, contiguous=True)
+    ),
+    "permute": lambda call: call["self"].permute(*(n % call["self"].rank for n in call["dims"])),
+    "transpose": _swap,
+    **dict.fromkeys(("t", "numpy_T"), _reversed),
+    "mT": lambda call: call["self"].flipped(),
+    "slice": _slice,
+    "narrow": _narrow,
+    "select": lambda call: _indexed(call, call.whole("index")),
+    **dict.fromkeys(("cat", "concat", "concatenate"), _concat),
+    **dict.fromkeys(("expand", "expand_as", "broadcast_to"), _expand),
+    **dict.fromkeys(("pad", "constant_pad_nd"), _pad),
 }

@@ -45,7 +45,27 @@ def as_tensor(value: Tensor | np.ndarray) -> Tensor:
     return value.detach() if value.requires_grad else value
 
 
-def match(template: Any, given: Any) -> dict[str, Any]:
+def as_array(tensor: Tensor) -> np.ndarray:
+    try:
+        return tensor.numpy(force=True)
+    except TypeError:
+        raise InputError(
+            f"An array cannot hold a result of {tensor.dtype}. Pass tensors."
+        ) from None
+
+
+def match(signature: Arguments, arguments: Arguments) -> dict[str, Any]:
+    """The tensors or arrays of a call, by name. Plain inputs may be given by name too."""
+    (places, keywords), (args, kwargs) = signature, arguments
+    if kwargs and not keywords and all(isinstance(place, Ref) for place in places):
+        names = [place.name.removeprefix("%") for place in places[len(args) :]]
+        if set(names) != set(kwargs):
+            raise InputError(f"Expected the inputs {names}, not {list(kwargs)}.")
+        arguments = (*args, *(kwargs[name] for name in names)), {}
+    return _match(signature, arguments)
+
+
+def _match(template: Any, given: Any) -> dict[str, Any]:
     """The tensors or arrays that stand in `given` where `template` has a `Ref`, by name."""
     if isinstance(template, Ref):
         if not isinstance(given, Tensor | np.ndarray):
@@ -68,4 +88,4 @@ def match(template: Any, given: Any) -> dict[str, Any]:
         return {}
     else:
         raise InputError(f"An argument was {template!r} in the example, and cannot change.")
-    return dict(itertools.chain.from_iterable(match(*pair).items() for pair in pairs))
+    return dict(itertools.chain.from_iterable(_match(*pair).items() for pair in pairs))

@@ -16,6 +16,8 @@ from torch.utils import _pytree as pytree
 from cocolab.errors import InputError
 from cocolab.graph.node import Node, Ref, TensorType, fill
 
+GUARD = "aten._assert_scalar.default"
+
 _ARITHMETIC = "add sub mul truediv floordiv mod pow neg pos lshift rshift"
 _LOGIC = "eq ne lt le gt ge and_ or_ getitem"
 _SYMBOLIC = "sym_not sym_min sym_max sym_int sym_float sym_ite sym_sum _sym_sqrt"

@@ -1,6 +1,9 @@
 """The geometry that convolution and pooling share."""
 
 from dataclasses import dataclass
+from typing import Any
+
+from cocolab.graph.sizes import smaller
 
 Pair = tuple[int, int]
 Padding = tuple[int, int, int, int]  # top, left, bottom, right
@@ -21,14 +24,14 @@ class Window:
         """Cells from the first tap to the last."""
         return (self.taps - 1) * self.dilation + 1
 
-    def positions(self, size: int, *, ceil_mode: bool = False) -> int:
+    def positions(self, size: Any, *, ceil_mode: bool = False) -> Any:
         """How many outputs an axis of `size` cells gives. Not positive if the window is too big."""
         room = size + self.before + self.after - self.reach
         if not ceil_mode:
             return room // self.stride + 1
         count = -(-room // self.stride) + 1
-        starts_in_padding = (count - 1) * self.stride >= size + self.before
-        return count - starts_in_padding
+        # A window may not start in the padding at the end.
+        return smaller(count, (size + self.before - 1) // self.stride + 1)
 
     def span(self, outputs: int) -> int:
         """Cells that a run of neighbouring outputs covers."""

@@ -63,7 +63,8 @@ def site_of(graph: Graph, node: Node, private: Collection[str], unfitted: Collec
         norm = None
 
     shortcut = None
-    if total := only_reader(norm or node, "add"):
+    total = only_reader(norm or node, "add")
+    if total and len({graph.types[name] for name in total.inputs}) == 1:
         (other,) = set(total.inputs) - {(norm or node).name}
         # Of two branches that are both pruned, the later one mends the earlier.
         if sources(graph.nodes, other).isdisjoint(unfitted):

@@ -2,15 +2,15 @@
 
 import math
 import time
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from cocolab.errors import InputError
-from cocolab.graph import Node, run_node
+from cocolab.graph import Node
+from cocolab.graph.operators import run_checked
 from cocolab.kernels.machine_code import routine_for
 from cocolab.runtime.memory import aligned_zeros
 from cocolab.runtime.plan import Plan, Transfer
@@ -62,9 +62,9 @@ class Executor:
             if isinstance(action, range):
                 self.walk(action, workspace)
             elif isinstance(action, Node):
-                values[action.name] = _call_torch(action, values)
+                values[action.name] = run_checked(action, [values[name] for name in action.inputs])
             elif action.inward:  # with numpy, as torch's copy would wake torch's threads
-                np.copyto(workspace.views[action], values[action.name].numpy(force=True))
+                np.copyto(workspace.views[action], _as_planned(action, values[action.name]))
             else:
                 values[action.name] = torch.from_numpy(workspace.views[action].copy())
             for name in finished:
@@ -88,12 +88,13 @@ class Executor:
         team.run(work, self.threads)
 
 
-def _call_torch(node: Node, values: Mapping[str, Tensor]) -> Any:
-    try:
-        with torch.no_grad():
-            return run_node(node, [values[name] for name in node.inputs])
-    except (RuntimeError, IndexError, TypeError, ValueError) as error:
-        raise InputError(f"Layer {node.label!r} ({node.op}) cannot run: {error}") from error
+def _as_planned(transfer: Transfer, tensor: torch.Tensor) -> np.ndarray:
+    if tensor.shape != transfer.shape:  # the copy would broadcast it, and say nothing
+        raise InputError(
+            f"{transfer.name.lstrip('%')!r} has the shape {list(tensor.shape)}, but by its "
+            f"operator's rule it should have {list(transfer.shape)}."
+        )
+    return tensor.numpy(force=True)
 
 
 def _last_uses(plan: Plan, results: Collection[str]) -> list[list[str]]:

@@ -7,7 +7,7 @@ import torch
 from onnx import ModelProto, TensorShapeProto, ValueInfoProto, shape_inference
 
 from cocolab.errors import FormatError, InputError
-from cocolab.graph.graph import Free, Input
+from cocolab.graph.inputs import Free, Input
 from cocolab.graph.onnx.references.dtypes import dtype_of
 
 Declaration = tuple[tuple[int | str | None, ...] | None, torch.dtype | None]

@@ -1,0 +1,121 @@
+"""What a graph declares about its inputs, and whether given ones fit."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+
+from cocolab.errors import InputError
+from cocolab.graph.node import TensorType
+from cocolab.graph.sizes import Dim, symbol
+from cocolab.options import suggest, whole_number
+
+LARGEST_SIDE = 2**40
+
+
+@dataclass(frozen=True)
+class Free:
+    """A dimension that may be of any size from `least` to `most`. Equal symbols must agree."""
+
+    symbol: str
+    least: int = 0
+    most: int | None = None
+
+    def admits(self, size: int) -> bool:
+        return size >= self.least and (self.most is None or size <= self.most)
+
+
+@dataclass(frozen=True)
+class Input:
+    name: str
+    shape: tuple[int | Free, ...] | None  # None if not even the number of dimensions is stated
+    dtype: torch.dtype
+
+    def __str__(self) -> str:
+        sides = ("*" if isinstance(side, Free) else str(side) for side in self.shape or ())
+        shape = "..." if self.shape is None else ", ".join(sides)
+        return f"{str(self.dtype).removeprefix('torch.')}[{shape}]"
+
+
+def declared_types(inputs: Sequence[Input]) -> list[TensorType | None]:
+    def side(size: int | Free) -> Dim:
+        return symbol(size.symbol) if isinstance(size, Free) else size
+
+    return [
+        None if source.shape is None else TensorType(tuple(map(side, source.shape)), source.dtype)
+        for source in inputs
+    ]
+
+
+def symbols_of(inputs: Sequence[Input], types: Sequence[TensorType | None]) -> dict[str, Dim]:
+    """What each free dimension is for inputs of these types, which are refused if they misfit."""
+    symbols: dict[str, Dim] = {}
+    for source, given in zip(inputs, types, strict=True):
+        if given is not None and given.dtype != source.dtype:
+            raise refusal(inputs, types, "convert the input's type")
+        if given is None or source.shape is None:
+            continue
+        if len(given.shape) != len(source.shape):
+            raise refusal(inputs, types, "the number of dimensions differs")
+        for side, size in zip(source.shape, given.shape, strict=True):
+            if not (side.admits(size) if isinstance(side, Free) and type(size) is int else True):
+                raise refusal(inputs, types, "compile it for that shape")
+            if isinstance(side, int) and side != size:
+                raise refusal(inputs, types, "compile it for that shape")
+            if isinstance(side, Free) and symbols.setdefault(side.symbol, size) != size:
+                raise refusal(inputs, types, f"its dimensions named {side.symbol!r} must agree")
+    return symbols
+
+
+def refusal(inputs: Sequence[Input], types: Sequence[Any], remedy: str) -> InputError:
+    wanted = ", ".join(f"{source.name.lstrip('%')}: {source}" for source in inputs)
+    return InputError(f"The network takes {wanted}, not {', '.join(map(str, types))}: {remedy}.")
+
+
+def narrowed(inputs: Sequence[Input], shapes: Mapping[str, Any]) -> tuple[Input, ...]:
+    """`shapes` gives a free dimension its size, or an input its shape, where -1 leaves one free."""
+    if not isinstance(shapes, Mapping):
+        raise InputError("shapes must be a dict, such as {'batch': 1} or {'x': (1, 3, 32, 32)}.")
+    by_name = {source.name.removeprefix("%"): source for source in inputs}
+    free = [s.symbol for source in inputs for s in source.shape or () if isinstance(s, Free)]
+    sizes: dict[str, int] = {}
+
+    def fix(name: str, size: Any) -> None:
+        size = whole_number(f"The size of {name!r}", size, 0, LARGEST_SIDE)
+        if sizes.setdefault(name, size) != size:
+            raise InputError(f"{name!r} cannot be both {sizes[name]} and {size}.")
+
+    for name, given in shapes.items():
+        sides = list(given) if isinstance(given, Sequence) and type(given) is not str else [given]
+        if name in free and len(sides) == 1:
+            fix(name, sides[0])
+            continue
+        if name not in by_name:
+            names = list(dict.fromkeys([*by_name, *(s for s in free if not s.startswith("?"))]))
+            raise InputError(
+                f"No input or free dimension is named {name!r}. {suggest(name, names)}"
+            )
+        if by_name[name].shape is None:
+            unstated = tuple(Free(f"?{name}.{axis}") for axis in range(len(sides)))
+            by_name[name] = replace(by_name[name], shape=unstated)
+        declared = by_name[name].shape or ()
+        stays = [size in (-1, None) for size in sides]
+        if len(sides) != len(declared) or any(
+            isinstance(side, int) and side != size and not left
+            for side, size, left in zip(declared, sides, stays, strict=True)
+        ):
+            raise InputError(f"{name!r} is {by_name[name]}, and cannot be {sides}.")
+        for side, size, left in zip(declared, sides, stays, strict=True):
+            if isinstance(side, Free) and not left:
+                fix(side.symbol, size)
+    return tuple(with_symbols(source, sizes) for source in by_name.values())
+
+
+def with_symbols(source: Input, sizes: Mapping[str, int]) -> Input:
+    if source.shape is None:
+        return source
+    sides = (
+        sizes.get(side.symbol, side) if isinstance(side, Free) else side for side in source.shape
+    )
+    return replace(source, shape=tuple(sides))

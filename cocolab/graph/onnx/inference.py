@@ -1,0 +1,134 @@
+"""The type that an ONNX operator gives: by `onnx`'s own rules, unless sizes are formulas."""
+
+import contextlib
+from collections.abc import Callable
+from functools import cache
+from typing import Any
+
+import onnx
+from torch import Tensor
+
+from cocolab.graph import sizes
+from cocolab.graph.node import Shape, TensorType
+from cocolab.graph.onnx.calls import DTYPES
+from cocolab.graph.onnx.protos import node_proto, tensor_proto
+from cocolab.graph.onnx.recognise import Call, geometry, pad_widths, target_shape
+from cocolab.graph.onnx.shape_arithmetic import Knowledge
+from cocolab.graph.operators import broadcast_shapes, is_elementwise
+from cocolab.graph.sizes import Dim, Undecided
+from cocolab.graph.value import Value
+from cocolab.graph.windows import Window
+
+NUMBERS_OF_TYPES = {dtype: number for number, dtype in DTYPES.items()}
+_schema = cache(onnx.defs.get_schema)
+_FAILURES = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
+
+
+def result_type(value: Value, knowledge: Knowledge) -> Any:
+    """A `TensorType`, a list of them, or None if not even the number of dimensions is known."""
+    if "captured" in value.attrs or not all(isinstance(v.type, TensorType) for v in value.operands):
+        return None
+    try:
+        dtypes, shapes = _by_onnx(value, knowledge)
+    except _FAILURES:  # if the node is wrong, it fails again when it runs, with a better message
+        return None
+    kind = value.op.removeprefix("onnx.")
+    with contextlib.suppress(Undecided, ValueError, ZeroDivisionError):
+        if is_elementwise(value.as_node()):
+            shapes = [broadcast_shapes(*(operand.shape for operand in value.operands))]
+        elif kind in _SHAPES:
+            shapes = [tuple(_SHAPES[kind](Call(value, knowledge)))] * len(shapes)
+    if None in shapes or None in dtypes:
+        return None
+    types = list(map(TensorType, shapes, dtypes))
+    return types if len(types) > 1 else types[0]
+
+
+def _by_onnx(value: Value, knowledge: Knowledge) -> tuple[list[Any], list[Any]]:
+    node, symbols = value.as_node(), {}
+    types, contents = {}, {}
+    for name, operand in zip(node.inputs, value.operands, strict=True):
+        symbols |= {str(side): side for side in operand.shape if not isinstance(side, int)}
+        sides = [side if isinstance(side, int) else str(side) for side in operand.shape]
+        types[name] = onnx.helper.make_tensor_type_proto(NUMBERS_OF_TYPES[operand.dtype], sides)
+        if isinstance(known := knowledge.of(operand), Tensor):
+            contents[name] = tensor_proto(name, known)
+    outputs = [f"result {n}" for n in range(value.attrs["outputs"])]
+    proto, opset = node_proto(node, str, outputs), value.attrs["opset"]
+    found = onnx.shape_inference.infer_node_outputs(
+        _schema(proto.op_type, opset),
+        proto,
+        types,
+        contents,
+        opset_imports=[onnx.helper.make_opsetid("", opset)],
+    )
+
+    def shape(name: str) -> Shape | None:
+        if name not in found or not found[name].tensor_type.HasField("shape"):
+            return None
+        return tuple(
+            side.dim_value
+            if side.HasField("dim_value")
+            else symbols.get(side.dim_param, sizes.unknown(f"{value.name}, {name}, axis {axis}"))
+            for axis, side in enumerate(found[name].tensor_type.shape.dim)
+        )
+
+    numbers = [found[name].tensor_type.elem_type if name in found else 0 for name in outputs]
+    return [DTYPES.get(number) for number in numbers], list(map(shape, outputs))
+
+
+def _windows(call: Call, taps: Any) -> list[Window]:
+    shared = geometry(call, taps)
+    ends = shared["padding"][: len(taps)], shared["padding"][len(taps) :]
+    return list(map(Window, taps, shared["stride"], shared["dilation"], *ends))
+
+
+def _convolution(call: Call) -> list[Dim]:
+    (samples, _, *sides), (filters, _, *taps) = call.x.shape, call["W"].shape
+    return [samples, filters, *map(Window.positions, _windows(call, taps), sides)]
+
+
+def _pool(call: Call) -> list[Dim]:
+    """Before opset 22, `onnx` counts a window that starts in the padding. No runtime does."""
+    ceil_mode = bool(call["ceil_mode"]) and call["auto_pad"] == "NOTSET"
+    pairs = zip(_windows(call, call["kernel_shape"]), call.x.shape[2:], strict=True)
+    return [*call.x.shape[:2], *(w.positions(side, ceil_mode=ceil_mode) for w, side in pairs)]
+
+
+def _range(call: Call) -> list[Dim]:
+    start, limit, step = (call.number(name) for name in ("start", "limit", "delta"))
+    if call.x.dtype.is_floating_point or not step > 0:
+        raise Undecided("onnx knows better")
+    return [sizes.larger((limit - start + step - 1) // step, 0)]
+
+
+def _resize(call: Call) -> list[Dim]:
+    if call["axes"] or call["keep_aspect_ratio_policy"] not in (None, "stretch"):
+        raise Undecided("onnx knows better")
+    if wanted := call.numbers("sizes"):
+        return wanted
+    scales = call.numbers("scales")
+    if call["coordinate_transformation_mode"] == "tf_crop_and_resize" or any(s % 1 for s in scales):
+        raise Undecided("onnx knows better")
+    return [side * int(scale) for side, scale in zip(call.x.shape, scales, strict=True)]
+
+
+def _padded(call: Call) -> list[Dim]:
+    return [side + sum(pair) for side, pair in zip(call.x.shape, pad_widths(call), strict=True)]
+
+
+def _tiled(call: Call) -> list[Dim]:
+    return [side * n for side, n in zip(call.x.shape, call.numbers("repeats"), strict=True)]
+
+
+_SHAPES: dict[str, Callable[[Call], Any]] = {
+    "Conv": _convolution,
+    **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), _pool),
+    "Range": _range,
+    **dict.fromkeys(("Resize", "Upsample"), _resize),
+    "Reshape": target_shape,
+    "Expand": lambda call: broadcast_shapes(call.x.shape, tuple(call.numbers("shape"))),
+    "ConstantOfShape": lambda call: call.numbers("input"),
+    "Pad": _padded,
+    "Tile": _tiled,
+}

@@ -1,0 +1,147 @@
+"""cocolab's own operators, each with its shape rule and its reference in torch.
+
+Generated code checks no bounds, so a shape rule refuses everything that a kernel could not take.
+Any other node is a call of a torch operator (`torch_calls`) or of an ONNX one (`onnx.calls`).
+"""
+
+from collections.abc import Mapping, Sequence
+from typing import TYPE_CHECKING, Any
+
+import torch
+
+from cocolab.errors import InputError
+from cocolab.graph import torch_calls
+from cocolab.graph.node import Body, Node, TensorType, is_static, leaves_of
+from cocolab.graph.onnx import calls as onnx_calls
+from cocolab.graph.operators.base import Operator, broadcast_shapes
+from cocolab.graph.operators.elementwise import ELEMENTWISE
+from cocolab.graph.operators.layers import (
+    LAYERS,
+    UNBOUNDED,
+    WEIGHTED,
+    Matmul,
+    Weighted,
+    weighted_inputs,
+    windows_of,
+)
+from cocolab.graph.operators.movement import MOVEMENT
+
+if TYPE_CHECKING:
+    from cocolab.graph.graph import Graph
+
+__all__ = [
+    "ELEMENTWISE",
+    "OPERATORS",
+    "RUN_ERRORS",
+    "UNBOUNDED",
+    "WEIGHTED",
+    "broadcast_shapes",
+    "is_elementwise",
+    "is_random",
+    "node_flops",
+    "result_type",
+    "run_checked",
+    "run_node",
+    "suits_a_kernel",
+    "weighted_inputs",
+    "windows_of",
+]
+
+OPERATORS: dict[str, Operator] = {**LAYERS, **ELEMENTWISE, **MOVEMENT}
+RUN_ERRORS = (RuntimeError, IndexError, TypeError, ValueError, ArithmeticError)
+
+_ELEMENTWISE_IN_ONNX = frozenset(
+    f"onnx.{name}"
+    for name in """Acos Acosh Asin Asinh Atan Atanh Celu Cosh Div Elu Gelu GreaterOrEqual
+    HardSigmoid HardSwish IsInf IsNaN LeakyRelu LessOrEqual Max Mean Min Mish Mod Pow Round Selu
+    Shrink Sign Sinh Softplus Softsign Sum Swish Tan ThresholdedRelu Xor""".split()  # noqa: SIM905
+)
+# torch does not tag these, as it defines them through other operators.
+_ELEMENTWISE_IN_TORCH = ("gelu", "silu", "mish", "hardswish", "hardsigmoid", "leaky_relu", "elu")
+
+
+def run_node(node: Node, values: Sequence[Any]) -> Any:
+    """The node's result, computed by torch from its inputs' values."""
+    if torch.is_autocast_enabled("cpu"):  # the caller's setting would change the result's type
+        with torch.autocast("cpu", enabled=False):
+            return run_node(node, values)
+    if node.op in OPERATORS:
+        return OPERATORS[node.op].run(node, *values)
+    return (onnx_calls if node.op.startswith("onnx.") else torch_calls).run(node, values)
+
+
+def run_checked(node: Node, values: Sequence[Any], expected: Any = None) -> Any:
+    """For inference: a failure names the layer, and so does a shape that was foreseen wrongly."""
+    try:
+        with torch.no_grad():
+            result = run_node(node, values)
+    except RUN_ERRORS as error:
+        raise InputError(f"Layer {node.label!r} ({node.op}) cannot run: {error}") from error
+    foreseen = isinstance(expected, TensorType) and expected.is_static
+    if foreseen and node.op.startswith("onnx.") and TensorType.of(result) != expected:
+        raise InputError(
+            f"Layer {node.label!r} ({node.op}) gives {TensorType.of(result)}, but by ONNX's "
+            f"rule for its shape it should give {expected}."
+        )
+    return result
+
+
+def result_type(node: Node, types: Sequence[TensorType]) -> TensorType:
+    """The type that one of cocolab's operators gives."""
+    operator = OPERATORS[node.op]
+    try:
+        shape = operator.shape(node, *(given.shape for given in types))
+        return TensorType(shape, operator.dtype(node, *(given.dtype for given in types)))
+    except InputError as error:
+        given = types[0] if types else "no input"
+        raise InputError(f"Layer {node.label!r} cannot take {given}: {error}.") from None
+
+
+def suits_a_kernel(kind: Any) -> bool:
+    return isinstance(kind, TensorType) and kind.dtype == torch.float32 and 0 not in kind.shape
+
+
+def is_elementwise(node: Node) -> bool:
+    """Whether each element of the result depends only on that element of each input."""
+    if node.op in OPERATORS or node.op.startswith("onnx."):
+        return node.op in ELEMENTWISE or node.op in _ELEMENTWISE_IN_ONNX
+    named = node.op.split(".")[1] in _ELEMENTWISE_IN_TORCH
+    return (named or torch_calls.has_tag(node, torch.Tag.pointwise)) and not is_random(node)
+
+
+def is_random(node: Node) -> bool:
+    """Whether two runs on the same inputs may differ."""
+    if node.op in OPERATORS:
+        return False
+    if not node.op.startswith("onnx."):
+        return torch_calls.has_tag(node, torch.Tag.nondeterministic_seeded)
+    inside = (inner for body in leaves_of(dict(node.attrs), Body) for inner in body.nodes)
+    return node.op in onnx_calls.RANDOM or any(map(is_random, inside))
+
+
+def node_flops(graph: "Graph", node: Node) -> int:
+    """2 x the multiply-adds of a convolution or matrix product, zero weights left out.
+
+    Work whose amount depends on the data is not counted.
+    """
+    types, operator = graph.types, OPERATORS.get(node.op)
+    if not all(is_static(types[name]) for name in node.inputs):
+        return 0
+    if operator is None:
+        calls = onnx_calls if node.op.startswith("onnx.") else torch_calls
+        result = types[node.name] if is_static(types[node.name]) else None
+        known = {name: types[name] for name in node.inputs} | {node.name: result}
+        return calls.flops(node, known, graph.constants)
+    if not isinstance(operator, Weighted | Matmul) or not types[node.name].size:
+        return 0
+    x, weight = (types[name].shape for name in node.inputs[:2])
+    if isinstance(operator, Weighted):
+        cells = TensorType(operator.product_shape(node, x, weight)).size
+        return 2 * cells // weight[0] * _kept(node.inputs[1], types, graph.constants)
+    dense = types[node.name].size * operator.factors(node, x, weight)[0][-1]
+    name = node.inputs[node.inputs[1] in graph.constants]
+    return 2 * dense * _kept(name, types, graph.constants) // max(1, types[name].size)
+
+
+def _kept(name: str, types: Mapping[str, Any], constants: Mapping[str, torch.Tensor]) -> int:
+    return int(torch.count_nonzero(constants[name])) if name in constants else types[name].size

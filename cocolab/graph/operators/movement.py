@@ -1,0 +1,153 @@
+"""Operators that move elements about and compute nothing."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cocolab.graph import sizes
+from cocolab.graph.node import Node, Shape
+from cocolab.graph.operators.base import Operator, broadcast_shapes, may_match, may_reach, require
+from cocolab.graph.sizes import Dim
+
+Span = tuple[Any, Any, int]  # start, stop and a positive step, as in a Python slice
+WHOLE: Span = (0, None, 1)
+
+
+class Reshape(Operator):
+    """Also flatten, squeeze, and whatever leaves a tensor as it is, such as dropout.
+
+    With `contiguous`, the result lies in memory in the order of its axes.
+    """
+
+    def shape(self, node: Node, *shapes: Shape) -> Shape:
+        (source,), shape = shapes, tuple(node.attrs["shape"])
+        fits = may_reach(0, *shape) and sizes.may_equal(sizes.product(shape), sizes.product(source))
+        require(fits, f"{list(source)} cannot become {list(shape)}")
+        return shape
+
+    def run(self, node: Node, *values: Tensor) -> Tensor:
+        result = values[0].reshape(node.attrs["shape"])
+        return result.contiguous() if node.attrs.get("contiguous") else result
+
+
+def reshape_code(source: Shape, shape: Shape) -> list[int] | None:
+    """The shape in numbers alone, as ONNX has it: 0 copies a size, and one -1 takes the rest."""
+    code = [
+        side if isinstance(side, int) else 0 if source[axis : axis + 1] == (side,) else -1
+        for axis, side in enumerate(shape)
+    ]
+    return code if code.count(-1) < 2 and 0 not in shape else None
+
+
+class Transpose(Operator):
+    """Axis n of the result is axis `order[n]` of the input."""
+
+    def shape(self, node: Node, *shapes: Shape) -> Shape:
+        (source,), order = shapes, node.attrs["order"]
+        require(sorted(order) == list(range(len(source))), f"{order} is no order of its axes")
+        return tuple(source[axis] for axis in order)
+
+    def run(self, node: Node, *values: Tensor) -> Tensor:
+        return values[0].permute(node.attrs["order"])
+
+
+class Slice(Operator):
+    """`index` has, for each axis, a `Span`, or a position, which takes the axis away."""
+
+    def shape(self, node: Node, *shapes: Shape) -> Shape:
+        (source,), index = shapes, node.attrs["index"]
+        require(len(index) == len(source), f"it is for {len(index)} dimensions")
+        shape = []
+        for entry, side in zip(index, source, strict=True):
+            if isinstance(entry, tuple):
+                shape.append(length_of(entry, side))
+            else:
+                require(may_reach(1, side - entry, side + entry + 1), f"it has no item {entry}")
+        return tuple(shape)
+
+    def run(self, node: Node, *values: Tensor) -> Tensor:
+        return values[0][as_python_index(node.attrs["index"])]
+
+
+def as_python_index(index: tuple[Any, ...]) -> tuple[Any, ...]:
+    return tuple(slice(*entry) if isinstance(entry, tuple) else entry for entry in index)
+
+
+def length_of(span: Span, side: Dim) -> Dim:
+    start, stop, step = span
+    require(step > 0, "its step must be positive")
+    if span == WHOLE:
+        return side
+    first = start if start >= 0 else sizes.larger(side + start, 0)
+    end = side if stop is None else sizes.smaller(stop, side) if stop >= 0 else side + stop
+    return (sizes.larger(end - first, 0) + step - 1) // step
+
+
+class Concat(Operator):
+    def shape(self, node: Node, *shapes: Shape) -> Shape:
+        axis = node.attrs["axis"]
+        require(all(0 <= axis < len(shape) for shape in shapes), f"it has no axis {axis}")
+        others = [shape[:axis] + shape[axis + 1 :] for shape in shapes]
+        require(all(may_match(rest, others[0]) for rest in others), "its other axes differ")
+        # Where the parts state one size in different ways, a number is the most telling.
+        sides = [min(axis, key=_vagueness) for axis in zip(*others, strict=True)]
+        return (*sides[:axis], sum(shape[axis] for shape in shapes), *sides[axis:])
+
+    def run(self, node: Node, *values: Tensor) -> Tensor:
+        return torch.cat(values, node.attrs["axis"])
+
+
+def _vagueness(side: Dim) -> int:
+    return 0 if isinstance(side, int) else 1 + side.depends_on_data
+
+
+class Expand(Operator):
+    """Broadcasts its input against `shape`."""
+
+    def shape(self, node: Node, *shapes: Shape) -> Shape:
+        require(may_reach(0, *node.attrs["shape"]), "a size is negative")
+        return broadcast_shapes(*shapes, tuple(node.attrs["shape"]))
+
+    def run(self, node: Node, *values: Tensor) -> Tensor:
+        return values[0].expand(torch.broadcast_shapes(values[0].shape, node.attrs["shape"]))
+
+
+class Pad(Operator):
+    """`widths` has, for each axis, how many cells of `value` come before and after."""
+
+    def shape(self, node: Node, *shapes: Shape) -> Shape:
+        (source,), widths = shapes, node.attrs["widths"]
+        require(len(widths) == len(source), f"it is for {len(widths)} dimensions")
+        require(all(may_reach(0, *pair) for pair in widths), "a width is negative")
+        return tuple(side + sum(pair) for side, pair in zip(source, widths, strict=True))
+
+    def run(self, node: Node, *values: Tensor) -> Tensor:
+        last_first = [width for pair in reversed(node.attrs["widths"]) for width in pair]
+        return functional.pad(values[0], last_first, value=node.attrs["value"])
+
+
+class Sizes(Operator):
+    """What is left of shape arithmetic: a small tensor of formulas in the inputs' sizes."""
+
+    def shape(self, node: Node, *shapes: Shape) -> Shape:
+        return node.attrs["shape"]
+
+    def dtype(self, node: Node, *dtypes: torch.dtype) -> torch.dtype:
+        return node.attrs["dtype"]
+
+    def run(self, node: Node, *values: Tensor) -> Tensor:
+        attrs = node.attrs
+        return torch.tensor(attrs["values"], dtype=attrs["dtype"]).reshape(attrs["shape"])
+
+
+MOVEMENT: dict[str, Operator] = {
+    "reshape": Reshape(),
+    "transpose": Transpose(),
+    "slice": Slice(),
+    "concat": Concat(),
+    "expand": Expand(),
+    "pad": Pad(),
+    "sizes": Sizes(),
+}

@@ -1,0 +1,1 @@
+"""The simplifier: rules, the engine that applies them, and the search for counter-examples."""

@@ -1,0 +1,111 @@
+"""Looks for an input on which a rule breaks its claim."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from cocolab.errors import InputError
+from cocolab.graph.node import TensorType
+from cocolab.graph.rewriting.engine import rewrite
+from cocolab.graph.rewriting.queries import differing
+from cocolab.graph.rewriting.rule import Rule
+from cocolab.graph.rewriting.rules import rule_named
+from cocolab.options import whole_number
+
+TOLERANCE = 1e-4
+
+
+@dataclass(frozen=True, repr=False)
+class Counterexample:
+    """On `inputs`, the result at `position` is `before`, and `after` once the rule has fired."""
+
+    rule: str
+    inputs: tuple[Tensor, ...]
+    position: tuple[int, ...]
+    before: float
+    after: float
+
+    def __repr__(self) -> str:
+        there = [t[self.position].item() for t in self.inputs if _has(t, self.position)]
+        held = f", where the inputs hold {', '.join(map(repr, there))}" if there else ""
+        change = f"{self.before!r} into {self.after!r}"
+        return f"{self.rule} turns {change} at {list(self.position)}{held}"
+
+
+def _has(tensor: Tensor, position: tuple[int, ...]) -> bool:
+    return tensor.ndim == len(position) and all(map(int.__lt__, position, tensor.shape))
+
+
+def check_rule(rule: Rule | str, *, trials: int = 100, seed: int = 0) -> Counterexample | None:
+    """A counter-example to the rule, or None if the search finds none, which proves nothing.
+
+    An exact rule must keep every bit, on zeros of both signs, infinities, NaN, and the largest and
+    smallest numbers too. A fast-math rule must stay close on ordinary numbers, zero among them,
+    wherever the result was finite.
+    """
+    rule = rule if isinstance(rule, Rule) else rule_named(rule)
+    generator = torch.Generator().manual_seed(whole_number("seed", seed, 0, 2**63 - 1))
+    folding = rule_named("fold_constants")  # which turns `torch.eye(9)` into a constant
+    before = rewrite(rule.example.graph, [folding] * (rule is not folding), fast_math=False)
+    before = replace(before, rewrites=[])
+    after = rewrite(before, [rule], fast_math=True, limit=1)
+    if not after.rewrites:
+        raise InputError(
+            f"{rule.name!r} does not fire on its example, so there is nothing to check. "
+            "Give it shapes= or example= that its condition accepts."
+        )
+    for trial in range(whole_number("trials", trials, 1, 10**6)):
+        share = trial % 4 / 3
+        inputs = tuple(
+            draw(kind, generator, share, extreme=rule.exact) for kind in before.input_types
+        )
+        results = (pytree.tree_leaves(graph(*inputs)) for graph in (before, after))
+        for old, new in zip(*results, strict=True):
+            wrong = differing(old, new) if rule.exact else far_apart(old, new)
+            if wrong.any():
+                position = tuple(wrong.nonzero()[0].tolist())
+                pair = old[position].item(), new[position].item()
+                return Counterexample(rule.name, inputs, position, *pair)
+    return None
+
+
+def far_apart(old: Tensor, new: Tensor) -> Tensor:
+    """A sum may cancel, so an element is measured against the typical size as well as its own."""
+    if not old.is_floating_point():
+        return old != new
+    sizes = old[old.isfinite()].abs()
+    typical = max(float(sizes.median()), 0.1) if len(sizes) else 0
+    tolerance = max(TOLERANCE, 16 * torch.finfo(old.dtype).eps)
+    return old.isfinite() & ~((old - new).abs() <= tolerance * (old.abs() + typical))
+
+
+def draw(kind: TensorType, generator: torch.Generator, share: float, *, extreme: bool) -> Tensor:
+    """Random numbers, of which about this share are ones that tend to break identities."""
+    special: list[Any] = [0, 1, -1, 2, -2, 3]
+    ordinary = torch.randn(kind.shape, generator=generator, dtype=torch.float64)
+    if kind.dtype == torch.bool:
+        return ordinary > 0
+    if not kind.dtype.is_floating_point:
+        limits = torch.iinfo(kind.dtype)
+        special, ordinary = [*special, limits.min, limits.max], (100 * ordinary).long()
+    elif extreme:
+        about = torch.finfo(kind.dtype)
+        sizes = [
+            torch.inf,
+            about.max,
+            about.max**0.5,
+            about.tiny,
+            about.tiny * about.eps,
+            about.eps,
+        ]
+        special += [-0.0, torch.nan, *sizes, *(-size for size in sizes)]
+        scales = torch.randint(-8, 8, kind.shape, generator=generator)
+        ordinary = ordinary * 2.0 ** (scales * (share > 0))
+    picks = torch.randint(len(special), kind.shape, generator=generator)
+    chosen = torch.tensor(special, dtype=ordinary.dtype)[picks]
+    return chosen.where(torch.rand(kind.shape, generator=generator) < share, ordinary).to(
+        kind.dtype
+    )

@@ -1,0 +1,117 @@
+"""Applies rules until none fits.
+
+It always ends. A sweep that fires nothing is the last, and each rule may fire only a number of
+times that is linear in the size of the graph, so even rules that undo each other run out.
+"""
+
+import itertools
+import warnings
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, field, replace
+
+from cocolab.errors import CocolabWarning
+from cocolab.graph.dag import Dag
+from cocolab.graph.graph import Graph
+from cocolab.graph.rewriting.formulas import formula
+from cocolab.graph.rewriting.layouts import Layouts
+from cocolab.graph.rewriting.rule import Rule
+from cocolab.graph.sizes import Undecided
+from cocolab.graph.value import Value
+
+FIRINGS_FOR_EACH_NODE, SPARE_FIRINGS = 8, 256
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """One firing of a rule. `removed` and `added` are names of nodes."""
+
+    rule: str
+    exact: bool
+    before: str
+    after: str
+    removed: tuple[str, ...] = field(repr=False)
+    added: tuple[str, ...] = field(repr=False)
+
+    def __str__(self) -> str:
+        return (
+            f"{self.rule} ({'exact' if self.exact else 'fast-math'}): {self.before} → {self.after}"
+        )
+
+
+def rewrite(
+    graph: Graph, rules: Sequence[Rule], *, fast_math: bool, limit: int | None = None
+) -> Graph:
+    """A bound graph at the rules' fixed point, or after the first `limit` firings."""
+    engine = Engine(graph, rules, fast_math)
+    fired = list(itertools.islice(engine.run(), limit))
+    return replace(engine.dag.graph(graph), rewrites=[*graph.rewrites, *fired])
+
+
+class Engine:
+    def __init__(self, graph: Graph, rules: Sequence[Rule], fast_math: bool) -> None:
+        self.dag, self.fast_math = Dag.of(graph), fast_math
+        self.rules = [rule for rule in rules if rule.exact or fast_math]
+        self._layouts = Layouts()
+        self._firings: Counter[Rule] = Counter()
+        self._most_firings = FIRINGS_FOR_EACH_NODE * len(graph.nodes) + SPARE_FIRINGS
+
+    def run(self) -> Iterator[Rewrite]:
+        # A user's pattern is written against the source, so it sees that before others change it.
+        if first := [rule for rule in self.rules if not rule.built_in]:
+            yield from self._to_fixed_point(first)
+        yield from self._to_fixed_point(self.rules)
+
+    def _to_fixed_point(self, rules: Sequence[Rule]) -> Iterator[Rewrite]:
+        by_op: dict[str, list[Rule]] = {}
+        changed = True
+        while changed:
+            changed, pending = False, deque(self.dag.values())
+            while pending:
+                value = pending.popleft()
+                if not value.users or value.op in ("input", "constant"):
+                    continue
+                if value.op not in by_op:
+                    by_op[value.op] = [rule for rule in rules if rule.looks_at(value.op)]
+                for rule in by_op[value.op]:
+                    if (fired := self._fire(rule, value, pending)) is not None:
+                        changed = True
+                        yield fired
+                        break
+
+    def _fire(self, rule: Rule, old: Value, pending: deque[Value]) -> Rewrite | None:
+        if self._firings[rule] >= self._most_firings:
+            return None
+        try:
+            new = rule.apply(old)
+        except Undecided:  # it would hold for some sizes only
+            return None
+        if new is None or new is old or not (rule.knows_better or new.type == old.type):
+            return None
+        exact = rule.exact and (rule.same_layout or self._layouts.keeps_bits(old, new))
+        if not (exact or self.fast_math):
+            return None
+        self._count(rule)
+        added = self.dag.adopt(new, self.dag.new_name(old.name), old.layer, old.position)
+        removed = self.dag.replace(old, new)
+        pending.extendleft(reversed(added))
+        return Rewrite(
+            rule.name,
+            exact,
+            formula(old, set(removed)),
+            formula(new, set(added)),
+            *(
+                tuple(v.name for v in values if v.operands or v.attrs)
+                for values in (removed, added)
+            ),
+        )
+
+    def _count(self, rule: Rule) -> None:
+        self._firings[rule] += 1
+        if self._firings[rule] == self._most_firings:
+            warnings.warn(
+                f"The rule {rule.name!r} fired {self._most_firings} times and was switched off. "
+                "Does it match its own result, or does another rule undo it?",
+                CocolabWarning,
+                stacklevel=2,
+            )

@@ -1,0 +1,55 @@
+"""Movement that leaves everything where it was, or that can be done in one go."""
+
+import torch
+from torch.nn import functional
+
+from cocolab.graph.operators.movement import reshape_code
+from cocolab.graph.rewriting.rules.registry import exact
+from cocolab.graph.value import Value
+
+
+@exact("reshape expand pad concat adaptive_avg_pool2d", lambda x: functional.pad(x, (0, 0)))
+def same_shape(value: Value) -> Value | None:
+    """A reshape, broadcast, pad or pool to the same shape changes nothing. Nor does dropout."""
+    return value.operands[0] if len(value.operands) == 1 else None
+
+
+@exact("reshape", lambda x: x.flatten().reshape(3, 27))
+def merge_reshapes(value: Value) -> Value | None:
+    """Of two reshapes in a row, only the second counts."""
+    (inner,) = value.operands
+    if inner.op != "reshape":
+        return None
+    (x,) = inner.operands
+    # With free sizes, two easy steps are better than one that needs shape arithmetic.
+    steps = ((x, inner), (inner, value), (x, value))
+    first, second, direct = (reshape_code(a.shape, b.shape) is not None for a, b in steps)
+    if not direct and second and (first or inner.is_shared):
+        return None
+    return value.on(x, **{"contiguous": True} if inner.attrs.get("contiguous") else {})
+
+
+@exact("pad", lambda x: functional.pad(functional.pad(x, (1, 0)), (0, 2, 1, 1)))
+def merge_pads(value: Value) -> Value | None:
+    """Two pads with one value are one."""
+    (inner,) = value.operands
+    if inner.op != "pad" or repr(float(inner.attrs["value"])) != repr(float(value.attrs["value"])):
+        return None
+    pairs = zip(inner.attrs["widths"], value.attrs["widths"], strict=True)
+    return value.on(*inner.operands, widths=tuple((a + c, b + d) for (a, b), (c, d) in pairs))
+
+
+@exact("concat", lambda x, y: torch.cat([torch.cat([x, y]), x]))
+def merge_concats(value: Value) -> Value | None:
+    """Joins along one axis are one join, and an empty part is none."""
+    axis, parts = value.attrs["axis"], []
+    for part in value.operands:
+        if part.op == "concat" and part.attrs["axis"] == axis and _can_open(part, value):
+            parts += part.operands
+        elif part.shape[axis] != 0:
+            parts.append(part)
+    return value.on(*parts) if parts and parts != value.operands else None
+
+
+def _can_open(part: Value, join: Value) -> bool:
+    return part.users == {join: 1} and len(part.operands) <= 64

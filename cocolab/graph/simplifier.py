@@ -1,0 +1,144 @@
+"""`simplify`: from a module, an ONNX file or a graph to a smaller graph."""
+
+import os
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import cached_property
+from typing import Any
+
+from torch import nn
+
+from cocolab.errors import InputError
+from cocolab.graph.graph import Graph
+from cocolab.graph.inputs import declared_types, narrowed
+from cocolab.graph.node import TensorType
+from cocolab.graph.rewriting.engine import rewrite
+from cocolab.graph.rewriting.rule import Rule
+from cocolab.graph.rewriting.rules import RULES
+from cocolab.graph.signature import arguments_of
+from cocolab.graph.tracing import private_copy, trace
+from cocolab.options import refuse_unknown
+
+Model = nn.Module | Graph | str | os.PathLike[str]
+_MOST_ROUNDS = 8
+
+
+@dataclass(frozen=True)
+class Simplifier:
+    """Which rules may fire."""
+
+    rules: Sequence[Rule] = tuple(RULES.values())
+    fast_math: bool = False
+
+    @classmethod
+    def of(
+        cls, fast_math: bool, extra: Iterable[Rule] = (), without: Collection[str] = ()
+    ) -> "Simplifier":
+        if not isinstance(fast_math, bool):
+            raise InputError(f"fast_math must be True or False, not {fast_math!r}.")
+        extra = list(extra) if isinstance(extra, Iterable) else [extra]
+        if not all(isinstance(rule, Rule) for rule in extra):
+            raise InputError("rules must be a list of cocolab.Rule.")
+        rules = [rule for rule in extra if not rule.built_in] + list(RULES.values())
+        names = [rule.name for rule in rules]
+        if twice := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"Two rules are named {twice[0]!r}.")
+        without = [without] if isinstance(without, str) else without
+        refuse_unknown(without, names, "rule")
+        return cls([rule for rule in rules if rule.name not in without], fast_math)
+
+    def __call__(self, graph: Graph, limit: int | None = None) -> Graph:
+        """A bound graph at the fixed point, or when it has `limit` rewrites on record."""
+        for _ in range(_MOST_ROUNDS):
+            before = len(graph.rewrites)
+            left = None if limit is None else limit - before
+            graph = rewrite(graph, self.rules, fast_math=self.fast_math, limit=left)
+            # A constant that was too large for binding to work out may settle a shape or a branch.
+            folded = any(fired.rule == "fold_constants" for fired in graph.rewrites[before:])
+            if not folded or len(graph.rewrites) == limit or not _has_unknowns(graph):
+                break
+            graph = replace(
+                _alone(graph).bind(graph.input_types), inputs=graph.inputs, traced=graph.traced
+            )
+        return graph
+
+
+def _has_unknowns(graph: Graph) -> bool:
+    def is_unknown(kind: Any) -> bool:
+        sides = kind.shape if isinstance(kind, TensorType) else ()
+        return kind is None or any(getattr(side, "depends_on_data", False) for side in sides)
+
+    nodes = (node for node in graph.nodes if node.op.startswith("onnx."))
+    return any(node.op == "onnx.If" or is_unknown(graph.types[node.name]) for node in nodes)
+
+
+def _alone(graph: Graph) -> Graph:
+    return _as(Graph, replace(graph, traced=None))
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Simplified(Graph):
+    """Simplified for the example's shapes. Other shapes and exports use its general twin."""
+
+    simplifier: Simplifier = Simplifier()
+
+    @cached_property
+    def general(self) -> Graph:
+        if self.traced is None or self.input_types == declared_types(self.inputs):
+            return _alone(self)
+        return _alone(self.simplifier(self.traced.bind()))
+
+
+def _as(kind: type[Any], graph: Graph, **more: Any) -> Any:
+    return kind(**{f.name: getattr(graph, f.name) for f in fields(Graph) if f.init}, **more)
+
+
+def imported(model: Model, example: Any = None) -> Graph:
+    """The model as an unbound graph, with weights of its own."""
+    if isinstance(model, Graph):
+        return model.general
+    if isinstance(model, str | os.PathLike):
+        from cocolab.graph.onnx.reading import read_onnx  # `onnx` is slow to import
+
+        return read_onnx(model)
+    if not isinstance(model, nn.Module):
+        raise InputError(
+            "Expected a torch.nn.Module, a Graph or the path of an ONNX file, "
+            f"not {type(model).__name__}."
+        )
+    if example is None:
+        raise InputError("A module can only be traced with an example of its input.")
+    return trace(private_copy(model), arguments_of(example))
+
+
+def bound(model: Model, example: Any = None, shapes: Mapping[str, Any] | None = None) -> Graph:
+    """The model's graph before any rule has fired."""
+    graph = imported(model, example)
+    if shapes is not None:
+        inputs = narrowed(graph.inputs, shapes)
+        graph = replace(graph.bind(declared_types(inputs)), inputs=inputs, traced=None)
+    if example is not None:
+        return graph.bind_to(example)
+    keeps_its_example = isinstance(model, Graph) and model.traced is not None and shapes is None
+    return graph.bind(model.input_types if keeps_its_example else None)  # type: ignore[union-attr]
+
+
+def simplify(
+    model: Model,
+    example: Any = None,
+    *,
+    fast_math: bool = False,
+    shapes: Mapping[str, Any] | None = None,
+    rules: Iterable[Rule] = (),
+    without: Collection[str] = (),
+) -> Graph:
+    """Rewrite a module, a graph or an ONNX file until no rule fits.
+
+    Without `fast_math` the result gives the same bits. A module needs an `example`, which also
+    says for which shapes to count FLOPs; free dimensions stay free. `shapes` fixes them for good,
+    as in `{"batch": 1}` or `{"image": (1, 3, 224, 224)}`. `rules` are your own, and `without`
+    names rules to leave out.
+    """
+    simplifier = Simplifier.of(fast_math, rules, without)
+    graph = replace(bound(model, example, shapes), rewrites=[])
+    return _as(Simplified, simplifier(graph), simplifier=simplifier)
