@@ -28,6 +28,8 @@ RANDOM = {
     "onnx.RandomUniform",
     "onnx.RandomUniformLike",
 }
+# What torch and Python raise for values of a shape, range or kind that an operator cannot take.
+_MISFITS = (RuntimeError, ValueError, IndexError, ArithmeticError, TypeError, AttributeError)
 
 
 def is_random(node: Node) -> bool:
@@ -53,7 +55,7 @@ def run(node: Node, values: Sequence[Any]) -> Any:
 
     try:
         result = reference({name: argument(value) for name, value in node.attrs.items()})
-    except (RuntimeError, ValueError, IndexError, ArithmeticError) as error:
+    except _MISFITS as error:
         given = ", ".join(str(TensorType.of(x)) for x in values if isinstance(x, Tensor))
         reason = str(error).partition("\n")[0].rstrip(".")
         raise InputError(

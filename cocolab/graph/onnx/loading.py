@@ -5,7 +5,7 @@ import os
 from pathlib import Path, PureWindowsPath
 
 import torch
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from google.protobuf.message import DecodeError
 from onnx import ModelProto, SparseTensorProto, TensorProto
 from torch import Tensor
 

@@ -1,7 +1,7 @@
 """Tensors and nodes as ONNX's protocol buffers."""
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
@@ -14,6 +14,7 @@ from cocolab.graph.onnx.calls import PREFIX
 from cocolab.graph.onnx.references.dtypes import DTYPES, dtype_of
 from cocolab.graph.onnx.schemas import schema_of
 
+GETITEM = "operator.getitem"
 NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
 
 
@@ -38,8 +39,7 @@ def tensor_of(proto: TensorProto, external: bytearray | None = None) -> Tensor:
             raise ValueError("negative size")
         if not math.prod(shape):
             return torch.empty(shape, dtype=dtype)
-        raw = bytearray(proto.raw_data) if external is None else external
-        raw = raw or bytearray(numpy_helper.to_array(proto).tobytes() if external is None else 0)
+        raw = external or bytearray(proto.raw_data or numpy_helper.to_array(proto).tobytes())
         return torch.frombuffer(raw, dtype=dtype).reshape(shape)
     except (ValueError, RuntimeError):
         raise FormatError(f"The data of tensor {proto.name!r} does not fit {shape}.") from None
@@ -73,22 +73,24 @@ def node_proto(node: Node, name_of: Callable[[str], str], outputs: list[str]) ->
     return proto
 
 
+def node_protos(nodes: Sequence[Node], name_of: Callable[[str], str]) -> list[NodeProto]:
+    """Of "onnx.*" nodes, and of the nodes that pick from their outputs, which need none."""
+    picks = [node for node in nodes if node.op == GETITEM]
+    picked = {(node.inputs[0], node.attrs["args"][1]): name_of(node.name) for node in picks}
+    protos = []
+    for node in nodes:
+        if node.op != GETITEM:
+            name, count = name_of(node.name), node.attrs["outputs"]
+            several = [picked.get((node.name, i), f"{name}.{i}") for i in range(count)]
+            protos.append(node_proto(node, name_of, several if count > 1 else [name]))
+    return protos
+
+
 def _body_proto(body: Body, title: str, outer: dict[str, str], declared: Any) -> GraphProto:
     # Its own values are numbered under the title, which no other body has, so they shadow nothing.
     own = (*body.inputs, *(node.name for node in body.nodes))
     names = outer | {name: f"{title}:{number}" for number, name in enumerate(own)}
-    picked = {
-        (node.inputs[0], node.attrs["args"][1]): names[node.name]
-        for node in body.nodes
-        if node.op == "operator.getitem"
-    }
-    nodes = []
-    for node in body.nodes:
-        if node.op != "operator.getitem":
-            name, count = names[node.name], node.attrs["outputs"]
-            several = [picked.get((node.name, i), f"{name}.{i}") for i in range(count)]
-            nodes.append(node_proto(node, names.__getitem__, several if count > 1 else [name]))
-
+    nodes = node_protos(body.nodes, names.__getitem__)
     outputs: list[str] = []
     for name in body.outputs:
         written = names[name]

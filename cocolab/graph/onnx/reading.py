@@ -6,6 +6,7 @@ bodies too, become the graph's constants.
 
 import graphlib
 import os
+import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -14,13 +15,14 @@ import torch
 from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 from torch import Tensor
 
-from cocolab.errors import FormatError
+from cocolab.errors import FormatError, InputError
 from cocolab.graph.graph import Graph
 from cocolab.graph.node import Body, Node, Ref
 from cocolab.graph.onnx import survey
 from cocolab.graph.onnx.calls import PREFIX, REFERENCES
 from cocolab.graph.onnx.declarations import declaration_of, interface_of
 from cocolab.graph.onnx.loading import load_model, load_tensor
+from cocolab.graph.onnx.protos import GETITEM
 from cocolab.graph.onnx.references.registry import unsupported
 from cocolab.graph.onnx.schemas import Schema, plain, schema_of
 
@@ -29,6 +31,8 @@ _TENSORS = (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR)
 
 def read_onnx(source: str | os.PathLike[str] | ModelProto) -> Graph:
     """The unbound graph of an ONNX file or model."""
+    if not isinstance(source, str | os.PathLike | ModelProto):
+        raise InputError(f"Give an ONNX file's path or a ModelProto, not {type(source).__name__}.")
     path = None if isinstance(source, ModelProto) else Path(source)
     model = source if isinstance(source, ModelProto) else load_model(Path(source))
     model = survey.inlined(model)
@@ -112,7 +116,7 @@ class _Reader:
         return Body(inputs, _in_order(nodes), outputs)
 
     def _constant(self, name: str, tensor: Tensor, scope: _Scope) -> None:
-        ours = f"_{name}" if name.startswith("%") else name
+        ours = re.sub("^%", "_%", str(name))  # protobuf gives bytes for a name that is not UTF-8
         while ours in self.constants:
             ours = f"{ours}.{len(self.constants)}"
         self.constants[scope.define(name, ours)] = tensor
@@ -148,7 +152,7 @@ class _Reader:
             if attrs[name] is None:
                 raise FormatError(f"{_title(proto)} lacks {name!r}, which it requires.")
 
-        op, layer = PREFIX + proto.op_type, proto.name
+        op, layer = PREFIX + proto.op_type, str(proto.name)
         inputs = tuple(ref.name for ref in (*refs, *attrs.get("captured", {}).values()))
         if len(outputs) == 1:
             return [Node(f"%{outputs[0]}", op, inputs, attrs, layer)]
@@ -157,7 +161,7 @@ class _Reader:
             name += "#"
         whole = Ref(scope.define(name, f"%{name}"))
         return [Node(whole.name, op, inputs, attrs, layer)] + [
-            Node(f"%{output}", "operator.getitem", (whole.name,), {"args": [whole, index]})
+            Node(f"%{output}", GETITEM, (whole.name,), {"args": [whole, index]})
             for index, output in enumerate(outputs)
             if output
         ]

@@ -30,17 +30,14 @@ def schema_of(op_type: str, opset: int) -> Schema | None:
         schema = defs.get_schema(op_type, opset)
     except defs.SchemaError:
         return None
-    option, inputs, attributes = (
-        defs.OpSchema.FormalParameterOption,
-        schema.inputs,
-        schema.attributes,
-    )
+    option, inputs = defs.OpSchema.FormalParameterOption, schema.inputs
+    attributes: dict[str, Any] = schema.attributes
     return Schema(
         inputs=tuple(formal.name for formal in inputs),
         variadic=bool(inputs) and inputs[-1].option == option.Variadic,
         input_counts=range(schema.min_input, schema.max_input + 1),
         output_counts=range(schema.min_output, schema.max_output + 1),
-        kinds={name: int(attribute.type) for name, attribute in attributes.items()},
+        kinds={name: attribute.type.value for name, attribute in attributes.items()},
         defaults={name: plain(attribute.default_value) for name, attribute in attributes.items()},
         required=(
             *(formal.name for formal in inputs if formal.option == option.Single),

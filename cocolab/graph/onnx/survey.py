@@ -1,5 +1,6 @@
 """A look over a whole ONNX model before it is read: its opset, functions and operators."""
 
+import copy
 import graphlib
 from collections import Counter
 from collections.abc import Iterable, Iterator
@@ -41,7 +42,7 @@ def opset_of(model: ModelProto) -> int:
 def check_operators(model: ModelProto) -> None:
     """Name all the operators that are missing at once, so that nobody finds them one by one."""
     missing = Counter(
-        node.op_type if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
+        str(node.op_type) if node.domain in DEFAULT_DOMAINS else f"{node.domain}.{node.op_type}"
         for node in every_node(model.graph.node)
         if node.domain not in DEFAULT_DOMAINS
         or (node.op_type not in REFERENCES and node.op_type != "Constant")
@@ -57,10 +58,33 @@ def inlined(model: ModelProto) -> ModelProto:
         return model
     if _inlined_size(model) > MAX_INLINED_NODES:
         raise InputError(f"The model's functions expand to over {MAX_INLINED_NODES:,} nodes.")
+    if any(function.attribute_proto for function in model.functions):
+        model = _with_defaults(model)
     try:
         return inliner.inline_local_functions(model, convert_version=True)
     except Exception as error:  # onnx's C++ errors share no other base class
         raise FormatError(f"The model's functions cannot be inlined: {error}") from None
+
+
+def _with_defaults(original: ModelProto) -> ModelProto:
+    """A copy whose calls spell out their functions' default attributes, which the inliner drops."""
+    model = copy.deepcopy(original)
+    functions = {(f.domain, f.name, f.overload): f for f in model.functions}
+    omitted: set[str] = set()
+    handed_on: set[str] = set()
+    for owner in (model.graph, *model.functions):
+        for node in every_node(owner.node):
+            if function := functions.get((node.domain, node.op_type, node.overload)):
+                given = {attribute.name: attribute.ref_attr_name for attribute in node.attribute}
+                node.attribute.extend(a for a in function.attribute_proto if a.name not in given)
+                omitted.update(name for name in function.attribute if name not in given)
+                handed_on.update(given.get(a.name, "") for a in function.attribute_proto)
+    if unclear := omitted & handed_on:
+        raise InputError(
+            f"Functions that hand on an attribute which was left out, {min(unclear)!r}, to one "
+            "with a default for it are not supported."
+        )
+    return model
 
 
 def _inlined_size(model: ModelProto) -> int:

@@ -15,7 +15,7 @@ from cocolab.errors import Error, InputError
 from cocolab.graph import torch_calls
 from cocolab.graph.node import refs_in
 from cocolab.graph.onnx import calls
-from cocolab.graph.onnx.protos import tensor_of
+from cocolab.graph.onnx.protos import node_protos, tensor_of, tensor_proto
 from cocolab.graph.onnx.reading import read_onnx
 from cocolab.graph.onnx.survey import every_node
 
@@ -44,10 +44,19 @@ def cases():
         warnings.simplefilter("ignore")  # some overflow on purpose
         collected = node_tests.collect_testcases(None)
     return [
-        Case(case.name, case.model, list(inputs), list(expected), case.rtol, case.atol)
+        Case(case.name, case.model, list(inputs), list(expected), case.rtol, _atol(case))
         for case in collected
         for inputs, expected in case.data_sets
     ]
+
+
+def _atol(case):
+    if case.name.startswith("test_dft_inverse"):  # what it expects has numpy's rounding noise
+        return 1e-6
+    if re.match(r"test_logsoftmax_small_log_probability_.*_expanded", case.name):
+        # These nodes round 1 + tiny to 1, in any runtime, but it expects the exact logarithm.
+        return float(np.finfo(case.data_sets[0][0][0].dtype).eps)
+    return case.atol
 
 
 def as_tensor(value):
@@ -67,6 +76,17 @@ def run_model(model, inputs):
     return [values[name] for name in refs_in(graph.result)]
 
 
+def rewritten(model):
+    """The model with each of its nodes read, and written again by `node_proto`."""
+    graph, written = read_onnx(model), onnx.ModelProto()
+    written.CopyFrom(model)
+    for emptied in ("node", "initializer", "sparse_initializer", "value_info"):
+        written.graph.ClearField(emptied)
+    written.graph.initializer.extend(tensor_proto(*item) for item in graph.constants.items())
+    written.graph.node.extend(node_protos(graph.nodes, lambda name: name.removeprefix("%")))
+    return written
+
+
 def check(case):
     """None if the case passes, and the reason if it is refused. Anything else raises."""
     try:
@@ -80,6 +100,7 @@ def check(case):
         if not expected.is_floating_point():
             assert case.is_random or result.tolist() == expected.tolist()
         elif not case.is_random:
+            # The cases' 1e-3 is less than two steps of a 16-bit float.
             rtol = max(case.rtol, 2 * torch.finfo(expected.dtype).eps)
             torch.testing.assert_close(result, expected, rtol=rtol, atol=case.atol, equal_nan=True)
     return None
@@ -96,7 +117,7 @@ def main():
         if reason is None:
             passed += 1
         else:  # without the names and counts that differ from case to case
-            reasons[re.sub(r"^.*?'.*?' | \(\d+\)", "", reason)] += 1
+            reasons[re.sub(r"^.*?: (?=ONNX)|^.*?'.*?' | \(\d+\)", "", reason)] += 1
     print(f"{len(calls.REFERENCES)} operators, {len(cases())} cases of onnx {onnx.__version__}")
     print(f"{passed} pass, {reasons.total()} are refused, {len(wrong)} are wrong")
     print(*(f"{count:5}  {reason}" for reason, count in reasons.most_common()), *wrong, sep="\n")

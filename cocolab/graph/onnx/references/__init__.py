@@ -2,15 +2,23 @@
 
 from cocolab.graph.onnx.references import (  # noqa: F401
     activations,
+    attention,
     control,
     convolutions,
     creation,
+    detection,
     elementwise,
     indexing,
+    losses,
     normalisation,
     pooling,
     products,
+    quantised,
+    recurrent,
     reductions,
+    resizing,
+    sampling,
     sequences,
     shapes,
+    signals,
 )

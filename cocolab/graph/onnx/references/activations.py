@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from cocolab.graph.onnx.references.dtypes import precise
 from cocolab.graph.onnx.references.registry import reference
 from cocolab.graph.onnx.references.shapes import flatten
 
@@ -61,6 +62,16 @@ def swish(x: Tensor, alpha: float) -> Tensor:
     return F.silu(x) if alpha == 1 else x * torch.sigmoid(alpha * x)
 
 
+@reference("SwiGLU")
+def swi_glu(a: Tensor, b: Tensor, alpha: float) -> Tensor:
+    return swish(a, alpha) * b
+
+
+@reference("GeGLU")
+def ge_glu(a: Tensor, b: Tensor, approximate: Literal["none", "tanh"]) -> Tensor:
+    return (gelu(precise(a), approximate) * b).to(a.dtype)
+
+
 @reference("Mish")
 def mish(x: Tensor) -> Tensor:
     return F.mish(x)
@@ -81,6 +92,16 @@ def shrink(x: Tensor, bias: float, lambd: float) -> Tensor:
     return torch.where(x < -lambd, x + bias, torch.where(x > lambd, x - bias, 0)).to(x.dtype)
 
 
+def log_softmax(x: Tensor, axis: int) -> Tensor:
+    if not x.numel():
+        return x
+    # torch's own rounds a near certainty to 0. Keeping the largest term's 1 apart does not.
+    largest, place = precise(x).detach().max(axis, keepdim=True)
+    shifted = x - largest
+    terms = shifted.exp().scatter(axis, place, shifted.gather(axis, place).expm1())
+    return (shifted - terms.sum(axis, keepdim=True).log1p()).to(x.dtype)
+
+
 def _hardmax(x: Tensor, axis: int) -> Tensor:
     return torch.zeros_like(x).scatter(axis, x.argmax(axis, keepdim=True), 1)
 
@@ -96,5 +117,5 @@ def _over_axis(function: Callable[[Tensor, int], Tensor]) -> Callable[..., Tenso
 
 
 reference("Softmax")(_over_axis(torch.softmax))
-reference("LogSoftmax")(_over_axis(torch.log_softmax))
+reference("LogSoftmax")(_over_axis(log_softmax))
 reference("Hardmax")(_over_axis(_hardmax))

@@ -25,16 +25,16 @@ def loop(
     m: Tensor | None = None,
     cond: Tensor | None = None,
 ) -> tuple[Any, ...]:
-    if m is None and cond is None:
-        raise unsupported("Loop", "neither a trip count nor a condition, as it would never end")
+    ((counter_sides, _), *_), results_declared = declared["body"]
+    counter_shape = [1] * len(counter_sides or ())  # some bodies want it as a vector
     going, state, steps = torch.tensor(True) if cond is None else cond, v_initial, []
     for iteration in itertools.count() if m is None else range(int(m)):
         if not going:
             break
-        going, *results = body(torch.tensor(iteration), going, *state)
+        going, *results = body(torch.full(counter_shape, iteration), going, *state)
         state = results[: len(state)]
         steps.append(results[len(state) :])
-    return (*state, *_stacked(steps, declared["body"][1][1 + len(state) :]))
+    return (*state, *_stacked(steps, results_declared[1 + len(state) :]))
 
 
 @reference("Scan")

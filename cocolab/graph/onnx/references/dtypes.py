@@ -55,6 +55,13 @@ def dtype_of(number: int, owner: str) -> torch.dtype:
     return DTYPES[number]
 
 
+def precise(x: Tensor) -> Tensor:
+    """In a type that sums and roots can be taken in: float32 for halves, float64 for integers."""
+    return x.to(
+        torch.promote_types(x.dtype, torch.float32) if x.is_floating_point() else torch.float64
+    )
+
+
 def saturated(x: Tensor, dtype: torch.dtype) -> Tensor:
     """The nearest values of an integer type."""
     limits = torch.iinfo(dtype)

@@ -11,8 +11,8 @@ from cocolab.graph.onnx.references.dtypes import DTYPES, widening
 from cocolab.graph.onnx.references.registry import reference
 
 _NAMED_AS_IN_TORCH = (
-    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Floor IsNaN Log Neg Reciprocal "
-    "Relu Round Sigmoid Sin Sinh Sqrt Tan Tanh"
+    "Abs Acos Acosh Asin Asinh Atan Atanh Ceil Cos Cosh Erf Exp Expm1 Floor IsNaN Log Log1p Neg "
+    "Reciprocal Relu Round Sigmoid Sin Sinh Sqrt Tan Tanh"
 )
 _UNARY: dict[str, Callable[[Tensor], Tensor]] = {
     **{name: getattr(torch, name.lower()) for name in _NAMED_AS_IN_TORCH.split()},
@@ -131,6 +131,13 @@ def cast(x: Tensor, to: int) -> Tensor:
 @reference("CastLike", ignores=_FOR_FLOAT8)
 def cast_like(x: Tensor, target_type: Tensor) -> Tensor:
     return x.to(target_type.dtype)
+
+
+@reference("BitCast")
+def bit_cast(x: Tensor, to: int) -> Tensor:
+    if DTYPES[to].itemsize != x.dtype.itemsize:
+        raise ValueError(f"{DTYPES[to]} is of another width")
+    return x.view(DTYPES[to])
 
 
 @reference("Identity")

@@ -6,10 +6,10 @@ from typing import Literal
 import torch
 from torch import Tensor
 
-from cocolab.graph.onnx.references.registry import along, reference
+from cocolab.graph.onnx.references.registry import along, reference, unsupported
 
-Reduction = Literal["none", "add", "mul", "max", "min"]
-_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin"}
+Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
+_REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
 
 
 def _from_start(indices: Tensor, side: int | Tensor) -> Tensor:
@@ -43,6 +43,8 @@ def scatter_elements(
     indices = _from_start(indices, x.shape[axis])
     if reduction == "none":
         return x.scatter(axis, indices, updates)
+    if reduction == "mean" and not x.is_floating_point():
+        raise unsupported("Scatter", f"reduction='mean' on {x.dtype}")
     return x.scatter_reduce(axis, indices, updates, _REDUCTIONS[reduction])
 
 
@@ -51,7 +53,8 @@ def scatter_nd(
     x: Tensor, indices: Tensor, updates: Tensor, reduction: Reduction = "none"
 ) -> Tensor:
     indexed, rest = x.shape[: indices.shape[-1]], x.shape[indices.shape[-1] :]
-    rows = torch.arange(math.prod(indexed)).reshape(indexed)[indices.unbind(-1)].reshape(-1, 1)
+    rows = torch.arange(math.prod(indexed)).reshape(indexed)[indices.unbind(-1)]
+    rows = rows.expand(indices.shape[:-1]).reshape(-1, 1)
     table = x.reshape(math.prod(indexed), math.prod(rest))
     updates = updates.reshape(len(rows), math.prod(rest))
     return scatter_elements(table, rows.expand_as(updates), updates, 0, reduction).reshape(x.shape)

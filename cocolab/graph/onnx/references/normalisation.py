@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from cocolab.graph.onnx.references.dtypes import dtype_of
+from cocolab.graph.onnx.references.dtypes import dtype_of, precise
 from cocolab.graph.onnx.references.registry import along, reference, unsupported
 from cocolab.graph.onnx.references.shapes import padded
 
@@ -34,8 +34,9 @@ def batch_normalization(
         raise unsupported("BatchNormalization", "the training outputs of opsets before 14")
     if spatial and x.dim() > 1:
         return _normalised(x, mean, var, scale, b, epsilon)
-    statistics = (tensor.reshape(-1) for tensor in (mean, var, scale, b))
-    return _normalised(x.reshape(len(x), -1), *statistics, epsilon=epsilon).reshape(x.shape)  # type: ignore[misc]
+    # Each element of a sample has statistics of its own.
+    mean, var, scale, b = (tensor.reshape(-1) for tensor in (mean, var, scale, b))
+    return _normalised(x.reshape(len(x), -1), mean, var, scale, b, epsilon).reshape(x.shape)
 
 
 def _normalised(
@@ -93,14 +94,14 @@ def lp_normalization(x: Tensor, axis: int, p: int) -> Tensor:
 
 
 @reference("MeanVarianceNormalization")
-def mean_variance_normalization(x: Tensor, axes: list[int]) -> Tensor:
-    deviation, mean = torch.std_mean(x, axes, correction=0, keepdim=True)
-    return (x - mean) / (deviation + 1e-9)
+def mean_variance_normalization(x: Tensor, axes: list[int], epsilon: float = 1e-9) -> Tensor:
+    deviation, mean = torch.std_mean(precise(x), axes or None, correction=0, keepdim=True)
+    return ((x - mean) / (deviation + epsilon)).to(x.dtype)
 
 
 @reference("LRN")
 def lrn(x: Tensor, size: int, alpha: float, beta: float, bias: float) -> Tensor:
     # For an even size, torch's own puts the extra neighbour on the other side.
-    squares = padded(x.square().movedim(1, -1), [((size - 1) // 2, size // 2)])
+    squares = padded(precise(x).square().movedim(1, -1), [((size - 1) // 2, size // 2)])
     means = squares.unfold(-1, size, 1).mean(-1).movedim(-1, 1)
-    return x / (bias + alpha * means) ** beta
+    return (x / (bias + alpha * means) ** beta).to(x.dtype)

@@ -11,22 +11,22 @@ from cocolab.graph.onnx.references.shapes import padded
 from cocolab.graph.onnx.references.sliding import AutoPad, Margins, Sliding
 
 
-def _reach(window: Sliding, x: Tensor, ceil_mode: int) -> Margins:
+def _reach(sliding: Sliding, x: Tensor, ceil_mode: int) -> Margins:
     """The padding after which the windows fit without rounding up."""
     if not ceil_mode:
-        return window.margins
-    pairs = zip(window.margins, window.overhang(x.shape[2:]), strict=True)
+        return sliding.margins
+    pairs = zip(sliding.margins, sliding.overhang(x.shape[2:]), strict=True)
     return [(before, after + extra) for (before, after), (_, extra) in pairs]
 
 
-def _torch_padding(window: Sliding) -> list[int] | None:
+def _torch_padding(sliding: Sliding) -> list[int] | None:
     """The padding, if torch's pooling takes it: alike at both ends, and half a kernel at most."""
-    pairs = zip(window.margins, window.kernel, strict=True)
-    return window.symmetric if all(2 * before <= k for (before, _), k in pairs) else None
+    pairs = zip(sliding.margins, sliding.kernel, strict=True)
+    return sliding.symmetric if all(2 * before <= k for (before, _), k in pairs) else None
 
 
-def _window_sums(window: Sliding, x: Tensor) -> Tensor:
-    return window.unfolded(x).sum(list(range(-len(window.kernel), 0)))
+def _window_sums(sliding: Sliding, x: Tensor) -> Tensor:
+    return sliding.unfolded(x).sum(list(range(-len(sliding.kernel), 0)))
 
 
 @reference("MaxPool")
@@ -35,19 +35,17 @@ def max_pool(
     kernel_shape: list[int],
     auto_pad: AutoPad,
     outputs: int,
-    strides: list[int] | None = None,
-    dilations: list[int] | None = None,
-    pads: list[int] | None = None,
     ceil_mode: int = 0,
     storage_order: int = 0,
+    **window: list[int],
 ) -> Tensor | tuple[Tensor, Tensor]:
     pool, real = for_rank("max_pool", x), x if x.is_floating_point() else x.float()
-    window = Sliding.of(kernel_shape, strides, dilations, pads).over(x.shape[2:], auto_pad)
-    kernel, strides, dilations = window.kernel, window.strides, window.dilations
-    if outputs == 1 and (padding := _torch_padding(window)):
+    sliding = Sliding.of(kernel_shape, **window).over(x.shape[2:], auto_pad)
+    kernel, strides, dilations = sliding.kernel, sliding.strides, sliding.dilations
+    if outputs == 1 and (padding := _torch_padding(sliding)):
         return pool(real, kernel, strides, padding, dilations, bool(ceil_mode)).to(x.dtype)
 
-    reach = _reach(window, x, ceil_mode)
+    reach = _reach(sliding, x, ceil_mode)
     wide = padded(real, reach, -math.inf)
     values, found = pool(wide, kernel, strides, 0, dilations, return_indices=True)
     if outputs == 1:
@@ -67,22 +65,24 @@ def average_pool(
     kernel_shape: list[int],
     auto_pad: AutoPad,
     count_include_pad: int,
-    strides: list[int] | None = None,
-    dilations: list[int] | None = None,
-    pads: list[int] | None = None,
     ceil_mode: int = 0,
+    **window: list[int],
 ) -> Tensor:
-    window = Sliding.of(kernel_shape, strides, dilations, pads).over(x.shape[2:], auto_pad)
-    padding = _torch_padding(window)
-    if padding and x.dim() <= 4 and window.spans == window.kernel:
+    sliding = Sliding.of(kernel_shape, **window).over(x.shape[2:], auto_pad)
+    padding = _torch_padding(sliding)
+    if padding and x.dim() <= 4 and sliding.spans == sliding.kernel:
         options = bool(ceil_mode), bool(count_include_pad)
-        return for_rank("avg_pool", x)(x, window.kernel, window.strides, padding, *options)
+        return for_rank("avg_pool", x)(x, sliding.kernel, sliding.strides, padding, *options)
 
-    counted = padded(x.new_ones(x.shape[2:]), window.margins, count_include_pad)
+    counted = padded(x.new_ones(x.shape[2:]), sliding.margins, count_include_pad)
     if ceil_mode:
-        counted = padded(counted, window.overhang(x.shape[2:]))
-    sums = _window_sums(window, padded(x, _reach(window, x, ceil_mode)))
-    return sums / _window_sums(window, counted)
+        overhang = sliding.overhang(x.shape[2:])
+        if count_include_pad and sliding.spans != sliding.kernel and max(overhang) > (0, 0):
+            # ONNX's own test counts what hangs over the edge, and onnxruntime does not.
+            raise unsupported("AveragePool", "dilations, ceil_mode and count_include_pad at once")
+        counted = padded(counted, overhang)
+    sums = _window_sums(sliding, padded(x, _reach(sliding, x, ceil_mode)))
+    return sums / _window_sums(sliding, counted)
 
 
 @reference("LpPool")
@@ -91,13 +91,11 @@ def lp_pool(
     kernel_shape: list[int],
     auto_pad: AutoPad,
     p: int,
-    strides: list[int] | None = None,
-    dilations: list[int] | None = None,
-    pads: list[int] | None = None,
     ceil_mode: int = 0,
+    **window: list[int],
 ) -> Tensor:
-    window = Sliding.of(kernel_shape, strides, dilations, pads).over(x.shape[2:], auto_pad)
-    return _window_sums(window, padded(x.abs() ** p, _reach(window, x, ceil_mode))) ** (1 / p)
+    sliding = Sliding.of(kernel_shape, **window).over(x.shape[2:], auto_pad)
+    return _window_sums(sliding, padded(x.abs() ** p, _reach(sliding, x, ceil_mode))) ** (1 / p)
 
 
 @reference("MaxUnpool")
@@ -105,12 +103,11 @@ def max_unpool(
     x: Tensor,
     i: Tensor,
     kernel_shape: list[int],
-    strides: list[int] | None = None,
-    pads: list[int] | None = None,
     output_shape: Tensor | None = None,
+    **window: list[int],
 ) -> Tensor:
-    window = Sliding.of(kernel_shape, strides, None, pads)
-    axes = zip(x.shape[2:], window.strides, window.kernel, window.margins, strict=True)
+    sliding = Sliding.of(kernel_shape, **window)
+    axes = zip(x.shape[2:], sliding.strides, sliding.kernel, sliding.margins, strict=True)
     shape = [*x.shape[:2], *((n - 1) * stride + k - sum(margin) for n, stride, k, margin in axes)]
     if output_shape is not None and ints(output_shape) != shape:
         # ONNX counts the indices in the smaller of the two shapes, and onnxruntime in the larger.

@@ -25,12 +25,24 @@ def gemm(
     transb: int,
     c: Tensor | None = None,
 ) -> Tensor:
-    rows, weight = a.T if transa else a, b if transb else b.T
+    rows, weight = a.mT if transa and a.dim() > 1 else a, b if transb else b.T
     bias = c if beta else None
     if alpha == 1 and (bias is None or (beta == 1 and bias.shape == weight.shape[:1])):
         return F.linear(rows, weight, bias)
     result = alpha * F.linear(rows, weight)
     return (result if bias is None else result + beta * bias).to(a.dtype)
+
+
+@reference("GroupedMatMul")
+def grouped_matmul(
+    x: Tensor, weights: Tensor, group_indices: Tensor, transb: int, bias: Tensor | None = None
+) -> Tensor:
+    result = x.new_zeros(*group_indices.shape, weights.shape[1 if transb else 2])
+    for group in group_indices.unique().tolist():
+        rows, choices = (group_indices == group).nonzero(as_tuple=True)
+        weight = weights[group] if transb else weights[group].T
+        result[rows, choices] = F.linear(x[rows], weight, None if bias is None else bias[group])
+    return result
 
 
 @reference("Einsum")

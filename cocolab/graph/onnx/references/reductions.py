@@ -6,14 +6,10 @@ from collections.abc import Callable
 import torch
 from torch import Tensor
 
-from cocolab.graph.onnx.references.dtypes import widening
+from cocolab.graph.onnx.references.dtypes import precise, widening
 from cocolab.graph.onnx.references.registry import Ints, ints, reference
 
 Reducer = Callable[[Tensor, list[int]], Tensor]
-
-
-def _real(x: Tensor) -> Tensor:
-    return x if x.is_floating_point() else x.double()
 
 
 def _product(x: Tensor, axes: list[int]) -> Tensor:
@@ -36,15 +32,15 @@ def _extreme(x: Tensor, axes: list[int], largest: bool) -> Tensor:
 
 _REDUCERS: dict[str, Reducer] = {
     "ReduceSum": lambda x, axes: x.sum(axes),
-    "ReduceMean": lambda x, axes: _real(x).mean(axes),
+    "ReduceMean": lambda x, axes: precise(x).mean(axes),
     "ReduceProd": _product,
     "ReduceMax": lambda x, axes: _extreme(x, axes, largest=True),
     "ReduceMin": lambda x, axes: _extreme(x, axes, largest=False),
     "ReduceL1": lambda x, axes: x.abs().sum(axes),
-    "ReduceL2": lambda x, axes: torch.linalg.vector_norm(_real(x), dim=axes),
+    "ReduceL2": lambda x, axes: torch.linalg.vector_norm(precise(x), dim=axes),
     "ReduceSumSquare": lambda x, axes: x.square().sum(axes),
-    "ReduceLogSum": lambda x, axes: _real(x).sum(axes).log(),
-    "ReduceLogSumExp": lambda x, axes: _real(x).logsumexp(axes),
+    "ReduceLogSum": lambda x, axes: precise(x).sum(axes).log(),
+    "ReduceLogSumExp": lambda x, axes: precise(x).logsumexp(axes),
 }
 
 
@@ -85,6 +81,11 @@ def _running(accumulate: Callable[..., Tensor], neutral: int) -> Callable[..., T
         return result.flip(dim) if reverse else result
 
     return computed
+
+
+@reference("LogCumSumExp")
+def log_cum_sum_exp(x: Tensor, axis: int) -> Tensor:
+    return precise(x).logcumsumexp(axis).to(x.dtype)
 
 
 for _name, _reducer in _REDUCERS.items():

@@ -2,8 +2,9 @@
 
 Its parameters are the inputs and attributes of the operator's schemas, over all opsets, in lower
 case, and with `x` for "X", "input" and "data" alike. What a node leaves out is not passed. A
-`Literal` annotation lists the values that the function knows, and all others are refused. Several
-outputs are returned as a tuple; a list is an ONNX sequence.
+`Literal` annotation lists the values that the function knows, and all others are refused. A
+`**window` collects strides, dilations and pads. Several outputs are returned as a tuple; a list
+is an ONNX sequence.
 """
 
 import inspect
@@ -20,6 +21,7 @@ from cocolab.graph.onnx.references.dtypes import DTYPES, type_name
 Function = TypeVar("Function", bound=Callable[..., Any])
 Ints = Tensor | list[int]  # an attribute in old opsets, and an input in new ones
 
+_WINDOW = ("strides", "dilations", "pads")
 _NAME_A_TYPE = ("to", "dtype", "output_dtype", "output_datatype")
 
 
@@ -32,10 +34,14 @@ class Reference:
     @cached_property
     def parameters(self) -> dict[str, tuple[Any, ...]]:
         """Each parameter, with the values that it is limited to, if any."""
-        return {
-            name: get_args(given.annotation) if get_origin(given.annotation) is Literal else ()
-            for name, given in inspect.signature(self.function).parameters.items()
-        }
+        parameters: dict[str, tuple[Any, ...]] = {}
+        for name, given in inspect.signature(self.function).parameters.items():
+            if given.kind is given.VAR_KEYWORD:
+                parameters |= dict.fromkeys(_WINDOW, ())
+            else:
+                limited = get_origin(given.annotation) is Literal
+                parameters[name] = get_args(given.annotation) if limited else ()
+        return parameters
 
     def knows(self, name: str) -> bool:
         return _parameter(name) in self.parameters or name in self.ignores

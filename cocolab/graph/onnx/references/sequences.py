@@ -1,4 +1,6 @@
-"""Sequences of tensors, which are Python lists here."""
+"""Sequences of tensors, which are Python lists here. An optional value is itself, or None."""
+
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -55,3 +57,13 @@ def split_to_sequence(
 @reference("ConcatFromSequence")
 def concat_from_sequence(input_sequence: list[Tensor], axis: int, new_axis: int) -> Tensor:
     return torch.stack(input_sequence, axis) if new_axis else torch.cat(input_sequence, axis)
+
+
+@reference("OptionalHasElement")
+def optional_has_element(x: Any = None) -> Tensor:
+    return torch.tensor(x is not None)
+
+
+@reference("OptionalGetElement")
+def optional_get_element(x: Any) -> Any:
+    return x

@@ -111,10 +111,13 @@ def pad(
     margins = [(0, 0)] * x.dim()
     for axis, *margin in zip(chosen, amounts[: len(chosen)], amounts[len(chosen) :], strict=True):
         margins[axis] = (margin[0], margin[1])
+    cuts = [(min(before, 0), min(after, 0)) for before, after in margins]
     if mode == "constant":
-        given = constant_value is not None and constant_value.numel()
-        return padded(x, margins, constant_value.item() if given else value)  # type: ignore[union-attr]
-    x = padded(x, [(min(before, 0), min(after, 0)) for before, after in margins])
+        if constant_value is not None and constant_value.numel():
+            value = constant_value.item()
+        # Add first, as a cut may be longer than the input.
+        return padded(padded(x, [(max(b, 0), max(a, 0)) for b, a in margins], value), cuts)
+    x = padded(x, cuts)
     for axis, (before, after) in enumerate(margins):
         if before > 0 or after > 0:
             places = torch.arange(-max(before, 0), x.shape[axis] + max(after, 0))
@@ -138,13 +141,12 @@ def _folded_back(places: Tensor, side: int, mode: str) -> Tensor:
 
 @reference("CenterCropPad")
 def center_crop_pad(input_data: Tensor, shape: Tensor, axes: list[int] | None = None) -> Tensor:
-    x = input_data
-    margins = [(0, 0)] * x.dim()
-    for axis, side in zip(axes or range(x.dim()), ints(shape), strict=True):
-        growth = side - x.shape[axis]
+    margins = [(0, 0)] * input_data.dim()
+    for axis, side in zip(axes or range(len(margins)), ints(shape), strict=True):
+        growth = side - input_data.shape[axis]
         before = math.trunc(growth / 2)
         margins[axis] = (before, growth - before)
-    return padded(x, margins)
+    return padded(input_data, margins)
 
 
 @reference("DepthToSpace")

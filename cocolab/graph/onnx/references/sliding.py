@@ -23,9 +23,9 @@ class Sliding:
     def of(
         cls,
         kernel: Sequence[int],
-        strides: list[int] | None,
-        dilations: list[int] | None,
-        pads: list[int] | None,
+        strides: list[int] | None = None,
+        dilations: list[int] | None = None,
+        pads: list[int] | None = None,
     ) -> "Sliding":
         rank = len(kernel)
         pads = pads or [0] * 2 * rank

@@ -52,7 +52,7 @@ def _transposed_convolution(operands: Operands) -> int:
 
 
 def _product(operands: Operands, left: str = "A", right: str = "B") -> int:
-    depth = operands.shape(left)[0 if operands.node.attrs.get("transA") else -1]
+    depth = operands.shape(left)[-2:][0 if operands.node.attrs.get("transA") else -1]
     weight = left if operands.constant(right) is None else right
     return operands.result_size * depth * operands.kept(weight) // math.prod(operands.shape(weight))
 
@@ -94,6 +94,7 @@ MULTIPLY_ADDS: dict[str, Callable[[Operands], int]] = {
     "MatMulInteger": _product,
     "Gemm": _product,
     "QLinearMatMul": lambda operands: _product(operands, "a", "b"),
+    "GroupedMatMul": lambda operands: operands.result_size * operands.shape("input")[1],
     "Einsum": _einsum,
     "LSTM": _recurrence,
     "GRU": _recurrence,
