@@ -61,7 +61,7 @@ class Dag:
         return fresh
 
     def new_name(self, like: str) -> str:
-        return _new_name(like, self._names)
+        return unused_name(like, self._names)
 
     def finish(self, results: list[Value]) -> None:
         self.end.operands = results
@@ -93,7 +93,7 @@ class Dag:
         # A new constant inherits the name of the one that it was made from, if that one is gone.
         taken = dict.fromkeys(names.values(), 0)
         for value in sorted((v for v in values if v.is_constant), key=lambda v: v.position):
-            names[value] = _new_name(value.name, taken)
+            names[value] = unused_name(value.name, taken)
         nodes: list[Node] = [
             value.as_node([names[operand] for operand in value.operands])
             for value in values
@@ -114,7 +114,7 @@ class Dag:
             operand.users[value] = operand.users.get(value, 0) + 1
 
 
-def _new_name(like: str, taken: dict[str, int]) -> str:
+def unused_name(like: str, taken: dict[str, int]) -> str:
     """`like` itself, or else `like~1`, `like~2`... `taken` counts the tries for each stem."""
     name, stem = like, like.rpartition("~")[0] or like
     while name in taken:

@@ -94,6 +94,12 @@ class Size:
     def depends_on_data(self) -> bool:
         return any(atom.kind == "unknown" for atom in self.leaves())
 
+    @property
+    def name(self) -> str | None:
+        """That of the input's dimension which it is, if it is no more than that."""
+        names = [atom.parts[0] for atom in self.leaves() if atom.kind == "symbol"]
+        return names[0] if names and self == symbol(names[0]) else None
+
     def leaves(self) -> Iterator[Atom]:
         for atom in (atom for atoms, _ in self.terms for atom in atoms):
             if atom.kind not in FUNCTIONS:

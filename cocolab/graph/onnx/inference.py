@@ -11,7 +11,7 @@ from torch import Tensor
 from cocolab.graph import sizes
 from cocolab.graph.node import Shape, TensorType
 from cocolab.graph.onnx.calls import DTYPES
-from cocolab.graph.onnx.protos import node_proto, tensor_proto
+from cocolab.graph.onnx.protos import NUMBERS, node_proto, tensor_proto
 from cocolab.graph.onnx.recognise import Call, geometry, pad_widths, target_shape
 from cocolab.graph.onnx.shape_arithmetic import Knowledge
 from cocolab.graph.operators import broadcast_shapes, is_elementwise
@@ -19,7 +19,6 @@ from cocolab.graph.sizes import Dim, Undecided
 from cocolab.graph.value import Value
 from cocolab.graph.windows import Window
 
-NUMBERS_OF_TYPES = {dtype: number for number, dtype in DTYPES.items()}
 _schema = cache(onnx.defs.get_schema)
 _FAILURES = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 
@@ -50,7 +49,7 @@ def _by_onnx(value: Value, knowledge: Knowledge) -> tuple[list[Any], list[Any]]:
     for name, operand in zip(node.inputs, value.operands, strict=True):
         symbols |= {str(side): side for side in operand.shape if not isinstance(side, int)}
         sides = [side if isinstance(side, int) else str(side) for side in operand.shape]
-        types[name] = onnx.helper.make_tensor_type_proto(NUMBERS_OF_TYPES[operand.dtype], sides)
+        types[name] = onnx.helper.make_tensor_type_proto(NUMBERS[operand.dtype], sides)
         if isinstance(known := knowledge.of(operand), Tensor):
             contents[name] = tensor_proto(name, known)
     outputs = [f"result {n}" for n in range(value.attrs["outputs"])]

@@ -50,6 +50,7 @@ def read_onnx(source: str | os.PathLike[str] | ModelProto) -> Graph:
         result=results if len(results) > 1 else results[0],
         opset=reader.opset,
         outputs=outputs,
+        metadata={entry.key: entry.value for entry in model.metadata_props},
     )
 
 

@@ -95,8 +95,10 @@ def _convolution(call: Call) -> Value | None:
     return call.becomes("conv2d", groups=call["group"], **geometry(call, call["W"].shape[2:]))
 
 
-def _gemm(call: Call) -> Value:
+def _gemm(call: Call) -> Value | None:
     a, b, c = call["A"], call["B"], call["C"]
+    if a.rank != 2 or b.rank != 2:
+        return None
     a = a.flipped() if call["transA"] else a
     weight = b if call["transB"] else b.flipped()
     if c is not None and call["beta"] != 1:
@@ -208,8 +210,12 @@ def _slice(call: Call) -> Value | None:
     starts, ends, index = call.numbers("starts"), call.numbers("ends"), [WHOLE] * call.x.rank
     axes, steps = call.axes("axes", call.x.rank, range(len(starts))), call.numbers("steps")
     for axis, start, end, step in zip(axes, starts, ends, steps or [1] * len(axes), strict=True):
-        index[axis] = start, None if isinstance(end, int) and end >= _FAR else end, step
+        index[axis] = _near(start), None if _near(end) == _FAR else _near(end), _near(step)
     return Value.of("slice", call.x, index=tuple(index))
+
+
+def _near(position: sizes.Dim) -> sizes.Dim:
+    return max(-_FAR, min(position, _FAR)) if isinstance(position, int) else position
 
 
 def _gather(call: Call) -> Value | None:

@@ -38,7 +38,26 @@ def reshape_code(source: Shape, shape: Shape) -> list[int] | None:
         side if isinstance(side, int) else 0 if source[axis : axis + 1] == (side,) else -1
         for axis, side in enumerate(shape)
     ]
-    return code if code.count(-1) < 2 and 0 not in shape else None
+    # Nothing can be inferred beside a size of zero, and any but the batch may well be that.
+    is_ambiguous = code.count(-1) > 1 or (-1 in code and 0 in code[1:]) or 0 in shape
+    return None if is_ambiguous else code
+
+
+def added_ones(source: Shape, shape: Shape) -> list[int]:
+    """The new axes of one in `shape`, if they are all that sets it apart from `source`."""
+    axes, rest = [], list(source)
+    for axis, side in enumerate(shape):
+        if rest and rest[0] == side:
+            del rest[0]
+        else:
+            axes.append(axis)
+    return axes if not rest and all(shape[axis] == 1 for axis in axes) else []
+
+
+def needs_no_sizes(source: Shape, shape: Shape) -> bool:
+    """Whether ONNX can say this reshape in one node, whatever the free sizes turn out to be."""
+    only_ones = source == shape or added_ones(source, shape) or added_ones(shape, source)
+    return bool(only_ones) or reshape_code(source, shape) is not None
 
 
 class Transpose(Operator):

@@ -10,11 +10,14 @@ import numpy as np
 import onnx
 import torch
 from onnx.backend.test.case import node as node_tests
+from torch.utils import _pytree as pytree
 
+from cocolab import simplify
 from cocolab.errors import Error, InputError
 from cocolab.graph import torch_calls
 from cocolab.graph.node import refs_in
 from cocolab.graph.onnx import calls
+from cocolab.graph.onnx.export import as_model
 from cocolab.graph.onnx.protos import node_protos, tensor_of, tensor_proto
 from cocolab.graph.onnx.reading import read_onnx
 from cocolab.graph.onnx.survey import every_node
@@ -66,7 +69,7 @@ def as_tensor(value):
 
 
 def run_model(model, inputs):
-    """The model's outputs, as a list of tensors, for these arrays."""
+    """The model's outputs for these arrays, node by node through the references."""
     graph = read_onnx(model)
     names = [source.name for source in graph.inputs]
     values = graph.constants | dict(zip(names, map(as_tensor, inputs), strict=True))
@@ -74,6 +77,29 @@ def run_model(model, inputs):
         run = calls.run if node.op.startswith("onnx.") else torch_calls.run
         values[node.name] = run(node, [values[name] for name in node.inputs])
     return [values[name] for name in refs_in(graph.result)]
+
+
+def run_bound(model, inputs):
+    """The same, once the shapes are worked out and the operators recognised."""
+    return pytree.tree_leaves(read_onnx(model)(*map(as_tensor, inputs)))
+
+
+def run_simplified(model, inputs):
+    """The same for a model as people deploy it, simplified and exported.
+
+    Its first input is data of any size, and the others are constants.
+    """
+    deployed = onnx.ModelProto()
+    deployed.CopyFrom(model)
+    read_onnx(model)  # to refuse what it cannot take
+    for declared, value in list(zip(deployed.graph.input, inputs, strict=True))[1:]:
+        deployed.graph.initializer.append(tensor_proto(declared.name, as_tensor(value)))
+    for declared in deployed.graph.input[:1]:
+        for axis, side in enumerate(declared.type.tensor_type.shape.dim):
+            side.dim_param = f"side{axis}"
+    exported = as_model(simplify(read_onnx(deployed), fast_math=True))
+    onnx.checker.check_model(exported)
+    return run_bound(exported, inputs[:1])
 
 
 def rewritten(model):
@@ -87,10 +113,10 @@ def rewritten(model):
     return written
 
 
-def check(case):
+def check(case, run=run_bound):
     """None if the case passes, and the reason if it is refused. Anything else raises."""
     try:
-        results = run_model(case.model, case.inputs)
+        results = run(case.model, case.inputs)
     except InputError as error:
         if "not supported" not in str(error) and "only" not in str(error):
             raise

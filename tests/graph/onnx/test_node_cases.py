@@ -1,13 +1,10 @@
 """ONNX's own node tests: each passes or is refused by name, and none gives a wrong answer."""
 
-from dataclasses import replace
-
-import onnx
 import pytest
 
 from cocolab.graph.onnx.calls import REFERENCES
 from cocolab.graph.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, schema_of
-from tests.graph.onnx.node_cases import cases, check, rewritten
+from tests.graph.onnx.node_cases import cases, check, run_simplified
 
 KNOWN_OPSET = 29  # the newest that the references were written for
 
@@ -34,12 +31,10 @@ def test_most_cases_pass(outcomes):
     assert passed >= (1940 if NEWEST_OPSET >= KNOWN_OPSET else 0.75 * len(outcomes))
 
 
-def test_written_nodes_are_valid_and_give_the_same(outcomes):
+def test_each_case_still_passes_when_simplified_for_any_size_and_exported(outcomes):
     for case, outcome in outcomes:
-        if outcome is None and "_expanded" not in case.name:
-            model = rewritten(case.model)
-            onnx.checker.check_model(model)
-            assert check(replace(case, model=model)) is None, case.name
+        if outcome is None:
+            assert check(case, run_simplified) is None, case.name
 
 
 def test_references_know_every_input_and_attribute_of_every_opset():

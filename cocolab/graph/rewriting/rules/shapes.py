@@ -3,7 +3,7 @@
 import torch
 from torch.nn import functional
 
-from cocolab.graph.operators.movement import reshape_code
+from cocolab.graph.operators.movement import needs_no_sizes
 from cocolab.graph.rewriting.rules.registry import exact
 from cocolab.graph.value import Value
 
@@ -23,7 +23,7 @@ def merge_reshapes(value: Value) -> Value | None:
     (x,) = inner.operands
     # With free sizes, two easy steps are better than one that needs shape arithmetic.
     steps = ((x, inner), (inner, value), (x, value))
-    first, second, direct = (reshape_code(a.shape, b.shape) is not None for a, b in steps)
+    first, second, direct = (needs_no_sizes(a.shape, b.shape) for a, b in steps)
     if not direct and second and (first or inner.is_shared):
         return None
     return value.on(x, **{"contiguous": True} if inner.attrs.get("contiguous") else {})

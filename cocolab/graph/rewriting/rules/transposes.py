@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch.nn import functional
 
-from cocolab.graph.operators.movement import reshape_code
+from cocolab.graph.operators.movement import needs_no_sizes
 from cocolab.graph.rewriting.queries import (
     copied,
     is_elementwise,
@@ -37,7 +37,7 @@ def transpose_to_reshape(value: Value) -> Value | None:
     (x,) = value.operands
     moved = [axis for axis in value.attrs["order"] if x.shape[axis] != 1]
     beside = x.op == "reshape" or {user.op for user in value.users} == {"reshape"}
-    if moved != sorted(moved) or not beside or reshape_code(x.shape, value.shape) is None:
+    if moved != sorted(moved) or not beside or not needs_no_sizes(x.shape, value.shape):
         return None
     return x.reshape(*value.shape)
 
