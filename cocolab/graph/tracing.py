@@ -23,6 +23,7 @@ from cocolab.graph.leftovers import leaving_nothing_behind, release
 from cocolab.graph.modules import plain_copy, require_eval
 from cocolab.graph.node import TensorType
 from cocolab.graph.signature import Arguments, arguments_of, match
+from cocolab.graph.to_torch.module import graph_of, is_as_built
 
 # Held while tracing or compiling, because torch.export and LLVM keep state in globals. A fork
 # waits for it, so that no child inherits that state half changed.
@@ -65,6 +66,8 @@ def private_copy(module: nn.Module) -> nn.Module:
 
 def trace(module: nn.Module, arguments: Arguments, freedom: Freedom = Freedom.BATCH) -> Graph:
     """An unbound graph that shares the module's weights, with less freedom if it must."""
+    if is_as_built(module):  # it came from a graph, which knows more than an export could find
+        return graph_of(module, arguments)
     with (
         EXCLUSIVE,
         leaving_nothing_behind(),
