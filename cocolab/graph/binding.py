@@ -14,7 +14,7 @@ from cocolab.graph.node import Body, Node, Ref, TensorType, fill, is_static, lea
 from cocolab.graph.onnx.recognise import recognise as recognise_onnx
 from cocolab.graph.onnx.shape_arithmetic import Knowledge
 from cocolab.graph.recognise import recognise as recognise_torch
-from cocolab.graph.sizes import Dim, Size, Undecided, substitute, unknown
+from cocolab.graph.sizes import Dim, Size, Undecided, equal, substitute, unknown
 from cocolab.graph.value import Value
 
 if TYPE_CHECKING:
@@ -81,7 +81,7 @@ class Binder:
                 self.guards.append(call)
                 return call
             if not call.attrs["self"]:
-                raise BrokenGuard
+                raise BrokenGuard(node.name)
             return None
         if (number := _number(call)) is not None:
             return number
@@ -148,6 +148,8 @@ def _number(call: Value) -> Any:
         if call.op in torch_calls.PYTHON_FUNCTIONS and not call.operands:
             if call.op in _ON_SIZES | _COMPARISONS or not leaves_of(call.attrs, Size):
                 number = torch_calls.run(call.as_node(), ())
+            elif call.op == "operator.eq":
+                number = equal(*call.attrs["args"])
         elif call.op == "aten.sym_size.int":
             number = call.operands[0].shape[call.attrs["dim"]]
         elif call.op == "aten.sym_numel.default":

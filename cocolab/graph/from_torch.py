@@ -14,7 +14,7 @@ from cocolab.errors import InputError
 from cocolab.graph import sizes, torch_calls
 from cocolab.graph.graph import Graph
 from cocolab.graph.in_place import out_of_place_name
-from cocolab.graph.inputs import Free, Input
+from cocolab.graph.inputs import Free, Input, free_names
 from cocolab.graph.node import Node, Ref, TensorType
 from cocolab.graph.signature import Arguments
 from cocolab.graph.torch_calls import GUARD
@@ -80,14 +80,10 @@ def import_program(program: Any, arguments: Arguments) -> Graph:
     specs = zip(outputs, program.graph_signature.output_specs, strict=True)
     returned = [value for value, spec in specs if spec.kind == OutputKind.USER_OUTPUT]
     result = pytree.tree_unflatten(returned, program.call_spec.out_spec)
-    signature, symbols = pytree.tree_unflatten(given, nesting), _symbols(inputs)
+    signature, symbols = pytree.tree_unflatten(given, nesting), set(free_names(inputs))
     calls = (node for node in program.graph.nodes if node.op == "call_function" and symbols)
     types = {values[node].name: _type(node, symbols) for node in calls}
     return Graph(tuple(inputs), [], constants, signature, result, types).rebuilt(nodes.values())
-
-
-def _symbols(inputs: list[Input]) -> set[str]:
-    return {s.symbol for source in inputs for s in source.shape or () if isinstance(s, Free)}
 
 
 def _type(node: fx.Node, symbols: set[str]) -> Any:

@@ -88,6 +88,10 @@ class Graph:
             raise refusal(general.inputs, types, "the network depends on that size") from None
         return replace(bound, traced=general)
 
+    def narrowed(self, inputs: tuple[Input, ...]) -> "Graph":
+        """Bound to these inputs for good: it takes no shape that they do not admit."""
+        return replace(self.bind(declared_types(inputs)), inputs=inputs, traced=None)
+
     def bind_to(self, example: Any) -> "Graph":
         return self.bind(self.types_in(example))
 

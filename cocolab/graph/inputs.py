@@ -48,6 +48,26 @@ def declared_types(inputs: Sequence[Input]) -> list[TensorType | None]:
     ]
 
 
+def free_names(inputs: Sequence[Input]) -> list[str]:
+    sides = (side for source in inputs for side in source.shape or ())
+    return list(dict.fromkeys(side.symbol for side in sides if isinstance(side, Free)))
+
+
+def sized(inputs: Sequence[Input], sizes: Mapping[str, Any]) -> list[TensorType]:
+    """The inputs' types, given a size for every free dimension."""
+    return [TensorType(with_symbols(source, sizes).shape or (), source.dtype) for source in inputs]
+
+
+def random_inputs(inputs: Sequence[Input], types: Sequence[TensorType]) -> dict[str, torch.Tensor]:
+    """Seeded. Integers are 0 or 1, which suits a mask and an index into almost any table."""
+    generator, tensors = torch.Generator().manual_seed(0), {}
+    for source, kind in zip(inputs, types, strict=True):
+        numbers = torch.randn(kind.shape, generator=generator)
+        numbers = numbers if kind.dtype.is_floating_point else numbers > 0
+        tensors[source.name] = numbers.to(kind.dtype)
+    return tensors
+
+
 def symbols_of(inputs: Sequence[Input], types: Sequence[TensorType | None]) -> dict[str, Dim]:
     """What each free dimension is for inputs of these types, which are refused if they misfit."""
     symbols: dict[str, Dim] = {}
@@ -78,7 +98,7 @@ def narrowed(inputs: Sequence[Input], shapes: Mapping[str, Any]) -> tuple[Input,
     if not isinstance(shapes, Mapping):
         raise InputError("shapes must be a dict, such as {'batch': 1} or {'x': (1, 3, 32, 32)}.")
     by_name = {source.name.removeprefix("%"): source for source in inputs}
-    free = [s.symbol for source in inputs for s in source.shape or () if isinstance(s, Free)]
+    free = free_names(inputs)
     sizes: dict[str, int] = {}
 
     def fix(name: str, size: Any) -> None:
@@ -112,7 +132,7 @@ def narrowed(inputs: Sequence[Input], shapes: Mapping[str, Any]) -> tuple[Input,
     return tuple(with_symbols(source, sizes) for source in by_name.values())
 
 
-def with_symbols(source: Input, sizes: Mapping[str, int]) -> Input:
+def with_symbols(source: Input, sizes: Mapping[str, Any]) -> Input:
     if source.shape is None:
         return source
     sides = (

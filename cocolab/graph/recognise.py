@@ -10,7 +10,6 @@ import torch
 from cocolab.errors import InputError
 from cocolab.graph.node import TensorType
 from cocolab.graph.operators import ELEMENTWISE, suits_a_kernel
-from cocolab.graph.operators.movement import WHOLE
 from cocolab.graph.sizes import Size, Undecided
 from cocolab.graph.value import Value
 from cocolab.graph.windows import Pair
@@ -197,9 +196,7 @@ def _reversed(call: Call) -> Value:
 
 
 def _indexed(call: Call, entry: Any) -> Value:
-    axis, rank = call.axis("dim"), call["self"].rank
-    index = tuple(entry if n == axis else WHOLE for n in range(rank))
-    return call.becomes("slice", "self", index=index)
+    return call["self"].along(call.axis("dim"), entry)
 
 
 def _slice(call: Call) -> Value:

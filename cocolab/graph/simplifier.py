@@ -9,14 +9,14 @@ from typing import Any
 from torch import nn
 
 from cocolab.errors import InputError
+from cocolab.graph.free_batch import for_any_batch
 from cocolab.graph.graph import Graph
 from cocolab.graph.inputs import declared_types, narrowed
-from cocolab.graph.node import TensorType
+from cocolab.graph.node import TensorType, is_static
 from cocolab.graph.rewriting.engine import rewrite
 from cocolab.graph.rewriting.rule import Rule
 from cocolab.graph.rewriting.rules import RULES
-from cocolab.graph.signature import arguments_of
-from cocolab.graph.tracing import private_copy, trace
+from cocolab.graph.tracing import general_graph, private_copy
 from cocolab.options import refuse_unknown
 
 Model = nn.Module | Graph | str | os.PathLike[str]
@@ -81,11 +81,16 @@ class Simplified(Graph):
     """Simplified for the example's shapes. Other shapes and exports use its general twin."""
 
     simplifier: Simplifier = Simplifier()
+    module: nn.Module | None = None  # a private copy of the one that it was traced from
 
     @cached_property
     def general(self) -> Graph:
         if self.traced is None or self.input_types == declared_types(self.inputs):
             return _alone(self)
+        if self.opset is None and is_static(self.input_types):
+            return _alone(
+                self.simplifier(for_any_batch(self.traced, self.input_types, self.module))
+            )
         return _alone(self.simplifier(self.traced.bind()))
 
 
@@ -106,17 +111,14 @@ def imported(model: Model, example: Any = None) -> Graph:
             "Expected a torch.nn.Module, a Graph or the path of an ONNX file, "
             f"not {type(model).__name__}."
         )
-    if example is None:
-        raise InputError("A module can only be traced with an example of its input.")
-    return trace(private_copy(model), arguments_of(example))
+    return general_graph(model, example)
 
 
 def bound(model: Model, example: Any = None, shapes: Mapping[str, Any] | None = None) -> Graph:
     """The model's graph before any rule has fired."""
     graph = imported(model, example)
-    if shapes is not None:
-        inputs = narrowed(graph.inputs, shapes)
-        graph = replace(graph.bind(declared_types(inputs)), inputs=inputs, traced=None)
+    if shapes is not None and (inputs := narrowed(graph.inputs, shapes)) != graph.inputs:
+        graph = graph.narrowed(inputs)
     if example is not None:
         return graph.bind_to(example)
     keeps_its_example = isinstance(model, Graph) and model.traced is not None and shapes is None
@@ -140,5 +142,9 @@ def simplify(
     names rules to leave out.
     """
     simplifier = Simplifier.of(fast_math, rules, without)
+    module = None
+    if isinstance(model, nn.Module) and example is not None and shapes is None:
+        module = private_copy(model)
+        model = general_graph(module, example)
     graph = replace(bound(model, example, shapes), rewrites=[])
-    return _as(Simplified, simplifier(graph), simplifier=simplifier)
+    return _as(Simplified, simplifier(graph), simplifier=simplifier, module=module)

@@ -9,6 +9,7 @@ from torch import Tensor
 from cocolab.errors import InputError
 from cocolab.graph import operators
 from cocolab.graph.node import Node, Ref, Shape, TensorType, leaves_of, map_attrs
+from cocolab.graph.operators.movement import WHOLE
 from cocolab.graph.sizes import Size, Undecided
 
 
@@ -158,6 +159,11 @@ class Value:
 
     def permute(self, *order: int) -> "Value":
         return Value.of("transpose", self, order=order)
+
+    def along(self, axis: int, entry: Any) -> "Value":
+        """A span of one axis, or a position on it."""
+        index = tuple(entry if n == axis else WHOLE for n in range(self.rank))
+        return Value.of("slice", self, index=index)
 
     def flipped(self) -> "Value":
         """With its last two axes swapped."""

@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -15,8 +14,8 @@ from torch.utils import _pytree as pytree
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.graph.dag import unused_name
 from cocolab.graph.graph import Graph
-from cocolab.graph.inputs import Free, Input, declared_types
-from cocolab.graph.node import Ref, TensorType, is_static
+from cocolab.graph.inputs import Free, Input, declared_types, free_names, random_inputs, sized
+from cocolab.graph.node import Ref, is_static
 from cocolab.graph.onnx.forms import has_form
 from cocolab.graph.onnx.protos import GETITEM
 from cocolab.graph.onnx.reading import read_onnx
@@ -24,9 +23,6 @@ from cocolab.graph.onnx.writing import USUAL_OPSET, model_of, save
 from cocolab.graph.simplifier import Simplifier
 from cocolab.graph.torch_calls import GUARD
 from cocolab.graph.tracing import EXCLUSIVE, quietly
-
-# An ONNX file cannot refuse a size, so a dimension stays free only if all of these would do.
-_TRIAL_SIZES = (2, 1, 3, 7, 64, 1000, 2**16 + 1)
 
 
 def export(graph: Graph, path: object) -> None:
@@ -37,7 +33,15 @@ def export(graph: Graph, path: object) -> None:
 
 def as_model(graph: Graph) -> ModelProto:
     simplifier = getattr(graph, "simplifier", Simplifier())
-    general = graph.general.bind() if graph.opset else simplifier(_unguarded(graph))
+    general = graph.general.bind()
+    general = general.rebuilt(node for node in general.nodes if node.op != GUARD)
+    if is_static(general.input_types) and not is_static(declared_types(graph.inputs)):
+        warnings.warn(
+            "The network does not work in the same way for every size of batch, so the ONNX file "
+            "takes only the example's.",
+            CocolabWarning,
+            stacklevel=4,
+        )
     outputs = general.outputs or _outputs(general)
     if not all(_can_be_written(general, node) for node in general.nodes):
         translated = read_onnx(_through_torch(general, outputs))
@@ -49,59 +53,6 @@ def _can_be_written(graph: Graph, node: Any) -> bool:
     return node.op.startswith("onnx.") or node.op == GETITEM or has_form(graph, node)
 
 
-def _unguarded(graph: Graph) -> Graph:
-    """A graph from torch, bound as freely as the conditions of its trace allow."""
-    general = graph.general
-    for inputs in _ever_less_free(graph):
-        if all(_takes(general, inputs, size) for size in _TRIAL_SIZES):
-            break
-    if is_static(declared_types(inputs)) and not is_static(declared_types(general.inputs)):
-        warnings.warn(
-            "The network does not work in the same way for every size of batch, so the ONNX file "
-            "takes only the example's.",
-            CocolabWarning,
-            stacklevel=5,
-        )
-    bound = replace(general.bind(declared_types(inputs)), inputs=inputs, traced=None)
-    return bound.rebuilt(node for node in bound.nodes if node.op != GUARD)
-
-
-def _ever_less_free(graph: Graph) -> Iterator[tuple[Input, ...]]:
-    """Each free dimension on its own; then one batch for all; then the example's sizes."""
-    sides = [side for source in graph.inputs for side in source.shape or ()]
-    taken: dict[str, int] = {}
-    own = {
-        side: Free(unused_name("batch", taken).replace("~", "_"))
-        for side in dict.fromkeys(sides)
-        if isinstance(side, Free)
-    }
-    for names in (own, dict.fromkeys(own, Free("batch"))):
-        yield tuple(
-            replace(s, shape=tuple(names.get(n, n) for n in s.shape or ())) for s in graph.inputs
-        )  # type: ignore[arg-type]
-    if is_static(graph.input_types):
-        pairs = zip(graph.inputs, graph.input_types, strict=True)
-        yield tuple(replace(source, shape=kind.shape) for source, kind in pairs)
-
-
-def _sized(inputs: tuple[Input, ...], size: int) -> list[TensorType]:
-    """Dimensions that need not agree do not."""
-    sizes: dict[Free, int] = {}
-
-    def side(n: int | Free) -> int:
-        return sizes.setdefault(n, size + len(sizes)) if isinstance(n, Free) else n
-
-    return [TensorType(tuple(map(side, source.shape or ())), source.dtype) for source in inputs]
-
-
-def _takes(graph: Graph, inputs: tuple[Input, ...], size: int) -> bool:
-    try:
-        graph.bind(_sized(inputs, size))
-    except InputError:
-        return False
-    return True
-
-
 def _outputs(graph: Graph) -> list[Input]:
     """Results in a dict have its keys for names."""
     taken = {source.name.removeprefix("%"): 0 for source in graph.inputs}
@@ -109,9 +60,10 @@ def _outputs(graph: Graph) -> list[Input]:
     for path, leaf in pytree.tree_leaves_with_path(graph.result):
         if isinstance(leaf, Ref):
             keys = [step.key for step in path if isinstance(getattr(step, "key", None), str)]
-            name = unused_name(".".join(keys) or "output", taken)
+            name = unused_name(".".join(keys) or "output", taken).replace("~", "_")
             kind = graph.types[leaf.name]
-            outputs.append(Input(name, None, kind.dtype if kind else torch.float32))
+            shape = kind and tuple(n if type(n) is int else Free(n.name or "?") for n in kind.shape)
+            outputs.append(Input(name, shape, kind.dtype if kind else torch.float32))
     return outputs
 
 
@@ -129,7 +81,8 @@ class _Flat(nn.Module):
 
 
 def _through_torch(graph: Graph, outputs: Any) -> ModelProto:
-    example = tuple(torch.ones(kind.shape, dtype=kind.dtype) for kind in _sized(graph.inputs, 2))
+    sizes = {name: size for size, name in enumerate(free_names(graph.inputs), 2)}
+    example = tuple(random_inputs(graph.inputs, sized(graph.inputs, sizes)).values())
     free = tuple(
         {axis: side.symbol for axis, side in enumerate(source.shape or ()) if type(side) is Free}
         for source in graph.inputs

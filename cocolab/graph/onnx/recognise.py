@@ -64,7 +64,7 @@ def recognise(value: Value, knowledge: Knowledge) -> Value | None:
         if kind in _LAYERS and all(suits_a_kernel(operand.type) for operand in value.operands):
             own = _LAYERS[kind](call)
         elif kind in _OTHERS:
-            with contextlib.suppress(ValueError, ZeroDivisionError):
+            with contextlib.suppress(ValueError, IndexError, ZeroDivisionError):
                 own = _OTHERS[kind](call)
     if own is not None and own.dag is None:
         own.layer = value.layer
@@ -222,8 +222,23 @@ def _gather(call: Call) -> Value | None:
     if call["indices"].rank:
         return None
     (axis,), position = call.axes("axis", call.x.rank), call.number("indices")
-    index = tuple(position if n == axis else WHOLE for n in range(call.x.rank))
-    return Value.of("slice", call.x, index=index)
+    return call.x.along(axis, position)
+
+
+def _item(call: Call) -> Value | None:
+    """Of a sequence that was only just made, as exporters spell a split."""
+    made, position = Call(call.x, call.knowledge), call.number("position")
+    if call.x.op == "onnx.SequenceConstruct":
+        return call.x.operands[position] if type(position) is int else None
+    if call.x.op != "onnx.SplitToSequence" or type(position) is not int or position < 0:
+        return None
+    (axis,), lengths = made.axes("axis", made.x.rank), made.numbers("split", [1])
+    if made["split"] is None or not made["split"].rank:  # then it is the length of every piece
+        lengths = lengths * (position + 1)
+    start = sum(lengths[:position])
+    keeps_axis = made["split"] is not None or made["keepdims"]
+    entry = (start, start + lengths[position], 1) if keeps_axis else position
+    return made.x.along(axis, entry)
 
 
 def pad_widths(call: Call) -> tuple[tuple[Any, Any], ...]:
@@ -278,6 +293,7 @@ _OTHERS: dict[str, Callable[[Call], Value | None]] = {
     "Transpose": lambda call: call.x.permute(*call["perm"] or reversed(range(call.x.rank))),
     "Slice": _slice,
     "Gather": _gather,
+    "SequenceAt": _item,
     "Concat": lambda c: Value.of("concat", *c.value.operands, axis=c.axes("axis", c.x.rank)[0]),
     "Expand": lambda call: Value.of("expand", call.x, shape=tuple(call.numbers("shape"))),
     "ConstantOfShape": _filled,

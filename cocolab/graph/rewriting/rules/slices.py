@@ -68,8 +68,7 @@ def rejoin_slices(value: Value) -> Value | None:
         piece, last = _piece(part, axis), runs[-1][1] if runs else None
         if piece and last and last[0] is piece[0] and last[2] == piece[1]:
             source, start, stop = piece[0], last[1], piece[2]
-            index = tuple((start, stop, 1) if n == axis else WHOLE for n in range(source.rank))
-            runs[-1] = Value.of("slice", source, index=index), (source, start, stop)
+            runs[-1] = source.along(axis, (start, stop, 1)), (source, start, stop)
         else:
             runs.append((part, piece))
     return value.on(*(part for part, _ in runs)) if len(runs) < len(value.operands) else None

@@ -1,6 +1,6 @@
 """Transposes: pushed along until they cancel, or until a product or a convolution takes them in."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch.nn import functional
@@ -45,12 +45,22 @@ def transpose_to_reshape(value: Value) -> Value | None:
 @exact(ANY, lambda x, y: x.T + y.T)
 def transpose_after_arithmetic(value: Value) -> Value | None:
     """xᵀ + yᵀ → (x + y)ᵀ, and f(xᵀ) → f(x)ᵀ: on towards whatever may cancel it."""
+    return _pushed(value, _may_turn)
+
+
+@fast_math(ANY, lambda x: functional.gelu(x.T))
+def transpose_after_function(value: Value) -> Value | None:
+    """The same, for functions whose last bit depends on how their operands lie in memory."""
+    return _pushed(value, is_elementwise)
+
+
+def _pushed(value: Value, admits: Callable[[Value], bool]) -> Value | None:
     transposes = [operand for operand in value.operands if operand.op == "transpose"]
-    if all(each.is_shared for each in transposes) or not is_elementwise(value):
+    if all(each.is_shared for each in transposes) or not admits(value):
         return None
     order, wide = transposes[0].attrs["order"], [x for x in value.operands if not is_single(x)]
     alike = all(x.is_constant or x.attrs.get("order") == order for x in wide)
-    if len(order) != value.rank or not alike or not (len(wide) == 1 or is_steady(value)):
+    if len(order) != value.rank or not alike:
         return None
     if not any(each.attrs["order"] == order and not each.is_shared for each in transposes):
         return None
@@ -60,10 +70,20 @@ def transpose_after_arithmetic(value: Value) -> Value | None:
 @exact("transpose", lambda x, y: (x.T * y).T)
 def transpose_before_arithmetic(value: Value) -> Value | None:
     """(xᵀ * y)ᵀ → x * yᵀ, wherever that leaves fewer transposes."""
+    return _pulled(value, _may_turn)
+
+
+@fast_math("transpose", lambda x, y: torch.maximum(x.T, y).T)
+def transpose_before_function(value: Value) -> Value | None:
+    """The same, for functions whose last bit depends on how their operands lie in memory."""
+    return _pulled(value, is_elementwise)
+
+
+def _pulled(value: Value, admits: Callable[[Value], bool]) -> Value | None:
     (root,), order = value.operands, value.attrs["order"]
-    if root.is_shared or not is_elementwise(root) or not _may_turn(root):
+    if root.is_shared or not admits(root):
         return None
-    nodes, reads = region(root, lambda x: x.shape == root.shape and _may_turn(x))
+    nodes, reads = region(root, lambda x: x.shape == root.shape and admits(x))
     wide = [x for x in reads if not (x.is_constant or is_single(x))]
     undone = [x for x in wide if x.op == "transpose" and x.attrs["order"] == _inverse(order)]
     freed = [x for x in undone if set(nodes).issuperset(x.users)]
@@ -74,9 +94,12 @@ def transpose_before_arithmetic(value: Value) -> Value | None:
 
 
 def _may_turn(value: Value) -> bool:
-    """torch walks a lone operand in the order of memory, so no element changes its place."""
+    """torch walks a lone operand in the order of memory, so no element changes its place.
+
+    GELU is the exception: it has another routine for operands that are contiguous.
+    """
     wide = [x for x in value.operands if not is_single(x)] if is_elementwise(value) else []
-    return is_steady(value) or len(wide) == 1
+    return is_steady(value) or (len(wide) == 1 and "gelu" not in value.op.lower())
 
 
 def _permuted(value: Value, order: Sequence[int]) -> Value:

@@ -1,0 +1,109 @@
+"""Which batch sizes a graph from torch really takes.
+
+A trace is too strict and too loose at once. It sets a batch of one apart, because torch picks
+strides by it, and it leaves a size free that a guard then ties to a number or to another size.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import nn
+from torch.utils import _pytree as pytree
+
+from cocolab.errors import InputError
+from cocolab.graph.binding import Binder, BrokenGuard
+from cocolab.graph.dag import unused_name
+from cocolab.graph.graph import Graph
+from cocolab.graph.inputs import (
+    Free,
+    Input,
+    free_names,
+    random_inputs,
+    sized,
+    symbols_of,
+    with_symbols,
+)
+from cocolab.graph.node import TensorType, fill
+from cocolab.graph.operators import RUN_ERRORS
+from cocolab.graph.signature import Arguments
+from cocolab.graph.tracing import trace
+
+# An ONNX file cannot refuse a size, so a dimension stays free only if all of these would do.
+_TRIAL_SIZES = (2, 3, 7, 64, 2**16 + 1)
+
+
+def for_any_batch(traced: Graph, example: Sequence[TensorType], module: nn.Module | None) -> Graph:
+    """The trace, bound as freely as it holds. It takes inputs like `example` in any case."""
+    candidates = [(traced, example)]
+    if module is not None and example[0].shape[:1] == (1,):
+        pairs = [replace(t, shape=(2, *t.shape[1:])) if t.shape[:1] == (1,) else t for t in example]
+        with contextlib.suppress(InputError):
+            candidates.insert(0, (trace(module, _arguments(traced, pairs)), pairs))
+    for graph, types in candidates:
+        inputs = _free_inputs(graph, types)
+        single = sized(inputs, dict.fromkeys(free_names(inputs), 1))
+        graph = graph if module is None else _admitting(single, graph, module)
+        if _takes(graph, single) and _fits(inputs, example) and _takes(graph, example):
+            return graph.narrowed(inputs)
+    sizes = symbols_of(traced.inputs, example)
+    return traced.narrowed(tuple(with_symbols(source, sizes) for source in traced.inputs))
+
+
+def _free_inputs(graph: Graph, example: Sequence[TensorType]) -> tuple[Input, ...]:
+    """A size is free on its own, or together with those that equal it in the example, or fixed."""
+    given = symbols_of(graph.inputs, example)
+    decided: dict[str, object] = {}
+    taken: dict[str, int] = {}
+    for name, size in given.items():
+        alike = [other for other in given if given[other] == size and other not in decided]
+        for group in ([name], alike, alike[:2]) if name not in decided else ():
+            trials = (given | dict.fromkeys(group, trial) for trial in _TRIAL_SIZES)
+            if all(_takes(graph, sized(graph.inputs, trial)) for trial in trials):
+                decided |= dict.fromkeys(group, Free(unused_name("batch", taken).replace("~", "_")))
+                break
+        decided.setdefault(name, size)
+    return tuple(with_symbols(source, decided) for source in graph.inputs)
+
+
+def _admitting(types: list[TensorType], graph: Graph, module: nn.Module) -> Graph:
+    """Without the guards that refuse these types, if it then agrees with the module on them."""
+    relaxed = graph
+    try:
+        while (guard := _broken_guard(relaxed, types)) is not None:
+            relaxed = relaxed.rebuilt(node for node in relaxed.nodes if node.name != guard)
+        if relaxed is not graph:
+            args, kwargs = _arguments(graph, types)
+            with torch.no_grad():
+                answers = [pytree.tree_leaves(f(*args, **kwargs)) for f in (relaxed, module)]
+            torch.testing.assert_close(*answers, equal_nan=True)
+    except (AssertionError, *RUN_ERRORS):
+        return graph
+    return relaxed
+
+
+def _broken_guard(graph: Graph, types: Sequence[TensorType]) -> str | None:
+    try:
+        Binder(graph, symbols_of(graph.inputs, types)).bound(types)
+    except BrokenGuard as broken:
+        return broken.args[0]
+    return None
+
+
+def _takes(graph: Graph, types: Sequence[TensorType]) -> bool:
+    with contextlib.suppress(InputError):
+        return _broken_guard(graph, types) is None
+    return False
+
+
+def _fits(inputs: Sequence[Input], types: Sequence[TensorType]) -> bool:
+    with contextlib.suppress(InputError):
+        symbols_of(inputs, types)
+        return True
+    return False
+
+
+def _arguments(graph: Graph, types: Sequence[TensorType]) -> Arguments:
+    inputs = random_inputs(graph.inputs, types)
+    return fill(graph.signature, inputs.__getitem__)
