@@ -18,7 +18,7 @@ def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
     return Option(*names, help=text, rich_help_panel=panel, **more)
 
 
-Model = Annotated[str, Argument(help="A zoo name, a hub id, or file.py:factory.")]
+Model = Annotated[str, Argument(help="A zoo name, a hub id, an .onnx file, or file.py:factory.")]
 Weights = Annotated[Path | None, Option(help="A safetensors or torch checkpoint.")]
 Data = Annotated[str, Option(help="What to score on: a name, a folder, a tar or an .npz.")]
 Calibration = Annotated[

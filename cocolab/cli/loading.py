@@ -8,7 +8,7 @@ from torch import nn
 from cocolab.cli.arguments import numbers
 from cocolab.errors import FileError
 from cocolab.explore.splits import Split, split_for_calibration
-from cocolab.zoo import Preprocessing, describe, load_dataset
+from cocolab.zoo import load_dataset, preprocessing_for
 
 
 class Reading(NamedTuple):
@@ -22,14 +22,12 @@ class Reading(NamedTuple):
     scale: float | None
     channels: str | None
 
-    def options_for(self, network: nn.Module) -> dict[str, Any]:
+    def options_for(self, network: nn.Module, data: str) -> dict[str, Any]:
         """The keywords of `load_dataset`."""
         kinds = {"size": int, "resize": int, "mean": float, "deviation": float}
         stated = {name: numbers(name, getattr(self, name), kind) for name, kind in kinds.items()}
         stated |= {"scale": self.scale, "channels": self.channels}
-        transform = describe(network).preprocessing
-        if any(value is not None for value in stated.values()):
-            transform = Preprocessing.from_options(transform, **stated)
+        transform = preprocessing_for(network, data, **stated)
         classes = [name.strip() for name in self.classes.split(",")] if self.classes else None
         return {"transform": transform, "classes": classes}
 
@@ -37,7 +35,7 @@ class Reading(NamedTuple):
 def load_split(
     network: nn.Module, data: str, calibration: str | None, reading: Reading, *, calibrates: bool
 ) -> Split:
-    options = reading.options_for(network)
+    options = reading.options_for(network, data)
     scored = load_dataset(data, **options)
     if not calibrates:
         return Split(None, scored, "")

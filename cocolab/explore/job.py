@@ -12,7 +12,14 @@ from cocolab.compiler import Compiled, compile
 from cocolab.compiler.flags import Flags
 from cocolab.explore.checked import checked, size_of
 from cocolab.explore.rivals import Contender, on_torch
-from cocolab.measure.quality import Accuracy, Closeness, accuracy, closeness
+from cocolab.measure.quality import (
+    Accuracy,
+    Closeness,
+    accuracy,
+    closeness,
+    labels_do_not_apply,
+    run,
+)
 from cocolab.measure.timing import Timing, race
 from cocolab.pruning import Recipe, prune
 from cocolab.zoo import describe
@@ -35,7 +42,7 @@ class Report:
     dense: Figures
     pruned: Figures
     dense_on_torch: Timing
-    closeness: Closeness | None  # stands in for accuracy where there are no labels
+    closeness: Closeness | None  # stands in for accuracy where no labels apply
     threads: int
     compiled: Compiled
 
@@ -54,6 +61,8 @@ def run_job(
     example, label = next(batches(data, 1, limit=1))
     # The dense network first: data that does not suit it should fail before the long part.
     dense = checked(compile(model, example, **flags), model, example)
+    if label is not None and labels_do_not_apply(run(dense, example, join=True), label):
+        label = None
     sparse = prune(model, recipe, data=calibration, example=example, **pruning)
     pruned = checked(compile(sparse, example, **flags), sparse, example)
 

@@ -12,7 +12,9 @@ from torch import Tensor, nn
 
 from cocolab.errors import InputError
 from cocolab.graph.modules import plain_copy
-from cocolab.graph.tracing import quietly
+from cocolab.graph.simplifier import bound
+from cocolab.graph.to_torch.module import is_as_built
+from cocolab.graph.tracing import general_graph, quietly
 
 Contender = Callable[[], Any]
 
@@ -58,6 +60,10 @@ def on_torch(model: nn.Module, example: Tensor, threads: int) -> Contender:
 
 
 def export_onnx(model: nn.Module, example: Tensor, path: Path) -> None:
+    if is_as_built(model) and (graph := general_graph(model, example)).opset:
+        # It came from ONNX, and goes back with the same operators. Fixed sizes suit the rivals.
+        bound(graph, shapes={graph.inputs[0].name.removeprefix("%"): example.shape}).to_onnx(path)
+        return
     try:
         with quietly():
             torch.onnx.export(plain_copy(model), (example,), path, dynamo=True, verbose=False)

@@ -59,15 +59,20 @@ class Scorer:
         source = self._held or batches(self._data, BATCH, limit=self._limit)
         return track(source, label, total=self._batch_count)
 
+    def run(self, network: quality.Network, inputs: Tensor) -> Tensor:
+        return quality.run(network, inputs, join=self._metric is None and not self.labelled)
+
     def outputs(self, network: quality.Network, label: str) -> tuple[Tensor, Tensor | None]:
         """The network's outputs, and the labels in the same order."""
-        pairs = [(quality.run(network, x), labels) for x, labels in self.batches(label)]
+        pairs = [(self.run(network, x), labels) for x, labels in self.batches(label)]
         outputs = torch.cat([pair[0] for pair in pairs])
         quality.check_class_count(self._data, outputs)
+        if self.labelled and self._metric is None:
+            self.labelled = not quality.labels_do_not_apply(outputs, pairs[0][1])
         return outputs, torch.cat([pair[1] for pair in pairs]) if self.labelled else None
 
     def score(self, outputs: Tensor, labels: Tensor | None, dense: Tensor) -> Score:
-        near = quality.closeness_of([(outputs, dense)])
+        near = quality.closeness_of(zip(outputs.split(BATCH), dense.split(BATCH), strict=True))
         if self._metric is not None:
             value = quality.apply_metric(self._metric, outputs, dense if labels is None else labels)
             return Score("metric", value, math.nan, math.nan, len(outputs), near.distance)

@@ -20,7 +20,6 @@ from cocolab.explore.scoring import Scorer
 from cocolab.explore.settings import NAMES, Settings
 from cocolab.explore.study import Study, machine_to_myself, repeatable
 from cocolab.measure.agreement import check_answer
-from cocolab.measure.quality import run
 from cocolab.measure.timing import race
 from cocolab.options import refuse_unknown
 from cocolab.progress import track
@@ -147,7 +146,7 @@ def compare(
         rows, contenders, reference = [], {}, None
         for label, model in track(networks.items(), "Comparing"):
             fast = compile(model, scorer.example, **chosen)
-            check_answer(repr(label), run(fast, scorer.example), run(model, scorer.example))
+            check_answer(repr(label), *(scorer.run(n, scorer.example) for n in (fast, model)))
             outputs, labels = scorer.outputs(fast, "Scoring")
             reference = outputs if reference is None else reference
             score = dataclasses.asdict(scorer.score(outputs, labels, reference))

@@ -34,7 +34,7 @@ def keeps_samples_apart(whole: Graph, part: Graph) -> bool:
         if node.op == "concat":
             return node.attrs["axis"] != 0 and all(map(is_sliced, node.inputs))
         fixed = all(name in whole.constants for name in node.inputs[1:])
-        return _leaves_first_axis_alone(node, rank) and fixed and is_sliced(node.inputs[0])
+        return leaves_first_axis_alone(node, rank) and fixed and is_sliced(node.inputs[0])
 
     def suits_every_sample(name: str, rank: int) -> bool:
         if name not in whole.constants:
@@ -50,7 +50,7 @@ def keeps_samples_apart(whole: Graph, part: Graph) -> bool:
     )
 
 
-def _leaves_first_axis_alone(node: Node, rank: int) -> bool:
+def leaves_first_axis_alone(node: Node, rank: int) -> bool:
     match node.op:
         case "transpose":
             return node.attrs["order"][0] == 0

@@ -19,11 +19,12 @@ from cocolab.errors import InputError
 from cocolab.graph.from_torch import import_program
 from cocolab.graph.graph import Graph
 from cocolab.graph.in_place import without_hidden_writes
+from cocolab.graph.inputs import symbols_of
 from cocolab.graph.leftovers import leaving_nothing_behind, release
 from cocolab.graph.modules import plain_copy, require_eval
 from cocolab.graph.node import TensorType
 from cocolab.graph.signature import Arguments, arguments_of, match
-from cocolab.graph.to_torch.module import graph_of, is_as_built
+from cocolab.graph.to_torch.module import GraphModule, graph_of, is_as_built
 
 # Held while tracing or compiling, because torch.export and LLVM keep state in globals. A fork
 # waits for it, so that no child inherits that state half changed.
@@ -47,6 +48,24 @@ class Freedom(Enum):
 def capture(module: nn.Module, example: Any) -> Graph:
     """The module's graph, bound to the example's shapes."""
     return trace(private_copy(module), arguments_of(example)).bind_to(example)
+
+
+def general_graph(module: nn.Module, example: Any = None) -> Graph:
+    """An unbound graph with weights of its own. A module from a graph needs no example.
+
+    That one then takes the shapes that its source declared, unless the example has another batch.
+    """
+    twin = private_copy(module)
+    if is_as_built(twin):
+        with contextlib.suppress(InputError):
+            graph = graph_of(twin)
+            if example is not None:
+                symbols_of(graph.inputs, graph.types_in(example))
+            return graph
+    if example is None:
+        which = "that has gained hooks or other layers " if isinstance(twin, GraphModule) else ""
+        raise InputError(f"A module {which}can only be traced with an example of its input.")
+    return trace(twin, arguments_of(example))
 
 
 def private_copy(module: nn.Module) -> nn.Module:

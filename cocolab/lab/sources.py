@@ -13,7 +13,7 @@ from cocolab.errors import InputError
 from cocolab.explore.splits import split_for_calibration
 from cocolab.explore.study import Study
 from cocolab.lab.page import explained, text
-from cocolab.zoo import describe, load_dataset, load_model
+from cocolab.zoo import load_dataset, load_model, preprocessing_for
 
 DEFAULT_MODEL, DEFAULT_DATA = "fashion-vgg", "fashion-mnist-sample"
 # Few enough for calibration and scoring to answer while the hand is still on the slider.
@@ -26,7 +26,7 @@ _SUGGESTIONS = {
     "calibration": (),
 }
 _HINTS = {
-    "model": "A zoo name, a hub id, or file.py:factory.",
+    "model": "A zoo name, a hub id, an .onnx file, or file.py:factory.",
     "weights": "A checkpoint's path, if the network needs one.",
     "data": "To score on: a name, a folder, a tar or an .npz.",
     "calibration": "To calibrate on. Empty: the data's train split, or a part.",
@@ -73,7 +73,7 @@ class Sources:
                 "Weights are loaded only into a network that is given by name. Name it under "
                 "Data, or load them into your module before you pass it."
             )
-        transform = describe(model).preprocessing
+        transform = preprocessing_for(model, data if is_name(data) else calibration)
         if is_name(data):
             data = load_dataset(data, transform=transform)
             if calibration is None or is_name(calibration):

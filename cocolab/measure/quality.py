@@ -2,7 +2,7 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -107,7 +107,8 @@ def accuracy_of(answers: Iterable[tuple[Tensor, Tensor]]) -> Accuracy:
 
 def closeness(model: Network, reference: Network, data: Any) -> Closeness:
     """Score a network against another, such as its dense self. Labels are not needed."""
-    return closeness_of((run(model, x), run(reference, x)) for x, _ in _tracked(data, "Comparing"))
+    inputs = (batch.inputs for batch in _tracked(data, "Comparing"))
+    return closeness_of((run(model, x, join=True), run(reference, x, join=True)) for x in inputs)
 
 
 def closeness_of(answers: Iterable[tuple[Tensor, Tensor]]) -> Closeness:
@@ -153,9 +154,13 @@ def _answers(model: Network, data: Any) -> Iterator[tuple[Tensor, Tensor]]:
         yield outputs, labels.cpu()
 
 
-def run(model: Network, inputs: Tensor) -> Tensor:
+def run(model: Network, inputs: Tensor, *, join: bool = False) -> Tensor:
+    """With `join`, several outputs become one, which is good only for measuring a distance."""
     if not callable(model):
         raise InputError(f"A network is needed, not {model!r:.60}. Call cocolab.load_model.")
+    if describe(model).one_at_a_time and len(inputs) > 1:
+        # Compiled for a whole batch, it would hold a copy of its weights for each sample.
+        return torch.cat([run(model, sample, join=join) for sample in inputs.split(1)])
     if isinstance(model, nn.Module):
         if any(layer.training for layer in model.modules()):
             raise InputError("The network is in training mode. Call model.eval() first.")
@@ -172,7 +177,10 @@ def run(model: Network, inputs: Tensor) -> Tensor:
             f"Check that the data and its preprocessing suit it. It said: {error}"
         ) from error
     outputs = getattr(outputs, "logits", outputs)  # As Hugging Face's classifiers give them.
-    if not isinstance(outputs, Tensor | np.ndarray) or outputs.shape[:1] != inputs.shape[:1]:
+    if join and isinstance(outputs, tuple | list) and _have_rows(outputs, inputs):
+        rows = [torch.as_tensor(part).reshape(len(inputs), 1, -1) for part in outputs]
+        outputs = torch.cat(rows, 2)
+    if not _have_rows([outputs], inputs):
         raise InputError(
             "The network must give one tensor with a row for each sample. "
             "Wrap it in a function that picks the output to score."
@@ -181,6 +189,18 @@ def run(model: Network, inputs: Tensor) -> Tensor:
     if outputs.isnan().any():
         raise InputError("The network's outputs hold NaN. Check its weights and the inputs.")
     return outputs
+
+
+def _have_rows(outputs: Sequence[Any], inputs: Tensor) -> bool:
+    return bool(outputs) and all(
+        isinstance(part, Tensor | np.ndarray) and part.shape[:1] == inputs.shape[:1]
+        for part in outputs
+    )
+
+
+def labels_do_not_apply(outputs: Tensor, labels: Tensor) -> bool:
+    """A picture's class says nothing of a network that makes another picture from it."""
+    return labels.ndim == 1 and math.prod(outputs.shape[2:]) > 1
 
 
 def _class_scores(outputs: Tensor) -> Tensor | None:

@@ -18,7 +18,10 @@ from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
 from cocolab.errors import InputError
-from cocolab.graph.signature import arguments_of
+from cocolab.graph.inputs import Input
+from cocolab.graph.node import fill
+from cocolab.graph.signature import Arguments, arguments_of
+from cocolab.graph.to_torch import GraphModule
 from cocolab.pruning.layers import Layer
 
 # Parts of the names of torch's functions that multiply an input by a weight.
@@ -68,9 +71,9 @@ def follow(model: nn.Module, layers: Sequence[Layer], example: Any = None) -> Fl
             given = pytree.tree_map_only(Tensor, lambda t: list(t.shape), [*args, *kwargs.values()])
             raise InputError(f"The network cannot run on inputs shaped {given}: {error}") from error
     # The user's code may refuse a guess, or tracing, with any exception at all.
-    for probe in _probes(model):
+    for args, kwargs in itertools.chain(_declared(model), (((x,), {}) for x in _probes(model))):
         with contextlib.suppress(Exception):
-            return _watch(model, layers, (probe,), {})
+            return _watch(model, layers, args, kwargs)
     with contextlib.suppress(Exception):
         return _trace(model, layers)
     return Flow(_chain(layers, frozenset()), guessed=True)
@@ -123,6 +126,21 @@ def _positions(layer: Layer, output: Tensor) -> int:
 
 def _tensors(tree: Any) -> list[Tensor]:
     return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
+
+
+def _declared(model: nn.Module) -> Iterator[Arguments]:
+    """A module that came from a graph knows its inputs, all but their free sizes."""
+    if not isinstance(model, GraphModule):
+        return
+    graph = model.program.graph
+
+    def made_up(source: Input, free: int) -> Tensor:
+        sides = enumerate(source.shape or ())
+        shape = [side if isinstance(side, int) else free if axis else 1 for axis, side in sides]
+        return torch.ones(shape, dtype=source.dtype)
+
+    for side in PICTURE_SIDES:
+        yield fill(graph.signature, {x.name: made_up(x, side) for x in graph.inputs}.__getitem__)
 
 
 def _probes(model: nn.Module) -> Iterator[Tensor]:

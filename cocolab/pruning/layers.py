@@ -10,6 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from cocolab.graph.modules import plain_copy, require_module
+from cocolab.graph.to_torch.tree import SOURCE_NAME
 
 
 class Kind(Enum):
@@ -27,6 +28,7 @@ class Layer:
     weight: Tensor
     kind: Kind
     keys: list[str] = field(default_factory=list)
+    source_names: list[str] = field(default_factory=list)  # in an ONNX file, if they are no paths
 
     @property
     def name(self) -> str:
@@ -34,14 +36,19 @@ class Layer:
 
     def is_called(self, name: str) -> bool:
         """Whether `name` is exactly the weight's or its module's."""
-        return any(name in (key, key.rpartition(".")[0]) for key in self.keys)
+        return name in (*self.keys, *self._module_names)
 
     def matches(self, name: str) -> bool:
         """Whether `name` is the layer's, is a glob that fits it, or names a module around it."""
-        return self.is_called(name) or any(
-            fnmatchcase(key.rpartition(".")[0], name) or key.startswith(f"{name}.")
-            for key in self.keys
+        return (
+            self.is_called(name)
+            or any(fnmatchcase(own, name) for own in self._module_names)
+            or any(key.startswith(f"{name}.") for key in self.keys)
         )
+
+    @property
+    def _module_names(self) -> list[str]:
+        return [key.rpartition(".")[0] for key in self.keys] + self.source_names
 
 
 def find_layers(model: nn.Module) -> list[Layer]:
@@ -52,6 +59,8 @@ def find_layers(model: nn.Module) -> list[Layer]:
             weight = getattr(module, name)
             layer = layers.setdefault(id(weight), Layer(weight, kind))
             layer.keys.append(f"{path}.{name}" if path else name)
+            if hasattr(module, SOURCE_NAME):
+                layer.source_names.append(getattr(module, SOURCE_NAME))
     return list(layers.values())
 
 

@@ -20,6 +20,7 @@ class ModelCard:
     input_shape: tuple[int, ...] | None = None  # Of one sample, without the batch axis.
     preprocessing: Preprocessing | None = None
     classes: int | None = None
+    one_at_a_time: bool = False  # It takes a batch only by running each sample on its own.
 
     @property
     def title(self) -> str:

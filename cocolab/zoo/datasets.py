@@ -3,12 +3,14 @@
 import warnings
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 from cocolab.errors import CocolabWarning, FileError, FormatError, InputError
 from cocolab.options import refuse_unknown, suggest
 from cocolab.zoo import arrays, cifar10, downloads, fashion_mnist, folders, listings
+from cocolab.zoo.cards import describe
 from cocolab.zoo.classes import Classes
-from cocolab.zoo.preprocessing import IMAGENET
+from cocolab.zoo.preprocessing import IMAGENET, Preprocessing
 from cocolab.zoo.samples import Samples, Transform
 
 NAMED = {
@@ -54,6 +56,33 @@ def load_dataset(
             stacklevel=2,
         )
     return samples
+
+
+def preprocessing_for(model: object, source: object, **stated: Any) -> Preprocessing | None:
+    """The `transform` with which to load a dataset for a network. None leaves it the usual one.
+
+    `stated` is as for `Preprocessing.from_options`. An ONNX file knows no more than its input's
+    size and channels, so those are used wherever the usual ones would not fit.
+    """
+    card = describe(model)
+    stated = {name: value for name, value in stated.items() if value is not None}
+    channels, *sides = card.input_shape or (None,)
+    takes_pictures = channels in (1, 3) and len(sides) == 2
+    misfits = _usual_shape(source) not in (None, card.input_shape)
+    if card.preprocessing is None and takes_pictures and (stated or misfits):
+        stated = {"size": sides} | ({"channels": "grey"} if channels == 1 else {}) | stated
+    if not stated:
+        return card.preprocessing
+    return Preprocessing.from_options(card.preprocessing, **stated)
+
+
+def _usual_shape(source: object) -> tuple[int, ...] | None:
+    """That of a dataset's inputs if no transform is given. None if they need not be pictures."""
+    if not isinstance(source, str | PathLike) or Path(source).suffix.lower() == ".npz":
+        return None
+    if source not in NAMED:
+        return IMAGENET.shape
+    return (cifar10 if source == "cifar10" else fashion_mnist).PREPROCESSING.shape
 
 
 def _find(source: str | PathLike[str]) -> Path:

@@ -1,4 +1,4 @@
-"""`load_model`: from a name, a hub id or the user's file to a network in eval mode."""
+"""`load_model`: from a name, a hub id or a file to a network in eval mode."""
 
 import re
 import warnings
@@ -10,7 +10,7 @@ from torch import nn
 
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.options import suggest
-from cocolab.zoo import checkpoints, factories, hub
+from cocolab.zoo import checkpoints, factories, hub, onnx_files
 from cocolab.zoo.architectures import ARCHITECTURES, Architecture
 from cocolab.zoo.cards import ModelCard, attach, describe
 
@@ -22,7 +22,7 @@ CHECKPOINT_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".tar")
 def load_model(
     source: str | PathLike[str], *, weights: str | PathLike[str] | None = None
 ) -> nn.Module:
-    """A network in eval mode, from a zoo name, a hub id or `file.py:factory`.
+    """A network in eval mode, from a zoo name, a hub id, an `.onnx` file or `file.py:factory`.
 
     `weights` names a safetensors or torch checkpoint. `cocolab.zoo.describe` tells what the
     network expects, and whether it is trained.
@@ -38,6 +38,10 @@ def load_model(
         model = _from_zoo(name, ARCHITECTURES[name], checkpoint)
     elif file.endswith(".py"):
         model = _from_factory(Path(file).expanduser(), factory, checkpoint)
+    elif name.lower().endswith(".onnx"):
+        model = onnx_files.load(Path(name).expanduser())
+        if checkpoint:
+            checkpoints.load_into(model, checkpoints.read(checkpoint), checkpoint)
     else:
         _refuse_unless_hub_id(name)
         model = _from_hub(name, checkpoint)
@@ -78,8 +82,6 @@ def _from_factory(file: Path, factory: str, weights: Path | None) -> nn.Module:
 
 def _refuse_unless_hub_id(name: str) -> None:
     suffix = Path(name).suffix.lower()
-    if suffix == ".onnx":
-        raise InputError(f"cocolab cannot read ONNX files yet. Give {name} as file.py:factory.")
     if suffix == ".py":
         raise InputError(f"Name the function or class that builds the network: {name}:factory.")
     if suffix == ".coco":
@@ -92,7 +94,7 @@ def _refuse_unless_hub_id(name: str) -> None:
     if not HUB_ID.fullmatch(name) or Path(name).exists():
         raise InputError(
             f"Unknown model {name!r}. {suggest(name, ARCHITECTURES)} A hub id such as "
-            "timm/resnet18.a1_in1k, or your own file.py:factory, will also do."
+            "timm/resnet18.a1_in1k, an .onnx file or your own file.py:factory, will also do."
         )
 
 

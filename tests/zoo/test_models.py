@@ -115,7 +115,7 @@ def test_a_broken_factory_is_explained(tmp_path, code, message):
     ("source", "message"),
     [
         ("resnet-18", "Did you mean 'resnet18'"),
-        ("models/net.onnx", "ONNX"),
+        ("models/net.onnx", "does not exist"),
         ("models/net.py", "net.py:factory"),
         ("models/net.pth", "only weights"),
         ("absent.py:make", "Cannot read"),

@@ -13,6 +13,7 @@ from torch import Tensor
 from cocolab.graph.graph import Graph
 from cocolab.graph.inputs import Free, Input
 from cocolab.graph.node import Node, Ref, TensorType, fill
+from cocolab.graph.operators.base import with_rank
 from cocolab.graph.operators.movement import WHOLE
 from cocolab.graph.sizes import symbol
 from cocolab.graph.to_torch.rows import keeps_rows_apart
@@ -37,7 +38,8 @@ def lifted(graph: Graph) -> Graph | None:
                 return None
             varying.add(node.name)
             if node.op in ("reshape", "expand"):
-                shape = (symbol(batch) * (rows // fixed), *graph.types[node.name].shape[1:])
+                others = with_rank(node.attrs["shape"], len(graph.types[node.name].shape))[1:]
+                shape = (symbol(batch) * (rows // fixed), *others)
                 node = replace(node, attrs={**node.attrs, "shape": shape})
         nodes.append(node)
     if not all(
@@ -47,9 +49,15 @@ def lifted(graph: Graph) -> Graph | None:
     return _with_batch(replace(graph, nodes=nodes), Free(batch, least=1))
 
 
+def takes_one_sample(graph: Graph) -> bool:
+    """And whether it gives one, so that a batch can be run a sample at a time."""
+    rows = (_rows(graph.types.get(name)) for name in graph.output_names)
+    return _fixed_batch(graph) == 1 and set(rows) == {1}
+
+
 def samples_to_run_apart(graph: Graph, inputs: Mapping[str, Tensor]) -> int:
     """How many samples are given to a graph that takes and gives just one, or else 0."""
-    if _fixed_batch(graph) != 1 or any(_rows(graph.types.get(n)) != 1 for n in graph.output_names):
+    if not takes_one_sample(graph):
         return 0
     first, *others = (tensor.shape[0] if tensor.ndim else 0 for tensor in inputs.values())
     return first if first > 1 and all(other == first for other in others) else 0

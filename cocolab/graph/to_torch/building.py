@@ -10,12 +10,15 @@ from torch import Tensor, nn
 from cocolab.graph.graph import Graph
 from cocolab.graph.node import Node
 from cocolab.graph.to_torch.blueprint import Blueprint, Call
+from cocolab.graph.to_torch.constants import learnable, without_lists
 from cocolab.graph.to_torch.layers import blueprint_of
-from cocolab.graph.to_torch.learnable import learnable
 from cocolab.graph.to_torch.module import GraphModule, build_of
 from cocolab.graph.to_torch.program import Program
 from cocolab.graph.to_torch.recurrent import Reordered, recurrent_blueprint
 from cocolab.graph.to_torch.tree import Tree
+
+# Marks a `state_dict` key while the graph's own constants, which may be namesakes, are still there.
+_HELD = "%held:"
 
 
 def as_module(graph: Graph) -> GraphModule:
@@ -29,6 +32,7 @@ def as_module(graph: Graph) -> GraphModule:
 
 class _Builder:
     def __init__(self, graph: Graph) -> None:
+        graph, self.lists = without_lists(graph)
         self.graph, self.root = graph, GraphModule()
         reordered: Reordered = {}
         self.blueprints = {
@@ -47,7 +51,6 @@ class _Builder:
 
     def module(self) -> GraphModule:
         nodes = [new for node in self.graph.nodes for new in self._with_its_layer(node)]
-        # What a layer reads is under its key by now, and may not be mistaken for a namesake.
         read = itertools.chain(self.graph.output_names, *(node.inputs for node in nodes))
         loose = [name for name in dict.fromkeys(read) if name in self.graph.constants]
         weights, keys, flips = learnable(self.graph), {}, []
@@ -61,8 +64,8 @@ class _Builder:
                 keys[name] = self._add_tensor(name, tensor, name in weights)
         keys |= {_HELD + key: key for key in self.state}
         graph = replace(self.graph, constants={}, traced=None, rewrites=())
-        graph = graph.rebuilt([*flips, *nodes], self.state, keys)
-        self.root.program = Program(graph, self.calls, build_of(self.root))
+        graph = graph.rebuilt([*flips, *nodes], self.state | self.lists, keys)
+        self.root.program = Program(graph, self.lists, self.calls, build_of(self.root))
         return self.root
 
     def _name_of(self, node: Node, blueprint: Blueprint) -> str:
@@ -119,9 +122,6 @@ class _Builder:
         """As in a tied autoencoder. It has to be computed from the other, to stay tied."""
         is_new = tensor.ndim == 2 and _memory_of(tensor) not in self.parameters
         return is_new and _memory_of(tensor.T) in self.parameters
-
-
-_HELD = "%held by the module: "
 
 
 def _memory_of(tensor: Tensor) -> Hashable:

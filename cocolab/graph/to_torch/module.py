@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 from cocolab.graph.graph import Graph
 from cocolab.graph.signature import Arguments, as_tensor, match
-from cocolab.graph.to_torch.batching import repeated, samples_to_run_apart
+from cocolab.graph.to_torch.batching import repeated, samples_to_run_apart, takes_one_sample
 from cocolab.graph.to_torch.named_inputs import WithNamedInputs
 from cocolab.graph.to_torch.program import Program
 
@@ -30,6 +30,10 @@ class GraphModule(nn.Module):
         samples = ({name: x[n : n + 1] for name, x in inputs.items()} for n in range(count))
         results = [self.program.run(self, sample) for sample in samples]
         return pytree.tree_map(lambda *parts: torch.cat(parts), *results)
+
+    @property
+    def runs_samples_apart(self) -> bool:
+        return takes_one_sample(self.program.batched)
 
     def _inputs(self, arguments: Arguments) -> Mapping[str, Tensor]:
         given = match(self.program.graph.signature, arguments)
@@ -53,7 +57,7 @@ def graph_of(module: Any, arguments: Arguments | None = None) -> Graph:
     tensors = {key: attrgetter(key)(module) for key in module.program.keys}
     first: dict[int, str] = {}
     tied = {key: first.setdefault(id(tensor), key) for key, tensor in tensors.items()}
-    constants = {key: tensors[key].detach() for key in first.values()}
+    constants = graph.constants | {key: tensors[key].detach() for key in first.values()}
     renamed = {key: other for key, other in tied.items() if key != other}
     graph = replace(graph, constants=constants).rebuilt(graph.nodes, renamed=renamed)
     count = arguments and samples_to_run_apart(graph, module._inputs(arguments))
@@ -65,11 +69,11 @@ def build_of(module: nn.Module) -> dict[str, Any]:
 
     def of_part(part: nn.Module) -> Any:
         tensors = itertools.chain(part._parameters.items(), part._buffers.items())
-        settings = (*getattr(part, "__constants__", ()), "node")
+        settings = {*getattr(part, "__constants__", ()), "node"} - {"momentum"}
         return (
             type(part),
             bool(part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part)),
-            {name: vars(part).get(name) for name in settings},
+            {name: vars(part).get(name) for name in sorted(settings)},
             {name: (t.shape, t.dtype) for name, t in tensors if t is not None},
         )
 

@@ -16,7 +16,7 @@ from cocolab.graph.node import Node, Ref, TensorType, leaves_of
 from cocolab.graph.operators import RUN_ERRORS, run_node
 from cocolab.graph.sizes import Size
 from cocolab.graph.to_torch.batching import lifted
-from cocolab.graph.to_torch.blueprint import Call
+from cocolab.graph.to_torch.blueprint import Call, reading
 from cocolab.graph.to_torch.formulas import evaluated
 from cocolab.graph.to_torch.named_inputs import signature_of
 from cocolab.graph.torch_calls import GUARD
@@ -33,10 +33,13 @@ class Step:
 class Program:
     """It never changes, so copies of a module share it."""
 
-    def __init__(self, graph: Graph, calls: Mapping[str, tuple[str, Call]], build: Any) -> None:
-        self.keys = tuple(graph.constants)  # each constant is called by its `state_dict` key
-        self.graph = replace(graph, constants={})
-        self.batched = replace(lifted(graph) or graph, constants={})
+    def __init__(
+        self, graph: Graph, lists: dict[str, Tensor], calls: dict[str, tuple[str, Call]], build: Any
+    ) -> None:
+        """All constants but the `lists` are the module's, and have its keys for names."""
+        self.keys = [name for name in graph.constants if name not in lists]
+        self.graph = replace(graph, constants=lists)
+        self.batched = replace(lifted(graph) or graph, constants=lists)  # for any batch, if it can
         self.calls = calls  # for some nodes, the path of the layer that stands in, and how
         self.build = build  # of the module, when it was made
         self.signature = signature_of(graph.signature)
@@ -49,10 +52,20 @@ class Program:
         needed = set(self.batched.output_names)
         for node in reversed(self.batched.nodes):
             if node.name in needed or node.op == GUARD:
+                node = self._with_lists_written_out(node)
                 inputs = self.calls[node.name][1].inputs if node.name in self.calls else node.inputs
                 spent = tuple(set(inputs) - needed)
                 yield Step(node, inputs, spent, bool(leaves_of(dict(node.attrs), Size)))
                 needed.update(inputs)
+
+    def _with_lists_written_out(self, node: Node) -> Node:
+        lists = self.graph.constants
+        written = {
+            argument: lists[ref.name].flatten().tolist()
+            for argument, ref in node.attrs.items()
+            if isinstance(ref, Ref) and ref.name in lists
+        }
+        return reading(node, **written) if written else node
 
     def run(self, module: nn.Module, inputs: Mapping[str, Tensor]) -> Any:
         values, symbols = dict(inputs), self._symbols(inputs)

@@ -7,8 +7,7 @@ from cocolab.graph.graph import Graph
 from cocolab.graph.node import Node, Ref, TensorType
 from cocolab.graph.operators import is_elementwise
 from cocolab.graph.operators.base import with_rank
-from cocolab.graph.operators.layers import LAYERS
-from cocolab.graph.operators.movement import WHOLE
+from cocolab.graph.samples import leaves_first_axis_alone
 
 _FOR_EACH_SAMPLE = frozenset(
     """AveragePool Conv ConvTranspose DepthToSpace GlobalAveragePool GlobalLpPool GlobalMaxPool
@@ -51,16 +50,7 @@ def keeps_rows_apart(node: Node, graph: Graph, varying: Collection[str]) -> bool
         return False
     if node.op.startswith("onnx."):
         return _onnx_spares_first_axis(node, graph, shapes)
-    match node.op:
-        case "transpose":
-            return node.attrs["order"][0] == 0
-        case "slice":
-            return node.attrs["index"][0] == WHOLE
-        case "pad":
-            return node.attrs["widths"][0] == (0, 0)
-        case "linear":
-            return len(shapes[0]) > 1
-    return node.op == "reshape" or node.op in LAYERS
+    return leaves_first_axis_alone(node, len(result.shape))
 
 
 def _onnx_spares_first_axis(node: Node, graph: Graph, shapes: list[tuple[Any, ...]]) -> bool:

@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from torch import Tensor, nn
 
 # Set on a layer whose path had to differ from its name, so that a recipe can still use the name.
-SOURCE_NAME = "source_name"
+SOURCE_NAME = "cocolab_source_name"
 
 
 class Tree:

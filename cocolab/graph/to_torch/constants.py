@@ -1,15 +1,37 @@
 """Tells a graph's weights from its other constants, which no optimiser should touch."""
 
 import torch
+from torch import Tensor
 
 from cocolab.graph.graph import Graph
-from cocolab.graph.node import Node, refs_in
+from cocolab.graph.node import Node, Ref, refs_in
+from cocolab.graph.to_torch.blueprint import reading
 
 # Arguments that hold floats, but say how an operator works or what it has measured.
 _SETTINGS = frozenset(
     """scales roi mean var input_mean input_var running_mean running_var attn_mask values min max
     x_scale w_scale y_scale a_scale b_scale boundaries cos_cache sin_cache""".split()  # noqa: SIM905
 )
+# Arguments of ONNX operators that are read as lists of numbers.
+_LISTS = ("axes", "pads", "scales", "sizes", "split", "starts", "ends", "steps", "shape", "repeats")
+
+
+def without_lists(graph: Graph) -> tuple[Graph, dict[str, Tensor]]:
+    """Takes out the constants that are only lists of numbers, such as the axes of a mean.
+
+    They are part of the program. As buffers, torch.export would hide their values from it.
+    """
+    nodes, lists = [], {}
+    for node in graph.nodes:
+        takes_lists = node.op.startswith("onnx.") and node.op != "onnx.SplitToSequence"
+        renamed = {}
+        for argument in _LISTS if takes_lists else ():
+            ref = node.attrs.get(argument)
+            if isinstance(ref, Ref) and ref.name in graph.constants:
+                renamed[argument] = f"{ref.name}:list"
+                lists[renamed[argument]] = graph.constants[ref.name].clone()
+        nodes.append(reading(node, **renamed) if renamed else node)
+    return graph.rebuilt(nodes), lists
 
 
 def learnable(graph: Graph) -> set[str]:
