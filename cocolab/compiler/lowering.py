@@ -2,14 +2,15 @@
 
 import math
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import torch
 
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.loops import lower_loop
+from cocolab.compiler.placement import Placement
 from cocolab.compiler.program import Program
-from cocolab.compiler.weights import has_kernel
 from cocolab.graph import Graph, Node, node_flops
 from cocolab.graph.folding import scale_and_shift
 from cocolab.graph.operators import UNBOUNDED, weighted_inputs, windows_of
@@ -49,6 +50,7 @@ class Lowering:
         self.graph, self.storages, self.flags = graph, storages, flags
         self.target, self.lanes = flags.machine, flags.machine.lanes
         self.program = Program(graph, flags.threads)
+        self.placement = Placement(graph, flags)
         self.layers: list[Layer] = []
         self.rows: list[Row] = []
         self._counted: set[str] = set()
@@ -69,16 +71,19 @@ class Lowering:
 
     def _lower(self, node: Node) -> str:
         """Add the node to the program, and name its kernel."""
-        stays_in_torch = node.op == "reshape" and self.program.is_from_torch(node.inputs[0])
-        if stays_in_torch or not has_kernel(self.graph, self.flags, node):
+        if not self.placement.place(node):
             self.program.call_torch(node)
             return "torch"
+        if node.op == "transpose":
+            self.program.define_transposed(node.name, node.inputs[0], tuple(node.attrs["order"]))
+            return "view"
         kernel, lower = {
             "conv2d": ("", self._convolution),
             "linear": ("", self._linear),
             "batch_norm": ("map", self._batch_norm),
             "clamp": ("map", self._sum),
             "add": ("map", self._sum),
+            "loop": ("loop", self._loop),
             "max_pool2d": ("pool", self._max_pool),
             "avg_pool2d": ("pool", self._average_pool),
             "adaptive_avg_pool2d": ("pool", self._average_pool),
@@ -160,6 +165,11 @@ class Lowering:
         layout = self.program.layout_of(node.inputs[0])
         return self._map(node, [self.program.stored(name, layout) for name in node.inputs])
 
+    def _loop(self, node: Node) -> Stored:
+        plain = node.name not in self.placement.wanted_in_tiles
+        machine = self.lanes, self.flags.threads
+        return lower_loop(self.program, self.graph, node, *machine, wanted_plain=plain)
+
     def _batch_norm(self, node: Node) -> Stored:
         statistics = [self.graph.constants[name] for name in node.inputs[1:]]
         affine = torch.stack(scale_and_shift(statistics, node.attrs["eps"]), dim=1).numpy()
@@ -171,7 +181,9 @@ class Lowering:
         return result
 
     def _max_pool(self, node: Node) -> Stored:
-        return self._pool_largest(node, self.program.stored(node.inputs[0]), windows_of(node))
+        (x,), windows, shape = node.inputs, windows_of(node), self.graph.types[node.name].shape
+        reads, _ = layouts_for_window(self.program.layout_of(x), shape, windows, self.lanes)
+        return self._pool_largest(node, self.program.stored(x, reads), windows)
 
     def _pool_largest(self, node: Node, source: Stored, windows: tuple[Window, Window]) -> Stored:
         shape = self.graph.types[node.name].shape
@@ -215,7 +227,15 @@ class Lowering:
         )
 
 
-def _fused(node: Node) -> list[Any]:
+def _fused(node: Node) -> list[str]:
+    if node.op == "loop":
+        return [part for inner in node.attrs["body"].nodes for part in _parts(inner)]
     is_relu = node.attrs.get("clamp") == (0, math.inf)
     parts = [part for part in ("residual", "clamp", "pool") if part in node.attrs]
     return ["relu" if part == "clamp" and is_relu else part for part in parts]
+
+
+def _parts(node: Node) -> list[str]:
+    """What to call an operator inside a loop: `silu` for `aten.silu.default`."""
+    own = [] if node.op == "clamp" else [node.op.split(".")[1] if "." in node.op else node.op]
+    return own + _fused(node)

@@ -5,6 +5,7 @@ from functools import partial
 
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.lowering import Lowering, Row
+from cocolab.compiler.placement import fuse_loops
 from cocolab.compiler.weights import has_kernel, store_weights
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
@@ -34,6 +35,7 @@ def optimise(graph: Graph, flags: Flags) -> Graph:
         graph = Simplifier(fast_math=flags.fast_math)(graph)
     if flags.fuse:
         graph = fuse(graph, partial(has_kernel, graph, flags))
+        graph = fuse_loops(graph, flags)
     return graph
 
 

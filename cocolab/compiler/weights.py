@@ -18,7 +18,7 @@ MOST_WEIGHTS = 2**31 - 1
 LONGEST_AVERAGE = 4096
 
 _WITH_KERNELS = (
-    *(*WEIGHTED, "batch_norm", "clamp", "add", "reshape"),
+    *(*WEIGHTED, "batch_norm", "clamp", "add", "reshape", "transpose"),
     *("max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"),
 )
 
@@ -30,19 +30,23 @@ _COST = {
 
 
 def has_kernel(graph: Graph, flags: Flags, node: Node) -> bool:
-    """Whether the node runs in the plan. Otherwise torch runs it."""
+    """Whether the node can run in the plan. Otherwise torch runs it."""
+    if node.op == "loop":  # none is made that could not
+        return True
     types = [graph.types[name] for name in (node.name, *node.inputs)]
     if node.op not in _WITH_KERNELS or not all(suits_a_kernel(t) and t.is_static for t in types):
         return False
     if node.op == "add" and (len(set(types)) > 1 or not types[0].shape):
         return False
+    if node.op == "transpose":
+        return len(types[0].shape) == 4
     if "stride" in node.attrs:
         gaps = (*node.attrs["padding"], *node.attrs["dilation"])
         if max(node.attrs["stride"]) > LARGEST_STRIDE or max(gaps) > LARGEST_GAP:
             return False
     if node.op in WEIGHTED:
         _, weight, bias, _ = weighted_inputs(node, node.inputs)
-        fixed = weight in graph.constants and bias in (None, *graph.constants)
+        fixed = weight in graph.constants and (bias is None or bias in graph.constants)
         shape = graph.types[weight].shape
         fits = math.prod(shape[2:]) <= LARGEST_WINDOW and math.prod(shape) <= MOST_WEIGHTS
         return fixed and fits and node.attrs.get("groups", 1) == 1

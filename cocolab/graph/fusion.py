@@ -1,12 +1,19 @@
-"""Fusion: a layer takes over the residual sum, the activation and the pool that follow it."""
+"""Fusion: several operators become one, so that what passes between them stays in registers.
 
-from collections.abc import Callable
+A layer takes over the residual sum, the activation and the pool that follow it. Element-wise
+operators that are left join up in chains.
+"""
+
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
+import torch
+
 from cocolab.graph.graph import Graph
-from cocolab.graph.node import Node
+from cocolab.graph.node import Body, Node
 from cocolab.graph.operators import WEIGHTED
 
+LONGEST_CHAIN = 48
 _HALVING = {"taps": (2, 2), "stride": (2, 2), "padding": (0, 0, 0, 0), "dilation": (1, 1)}
 
 
@@ -48,3 +55,32 @@ def _absorb(graph: Graph, layer: Node, after: Node) -> Node | None:
         if _HALVING.items() <= after.attrs.items() and not overhangs:
             return replace(layer, attrs={**layer.attrs, "pool": True})
     return None
+
+
+def chains(graph: Graph, fits: Callable[[Node], bool]) -> dict[str, list[Node]]:
+    """Groups of the nodes that fit, each in order and under the name of its last.
+
+    A node joins a chain if all its readers are in that chain. So a chain may fork and meet again,
+    but only its last value is seen from outside, and no path can leave it and come back.
+    """
+    readers, outputs = graph.readers(), set(graph.output_names)
+    found: dict[str, list[Node]] = {}
+    chain_of: dict[str, str] = {}
+    for node in filter(fits, reversed(graph.nodes)):
+        kind, ends = graph.types[node.name], {chain_of.get(r.name) for r in readers[node.name]}
+        end = ends.pop() if len(ends) == 1 and node.name not in outputs else None
+        # A smaller value stays out, or it would be computed again wherever it is broadcast.
+        if end is None or graph.types[end].shape != kind.shape or len(found[end]) == LONGEST_CHAIN:
+            if kind.dtype != torch.float32:
+                continue
+            end = node.name
+        chain_of[node.name] = end
+        found.setdefault(end, []).append(node)
+    return {end: chain[::-1] for end, chain in found.items()}
+
+
+def as_loop(graph: Graph, chain: Sequence[Node]) -> Node:
+    inside, last = {node.name for node in chain}, chain[-1]
+    reads = tuple(dict.fromkeys(n for node in chain for n in node.inputs if n not in inside))
+    attrs = {"body": Body(reads, tuple(chain), (last.name,)), "shape": graph.types[last.name].shape}
+    return Node(last.name, "loop", reads, attrs, last.layer)

@@ -91,20 +91,26 @@ class Builder:
         self.scratch = Pointer(self.code, self.function.args[4], F32)
 
     def write(self, kernel: Kernel) -> ir.Function:
-        table, _, arena, constants, _ = self.function.args
+        table, _, _, constants, _ = self.function.args
         args = SimpleNamespace()
         for position, (name, kind) in enumerate(kernel.Arguments.__annotations__.items()):
             value = Pointer(self.code, table, I64)[position]
-            if kind is not int:
-                base = arena if kind is Place else constants
-                element = F32 if kind is Place else _ELEMENTS[element_type(kind)]
-                value = Pointer(self.code, (Pointer(self.code, base, I8) + value).address, element)
+            if kind is Place:
+                value = self.in_arena(value)
+            elif kind is not int:
+                start = Pointer(self.code, constants, I8) + value
+                value = Pointer(self.code, start.address, _ELEMENTS[element_type(kind)])
             setattr(args, name, value)
         kernel.emit(self, args)
         self.code.ret_void()
         return self.function
 
     # Memory
+
+    def in_arena(self, offset: Int) -> Pointer:
+        """The floats that start so many bytes into the arena."""
+        start = Pointer(self.code, self.function.args[2], I8) + offset
+        return Pointer(self.code, start.address, F32)
 
     def load(self, source: Pointer, lanes: int | None = None) -> Vector:
         vector = ir.VectorType(source.element, lanes or self.lanes)
@@ -117,7 +123,7 @@ class Builder:
         """Ask for cache lines early. Any address is allowed."""
         for start in range(0, floats, LINE_FLOATS):
             arguments = [(source + start).address, I32(int(write)), I32(3), I32(1)]
-            self._intrinsic("llvm.prefetch.p0", ir.VoidType(), arguments)
+            self.intrinsic("llvm.prefetch.p0", ir.VoidType(), arguments)
 
     def disguise(self, source: Pointer) -> Pointer:
         """The same address, but LLVM cannot tell, and so cannot keep an earlier load of it."""
@@ -137,7 +143,7 @@ class Builder:
         return self.code.fadd(a, b)
 
     def multiply_add(self, a: Vector, b: Vector, total: Vector) -> Vector:
-        return self._intrinsic(f"llvm.fmuladd.v{a.type.count}f32", a.type, [a, b, total])
+        return self.intrinsic(f"llvm.fmuladd.v{a.type.count}f32", a.type, [a, b, total])
 
     def clamp(self, value: Vector, low: Vector, high: Vector) -> Vector:
         """NaN fails both comparisons, and so passes through."""
@@ -164,7 +170,7 @@ class Builder:
         bits = self.code.and_(self.code.bitcast(value, mask.type), mask)
         return self.code.bitcast(bits, value.type)
 
-    def _intrinsic(self, name: str, result: ir.Type, operands: list[ir.Value]) -> ir.Value:
+    def intrinsic(self, name: str, result: ir.Type, operands: list[ir.Value]) -> ir.Value:
         signature = ir.FunctionType(result, [operand.type for operand in operands])
         return self.code.call(
             self.function.module.declare_intrinsic(name, fnty=signature), operands

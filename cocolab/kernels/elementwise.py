@@ -10,7 +10,9 @@ from cocolab.kernels.builder import Builder
 from cocolab.kernels.kernel import Floats, Int64s, Kernel, Place, Step, ceil_div, share_out
 from cocolab.kernels.layout import Stored
 
+IN_ORDER = (0, 1, 2, 3)
 _RUN_VECTORS = 256
+_SHORT_LINE = 8  # floats; a copy runs along the longest axis instead
 
 
 class MapArguments(NamedTuple):
@@ -83,7 +85,7 @@ def map_step(
 
 class ConvertArguments(NamedTuple):
     source: Place
-    source_lines: Int64s  # where each row of each plane starts; see `Layout.offsets`
+    source_lines: Int64s  # where each line starts; see `Layout.offsets`
     source_cols: Int64s
     result: Place
     result_lines: Int64s
@@ -108,23 +110,29 @@ class Convert(Kernel):
                 result[args.result_cols[col]] = source[args.source_cols[col]]
 
 
-def convert_step(source: Stored, result: Stored, threads: int) -> Step:
-    source_planes, source_rows, source_cols = source.layout.offsets()
-    result_planes, result_rows, result_cols = result.layout.offsets()
-    source_lines = np.add.outer(source_planes, source_rows).ravel()
-    result_lines = np.add.outer(result_planes, result_rows).ravel()
-    # Lines that share vectors of the result go together, while those are in the cache.
-    order = np.argsort(result_lines)
-    chunks, chunk_lines = share_out(len(order), 3 * len(source_cols), threads)
+def convert_step(
+    source: Stored, result: Stored, threads: int, order: tuple[int, ...] = IN_ORDER
+) -> Step:
+    """Axis n of the result is axis `order[n]` of the source, so a transpose costs nothing more."""
+    reads = [source.layout.axis_offsets()[axis] for axis in order]
+    writes, shape = result.layout.axis_offsets(), result.layout.shape
+    along = 3 if shape[3] >= _SHORT_LINE else max((3, 2, 1), key=shape.__getitem__)
+    source_cols, result_cols = reads.pop(along), writes.pop(along)
+    source_lines, result_lines = (np.ravel(sum(np.ix_(*axes))) for axes in (reads, writes))
+    # Lines that share cache lines go together, while those are in the cache. Those of the result
+    # matter most, unless the source is read across its grain.
+    across = order[along] != 3 and source.layout.grid.lanes == 1
+    ranking = np.argsort(source_lines if across else result_lines)
+    chunks, chunk_lines = share_out(len(ranking), 3 * len(source_cols), threads)
     arguments = ConvertArguments(
         source=source.place(),
-        source_lines=source_lines[order],
+        source_lines=source_lines[ranking],
         source_cols=source_cols,
         result=result.place(),
-        result_lines=result_lines[order],
+        result_lines=result_lines[ranking],
         result_cols=result_cols,
         cols=len(source_cols),
-        lines=len(order),
+        lines=len(ranking),
         chunk_lines=chunk_lines,
     )
     return Step(Convert(), arguments, chunks)

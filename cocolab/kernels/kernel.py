@@ -5,7 +5,7 @@ Every kernel has the C signature
     void kernel(int64 *arguments, int64 chunk, char *arena, char *constants, char *scratch)
 
 and does one chunk of one step. It names its arguments in a `NamedTuple` whose fields are each an
-`int`, a `Place` in the arena, or an array that is kept among the plan's constants.
+`int`, a `Place` in the arena, a list of those, or an array that is kept among the plan's constants.
 """
 
 from dataclasses import dataclass
@@ -40,6 +40,9 @@ class Buffer:
 class Place(NamedTuple):
     buffer: Buffer
     start: int = 0  # in floats
+
+
+Places = Annotated[list[Place], np.int64]  # the kernel sees an array for `Builder.in_arena`
 
 
 @dataclass(frozen=True)

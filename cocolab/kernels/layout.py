@@ -78,6 +78,17 @@ class Layout:
             col * self.grid.lanes + tile_col,
         )
 
+    def axis_offsets(self) -> list[np.ndarray]:
+        """As `offsets`, but with samples and channels apart."""
+        planes, rows, cols = self.offsets()
+        return [planes[:: self.shape[1]], planes[: self.shape[1]], rows, cols]
+
+    def filled_with(self, values: np.ndarray) -> np.ndarray:
+        """Memory in this layout, holding values that broadcast to its shape."""
+        memory = np.zeros(self.slices * self.slice_stride, np.float32)
+        memory[sum(np.ix_(*self.axis_offsets()))] = values
+        return memory
+
     def lines(self, axis: int, window: Window, outputs: int) -> tuple[np.ndarray, np.ndarray]:
         """Where to find each row (axis 0) or column under `outputs` windows, and its lanes' mask.
 

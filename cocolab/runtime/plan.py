@@ -9,14 +9,14 @@ import numpy as np
 
 from cocolab.graph import Node
 from cocolab.graph.node import Shape
-from cocolab.kernels.kernel import Buffer, Kernel, Place, Step, element_type
+from cocolab.kernels.kernel import Buffer, Kernel, Place, Places, Step, element_type
 from cocolab.kernels.targets import Target
 from cocolab.runtime.memory import aligned, aligned_zeros, place_buffers
 
 
 @dataclass(frozen=True)
 class Transfer:
-    """Copies a float32 tensor into its plain buffer, or out of it."""
+    """Copies a float32 tensor into its plain buffer, or out of it. Truths go in as 1 and 0."""
 
     name: str
     buffer: Buffer
@@ -49,6 +49,8 @@ def assemble(program: Sequence[Step | Transfer | Node], target: Target) -> Plan:
     def word(kind: Any, value: Any) -> int:
         if kind is Place:
             return offsets[value.buffer] + 4 * value.start
+        if kind is Places:
+            return constants.add(np.array([word(Place, place) for place in value], np.int64))
         if kind is int:
             return int(value)
         assert value.dtype == element_type(kind), f"an array of {value.dtype} given as {kind}"
@@ -76,7 +78,9 @@ def _buffers(item: Step | Transfer | Node) -> Iterator[Buffer]:
     if isinstance(item, Transfer):
         yield item.buffer
     elif isinstance(item, Step):
-        yield from (value.buffer for value in item.arguments if isinstance(value, Place))
+        for value in item.arguments:
+            several = value if isinstance(value, list) else [value]
+            yield from (place.buffer for place in several if isinstance(place, Place))
 
 
 def _actions(program: Sequence[Step | Transfer | Node]) -> Iterator[Action]:

@@ -69,7 +69,7 @@ def test_version_1_still_opens():
     sample = safetensors.torch.load_file(RELEASED / "version-1.safetensors")
     loaded = cocolab.load(RELEASED / "version-1.coco")
     assert_matches(loaded(sample["input"]), sample["output"])
-    assert {"fkw", "block", "csr", "dense", "torch"} <= set(loaded.explain()["kernel"])
+    assert {"fkw", "block", "csr", "dense", "loop"} <= set(loaded.explain()["kernel"])
 
 
 def test_every_cut_and_flipped_bit_is_refused(saved, tmp_path):

@@ -84,5 +84,5 @@ def test_resnet18_in_neon_gives_torchs_answer_under_emulation(tmp_path):
 
 def test_a_plan_that_needs_torch_is_refused_by_operator():
     plan = cocolab.compile(nn.Sigmoid(), torch.ones(3))._plan
-    with pytest.raises(cocolab.Error, match=r"aten\.sigmoid"):
+    with pytest.raises(cocolab.Error, match="torch: sigmoid"):
         emit_object(plan)

@@ -11,7 +11,7 @@ import torch
 
 from cocolab.errors import InputError
 from cocolab.graph import torch_calls
-from cocolab.graph.node import Body, Node, TensorType, is_static, leaves_of
+from cocolab.graph.node import Node, TensorType, is_static
 from cocolab.graph.onnx import calls as onnx_calls
 from cocolab.graph.operators.base import Operator, broadcast_shapes
 from cocolab.graph.operators.elementwise import ELEMENTWISE
@@ -24,6 +24,7 @@ from cocolab.graph.operators.layers import (
     weighted_inputs,
     windows_of,
 )
+from cocolab.graph.operators.loop import Loop
 from cocolab.graph.operators.movement import MOVEMENT
 
 if TYPE_CHECKING:
@@ -70,6 +71,9 @@ def run_node(node: Node, values: Sequence[Any]) -> Any:
     return (onnx_calls if node.op.startswith("onnx.") else torch_calls).run(node, values)
 
 
+OPERATORS["loop"] = Loop(run_node)
+
+
 def run_checked(node: Node, values: Sequence[Any], expected: Any = None) -> Any:
     """For inference: a failure names the layer, and so does a shape that was foreseen wrongly."""
     try:
@@ -113,10 +117,9 @@ def is_random(node: Node) -> bool:
     """Whether two runs on the same inputs may differ."""
     if node.op in OPERATORS:
         return False
-    if not node.op.startswith("onnx."):
-        return torch_calls.has_tag(node, torch.Tag.nondeterministic_seeded)
-    inside = (inner for body in leaves_of(dict(node.attrs), Body) for inner in body.nodes)
-    return node.op in onnx_calls.RANDOM or any(map(is_random, inside))
+    if node.op.startswith("onnx."):
+        return onnx_calls.is_random(node)
+    return torch_calls.has_tag(node, torch.Tag.nondeterministic_seeded)
 
 
 def node_flops(graph: "Graph", node: Node) -> int:

@@ -1,0 +1,34 @@
+"""Several element-wise operators as one, which only the compiler's fusion makes."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cocolab.graph.node import Body, Node, Shape
+from cocolab.graph.operators.base import Operator
+
+
+@dataclass(frozen=True)
+class Loop(Operator):
+    """`body` holds the operators, which all give float32 or truths of one `shape`.
+
+    It names the node's inputs in their order, and its only output is the node's result.
+    """
+
+    run_node: Callable[[Node, Sequence[Any]], Any]
+
+    def shape(self, node: Node, *shapes: Shape) -> Shape:
+        return node.attrs["shape"]
+
+    def dtype(self, node: Node, *dtypes: torch.dtype) -> torch.dtype:
+        return torch.float32
+
+    def run(self, node: Node, *values: Tensor) -> Tensor:
+        body: Body = node.attrs["body"]
+        known = dict(zip(body.inputs, values, strict=True))
+        for inner in body.nodes:
+            known[inner.name] = self.run_node(inner, [known[name] for name in inner.inputs])
+        return known[body.outputs[0]]

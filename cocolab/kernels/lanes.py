@@ -1,0 +1,90 @@
+"""A vector in a register, with Python's operators, so that a formula reads as it is written."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, TypeAlias
+
+from llvmlite import ir
+
+from cocolab.kernels.builder import F32, I32, Builder, Vector
+
+Operand: TypeAlias = "Lanes | float"
+
+
+def _instruction(name: str, *, swapped: bool = False) -> Callable[["Lanes", Operand], "Lanes"]:
+    def operator(a: "Lanes", other: Operand) -> "Lanes":
+        pair = a.value, a.like(other).value
+        return Lanes(a.b, getattr(a.b.code, name)(*(pair[::-1] if swapped else pair)))
+
+    return operator
+
+
+def _comparison(sign: str) -> Callable[["Lanes", Operand], "Lanes"]:
+    return lambda a, other: Lanes(a.b, a.b.code.fcmp_ordered(sign, a.value, a.like(other).value))
+
+
+@dataclass(frozen=True, eq=False)
+class Lanes:
+    """Floats, or their bits, or truths. Each operator rounds once, as IEEE 754 has it."""
+
+    b: Builder
+    value: Vector
+
+    __add__ = __radd__ = _instruction("fadd")
+    __mul__ = __rmul__ = _instruction("fmul")
+    __sub__, __rsub__ = _instruction("fsub"), _instruction("fsub", swapped=True)
+    __truediv__, __rtruediv__ = _instruction("fdiv"), _instruction("fdiv", swapped=True)
+    # All of these are false for NaN.
+    __lt__, __le__, __gt__, __ge__, equals = map(_comparison, ("<", "<=", ">", ">=", "=="))
+    # On bits and truths.
+    __and__, __or__ = _instruction("and_"), _instruction("or_")
+    __lshift__, __rshift__ = _instruction("shl"), _instruction("ashr")
+    plus, minus = _instruction("add"), _instruction("sub")
+
+    def like(self, other: Operand) -> "Lanes":
+        """A number, in every lane of a vector of this kind."""
+        if isinstance(other, Lanes):
+            return other
+        kind = self.value.type
+        return Lanes(self.b, kind([kind.element(other)] * kind.count))
+
+    def __neg__(self) -> "Lanes":
+        return Lanes(self.b, self.b.code.fneg(self.value))
+
+    def __invert__(self) -> "Lanes":
+        return Lanes(self.b, self.b.code.not_(self.value))
+
+    def __abs__(self) -> "Lanes":
+        return self.through("fabs")
+
+    def through(self, intrinsic: str, *others: Operand) -> "Lanes":
+        """One of LLVM's own functions, such as `sqrt` or `floor`."""
+        kind, operands = self.value.type, [self.like(x).value for x in (self, *others)]
+        return Lanes(self.b, self.b.intrinsic(f"llvm.{intrinsic}.v{kind.count}f32", kind, operands))
+
+    def multiply_add(self, factor: Operand, addend: Operand) -> "Lanes":
+        return self.through("fmuladd", factor, addend)
+
+    def clamp(self, low: Operand, high: Operand) -> "Lanes":
+        return Lanes(self.b, self.b.clamp(self.value, self.like(low).value, self.like(high).value))
+
+    def is_nan(self) -> "Lanes":
+        return Lanes(self.b, self.b.code.fcmp_unordered("uno", self.value, self.value))
+
+    def choose(self, yes: Operand, no: Operand) -> "Lanes":
+        """Between floats, by this vector's truths."""
+        floats = Lanes(self.b, self._of(F32)(None))
+        pair = floats.like(yes).value, floats.like(no).value
+        return Lanes(self.b, self.b.code.select(self.value, *pair))
+
+    def bits(self) -> "Lanes":
+        return Lanes(self.b, self.b.code.bitcast(self.value, self._of(I32)))
+
+    def from_bits(self) -> "Lanes":
+        return Lanes(self.b, self.b.code.bitcast(self.value, self._of(F32)))
+
+    def to_float(self) -> "Lanes":
+        return Lanes(self.b, self.b.code.sitofp(self.value, self._of(F32)))
+
+    def _of(self, element: ir.Type) -> Any:
+        return ir.VectorType(element, self.value.type.count)

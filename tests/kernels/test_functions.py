@@ -1,0 +1,60 @@
+"""The vector functions, against float64."""
+
+import math
+
+import numpy as np
+import pytest
+import torch
+
+from cocolab.compiler.flags import Flags
+from cocolab.kernels import machine_code
+from cocolab.kernels.functions import FUNCTIONS
+from cocolab.kernels.kernel import Buffer, Place
+from cocolab.kernels.loop import Instruction, Loop, Operand, loop_step
+from cocolab.kernels.targets import target_named
+from cocolab.runtime.executor import Executor
+from cocolab.runtime.plan import Transfer, assemble
+
+SPECIAL = [0.0, -0.0, math.inf, -math.inf, math.nan, 1.0, -1.0, 1e-45, -1e-45, 1e-39, 3.4e38]
+
+
+def computed(function, x, machine):
+    result = Place(Buffer(len(x)))
+    operands, written = [Operand(x.numpy(), "stream", ())], Operand(result, "stream", ())
+    step = loop_step([Instruction(function, (0,))], operands, written, x.shape, machine.lanes, 1)
+    plan = assemble([step, Transfer("y", result.buffer, x.shape, inward=False)], machine)
+    return Executor(plan, 1, ["y"]).run({})["y"]
+
+
+@pytest.mark.parametrize("name", ["exp", "log", "tanh", "sigmoid", "erf"])
+def test_within_four_units_in_the_last_place(name, target):
+    any_bits = torch.randint(-(2**31), 2**31, (200_000,)).to(torch.int32).view(torch.float32)
+    near_zero = [torch.linspace(-end, end, 100_001) for end in (1.5, 6, 105)]
+    x = torch.cat([any_bits, *near_zero, torch.tensor(SPECIAL)])
+    found = computed(name, x, Flags(target=target).machine)
+    true = getattr(torch, name)(x.double())
+    finite = true.float().isfinite()
+    torch.testing.assert_close(found[~finite], true.float()[~finite], equal_nan=True)
+    unit = torch.from_numpy(np.spacing(true.float().abs()[finite].numpy())).double()
+    if name == "sigmoid":  # like torch's, it is 0 once exp(-x) overflows
+        unit = torch.where(x[finite] < -88, 1e-38, unit)
+    assert ((found - true)[finite].abs() / unit).max() <= 4
+    assert torch.equal(found[x == 0].signbit(), true[x == 0].signbit())
+
+
+@pytest.mark.parametrize("name", ["avx512", "avx2", "neon"])
+def test_the_code_calls_no_library_and_fuses_no_multiply_and_add(name):
+    def assembly(*formula):
+        kernel = Loop(machine.lanes, 1, ("stream", "number"), (False, True), formula)
+        return machine_code.assembly(kernel, machine)
+
+    machine = target_named(name)
+    unary = ["exp", "log", "tanh", "erf", "gelu", "floor", "ceil", "rsqrt", "silu"]
+    assert set(unary) < FUNCTIONS.keys()
+    long = assembly(*(Instruction(f, (n + 1 if n else 0,)) for n, f in enumerate(unary)))
+    assert {"avx512": "zmm", "avx2": "ymm", "neon": ".4s"}[name] in long
+    assert "call" not in long
+    assert "\tbl\t" not in long
+    exact = assembly(Instruction("mul", (0, 1)), Instruction("add", (2, 0)))
+    assert ("fmla" if name == "neon" else "vfmadd") in long
+    assert ("fmla" if name == "neon" else "vfmadd") not in exact
