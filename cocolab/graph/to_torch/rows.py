@@ -7,7 +7,8 @@ from cocolab.graph.graph import Graph
 from cocolab.graph.node import Node, Ref, TensorType
 from cocolab.graph.operators import is_elementwise
 from cocolab.graph.operators.base import with_rank
-from cocolab.graph.samples import leaves_first_axis_alone
+from cocolab.graph.operators.layers import LAYERS
+from cocolab.graph.operators.movement import WHOLE
 
 _FOR_EACH_SAMPLE = frozenset(
     """AveragePool Conv ConvTranspose DepthToSpace GlobalAveragePool GlobalLpPool GlobalMaxPool
@@ -17,6 +18,8 @@ _ALONG_AN_AXIS = frozenset(
     """ArgMax ArgMin Gather Hardmax LayerNormalization LogSoftmax LpNormalization RMSNormalization
     Softmax Split TopK""".split()  # noqa: SIM905
 )
+# These have an entry for each axis, and this one for an axis that they leave alone.
+_UNTOUCHED_AXIS = {"transpose": ("order", 0), "slice": ("index", WHOLE), "pad": ("widths", (0, 0))}
 
 
 def keeps_rows_apart(node: Node, graph: Graph, varying: Collection[str]) -> bool:
@@ -50,7 +53,10 @@ def keeps_rows_apart(node: Node, graph: Graph, varying: Collection[str]) -> bool
         return False
     if node.op.startswith("onnx."):
         return _onnx_spares_first_axis(node, graph, shapes)
-    return leaves_first_axis_alone(node, len(result.shape))
+    if node.op in _UNTOUCHED_AXIS:
+        attribute, untouched = _UNTOUCHED_AXIS[node.op]
+        return node.attrs[attribute][0] == untouched
+    return node.op == "reshape" or (node.op in LAYERS and len(shapes[0]) > 1)
 
 
 def _onnx_spares_first_axis(node: Node, graph: Graph, shapes: list[tuple[Any, ...]]) -> bool:
