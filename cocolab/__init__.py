@@ -16,6 +16,7 @@ from cocolab.pruning import Recipe, prune, sparsity
 from cocolab.zoo import load_dataset, load_model
 
 if TYPE_CHECKING:
+    from cocolab.lab.rewrite_explorer import RewriteExplorer
     from cocolab.lab.workbench import Workbench
 
 __all__ = [
@@ -24,6 +25,7 @@ __all__ = [
     "Error",
     "Graph",
     "Recipe",
+    "RewriteExplorer",
     "Rule",
     "Workbench",
     "check_rule",
@@ -42,9 +44,13 @@ __all__ = [
 
 
 def __getattr__(name: str) -> Any:
-    """The workbench needs Jupyter and matplotlib, so it is imported only when it is asked for."""
+    """The widgets need Jupyter and matplotlib, so each is imported only when it is asked for."""
     if name == "Workbench":
         from cocolab.lab.workbench import Workbench
 
         return Workbench
+    if name == "RewriteExplorer":
+        from cocolab.lab.rewrite_explorer import RewriteExplorer
+
+        return RewriteExplorer
     raise AttributeError(f"module 'cocolab' has no attribute {name!r}")

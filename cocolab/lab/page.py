@@ -2,14 +2,19 @@
 
 import io
 import threading
+import weakref
 from collections.abc import Iterable, Sequence
 from html import escape
 from importlib.resources import files
 
 import ipywidgets as widgets
+from IPython import get_ipython
 from matplotlib.figure import Figure
 
 from cocolab.explore.tradeoff import INK
+
+# For each live widget, the cell that made it and which run of that cell.
+_origins: weakref.WeakKeyDictionary[widgets.Widget, tuple[str, str]] = weakref.WeakKeyDictionary()
 
 
 def stylesheet() -> widgets.HTML:
@@ -46,6 +51,18 @@ def explained(control: widgets.Widget, explanation: str) -> widgets.VBox:
     """A control, over one line that says what it does."""
     both = widgets.VBox([control, widgets.HTML(text(explanation, "coco-hint"))])
     return both.add_class("coco-control")
+
+
+def take_over_cell(widget: widgets.Widget) -> None:
+    """Running a cell again closes the widgets of its last run, which would live for ever."""
+    kernel = getattr(get_ipython(), "kernel", None)
+    request = kernel.get_parent() if kernel else {}
+    if cell := request.get("metadata", {}).get("cellId"):
+        run = request["header"]["msg_id"]
+        for earlier, (its_cell, its_run) in list(_origins.items()):
+            if its_cell == cell and its_run != run:
+                earlier.close()
+        _origins[widget] = cell, run
 
 
 class Showing(threading.local):

@@ -2,7 +2,6 @@
 
 import os
 import sys
-import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
@@ -10,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
-from IPython import get_ipython
 
 from cocolab.errors import InputError
 from cocolab.explore.checked import size_of
@@ -24,7 +22,7 @@ from cocolab.lab import cards, exports
 from cocolab.lab.controls import Controls
 from cocolab.lab.display import Display
 from cocolab.lab.inside import Inside
-from cocolab.lab.page import Panel, drawing
+from cocolab.lab.page import Panel, drawing, take_over_cell
 from cocolab.lab.pattern_editor import close_tree
 from cocolab.lab.sources import DEFAULT_DATA, DEFAULT_MODEL, SourceForm, Sources, is_name
 from cocolab.lab.worker import Worker
@@ -34,7 +32,6 @@ from cocolab.pruning.layers import find_layers
 
 FIRST_CONNECTIVITY = 2.0
 _PROVISIONAL_ROUNDS = 3
-_by_cell: weakref.WeakValueDictionary[str, "Workbench"] = weakref.WeakValueDictionary()
 
 
 class Workbench(widgets.VBox):
@@ -86,7 +83,7 @@ class Workbench(widgets.VBox):
         super().__init__(self._view.parts)
         self.add_class("coco")
         self._connect()
-        self._take_over_cell()
+        take_over_cell(self)
         self._request()
 
     @property
@@ -135,14 +132,6 @@ class Workbench(widgets.VBox):
             lambda _: self._worker.post("inside", self._look_inside), "selected_index"
         )
         self._controls.layer.observe(lambda _: self._choose_layer(), "value")
-
-    def _take_over_cell(self) -> None:
-        """Running a cell again replaces its workbench."""
-        kernel = getattr(get_ipython(), "kernel", None)
-        if kernel and (cell := kernel.get_parent().get("metadata", {}).get("cellId")):
-            if earlier := _by_cell.get(cell):
-                earlier.close()
-            _by_cell[cell] = self
 
     def _request(self) -> None:
         self._worker.cancel("measure", "inside")
