@@ -1,15 +1,18 @@
-"""Photograph every tab of the workbench at 1366x768, in the light and the dark theme.
+"""Photograph the widgets at 1366x768, in the light and the dark theme.
 
-    python -m figures.screenshots FOLDER
+    python -m figures.screenshots FOLDER [workbench] [rewrites] [light] [dark]
 
 `workbench.png` and `inside.png` here are `light-results.png` and `dark-kernels.png`, cropped.
+`rewrites.png` is `light-rewrites.png`.
 """
 
 import sys
 import tempfile
+from collections.abc import Collection
+from itertools import product
 from pathlib import Path
 
-from tests.lab.jupyter import server, workbench
+from tests.lab.jupyter import Lab, notebook, server
 
 TABS = {
     "Results": "Prune",
@@ -21,22 +24,42 @@ TABS = {
 }
 
 
-def photograph(theme: str, folder: Path) -> None:
-    with (
-        tempfile.TemporaryDirectory() as home,
-        server(Path(home), f"JupyterLab {theme.title()}") as address,
-        workbench(*address) as lab,
-    ):
-        for share in (0, 0.45, 0.3, 0.18):
-            lab.drag("connectivity", share)
-            lab.settle()
-        for view, controls in TABS.items():
-            lab.open(controls)
-            lab.open(view)
-            lab.settle()
-            lab.page.screenshot(path=folder / f"{theme}-{view.lower()}.png")
+def photograph_workbench(lab: Lab, theme: str, folder: Path) -> None:
+    for share in (0, 0.45, 0.3, 0.18):
+        lab.drag("connectivity", share)
+        lab.settle()
+    for view, controls in TABS.items():
+        lab.open(controls)
+        lab.open(view)
+        lab.settle()
+        lab.page.screenshot(path=folder / f"{theme}-{view.lower()}.png")
+
+
+def photograph_rewrites(lab: Lab, theme: str, folder: Path) -> None:
+    explorer = lab.page.locator(".coco")
+    explorer.screenshot(path=folder / f"{theme}-all-steps.png")
+    explorer.locator("option", has_text=". reorder_matrix_chain").click()
+    lab.settle()
+    explorer.screenshot(path=folder / f"{theme}-rewrites.png")
+    lab.open("Rules")
+    explorer.locator(".jupyter-widget-Collapse-header", has_text="identities").click()
+    lab.press("Previous")
+    lab.settle()
+    explorer.screenshot(path=folder / f"{theme}-rules.png")
+
+
+NOTEBOOKS = {"workbench": photograph_workbench, "rewrites": photograph_rewrites}
+
+
+def chosen(names: Collection[str]) -> Collection[str]:
+    return [name for name in names if name in sys.argv[2:]] or names
 
 
 if __name__ == "__main__":
-    for name in sys.argv[2:] or ("light", "dark"):
-        photograph(name, Path(sys.argv[1]))
+    for theme, name in product(chosen(("light", "dark")), chosen(NOTEBOOKS)):
+        with (
+            tempfile.TemporaryDirectory() as home,
+            server(Path(home), f"JupyterLab {theme.title()}") as address,
+            notebook(*address, name) as lab,
+        ):
+            NOTEBOOKS[name](lab, theme, Path(sys.argv[1]))

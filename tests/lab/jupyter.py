@@ -1,4 +1,4 @@
-"""A real JupyterLab, started by `cocolab lab`, with the workbench running in Chromium."""
+"""A real JupyterLab, started by `cocolab lab`, with one of its notebooks running in Chromium."""
 
 import contextlib
 import json
@@ -87,18 +87,23 @@ class Lab:
         self.page.mouse.move(track["x"] + share * track["width"], track["y"], steps=4)
         self.page.mouse.up()
 
+    def press(self, button):
+        self.page.locator(".coco").get_by_role("button", name=button, exact=True).click()
+
     def card(self, name):
         return self.page.locator(f".coco-{name} .coco-value")
 
 
 @contextlib.contextmanager
-def workbench(url, token):
+def notebook(url, token, name=""):
+    """With its first cell run. Without a name, the one that `cocolab lab` opens."""
     expect.set_options(timeout=PATIENCE_MS)
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=CHROMIUM, args=QUIET_BROWSER)
         page = browser.new_page(viewport={"width": 1366, "height": 768})
         page.set_default_timeout(PATIENCE_MS)
-        page.goto(f"{url}?token={token}")
+        place = f"lab/workspaces/{name}/tree/{name}.ipynb" if name else ""
+        page.goto(f"{url}{place}?token={token}")
         expect(page.get_by_text("(ipykernel) | Idle")).to_be_visible()
         lab = Lab(page)
         lab.run_cell(0)

@@ -5,13 +5,23 @@ import urllib.request
 import pytest
 from playwright.sync_api import expect
 
-from tests.lab.jupyter import CHROMIUM, server, workbench
+from tests.lab.jupyter import CHROMIUM, notebook, server
+
+pytestmark = pytest.mark.skipif(
+    not CHROMIUM and not os.environ.get("CI"), reason="needs chromium on the PATH"
+)
 
 
-@pytest.mark.skipif(not CHROMIUM and not os.environ.get("CI"), reason="needs chromium on the PATH")
-def test_the_workbench_answers_in_a_real_jupyterlab(tmp_path):
-    assert CHROMIUM, "CI may not skip this test"
-    with server(tmp_path) as (url, token), workbench(url, token) as lab:
+@pytest.fixture(scope="module")
+def address(tmp_path_factory):
+    assert CHROMIUM, "CI may not skip these tests"
+    with server(tmp_path_factory.mktemp("home")) as url_and_token:
+        yield url_and_token
+
+
+def test_the_workbench_answers_in_a_real_jupyterlab(address):
+    url, token = address
+    with notebook(url, token) as lab:
         with pytest.raises(urllib.error.HTTPError, match="403"):
             urllib.request.build_opener(urllib.request.ProxyHandler({})).open(f"{url}api/contents")
         page, title = lab.page, lab.page.locator(".coco-title")
@@ -52,3 +62,21 @@ def test_the_workbench_answers_in_a_real_jupyterlab(tmp_path):
         expect(title).not_to_contain_text("drawn")
         lab.settle()
         lab.run_code("print('found', old.comm, len(bench.history))", "found None 5")
+
+
+def test_the_rewrite_explorer_steps_in_a_real_jupyterlab(address):
+    with notebook(*address, "rewrites") as lab:
+        page, rule = lab.page, lab.page.locator(".coco-rule")
+        expect(rule).to_contain_text("All steps at once")
+        lab.press("Next")
+        expect(rule).to_contain_text("pad_into_convolution")
+        expect(page.locator(".coco-graph .removed")).to_have_count(2)
+        expect(page.locator(".coco-graph .added")).to_be_visible()
+
+        page.locator(".coco-steps option", has_text="reorder_matrix_chain").click()
+        expect(page.locator(".coco-flops")).to_contain_text("200,000 → 20,000")
+        page.locator(".coco").get_by_label("fast-math").uncheck()
+        expect(page.locator(".coco-steps")).not_to_contain_text("reorder_matrix_chain")
+        lab.settle()
+        expect(lab.card("total")).to_have_text("none")
+        expect(page.locator(".coco-error")).to_have_count(0)
