@@ -87,7 +87,7 @@ def python_for(study: Study, settings: Settings, sources: Sources) -> str:
 
 def _loading(study: Study, sources: Sources) -> list[str]:
     def dataset(source: Any, *split: str) -> str:
-        given = {"transform": "cocolab.zoo.describe(model).preprocessing"}
+        given = {"transform": f"cocolab.zoo.preprocessing_for(model, {os.fspath(source)!r})"}
         return f"cocolab.load_dataset({_arguments(given, *map(repr, (os.fspath(source), *split)))})"
 
     lines = []

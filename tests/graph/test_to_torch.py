@@ -10,6 +10,7 @@ from torch.nn import functional
 
 import cocolab
 from cocolab.graph import capture
+from tests.support import Lambda
 
 
 class Mixed(nn.Module):
@@ -70,7 +71,8 @@ def test_layers_keep_their_classes_paths_and_keys(mixed):
     module = graph.to_module()
     for path in ("features.0", "features.1", "uneven", "up", "line", "memory", "head"):
         assert isinstance(module.get_submodule(path), type(source.get_submodule(path)))
-    assert dict(module.named_parameters()).keys() == dict(source.named_parameters()).keys()
+    parameters = dict(module.named_parameters(remove_duplicate=False))
+    assert parameters.keys() == dict(source.named_parameters()).keys()
     assert module.state_dict().keys() >= source.state_dict().keys()
     assert not any(part.training for part in module.modules())
 
@@ -116,6 +118,15 @@ def test_tied_weights_stay_tied():
     torch.testing.assert_close(module(tokens), source(tokens))
 
 
+def test_a_product_with_a_stack_of_matrices_is_no_layer():
+    source = Lambda(lambda self, x: x @ self.stack, stack=nn.Parameter(torch.randn(2, 3, 4)))
+    x = torch.randn(2, 5, 3)
+    module = capture(source, x).to_module()
+    assert list(module.state_dict()) == ["stack"]
+    assert_same(module(x), source(x))
+
+
+@pytest.mark.filterwarnings("ignore:The tensor attributes")
 def test_torch_exports_it_with_a_free_batch(mixed):
     module, batch = mixed[1].to_module(), torch.export.Dim("batch", min=2)
     example, free = inputs(2), torch.export.ShapesCollection()

@@ -13,6 +13,7 @@ from torch.nn.utils import prune as torch_prune
 import cocolab
 from cocolab.pruning.layers import find_layers
 from cocolab.zoo import describe, preprocessing_for
+from tests.support import assert_matches
 from tests.zoo.onnx_models import by_onnxruntime, classifier, sample_by_sample, session, write
 
 assert_close = functools.partial(torch.testing.assert_close, rtol=1e-4, atol=1e-4)
@@ -85,20 +86,7 @@ def test_calibration_beats_magnitude(path):
     assert calibrated < by_magnitude / 2
 
 
-NAMES = [
-    "training",
-    "a",
-    "a.b",
-    "a.weight.c",
-    "a_",
-    "x..y",
-    ".z",
-    "%0",
-    "w[0]",
-    "7",
-    "twice",
-    "twice",
-]
+NAMES = ["training", "a", "a.b", "a.weight.c", "a_", "x..y", ".z", "%0", "w[0]", "7", "b", "b"]
 
 
 def test_a_recipe_can_name_any_layer(loaded):
@@ -178,15 +166,17 @@ def test_other_convolutions(loaded, node, weights, kind):
     ],
 )
 def test_recurrent_layers_prune_and_export(loaded, tmp_path, node, gates, ways):
+    state = ', "", training' if ways == 1 else ""  # a constant that cannot keep its name
+    shapes = {"w": (ways, 4 * gates, 3), "r": (ways, 4 * gates, 4), "b": (ways, 8 * gates)}
     model, path = loaded(
         f"""(float[t, n, 3] x) => (float[t, {ways}, n, 4] y, float[{ways}, n, 4] h) {{
-            [memory] y, h = {node}(x, w, r, b) }}""",
-        {"w": (ways, 4 * gates, 3), "r": (ways, 4 * gates, 4), "b": (ways, 8 * gates)},
+            [memory] y, h = {node}(x, w, r, b{state}) }}""",
+        shapes | ({"training": (1, 2, 4)} if state else {}),
     )
     x = torch.randn(5, 2, 3)
     assert isinstance(model.memory, nn.RNNBase)
     assert_close(model(x), by_onnxruntime(path, x))
-    pruned = cocolab.prune(model, cocolab.Recipe(pointwise=2, block=1))
+    pruned = cocolab.prune(model, cocolab.Recipe(pointwise=2, block=1), example=x)
     assert cocolab.flops(pruned, x) == cocolab.flops(model, x) / 2
     cocolab.simplify(pruned).to_onnx(tmp_path / "out.onnx")
     assert_close(by_onnxruntime(tmp_path / "out.onnx", x), pruned(x))
@@ -257,3 +247,12 @@ def test_pictures_are_read_at_the_files_size(path):
     with pytest.warns(UserWarning, match="mean="):
         assert preprocessing_for(model, "photos/").shape == (3, 8, 8)
     assert preprocessing_for(model, "inputs.npz") is None
+
+
+@pytest.mark.parametrize("name", ["super_resolution", "mosaic_nc8_256x256"])
+def test_published_files(real_data, name):
+    path = real_data("onnx-apps") / f"{name}.onnx"
+    model = cocolab.load_model(path)
+    x = torch.rand(2, *describe(model).input_shape)
+    with torch.no_grad():
+        assert_matches(model(x), sample_by_sample(path, x))

@@ -22,6 +22,9 @@ class Call:
     inputs: tuple[str, ...]
     how: Callable[..., Any] = plainly
 
+    def reading(self, renamed: Mapping[str, str]) -> "Call":
+        return Call(tuple(renamed.get(name, name) for name in self.inputs), self.how)
+
 
 @dataclass(frozen=True)
 class Blueprint:

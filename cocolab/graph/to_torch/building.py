@@ -35,14 +35,10 @@ class _Builder:
         graph, self.lists = without_lists(graph)
         self.graph, self.root = graph, GraphModule()
         reordered: Reordered = {}
-        self.blueprints = {
-            node.name: (self._name_of(node, blueprint), blueprint)
-            for node in graph.nodes
-            if (
-                blueprint := blueprint_of(node, graph)
-                or recurrent_blueprint(node, graph, reordered)
-            )
-        }
+        self.blueprints: dict[str, tuple[str, Blueprint]] = {}  # each with its layer's name
+        for node in graph.nodes:
+            if found := blueprint_of(node, graph) or recurrent_blueprint(node, graph, reordered):
+                self.blueprints[node.name] = self._name_of(node, found), found
         self.tree = Tree(self.root, (name for name, _ in self.blueprints.values()))
         self.parameters: dict[Hashable, nn.Parameter] = {}  # by the memory that they copy
         self.paths: dict[Hashable, str] = {}
@@ -65,7 +61,8 @@ class _Builder:
         keys |= {_HELD + key: key for key in self.state}
         graph = replace(self.graph, constants={}, traced=None, rewrites=())
         graph = graph.rebuilt([*flips, *nodes], self.state | self.lists, keys)
-        self.root.program = Program(graph, self.lists, self.calls, build_of(self.root))
+        calls = {name: (path, call.reading(keys)) for name, (path, call) in self.calls.items()}
+        self.root.program = Program(graph, self.lists, calls, build_of(self.root))
         return self.root
 
     def _name_of(self, node: Node, blueprint: Blueprint) -> str:

@@ -10,8 +10,10 @@ from cocolab.graph.to_torch.blueprint import reading
 # Arguments that hold floats, but say how an operator works or what it has measured.
 _SETTINGS = frozenset(
     """scales roi mean var input_mean input_var running_mean running_var attn_mask values min max
-    x_scale w_scale y_scale a_scale b_scale boundaries cos_cache sin_cache""".split()  # noqa: SIM905
+    x_scale w_scale y_scale a_scale b_scale boundaries cos_cache sin_cache initial_h
+    initial_c hx""".split()  # noqa: SIM905
 )
+_MASKING = 1e4  # a mask subtracts this much or more, and a weight is far smaller
 # Arguments of ONNX operators that are read as lists of numbers.
 _LISTS = ("axes", "pads", "scales", "sizes", "split", "starts", "ends", "steps", "shape", "repeats")
 
@@ -35,7 +37,7 @@ def without_lists(graph: Graph) -> tuple[Graph, dict[str, Tensor]]:
 
 
 def learnable(graph: Graph) -> set[str]:
-    """The constants of several finite floats that are used as data."""
+    """The constants of several floats that are used as data, and are no attention mask."""
     data = set(graph.output_names)
     for node in reversed(graph.nodes):
         if node.name in data:
@@ -46,7 +48,7 @@ def learnable(graph: Graph) -> set[str]:
         if name in data
         and tensor.dtype in (torch.float32, torch.float64, torch.float16, torch.bfloat16)
         and tensor.numel() > 1
-        and tensor.isfinite().all()
+        and tensor.abs().max() < _MASKING
     }
 
 

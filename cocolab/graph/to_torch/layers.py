@@ -74,9 +74,9 @@ def blueprint_of(node: Node, graph: Graph) -> Blueprint | None:
     rank = len(given.shape) if isinstance(given, TensorType) else None
     if (layer := make(node, tensors, rank)) is None:
         return None
-    if isinstance(layer, PaddedAsItsNode):
-        layer.node = rewired({role: role for role in ("input", *names)})
     weight = next(iter(names.values()))
+    if isinstance(layer, PaddedAsItsNode):  # two calls of one layer must come out equal
+        layer.node = replace(rewired({role: role for role in ("input", *names)}), name=weight)
     return Blueprint(layer, weight, tensors, Call((x,)), lambda keys: [rewired(keys)])
 
 
@@ -145,18 +145,18 @@ def _gemm(node: Node, tensors: Tensors, rank: int | None) -> nn.Module | None:
 def _product(node: Node, graph: Graph) -> Blueprint | None:
     """`x @ matrix` is a linear layer whose weight is the matrix, transposed."""
     x, name = node.inputs
-    matrix = graph.constants.get(name)
-    if not _is_weight(matrix) or any(node.attrs.get("flipped", ())):
+    if not _is_weight(graph.constants.get(name)) or any(node.attrs.get("flipped", ())):
         return None
-    tensors = {"weight": graph.constants[name].t()}
-    if x == name or (layer := _linear(node, tensors, None)) is None:
+    matrix = graph.constants[name]
+    if matrix.ndim != 2 or x == name:
         return None
+    layer = nn.Linear(len(matrix), matrix.shape[1], bias=False, device="meta")
 
     def nodes(keys: Keys) -> list[Node]:
         flip = Node(f"{node.name}:matrix", "transpose", (keys["weight"],), {"order": (1, 0)})
         return [flip, node.reading({name: flip.name})]
 
-    return Blueprint(layer, name, tensors, Call((x,)), nodes)
+    return Blueprint(layer, name, {"weight": matrix.T}, Call((x,)), nodes)
 
 
 def _batch_norm(node: Node, tensors: Tensors, rank: int | None) -> nn.Module | None:
