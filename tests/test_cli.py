@@ -8,7 +8,6 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import cocolab
-from cocolab.cli import main
 from cocolab.cli.grids import grid_from
 from cocolab.explore import doctor, rivals
 from cocolab.explore.splits import split_for_calibration
@@ -23,16 +22,6 @@ def make():
         nn.AdaptiveAvgPool2d(1), nn.Flatten(), nn.Linear(16, 2),
     )
 """
-
-
-@pytest.fixture
-def cli(capsys):
-    def call(*arguments):
-        with pytest.raises(SystemExit) as stop:
-            main([str(argument) for argument in arguments])
-        return stop.value.code, *capsys.readouterr()
-
-    return call
 
 
 @pytest.fixture

@@ -11,6 +11,7 @@ from cocolab.cli import arguments as option
 from cocolab.cli import tables
 from cocolab.cli.grids import grid_from, named_function
 from cocolab.cli.loading import Reading, load_split, require_writable
+from cocolab.cli.simplifying import simplify
 from cocolab.errors import InputError
 from cocolab.explore import rivals, sweeps
 from cocolab.explore.bench import bench as race_runtimes
@@ -205,6 +206,9 @@ def _example(source: str, shape: Any, sample: tuple[int, ...] | None) -> torch.T
         )
     except (RuntimeError, TypeError) as error:
         raise InputError(f"No input can have the shape {shape}: {error}") from error
+
+
+app.command()(simplify)
 
 
 @app.command()

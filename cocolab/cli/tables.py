@@ -55,7 +55,7 @@ def show_report(title: str, pruning: str, data: str, report: Report) -> None:
         rows.append((f"Latency, dense on {runtime}", _time(timing), _time(pruned.latency), gain))
     say(title, "bold")
     say(pruning)
-    _table(("", "Dense", "Pruned, compiled", "Change"), rows)
+    table(("", "Dense", "Pruned, compiled", "Change"), rows)
     say(f"Scored through the compiled code on {data}.", "dim")
     say(f"Latency: batch 1, {report.threads} thread(s), {_HOW_TIMED}, on {cpu_name()}.", "dim")
     _say_if_unsteady([report.dense_on_torch, dense.latency, pruned.latency])
@@ -71,13 +71,13 @@ def show_layers(network: Compiled) -> None:
         (row.name, row.op, row.kernel, row.fused, quantity(row.flops), quantity(row.bytes, "B"))
         for row in network.explain().itertuples()
     ]
-    _table(("Layer", "Operator", "Kernel", "Fused", "FLOPs", "Bytes"), rows, text_columns=4)
+    table(("Layer", "Operator", "Kernel", "Fused", "FLOPs", "Bytes"), rows, text_columns=4)
 
 
 def show_results(results: Any, calibration: str) -> None:
     summary = results.summary()
     say(results.notes() + (f" Calibration: {calibration}." if calibration else ""), "bold")
-    _table(list(summary), summary.itertuples(index=False))
+    table(list(summary), summary.itertuples(index=False))
     say(f"Latency: batch 1, {_HOW_TIMED}, on {cpu_name()}.", "dim")
 
 
@@ -95,7 +95,7 @@ def show_race(title: str, subject: str, results: Sequence[Result], target: str) 
     ]
     say(title, "bold")
     say(subject)
-    _table(("Runtime", "Threads", "Latency", "cocolab's speed-up", "Error"), rows)
+    table(("Runtime", "Threads", "Latency", "cocolab's speed-up", "Error"), rows)
     fewest, *others = ours
     for threads in others:
         gain = ours[fewest] / ours[threads]
@@ -110,7 +110,7 @@ def show_checks(checks: Sequence[Check]) -> None:
     say(_machine("host"), "bold")
     say(", ".join(f"{name} {version(name)}" for name in ("cocolab", "torch", "numba", "llvmlite")))
     rows = [(c.target, c.subject, f"{c.error:.0e}", "ok" if c.passed else "WRONG") for c in checks]
-    _table(("Target", "Check", "Error", ""), rows, text_columns=2)
+    table(("Target", "Check", "Error", ""), rows, text_columns=2)
     passed = sum(check.passed for check in checks)
     say(f"{passed} of {len(checks)} are within {TOLERANCE:.0e} of torch's largest output.")
 
@@ -131,12 +131,12 @@ def _time(timing: Timing) -> str:
     return f"{with_spread(timing.median, timing.spread)} ms"
 
 
-def _table(headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
-    table = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
+def table(headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
+    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
     for number, heading in enumerate(headings):
-        table.add_column(
+        grid.add_column(
             heading, justify="left" if number < text_columns else "right", overflow="fold"
         )
     for row in rows:
-        table.add_row(*map(Text, row))
-    _out.print(table)
+        grid.add_row(*map(Text, row))
+    _out.print(grid)

@@ -36,7 +36,9 @@ def with_sizes(tree: Any, symbols: Mapping[str, Dim]) -> Any:
 class Binder:
     def __init__(self, graph: "Graph", symbols: Mapping[str, Dim]) -> None:
         self.graph, self.symbols = graph, symbols
-        self.dag = Dag([*graph.constants, *(item.name for item in (*graph.inputs, *graph.nodes))])
+        self.dag = Dag(
+            [*graph.constants, *(i.name for i in graph.inputs), *(n.name for n in graph.nodes)]
+        )
         self.knowledge = Knowledge()
         self.guards: list[Value] = []
         self.left_to_torch = _laid_out_by_torch(graph.nodes)

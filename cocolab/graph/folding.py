@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Sequence
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -19,7 +20,7 @@ LARGEST_SCRATCH = 2**24
 _TAKES_WEIGHTS = re.compile("conv|linear|matmul|gemm|lstm|gru|rnn|mm\\.", re.IGNORECASE)
 
 
-def is_worth_keeping(elements: int, made_from: int) -> bool:
+def is_worth_keeping(elements: int, made_from: float) -> bool:
     return elements <= max(SMALL, made_from)
 
 
@@ -55,7 +56,7 @@ def fold_constants(graph: Graph, *, weights: bool = True) -> Graph:
     return graph.rebuilt(nodes, {n: v for n, v in known.items() if isinstance(v, Tensor)})
 
 
-def _elements(values: list[object]) -> int:
+def _elements(values: list[Any]) -> int:
     return sum(tensor.numel() for tensor in leaves_of(values, Tensor))
 
 

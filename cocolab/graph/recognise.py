@@ -133,6 +133,13 @@ def _adaptive_pool(call: Call) -> Value | None:
     return call.becomes("adaptive_avg_pool2d", "self", size=size)
 
 
+def _mean(call: Call) -> Value | None:
+    axes = sorted(axis % 4 for axis in call["dim"] or ())
+    if call["self"].rank != 4 or axes != [2, 3] or not call["keepdim"] or call["dtype"]:
+        return None
+    return call.becomes("adaptive_avg_pool2d", "self", size=(1, 1))
+
+
 def _clamp(low_name: str, high_name: str) -> Recogniser:
     def recogniser(call: Call) -> Value | None:
         low = -math.inf if call[low_name] is None else call[low_name]
@@ -237,6 +244,7 @@ _LAYERS: dict[str, Recogniser] = {
     "max_pool2d": lambda call: _pool(call, "max_pool2d", dilation=call.pair("dilation")),
     "avg_pool2d": _average_pool,
     "adaptive_avg_pool2d": _adaptive_pool,
+    "mean": _mean,
 }
 _KEEP_THEIR_VALUES = """reshape flatten unflatten squeeze unsqueeze alias clone detach detach_
     lift_fresh_copy to _to_copy dropout feature_dropout alpha_dropout feature_alpha_dropout"""

@@ -121,8 +121,9 @@ def bound(model: Model, example: Any = None, shapes: Mapping[str, Any] | None = 
         graph = graph.narrowed(inputs)
     if example is not None:
         return graph.bind_to(example)
-    keeps_its_example = isinstance(model, Graph) and model.traced is not None and shapes is None
-    return graph.bind(model.input_types if keeps_its_example else None)  # type: ignore[union-attr]
+    if isinstance(model, Graph) and model.traced is not None and shapes is None:
+        return graph.bind(model.input_types)  # it keeps the example that it had
+    return graph.bind()
 
 
 def simplify(

@@ -5,6 +5,7 @@ The converse does not hold: `batch != length` means only that they need not be e
 """
 
 import math
+import operator
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
@@ -130,7 +131,7 @@ def substitute(size: Dim, symbols: Mapping[str, Dim]) -> Dim:
 
 
 def product(sizes: Iterable[Dim]) -> Dim:
-    return reduce(lambda a, b: a * b, sizes, 1)
+    return reduce(operator.mul, sizes, 1)
 
 
 def bounds(size: Dim) -> tuple[float, float]:

@@ -20,6 +20,7 @@ from cocolab.graph.onnx.forms import has_form
 from cocolab.graph.onnx.protos import GETITEM
 from cocolab.graph.onnx.reading import read_onnx
 from cocolab.graph.onnx.writing import USUAL_OPSET, model_of, save
+from cocolab.graph.signature import Arguments
 from cocolab.graph.simplifier import Simplifier
 from cocolab.graph.torch_calls import GUARD
 from cocolab.graph.tracing import EXCLUSIVE, quietly
@@ -59,7 +60,7 @@ def _outputs(graph: Graph) -> list[Input]:
     outputs = []
     for path, leaf in pytree.tree_leaves_with_path(graph.result):
         if isinstance(leaf, Ref):
-            keys = [step.key for step in path if isinstance(getattr(step, "key", None), str)]
+            keys = [str(step.key) for step in path if isinstance(step, pytree.MappingKey)]
             name = unused_name(".".join(keys) or "output", taken).replace("~", "_")
             kind = graph.types[leaf.name]
             shape = kind and tuple(n if type(n) is int else Free(n.name or "?") for n in kind.shape)
@@ -72,7 +73,7 @@ class _Flat(nn.Module):
 
     def __init__(self, graph: Graph) -> None:
         super().__init__()
-        flat = tuple(Ref(source.name) for source in graph.inputs), {}
+        flat: Arguments = tuple(Ref(source.name) for source in graph.inputs), {}
         results = tuple(map(Ref, graph.output_names))
         self.network = replace(graph, signature=flat, result=results, traced=None).to_module()
 

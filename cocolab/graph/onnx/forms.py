@@ -126,7 +126,8 @@ class Forms:
         return self.emit("AveragePool", *self.inputs(node), kernel_shape=taps, strides=taps)
 
     def _reshape(self, node: Node) -> str:
-        return self.reshaped(*self.inputs(node), self.shape(node.inputs[0]), self.shape(node.name))
+        (source,) = node.inputs
+        return self.reshaped(self.name_of(source), self.shape(source), self.shape(node.name))
 
     def reshaped(self, x: str, source: Shape, shape: Shape) -> str:
         if source == shape:

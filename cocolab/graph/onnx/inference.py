@@ -44,8 +44,8 @@ def result_type(value: Value, knowledge: Knowledge) -> Any:
 
 
 def _by_onnx(value: Value, knowledge: Knowledge) -> tuple[list[Any], list[Any]]:
-    node, symbols = value.as_node(), {}
-    types, contents = {}, {}
+    node, types, contents = value.as_node(), {}, {}
+    symbols: dict[str, Dim] = {}
     for name, operand in zip(node.inputs, value.operands, strict=True):
         symbols |= {str(side): side for side in operand.shape if not isinstance(side, int)}
         sides = [side if isinstance(side, int) else str(side) for side in operand.shape]

@@ -136,6 +136,14 @@ def _global_pool(call: Call) -> Value | None:
     return call.becomes("adaptive_avg_pool2d", size=(1, 1)) if call.x.rank == 4 else None
 
 
+def _mean(call: Call) -> Value | None:
+    """Over the rows and the columns, it is how exporters spell a global pool."""
+    if call.x.rank != 4 or not call["keepdims"] or not suits_a_kernel(call.x.type):
+        return None
+    is_pool = sorted(call.axes("axes", 4, [])) == [2, 3]
+    return Value.of("adaptive_avg_pool2d", call.x, size=(1, 1)) if is_pool else None
+
+
 def _elementwise(op: str) -> Callable[[Call], Value]:
     return lambda call: Value.of(op, *call.value.operands)
 
@@ -293,6 +301,7 @@ _OTHERS: dict[str, Callable[[Call], Value | None]] = {
     "Transpose": lambda call: call.x.permute(*call["perm"] or reversed(range(call.x.rank))),
     "Slice": _slice,
     "Gather": _gather,
+    "ReduceMean": _mean,
     "SequenceAt": _item,
     "Concat": lambda c: Value.of("concat", *c.value.operands, axis=c.axes("axis", c.x.rank)[0]),
     "Expand": lambda call: Value.of("expand", call.x, shape=tuple(call.numbers("shape"))),

@@ -11,7 +11,7 @@ from cocolab.graph.node import Node, Shape
 from cocolab.graph.operators.base import Operator, broadcast_shapes, may_match, may_reach, require
 from cocolab.graph.sizes import Dim
 
-Span = tuple[Any, Any, int]  # start, stop and a positive step, as in a Python slice
+Span = tuple[Any, Any, Any]  # start, stop and a positive step, as in a Python slice
 WHOLE: Span = (0, None, 1)
 
 

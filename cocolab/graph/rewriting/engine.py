@@ -1,7 +1,7 @@
 """Applies rules until none fits.
 
-It always ends. A sweep that fires nothing is the last, and each rule may fire only a number of
-times that is linear in the size of the graph, so even rules that undo each other run out.
+It stops when a sweep with all rules fires none, and it always stops: a rule may fire only a number
+of times that is linear in the graph's size, so even rules that undo each other run out.
 """
 
 import itertools
@@ -63,21 +63,26 @@ class Engine:
         yield from self._to_fixed_point(self.rules)
 
     def _to_fixed_point(self, rules: Sequence[Rule]) -> Iterator[Rewrite]:
-        by_op: dict[str, list[Rule]] = {}
-        changed = True
-        while changed:
-            changed, pending = False, deque(self.dag.values())
-            while pending:
-                value = pending.popleft()
-                if not value.users or value.op in ("input", "constant"):
-                    continue
-                if value.op not in by_op:
-                    by_op[value.op] = [rule for rule in rules if rule.looks_at(value.op)]
-                for rule in by_op[value.op]:
-                    if (fired := self._fire(rule, value, pending)) is not None:
-                        changed = True
-                        yield fired
-                        break
+        """Sweeps from the inputs and from the outputs take turns. The latter try every rule."""
+        forwards = [rule for rule in rules if not rule.moves_back]
+        while True:
+            yield from self._sweep(self.dag.values(), forwards)
+            firings = self._firings.total()
+            yield from self._sweep(self.dag.values()[::-1], rules)
+            if self._firings.total() == firings:
+                return
+
+    def _sweep(self, values: list[Value], rules: Sequence[Rule]) -> Iterator[Rewrite]:
+        by_op: dict[str, list[Rule]] = {"input": [], "constant": []}
+        pending = deque(values)
+        while pending:
+            value = pending.popleft()
+            if value.op not in by_op:
+                by_op[value.op] = [rule for rule in rules if rule.looks_at(value.op)]
+            for rule in by_op[value.op] if value.users else ():
+                if (fired := self._fire(rule, value, pending)) is not None:
+                    yield fired
+                    break
 
     def _fire(self, rule: Rule, old: Value, pending: deque[Value]) -> Rewrite | None:
         if self._firings[rule] >= self._most_firings:

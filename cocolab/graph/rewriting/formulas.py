@@ -14,7 +14,8 @@ def formula(value: Value, inside: Collection[Value], depth: int = 0) -> str:
     if value.is_constant and value.tensor.numel() == 1 and not value.tensor.is_complex():
         return f"{value.tensor.item():.7g}"
     if value not in inside or not (value.operands or value.attrs) or depth > _DEEPEST:
-        return value.name.lstrip("%")
+        name = value.name.lstrip("%")
+        return f"'{name}'" if name[:1].isdigit() else name  # many files number their values
     parts = [formula(operand, inside, depth + 1) for operand in value.operands[:_MOST_OPERANDS]]
     parts += ["…"] * (len(value.operands) > _MOST_OPERANDS)
     if value.op == "matmul":

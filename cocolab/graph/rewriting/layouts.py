@@ -13,12 +13,14 @@ from cocolab.graph import operators, sizes
 from cocolab.graph.binding import with_sizes
 from cocolab.graph.dag import in_order
 from cocolab.graph.node import TensorType, leaves_of
-from cocolab.graph.rewriting.queries import is_elementwise, is_steady
+from cocolab.graph.rewriting.queries import is_elementwise, is_single, is_steady
 from cocolab.graph.value import Value
 
 Strides = tuple[int, ...] | None  # None where they are not known
 _VIEWS = ("reshape", "transpose", "slice", "expand")
-_FARTHEST = 64
+_VIEWS_IN_ONNX = [f"onnx.{op}" for op in ("Reshape", "Squeeze", "Unsqueeze", "Slice", "Expand")]
+_ONLY_COPY_OR_MEASURE = ("end", "concat", "pad", "onnx.Shape", "onnx.Size", "aten.sym_size.int")
+_NEARBY, _FARTHEST = 3, 64
 _STAND_IN = 24  # for every free size
 
 
@@ -30,10 +32,11 @@ class Layouts:
         """Whether all that follows gives the same bits from `new`, which has those of `old`."""
         if not isinstance(old.type, TensorType) or not old.dtype.is_floating_point:
             return True
-        if old.op in _VIEWS and old.operands[0] is new and not old.attrs.get("contiguous"):
+        copies = old.attrs.get("contiguous") and not new.attrs.get("contiguous")
+        if not copies and _surely_lie_alike(old, new):
             return True
         before, after = self.strides(old), self.strides(new)
-        if before is None or after is None:
+        if before is None or after is None or copies:
             return not _reaches_a_sensitive_node(old, through_arithmetic=True)
         reordered = not _in_same_order(before, after)
         return before == after or not _reaches_a_sensitive_node(old, through_arithmetic=reordered)
@@ -75,9 +78,27 @@ class Layouts:
         return _dense(shape, order) if plain and not _may_be_a_view(value) else None
 
 
+def _surely_lie_alike(old: Value, new: Value) -> bool:
+    """Without knowing how. A function of one tensor lies as that does, once its gaps are closed."""
+    if old.op in _VIEWS and old.operands[0] is new:
+        return True
+    related = not set(_lying_alike(old)).isdisjoint(_lying_alike(new))
+    return related and not (_may_be_a_view(old) or _may_be_a_view(new))
+
+
+def _lying_alike(value: Value) -> list[Value]:
+    chain = [value]
+    while len(chain) <= _NEARBY and is_elementwise(chain[-1]):
+        wide = {operand for operand in chain[-1].operands if not is_single(operand)}
+        if len(wide) != 1:
+            break
+        chain += wide
+    return chain
+
+
 def _may_be_a_view(value: Value) -> bool:
     if not value.op.startswith("aten."):
-        return False
+        return value.op in (*_VIEWS, *_VIEWS_IN_ONNX, "operator.getitem", "constant")
     returns = operators.torch_calls.overload(value.op)._schema.returns
     return any(result.alias_info is not None for result in returns)
 
@@ -87,10 +108,10 @@ def _reaches_a_sensitive_node(start: Value, *, through_arithmetic: bool) -> bool
     affected = [start]
     for value in affected:
         for user in value.users:
-            if user.op in _VIEWS or (is_steady(user) and through_arithmetic):
+            if user.op in (*_VIEWS, *_VIEWS_IN_ONNX) or (is_steady(user) and through_arithmetic):
                 if not user.attrs.get("contiguous") and user not in affected:
                     affected.append(user)
-            elif not (is_steady(user) or user.op in ("end", "concat", "pad")):
+            elif not (is_steady(user) or user.op in _ONLY_COPY_OR_MEASURE):
                 return True
             if len(affected) > _FARTHEST:
                 return True

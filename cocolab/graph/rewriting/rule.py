@@ -76,6 +76,7 @@ class Rule:
     built_in = False
     family = "your rules"
     same_layout = False  # whether the result lies in memory just as the old one did
+    moves_back = False  # whether it moves a node towards the inputs, and so starts at the outputs
     knows_better = False  # whether it may tell a type that was not known
 
     def __init__(

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import Tensor
@@ -32,7 +33,8 @@ _CALLS = {
 }
 _WEIGHT = torch.linspace(-1, 2, 54).view(3, 2, 3, 3)
 _MATRIX, _ROW, _PICTURES = _WEIGHT.view(6, 9), torch.ones(1, 6), (2, 2, 6, 6)
-_NORM = [
+_BIAS = torch.arange(6.0)
+_NORM: list[Any] = [
     torch.tensor(values) for values in ([1.0, -2, 0], [3.0, 1, 0.1], [4.0, -1, 0], [1.0, 0, 2])
 ]
 
@@ -68,7 +70,7 @@ class Layer:
     def affine(self, scale: Tensor | None, shift: Tensor | None) -> Value | None:
         """The layer that gives `result * scale + shift`, for a number for each channel."""
         weight: Value | None = self.weight
-        bias = self.bias and self.bias.tensor.double()
+        bias = self.bias.tensor.double() if self.bias else None
         if scale is not None:
             weight = _scaled(self.weight, self._spread(scale))
             bias = None if bias is None else bias * scale
@@ -188,7 +190,7 @@ def fold_input_scale(value: Value) -> Value | None:
     return None
 
 
-@fast_math("linear", lambda x: functional.linear(functional.linear(x, _MATRIX), _ROW))
+@fast_math("linear", lambda x: functional.linear(functional.linear(x, _MATRIX, _BIAS), _ROW))
 def merge_linear_layers(value: Value) -> Value | None:
     """Two linear layers with nothing between them are one, if that has fewer weights."""
     first = Layer.of(value.operands[0]) if value.operands[0].op == "linear" else None
@@ -212,7 +214,10 @@ def merge_linear_layers(value: Value) -> Value | None:
 def pad_into_convolution(value: Value) -> Value | None:
     """A convolution pads with zeros by itself. torch may then sum in another order."""
     padding = _border(value, 0)
-    return padding and value.on(*value.operands[0].operands, *value.operands[1:], padding=padding)
+    if padding is None:
+        return None
+    pad, *weights = value.operands
+    return value.on(*pad.operands, *weights, padding=padding)
 
 
 @fast_math(

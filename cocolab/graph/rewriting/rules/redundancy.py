@@ -14,7 +14,7 @@ from cocolab.graph.rewriting.queries import frozen, same_bits
 from cocolab.graph.rewriting.rules.registry import ANY, exact
 from cocolab.graph.value import Value
 
-_DEEPEST_FOLD = 8
+_DEEPEST_FOLD = 6
 _RECENT = 8  # of the constants that look alike, how many to compare in full
 
 

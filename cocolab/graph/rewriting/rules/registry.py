@@ -45,22 +45,28 @@ def exact(
     example: Function,
     *shapes: Shape,
     dtype: torch.dtype = torch.float32,
-    same_layout: bool = False,
-    knows_better: bool = False,
+    **traits: bool,
 ) -> Callable[[Rewriter], Rewriter]:
-    """Register a rule that keeps every bit. It is tried on nodes of the operators in `roots`."""
+    """Register a rule that keeps every bit. It is tried on nodes of the operators in `roots`.
+
+    `traits` are flags of `Rule`, such as `same_layout`.
+    """
 
     def register(function: Rewriter) -> Rewriter:
         sample = Example(example, shapes, dtype)
         rule = BuiltIn(function.__name__, function, _listed(roots), True, sample)
-        rule.same_layout, rule.knows_better = same_layout, knows_better
+        vars(rule).update(traits)
         return function
 
     return register
 
 
 def fast_math(
-    roots: str | Collection[str], example: Function, *shapes: Shape, integers: bool = False
+    roots: str | Collection[str],
+    example: Function,
+    *shapes: Shape,
+    integers: bool = False,
+    **traits: bool,
 ) -> Callable[[Rewriter], Rewriter]:
     """Register a rule that holds for real numbers, and so is tried only on floats.
 
@@ -69,7 +75,7 @@ def fast_math(
 
     def register(function: Rewriter) -> Rewriter:
         name, sample = function.__name__, Example(example, shapes)
-        BuiltIn(name, function, _listed(roots), False, sample).on_floats = True
+        vars(BuiltIn(name, function, _listed(roots), False, sample)).update(traits, on_floats=True)
         if integers:
             sample = replace(sample, dtype=torch.int64)
             BuiltIn(f"{name}_on_integers", function, _listed(roots), True, sample).on_floats = False

@@ -121,13 +121,13 @@ def slice_before_broadcast(value: Value) -> Value | None:
     return Value.of("expand", _share(inner.operands[0], value), shape=value.shape)
 
 
-@exact("slice", lambda x, y: (x * y).exp()[2:5])
+@exact("slice", lambda x, y: (x * y).exp()[2:5], moves_back=True)
 def slice_before_arithmetic(value: Value) -> Value | None:
     """(x * y)[i] → x[i] * y[i], so that nothing is computed only to be thrown away."""
     return _hoisted(value, is_steady)
 
 
-@fast_math("slice", lambda x: x.sigmoid()[:, 2:5])
+@fast_math("slice", lambda x: x.sigmoid()[:, 2:5], moves_back=True)
 def slice_before_function(value: Value) -> Value | None:
     """sigmoid(x)[i] → sigmoid(x[i]), though its last bit depends on where an element lies."""
     return _hoisted(value, is_elementwise)

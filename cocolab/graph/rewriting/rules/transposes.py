@@ -67,30 +67,32 @@ def _pushed(value: Value, admits: Callable[[Value], bool]) -> Value | None:
     return value.on(*(_permuted(x, _inverse(order)) for x in value.operands)).permute(*order)
 
 
-@exact("transpose", lambda x, y: (x.T * y).T)
+@exact("transpose", lambda x, y: (x.T * y).T, moves_back=True)
 def transpose_before_arithmetic(value: Value) -> Value | None:
     """(xᵀ * y)ᵀ → x * yᵀ, wherever that leaves fewer transposes."""
-    return _pulled(value, _may_turn)
+    return _pulled(value, _may_turn, into_products=False)
 
 
-@fast_math("transpose", lambda x, y: torch.maximum(x.T, y).T)
+@fast_math("transpose", lambda x, y: torch.maximum(x.T, y).T, moves_back=True)
 def transpose_before_function(value: Value) -> Value | None:
-    """The same, for functions whose last bit depends on how their operands lie in memory."""
-    return _pulled(value, is_elementwise)
+    """The same for any element-wise function, and on into the product that it reads."""
+    return _pulled(value, is_elementwise, into_products=True)
 
 
-def _pulled(value: Value, admits: Callable[[Value], bool]) -> Value | None:
+def _pulled(value: Value, admits: Callable[[Value], bool], *, into_products: bool) -> Value | None:
     (root,), order = value.operands, value.attrs["order"]
     if root.is_shared or not admits(root):
         return None
     nodes, reads = region(root, lambda x: x.shape == root.shape and admits(x))
     wide = [x for x in reads if not (x.is_constant or is_single(x))]
-    undone = [x for x in wide if x.op == "transpose" and x.attrs["order"] == _inverse(order)]
-    freed = [x for x in undone if set(nodes).issuperset(x.users)]
-    added = sum(1 + (x.rank != root.rank) for x in wide if x not in undone)
-    if not undone or added > len(freed):
+    own = [x for x in wide if set(nodes).issuperset(x.users)]
+    undone = [x for x in wide if x.attrs.get("order") == _inverse(order)]
+    turns = into_products and _swaps_last_two(value)
+    products = {x: p for x in own if turns and x.rank == root.rank and (p := _turned(x))}
+    added = sum(1 + (x.rank != root.rank) for x in wide if x not in undone and x not in products)
+    if not (undone or products) or added > len(set(undone).intersection(own)):
         return None
-    return copied(nodes, {x: _permuted(x, order) for x in reads})
+    return copied(nodes, {x: products.get(x) or _permuted(x, order) for x in reads})
 
 
 def _may_turn(value: Value) -> bool:
@@ -136,11 +138,15 @@ def transpose_into_product(value: Value) -> Value | None:
 def transpose_of_product(value: Value) -> Value | None:
     """(x @ y)ᵀ → yᵀ @ xᵀ, which the product reads as they lie."""
     (product,) = value.operands
-    if product.op != "matmul" or product.is_shared or not _swaps_last_two(value):
+    return _turned(product) if _swaps_last_two(value) and not product.is_shared else None
+
+
+def _turned(product: Value) -> Value | None:
+    if product.op != "matmul":
         return None
     flipped = tuple(not flip for flip in reversed(product.attrs["flipped"]))
     # ONNX's product of batches reads only one way round, so there it must not add transposes.
-    if min(x.rank for x in product.operands) < 2 or (value.rank > 2 and all(flipped)):
+    if min(x.rank for x in product.operands) < 2 or (product.rank > 2 and all(flipped)):
         return None
     return product.on(*reversed(product.operands), flipped=flipped)
 

@@ -1,0 +1,69 @@
+"""Simplifies an ONNX file, and measures what that did."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from onnx import ModelProto
+from torch.utils import _pytree as pytree
+
+from cocolab.errors import InputError
+from cocolab.explore.rewrites import Change
+from cocolab.explore.specimens import Specimen, specimen_of
+from cocolab.graph import Graph
+from cocolab.graph.onnx.export import as_model
+from cocolab.graph.onnx.loading import load_model
+from cocolab.graph.onnx.reading import read_onnx
+from cocolab.graph.onnx.survey import every_node
+from cocolab.graph.onnx.writing import save
+from cocolab.graph.rewriting.engine import Rewrite
+from cocolab.graph.simplifier import simplify
+
+
+@dataclass(frozen=True)
+class Outcome:
+    """Pairs are before and after. `note` says on what inputs it was measured, or why it was not."""
+
+    rewrites: Sequence[Rewrite]
+    operators: tuple[Counter[str], Counter[str]]
+    note: str
+    flops: tuple[int, int] | None = None
+    change: Change | None = None
+
+
+def operators_in(model: ModelProto) -> Counter[str]:
+    """With those inside branches and loops. A `Constant` is only a way to store a weight."""
+    nodes = every_node(model.graph.node)
+    return Counter(node.op_type for node in nodes if node.op_type != "Constant")
+
+
+def simplify_file(source: Path, target: Path, *, check: bool, **options: Any) -> Outcome:
+    """The options are those of `simplify`."""
+    simplified = simplify(source, **options)
+    model = as_model(simplified)
+    operators = operators_in(load_model(source)), operators_in(model)
+    measured = _compared(simplified, read_onnx(model)) if check else ("--no-check was given.",)
+    save(model, target)
+    return Outcome(simplified.rewrites, operators, *measured)
+
+
+def _compared(simplified: Graph, written: Graph) -> tuple[Any, ...]:
+    assert simplified.traced is not None
+    try:
+        specimen = specimen_of(simplified.traced, None, None)
+        wanted = _outputs(specimen.graph, specimen)
+    except InputError as error:
+        return (f"the original does not run on random inputs. {error}",)
+    written = written.bind(specimen.graph.input_types)
+    note = f"on random inputs of {', '.join(map(str, written.input_types))}"
+    flops = specimen.graph.flops, written.flops
+    return note, flops, Change.between(wanted, _outputs(written, specimen))
+
+
+def _outputs(graph: Graph, specimen: Specimen) -> list[torch.Tensor]:
+    with torch.random.fork_rng(devices=[]):
+        torch.default_generator.manual_seed(0)  # for a graph that draws random numbers
+        return pytree.tree_leaves(graph(*specimen.inputs.values()))
