@@ -23,6 +23,7 @@ import torch
 from torch import Tensor
 
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.weights import weight_of
 from cocolab.errors import FileError, FormatError, InputError
 from cocolab.files import write_whole
 from cocolab.graph import Graph, TensorType
@@ -36,7 +37,6 @@ MOST_EXPANDED_BYTES = 2**33
 _HEADER_BYTES = len(MAGIC) + 4 + hashlib.sha256().digest_size
 _DESCRIPTION = "description"
 _OF_THE_MACHINE = ("threads", "target")
-_TAKE_A_WEIGHT = ("aten.conv", "aten.linear")
 
 
 class Contents(NamedTuple):
@@ -63,17 +63,17 @@ def write(path: Path, contents: Contents) -> None:
     }
     arrays, stored = {}, []
     for number, tensor in enumerate(pool):
-        kind, parts = _compress(tensor) if number not in exact else ("raw", {"weight": tensor})
-        stored.append({"format": kind, "shape": list(tensor.shape)})
+        entry, parts = _as_it_is(tensor) if number in exact else _compressed(tensor)
+        stored.append(entry)
         for name, part in parts.items():
             arrays[f"{number}.{name}"] = part.clone(memory_format=torch.contiguous_format)
-    flags = dataclasses.asdict(contents.flags)
+    flags, card = dataclasses.asdict(contents.flags), dataclasses.asdict(contents.card)
     description = {
         "graphs": graphs,
         "tensors": stored,
         "example": encode_value([[list(given.shape), given.dtype] for given in contents.example]),
         "flags": {name: value for name, value in flags.items() if name not in _OF_THE_MACHINE},
-        "card": encode_value(dataclasses.asdict(contents.card)),
+        "card": encode_value({name: known for name, known in card.items() if known is not None}),
     }
     text = json.dumps(description, separators=(",", ":"))
     arrays[_DESCRIPTION] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
@@ -97,7 +97,8 @@ def read(path: Path) -> Contents:
         example = decode_value(description["example"])
         types = tuple(TensorType.of(torch.empty(s, dtype=d, device="meta")) for s, d in example)
         card = decode_value(description["card"])
-        card["preprocessing"] = card["preprocessing"] and Preprocessing(**card["preprocessing"])
+        if card.get("preprocessing"):
+            card["preprocessing"] = Preprocessing(**card["preprocessing"])
         return Contents(traces, types, Flags.of(description["flags"]), ModelCard(**card))
 
 
@@ -148,16 +149,24 @@ def _not_only_weights(trace: Graph) -> set[str]:
     """Constants whose zeros are not just absent: a sparse format would lose the sign of -0.0."""
     others = set(trace.output_names)
     for node in trace.nodes:
-        weight = node.attrs.get("weight") if node.op.startswith(_TAKE_A_WEIGHT) else None
-        others.update(name for name in node.inputs if weight is None or name != weight.name)
+        others.update(set(node.inputs) - {weight_of(trace, node)})
     return others & trace.constants.keys()
 
 
-def _compress(tensor: Tensor) -> tuple[str, dict[str, Tensor]]:
+def _as_it_is(tensor: Tensor) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    return {"format": "raw", "shape": list(tensor.shape)}, {"weight": tensor}
+
+
+def _compressed(tensor: Tensor) -> tuple[dict[str, Any], dict[str, Tensor]]:
     if tensor.dtype != torch.float32 or tensor.ndim < 2 or not tensor.numel():
-        return "raw", {"weight": tensor}
-    storage = smallest(tensor.numpy())
-    return storage.kind, {name: torch.from_numpy(part) for name, part in storage.arrays.items()}
+        return _as_it_is(tensor)
+    storage, entry = smallest(tensor.contiguous().numpy()), {}
+    if tensor.ndim == 2 and storage.kind != "dense":  # a MatMul has its filters in columns
+        turned = smallest(tensor.T.contiguous().numpy())
+        if turned.nbytes < storage.nbytes:
+            storage, entry = turned, {"transposed": True}
+    arrays = {name: torch.from_numpy(part) for name, part in storage.arrays.items()}
+    return {"format": storage.kind, "shape": list(storage.shape), **entry}, arrays
 
 
 def _expand(entry: dict[str, Any], prefix: str, arrays: dict[str, Tensor]) -> Tensor:
@@ -167,4 +176,5 @@ def _expand(entry: dict[str, Any], prefix: str, arrays: dict[str, Tensor]) -> Te
     parts = {part.name: arrays[prefix + part.name].numpy() for part in dataclasses.fields(form)[1:]}
     storage = form(tuple(entry["shape"]), **parts)
     storage.check()
-    return torch.from_numpy(storage.to_dense())
+    weight = torch.from_numpy(storage.to_dense())
+    return weight.T.contiguous() if entry.get("transposed") else weight

@@ -14,8 +14,9 @@ from cocolab.compiler.flags import Flags
 from cocolab.compiler.lowering import Row
 from cocolab.compiler.stages import Build
 from cocolab.compiler.variants import Types, Variants
+from cocolab.compiler.weights import named_after_weights
 from cocolab.errors import InputError
-from cocolab.graph import TensorType
+from cocolab.graph import Graph, TensorType
 from cocolab.graph.signature import arguments_of, as_array, as_tensor, match
 from cocolab.graph.simplifier import Model, imported
 from cocolab.graph.tracing import private_copy, trace
@@ -81,15 +82,24 @@ class Compiled:
 def compile(model: Model, example: Any, **flags: Any) -> Compiled:
     """Compile a network for inputs like `example`. Its zeros decide which kernels it gets.
 
-    The flags are `threads`, `storage`, `reorder`, `reuse_loads`, `vectorize`, `fuse`, `simplify`,
-    `fast_math` and `target`.
+    `model` is a module, a `Graph` or the path of an ONNX file. The flags are `threads`, `storage`,
+    `reorder`, `reuse_loads`, `vectorize`, `fuse`, `simplify`, `fast_math` and `target`.
     """
     avoid_lost_threads()
     settings, arguments = Flags.of(flags), arguments_of(example)
     module = private_copy(model) if isinstance(model, nn.Module) else None
-    traced = imported(model) if module is None else trace(module, arguments)
+    traced = _own_graph(model) if module is None else trace(module, arguments)
     types = tuple(traced.types_in(example))
-    return Compiled(Variants([traced], settings, module), types, settings, describe(model))
+    card = ModelCard(Path(model).name) if isinstance(model, str | os.PathLike) else describe(model)
+    return Compiled(Variants([traced], settings, module), types, settings, card)
+
+
+def _own_graph(model: Model) -> Graph:
+    graph = named_after_weights(imported(model))
+    if not isinstance(model, Graph):
+        return graph
+    constants = {name: tensor.detach().clone() for name, tensor in graph.constants.items()}
+    return dataclasses.replace(graph, constants=constants, rewrites=())
 
 
 def load(path: str | os.PathLike[str], **flags: Any) -> Compiled:

@@ -10,11 +10,11 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.parts import gains_by_parts, keeps_samples_apart
 from cocolab.compiler.stages import Build, build
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
 from cocolab.graph.node import fill
-from cocolab.graph.samples import keeps_samples_apart
 from cocolab.graph.tracing import EXCLUSIVE, Freedom, trace
 from cocolab.runtime.executor import Executor
 from cocolab.runtime.plan import Transfer
@@ -123,7 +123,8 @@ class Variants:
         if self._module is None:
             return self.traces
         traces = [self._trace(self._module, types, Freedom.ALL), *self.traces]
-        if traces[0].inputs[0].shape[:1] == (1,):  # one sample is special, as it is to `squeeze()`
+        first_shape = traces[0].inputs[0].shape or ()
+        if first_shape[:1] == (1,):  # one sample is special, as it is to `squeeze()`
             pair = tuple(replace(t, shape=(2, *t.shape[1:])) if t.shape else t for t in types)
             with contextlib.suppress(InputError):
                 traces.append(self._trace(self._module, pair, Freedom.ALL))
@@ -145,7 +146,8 @@ class Variants:
     def _new_runner(self, types: Types) -> Runner:
         whole = self.bind(types)
         batch = types[0].shape[0] if types[0].shape else 0
-        single = self._part(whole, types, 1) if batch > 1 else None
+        gains = batch > 1 and gains_by_parts(whole, fast_math=self._flags.fast_math)
+        single = self._part(whole, types, 1) if gains else None
         if single is None:
             return self._variant(whole)
         lanes = self._flags.machine.lanes

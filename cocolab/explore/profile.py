@@ -57,11 +57,8 @@ def profile(network: Compiled, example: Tensor, threads: int) -> list[LayerTime]
             seconds[numbers[action.name]] += taken
 
     def moved(node: Node) -> int:
-        data = (
-            node.name,
-            *node.inputs[:1],
-            *node.inputs[-1:] * (node.op == "add" or "residual" in node.attrs),
-        )
+        reads = node.inputs if node.op in ("add", "loop") else node.inputs[:1]
+        data = (node.name, *reads, *node.inputs[-1:] * ("residual" in node.attrs))
         return sum(t.nbytes for name in data if isinstance(t := graph.types[name], TensorType))
 
     return [

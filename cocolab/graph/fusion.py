@@ -36,10 +36,9 @@ def fuse(graph: Graph, has_epilogue: Callable[[Node], bool]) -> Graph:
 
 def _absorb(graph: Graph, layer: Node, after: Node) -> Node | None:
     done = layer.attrs.keys()
-    same_shapes = len({graph.types[name] for name in after.inputs}) == 1
     if (
         after.op == "add"
-        and same_shapes
+        and len({graph.types[name] for name in after.inputs}) == 1
         and layer.op in WEIGHTED
         and not done & {"residual", "clamp", "pool"}
     ):

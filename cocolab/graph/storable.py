@@ -1,10 +1,20 @@
-"""The torch operators that a `.coco` file may name.
+"""The operators that a `.coco` file may name, and the attributes that it may give them.
 
 They compute a result from their arguments and do nothing else. The list only ever grows, so that
 every saved file keeps opening.
 """
 
+from collections.abc import Callable, Container
+from typing import Any, NamedTuple
+
+import torch
+
+from cocolab.errors import InputError
 from cocolab.graph import torch_calls
+from cocolab.graph.node import Node
+from cocolab.graph.onnx import calls as onnx_calls
+from cocolab.graph.operators import ELEMENTWISE
+from cocolab.graph.sizes import Size
 
 _ELEMENTWISE = """
     abs acos acosh add addcdiv addcmul asin asinh atan atan2 atanh bitwise_and bitwise_not
@@ -60,8 +70,105 @@ STORABLE = frozenset(
 )
 
 
+Check = Callable[[Any], bool]
+_MOST_OUTPUTS = 2**16
+
+
+class Form(NamedTuple):
+    """How many inputs one of cocolab's own operators has, and what each attribute must be."""
+
+    inputs: Container[int]
+    attrs: dict[str, Check]
+
+
+def _a(*kinds: type) -> Check:
+    return lambda value: type(value) in kinds
+
+
+def _some(check: Check, count: int | None = None) -> Check:
+    return lambda xs: type(xs) is tuple and count in (None, len(xs)) and all(map(check, xs))
+
+
+def _are_bounds(pair: Any) -> bool:
+    return _some(_a(int, float), 2)(pair) and pair[0] <= pair[1]
+
+
+def _is_undilated(pair: Any) -> bool:
+    return _some(_WHOLE, 2)(pair) and pair == (1, 1)
+
+
+def _is_position_or_span(entry: Any) -> bool:
+    return _SIZE(entry) or _some(_a(int, Size, type(None)), 3)(entry)
+
+
+_WHOLE, _SIZE, _TRUTH, _TYPE = _a(int), _a(int, Size), _a(bool), _a(torch.dtype)
+_SLIDING = {"stride": _some(_WHOLE, 2), "padding": _some(_WHOLE, 4), "dilation": _some(_WHOLE, 2)}
+_POOLING = {**_SLIDING, "taps": _some(_WHOLE, 2), "ceil_mode": _TRUTH}
+
+# What only fusion makes is not here: a loop, and a layer's "residual", "clamp" and "pool".
+_OWN = {
+    **{op: Form([operator.arity], {}) for op, operator in ELEMENTWISE.items()},
+    "pow": Form([1], {"exponent": _a(int, float)}),
+    "clamp": Form([1], {"clamp": _are_bounds}),
+    "cast": Form([1], {"dtype": _TYPE}),
+    "conv2d": Form([2, 3], {**_SLIDING, "groups": _WHOLE}),
+    "linear": Form([2, 3], {}),
+    "matmul": Form([2], {"flipped": _some(_TRUTH, 2)}),
+    "batch_norm": Form([5], {"eps": _a(float)}),
+    "max_pool2d": Form([1], _POOLING),
+    "avg_pool2d": Form([1], {**_POOLING, "dilation": _is_undilated, "count_padding": _TRUTH}),
+    "adaptive_avg_pool2d": Form([1], {"size": _some(_WHOLE, 2)}),
+    "reshape": Form([1], {"shape": _some(_SIZE), "contiguous": _a(bool, type(None))}),
+    "transpose": Form([1], {"order": _some(_WHOLE)}),
+    "slice": Form([1], {"index": _some(_is_position_or_span)}),
+    "concat": Form(range(1, 2**31), {"axis": _WHOLE}),
+    "expand": Form([1], {"shape": _some(_SIZE)}),
+    "pad": Form([1], {"widths": _some(_some(_SIZE, 2)), "value": _a(int, float, bool)}),
+    "sizes": Form([0], {"values": _some(_SIZE), "shape": _some(_WHOLE), "dtype": _TYPE}),
+}
+
+
+def check_node(node: Node) -> None:
+    """Refuse a node from a file, unless an importer or a rule could have made one like it.
+
+    What depends on shapes is checked later, by each operator's shape rule.
+    """
+    if not is_storable(node.op):
+        raise InputError(f"{node.op!r} is not one of cocolab's operators")
+    if node.op in _OWN:
+        inputs, checks = _OWN[node.op]
+        if len(node.inputs) not in inputs:
+            raise InputError(f"the {node.op} {node.label!r} has {len(node.inputs)} inputs")
+    elif node.op.startswith(onnx_calls.PREFIX):
+        checks = _onnx_checks(node)
+    else:  # torch checks a call against its own schema
+        return
+    for name in {**checks, **node.attrs}:
+        if name not in checks or not checks[name](node.attrs.get(name)):
+            raise InputError(
+                f"the {node.op} {node.label!r} cannot have {name}={node.attrs.get(name)!r}"
+            )
+
+
+def _onnx_checks(node: Node) -> dict[str, Check]:
+    from cocolab.graph.onnx.schemas import schema_of  # `onnx` is slow to import
+
+    opset = node.attrs.get("opset")
+    schema = schema_of(node.op.removeprefix(onnx_calls.PREFIX), opset) if _WHOLE(opset) else None
+    if schema is None:
+        raise InputError(f"{node.op!r} does not exist in opset {opset!r}")
+    names = (*schema.inputs, *schema.kinds, "opset", "captured", "declared")
+    return {
+        **dict.fromkeys(names, lambda _: True),
+        **dict.fromkeys(schema.required, lambda value: value is not None),
+        "outputs": lambda count: _WHOLE(count) and 0 < count <= _MOST_OUTPUTS,
+    }
+
+
 def is_storable(op: str) -> bool:
-    if op in torch_calls.PYTHON_FUNCTIONS:
+    if op in torch_calls.PYTHON_FUNCTIONS or op in _OWN:
         return True
+    if op.startswith(onnx_calls.PREFIX):
+        return op.removeprefix(onnx_calls.PREFIX) in onnx_calls.REFERENCES
     listed = op.startswith("aten.") and op.split(".")[1] in STORABLE
     return listed and not torch_calls.overload(op)._schema.is_mutable

@@ -10,6 +10,7 @@ from torch import nn
 
 import cocolab
 from cocolab.zoo import describe
+from tests.compiler.onnx_models import awkward, classifier, normal
 from tests.support import Lambda, assert_matches, small_network
 
 HEADER = 44
@@ -72,6 +73,14 @@ def test_version_1_still_opens():
     assert {"fkw", "block", "csr", "dense", "loop"} <= set(loaded.explain()["kernel"])
 
 
+def test_version_1_with_onnx_calls_and_own_operators_still_opens():
+    sample = safetensors.torch.load_file(RELEASED / "version-1-onnx.safetensors")
+    loaded = cocolab.load(RELEASED / "version-1-onnx.coco")
+    results = loaded(x=sample["x"], turns=sample["turns"])
+    for found, name in zip(results, ("y", "places", "z"), strict=True):
+        assert_matches(found, sample[name])
+
+
 def test_every_cut_and_flipped_bit_is_refused(saved, tmp_path):
     raw, rng, path = saved[2].read_bytes(), random.Random(0), tmp_path / "bad.coco"
     for at in [*range(HEADER + 9), *rng.sample(range(len(raw)), 100), len(raw) - 1]:
@@ -116,6 +125,78 @@ def spoil_an_index(_description, arrays):
 def test_nonsense_under_a_right_checksum_is_refused(saved, tmp_path, change, message):
     with pytest.raises(cocolab.Error, match=message):
         cocolab.load(rewritten(saved[2], tmp_path / "bad.coco", change))
+
+
+@pytest.fixture(scope="module")
+def saved_graphs(tmp_path_factory):
+    """Files of simplified graphs, which hold cocolab's own operators beside ONNX's."""
+    folder = tmp_path_factory.mktemp("graphs")
+    examples = {classifier: normal(1, 9, 10, 3), awkward: (normal(2, 6), torch.tensor(1))}
+    for model, example in examples.items():
+        fast = cocolab.compile(cocolab.simplify(model(folder)), example)
+        fast.save(folder / model.__name__)
+    return folder
+
+
+def spoiled(target, op=None, inputs=None, without=None, **attrs):
+    """Changes the first node of the `target` operator."""
+
+    def change(description, _arrays):
+        node = next(node for node in description["graphs"][0]["nodes"] if node[1] == target)
+        node[1] = op or target
+        pairs = (dict(node[2]["dict"]) | attrs).items()
+        node[2]["dict"] = [pair for pair in pairs if pair[0] != without]
+        if inputs is not None:
+            node[4] = node[4][:1] * inputs
+
+    return change
+
+
+def pair(*numbers):
+    return {"tuple": numbers}
+
+
+def body(op, reads):
+    return {"body": [["i", "go", "s"], [["t", op, {"dict": []}, "", [reads]]], ["go", "t"]]}
+
+
+@pytest.mark.parametrize(
+    ("model", "change", "message"),
+    [
+        ("classifier", spoiled("conv2d", residual=True), "residual"),
+        ("classifier", spoiled("conv2d", pool=True), "pool"),
+        ("classifier", spoiled("linear", clamp=pair(0.0, 1.0)), "clamp"),
+        ("classifier", spoiled("mul", "add", clamp=pair(0.0, 1.0)), "clamp"),
+        ("classifier", spoiled("mul", "loop"), "'loop' is not"),
+        ("classifier", spoiled("mul", inputs=3), "3 inputs"),
+        ("classifier", spoiled("conv2d", inputs=4), "4 inputs"),
+        ("classifier", spoiled("conv2d", without="groups"), "groups"),
+        ("classifier", spoiled("conv2d", stride=pair(1.5, 1)), "stride"),
+        ("classifier", spoiled("conv2d", padding=pair(-1, 0, 0, 0)), "padding"),
+        ("classifier", spoiled("clamp", clamp=pair(1.0, 0.0)), "clamp"),
+        ("classifier", spoiled("transpose", order=pair(0, 3, 3, 2)), "no order"),
+        ("classifier", spoiled("reshape", shape=pair(1, 10**6)), "cannot become"),
+        ("classifier", spoiled("reshape", shape={"size": [[1, ["eval", "x"]]]}), "unknown kind"),
+        ("classifier", spoiled("onnx.PRelu", "onnx.Nothing"), "Nothing"),
+        ("classifier", spoiled("onnx.PRelu", slope=None), "slope"),
+        ("classifier", spoiled("onnx.PRelu", residual=True), "residual"),
+        ("classifier", spoiled("onnx.Gelu", opset=7), "opset 7"),
+        ("classifier", spoiled("onnx.Gelu", outputs=10**12), "outputs"),
+        ("classifier", spoiled("onnx.Gelu", X=json.loads("[" * 200 + "]" * 200)), "levels deep"),
+        ("awkward", spoiled("onnx.Loop", body=body("aten.from_file.default", "s")), "from_file"),
+        ("awkward", spoiled("onnx.Loop", body=body("neg", "%elsewhere")), "out of order"),
+    ],
+)
+def test_a_node_that_no_importer_makes_is_refused(saved_graphs, tmp_path, model, change, message):
+    with pytest.raises(cocolab.Error, match=message):
+        cocolab.load(rewritten(saved_graphs / model, tmp_path / "bad.coco", change))
+
+
+def test_an_operand_that_does_not_broadcast_never_reaches_a_loop(saved_graphs, tmp_path):
+    change = spoiled("onnx.PRelu", slope={"ref": "first"})
+    path = rewritten(saved_graphs / "classifier", tmp_path / "bad.coco", change)
+    with pytest.raises(cocolab.Error, match=r"PRelu|broadcast"):
+        cocolab.load(path)(normal(1, 9, 10, 3))
 
 
 def test_a_newer_version_says_to_upgrade(saved, tmp_path):

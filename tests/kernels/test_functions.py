@@ -45,7 +45,7 @@ def test_within_four_units_in_the_last_place(name, target):
 @pytest.mark.parametrize("name", ["avx512", "avx2", "neon"])
 def test_the_code_calls_no_library_and_fuses_no_multiply_and_add(name):
     def assembly(*formula):
-        kernel = Loop(machine.lanes, 1, ("stream", "number"), (False, True), formula)
+        kernel = Loop(4 * machine.lanes, 1, ("stream", "number"), (False, True), formula)
         return machine_code.assembly(kernel, machine)
 
     machine = target_named(name)

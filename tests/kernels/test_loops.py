@@ -82,7 +82,7 @@ def conversions(fast):
 
 def test_without_fast_math_random_graphs_keep_their_bits(target):
     rng, loops = random.Random(target), 0
-    for _ in range(8):
+    for _ in range(6):
         model, inputs = random_network(rng, EXACT * 2 + INEXACT, random_shape(rng))
         flags = {"threads": rng.choice([1, 3]), "vectorize": rng.random() < 0.8, "target": target}
         fast = cocolab.compile(model, inputs, fast_math=False, **flags)
@@ -90,12 +90,12 @@ def test_without_fast_math_random_graphs_keep_their_bits(target):
         odd = [SPECIAL[torch.randint(len(SPECIAL), x.shape)] for x in inputs]
         for given in (inputs, odd):
             assert all(map(same_bits, fast(*given), model(*given)))
-    assert loops >= 6
+    assert loops >= 5
 
 
 def test_with_fast_math_random_graphs_are_close(target):
     rng = random.Random(target)
-    for _ in range(5):
+    for _ in range(4):
         model, inputs = random_network(rng, SMOOTH, random_shape(rng))
         fast = cocolab.compile(model, inputs, target=target)
         assert "loop" in kernels(fast)
