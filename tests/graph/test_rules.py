@@ -1,6 +1,8 @@
 """Each rule: where it fires it keeps its claim, and there is a case where it must not fire."""
 
 import math
+import re
+from pathlib import Path
 
 import pytest
 import torch
@@ -163,3 +165,10 @@ def test_a_fast_math_rule_never_fires_unasked():
     for rule in (rule for rule in RULES.values() if not rule.exact):
         assert all(each.exact for each in cocolab.simplify(rule.example.graph).rewrites), rule.name
         assert fired(rule, rule.example), rule.name
+
+
+def test_the_manual_lists_every_rule_with_its_class():
+    manual = (Path(__file__).parents[2] / "docs" / "simplifying.md").read_text(encoding="utf-8")
+    listed = dict(re.findall(r"^\| `(\w+)` \| (exact|fast-math)", manual, re.MULTILINE))
+    rules = (rule for rule in RULES.values() if not rule.name.endswith("_on_integers"))
+    assert listed == {rule.name: "exact" if rule.exact else "fast-math" for rule in rules}
