@@ -118,11 +118,21 @@ def pad(
         # Add first, as a cut may be longer than the input.
         return padded(padded(x, [(max(b, 0), max(a, 0)) for b, a in margins], value), cuts)
     x = padded(x, cuts)
+    if _torch_pads(x, margins, mode):  # several times as quickly
+        amounts = [amount for margin in margins[:1:-1] for amount in margin]
+        return F.pad(x, amounts, "reflect" if mode == "reflect" else "replicate")
     for axis, (before, after) in enumerate(margins):
         if before > 0 or after > 0:
             places = torch.arange(-max(before, 0), x.shape[axis] + max(after, 0))
             x = x.index_select(axis, _folded_back(places, x.shape[axis], mode))
     return x
+
+
+def _torch_pads(x: Tensor, margins: list[tuple[int, int]], mode: str) -> bool:
+    """It takes only the sides of a batch of floats, and reflects only once."""
+    plain = 3 <= x.dim() <= 5 and x.is_floating_point() and x.numel() > 0 and mode != "wrap"
+    fits = all(0 <= min(m) <= max(m) < side for m, side in zip(margins, x.shape, strict=True))
+    return plain and fits and margins[:2] == [(0, 0)] * 2
 
 
 def padded(x: Tensor, margins: list[tuple[int, int]], value: float = 0) -> Tensor:
