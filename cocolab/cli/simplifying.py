@@ -68,7 +68,8 @@ def _show(outcome: "Outcome") -> None:
         tables.table(("Rule", "Class", "Fired"), rules, text_columns=2)
     change = outcome.change
     if change is None:
-        tables.say(f"Not checked: {outcome.note}")
+        if outcome.note:
+            tables.complain("Warning", f"Not checked, as {outcome.note} Does --shape suit it?")
     elif change.same_bits:
         tables.say(f"The outputs have the same bits {outcome.note}.")
     else:

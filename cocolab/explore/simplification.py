@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from cocolab.graph.onnx.loading import load_model
 from cocolab.graph.onnx.reading import read_onnx
 from cocolab.graph.onnx.survey import every_node
 from cocolab.graph.onnx.writing import save
+from cocolab.graph.operators import UnforeseenShape
 from cocolab.graph.rewriting.engine import Rewrite
 from cocolab.graph.simplifier import simplify
 
@@ -29,7 +30,7 @@ class Outcome:
 
     rewrites: Sequence[Rewrite]
     operators: tuple[Counter[str], Counter[str]]
-    note: str
+    note: str = ""
     flops: tuple[int, int] | None = None
     change: Change | None = None
 
@@ -44,23 +45,29 @@ def simplify_file(source: Path, target: Path, *, check: bool, **options: Any) ->
     """The options are those of `simplify`."""
     simplified = simplify(source, **options)
     model = as_model(simplified)
-    operators = operators_in(load_model(source)), operators_in(model)
-    measured = _compared(simplified, read_onnx(model)) if check else ("--no-check was given.",)
+    outcome = Outcome(simplified.rewrites, (operators_in(load_model(source)), operators_in(model)))
+    if check:
+        outcome = _checked(outcome, simplified, read_onnx(model))
     save(model, target)
-    return Outcome(simplified.rewrites, operators, *measured)
+    return outcome
 
 
-def _compared(simplified: Graph, written: Graph) -> tuple[Any, ...]:
+def _checked(outcome: Outcome, simplified: Graph, written: Graph) -> Outcome:
     assert simplified.traced is not None
     try:
         specimen = specimen_of(simplified.traced, None, None)
         wanted = _outputs(specimen.graph, specimen)
+    except UnforeseenShape:
+        raise
     except InputError as error:
-        return (f"the original does not run on random inputs. {error}",)
+        return replace(outcome, note=f"the original does not run on random inputs. {error}")
     written = written.bind(specimen.graph.input_types)
-    note = f"on random inputs of {', '.join(map(str, written.input_types))}"
-    flops = specimen.graph.flops, written.flops
-    return note, flops, Change.between(wanted, _outputs(written, specimen))
+    return replace(
+        outcome,
+        note=f"on random inputs of {', '.join(map(str, written.input_types))}",
+        flops=(specimen.graph.flops, written.flops),
+        change=Change.between(wanted, _outputs(written, specimen)),
+    )
 
 
 def _outputs(graph: Graph, specimen: Specimen) -> list[torch.Tensor]:

@@ -12,6 +12,7 @@ from cocolab.graph import torch_calls
 from cocolab.graph.dag import Dag, resolved
 from cocolab.graph.node import Body, Node, Ref, TensorType, fill, is_static, leaves_of, map_attrs
 from cocolab.graph.onnx.recognise import recognise as recognise_onnx
+from cocolab.graph.onnx.recognise import without_idle_parts
 from cocolab.graph.onnx.shape_arithmetic import Knowledge
 from cocolab.graph.recognise import recognise as recognise_torch
 from cocolab.graph.sizes import Dim, Size, Undecided, equal, substitute, unknown
@@ -60,8 +61,11 @@ class Binder:
         """A `Value`; or a number that the shapes decide; or the list of a folded `If`."""
         attrs = with_sizes(dict(node.attrs), self.symbols)
         if "." not in node.op:
-            operands = (values[source] for source in node.inputs)
-            value = Value.of(node.op, *operands, layer=node.layer, **attrs)
+            operands = [values[source] for source in node.inputs]
+            try:
+                value = Value.of(node.op, *operands, layer=node.layer, **attrs)
+            except Undecided:  # an operand's shape depends on the data
+                value = Value(node.op, operands, attrs, None)
         else:
             arguments = resolved(attrs, values)
             if node.op == "operator.getitem" and isinstance(arguments["args"][0], list):
@@ -93,7 +97,9 @@ class Binder:
             if call.op == "operator.getitem" and isinstance(types[0], list | tuple):
                 return types[0][call.attrs["args"][1]]
             if all(map(is_static, types)) and not leaves_of(call.attrs, Size):
-                return torch_calls.result_type(call.as_node(), types)
+                found = torch_calls.result_type(call.as_node(), types)
+                if found is not None or None in self.graph.input_types:
+                    return found
             return pytree.tree_map_only(TensorType, self._hinted, self.graph.types.get(node.name))
 
         if node.name not in self.left_to_torch and (own := recognise_torch(call, result_type)):
@@ -111,6 +117,7 @@ class Binder:
             return self._branch(call)
         if own := recognise_onnx(call, self.knowledge):
             return own
+        call = without_idle_parts(call)
         call.type = result_type(call, self.knowledge)
         return call
 

@@ -18,6 +18,7 @@ class Dag:
         self.end = Value("end", (), {}, None)
         self.end.dag = self
         self.inputs: list[Value] = []
+        self.opset: int | None = None
         self.memory: dict[Any, Any] = {}  # for rules that look beyond one node
         self._names = dict.fromkeys(taken, 0)
 
@@ -25,6 +26,7 @@ class Dag:
     def of(cls, graph: "Graph") -> "Dag":
         """From a bound graph, as it is."""
         dag = cls(graph.types)
+        dag.opset = graph.opset
         values = dag.leaves(graph, [graph.types[source.name] for source in graph.inputs])
         for position, node in enumerate(graph.nodes, 1):
             kind = graph.types[node.name]

@@ -43,10 +43,14 @@ def for_any_batch(traced: Graph, example: Sequence[TensorType], module: nn.Modul
             candidates.insert(0, (trace(module, _arguments(traced, pairs)), pairs))
     for graph, types in candidates:
         inputs = _free_inputs(graph, types)
-        single = sized(inputs, dict.fromkeys(free_names(inputs), 1))
-        graph = graph if module is None else _admitting(single, graph, module)
-        if _takes(graph, single) and _fits(inputs, example) and _takes(graph, example):
-            return graph.narrowed(inputs)
+        free = _admitting_one_sample(graph, inputs, module) if module is not None else None
+        if free is None and _takes(graph, sized(inputs, dict.fromkeys(free_names(inputs), 1))):
+            free = graph.narrowed(inputs)
+        if free is None and _takes(graph, sized(inputs, dict.fromkeys(free_names(inputs), 2))):
+            several = {name: Free(name, least=2) for name in free_names(inputs)}
+            free = graph.narrowed(tuple(with_symbols(source, several) for source in inputs))
+        if free is not None and _takes(free, example):
+            return free
     sizes = symbols_of(traced.inputs, example)
     return traced.narrowed(tuple(with_symbols(source, sizes) for source in traced.inputs))
 
@@ -56,31 +60,40 @@ def _free_inputs(graph: Graph, example: Sequence[TensorType]) -> tuple[Input, ..
     given = symbols_of(graph.inputs, example)
     decided: dict[str, object] = {}
     taken: dict[str, int] = {}
+
+    def can_vary(group: list[str]) -> bool:
+        trials = (given | dict.fromkeys(group, trial) for trial in _TRIAL_SIZES)
+        return all(_takes(graph, sized(graph.inputs, trial)) for trial in trials)
+
     for name, size in given.items():
+        if name in decided:
+            continue
         alike = [other for other in given if given[other] == size and other not in decided]
-        for group in ([name], alike, alike[:2]) if name not in decided else ():
-            trials = (given | dict.fromkeys(group, trial) for trial in _TRIAL_SIZES)
-            if all(_takes(graph, sized(graph.inputs, trial)) for trial in trials):
-                decided |= dict.fromkeys(group, Free(unused_name("batch", taken).replace("~", "_")))
-                break
-        decided.setdefault(name, size)
+        if group := next(filter(can_vary, ([name], alike, alike[:2])), None):
+            decided |= dict.fromkeys(group, Free(unused_name("batch", taken).replace("~", "_")))
+        else:
+            decided[name] = size
     return tuple(with_symbols(source, decided) for source in graph.inputs)
 
 
-def _admitting(types: list[TensorType], graph: Graph, module: nn.Module) -> Graph:
-    """Without the guards that refuse these types, if it then agrees with the module on them."""
-    relaxed = graph
+def _admitting_one_sample(
+    graph: Graph, inputs: tuple[Input, ...], module: nn.Module
+) -> Graph | None:
+    """Without whatever refuses a batch of one, if it then agrees with the module there."""
+    single = sized(inputs, dict.fromkeys(free_names(inputs), 1))
+    if _takes(graph, single):
+        return None
     try:
-        while (guard := _broken_guard(relaxed, types)) is not None:
-            relaxed = relaxed.rebuilt(node for node in relaxed.nodes if node.name != guard)
-        if relaxed is not graph:
-            args, kwargs = _arguments(graph, types)
-            with torch.no_grad():
-                answers = [pytree.tree_leaves(f(*args, **kwargs)) for f in (relaxed, module)]
-            torch.testing.assert_close(*answers, equal_nan=True)
+        free = graph.narrowed(inputs)
+        while (guard := _broken_guard(free, single)) is not None:
+            free = free.rebuilt(node for node in free.nodes if node.name != guard)
+        args, kwargs = _arguments(free, single)
+        with torch.no_grad():
+            answers = [pytree.tree_leaves(f(*args, **kwargs)) for f in (free, module)]
+        torch.testing.assert_close(*answers, equal_nan=True)
     except (AssertionError, *RUN_ERRORS):
-        return graph
-    return relaxed
+        return None
+    return free
 
 
 def _broken_guard(graph: Graph, types: Sequence[TensorType]) -> str | None:
@@ -94,13 +107,6 @@ def _broken_guard(graph: Graph, types: Sequence[TensorType]) -> str | None:
 def _takes(graph: Graph, types: Sequence[TensorType]) -> bool:
     with contextlib.suppress(InputError):
         return _broken_guard(graph, types) is None
-    return False
-
-
-def _fits(inputs: Sequence[Input], types: Sequence[TensorType]) -> bool:
-    with contextlib.suppress(InputError):
-        symbols_of(inputs, types)
-        return True
     return False
 
 

@@ -86,6 +86,8 @@ class Graph:
             bound = Binder(general, symbols_of(general.inputs, types)).bound(types)
         except BrokenGuard:
             raise refusal(general.inputs, types, "the network depends on that size") from None
+        except ZeroDivisionError:
+            raise refusal(general.inputs, types, "it divides by a size that is zero") from None
         return replace(bound, traced=general)
 
     def narrowed(self, inputs: tuple[Input, ...]) -> "Graph":

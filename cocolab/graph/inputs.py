@@ -12,6 +12,7 @@ from cocolab.graph.sizes import Dim, symbol
 from cocolab.options import suggest, whole_number
 
 LARGEST_SIDE = 2**40
+AGAIN = "\N{PRIME}"
 
 
 @dataclass(frozen=True)
@@ -21,6 +22,11 @@ class Free:
     symbol: str
     least: int = 0
     most: int | None = None
+
+    @property
+    def title(self) -> str | None:
+        """What a file calls it. Two sides of one input may have one name, and still differ."""
+        return None if self.symbol.startswith("?") else self.symbol.rstrip(AGAIN)
 
     def admits(self, size: int) -> bool:
         return size >= self.least and (self.most is None or size <= self.most)
@@ -109,7 +115,8 @@ def narrowed(inputs: Sequence[Input], shapes: Mapping[str, Any]) -> tuple[Input,
     for name, given in shapes.items():
         sides = list(given) if isinstance(given, Sequence) and type(given) is not str else [given]
         if name in free and len(sides) == 1:
-            fix(name, sides[0])
+            for symbol_name in (each for each in free if each.rstrip(AGAIN) == name):
+                fix(symbol_name, sides[0])
             continue
         if name not in by_name:
             names = list(dict.fromkeys([*by_name, *(s for s in free if not s.startswith("?"))]))

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from cocolab.errors import InputError
+from cocolab.graph import torch_calls
 from cocolab.graph.node import TensorType
 from cocolab.graph.operators import ELEMENTWISE, suits_a_kernel
 from cocolab.graph.sizes import Size, Undecided
@@ -61,6 +62,7 @@ Recogniser = Callable[[Call], Value | None]
 def recognise(value: Value, result_type: Callable[[], Any]) -> Value | None:
     """The call as one of cocolab's operators. `result_type` is slow, so it is asked at need."""
     kind = value.op.split(".")[1] if value.op.startswith("aten.") else ""
+    kind = _SYNONYMS.get(kind, kind)
     call, types = Call(value, result_type), [operand.type for operand in value.operands]
     if not all(isinstance(given, TensorType) for given in types):
         return None
@@ -71,7 +73,7 @@ def recognise(value: Value, result_type: Callable[[], Any]) -> Value | None:
         )
     own = None
     with contextlib.suppress(Undecided):
-        if kind in _LAYERS and all(map(suits_a_kernel, types)):
+        if kind == "batch_norm" or (kind in _LAYERS and all(map(suits_a_kernel, types))):
             own = _LAYERS[kind](call)
         elif kind in _OTHERS:
             with contextlib.suppress(InputError):  # torch promotes types, and takes odd shapes
@@ -105,10 +107,15 @@ def _linear(call: Call) -> Value | None:
 
 
 def _batch_norm(call: Call) -> Value | None:
-    arguments = ("input", "weight", "bias", "running_mean", "running_var")
-    if call["training"] or any(call[name] is None for name in arguments):
+    mean, variance = call["running_mean"], call["running_var"]
+    if call["training"] or mean is None or variance is None:
         return None
-    return call.becomes("batch_norm", *arguments, eps=float(call["eps"]))
+    if len({operand.dtype for operand in call.value.operands}) > 1:
+        return None
+    scale = call["weight"] or Value.constant(torch.ones(mean.shape, dtype=mean.dtype))
+    shift = call["bias"] or Value.constant(torch.zeros(mean.shape, dtype=mean.dtype))
+    operands = call["input"], scale, shift, mean, variance
+    return Value.of("batch_norm", *operands, layer=call.label, eps=float(call["eps"]))
 
 
 def _pool(call: Call, op: str, **attrs: Any) -> Value | None:
@@ -155,7 +162,7 @@ def _arithmetic(op: str, *arguments: str) -> Recogniser:
     def recogniser(call: Call) -> Value | None:
         if call["alpha"] not in (None, 1) or call["rounding_mode"] or not call.value.operands:
             return None
-        like = call.value.operands[-1]
+        like = max(call.value.operands[::-1], key=lambda x: x.dtype.is_floating_point)
         return Value.of(op, *(_as_value(call[name], like) for name in arguments))
 
     return recogniser
@@ -164,7 +171,8 @@ def _arithmetic(op: str, *arguments: str) -> Recogniser:
 def _as_value(operand: Any, like: Value) -> Value:
     """A Python number becomes a constant, where torch would first give it that type too."""
     if isinstance(operand, Value):
-        return operand
+        is_a_count = operand.type == TensorType((), torch.int64) and like.dtype == torch.float32
+        return Value.of("cast", operand, dtype=like.dtype) if is_a_count else operand
     if like.dtype in (torch.float32, torch.float64) and type(operand) in (int, float):
         return Value.constant(torch.tensor(operand, dtype=torch.float64).to(like.dtype))
     if like.dtype in (torch.int32, torch.int64) and type(operand) is int and abs(operand) < 2**31:
@@ -181,9 +189,9 @@ def _power(call: Call, exponent: Any) -> Value | None:
 
 
 def _reshape(call: Call, **attrs: Any) -> Value | None:
-    if len(call.value.operands) != 1 or call["train"]:
+    if call["train"]:
         return None
-    (source,), result = call.value.operands, call.result
+    source, result = call["self"] or call["input"], call.result
     if result.dtype != source.dtype:
         return Value.of("cast", source, dtype=result.dtype)
     if call["memory_format"] == torch.contiguous_format:
@@ -191,15 +199,22 @@ def _reshape(call: Call, **attrs: Any) -> Value | None:
     return Value.of("reshape", source, shape=result.shape, **attrs)
 
 
-def _swap(call: Call) -> Value:
-    order = list(range(call["self"].rank))
-    a, b = call.axis("dim0"), call.axis("dim1")
-    order[a], order[b] = b, a
-    return call["self"].permute(*order)
+def _transpose(call: Call) -> Value | None:
+    """torch itself tells the order, on a tensor whose sides are all different."""
+    x = call["self"]
+    labelled = TensorType(tuple(range(2, 2 + x.rank)), x.dtype)
+    result = torch_calls.result_type(call.value.as_node(), [labelled])
+    if result is None or x.dtype.is_complex:  # some of these conjugate too
+        return None
+    return x.permute(*(side - 2 for side in result.shape))
 
 
-def _reversed(call: Call) -> Value:
-    return call["self"].permute(*reversed(range(call["self"].rank)))
+def _repeat(call: Call) -> Value | None:
+    """Along axes of one, it is a broadcast that is then written out."""
+    x, shape = call["self"], call.result.shape
+    if any(old not in (1, new) for old, new in zip(x.shape[::-1], shape[::-1], strict=False)):
+        return None
+    return Value.of("reshape", Value.of("expand", x, shape=shape), shape=shape, contiguous=True)
 
 
 def _indexed(call: Call, entry: Any) -> Value:
@@ -220,7 +235,8 @@ def _narrow(call: Call) -> Value | None:
 def _pad(call: Call) -> Value | None:
     x, last_first, value = call["self"], call["pad"], call["value"] or 0
     known = all(isinstance(width, int | Size) for width in last_first)
-    if call["mode"] not in (None, "constant") or not known or not isinstance(value, int | float):
+    is_constant = call["mode"] in (None, "constant") or set(last_first) == {0}
+    if not is_constant or not known or not isinstance(value, int | float):
         return None
     widths = list(zip(last_first[::2], last_first[1::2], strict=True))[::-1]
     widths = [(0, 0)] * (x.rank - len(widths)) + widths
@@ -228,8 +244,15 @@ def _pad(call: Call) -> Value | None:
     return call.becomes("pad", "self", widths=tuple(widths), value=value)
 
 
-def _concat(call: Call) -> Value:
-    return Value.of("concat", *call["tensors"], axis=call.axis("dim", call["tensors"][0].rank))
+def _concat(call: Call) -> Value | None:
+    parts = [part for part in call["tensors"] if part.shape != (0,)]  # which fits any other
+    if not parts or len({part.dtype for part in call["tensors"]}) > 1:
+        return None
+    return _joined(parts, call.axis("dim", parts[0].rank))
+
+
+def _joined(parts: list[Value], axis: int) -> Value:
+    return Value.of("concat", *parts, axis=axis)
 
 
 def _expand(call: Call) -> Value:
@@ -246,8 +269,23 @@ _LAYERS: dict[str, Recogniser] = {
     "adaptive_avg_pool2d": _adaptive_pool,
     "mean": _mean,
 }
+_REORDER_AXES = "permute transpose t numpy_T mT mH adjoint movedim moveaxis swapaxes swapdims"
 _KEEP_THEIR_VALUES = """reshape flatten unflatten squeeze unsqueeze alias clone detach detach_
-    lift_fresh_copy to _to_copy dropout feature_dropout alpha_dropout feature_alpha_dropout"""
+    lift_fresh_copy to _to_copy dropout feature_dropout alpha_dropout feature_alpha_dropout
+    positive reshape_as type_as"""
+_SYNONYMS = {
+    "multiply": "mul",
+    "subtract": "sub",
+    "negative": "neg",
+    "absolute": "abs",
+    "linalg_matmul": "matmul",
+    "ravel": "flatten",
+    **dict.fromkeys(("divide", "true_divide"), "div"),
+    # On truths only, as cocolab's operators take nothing else.
+    **dict.fromkeys(("bitwise_and", "__and__"), "logical_and"),
+    **dict.fromkeys(("bitwise_or", "__or__"), "logical_or"),
+    "bitwise_not": "logical_not",
+}
 
 _OTHERS: dict[str, Recogniser] = {
     **{op: _arithmetic(op, *("self", "other")[: e.arity]) for op, e in ELEMENTWISE.items()},
@@ -268,10 +306,10 @@ _OTHERS: dict[str, Recogniser] = {
     "contiguous": lambda call: (
         _reshape(call) if call["memory_format"] else _reshape(call, contiguous=True)
     ),
-    "permute": lambda call: call["self"].permute(*(n % call["self"].rank for n in call["dims"])),
-    "transpose": _swap,
-    **dict.fromkeys(("t", "numpy_T"), _reversed),
-    "mT": lambda call: call["self"].flipped(),
+    **dict.fromkeys(_REORDER_AXES.split(), _transpose),
+    "repeat": _repeat,
+    "hstack": lambda call: _joined(call["tensors"], min(call["tensors"][0].rank - 1, 1)),
+    "vstack": lambda call: _joined(call["tensors"], 0) if call["tensors"][0].rank > 1 else None,
     "slice": _slice,
     "narrow": _narrow,
     "select": lambda call: _indexed(call, call.whole("index")),

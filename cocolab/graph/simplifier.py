@@ -11,7 +11,7 @@ from torch import nn
 from cocolab.errors import InputError
 from cocolab.graph.free_batch import for_any_batch
 from cocolab.graph.graph import Graph
-from cocolab.graph.inputs import declared_types, narrowed
+from cocolab.graph.inputs import Free, declared_types, narrowed
 from cocolab.graph.node import TensorType, is_static
 from cocolab.graph.rewriting.engine import rewrite
 from cocolab.graph.rewriting.rule import Rule
@@ -43,7 +43,7 @@ class Simplifier:
         names = [rule.name for rule in rules]
         if twice := [name for name in names if names.count(name) > 1]:
             raise InputError(f"Two rules are named {twice[0]!r}.")
-        without = [without] if isinstance(without, str) else without
+        without = [without] if isinstance(without, str) else list(without or ())
         refuse_unknown(without, names, "rule")
         return cls([rule for rule in rules if rule.name not in without], fast_math)
 
@@ -117,6 +117,9 @@ def imported(model: Model, example: Any = None) -> Graph:
 def bound(model: Model, example: Any = None, shapes: Mapping[str, Any] | None = None) -> Graph:
     """The model's graph before any rule has fired."""
     graph = imported(model, example)
+    first = (graph.inputs[0].shape or (None,))[0] if graph.inputs else None
+    if graph.opset is None and isinstance(first, Free) and isinstance(shapes, Mapping):
+        shapes = {first.symbol if name == "batch" else name: n for name, n in shapes.items()}
     if shapes is not None and (inputs := narrowed(graph.inputs, shapes)) != graph.inputs:
         graph = graph.narrowed(inputs)
     if example is not None:

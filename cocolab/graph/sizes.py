@@ -64,7 +64,10 @@ class Size:
         return _quotient(other, self)
 
     def __mod__(self, other: Dim) -> Dim:
-        return self - self // other * other
+        return _remainder(self, other)
+
+    def __rmod__(self, other: Dim) -> Dim:
+        return _remainder(other, self)
 
     def __ge__(self, other: Dim) -> bool:
         least, most = bounds(self - other)
@@ -100,6 +103,11 @@ class Size:
         """That of the input's dimension which it is, if it is no more than that."""
         names = [atom.parts[0] for atom in self.leaves() if atom.kind == "symbol"]
         return names[0] if names and self == symbol(names[0]) else None
+
+    @property
+    def is_polynomial(self) -> bool:
+        """In the inputs' own dimensions."""
+        return all(atom.kind == "symbol" for atoms, _ in self.terms for atom in atoms)
 
     def leaves(self) -> Iterator[Atom]:
         for atom in (atom for atoms, _ in self.terms for atom in atoms):
@@ -195,30 +203,54 @@ def _quotient(top: Dim, bottom: Dim) -> Dim:
     """Rounded down. What divides exactly is taken out, and a quotient of a quotient is one."""
     if isinstance(top, int) and isinstance(bottom, int):
         return top // bottom
-    if top == bottom:
-        return 1
+    if (ratio := _multiple(top, bottom)) is not None:
+        return ratio
     if len(_terms(bottom)) != 1 or _terms(bottom)[0][1] < 0:
         return _function("floordiv", (top, bottom), (-math.inf, math.inf))
-    ((divisors, by),) = _terms(bottom)
-    exact = [t for t in _terms(top) if t[1] % by == 0 and not Counter(divisors) - Counter(t[0])]
-    whole = _polynomial(
-        (tuple(sorted((Counter(atoms) - Counter(divisors)).elements())), times // by)
-        for atoms, times in exact
-    )
-    rest = top - _polynomial(exact)
-    if rest == 0 or (isinstance(rest, int) and isinstance(bottom, int)):
-        return whole + (rest and rest // by)
+    whole = _polynomial(filter(None, (_divided(t, _terms(bottom)[0]) for t in _terms(top))))
+    rest = top - whole * bottom
     if isinstance(bottom, int):
-        carried, offset = divmod(dict(_terms(rest)).get((), 0), by)
-        whole, rest = whole + carried, rest - carried * by
+        # The constant is brought below the divisor, so that equal quotients are written alike.
+        carried, offset = divmod(dict(_terms(rest)).get((), 0), bottom)
+        whole, rest = whole + carried, rest - carried * bottom
+        if isinstance(rest, int):
+            return whole
         inner = _parts_of("floordiv", rest - offset)
         if len(inner) == 2 and isinstance(inner[1], int) and inner[1] > 0:
-            return whole + _quotient(inner[0] + offset * inner[1], inner[1] * by)
+            return whole + _quotient(inner[0] + offset * inner[1], inner[1] * bottom)
     least = 0 if bounds(rest)[0] >= 0 <= bounds(bottom)[0] else -math.inf
     return whole + _function("floordiv", (rest, bottom), (least, math.inf))
 
 
-FUNCTIONS = {"floordiv": _quotient, "min": smaller, "max": larger, "broadcast": broadcast}
+def _remainder(top: Dim, bottom: Dim) -> Dim:
+    rest = top - top // bottom * bottom
+    if isinstance(rest, int) or bounds(bottom)[0] < 0:
+        return rest
+    return _function("mod", (top, bottom), (0, bounds(bottom)[1] - 1))
+
+
+def _multiple(top: Dim, bottom: Dim) -> Dim | None:
+    """The quotient, if it is exact and a single term."""
+    if bottom == 0:
+        raise ZeroDivisionError
+    guesses = filter(None, (_divided(term, _terms(bottom)[-1]) for term in _terms(top)))
+    ratios = [0, *(_polynomial([guess]) for guess in guesses)]
+    return next((ratio for ratio in ratios if ratio * bottom == top), None)
+
+
+def _divided(term: tuple[Product, int], by: tuple[Product, int]) -> tuple[Product, int] | None:
+    if term[1] % by[1] or Counter(by[0]) - Counter(term[0]):
+        return None
+    return tuple(sorted((Counter(term[0]) - Counter(by[0])).elements())), term[1] // by[1]
+
+
+FUNCTIONS = {
+    "floordiv": _quotient,
+    "mod": _remainder,
+    "min": smaller,
+    "max": larger,
+    "broadcast": broadcast,
+}
 
 
 def _function(kind: str, parts: Iterable[Dim], ends: tuple[float, float] = (0, math.inf)) -> Size:

@@ -83,6 +83,9 @@ def _shapes_only(types: Any) -> Any:
 # Products, and the names of the two arguments that are multiplied.
 _PRODUCTS = {
     "matmul": ("self", "other"),
+    "linalg_matmul": ("self", "other"),
+    "addmv": ("mat", "vec"),
+    "vdot": ("self", "other"),
     "mm": ("self", "mat2"),
     "bmm": ("self", "mat2"),
     "mv": ("self", "vec"),
@@ -125,12 +128,15 @@ def flops(node: Node, types: Mapping[str, Any], constants: Mapping[str, torch.Te
         left, right = (attrs[name] for name in _PRODUCTS[kind])
         weight = right if right.name in constants else left
         return 2 * result.size * shape(left)[-1] * kept(weight) // max(1, math.prod(shape(weight)))
-    if kind == "einsum":
-        return _einsum_flops(node, [types[name] for name in node.inputs])
+    if kind == "bilinear":  # the weight times one input, and that times the other
+        rows = result.size // result.shape[-1]
+        return 2 * rows * (kept(attrs["weight"]) + result.shape[-1] * shape(attrs["input2"])[-1])
+    if kind in ("einsum", "tensordot", "inner", "linalg_multi_dot", "chain_matmul"):
+        return _counted_by_torch(node, [types[name] for name in node.inputs])
     return 0
 
 
-def _einsum_flops(node: Node, types: list[TensorType]) -> int:
+def _counted_by_torch(node: Node, types: list[TensorType]) -> int:
     from torch.utils.flop_counter import FlopCounterMode
 
     with FlopCounterMode(display=False) as counter:

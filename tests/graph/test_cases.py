@@ -35,6 +35,7 @@ CASES = {
     ),
     "different constants": (lambda x: 3 * x - x / 5, [10], [28]),
     "a small constant": (lambda x: torch.log(x + 1e-9), [0], [-20.7233]),
+    "the same after another": (lambda x: torch.log(x + 0.5 + 1e-9), [-0.5], [-20.7233]),
     "a negative scale": (lambda x: -2 * x.relu(), [-1, 2], [0, -4]),
     "the same after a layer": (
         lambda x: -2 * functional.linear(x, torch.tensor([[0.0, 1], [1, 0]])).relu(),

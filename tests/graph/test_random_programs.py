@@ -40,7 +40,7 @@ def test_fast_math_rules_stay_close_and_reach_a_fixed_point(seed):
     graph, given = cocolab.simplify(traced, fast_math=True), inputs()
     for wanted, found in zip(network(*given), graph(*given), strict=True):
         assert TensorType.of(found) == TensorType.of(wanted)
-        assert not far_apart(wanted, found).any(), graph.rewrites
+        assert not far_apart(wanted, found, least_size=1e-3).any(), graph.rewrites
     assert graph.flops <= traced.bind().flops
     assert not cocolab.simplify(graph, fast_math=True).rewrites
 

@@ -33,6 +33,30 @@ def twice(shared, use):
 MUST_NOT_FIRE = {
     "fold_constants": (lambda x: (x, torch.ones(4000, 1) * torch.ones(4000), torch.rand(3)),),
     "merge_duplicates": (lambda x: (torch.rand_like(x), torch.rand_like(x), x + 0.0, x + -0.0),),
+    "fuse_gelu": (
+        lambda x, y: (x * 0.5 * (1 + (x / 1.4).erf()), y * 0.5 * (1 + (x / 2**0.5).erf())),
+    ),
+    "fuse_layer_norm": (
+        lambda x: (lambda c: c / ((c * c).mean(0, True) + 1e-5).sqrt())(x - x.mean(-1, True)),
+    ),
+    "keep_reduced_axes": (lambda x: x.sum(1).unsqueeze(0),),
+    "open_products": (
+        lambda a, b: (
+            torch.einsum("ij,jk->ki", a, b),
+            torch.einsum("ij,ji->i", a, b),
+            torch.addmm(a, a, a @ b, beta=2),
+        ),
+    ),
+    "negated_condition": (lambda x, y: torch.where(x > 0, -x, y),),
+    "average_of_one": (lambda x: F.adaptive_avg_pool2d(x, 3), PICTURES),
+    "constant_exponent": (lambda x: x ** torch.arange(9.0),),
+    "restack_slices": (lambda x: (torch.stack(x.unbind(1)), torch.stack(x.unbind()[::-1])),),
+    "split_to_slice": (lambda x: x.chunk(3)[:2],),
+    "slice_before_transpose": (lambda x: twice(x.exp().T, lambda turned: turned[0]),),
+    "fold_input_batch_norm": (
+        lambda x: F.conv2d(F.batch_norm(x, *NORM), WEIGHT.transpose(0, 1), padding=1),
+        (2, 3, 6, 6),
+    ),
     "subtract_zero": (lambda x: (x + 0.0, x - -0.0, 0.0 - x, x - torch.zeros(2, 9, 9)),),
     "add_zero": (lambda x: (x + 1e-9, x + torch.zeros(2, 9, 9)),),
     "multiply_by_one": (lambda x: (x * (1 + 2**-23), torch.ones(()) / x, x * torch.eye(9)),),

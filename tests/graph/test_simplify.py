@@ -140,6 +140,88 @@ def test_a_branch_on_the_batch_is_never_taken_wrongly():
             graph(torch.ones(other, 3))
 
 
+def test_one_sample_is_refused_where_a_squeeze_would_treat_it_otherwise():
+    network = Lambda(lambda _, x: x.squeeze().softmax(0))
+    graph, x = cocolab.simplify(network, torch.randn(4, 1, 3)), torch.randn(2, 1, 3)
+    assert torch.equal(graph(x), network(x))
+    with pytest.raises(cocolab.Error, match="takes"):
+        graph(x[:1])
+
+
+def test_channels_last_takes_any_batch():
+    network = Lambda(lambda m, x: m.layer(x.permute(0, 3, 1, 2)), layer=nn.Conv2d(3, 4, 3))
+    graph = cocolab.simplify(network, torch.randn(2, 5, 5, 3))
+    for x in (torch.randn(1, 5, 5, 3), torch.randn(3, 5, 5, 3)):
+        assert_matches(graph(x), network(x))
+    with pytest.raises(cocolab.Error, match="takes"):
+        cocolab.simplify(network, torch.randn(3, 5, 5, 3), shapes={"batch": 3})(x[:2])
+
+
+def test_shapes_may_depend_on_the_data():
+    network, x = Lambda(lambda _, x: x[x > 0] * 2 + 1), torch.randn(2, 6)
+    graph = cocolab.simplify(network, torch.randn(3, 6))
+    for runner in (graph, cocolab.simplify(graph, x), cocolab.compile(graph, x)):
+        assert torch.equal(runner(x), network(x))
+
+
+def test_unsigned_and_complex_numbers_keep_their_bits():
+    for function, x in (
+        (lambda _, x: (-x).abs(), torch.tensor([1, 2], dtype=torch.uint8)),
+        (lambda _, x: (x * x.flip(0))[:, ::2], torch.randn(8, 37, dtype=torch.complex64)),
+    ):
+        assert torch.equal(cocolab.simplify(Lambda(function), x)(x), function(None, x))
+
+
+def test_a_weight_that_every_step_shares_stays_one():
+    def steps(m, x):
+        for _ in range(12):
+            x = ((x @ m.weight) * 0.9).tanh()
+        return x
+
+    network = Lambda(steps, weight=nn.Parameter(torch.randn(16, 16)))
+    graph = cocolab.simplify(network, torch.ones(2, 16), fast_math=True)
+    assert sum(tensor.ndim == 2 for tensor in graph.constants.values()) == 1
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: x + torch.zeros_like(x),
+        lambda x: x.multiply(torch.tensor(1)).type_as(x).view_as(x),
+        lambda x: x.repeat(1, 1).ravel().view(4, 6),
+        lambda x: x.movedim(0, 1).swapaxes(0, 1),
+        lambda x: torch.stack([x[:, n] for n in range(6)], 1),
+        lambda x: torch.hstack([x[:, :2], x[:, 2:]]) ** torch.tensor(1.0),
+    ],
+)
+def test_other_spellings_of_nothing(function):
+    assert not simplified(function, (4, 6), fast_math=True).nodes
+
+
+@pytest.mark.parametrize(
+    ("function", "multiply_adds"),
+    [
+        (lambda a, b, c: torch.einsum("ij,jk->ik", a, torch.linalg.matmul(b, c)), 20_000),
+        (lambda a, b, c: torch.addmm(c, a, b @ c), 20_000),
+        (lambda a, b, c: a @ b + 1 + a @ b.relu(), 10_000),
+        (lambda a, b, c: a[:1].expand(50, 100) @ b, 1000),
+        (lambda a, b, c: torch.linalg.multi_dot([a, b, c]), 20_000),
+        (lambda a, b, c: torch.tensordot(a, b, 1), 10_000),
+    ],
+)
+def test_other_spellings_of_products(function, multiply_adds):
+    graph = simplified(function, (10, 100), (100, 10), (10, 100), fast_math=True)
+    assert graph.flops == 2 * multiply_adds
+
+
+def test_a_users_rule_does_not_take_a_size_for_a_number():
+    by_size = cocolab.Rule("mean", lambda x: x.sum(-1) / x.shape[-1], lambda x: x.mean(-1))
+    simplified(lambda x: x.sum(-1) / 9, (3, 6), fast_math=True, rules=[by_size])
+    by_length = cocolab.Rule("sum", lambda x: x.mean(0), lambda x: x.sum(0) / len(x))
+    graph = simplified(lambda x: x.mean(0), (3, 6), fast_math=True, rules=[by_length])
+    assert graph(torch.ones(7, 6)).tolist() == [1] * 6
+
+
 def test_rewrites_say_what_fired_and_a_rule_can_be_left_out():
     graph = simplified(lambda x: (x * 1) / 4, (3,))
     assert [(each.rule, each.exact) for each in graph.rewrites] == [
@@ -201,6 +283,9 @@ def test_check_rule_finds_what_is_wrong_with_a_claim():
         (lambda x: x / 3, lambda x: x * (1 / 3), True),
         (lambda x: (x + 1e-9).log(), torch.log, False),
         (lambda x: (x * x).sqrt(), lambda x: x, False),
+        (nn.functional.relu6, torch.relu, False),
+        (lambda x: x * 1e-6, lambda x: x * -1e-6, False),
+        (lambda x, y: (x + y).sum(), lambda x, y: x.sum() + y.sum(), False),
         (lambda a, b: a @ b, lambda a, b: b @ a, False),
     ):
         assert cocolab.check_rule(cocolab.Rule("r", pattern, replacement, exact=exact))

@@ -14,6 +14,7 @@ OPERATIONS = {
     operator.sub: operator.sub,
     operator.mul: operator.mul,
     operator.floordiv: operator.floordiv,
+    operator.mod: operator.mod,
     sizes.smaller: min,
     sizes.larger: max,
 }

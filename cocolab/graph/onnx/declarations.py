@@ -7,7 +7,7 @@ import torch
 from onnx import ModelProto, TensorShapeProto, ValueInfoProto, shape_inference
 
 from cocolab.errors import FormatError, InputError
-from cocolab.graph.inputs import Free, Input
+from cocolab.graph.inputs import AGAIN, Free, Input
 from cocolab.graph.onnx.references.dtypes import dtype_of
 
 Declaration = tuple[tuple[int | str | None, ...] | None, torch.dtype | None]
@@ -54,7 +54,12 @@ def interface_of(
             raise FormatError(f"{role} {value.name!r} declares no type.")
         if sides is None:
             return Input(name, None, dtype)
-        shape = (side if isinstance(side, int) else Free(side or next(unnamed)) for side in sides)
+        shape = (
+            side
+            if isinstance(side, int)
+            else Free(side + AGAIN * list(sides[:axis]).count(side) if side else next(unnamed))
+            for axis, side in enumerate(sides)
+        )
         return Input(name, tuple(shape), dtype)
 
     return (

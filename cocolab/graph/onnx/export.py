@@ -36,18 +36,21 @@ def as_model(graph: Graph) -> ModelProto:
     simplifier = getattr(graph, "simplifier", Simplifier())
     general = graph.general.bind()
     general = general.rebuilt(node for node in general.nodes if node.op != GUARD)
+    sides = (side for source in general.inputs for side in source.shape or ())
+    if any(isinstance(side, Free) and side.least == 2 for side in sides):
+        _warn("a batch of one, so the ONNX file is right only for two samples or more")
     if is_static(general.input_types) and not is_static(declared_types(graph.inputs)):
-        warnings.warn(
-            "The network does not work in the same way for every size of batch, so the ONNX file "
-            "takes only the example's.",
-            CocolabWarning,
-            stacklevel=4,
-        )
+        _warn("every size of batch, so the ONNX file takes only the example's")
     outputs = general.outputs or _outputs(general)
     if not all(_can_be_written(general, node) for node in general.nodes):
         translated = read_onnx(_through_torch(general, outputs))
         general = simplifier(replace(translated, metadata=general.metadata).bind())
     return model_of(general, outputs)
+
+
+def _warn(case: str) -> None:
+    message = f"The network does not work in the same way for {case}."
+    warnings.warn(message, CocolabWarning, stacklevel=5)
 
 
 def _can_be_written(graph: Graph, node: Any) -> bool:

@@ -136,20 +136,23 @@ class Forms:
             return self.emit("Unsqueeze", x, axes=axes)
         if axes := added_ones(shape, source):
             return self.emit("Squeeze", x, axes=axes)
-        if (code := reshape_code(source, shape)) is not None:
+        code = reshape_code(source, shape)
+        if code is None or {0, -1} <= set(code):  # that would fail on an empty batch
+            for axis in range(len(source) + 1):
+                if shape == (product(source[:axis]), product(source[axis:])):
+                    return self.emit("Flatten", x, axis=axis)
+        if code is not None:
             return self.emit("Reshape", x, shape=code)
-        for axis in range(len(source) + 1):
-            if shape == (product(source[:axis]), product(source[axis:])):
-                return self.emit("Flatten", x, axis=axis)
         if self.writer.opset >= 14:
             return self.emit("Reshape", x, shape=self.sizes.vector(shape), allowzero=1)
-        sides: list[Any] = list(shape)
-        for axis, side in enumerate(shape):
-            if source[axis : axis + 1] == (side,) and (side == 0 or not isinstance(side, int)):
-                sides[axis] = 0
-            elif -1 not in sides and (side == 0 or not self.sizes.is_at_hand(side)):
-                sides[axis] = -1
-        return self.emit("Reshape", x, shape=self.sizes.vector(sides))
+        return self.emit("Reshape", x, shape=self.sizes.vector(_without_zeros(source, shape)))
+
+    def _where(self, node: Node) -> str:
+        if self.graph.types[node.name].dtype != torch.bool:
+            return self._elementwise(node)
+        condition, a, b = self.inputs(node)  # ONNX Runtime cannot choose between truths
+        otherwise = self.emit("And", self.emit("Not", condition), b)
+        return self.emit("Or", self.emit("And", condition, a), otherwise)
 
     def _transpose(self, node: Node) -> str:
         return self.emit("Transpose", *self.inputs(node), perm=node.attrs["order"] or None)
@@ -204,6 +207,20 @@ class Forms:
         if not isinstance(vector, str):
             return self.writer.constant(torch.tensor(vector).reshape(shape))
         return self.reshaped(vector, (len(values),), shape)
+
+
+def _without_zeros(source: Shape, shape: Shape) -> list[Any]:
+    """Before opset 14 a size of 0 means a copy, so an empty axis must be copied or inferred.
+
+    Only one can be inferred, and not beside an empty one. The last is the likeliest to be empty, as
+    the length of a cache is; the batch hardly ever is.
+    """
+    may_be_empty = [n for n, side in enumerate(shape) if side == 0 or not isinstance(side, int)]
+    copied = [n for n in may_be_empty if source[n : n + 1] == (shape[n],)]
+    sides = [0 if n in copied else side for n, side in enumerate(shape)]
+    if (others := [n for n in may_be_empty if n not in copied]) and not any(copied):
+        sides[others[-1]] = -1
+    return sides
 
 
 def _window(node: Node) -> dict[str, Any]:

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from functools import cache
 from typing import Any
 
+import numpy as np
 import onnx
 from torch import Tensor
 
@@ -32,7 +33,7 @@ def result_type(value: Value, knowledge: Knowledge) -> Any:
     except _FAILURES:  # if the node is wrong, it fails again when it runs, with a better message
         return None
     kind = value.op.removeprefix("onnx.")
-    with contextlib.suppress(Undecided, ValueError, ZeroDivisionError):
+    with contextlib.suppress(Undecided, ValueError, LookupError, ZeroDivisionError):
         if is_elementwise(value.as_node()):
             shapes = [broadcast_shapes(*(operand.shape for operand in value.operands))]
         elif kind in _SHAPES:
@@ -89,27 +90,84 @@ def _convolution(call: Call) -> list[Dim]:
 
 def _pool(call: Call) -> list[Dim]:
     """Before opset 22, `onnx` counts a window that starts in the padding. No runtime does."""
-    ceil_mode = bool(call["ceil_mode"]) and call["auto_pad"] == "NOTSET"
+    ceil_mode = bool(call["ceil_mode"]) and call["auto_pad"] in ("NOTSET", "VALID")
     pairs = zip(_windows(call, call["kernel_shape"]), call.x.shape[2:], strict=True)
     return [*call.x.shape[:2], *(w.positions(side, ceil_mode=ceil_mode) for w, side in pairs)]
 
 
 def _range(call: Call) -> list[Dim]:
     start, limit, step = (call.number(name) for name in ("start", "limit", "delta"))
-    if call.x.dtype.is_floating_point or not step > 0:
+    if call.x.dtype.is_floating_point:
+        return list(call.value.run([call.knowledge.of(x) for x in call.value.operands]).shape)
+    if not step > 0:
         raise Undecided("onnx knows better")
     return [sizes.larger((limit - start + step - 1) // step, 0)]
 
 
 def _resize(call: Call) -> list[Dim]:
-    if call["axes"] or call["keep_aspect_ratio_policy"] not in (None, "stretch"):
+    """Runtimes scale a size in float32, and `onnx` in float64: 640 * 0.7 is 448 or 447."""
+    shape, axes = list(call.x.shape), call.axes("axes", call.x.rank, range(call.x.rank))
+    wanted = call.numbers("sizes")
+    scales = [] if wanted else call.numbers("scales")
+    keeps_aspect = wanted and call["keep_aspect_ratio_policy"] not in (None, "stretch")
+    crops = scales and call["coordinate_transformation_mode"] == "tf_crop_and_resize"
+    for axis, number in zip(axes, wanted or scales, strict=True):
+        if keeps_aspect or crops or (scales and number % 1 and type(shape[axis]) is not int):
+            shape[axis] = _unknown(call, axis)
+        elif wanted or not number % 1:
+            shape[axis] = number if wanted else shape[axis] * int(number)
+        else:
+            shape[axis] = int(np.float32(number) * np.float32(shape[axis]))
+    return shape
+
+
+def _unknown(call: Call, axis: int) -> Dim:
+    return sizes.unknown(f"{call.value.name}, axis {axis}")
+
+
+def _transposed_convolution(call: Call) -> list[Dim]:
+    (samples, _, *sides), (_, filters, *taps) = call.x.shape, call["W"].shape
+    count, made = len(taps), []
+    strides, dilations = (call[name] or [1] * count for name in ("strides", "dilations"))
+    pads, extras = call["pads"] or [0] * 2 * count, call["output_padding"] or [0] * count
+    for axis, window in enumerate(map(Window, taps, strides, dilations)):
+        full = window.span(sides[axis]) + extras[axis]
+        if call["output_shape"]:
+            made.append(call["output_shape"][axis - count])
+        elif call["auto_pad"].startswith("SAME"):
+            made.append(sizes.smaller(sides[axis] * window.stride, full))
+        else:
+            made.append(full - pads[axis] - pads[axis + count])
+    return [samples, filters * call["group"], *made]
+
+
+def _einsum(call: Call) -> list[Dim]:
+    """`onnx` takes a letter's size from its first use, even if that is a 1 to be broadcast."""
+    terms, arrow, result = call["equation"].replace(" ", "").replace("...", ".").partition("->")
+    if not arrow:
+        result = "." + "".join(sorted(c for c in terms if c.isalpha() and terms.count(c) == 1))
+    sides: dict[str, Shape] = {".": ()}
+    for term, operand in zip(terms.split(","), call.value.operands, strict=True):
+        rest, spare = operand.shape, operand.rank - len(term) + 1
+        for letter in term:
+            count = spare if letter == "." else 1
+            sides[letter], rest = (
+                broadcast_shapes(sides.get(letter, ()), rest[:count]),
+                rest[count:],
+            )
+    return [side for letter in result for side in sides[letter]]
+
+
+def _sliced(call: Call) -> list[Dim]:
+    """In old opsets, `onnx` takes a free axis to keep its size."""
+    if call.x.type.is_static:
         raise Undecided("onnx knows better")
-    if wanted := call.numbers("sizes"):
-        return wanted
-    scales = call.numbers("scales")
-    if call["coordinate_transformation_mode"] == "tf_crop_and_resize" or any(s % 1 for s in scales):
-        raise Undecided("onnx knows better")
-    return [side * int(scale) for side, scale in zip(call.x.shape, scales, strict=True)]
+    axes = list(range(call.x.rank))
+    with contextlib.suppress(Undecided):
+        axes = call.axes(
+            "axes", call.x.rank, range(call["starts"].shape[0]) if call["steps"] else axes
+        )
+    return [_unknown(call, n) if n in axes else side for n, side in enumerate(call.x.shape)]
 
 
 def _padded(call: Call) -> list[Dim]:
@@ -123,6 +181,9 @@ def _tiled(call: Call) -> list[Dim]:
 _SHAPES: dict[str, Callable[[Call], Any]] = {
     "Conv": _convolution,
     **dict.fromkeys(("MaxPool", "AveragePool", "LpPool"), _pool),
+    "ConvTranspose": _transposed_convolution,
+    "Einsum": _einsum,
+    "Slice": _sliced,
     "Range": _range,
     **dict.fromkeys(("Resize", "Upsample"), _resize),
     "Reshape": target_shape,

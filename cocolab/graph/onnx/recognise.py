@@ -14,7 +14,7 @@ from cocolab.graph.onnx.calls import DTYPES
 from cocolab.graph.onnx.shape_arithmetic import Knowledge
 from cocolab.graph.operators import ELEMENTWISE, suits_a_kernel
 from cocolab.graph.operators.movement import WHOLE
-from cocolab.graph.sizes import Undecided
+from cocolab.graph.sizes import Size, Undecided
 from cocolab.graph.value import Value
 from cocolab.graph.windows import Window
 
@@ -61,7 +61,9 @@ def recognise(value: Value, knowledge: Knowledge) -> Value | None:
     if value.attrs["outputs"] > 1:
         return None
     with contextlib.suppress(Undecided):
-        if kind in _LAYERS and all(suits_a_kernel(operand.type) for operand in value.operands):
+        alike = len({operand.dtype for operand in value.operands}) == 1
+        fits = all(suits_a_kernel(operand.type) for operand in value.operands)
+        if kind in _LAYERS and (fits or (kind == "BatchNormalization" and alike)):
             own = _LAYERS[kind](call)
         elif kind in _OTHERS:
             with contextlib.suppress(ValueError, IndexError, ZeroDivisionError):
@@ -69,6 +71,26 @@ def recognise(value: Value, knowledge: Knowledge) -> Value | None:
     if own is not None and own.dag is None:
         own.layer = value.layer
     return own
+
+
+def without_idle_parts(value: Value) -> Value:
+    """A recurrent layer starts from zeros unasked, so it needs no nodes that make them."""
+    states = [name for name in ("initial_h", "initial_c") if _is_zeros(value.argument(name))]
+    if not states:
+        return value
+    plain = value.with_arguments(**dict.fromkeys(states))
+    plain.name = value.name
+    return plain
+
+
+def _is_zeros(value: Value | None) -> bool:
+    while value is not None and value.op in ("expand", "reshape", "slice"):
+        value = value.operands[0]
+    return (
+        value is not None
+        and value.is_constant
+        and not (value.tensor.any() or value.tensor.signbit().any())
+    )
 
 
 def geometry(call: Call, taps: list[int]) -> dict[str, Any]:
@@ -79,11 +101,14 @@ def geometry(call: Call, taps: list[int]) -> dict[str, Any]:
     if mode in ("SAME_UPPER", "SAME_LOWER"):
         windows = map(Window, taps, stride, dilation)
         totals = [
-            sizes.larger(window.span(-(-side // window.stride)) - side, 0)
+            window.span(-(-side // window.stride)) - side
             for window, side in zip(windows, call.x.shape[2:], strict=True)
         ]
         if not all(isinstance(total, int) for total in totals):
             raise Undecided("the padding depends on the picture's size")
+        if min(totals) < -1:
+            raise Undecided("runtimes differ on where the windows then lie")
+        totals = [max(total, 0) for total in totals]
         less, more = [total // 2 for total in totals], [total - total // 2 for total in totals]
         padding = less + more if mode == "SAME_UPPER" else more + less
     return {"stride": tuple(stride), "padding": tuple(padding), "dilation": tuple(dilation)}
@@ -185,12 +210,19 @@ def target_shape(call: Call) -> tuple[Any, ...]:
         if 0 in shape[len(source) :]:
             raise InputError("it copies a size that is not there")
         shape = [source[n] if side == 0 else side for n, side in enumerate(shape)]
+    for side in shape:
+        # In earnest, a size that is 0 here is 0 in the source too. Otherwise it would mean a copy.
+        is_plain = isinstance(side, Size) and side.is_polynomial and side not in source
+        if is_plain and not call["allowzero"] and sizes.product(source) % side != 0:
+            raise Undecided("a size may turn out to be 0 or -1")
     if shape.count(-1) != 1:
         return tuple(shape)
-    mine, theirs = [side for side in shape if side != -1], []
-    for side in source:  # what they share cancels, though it may be no simple product
-        mine.remove(side) if side in mine and side != 0 else theirs.append(side)
-    rest = sizes.product(theirs) // sizes.product(mine)
+    known, unshared = [side for side in shape if side != -1], list(source)
+    for side in [side for side in known if side != 0]:
+        if side in unshared:  # it cancels, though it may be no simple product
+            known.remove(side)
+            unshared.remove(side)
+    rest = sizes.product(unshared) // sizes.product(known)
     return tuple(rest if side == -1 else side for side in shape)
 
 
@@ -202,7 +234,7 @@ def _flatten(call: Call) -> Value:
 def _squeeze(call: Call) -> Value:
     shape = call.x.shape
     axes = call.axes("axes", len(shape), [])
-    if call["axes"] is None:
+    if not axes:
         axes = [axis for axis, side in enumerate(shape) if sizes.equal(side, 1)]
     return call.x.reshape(*(side for axis, side in enumerate(shape) if axis not in axes))
 
@@ -301,6 +333,7 @@ _OTHERS: dict[str, Callable[[Call], Value | None]] = {
     "Transpose": lambda call: call.x.permute(*call["perm"] or reversed(range(call.x.rank))),
     "Slice": _slice,
     "Gather": _gather,
+    "Split": _unchanged,  # into one part, as it has one output
     "ReduceMean": _mean,
     "SequenceAt": _item,
     "Concat": lambda c: Value.of("concat", *c.value.operands, axis=c.axes("axis", c.x.rank)[0]),

@@ -33,7 +33,9 @@ class Knowledge:
     def of(self, value: Value) -> Tensor | np.ndarray | None:
         if value not in self._contents:
             self._contents[value] = None
-            with contextlib.suppress(Undecided, InputError, IndexError, ZeroDivisionError):
+            with contextlib.suppress(
+                Undecided, InputError, IndexError, RuntimeError, ArithmeticError
+            ):
                 self._contents[value] = self._work_out(value)
         return self._contents[value]
 

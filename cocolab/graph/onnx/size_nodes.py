@@ -27,9 +27,6 @@ class SizeNodes:
                 if len(holders) < _MOST_CANDIDATES:
                     holders.setdefault(shape, name)
 
-    def is_at_hand(self, size: Dim) -> bool:
-        return isinstance(size, int) or size in self._holders
-
     def vector(self, sizes: Sequence[Dim]) -> list[int] | str:
         """The numbers themselves, or the name of a value that holds them."""
         sizes = tuple(sizes)
@@ -92,6 +89,8 @@ class SizeNodes:
             if min(bounds(part)[0] for part in atom.parts) < 0:  # Div rounds towards zero
                 top = write("Sub", top, write("Mod", top, bottom))
             return write("Div", top, bottom)
+        if atom.kind == "mod":
+            return write("Mod", *parts)
         if atom.kind == "broadcast":
             ones = self._numbers([1])
             return functools.reduce(

@@ -97,24 +97,19 @@ def _picked(name: str | None, wanted: dict[str, str], writer: Writer) -> str:
 
 
 def _declared(name: str, stated: Input, found: Any) -> ValueInfoProto:
-    def side(size: Any) -> int | str | None:
-        if isinstance(size, Free):
-            return None if size.symbol.startswith("?") else size.symbol
-        return size
-
-    shape = None if stated.shape is None else list(map(side, stated.shape))
+    shape = None if stated.shape is None else list(stated.shape)
     if isinstance(found, TensorType):
-        shape = shape if shape and len(shape) == len(found.shape) else [None] * len(found.shape)
-        # Files often state a batch of 1 for a result, though the input's is free.
-        shape = [
-            size
-            if type(size) is int
-            else told
-            if type(told) is str
-            else side(size.name and Free(size.name))
-            for size, told in zip(found.shape, shape, strict=True)
-        ]
-    return helper.make_tensor_value_info(name, NUMBERS[stated.dtype], shape)
+        told = shape if shape and len(shape) == len(found.shape) else found.shape
+        shape = list(map(_best_known, found.shape, told))
+    sides = None if shape is None else [s.title if isinstance(s, Free) else s for s in shape]
+    return helper.make_tensor_value_info(name, NUMBERS[stated.dtype], sides)
+
+
+def _best_known(found: Any, told: Any) -> int | Free:
+    """Files often state a batch of 1 for a result, though the input's is free."""
+    if isinstance(found, int):
+        return found
+    return told if isinstance(told, Free) and told.title else Free(found.name or "?")
 
 
 def save(model: ModelProto, path: Path) -> None:

@@ -36,6 +36,7 @@ __all__ = [
     "RUN_ERRORS",
     "UNBOUNDED",
     "WEIGHTED",
+    "UnforeseenShape",
     "broadcast_shapes",
     "is_elementwise",
     "is_random",
@@ -61,6 +62,10 @@ _ELEMENTWISE_IN_ONNX = frozenset(
 _ELEMENTWISE_IN_TORCH = ("gelu", "silu", "mish", "hardswish", "hardsigmoid", "leaky_relu", "elu")
 
 
+class UnforeseenShape(InputError):
+    """A result's shape is not the one that the rest of the graph was simplified for."""
+
+
 def run_node(node: Node, values: Sequence[Any]) -> Any:
     """The node's result, computed by torch from its inputs' values."""
     if torch.is_autocast_enabled("cpu"):  # the caller's setting would change the result's type
@@ -83,7 +88,7 @@ def run_checked(node: Node, values: Sequence[Any], expected: Any = None) -> Any:
         raise InputError(f"Layer {node.label!r} ({node.op}) cannot run: {error}") from error
     foreseen = isinstance(expected, TensorType) and expected.is_static
     if foreseen and node.op.startswith("onnx.") and TensorType.of(result) != expected:
-        raise InputError(
+        raise UnforeseenShape(
             f"Layer {node.label!r} ({node.op}) gives {TensorType.of(result)}, but by ONNX's "
             f"rule for its shape it should give {expected}."
         )
@@ -119,7 +124,8 @@ def is_random(node: Node) -> bool:
         return False
     if node.op.startswith("onnx."):
         return onnx_calls.is_random(node)
-    return torch_calls.has_tag(node, torch.Tag.nondeterministic_seeded)
+    is_idle = node.attrs.get("dropout_p") == 0 or node.attrs.get("train") is False
+    return not is_idle and torch_calls.has_tag(node, torch.Tag.nondeterministic_seeded)
 
 
 def node_flops(graph: "Graph", node: Node) -> int:

@@ -139,7 +139,8 @@ class Pad(Operator):
     def shape(self, node: Node, *shapes: Shape) -> Shape:
         (source,), widths = shapes, node.attrs["widths"]
         require(len(widths) == len(source), f"it is for {len(widths)} dimensions")
-        require(all(may_reach(0, *pair) for pair in widths), "a width is negative")
+        whole = all(may_reach(0, *pair) for pair in widths)
+        require(whole and all(n >= 0 for pair in widths for n in pair), "a width is negative")
         return tuple(side + sum(pair) for side, pair in zip(source, widths, strict=True))
 
     def run(self, node: Node, *values: Tensor) -> Tensor:

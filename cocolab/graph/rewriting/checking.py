@@ -8,14 +8,16 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
+from cocolab.graph.graph import Graph
 from cocolab.graph.node import TensorType
 from cocolab.graph.rewriting.engine import rewrite
 from cocolab.graph.rewriting.queries import differing
-from cocolab.graph.rewriting.rule import Rule
+from cocolab.graph.rewriting.rule import Example, Rule
 from cocolab.graph.rewriting.rules import rule_named
 from cocolab.options import whole_number
 
 TOLERANCE = 1e-4
+_SCALES = (1, 10, 0.1)
 
 
 @dataclass(frozen=True, repr=False)
@@ -48,20 +50,38 @@ def check_rule(rule: Rule | str, *, trials: int = 100, seed: int = 0) -> Counter
     """
     rule = rule if isinstance(rule, Rule) else rule_named(rule)
     generator = torch.Generator().manual_seed(whole_number("seed", seed, 0, 2**63 - 1))
-    folding = rule_named("fold_constants")  # which turns `torch.eye(9)` into a constant
-    before = rewrite(rule.example.graph, [folding] * (rule is not folding), fast_math=False)
-    before = replace(before, rewrites=[])
-    after = rewrite(before, [rule], fast_math=True, limit=1)
-    if not after.rewrites:
+    trials, checked = whole_number("trials", trials, 1, 10**6), False
+    for example in rule.examples:
+        if (pair := _before_and_after(rule, example)) is not None:
+            checked = True
+            if found := _search(rule, *pair, generator, trials):
+                return found
+    if not checked:
         raise InputError(
             f"{rule.name!r} does not fire on its example, so there is nothing to check. "
             "Give it shapes= or example= that its condition accepts."
         )
-    for trial in range(whole_number("trials", trials, 1, 10**6)):
+    return None
+
+
+def _before_and_after(rule: Rule, example: Example) -> tuple[Graph, Graph] | None:
+    try:
+        before = example.graph
+    except InputError:  # the pattern does not take these shapes
+        return None
+    if rule is not (folding := rule_named("fold_constants")):  # `torch.eye(9)` is a constant
+        before = replace(rewrite(before, [folding], fast_math=False), rewrites=[])
+    after = rewrite(before, [rule], fast_math=True, limit=1)
+    return (before, after) if after.rewrites else None
+
+
+def _search(
+    rule: Rule, before: Graph, after: Graph, generator: torch.Generator, trials: int
+) -> Counterexample | None:
+    for trial in range(trials):
+        options: Any = {"extreme": rule.exact, "scale": _SCALES[trial % len(_SCALES)]}
         share = trial % 4 / 3
-        inputs = tuple(
-            draw(kind, generator, share, extreme=rule.exact) for kind in before.input_types
-        )
+        inputs = tuple(draw(kind, generator, share, **options) for kind in before.input_types)
         results = (pytree.tree_leaves(graph(*inputs)) for graph in (before, after))
         for old, new in zip(*results, strict=True):
             wrong = differing(old, new) if rule.exact else far_apart(old, new)
@@ -72,20 +92,25 @@ def check_rule(rule: Rule | str, *, trials: int = 100, seed: int = 0) -> Counter
     return None
 
 
-def far_apart(old: Tensor, new: Tensor) -> Tensor:
+def far_apart(old: Tensor, new: Tensor, least_size: float = 0) -> Tensor:
     """A sum may cancel, so an element is measured against the typical size as well as its own."""
-    if not old.is_floating_point():
+    if not (old.is_floating_point() or old.is_complex()):
         return old != new
-    sizes = old[old.isfinite()].abs()
-    typical = max(float(sizes.median()), 0.1) if len(sizes) else 0
+    sizes = old[old.isfinite() & (old != 0)].abs()
+    typical = max(float(sizes.median()) if len(sizes) else TOLERANCE, least_size)
     tolerance = max(TOLERANCE, 16 * torch.finfo(old.dtype).eps)
     return old.isfinite() & ~((old - new).abs() <= tolerance * (old.abs() + typical))
 
 
-def draw(kind: TensorType, generator: torch.Generator, share: float, *, extreme: bool) -> Tensor:
+def draw(
+    kind: TensorType, generator: torch.Generator, share: float, *, extreme: bool, scale: float = 1
+) -> Tensor:
     """Random numbers, of which about this share are ones that tend to break identities."""
     special: list[Any] = [0, 1, -1, 2, -2, 3]
-    ordinary = torch.randn(kind.shape, generator=generator, dtype=torch.float64)
+    if kind.dtype.is_complex:
+        parts = TensorType((*kind.shape, 2), kind.dtype.to_real())
+        return torch.view_as_complex(draw(parts, generator, share, extreme=extreme, scale=scale))
+    ordinary = scale * torch.randn(kind.shape, generator=generator, dtype=torch.float64)
     if kind.dtype == torch.bool:
         return ordinary > 0
     if not kind.dtype.is_floating_point:

@@ -20,6 +20,7 @@ from cocolab.graph.sizes import Undecided
 from cocolab.graph.value import Value
 
 FIRINGS_FOR_EACH_NODE, SPARE_FIRINGS = 8, 256
+_FEW_USERS = 2
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ def rewrite(
     engine = Engine(graph, rules, fast_math)
     fired = list(itertools.islice(engine.run(), limit))
     return replace(engine.dag.graph(graph), rewrites=[*graph.rewrites, *fired])
+
+
+def _nodes(values: list[Value]) -> tuple[str, ...]:
+    return tuple(value.name for value in values if value.op not in ("input", "constant"))
 
 
 class Engine:
@@ -75,16 +80,22 @@ class Engine:
     def _sweep(self, values: list[Value], rules: Sequence[Rule]) -> Iterator[Rewrite]:
         by_op: dict[str, list[Rule]] = {"input": [], "constant": []}
         pending = deque(values)
+        visited: set[Value] = set()
         while pending:
             value = pending.popleft()
+            visited.add(value)
             if value.op not in by_op:
                 by_op[value.op] = [rule for rule in rules if rule.looks_at(value.op)]
             for rule in by_op[value.op] if value.users else ():
-                if (fired := self._fire(rule, value, pending)) is not None:
-                    yield fired
+                if (fired := self._fire(rule, value)) is not None:
+                    record, added, neighbours = fired
+                    again = [neighbour for neighbour in neighbours if neighbour in visited]
+                    pending.extendleft(reversed([*added, *again]))
+                    yield record
                     break
 
-    def _fire(self, rule: Rule, old: Value, pending: deque[Value]) -> Rewrite | None:
+    def _fire(self, rule: Rule, old: Value) -> tuple[Rewrite, list[Value], list[Value]] | None:
+        """The record, the new values, and the old ones that deserve another look."""
         if self._firings[rule] >= self._most_firings:
             return None
         try:
@@ -99,17 +110,11 @@ class Engine:
         self._count(rule)
         added = self.dag.adopt(new, self.dag.new_name(old.name), old.layer, old.position)
         removed = self.dag.replace(old, new)
-        pending.extendleft(reversed(added))
-        return Rewrite(
-            rule.name,
-            exact,
-            formula(old, set(removed)),
-            formula(new, set(added)),
-            *(
-                tuple(v.name for v in values if v.operands or v.attrs)
-                for values in (removed, added)
-            ),
-        )
+        # Rules may now fit the readers of the new value, and those of a value that lost one.
+        touched = [new, *(operand for value in removed for operand in value.operands)]
+        neighbours = [user for v in touched if len(v.users) <= _FEW_USERS for user in v.users]
+        texts = formula(old, set(removed)), formula(new, set(added))
+        return Rewrite(rule.name, exact, *texts, _nodes(removed), _nodes(added)), added, neighbours
 
     def _count(self, rule: Rule) -> None:
         self._firings[rule] += 1

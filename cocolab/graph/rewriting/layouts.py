@@ -13,7 +13,7 @@ from cocolab.graph import operators, sizes
 from cocolab.graph.binding import with_sizes
 from cocolab.graph.dag import in_order
 from cocolab.graph.node import TensorType, leaves_of
-from cocolab.graph.rewriting.queries import is_elementwise, is_single, is_steady
+from cocolab.graph.rewriting.queries import is_elementwise, is_single, is_steady, rounds
 from cocolab.graph.value import Value
 
 Strides = tuple[int, ...] | None  # None where they are not known
@@ -30,7 +30,7 @@ class Layouts:
 
     def keeps_bits(self, old: Value, new: Value) -> bool:
         """Whether all that follows gives the same bits from `new`, which has those of `old`."""
-        if not isinstance(old.type, TensorType) or not old.dtype.is_floating_point:
+        if not isinstance(old.type, TensorType) or not rounds(old):
             return True
         copies = old.attrs.get("contiguous") and not new.attrs.get("contiguous")
         if not copies and _surely_lie_alike(old, new):

@@ -14,6 +14,12 @@ from cocolab.graph.operators.base import with_rank
 from cocolab.graph.value import Value
 
 _LARGEST_REGION = 48
+_MASKED_FILL = "aten.masked_fill.Scalar"
+_FILLED = {
+    f"aten.{spelling.format(word)}.default": number
+    for word, number in (("zeros", 0), ("ones", 1))
+    for spelling in ("{}", "{}_like", "new_{}")
+}
 
 
 def both_ways(value: Value) -> Iterator[tuple[Value, Value]]:
@@ -28,6 +34,8 @@ def filling(value: Value) -> Any:
     """The number that each element is, to the bit. None if there is no such constant."""
     if value.op == "expand":
         value = value.operands[0]
+    if value.op in _FILLED and not value.dtype.is_complex:
+        return torch.tensor(_FILLED[value.op], dtype=value.dtype).item()
     if not value.is_constant or not value.tensor.numel() or value.tensor.is_complex():
         return None
     tensor = value.tensor
@@ -53,6 +61,8 @@ def same_bits(a: Tensor, b: Tensor) -> bool:
 
 def differing(a: Tensor, b: Tensor) -> Tensor:
     """Where the bits differ. All NaNs count as one."""
+    if a.is_complex():
+        return differing(a.real, b.real) | differing(a.imag, b.imag)
     if not a.is_floating_point():
         return a != b
     return ((a != b) | (a.signbit() != b.signbit())) & ~(a.isnan() & b.isnan())
@@ -63,19 +73,27 @@ def is_elementwise(value: Value) -> bool:
     if not value.is_call:
         return value.op in operators.ELEMENTWISE
     kinds = [value.type, *(operand.type for operand in value.operands)]
-    return (
-        all(isinstance(kind, TensorType) for kind in kinds)
-        and len({operand.dtype for operand in value.operands}) == 1
-        and operators.is_elementwise(value.as_node())
+    return all(isinstance(kind, TensorType) for kind in kinds) and (
+        value.op == _MASKED_FILL or _is_of_one_type(value)
     )
+
+
+def _is_of_one_type(call: Value) -> bool:
+    dtypes = {operand.dtype for operand in call.operands}
+    return len(dtypes) == 1 and operators.is_elementwise(call.as_node())
 
 
 def is_steady(value: Value) -> bool:
     """Whether it is element-wise, and gives an element the same bits wherever that lies."""
     if not is_elementwise(value):
         return False
-    floats = value.dtype.is_floating_point
-    return not floats or (not value.is_call and operators.ELEMENTWISE[value.op].steady)
+    if not rounds(value) or value.op == _MASKED_FILL:
+        return True
+    return not value.is_call and operators.ELEMENTWISE[value.op].steady
+
+
+def rounds(value: Value) -> bool:
+    return value.dtype.is_floating_point or value.dtype.is_complex
 
 
 def region(root: Value, admits: Callable[[Value], bool]) -> tuple[list[Value], list[Value]]:

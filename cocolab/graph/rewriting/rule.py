@@ -2,8 +2,8 @@
 
 import contextlib
 import inspect
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -14,6 +14,7 @@ from cocolab.errors import InputError
 from cocolab.graph.dag import Dag
 from cocolab.graph.folding import fold_constants
 from cocolab.graph.graph import Graph
+from cocolab.graph.inputs import Free
 from cocolab.graph.node import Shape, TensorType
 from cocolab.graph.operators import ELEMENTWISE
 from cocolab.graph.rewriting.formulas import formula
@@ -22,6 +23,7 @@ from cocolab.graph.tracing import Freedom, trace
 from cocolab.graph.value import Value
 
 Function = Callable[..., Any]
+Found = dict[Value, Value]
 # Square, so that products fit, and with elements left over after the last whole vector.
 USUAL_SHAPE = (9, 9)
 
@@ -40,7 +42,12 @@ def graph_of(function: Function, types: Sequence[TensorType]) -> Graph:
     shapes = ([side if type(side) is int else 5 for side in kind.shape] for kind in types)
     tensors = tuple(torch.ones(s, dtype=kind.dtype) for s, kind in zip(shapes, types, strict=True))
     freedom = Freedom.NONE if static else Freedom.ALL
-    return trace(_Module(function), (tensors, {}), freedom).bind(types)
+    traced = trace(_Module(function), (tensors, {}), freedom)
+    for source, kind in zip(traced.inputs, types, strict=True):
+        for side, size in zip(source.shape or (), kind.shape, strict=True):
+            if isinstance(side, Free) and side.most is not None and type(size) is not int:
+                raise InputError("it turns a free size into a number, as `len` does")
+    return traced.bind(types)
 
 
 @dataclass(frozen=True)
@@ -53,8 +60,10 @@ class Example:
 
     @property
     def types(self) -> list[TensorType]:
-        parameters = inspect.signature(self.function).parameters.values()
-        count = sum(parameter.default is parameter.empty for parameter in parameters)
+        count = 1  # for torch's own functions, which state no signature
+        with contextlib.suppress(ValueError):
+            parameters = inspect.signature(self.function).parameters.values()
+            count = sum(parameter.default is parameter.empty for parameter in parameters)
         return [TensorType(tuple(s), self.dtype) for s in self.shapes or [USUAL_SHAPE] * count]
 
     @cached_property
@@ -115,6 +124,15 @@ class Rule:
                 raise InputError(f"it would turn {self._root.type} into {result.type}")
         except (ValueError, TypeError, RuntimeError) as error:
             raise InputError(f"The rule {name!r} cannot be used: {error}") from error
+        self._only_for = types if _depends_on_sizes(pattern, self._pattern, types) else None
+
+    @property
+    def examples(self) -> list[Example]:
+        """Its own, and unless that states shapes, others that it may come to match."""
+        others = len(self.example.types) - 1
+        pairs = [((5, 7), (5, 7)), ((5, 7), (7,)), ((1,), (5, 7)), ((3, 4, 4), (3, 4, 4))]
+        more = [replace(self.example, shapes=[a, *[b] * others]) for a, b in pairs]
+        return [self.example] if self.example.shapes else [self.example, *more]
 
     @property
     def description(self) -> str:
@@ -127,6 +145,8 @@ class Rule:
         """What to put in the value's place, or None if the rule does not fit it."""
         for found in _matches(self._root, value, {}):
             operands = [found[wildcard] for wildcard in self._pattern.inputs]
+            if self._only_for not in (None, [operand.type for operand in operands]):
+                continue
             if self._condition is not None and not self._condition(*operands):
                 continue
             if (replacement := self._replacement_for(operands)) is not None:
@@ -152,6 +172,16 @@ def _single_result(graph: Graph) -> Dag:
     return dag
 
 
+def _depends_on_sizes(pattern: Function, traced: Dag, types: list[TensorType]) -> bool:
+    """As `x / x.shape[0]` does. Its trace holds a mere number, which means that only there."""
+    grown = [replace(t, shape=tuple(n if n == 1 else 2 * n for n in t.shape)) for t in types]
+    try:
+        (other,) = _single_result(graph_of(pattern, grown)).end.operands
+    except InputError:  # its constants have sizes, and so match only where they fit
+        return False
+    return not any(_matches(traced.end.operands[0], other, {}))
+
+
 def _text(dag: Dag | None) -> str:
     assert dag is not None
     for letter, value in zip("xyzuvw", dag.inputs, strict=False):
@@ -159,10 +189,11 @@ def _text(dag: Dag | None) -> str:
     return formula(dag.end.operands[0], set(dag.values()))
 
 
-def _matches(pattern: Value, value: Value, found: dict[Value, Value]) -> Any:
+def _matches(pattern: Value, value: Value, found: Found) -> Iterator[Found]:
     """Each way to extend `found`, which says what stands for each part of the pattern."""
     if pattern in found:
-        yield from [found] * (found[pattern] is value)
+        if found[pattern] is value:
+            yield found
     elif not isinstance(value.type, TensorType) or value.dtype != pattern.dtype:
         return
     elif pattern.op == "input":
@@ -170,7 +201,8 @@ def _matches(pattern: Value, value: Value, found: dict[Value, Value]) -> Any:
     elif pattern.is_constant:
         single = value.is_constant and pattern.type.size == value.type.size == 1
         tensors = (v.tensor.reshape(()) if single else v.tensor for v in (pattern, value))
-        yield from [found] * (value.is_constant and same_bits(*tensors))
+        if value.is_constant and same_bits(*tensors):
+            yield found
     elif _signature(pattern) == _signature(value):
         commutes = value.op in ELEMENTWISE and ELEMENTWISE[value.op].commutes
         for operands in [value.operands, value.operands[::-1]][: 1 + commutes]:

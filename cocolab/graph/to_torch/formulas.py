@@ -41,6 +41,7 @@ def _broadcast(a: Any, b: Any) -> Any:
 
 _FUNCTIONS: dict[str, Callable[[Any, Any], Any]] = {
     "floordiv": operator.floordiv,
+    "mod": operator.mod,
     "min": torch.sym_min,
     "max": torch.sym_max,
     "broadcast": _broadcast,

@@ -87,7 +87,10 @@ class Program:
                 values.pop(name, None)
 
         def result(leaf: Any) -> Any:
-            return read(leaf.name) if isinstance(leaf, Ref) else evaluated(leaf, symbols)
+            if not isinstance(leaf, Ref):
+                return evaluated(leaf, symbols)
+            is_computed = leaf.name in values and leaf.name not in inputs
+            return read(leaf.name) if is_computed else read(leaf.name).clone()
 
         return pytree.tree_map(result, self.batched.result)
 

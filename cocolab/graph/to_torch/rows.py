@@ -41,9 +41,13 @@ def keeps_rows_apart(node: Node, graph: Graph, varying: Collection[str]) -> bool
     if is_elementwise(node) or node.op in ("expand", "onnx.PRelu"):
         return all(map(lines_up, shapes, varies))
     if node.op == "matmul":
-        return min(map(len, shapes)) > 1 < len(result.shape) - 1 and all(
-            lines_up(shape, has_rows) or (len(shape) == 2 and not has_rows)
-            for shape, has_rows in zip(shapes, varies, strict=True)
+        return (
+            min(map(len, shapes)) > 1
+            and len(result.shape) > 2
+            and all(
+                lines_up(shape, has_rows) or (len(shape) == 2 and not has_rows)
+                for shape, has_rows in zip(shapes, varies, strict=True)
+            )
         )
     if node.op == "concat":
         return node.attrs["axis"] != 0 and all(varies)

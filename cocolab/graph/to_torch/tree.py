@@ -39,7 +39,9 @@ class Tree:
         def is_taken(part: str) -> bool:
             is_mine = is_layer and prefix + part == name
             reserved = prefix + part in self._reserved and not is_mine
-            return reserved or hasattr(self._groups[prefix], part)
+            group = self._groups[prefix]
+            is_its_own = part in dir(type(group)) or (not prefix and part == "program")
+            return reserved or is_its_own or hasattr(group, part)
 
         for part in outer:
             while f"{prefix}{part}." not in self._groups:

@@ -39,7 +39,7 @@ def sides(value):
 
 def test_shape_arithmetic_folds_though_the_sizes_stay_free():
     model = parsed(FLATTEN, zero=0, zeros=[0], rest=[-1])
-    assert left_of(model, torch.randn(1, 2, 4), torch.randn(3, 5, 4)) == {"Reshape": 1}
+    assert left_of(model, torch.randn(1, 2, 4), torch.randn(3, 5, 4)) == {"Flatten": 1}
 
 
 @pytest.mark.parametrize("opset", [11, 17])
@@ -101,6 +101,110 @@ def test_shapes_that_depend_on_the_data_survive():
         **{"all": [-1], "one": 1.0, "ones": [1]},
     )
     assert "Mul" not in left_of(model, torch.tensor([0.0, 2, 3]), torch.tensor([5.0, 0]))
+
+
+SHAPE_OF = "(float[{}] x) => (int64[?] y) {{ r = {}  y = Shape(r) }}"
+
+
+@pytest.mark.parametrize(
+    ("sides", "node", "opset", "tensors", "shape"),
+    [
+        ("1,1,10,10", 'Resize(x, "", s)', 13, {"s": [1, 1, 0.7, 0.9]}, (1, 1, 10, 10)),
+        ("n", "Slice(x, a, b, z, a)", 10, {"a": [-1], "b": [-4], "z": [0]}, (8,)),
+        ("1,3", 'Einsum<equation="ij,ij->i">(x, w)', 12, {"w": np.ones((2, 3))}, (1, 3)),
+        (
+            "1,1,n",
+            'ConvTranspose<auto_pad="SAME_UPPER", strides=[2], output_padding=[1]>(x, w)',
+            13,
+            {"w": np.ones((1, 1, 3))},
+            (1, 1, 5),
+        ),
+        (
+            "1,1,5",
+            'MaxPool<auto_pad="VALID", ceil_mode=1, kernel_shape=[2], strides=[2]>(x)',
+            13,
+            {},
+            (1, 1, 5),
+        ),
+        ("s,s", "Transpose(x)", 13, {}, (4, 6)),
+        ("1,3", "Squeeze(x, none)", 13, {"none": np.zeros(0, np.int64)}, (1, 3)),
+    ],
+)
+def test_a_shape_is_foreseen_as_the_runtime_makes_it(sides, node, opset, tensors, shape):
+    left_of(parsed(SHAPE_OF.format(sides, node), opset, **tensors), torch.ones(shape))
+
+
+@pytest.mark.parametrize("opset", [11, 17])
+def test_empty_tensors_are_reshaped_as_before(opset):
+    model = parsed(
+        """(float[n,2,past,4] x, float[found,m,4] boxes) => (float[?,?,4] y, float[?,?] flat) {
+            shape = Shape(x)
+            batch = Slice(shape, zero, one)
+            heads = Mul(batch, two)
+            target = Concat<axis=0>(heads, rest)
+            y = Reshape(x, target)
+            flat = Flatten(boxes)
+        }""",
+        opset,
+        **{"zero": [0], "one": [1], "two": [2], "rest": [-1, 4]},
+    )
+    left_of(model, *((torch.ones(3, 2, n, 4), torch.ones(n, 5, 4)) for n in (0, 2)))
+
+
+def test_a_computed_size_may_be_a_remainder_a_crop_or_minus_one():
+    model = parsed(
+        """(float[n] x, float[m] z) => (float[?] padded, float[?] same, int64[1] rest) {
+            length = Shape(x)
+            rest = Mod(seven, length)
+            lacking = Sub(seven, length)
+            pads = Concat<axis=0>(zero, lacking)
+            padded = Pad(x, pads)
+            other = Shape(z)
+            less = Sub(other, one)
+            same = Reshape(x, less)
+        }""",
+        **{"seven": [7], "zero": [0], "one": [1]},
+    )
+    left_of(model, (torch.ones(4), torch.ones(5)), (torch.ones(9), torch.ones(0)))
+
+
+@pytest.mark.parametrize(
+    ("opset", "left"), [(16, 14), (17, 6), (20, 2)], ids=["neither", "LayerNorm", "both"]
+)
+def test_long_spellings_fuse_where_the_opset_has_the_operator(opset, left):
+    mean = "ReduceMean({}, last)" if opset >= 18 else "ReduceMean<axes=[-1]>({})"
+    model = parsed(
+        f"""(float[n,3] x) => (float[n,3] y) {{
+            m = {mean.format("x")}  d = Sub(x, m)  p = Pow(d, two)  v = {mean.format("p")}
+            a = Add(v, eps)  s = Sqrt(a)  q = Div(d, s)  u = Mul(q, gain)  z = Add(u, gain)
+            t = Div(z, root)  e = Erf(t)  g = Add(e, one)  h = Mul(z, g)  y = Mul(h, half)
+        }}""",
+        opset,
+        **{"two": 2.0, "eps": 1e-5, "gain": [1.0, -2, 3], "last": [-1]},
+        **{"root": 2**0.5, "one": 1.0, "half": 0.5},
+    )
+    assert sum(left_of(model, torch.randn(4, 3), fast_math=True).values()) == left
+
+
+def test_zeros_for_a_first_state_and_a_pad_before_a_convolution_go():
+    model = parsed(
+        """(float[5,2,3] x) => (float[5,1,2,4] y) {
+            p = Pad(x, pads)  c = Conv(p, kernel)
+            state = ConstantOfShape(size)
+            y = LSTM<hidden_size=4>(c, w, r, "", "", state, state)
+        }""",
+        **{"pads": [0, 0, 1, 0, 0, 1], "kernel": np.ones((2, 2, 3)), "size": [1, 2, 4]},
+        **{"w": np.full((1, 16, 3), 0.1), "r": np.full((1, 16, 4), 0.1)},
+    )
+    assert left_of(model, torch.randn(5, 2, 3), fast_math=True) == {"Conv": 1, "LSTM": 1}
+    assert len(cocolab.simplify(read_onnx(model)).constants) == 3
+
+
+@pytest.mark.parametrize("name", ["program", "forward", "runs_samples_apart"])
+def test_a_weight_may_have_the_name_of_a_modules_attribute(name, tmp_path):
+    model = parsed(f"(float[2] x) => (float[2] y) {{ y = Mul(x, {name}) }}", **{name: [2.0, 3]})
+    onnx.save(model, tmp_path / "named.onnx")
+    assert cocolab.load_model(tmp_path / "named.onnx")(torch.ones(2)).tolist() == [2, 3]
 
 
 def test_names_free_sizes_and_metadata_are_kept(tmp_path):
@@ -171,6 +275,9 @@ def test_inputs_that_must_agree_share_one_batch():
 
 
 def test_a_module_that_branches_on_the_batch_exports_for_the_example_and_says_so():
+    squeezing = cocolab.simplify(Lambda(lambda _, x: x.squeeze()), torch.ones(6, 2))
+    with pytest.warns(CocolabWarning, match="two samples or more"):
+        as_model(squeezing)
     graph = cocolab.simplify(Lambda(lambda _, x: x + 1 if x.shape[0] > 4 else x), torch.ones(6, 2))
     with pytest.warns(CocolabWarning, match="only the example's"):
         assert sides(as_model(graph).graph.input[0]) == [6, 2]

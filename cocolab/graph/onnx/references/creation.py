@@ -25,7 +25,7 @@ def constant_of_shape(x: Tensor, value: Tensor | None = None) -> Tensor:
 def range_of(start: Tensor, limit: Tensor, delta: Tensor) -> Tensor:
     first, end, step = start.item(), limit.item(), delta.item()
     if start.is_floating_point():
-        steps = torch.arange(max(math.ceil((end - first) / step), 0), dtype=torch.float64)
+        steps = torch.arange(max(math.ceil((limit - start).item() / step), 0), dtype=torch.float64)
     else:
         steps = torch.arange(len(range(int(first), int(end), int(step))))
     return (first + steps * step).to(start.dtype)

@@ -7,6 +7,7 @@ from cocolab.errors import InputError
 from cocolab.graph.rewriting.rule import Rule
 from cocolab.graph.rewriting.rules import (
     broadcasts,
+    calls,
     chains,
     factoring,
     identities,
@@ -21,7 +22,7 @@ from cocolab.graph.rewriting.rules.registry import REGISTERED
 from cocolab.options import suggest
 
 _FAMILIES = (
-    *(redundancy, identities, shapes, strength, slices),
+    *(redundancy, calls, identities, shapes, strength, slices),
     *(broadcasts, transposes, factoring, chains, layers),
 )
 RULES: Mapping[str, Rule] = MappingProxyType(

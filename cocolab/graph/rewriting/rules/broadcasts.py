@@ -3,7 +3,7 @@
 from collections.abc import Callable
 
 from cocolab.graph.operators import broadcast_shapes
-from cocolab.graph.rewriting.queries import is_elementwise, is_steady
+from cocolab.graph.rewriting.queries import is_elementwise, is_steady, widened
 from cocolab.graph.rewriting.rules.registry import ANY, exact, fast_math
 from cocolab.graph.value import Value
 
@@ -41,10 +41,12 @@ def _postponed(value: Value, admits: Callable[[Value], bool]) -> Value | None:
 
 @fast_math("matmul linear", lambda x, y: x.expand(50, 9, 9) @ y, integers=True)
 def broadcast_after_product(value: Value) -> Value | None:
-    """broadcast(x) @ y → broadcast(x @ y), where whole matrices are repeated."""
+    """broadcast(x) @ y → broadcast(x @ y), where rows or whole matrices are repeated."""
     if any(operand.rank < 2 for operand in value.operands[:2]):
         return None
-    left, right = (_one_of_each(operand) for operand in value.operands[:2])
+    left, right = value.operands[:2]
+    flipped = value.attrs.get("flipped", (False, False))[0]
+    left, right = _one_of_each(left, 2 if flipped else 1), _one_of_each(right, 2)
     if [left, right] == value.operands[:2]:
         return None
     small = value.on(left, right, *value.operands[2:])
@@ -53,6 +55,8 @@ def broadcast_after_product(value: Value) -> Value | None:
     return Value.of("expand", small, shape=broadcast_shapes(small.shape, value.shape))
 
 
-def _one_of_each(matrices: Value) -> Value:
-    repeats = matrices.op == "expand" and matrices.operands[0].shape[-2:] == matrices.shape[-2:]
-    return matrices.operands[0] if repeats else matrices
+def _one_of_each(value: Value, axes: int) -> Value:
+    """What it is a broadcast of, if that leaves so many of the last axes alone."""
+    if value.op != "expand" or value.operands[0].shape[-axes:] != value.shape[-axes:]:
+        return value
+    return widened(value.operands[0], max(value.operands[0].rank, 2))

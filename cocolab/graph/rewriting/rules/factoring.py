@@ -16,18 +16,28 @@ from cocolab.graph.value import Value
 def factor_products(value: Value) -> Value | None:
     """AB + AC → A(B + C), and BA + CA → (B + C)A; so too for two layers on one input."""
     p, q = value.operands
+    if factored := _factored(value, p, q):
+        return factored
+    for total, q in both_ways(value) if value.op == "add" else ():  # AB + D + AC
+        for p, rest in both_ways(total) if total.op == "add" and not total.is_shared else ():
+            if factored := _factored(value, p, q):
+                return factored + rest
+    return None
+
+
+def _factored(join: Value, p: Value, q: Value) -> Value | None:
     if p.op != q.op or p.op not in ("matmul", "linear", "conv2d") or p.attrs != q.attrs:
         return None
-    (a, b, *first), (c, d, *second) = p.operands, q.operands
+    (a, b, *bias), (c, d, *other_bias) = p.operands, q.operands
     if p is q or p.is_shared or q.is_shared or (a.shape, b.shape) != (c.shape, d.shape):
         return None
-    if second:
-        first = [
-            value.on(*first, *second) if first else second[0] if value.op == "add" else -second[0]
-        ]
+    if bias and other_bias:
+        bias = [join.on(*bias, *other_bias)]
+    elif other_bias:
+        bias = other_bias if join.op == "add" else [-other_bias[0]]
     if a is c:
-        return p.on(a, value.on(b, d), *first)
-    return p.on(value.on(a, c), b, *first) if b is d else None
+        return p.on(a, join.on(b, d), *bias)
+    return p.on(join.on(a, c), b, *bias) if b is d else None
 
 
 @fast_math("add sub", lambda a, b, c: a * b + c * a, integers=True)
@@ -69,14 +79,21 @@ def gather_constants(value: Value) -> Value | None:
         return None
     if (inner := _with_constant(outer[0])) is None:
         return None
-    total = _combined(
-        "mul" if value.op == outer[0].op == "mul" else _sign(outer[0], value), inner[1], outer[1]
+    (first, b), (x, a) = outer, inner
+    op = "mul" if value.op == "mul" else "add" if first.op == value.op else "sub"
+    total = _combined(op, a, b)
+    if total is None or (op != "mul" and _swallows_one(total, op, a, b)):
+        return None
+    return first.on(x, total)
+
+
+def _swallows_one(total: Value, op: str, a: Value, b: Value) -> bool:
+    """As 0.5 + 1e-8 does. In `x + 0.5 + 1e-8` that term is all that is left where x is -0.5."""
+    first, second = a.tensor.double(), b.tensor.double()
+    lost = (total.tensor.double() - getattr(torch, op)(first, second)).abs()
+    return a.dtype.is_floating_point and bool(
+        (lost > 1e-4 * first.abs().minimum(second.abs())).any()
     )
-    return total and outer[0].on(inner[0], total)
-
-
-def _sign(inner: Value, outer: Value) -> str:
-    return "add" if inner.op == outer.op else "sub"
 
 
 @fast_math("mul", lambda x: (x * 3 + 1) * 5, integers=True)

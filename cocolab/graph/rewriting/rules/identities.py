@@ -54,6 +54,13 @@ def known_condition(value: Value) -> Value | None:
     return {True: x, False: y}.get(filling(condition))
 
 
+@exact("where", lambda x, y: torch.where(~(x > 0), x, y))
+def negated_condition(value: Value) -> Value | None:
+    """where(not c, x, y) → where(c, y, x)."""
+    condition, x, y = value.operands
+    return value.on(*condition.operands, y, x) if condition.op == "logical_not" else None
+
+
 @exact("neg logical_not", lambda x: torch.neg(-x))
 def double_negation(value: Value) -> Value | None:
     """-(-x) → x, and not not x → x."""
@@ -64,17 +71,17 @@ def double_negation(value: Value) -> Value | None:
 @exact("add sub mul div abs", lambda x, y: x + -y)
 def absorb_negation(value: Value) -> Value | None:
     """x + -y → x - y, x - -y → x + y, -x * -y → x * y, and |-x| → |x|."""
-    inner = [operand.operands[0] if operand.op == "neg" else None for operand in value.operands]
-    if value.op in ("add", "sub"):
-        for x, y in both_ways(value):
-            if y.op == "neg":
-                return x - y.operands[0] if value.op == "add" else x + y.operands[0]
-        return None
-    if not any(inner):
-        return None
-    pairs = zip(value.operands, inner, strict=True)
-    flipped = [x or (-operand if operand.is_constant else None) for operand, x in pairs]
-    return value.on(*filter(None, flipped)) if all(flipped) else None
+    if value.op == "abs":  # an unsigned number wraps around instead
+        (x,) = value.operands
+        return value.on(*x.operands) if x.op == "neg" and value.dtype.is_signed else None
+    for x, y in both_ways(value):
+        if y.op == "neg" and value.op in ("add", "sub"):
+            return x - y.operands[0] if value.op == "add" else x + y.operands[0]
+    negated = [operand.op == "neg" for operand in value.operands]
+    others_are_constant = all(x.op == "neg" or x.is_constant for x in value.operands)
+    if value.op in ("mul", "div") and any(negated) and others_are_constant:
+        return value.on(*(-x if x.is_constant else x.operands[0] for x in value.operands))
+    return None
 
 
 @exact("abs floor ceil", lambda x: x.abs().abs())

@@ -19,7 +19,7 @@ from cocolab.graph.value import Value
 _CALLS = {
     **dict.fromkeys(("onnx.Conv", "onnx.ConvTranspose"), ("W", "B", "group")),
     **dict.fromkeys(
-        (f"aten.conv{n}d.{variant}" for n in (1, 3) for variant in ("default", "padding")),
+        (f"aten.conv{n}d.{variant}" for n in (1, 2, 3) for variant in ("default", "padding")),
         ("weight", "bias", "groups"),
     ),
     **dict.fromkeys(
@@ -31,6 +31,8 @@ _CALLS = {
         ("weight", "bias", "groups"),
     ),
 }
+_NORMS = {"onnx.LayerNormalization": ("Scale", "B"), "aten.layer_norm.default": ("weight", "bias")}
+_MOST_COPIES = 4  # of a weight that several layers share, as the steps of a recurrence do
 _WEIGHT = torch.linspace(-1, 2, 54).view(3, 2, 3, 3)
 _MATRIX, _ROW, _PICTURES = _WEIGHT.view(6, 9), torch.ones(1, 6), (2, 2, 6, 6)
 _BIAS = torch.arange(6.0)
@@ -51,7 +53,12 @@ class Layer:
     @classmethod
     def of(cls, value: Value) -> "Layer | None":
         """Only one that a single node reads, since its result is about to change."""
-        if value.op in _CALLS:
+        if value.op in _NORMS:
+            weight, bias = map(value.argument, _NORMS[value.op])
+            constants, axis = [weight, *filter(None, [bias])], value.rank - 1
+            if not weight or any(each.shape != value.shape[-1:] for each in constants):
+                return None
+        elif value.op in _CALLS:
             weight, bias = map(value.argument, _CALLS[value.op][:2])
             constants = [weight, *filter(None, [bias])]
             axis = value.rank - weight.rank + 1
@@ -81,7 +88,7 @@ class Layer:
         if weight is None or (offsets and not offsets.tensor.isfinite().all()):
             return None
         if self.value.is_call:
-            names = _CALLS[self.value.op]
+            names = _NORMS.get(self.value.op) or _CALLS[self.value.op]
             return self.value.with_arguments(**{names[0]: weight, names[1]: offsets})
         x, *rest = self.value.operands
         return self.value.on(x, weight, *filter(None, [offsets]), *rest[2:])
@@ -103,11 +110,17 @@ def _by_group(scale: Tensor, groups: int, shape: tuple[int, ...]) -> Tensor:
 
 def _scaled(weight: Value, scale: Tensor) -> Value | None:
     """A tiny weight may vanish, as it hardly counted; a scale may not."""
-    if (factor := constant_like(weight, scale)) is None:
-        return None
-    tensor = weight.tensor * factor.tensor
-    finite = not tensor.numel() or math.isfinite(tensor.abs().max())
-    return Value.constant(tensor, weight.name) if finite else None
+    copies = weight.dag.memory.setdefault(("scaled", weight), {})
+    key = scale.shape, scale.numpy().tobytes()
+    if (
+        key not in copies
+        and len(copies) < _MOST_COPIES
+        and (factor := constant_like(weight, scale))
+    ):
+        tensor = weight.tensor * factor.tensor
+        if not tensor.numel() or math.isfinite(tensor.abs().max()):
+            copies[key] = Value.constant(tensor, weight.name)
+    return copies.get(key)
 
 
 def _along(constant: Value, like: Value, axis: int) -> Tensor | None:
@@ -130,7 +143,7 @@ def product_to_linear(value: Value) -> Value | None:
         or not all(suits_a_kernel(v.type) for v in (x, matrix))
     ):
         return None
-    weight = matrix if flip_matrix else Value.constant(matrix.tensor.T, matrix.name)
+    weight = matrix if flip_matrix else matrix.flipped()
     return Value.of("linear", x.flipped() if flip_x else x, weight)
 
 
@@ -190,6 +203,28 @@ def fold_input_scale(value: Value) -> Value | None:
     return None
 
 
+@fast_math(
+    "conv2d linear",
+    lambda x: functional.conv2d(functional.batch_norm(x, *_NORM), _WEIGHT.transpose(0, 1)),
+    (2, 3, 6, 6),
+)
+def fold_input_batch_norm(value: Value) -> Value | None:
+    """BatchNorm before a layer becomes part of it, unless the layer pads, which is not shifted."""
+    norm, weight, *bias = value.operands
+    if norm.op != "batch_norm" or norm.is_shared or any(value.attrs.get("padding", ())):
+        return None
+    x, *statistics = norm.operands
+    if not all(each.is_constant for each in (weight, *bias, *statistics)) or x.rank != weight.rank:
+        return None
+    scale, shift = (
+        _by_group(numbers, value.attrs.get("groups", 1), weight.shape)
+        for numbers in scale_and_shift([each.tensor for each in statistics], norm.attrs["eps"])
+    )
+    offsets = (weight.tensor * shift).flatten(1).sum(1) + (bias[0].tensor if bias else 0)
+    scaled, shifted = _scaled(weight, scale), constant_like((bias or [norm])[0], offsets)
+    return scaled and shifted and value.on(x, scaled, Value.constant(shifted.tensor))
+
+
 @fast_math("linear", lambda x: functional.linear(functional.linear(x, _MATRIX, _BIAS), _ROW))
 def merge_linear_layers(value: Value) -> Value | None:
     """Two linear layers with nothing between them are one, if that has fewer weights."""
@@ -209,10 +244,14 @@ def merge_linear_layers(value: Value) -> Value | None:
 
 
 @fast_math(
-    "conv2d", lambda x: functional.conv2d(functional.pad(x, (1, 2, 0, 1)), _WEIGHT), _PICTURES
+    "conv2d onnx.Conv",
+    lambda x: functional.conv2d(functional.pad(x, (1, 2, 0, 1)), _WEIGHT),
+    _PICTURES,
 )
 def pad_into_convolution(value: Value) -> Value | None:
     """A convolution pads with zeros by itself. torch may then sum in another order."""
+    if value.op == "onnx.Conv":
+        return _padded_call(value)
     padding = _border(value, 0)
     if padding is None:
         return None
@@ -238,6 +277,17 @@ def pad_into_average_pool(value: Value) -> Value | None:
 def pad_into_max_pool(value: Value) -> Value | None:
     """A maximum pads with minus infinity by itself. Zeros are another matter, and stay."""
     return _padded_pool(value, -math.inf)
+
+
+def _padded_call(call: Value) -> Value | None:
+    pad = call.argument("X")
+    if pad.op != "pad" or pad.attrs["value"] != 0 or call.attrs["auto_pad"] != "NOTSET":
+        return None
+    widths = [pair[end] for end in (0, 1) for pair in pad.attrs["widths"][2:]]
+    if set(pad.attrs["widths"][:2]) != {(0, 0)} or not all(type(n) is int for n in widths):
+        return None
+    own = call.attrs["pads"] or [0] * len(widths)
+    return call.with_arguments(X=pad.operands[0], pads=list(map(int.__add__, own, widths)))
 
 
 def _padded_pool(pool: Value, filler: float, **changes: bool) -> Value | None:

@@ -23,6 +23,14 @@ def fold_constants(value: Value) -> Value | None:
     """What depends on no input is computed now, unless it would take far more room."""
     if isinstance(value.type, list | tuple) or not _is_fixed(value, _DEEPEST_FOLD):
         return None
+    # A weight that several layers read through the same node stays one weight.
+    key = "folded", value.op, frozen(value.attrs), *value.operands
+    if key not in value.dag.memory:
+        value.dag.memory[key] = _folded(value)
+    return value.dag.memory[key]
+
+
+def _folded(value: Value) -> Value | None:
     parts = list(in_order([value]))
     sources = [part for part in parts if part.is_constant]
     room = sum(source.type.size for source in sources)

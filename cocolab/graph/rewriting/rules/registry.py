@@ -31,6 +31,15 @@ class BuiltIn(Rule):
     def description(self) -> str:
         return " ".join((inspect.getdoc(self._function) or "").partition("\n\n")[0].split())
 
+    def give(self, traits: dict[str, bool]) -> None:
+        for trait, holds in traits.items():
+            assert hasattr(self, trait), trait
+            setattr(self, trait, holds)
+
+    @property
+    def examples(self) -> list[Example]:
+        return [self.example]
+
     def looks_at(self, op: str) -> bool:
         return not self._roots or op in self._roots
 
@@ -55,7 +64,7 @@ def exact(
     def register(function: Rewriter) -> Rewriter:
         sample = Example(example, shapes, dtype)
         rule = BuiltIn(function.__name__, function, _listed(roots), True, sample)
-        vars(rule).update(traits)
+        rule.give(traits)
         return function
 
     return register
@@ -75,7 +84,7 @@ def fast_math(
 
     def register(function: Rewriter) -> Rewriter:
         name, sample = function.__name__, Example(example, shapes)
-        vars(BuiltIn(name, function, _listed(roots), False, sample)).update(traits, on_floats=True)
+        BuiltIn(name, function, _listed(roots), False, sample).give(traits | {"on_floats": True})
         if integers:
             sample = replace(sample, dtype=torch.int64)
             BuiltIn(f"{name}_on_integers", function, _listed(roots), True, sample).on_floats = False

@@ -4,14 +4,20 @@ import torch
 from torch.nn import functional
 
 from cocolab.graph.operators.movement import needs_no_sizes
-from cocolab.graph.rewriting.rules.registry import exact
+from cocolab.graph.rewriting.rules.registry import exact, fast_math
 from cocolab.graph.value import Value
 
 
-@exact("reshape expand pad concat adaptive_avg_pool2d", lambda x: functional.pad(x, (0, 0)))
+@exact("reshape expand pad concat", lambda x: functional.pad(x, (0, 0)))
 def same_shape(value: Value) -> Value | None:
-    """A reshape, broadcast, pad or pool to the same shape changes nothing. Nor does dropout."""
+    """A reshape, broadcast or pad to the same shape changes nothing. Nor does dropout."""
     return value.operands[0] if len(value.operands) == 1 else None
+
+
+@fast_math("adaptive_avg_pool2d", lambda x: functional.adaptive_avg_pool2d(x, 4), (1, 2, 4, 4))
+def average_of_one(value: Value) -> Value | None:
+    """A pool to the same size changes nothing, but that it turned -0.0 into 0.0."""
+    return value.operands[0]
 
 
 @exact("reshape", lambda x: x.flatten().reshape(3, 27))

@@ -94,6 +94,53 @@ def _piece(part: Value, axis: int) -> tuple[Value, Any, Any] | None:
     return source, kept.start, kept.start + len(kept)
 
 
+@exact("aten.stack.default", lambda x: torch.stack(x.unbind(1), 1))
+def restack_slices(value: Value) -> Value | None:
+    """The items along an axis, stacked in order on that axis, are the whole."""
+    axis = value.attrs["dim"] % value.rank
+    wholes = {_whole_of(part, axis, number) for number, part in enumerate(value.operands)}
+    return wholes.pop() if len(wholes) == 1 else None
+
+
+def _whole_of(part: Value, axis: int, number: int) -> Value | None:
+    """That of which it is this item along this axis."""
+    if part.op == "slice":
+        index = tuple(number if n == axis else WHOLE for n in range(part.rank + 1))
+        return part.operands[0] if part.attrs["index"] == index else None
+    if part.op != "operator.getitem" or (items := part.operands[0]).op != "aten.unbind.int":
+        return None
+    fits = part.attrs["args"][1] == number and items.attrs["dim"] % (part.rank + 1) == axis
+    return items.operands[0] if fits else None
+
+
+@exact("operator.getitem", lambda x: x.chunk(3, 1)[1], same_layout=True)
+def split_to_slice(value: Value) -> Value | None:
+    """A split of which only one part is used is a slice."""
+    split = value.operands[0]
+    if not split.op.startswith(_SPLITS) or split.is_shared:
+        return None
+    axis = split.attrs.get("dim", split.attrs.get("axis")) % value.rank
+    piece = _piece(value, axis)
+    return piece[0].along(axis, (_whole(piece[1]), _whole(piece[2]), 1)) if piece else None
+
+
+@exact("slice", lambda x: x.exp().T[2:5], same_layout=True, moves_back=True)
+def slice_before_transpose(value: Value) -> Value | None:
+    """xᵀ[i] → x[:, i], where the slice can then go on ahead of the work that made x."""
+    (turned,) = value.operands
+    if turned.op != "transpose" or turned.is_shared:
+        return None
+    (x,), pairs = (
+        turned.operands,
+        list(zip(turned.attrs["order"], value.attrs["index"], strict=True)),
+    )
+    if x.is_shared or not is_elementwise(x):
+        return None
+    kept = [axis for axis, entry in pairs if isinstance(entry, tuple)]
+    index = tuple(entry for _, entry in sorted(pairs, key=lambda pair: pair[0]))
+    return value.on(x, index=index).permute(*map(sorted(kept).index, kept))
+
+
 @exact("slice", lambda x, y: torch.cat([x, y])[9:])
 def slice_of_concat(value: Value) -> Value | None:
     """A slice that lies within one part of a join is taken from that part."""

@@ -2,7 +2,7 @@
 
 import torch
 
-from cocolab.graph.rewriting.queries import both_ways, constant_like, is_filled_with
+from cocolab.graph.rewriting.queries import both_ways, constant_like, filling, is_filled_with
 from cocolab.graph.rewriting.rules.registry import exact, fast_math
 from cocolab.graph.value import Value
 
@@ -35,6 +35,13 @@ def _by_squaring(x: Value, exponent: int) -> Value:
         return x
     half = _by_squaring(x, exponent // 2)
     return half * half * x if exponent % 2 else half * half
+
+
+@fast_math("aten.pow.Tensor_Tensor", lambda x: x ** torch.tensor(3.0))
+def constant_exponent(value: Value) -> Value | None:
+    """An exponent that is a constant tensor is a number, for which torch has other routines."""
+    x, exponent = value.argument("self"), filling(value.argument("exponent"))
+    return None if exponent is None else Value.of("pow", x, exponent=exponent)
 
 
 @fast_math("pow", lambda x: x**0.5)
