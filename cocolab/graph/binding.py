@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from torch.utils import _pytree as pytree
 
 from cocolab.graph import torch_calls
-from cocolab.graph.dag import Dag, resolved
+from cocolab.graph.dag import Dag, resolved, uncollected
 from cocolab.graph.node import Body, Node, Ref, TensorType, fill, is_static, leaves_of, map_attrs
 from cocolab.graph.onnx.recognise import recognise as recognise_onnx
 from cocolab.graph.onnx.recognise import without_idle_parts
@@ -45,6 +45,7 @@ class Binder:
         self.left_to_torch = _laid_out_by_torch(graph.nodes)
         self.position = 0
 
+    @uncollected()
     def bound(self, types: Sequence[TensorType | None]) -> "Graph":
         values = self.dag.leaves(self.graph, types)
         for node in self.graph.nodes:

@@ -1,5 +1,7 @@
 """A graph of `Value`s that can be changed in place, at a cost that is local."""
 
+import contextlib
+import gc
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
@@ -9,6 +11,18 @@ from cocolab.graph.value import Value
 
 if TYPE_CHECKING:
     from cocolab.graph.graph import Graph
+
+
+@contextlib.contextmanager
+def uncollected() -> Iterator[None]:
+    """Nearly all that a pass makes stays alive, so Python's collector would search it in vain."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class Dag:

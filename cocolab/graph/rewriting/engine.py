@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 
 from cocolab.errors import CocolabWarning
-from cocolab.graph.dag import Dag
+from cocolab.graph.dag import Dag, uncollected
 from cocolab.graph.graph import Graph
 from cocolab.graph.rewriting.formulas import formula
 from cocolab.graph.rewriting.layouts import Layouts
@@ -40,6 +40,7 @@ class Rewrite:
         )
 
 
+@uncollected()
 def rewrite(
     graph: Graph, rules: Sequence[Rule], *, fast_math: bool, limit: int | None = None
 ) -> Graph:
