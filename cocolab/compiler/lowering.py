@@ -11,6 +11,7 @@ from cocolab.compiler.flags import Flags
 from cocolab.compiler.loops import lower_loop
 from cocolab.compiler.placement import Placement
 from cocolab.compiler.program import Program
+from cocolab.compiler.weights import other_methods
 from cocolab.graph import Graph, Node, node_flops
 from cocolab.graph.folding import scale_and_shift
 from cocolab.graph.operators import UNBOUNDED, weighted_inputs, windows_of
@@ -90,6 +91,8 @@ class Lowering:
             "reshape": ("view", self._reshape),
         }[node.op]
         self.program.define(node.name, lower(node))
+        if node.op == "conv2d" and (schedule := self.layers[-1].schedule):
+            kernel = schedule.method if schedule.method in ("depthwise", "winograd") else ""
         return kernel or self.storages[node.name].kind
 
     def _convolution(self, node: Node) -> Stored:
@@ -129,10 +132,13 @@ class Lowering:
             pool="pool" in node.attrs,
             target=self.target.name,
             tile=writes.tile,
+            groups=node.attrs["groups"],
         )
         if self.flags.vectorize:
             options = {"reorder": self.flags.reorder, "reuse_loads": self.flags.reuse_loads}
-            layer = replace(layer, schedule=choose_schedule(layer, self.target, **options))
+            methods = other_methods(self.flags, storage)
+            schedule = choose_schedule(layer, self.target, methods=methods, **options)
+            layer = replace(layer, schedule=schedule)
         self.layers.append(layer)
         return layer
 

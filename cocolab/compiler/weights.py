@@ -3,17 +3,22 @@
 import math
 from dataclasses import replace
 
+import numpy as np
+
 from cocolab.compiler.flags import Flags
 from cocolab.graph import Graph, Node, Ref
+from cocolab.graph.node import Shape
 from cocolab.graph.operators import WEIGHTED, suits_a_kernel, weighted_inputs, windows_of
-from cocolab.storage import Storage
+from cocolab.storage import Blocks, Storage
 from cocolab.storage.choice import encode, is_3x3, stored_weights
-from cocolab.storage.patterns import masks_of, patterns_of, share_patterns
+from cocolab.storage.patterns import PatternSet, masks_of, patterns_of, share_patterns
 
 # Past these a patch would not stay in the cache, or a pool's unrolled code would be huge.
 LARGEST_WINDOW, LARGEST_POOL = 1024, 256
 # Past these the tiles and their tables would be mostly gaps.
 LARGEST_STRIDE, LARGEST_GAP = 32, 1024
+# Past these a depthwise layer's unrolled code would be huge, or a grouped one's steps too many.
+LARGEST_DEPTHWISE, MOST_GROUPS = 256, 256
 MOST_WEIGHTS = 2**31 - 1
 # Past this a running sum in float32 may be off by 1e-4.
 LONGEST_AVERAGE = 4096
@@ -71,7 +76,7 @@ def has_kernel(graph: Graph, flags: Flags, node: Node) -> bool:
         fixed = weight in graph.constants and (bias is None or bias in graph.constants)
         shape = graph.types[weight].shape
         fits = math.prod(shape[2:]) <= LARGEST_WINDOW and math.prod(shape) <= MOST_WEIGHTS
-        return fixed and fits and node.attrs.get("groups", 1) == 1
+        return fixed and fits and _takes_its_groups(node, shape, flags)
     if node.op == "batch_norm":  # the kernel takes one multiply-add, which rounds differently
         return flags.fast_math and all(name in graph.constants for name in node.inputs[1:])
     if node.op == "max_pool2d":
@@ -82,6 +87,21 @@ def has_kernel(graph: Graph, flags: Flags, node: Node) -> bool:
     return True
 
 
+def _takes_its_groups(node: Node, weight: Shape, flags: Flags) -> bool:
+    if (groups := node.attrs.get("groups", 1)) == 1:
+        return True
+    fits = math.prod(weight[2:]) <= LARGEST_DEPTHWISE if weight[1] == 1 else groups <= MOST_GROUPS
+    return fits and flags.vectorize  # the plain kernels know no groups
+
+
+def other_methods(flags: Flags, storage: Storage) -> tuple[str, ...]:
+    """What may stand in for a format's own kernel: nothing, if a flag names it or is about it."""
+    is_about_patterns = storage.kind != "dense" and not (flags.reorder and flags.reuse_loads)
+    if flags.storage != "auto" or is_about_patterns:
+        return ()
+    return ("taps", "winograd") if flags.fast_math else ("taps",)
+
+
 def store_weights(graph: Graph, flags: Flags) -> dict[str, Storage]:
     """The stored weight of each convolution and linear layer that has a kernel, by node."""
     nodes = [n for n in graph.nodes if n.op in WEIGHTED and has_kernel(graph, flags, n)]
@@ -90,8 +110,7 @@ def store_weights(graph: Graph, flags: Flags) -> dict[str, Storage]:
         name: patterns_of(masks_of(weight)) for name, weight in weights.items() if is_3x3(weight)
     }
     kinds = {
-        node.name: _choose(node, stored_weights(weights[node.name], own.get(node.name)), flags)
-        for node in nodes
+        node.name: _choose(node, weights[node.name], own.get(node.name), flags) for node in nodes
     }
     shared = share_patterns({name: own[name] for name, kind in kinds.items() if kind == "fkw"})
     return {
@@ -100,9 +119,14 @@ def store_weights(graph: Graph, flags: Flags) -> dict[str, Storage]:
     }
 
 
-def _choose(node: Node, counts: dict[str, int], flags: Flags) -> str:
+def _choose(node: Node, weight: np.ndarray, patterns: PatternSet | None, flags: Flags) -> str:
+    counts, shape = stored_weights(weight, patterns), weight.shape
     if node.op == "conv2d" and not flags.vectorize:
         del counts["block"]  # it has no plain kernel
+    if (groups := node.attrs.get("groups", 1)) > 1 and shape[1] == 1:
+        return "dense"
+    if shape[0] // groups % Blocks.height and groups > 1:
+        counts.pop("block", None)  # a block would span two groups
     if flags.storage in counts:
         return flags.storage
     return min(counts, key=lambda kind: counts[kind] * _COST[node.op][kind])

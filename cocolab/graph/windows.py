@@ -24,6 +24,11 @@ class Window:
         """Cells from the first tap to the last."""
         return (self.taps - 1) * self.dilation + 1
 
+    @property
+    def unpadded(self) -> "Window":
+        """Padding is in the tables that a kernel is given, so its code does not depend on it."""
+        return Window(self.taps, self.stride, self.dilation)
+
     def positions(self, size: Any, *, ceil_mode: bool = False) -> Any:
         """How many outputs an axis of `size` cells gives. Not positive if the window is too big."""
         room = size + self.before + self.after - self.reach

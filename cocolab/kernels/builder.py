@@ -142,12 +142,18 @@ class Builder:
     def add(self, a: Vector, b: Vector) -> Vector:
         return self.code.fadd(a, b)
 
+    def subtract(self, a: Vector, b: Vector) -> Vector:
+        return self.code.fsub(a, b)
+
     def multiply_add(self, a: Vector, b: Vector, total: Vector) -> Vector:
         return self.intrinsic(f"llvm.fmuladd.v{a.type.count}f32", a.type, [a, b, total])
 
+    def at_least(self, value: Vector, low: Vector) -> Vector:
+        """NaN fails the comparison, and so passes through."""
+        return self.code.select(self.code.fcmp_ordered("<", value, low), low, value)
+
     def clamp(self, value: Vector, low: Vector, high: Vector) -> Vector:
-        """NaN fails both comparisons, and so passes through."""
-        value = self.code.select(self.code.fcmp_ordered("<", value, low), low, value)
+        value = self.at_least(value, low)
         return self.code.select(self.code.fcmp_ordered(">", value, high), high, value)
 
     def largest(self, values: Sequence[Vector]) -> Vector:
@@ -194,6 +200,26 @@ class Builder:
         with self._counting(start, stop, carried) as (index, values):
             values[:] = body(index, list(values))
         return values
+
+    def unrolled(
+        self,
+        times: int,
+        start: Int,
+        stop: Int,
+        carried: Vectors,
+        body: Callable[[Int, Vectors], Vectors],
+    ) -> Vectors:
+        """As `loop`, with this many steps to a turn, and then those that are left."""
+
+        def several(turn: Int, values: Vectors) -> Vectors:
+            for step in range(times):
+                values = body(start + turn * times + step, values)
+            return values
+
+        if times > 1:
+            turns = (stop - start) // times
+            carried, start = self.loop(0, turns, carried, several), start + turns * times
+        return self.loop(start, stop, carried, body)
 
     def when(self, condition: ir.Value) -> AbstractContextManager[Any]:
         return self.code.if_then(condition)

@@ -19,6 +19,7 @@ from typing import Any, NamedTuple
 
 from cocolab.graph.windows import Pair
 from cocolab.kernels.builder import Builder, Int, Pointer, Vector, Vectors
+from cocolab.kernels.epilogue import store_finished
 from cocolab.kernels.kernel import BUSY_SUMS, Floats, Int32s, Int64s, Kernel, Place, UInt16s
 from cocolab.kernels.patch import Patch
 from cocolab.storage.patterns import Pattern, PatternSet
@@ -38,6 +39,7 @@ class ConvolutionArguments(NamedTuple):
     residual: Place
     has_residual: int
     clamp: Floats
+    clamped_sides: int
     bias: Floats
     weights: Floats  # these five: see `Packed`
     cells: UInt16s
@@ -52,7 +54,7 @@ class ConvolutionArguments(NamedTuple):
     corners: Int32s  # top and left of each register tile
     tile_splits: Int32s  # a chunk is one run of tiles for one run of groups
     group_splits: Int32s
-    group_runs: int
+    chunk_runs: Int32s  # which two
 
 
 @dataclass(frozen=True)
@@ -66,6 +68,12 @@ class Convolution(Kernel):
     dense: bool  # every group has the same entries, so one list of cells serves all
     reorder: bool  # a group's entries are sorted by pattern
     pool: bool
+    packed: bool = True
+    unroll: int = 1
+
+    def cell_of(self, channel: Any, tap: Any) -> Any:
+        """Where an entry starts: in vectors into the patch, or else in channels."""
+        return channel * self.patch.cells + self.patch.cell(0, 0, tap) if self.packed else channel
 
     @property
     def outputs(self) -> list[Pair]:
@@ -81,7 +89,7 @@ class Convolution(Kernel):
         return max(1, min(len(self.patterns[0]), BUSY_SUMS // self.sums))
 
     def emit(self, b: Builder, args: Any) -> None:
-        tiles, groups = b.chunk // args.group_runs, b.chunk % args.group_runs
+        tiles, groups = args.chunk_runs[2 * b.chunk], args.chunk_runs[2 * b.chunk + 1]
         first_group, last_group = args.group_splits[groups], args.group_splits[groups + 1]
         unfinished = b.scratch + args.block_channels * (self.patch.cells * b.lanes)
         with (
@@ -92,7 +100,9 @@ class Convolution(Kernel):
             start = block * args.block_channels
             count = (args.channels - start).at_most(args.block_channels)
             source = args.source + start * args.source_stride
-            self.patch.emit_copy(b, args, source, count, top, left)
+            if self.packed:
+                self.patch.emit_copy(b, args, source, count, top, left)
+            inputs = b.scratch if self.packed else source + left * b.lanes
             with b.range(first_group, last_group) as group:
                 # The next tile's memory is fetched a little with each group, behind the sums.
                 turn = group - first_group
@@ -102,7 +112,7 @@ class Convolution(Kernel):
                     self._prefetch_result(b, args, group, top, left)
                 saved = unfinished + turn * (self.sums * b.lanes)
                 sums = self._start(b, args, block, group, saved)
-                sums = self._accumulate(b, args, block * args.groups + group, sums)
+                sums = self._accumulate(b, args, inputs, block * args.groups + group, sums)
                 finish = partial(self._finish, b, args, group, top, left, sums)
                 b.switch(block + 1 < args.blocks, [finish, partial(self._save, b, saved, sums)])
 
@@ -134,14 +144,17 @@ class Convolution(Kernel):
             b.store(saved + n * b.lanes, total)
         return []
 
-    def _accumulate(self, b: Builder, args: Any, run: Int, sums: Vectors) -> Vectors:
+    def _accumulate(
+        self, b: Builder, args: Any, inputs: Pointer, run: Int, sums: Vectors
+    ) -> Vectors:
         bounds = args.bounds + run * (len(self.patterns) if self.reorder else 1)
         first = bounds[0]
         cells = args.cells + first * -1 if self.dense else args.cells
 
         def add_entry(pattern: Pattern, entry: Int, sums: Vectors) -> Vectors:
             weights = args.weights + entry * (len(pattern) * self.filters)
-            return self._add_taps(b, pattern, b.scratch + cells[entry] * b.lanes, weights, sums)
+            channel = inputs + cells[entry] * (b.lanes if self.packed else args.source_stride)
+            return self._add_taps(b, pattern, channel, weights, sums)
 
         def add_any_entry(entry: Int, sums: Vectors) -> Vectors:
             cases = [partial(add_entry, pattern, entry, sums) for pattern in self.patterns]
@@ -151,7 +164,7 @@ class Convolution(Kernel):
         bodies: list[Any] = [partial(add_entry, pattern) for pattern in self.patterns]
         for number, body in enumerate(bodies if self.reorder else [add_any_entry]):
             last = bounds[number + 1]
-            sums, first = b.loop(first, last, sums, body), last
+            sums, first = b.unrolled(self.unroll, first, last, sums, body), last
         return [reduce(b.add, sums[n :: self.sums]) for n in range(self.sums)]
 
     def _add_taps(
@@ -193,26 +206,17 @@ class Convolution(Kernel):
         """The epilogue, while the sums are still in registers."""
         if self.pool:
             top, left = top // 2, left // 2
-        for f in range(self.filters):
-            channel = args.first_filters[group] + f
+        first, totals, places = args.first_filters[group], [], []
+        for f in reversed(range(self.filters)):
             own = dict(zip(self.outputs, sums[f * len(self.outputs) :], strict=False))
-            with b.when(channel < args.filters):  # the last group may not be full
-                corner = channel * args.result_stride + top * args.result_pitch + left * b.lanes
-                self._store(b, args, corner, _pooled(b, own) if self.pool else own)
+            # The last group may not be full. Its spare filters go first, and are overwritten.
+            channel = (first + f).at_most(args.filters - 1) if f else first
+            corner = channel * args.result_stride + top * args.result_pitch + left * b.lanes
+            for (row, col), total in (_pooled(b, own) if self.pool else own).items():
+                totals.append(total)
+                places.append(corner + args.result_pitch * row + col * b.lanes)
+        store_finished(b, args, totals, places)
         return []
-
-    def _store(self, b: Builder, args: Any, corner: Int, sums: dict[Pair, Vector]) -> None:
-        def places(base: Pointer) -> list[Pointer]:
-            return [base + (corner + args.result_pitch * row) + col * b.lanes for row, col in sums]
-
-        def with_residual() -> Vectors:
-            pairs = zip(sums.values(), places(args.residual), strict=True)
-            return [b.add(total, b.load(place)) for total, place in pairs]
-
-        totals = b.switch(args.has_residual > 0, [lambda: list(sums.values()), with_residual])
-        low, high = b.splat(args.clamp[0]), b.splat(args.clamp[1])
-        for total, place in zip(totals, places(args.result), strict=True):
-            b.store(place, b.clamp(total, low, high))
 
 
 def _pooled(b: Builder, sums: dict[Pair, Vector]) -> dict[Pair, Vector]:

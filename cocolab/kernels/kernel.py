@@ -22,6 +22,7 @@ Int32s = Annotated[np.ndarray, np.int32]
 UInt16s = Annotated[np.ndarray, np.uint16]
 
 LINE_FLOATS = 16  # in a cache line
+USUAL_CHUNKS = 16  # for each thread
 BUSY_SUMS = 8  # independent sums that it takes to keep the multiply-add units busy
 
 
@@ -69,12 +70,14 @@ def ceil_div(total: int, size: int) -> int:
     return -(-total // size)
 
 
-def share_out(items: int, work_each: int, threads: int) -> tuple[int, int]:
+def share_out(
+    items: int, work_each: int, threads: int, each: int = USUAL_CHUNKS
+) -> tuple[int, int]:
     """How many chunks to cut `items` into, and how many items each then has.
 
     Several for each thread, so that a slow thread holds nobody up, but none so small that
     claiming it costs as much as doing it. `work_each` is in cycles, roughly.
     """
-    wanted = 1 if threads == 1 else min(16 * threads, items * work_each // 10_000)
+    wanted = 1 if threads == 1 else min(each * threads, items * work_each // 10_000)
     size = ceil_div(items, max(1, wanted))
     return ceil_div(items, size), size

@@ -8,6 +8,7 @@ import yaml
 
 from cocolab.graph.node import Shape
 from cocolab.graph.windows import Pair, Window
+from cocolab.kernels.kernel import USUAL_CHUNKS
 from cocolab.storage.patterns import PatternSet
 
 
@@ -22,6 +23,14 @@ class Schedule:
     live_taps: int  # Taps whose weights are in registers together, and so can share loads.
     reorder: bool = True
     pool: bool = False  # Whether a 2x2 pool is taken in registers.
+    # Or "taps", which runs a pattern's weights one by one, in one loop; "depthwise"; or
+    # "winograd", whose `cols` counts squares of outputs.
+    method: str = "direct"
+    packed: bool = True  # Whether the input is copied to a patch, or read in place (1x1 only).
+    unroll: int = 1  # Entries for each turn of the innermost loop.
+    filter_blocks: int = 1  # The filters are cut into at least this many runs, for the cache.
+    filters_first: bool = False  # The loop order: whether a run of filters meets all tiles in turn.
+    chunks: int = USUAL_CHUNKS  # For each thread, at most.
 
 
 @dataclass(frozen=True)
@@ -41,6 +50,26 @@ class Layer:
     target: str
     tile: Pair  # of the result, for each lane
     schedule: Schedule | None = None  # the plain kernels have none
+    groups: int = 1
+
+    @property
+    def by_taps(self) -> "Layer":
+        """As the method "taps" sees it."""
+        return dataclasses.replace(self, storage="csr", patterns=())
+
+    @property
+    def is_depthwise(self) -> bool:
+        return self.groups > 1 and self.weight[1] == 1
+
+    @property
+    def is_flat(self) -> bool:
+        """Whether each output reads only its own pixel, so that a tile is just a run of vectors."""
+        return self.windows == (Window(), Window()) and not self.pool
+
+    @property
+    def walked(self) -> Pair:
+        """The tile, as register tiles are cut from it."""
+        return (1, self.tile[0] * self.tile[1]) if self.is_flat else self.tile
 
     def __str__(self) -> str:
         fields = json.loads(json.dumps(dataclasses.asdict(self)))  # YAML has lists but no tuples

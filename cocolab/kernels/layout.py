@@ -65,6 +65,14 @@ class Layout:
     def slice_stride(self) -> int:
         return self.shape[1] * self.channel_stride
 
+    @property
+    def flattened(self) -> "Layout":
+        """The same memory, as if each tile were one row, and none overhung the picture."""
+        cells = self.tile[0] * self.tile[1]
+        return Layout(
+            (*self.shape[:2], self.grid.rows, cells * self.grid.cols), self.grid, (1, cells)
+        )
+
     def offsets(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """By plane (sample and channel), row and column. A pixel lies at the sum of its three."""
         samples, channels, height, width = map(np.arange, self.shape)
@@ -117,8 +125,8 @@ class Stored:
     def new(cls, layout: Layout) -> "Stored":
         return cls(Buffer(layout.slices * layout.slice_stride), layout)
 
-    def place(self, slice_number: int = 0) -> Place:
-        return Place(self.buffer, slice_number * self.layout.slice_stride)
+    def place(self, slice_number: int = 0, further: int = 0) -> Place:
+        return Place(self.buffer, slice_number * self.layout.slice_stride + further)
 
 
 def layouts_for_window(

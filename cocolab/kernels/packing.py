@@ -40,7 +40,7 @@ def pack(storage: Storage, kernel: Convolution, block_channels: int) -> Packed:
 
     groups, blocks = len(first_filters), ceil_div(storage.shape[1], block_channels)
     block, channel = np.divmod(channel, block_channels)
-    cells = channel * kernel.patch.cells + kernel.patch.cell(0, 0, tap)
+    cells = kernel.cell_of(channel, tap)
     run, runs = block * groups + group, blocks * groups
     if kernel.reorder:
         run, runs = run * len(kernel.patterns) + pattern, runs * len(kernel.patterns)
@@ -65,7 +65,7 @@ def _pack_dense(storage: Dense, kernel: Convolution, block_channels: int) -> Pac
     lengths = np.repeat([block.shape[1] for block in blocks], groups)
     return Packed(
         weights=np.concatenate([block.ravel() for block in blocks]),
-        cells=(channel * kernel.patch.cells + kernel.patch.cell(0, 0, tap)).astype(np.uint16),
+        cells=kernel.cell_of(channel, tap).astype(np.uint16),
         patterns=np.zeros(0, np.uint16),
         bounds=running_total(lengths).astype(np.int32),
         first_filters=np.arange(groups, dtype=np.int32) * kernel.filters,

@@ -49,8 +49,7 @@ class Patch:
 
     @classmethod
     def under(cls, windows: tuple[Window, Window], rows: int, cols: int) -> "Patch":
-        # Padding is in the tables that the kernel is given, so the code does not depend on it.
-        down, across = (Window(w.taps, w.stride, w.dilation) for w in windows)
+        down, across = (window.unpadded for window in windows)
         return cls(PatchAxis(down, rows), PatchAxis(across, cols))
 
     @property

@@ -140,6 +140,10 @@ def _arrays(title: str, storage: Storage) -> str:
 def _loads(layer: Layer | None) -> str:
     if layer is None or layer.schedule is None:
         return ""
+    if layer.schedule.method in ("depthwise", "winograd"):
+        return ""
+    layer = layer.by_taps if layer.schedule.method == "taps" else layer
+    assert layer.schedule is not None
     schedule, taps = layer.schedule, len(layer.patterns[0]) if layer.patterns else 1
     multiply_adds = taps * schedule.rows * schedule.cols * schedule.filters
     loads = input_loads(layer, schedule)

@@ -1,0 +1,91 @@
+"""Grouped and depthwise layers, Winograd's method, and every field of a schedule, against torch."""
+
+import random
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+import cocolab
+from cocolab.compiler import lowering
+from cocolab.kernels import scheduling
+from tests.support import Lambda, assert_matches, with_patterns
+
+
+def check(layer, rng, sides=(1, 2, 5, 7, 14, 19, 33), **flags):
+    """With some epilogue, on some picture. Gives what was compiled."""
+    reach = [(n - 1) * step + 1 for n, step in zip(layer.kernel_size, layer.dilation, strict=True)]
+    x = torch.randn(
+        rng.choice([1, 1, 2, 16]), layer.in_channels, *(max(n, rng.choice(sides)) for n in reach)
+    )
+    after = rng.choice([nn.Identity(), nn.ReLU(), nn.ReLU6()])
+    if min(layer(x).shape[2:]) > 1 and rng.random() < 0.2:
+        after = nn.Sequential(after, nn.MaxPool2d(2))
+    inputs = (x, torch.randn_like(layer(x))) if rng.random() < 0.4 else (x,)
+    model = Lambda(lambda m, x, *more: m.after(sum(more, m.layer(x))), layer=layer, after=after)
+    fast = cocolab.compile(model, inputs, threads=rng.choice([1, 2, 3]), **flags)
+    assert_matches(fast(*inputs), model(*inputs))
+    assert "torch" not in set(fast.explain()["kernel"])
+    return fast
+
+
+@pytest.mark.parametrize("seed", range(10))
+def test_depthwise_and_grouped(seed, target):
+    rng = random.Random(f"{seed} {target}")
+    groups, channels = rng.choice([2, 3, 10]), 1 if seed % 3 else rng.choice([2, 5])
+    filters = groups * rng.choice([1, 1, 2, 4, 5])
+    window = [
+        rng.choice(each) for each in ([3, 3, 5, (1, 4)], [1, 2, (2, 1)], [0, 1, 2], [1, 1, 2])
+    ]
+    layer = with_patterns(nn.Conv2d(groups * channels, filters, *window, groups), count=2)
+    fast = check(layer, rng, target=target)
+    assert ("depthwise" in set(fast.explain()["kernel"])) == (channels == 1)
+
+
+def test_nan_stays_in_its_group():
+    layer, x = nn.Conv2d(6, 6, 1, groups=2), torch.randn(1, 6, 4, 4)
+    x[:, :3] = torch.nan
+    assert_matches(cocolab.compile(layer, x, storage="block")(x), layer(x))
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_winograd(seed, target, monkeypatch):
+    monkeypatch.setitem(scheduling._WEIGHT, "dense", 1e9)
+    rng = random.Random(f"{seed} {target}")
+    layer = nn.Conv2d(
+        rng.choice([1, 9]), rng.choice([1, 13]), 3, padding=rng.choice([0, 1, (2, 0)])
+    )
+    assert check(layer, rng, target=target).explain()["kernel"][0] == "winograd"
+
+
+def test_winograd_is_chosen_only_where_it_pays_and_is_allowed():
+    dense, x = nn.Conv2d(96, 96, 3, padding=1), torch.randn(1, 96, 64, 64)
+
+    def kernel(layer, **flags):
+        return cocolab.compile(layer, x, **flags).explain()["kernel"][0]
+
+    assert kernel(dense) == "winograd"
+    assert kernel(dense, fast_math=False) == kernel(dense, storage="dense") == "dense"
+    assert torch.equal(*(cocolab.compile(dense, x, threads=n)(x) for n in (1, 3)))
+    assert kernel(with_patterns(dense, keep=0.3)) == "fkw"
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_no_field_of_a_schedule_changes_the_answer(seed, monkeypatch):
+    rng = random.Random(seed)
+
+    def choose(layer, *machine, **options):
+        return replace(
+            scheduling.choose_schedule(layer, *machine, **options),
+            channels=rng.choice([3, 11]),
+            packed=not layer.is_flat or seed % 4 == 0,
+            unroll=rng.choice([1, 2, 3]),
+            filter_blocks=rng.choice([1, 3, 100]),
+            filters_first=rng.random() < 0.5,
+            chunks=rng.choice([1, 64]),
+        )
+
+    monkeypatch.setattr(lowering, "choose_schedule", choose)
+    layer = with_patterns(nn.Conv2d(11, 14, 1 + seed % 2 * 2), count=2)
+    check(layer, rng, sides=(9, 30), storage=rng.choice(["auto", "block", "dense"]))
