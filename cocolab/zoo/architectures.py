@@ -7,7 +7,7 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from cocolab.zoo import checkpoints, fashion_mnist, resnet, vgg
+from cocolab.zoo import checkpoints, cifar10, fashion_mnist, mobilenet, resnet, vgg
 from cocolab.zoo.checkpoints import State
 from cocolab.zoo.fashion_vgg import FashionVGG
 from cocolab.zoo.preprocessing import IMAGENET, Preprocessing
@@ -32,6 +32,7 @@ class Architecture:
                 if layer.bias is not None:
                     nn.init.uniform_(layer.bias, -0.05, 0.05, generator=generator)
         resnet.damp_branches(model)
+        mobilenet.damp_branches(model)
         return model
 
     def from_checkpoint(self, path: Path) -> nn.Module:
@@ -68,4 +69,21 @@ ARCHITECTURES = {
     "vgg16-convs": Architecture(vgg.VGG16Convolutions, IMAGENET, head=None),
     "resnet18": Architecture(resnet.resnet18, IMAGENET, head="fc"),
     "resnet50": Architecture(resnet.resnet50, IMAGENET, head="fc"),
+    "mobilenet-v2": Architecture(
+        mobilenet.MobileNetV2, IMAGENET, head="classifier", translate=mobilenet.translate
+    ),
+    "vgg16-cifar": Architecture(vgg.VGG16Cifar, cifar10.PREPROCESSING, head="classifier"),
+    "resnet18-cifar": Architecture(resnet.resnet18_cifar, cifar10.PREPROCESSING, head="fc"),
+    "resnet50-cifar": Architecture(resnet.resnet50_cifar, cifar10.PREPROCESSING, head="fc"),
+    "mobilenet-v2-cifar": Architecture(
+        mobilenet.mobilenet_v2_cifar,
+        cifar10.PREPROCESSING,
+        head="classifier",
+        translate=mobilenet.translate,
+    ),
+}
+OTHER_SPELLINGS = {
+    "mobilenetv2": "mobilenet-v2",
+    "mobilenetv2_100": "mobilenet-v2",
+    "mobilenetv2-cifar": "mobilenet-v2-cifar",
 }

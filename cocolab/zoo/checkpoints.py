@@ -134,3 +134,12 @@ def _match(wanted: State, state: State) -> dict[str, str]:
 def _some_of(names: Collection[str]) -> str:
     shown = ", ".join(list(names)[:3])
     return shown if len(names) <= 3 else f"{shown} and {len(names) - 3} more"
+
+
+def renamed(state: State, layers: Mapping[str, str]) -> State:
+    """The same tensors, with some of their layers under other names."""
+    parts = {name: name.rpartition(".") for name in state}
+    return {
+        layers.get(layer, layer) + dot + parameter: state[name]
+        for name, (layer, dot, parameter) in parts.items()
+    }

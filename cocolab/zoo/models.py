@@ -11,10 +11,10 @@ from torch import nn
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.options import suggest
 from cocolab.zoo import checkpoints, factories, hub, onnx_files
-from cocolab.zoo.architectures import ARCHITECTURES, Architecture
+from cocolab.zoo.architectures import ARCHITECTURES, OTHER_SPELLINGS, Architecture
 from cocolab.zoo.cards import ModelCard, attach, describe
 
-ON_THE_HUB = ("resnet18", "resnet50", "vgg16")
+ON_THE_HUB = ("mobilenetv2_100", "resnet18", "resnet50", "vgg16")
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
 CHECKPOINT_SUFFIXES = (".safetensors", ".pt", ".pth", ".ckpt", ".bin", ".tar")
 
@@ -31,7 +31,7 @@ def load_model(
         raise InputError(f"A model's source is a name or a path, not {type(source).__name__}.")
     if not isinstance(weights, str | PathLike | None):
         raise InputError(f"weights is the path of a checkpoint, not {type(weights).__name__}.")
-    name = fspath(source)
+    name = OTHER_SPELLINGS.get(fspath(source), fspath(source))
     checkpoint = None if weights is None else Path(weights).expanduser()
     file, _, factory = name.rpartition(":")
     if name in ARCHITECTURES:
@@ -64,7 +64,9 @@ def _from_zoo(name: str, architecture: Architecture, weights: Path | None) -> nn
 
 def _from_hub(repository: str, weights: Path | None) -> nn.Module:
     name, preprocessing = hub.read_configuration(repository, ON_THE_HUB)
-    architecture = replace(ARCHITECTURES[name], preprocessing=preprocessing)
+    architecture = replace(
+        ARCHITECTURES[OTHER_SPELLINGS.get(name, name)], preprocessing=preprocessing
+    )
     return _from_zoo(
         repository, architecture, weights or hub.fetch(repository, "model.safetensors")
     )

@@ -45,12 +45,18 @@ Block = type[BasicBlock] | type[Bottleneck]
 
 
 class ResNet(nn.Module):
-    """A 7x7 stem, four stages of residual blocks, an average and a linear head."""
+    """A 7x7 stem, four stages of residual blocks, an average and a linear head.
 
-    def __init__(self, block: Block, depths: Sequence[int], classes: int = 1000) -> None:
+    For `small` pictures, of 32x32, the stem is 3x3 and keeps their size.
+    """
+
+    def __init__(
+        self, block: Block, depths: Sequence[int], classes: int = 1000, *, small: bool = False
+    ) -> None:
         super().__init__()
-        self.conv1, self.bn1 = _normalised_convolution(3, 64, 7, stride=2)
-        self.maxpool = nn.MaxPool2d(3, stride=2, padding=1)
+        size, stride = (3, 1) if small else (7, 2)
+        self.conv1, self.bn1 = _normalised_convolution(3, 64, size, stride)
+        self.maxpool = nn.Identity() if small else nn.MaxPool2d(3, stride=2, padding=1)
         self.layer1 = _stage(block, 64, 64, depths[0], stride=1)
         self.layer2 = _stage(block, 64 * block.expansion, 128, depths[1], stride=2)
         self.layer3 = _stage(block, 128 * block.expansion, 256, depths[2], stride=2)
@@ -70,6 +76,14 @@ def resnet18(classes: int = 1000) -> ResNet:
 
 def resnet50(classes: int = 1000) -> ResNet:
     return ResNet(Bottleneck, (3, 4, 6, 3), classes)
+
+
+def resnet18_cifar(classes: int = 10) -> ResNet:
+    return ResNet(BasicBlock, (2, 2, 2, 2), classes, small=True)
+
+
+def resnet50_cifar(classes: int = 10) -> ResNet:
+    return ResNet(Bottleneck, (3, 4, 6, 3), classes, small=True)
 
 
 def damp_branches(model: nn.Module) -> None:

@@ -4,6 +4,8 @@ from collections import OrderedDict
 
 from torch import Tensor, nn
 
+from cocolab.zoo.checkpoints import renamed
+
 # Filters and convolutions in each stage. Every stage ends by halving the picture.
 STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
 HIDDEN = 4096
@@ -47,23 +49,35 @@ class VGG16(nn.Module):
         return self.head(self.pre_logits(self.features(pictures).flatten(1)))
 
 
+class VGG16Cifar(nn.Module):
+    """For pictures of 32x32, which the pools leave as one pixel. BatchNorm lets it be trained."""
+
+    def __init__(self, classes: int = 10) -> None:
+        super().__init__()
+        self.features = _features(normalised=True)
+        self.classifier = nn.Linear(512, classes)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        return self.classifier(self.features(pictures).flatten(1))
+
+
 def translate(state: dict[str, Tensor]) -> dict[str, Tensor]:
     """A checkpoint of timm's or torchvision's VGG-16, in the names and shapes used here."""
-    translated = {}
-    for name, value in state.items():
-        layer, dot, parameter = name.rpartition(".")
-        layer = TORCHVISION_NAMES.get(layer, layer)
-        is_matrix = layer.startswith("pre_logits") and value.ndim == 4
-        translated[layer + dot + parameter] = value.flatten(1) if is_matrix else value
-    return translated
+    return {
+        name: value.flatten(1) if name.startswith("pre_logits") and value.ndim == 4 else value
+        for name, value in renamed(state, TORCHVISION_NAMES).items()
+    }
 
 
-def _features() -> nn.Sequential:
+def _features(*, normalised: bool = False) -> nn.Sequential:
     layers: list[nn.Module] = []
     channels = 3
     for filters, convolutions in STAGES:
         for _ in range(convolutions):
-            layers += [nn.Conv2d(channels, filters, 3, padding=1), nn.ReLU(inplace=True)]
+            layers.append(nn.Conv2d(channels, filters, 3, padding=1))
+            if normalised:
+                layers.append(nn.BatchNorm2d(filters))
+            layers.append(nn.ReLU(inplace=True))
             channels = filters
         layers.append(nn.MaxPool2d(2))
     return nn.Sequential(*layers)

@@ -6,12 +6,13 @@ import sys
 import huggingface_hub
 import pytest
 import torch
+from safetensors.torch import save_file
 from torch import nn
 from torch.utils.data import Subset
 
 from cocolab.errors import CocolabWarning, Error, FileError, InputError
 from cocolab.measure.quality import evaluate
-from cocolab.zoo import describe, load_dataset, load_model, vgg
+from cocolab.zoo import describe, load_dataset, load_model, mobilenet, vgg
 from cocolab.zoo.architectures import ARCHITECTURES
 
 
@@ -27,6 +28,11 @@ def untrained(name):
         ("vgg16-convs", 14_714_688),
         ("resnet18", 11_689_512),
         ("resnet50", 25_557_032),
+        ("mobilenet-v2", 3_504_872),
+        ("vgg16-cifar", 14_728_266),
+        ("resnet18-cifar", 11_173_962),
+        ("resnet50-cifar", 23_520_842),
+        ("mobilenet-v2-cifar", 2_236_682),
     ],
 )
 def test_networks_have_their_published_sizes(name, parameters):
@@ -40,6 +46,60 @@ def test_random_weights_keep_activations_at_a_sane_scale(name):
     model = untrained(name)
     assert not model.training
     assert 0.1 < model(torch.randn(1, 3, 64, 64)).std() < 30
+
+
+@pytest.mark.parametrize("name", ["mobilenetv2", "mobilenet-v2-cifar"])
+def test_random_weights_leave_relu6_neither_dead_nor_saturated(name):
+    model, seen = untrained(name), []
+    for layer in model.modules():
+        if isinstance(layer, nn.BatchNorm2d):
+            layer.register_forward_hook(lambda _, __, result: seen.append(result))
+    model(torch.randn(1, *describe(model).input_shape))
+    assert min(result.std() for result in seen) > 0.05
+    assert max((result > 6).float().mean() for result in seen) < 0.2
+
+
+@pytest.mark.parametrize(
+    ("name", "last", "side"),
+    [
+        ("vgg16-cifar", "features", 1),
+        ("resnet18-cifar", "layer4", 4),
+        ("resnet50-cifar", "layer4", 4),
+        ("mobilenet-v2-cifar", "blocks", 4),
+    ],
+)
+def test_the_small_forms_take_cifar_pictures(name, last, side):
+    model, seen = untrained(name), []
+    model.get_submodule(last).register_forward_hook(lambda _, __, result: seen.append(result))
+    assert describe(model).input_shape == (3, 32, 32)
+    scores = model(torch.randn(2, 3, 32, 32))
+    assert (scores.shape, seen[0].shape[2:]) == ((2, 10), (side, side))
+    assert 0.1 < scores.std() < 30
+
+
+def test_mobilenet_takes_torchvisions_names():
+    names = {
+        "features.0.1.running_mean": "bn1.running_mean",
+        "features.1.conv.1.weight": "blocks.0.0.conv_pw.weight",
+        "features.3.conv.1.0.weight": "blocks.1.1.conv_dw.weight",
+        "features.17.conv.3.bias": "blocks.6.0.bn3.bias",
+        "features.18.0.weight": "conv_head.weight",
+        "classifier.1.bias": "classifier.bias",
+    }
+    assert list(mobilenet.translate(dict.fromkeys(names))) == list(names.values())
+    assert set(names.values()) <= set(untrained("mobilenet-v2").state_dict())
+
+
+def test_a_hub_mobilenet_gets_its_weights(tmp_path, monkeypatch):
+    state = ARCHITECTURES["mobilenet-v2"].build(7).state_dict()
+    save_file(state, tmp_path / "model.safetensors")
+    stated = {"input_size": [3, 96, 96], "mean": 0.5, "std": 0.5, "interpolation": "bicubic"}
+    configuration = {"architecture": "mobilenetv2_100", "pretrained_cfg": stated}
+    (tmp_path / "config.json").write_text(json.dumps(configuration))
+    monkeypatch.setattr(huggingface_hub, "hf_hub_download", lambda _, name: tmp_path / name)
+    model = load_model("someone/mobilenet")
+    assert (describe(model).classes, describe(model).input_shape) == (7, (3, 96, 96))
+    torch.testing.assert_close(model.state_dict(), state)
 
 
 def test_random_weights_repeat_and_leave_the_global_generator_alone():
