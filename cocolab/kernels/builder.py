@@ -204,7 +204,7 @@ class Builder:
     def unrolled(
         self,
         times: int,
-        start: Int,
+        start: Int | int,
         stop: Int,
         carried: Vectors,
         body: Callable[[Int, Vectors], Vectors],

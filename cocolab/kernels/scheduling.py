@@ -24,6 +24,7 @@ from cocolab.storage import Blocks
 _NEAR_PATCH_BYTES, _FEWEST_ENTRIES, LARGEST_PATCH = 26 * 1024, 8, 3072
 _MOST_LOOPS, _MANY_TILES, _LONG_LOOP = 20_000, 16, 3
 _FEW_FILTERS = 32
+_UNROLL = {"dense": 4, "block": 2, "fkw": 1, "csr": 1}
 _MOST_SUMS = 24  # with more, LLVM's scheduler runs out of registers and spills
 _LONGEST_STRIP = 14
 
@@ -45,7 +46,7 @@ def choose_schedule(
         squares = min(winograd_tiles(layer, target), key=lambda s: _winograd_cost(layer, s))
         direct = layer.kept * math.prod(layer.tile) * _WEIGHT[layer.storage]
         if _winograd_cost(layer, squares) < direct:
-            return squares
+            return replace(squares, unroll=_UNROLL["dense"])
     best = _direct(layer, target)
     if layer.patterns and not _is_learned(layer, best, target):
         if "taps" in methods and target.registers <= 2 * BUSY_SUMS:  # too few to share many loads
@@ -107,13 +108,13 @@ def _blocked(layer: Layer, schedule: Schedule, target: Target) -> Schedule:
     taps = len(layer.patterns[0]) if layer.patterns else 1
     entries = layer.kept / (taps * layer.weight[0] * layer.weight[1])  # a filter's, in a channel
     near = _NEAR_PATCH_BYTES / (4 * target.lanes)
+    # Patterns share their loads, and so can afford some from the second cache for longer loops.
+    fewest = _FEWEST_ENTRIES * (1.5 if layer.patterns else 1)
     sizes = [channels_within(layer, schedule, room) for room in (near, 2 * near, LARGEST_PATCH)]
-    channels = next((size for size in sizes if size * entries >= _FEWEST_ENTRIES), sizes[-1])
-    if not layer.is_flat:
-        return replace(schedule, channels=channels)
+    channels = next((size for size in sizes if size * entries >= fewest), sizes[-1])
     # With few filters to share it, a copy costs more than it saves.
-    packed = layer.weight[0] // layer.groups > _FEW_FILTERS
-    return replace(schedule, channels=channels, packed=packed, unroll=2)
+    packed = not layer.is_flat or layer.weight[0] // layer.groups > _FEW_FILTERS
+    return replace(schedule, channels=channels, packed=packed, unroll=_UNROLL[layer.storage])
 
 
 def cost(layer: Layer, schedule: Schedule) -> float:

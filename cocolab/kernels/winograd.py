@@ -60,6 +60,7 @@ class Winograd(Kernel):
 
     squares: int
     filters: int
+    unroll: int
 
     def scratch_vectors(self, channels: int) -> int:
         return PLACES * (1 + self.squares * (self.filters + channels)) + 2 * PLACES
@@ -132,7 +133,7 @@ class Winograd(Kernel):
             return [b.multiply_add(value, factor, total) for (factor, value), total in terms]
 
         zeros = [b.splat(0.0)] * (self.filters * self.squares)
-        return b.loop(0, args.channels, zeros, add_channel)
+        return b.unrolled(self.unroll, 0, args.channels, zeros, add_channel)
 
     @staticmethod
     def _transform_output(
@@ -195,7 +196,7 @@ def winograd_steps(
     """For the first slice of the batch."""
     schedule, (filters, channels) = layer.schedule, layer.weight[:2]
     assert schedule is not None
-    kernel = Winograd(schedule.cols, schedule.filters)
+    kernel = Winograd(schedule.cols, schedule.filters, schedule.unroll)
     sides = [ceil_div(side, SQUARE) * SQUARE for side in layer.tile]
     corners = list(product(*(range(0, side, SQUARE) for side in sides)))
     corners += corners[-1:] * (-len(corners) % kernel.squares)
