@@ -92,6 +92,7 @@ class Convolution(Kernel):
         tiles, groups = args.chunk_runs[2 * b.chunk], args.chunk_runs[2 * b.chunk + 1]
         first_group, last_group = args.group_splits[groups], args.group_splits[groups + 1]
         unfinished = b.scratch + args.block_channels * (self.patch.cells * b.lanes)
+        share = (args.block_channels - 1) // (last_group - first_group) + 1
         with (
             b.range(args.tile_splits[tiles], args.tile_splits[tiles + 1]) as tile,
             b.range(0, args.blocks) as block,
@@ -106,8 +107,9 @@ class Convolution(Kernel):
             with b.range(first_group, last_group) as group:
                 # The next tile's memory is fetched a little with each group, behind the sums.
                 turn = group - first_group
-                with b.when(turn < count):
-                    self.patch.emit_prefetch(b, args, source + turn * args.source_stride, top, left)
+                with b.range(turn * share, (turn * share + share).at_most(count)) as channel:
+                    plane = source + channel * args.source_stride
+                    self.patch.emit_prefetch(b, args, plane, top, left)
                 with b.when(block + 2 > args.blocks):
                     self._prefetch_result(b, args, group, top, left)
                 saved = unfinished + turn * (self.sums * b.lanes)

@@ -23,7 +23,7 @@ from cocolab.storage import Blocks
 # fetched for each block of channels, so a very sparse layer does better to read from the second.
 _NEAR_PATCH_BYTES, _FEWEST_ENTRIES, LARGEST_PATCH = 26 * 1024, 8, 3072
 _MOST_LOOPS, _MANY_TILES, _LONG_LOOP = 20_000, 16, 3
-_FEW_FILTERS = 32
+_FEW_FILTERS, _FAR_BYTES = 32, 2**20
 _UNROLL = {"dense": 4, "block": 2, "fkw": 1, "csr": 1}
 _MOST_SUMS = 24  # with more, LLVM's scheduler runs out of registers and spills
 _LONGEST_STRIP = 14
@@ -108,6 +108,8 @@ def _blocked(layer: Layer, schedule: Schedule, target: Target) -> Schedule:
     taps = len(layer.patterns[0]) if layer.patterns else 1
     entries = layer.kept / (taps * layer.weight[0] * layer.weight[1])  # a filter's, in a channel
     near = _NEAR_PATCH_BYTES / (4 * target.lanes)
+    if layer.is_flat and 4 * math.prod(layer.input[1:]) > _FAR_BYTES:
+        near /= 2  # to leave room for the next patch, which is on its way
     # Patterns share their loads, and so can afford some from the second cache for longer loops.
     fewest = _FEWEST_ENTRIES * (1.5 if layer.patterns else 1)
     sizes = [channels_within(layer, schedule, room) for room in (near, 2 * near, LARGEST_PATCH)]
