@@ -136,7 +136,7 @@ def main():
     passed, reasons, wrong = 0, Counter(), []
     for case in cases():
         try:
-            reason = check(case)
+            reason = check(case) or check(case, run_simplified)
         except (AssertionError, Error) as error:
             wrong.append(f"{case.name}: {' '.join(str(error).split())[:200]}")
             continue

@@ -32,8 +32,9 @@ def test_most_cases_pass(outcomes):
 
 
 def test_each_case_still_passes_when_simplified_for_any_size_and_exported(outcomes):
-    for case, outcome in outcomes:
-        if outcome is None:
+    """Of the long expansions into simple operators, one in five; `node_cases` runs them all."""
+    for number, (case, outcome) in enumerate(outcomes):
+        if outcome is None and ("_expanded" not in case.name or number % 5 == 0):
             assert check(case, run_simplified) is None, case.name
 
 
