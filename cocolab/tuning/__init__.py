@@ -1,0 +1,6 @@
+"""The auto-tuner: searches each convolution's schedules on this machine, and remembers the best."""
+
+from cocolab.tuning.records import without_records
+from cocolab.tuning.report import Report
+
+__all__ = ["Report", "without_records"]

@@ -1,0 +1,106 @@
+"""Predicts how a schedule's time compares with the default's, so that few need to be timed.
+
+It is a ridge regression from the features of a schedule, less the default's, to the logarithm of
+that ratio. Knowing nothing, it believes the cost model. The trials of other layers and machines
+correct that, and the layer's own soon outweigh them.
+"""
+
+import math
+from collections.abc import Sequence
+from functools import cached_property
+from typing import NamedTuple
+
+import numpy as np
+
+from cocolab.kernels import scheduling
+from cocolab.kernels.kernel import ceil_div
+from cocolab.kernels.layer import Schedule
+from cocolab.kernels.patch import Patch
+from cocolab.tuning.space import Space
+
+# The logarithms of sizes, whose best value lies between the extremes; then the rest.
+_SIZES = ("rows", "cols", "filters", "sums", "patch", "channels", "filter_blocks", "chunks")
+_OTHERS = ("cost", "overlap", "live_taps", "unroll", "pool", "packed", "filters_first")
+_METHODS = ("taps", "winograd")
+FEATURES = (*_SIZES, *_OTHERS, *_METHODS, *(f"{size} squared" for size in _SIZES))
+
+_BELIEF = {"cost": 0.7, "overlap": 0.3, "patch squared": 0.03, "filter_blocks": 0.03}
+# Each is worth so many of the layer's own trials: the belief, and at most, all of the history.
+_BELIEF_WORTH, _HISTORY_WORTH = 0.3, 12
+_UNLIKE_WORTH = 0.1  # a trial of another kind of layer, beside one of this kind
+_HOPELESS = 0.7  # how much slower than this a schedule is, is not worth fitting
+
+
+class Lesson(NamedTuple):
+    """What one trial teaches, in terms that hold for any layer and machine."""
+
+    kind: str
+    features: Sequence[float]
+    log_ratio: float
+
+
+class Estimator:
+    def __init__(self, space: Space) -> None:
+        self._space, self._known = space, dict[Schedule, np.ndarray]()
+        layer = space.task.layer
+        self._kind = f"{layer.storage} {space.task.default.method} {layer.weight[2]}"
+        self._weights = self._belief = np.array([_BELIEF.get(name, 0.0) for name in FEATURES])
+
+    def lesson(self, schedule: Schedule, ratio: float) -> Lesson:
+        return Lesson(self._kind, self._features(schedule).round(3).tolist(), math.log(ratio))
+
+    def fit(self, own: Sequence[Lesson], history: Sequence[Lesson]) -> None:
+        if not (lessons := [*own, *history]):
+            return
+        likeness = np.array([1 if past.kind == self._kind else _UNLIKE_WORTH for past in history])
+        likeness = likeness * _HISTORY_WORTH / max(likeness.sum(), 2 * _HISTORY_WORTH)
+        worth = np.concatenate([np.ones(len(own)), likeness])
+        x = np.array([lesson.features for lesson in lessons])
+        y = np.minimum([lesson.log_ratio for lesson in lessons], _HOPELESS)
+        # With einsum, as a matrix product would wake threads that spin while kernels are timed.
+        weighted = x * worth[:, None]
+        gram = np.einsum("ni,nj->ij", weighted, x) + _BELIEF_WORTH * np.eye(len(FEATURES))
+        moments = np.einsum("ni,n->i", weighted, y) + _BELIEF_WORTH * self._belief
+        self._weights = np.linalg.solve(gram, moments)
+
+    def predict(self, schedule: Schedule) -> float:
+        return float(self._features(schedule) @ self._weights)
+
+    def _features(self, schedule: Schedule) -> np.ndarray:
+        if schedule not in self._known:
+            change = self._describe(schedule) - self._default
+            if change[FEATURES.index("winograd")]:
+                change[: len(_SIZES)] = 0  # its genes count other things
+            self._known[schedule] = np.concatenate([change, change[: len(_SIZES)] ** 2])
+        return self._known[schedule]
+
+    @cached_property
+    def _default(self) -> np.ndarray:
+        return self._describe(self._space.task.default)
+
+    def _describe(self, schedule: Schedule) -> np.ndarray:
+        layer, sides = self._space.seen_by(schedule.method), (schedule.rows, schedule.cols)
+        values = vars(schedule) | {
+            "sums": math.prod(sides) * schedule.filters,
+            "patch": Patch.under(layer.windows, *sides).cells * schedule.channels,
+            "cost": 1,
+            "overlap": 1,
+        }
+        if schedule.method in self._least_costs:
+            values["cost"] = scheduling.cost(layer, schedule) / self._least_costs[schedule.method]
+        if schedule.method != "winograd":
+            whole = layer.tile if layer.is_depthwise else layer.walked
+            covered = math.prod(map(ceil_div, whole, sides)) * math.prod(sides)
+            values["overlap"] = covered / math.prod(whole)
+        numbers = [values[name] for name in (*_SIZES, *_OTHERS)]
+        numbers += [schedule.method == method for method in _METHODS]
+        return np.array([n if isinstance(n, bool) else math.log(n) for n in numbers], float)
+
+    @cached_property
+    def _least_costs(self) -> dict[str, float]:
+        """The cost model ranks the register tiles of one method, but not the methods."""
+        return {
+            method: min(scheduling.cost(self._space.seen_by(method), tile) for tile in tiles)
+            for method, tiles in self._space.tiles.items()
+            if method in ("direct", "taps")
+        }

@@ -1,0 +1,88 @@
+"""A whole network's generated steps, run on noise, to time its layers where they really stand.
+
+A layer that runs alone in a loop is flattered: its weights stay in the cache, and the branch
+predictor learns the lengths of its loops by heart.
+"""
+
+import itertools
+from collections import defaultdict
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
+
+from cocolab.runtime.executor import Executor, Workspace
+from cocolab.runtime.plan import Plan, Transfer
+from cocolab.tuning.rig import fill_with_noise
+from cocolab.tuning.stopwatch import Stopwatch
+from cocolab.tuning.task import Scheduler, Task
+
+_LEAD_IN_SECONDS = 0.005
+
+
+class Part(NamedTuple):
+    """One node of the network."""
+
+    task: Task | None  # only a convolution has one
+    steps: int  # with the conversions of layout that it needs
+
+
+class Network(NamedTuple):
+    plan: Plan
+    parts: Sequence[Part]
+
+    @property
+    def tasks(self) -> list[Task]:
+        return [part.task for part in self.parts if part.task]
+
+
+Lower = Callable[[Scheduler], Network]
+
+
+class Rehearsal:
+    def __init__(self, network: Network, threads: int) -> None:
+        self._executor = Executor(network.plan, threads, ())
+        self._workspace = Workspace(network.plan, threads)
+        parts = [part for part in network.parts if part.steps]
+        ends = itertools.accumulate((part.steps for part in parts), initial=0)
+        self._steps = list(itertools.starmap(range, itertools.pairwise(ends)))
+        self._keys = [part.task.key if part.task else "" for part in parts]
+        self._seconds = [0.0] * len(parts)
+
+    def whole(self, stopwatch: Stopwatch) -> float:
+        self._prepare()
+        return stopwatch.time(self._run)
+
+    def by_task(self, stopwatch: Stopwatch) -> dict[str, float]:
+        """The seconds of all the layers that have each key."""
+        self._prepare()
+        self._seconds = [stopwatch.time(partial(self._walk, steps)) for steps in self._steps]
+        totals: dict[str, float] = defaultdict(float)
+        for key, seconds in zip(self._keys, self._seconds, strict=True):
+            totals[key] += seconds
+        return totals
+
+    def lead_up_to(self, task: Task) -> None:
+        """Run the layers before this one, so that caches and predictor are as it finds them."""
+        own, first, seconds = self._keys.index(task.key), 0, 0.0
+        while first < len(self._steps) - 1 and seconds < _LEAD_IN_SECONDS:
+            first += 1
+            seconds += self._seconds[own - first]  # before the first layer comes the last
+        for part in range(own - first, own):
+            self._walk(self._steps[part])
+
+    def _prepare(self) -> None:
+        """One run that is not timed, as whatever ran last has taken over the caches."""
+        self._write_inputs()
+        self._run()
+        self._write_inputs()
+
+    def _write_inputs(self) -> None:
+        for action in self._executor.plan.actions:
+            if isinstance(action, Transfer) and action.inward:
+                fill_with_noise(self._workspace.views[action])
+
+    def _run(self) -> None:
+        self._walk(range(len(self._executor.plan.steps)))
+
+    def _walk(self, steps: range) -> None:
+        self._executor.walk(steps, self._workspace)

@@ -1,0 +1,89 @@
+"""The search for one task: each generation is built, checked, and timed beside the default."""
+
+import warnings
+from collections.abc import Sequence
+from functools import cached_property
+
+import numpy as np
+
+from cocolab.errors import CocolabWarning
+from cocolab.kernels.layer import Schedule
+from cocolab.progress import checkpoint
+from cocolab.tuning.estimator import Lesson
+from cocolab.tuning.genetic import Genetic
+from cocolab.tuning.records import stored_schedule
+from cocolab.tuning.rehearsal import Rehearsal
+from cocolab.tuning.report import Trial
+from cocolab.tuning.rig import Rig
+from cocolab.tuning.space import Space
+from cocolab.tuning.stopwatch import Stopwatch, median_ratio
+from cocolab.tuning.task import Task
+
+LAPS = 5
+_HOPELESS = 1.3  # times the default; a schedule that is this slow for two laps runs no more
+
+
+class Search:
+    def __init__(self, task: Task, network: Rehearsal, stopwatch: Stopwatch) -> None:
+        self.task, self._network, self._stopwatch = task, network, stopwatch
+        self.genetic = Genetic(Space(task), seeds=[stored_schedule(task)])
+        self.trials: list[Trial] = []
+        self.seconds = 0.0
+
+    def advance(self, history: Sequence[Lesson], deadline: float) -> None:
+        """By one generation. The best so far runs again with it, so that luck wears off."""
+        start, genetic = self._stopwatch.elapsed, self.genetic
+        children = self._checked(genetic.generation(history), deadline)
+        if children:
+            rigs = {self.task.default: self._default} | children
+            if genetic.best not in rigs:
+                rigs[genetic.best] = Rig(self.task, genetic.best)
+            ratios = self._race(rigs)
+            for schedule, ratio in ratios.items():
+                genetic.tell(schedule, ratio)
+            for schedule in children:
+                self._note(schedule, ratios[schedule])
+        self.seconds += self._stopwatch.elapsed - start
+
+    @cached_property
+    def _default(self) -> Rig:
+        return Rig(self.task, self.task.default)
+
+    @cached_property
+    def _answer(self) -> np.ndarray:
+        return self._default.answer()
+
+    def _checked(self, schedules: list[Schedule], deadline: float) -> dict[Schedule, Rig]:
+        rigs = {}
+        for schedule in schedules:
+            checkpoint()
+            if (rig := Rig(self.task, schedule)).gives(self._answer):
+                rigs[schedule] = rig
+            else:
+                self._reject(schedule)
+            if self._stopwatch.elapsed > deadline:
+                break
+        return rigs
+
+    def _reject(self, schedule: Schedule) -> None:
+        if all(trial.ratio for trial in self.trials):
+            message = f"Tuning {self.task.layer.name!r}: {schedule} gave another answer than the "
+            warnings.warn(f"{message}default, and is not used.", CocolabWarning, stacklevel=1)
+        self.genetic.reject(schedule)
+        self._note(schedule, None)
+
+    def _race(self, rigs: dict[Schedule, Rig]) -> dict[Schedule, float]:
+        times: dict[Schedule, list[float]] = {schedule: [] for schedule in rigs}
+        default = times[self.task.default]
+        self._stopwatch.warm_up()
+        for lap in range(LAPS):
+            checkpoint()
+            for schedule, taken in times.items():
+                if lap < 2 or min(taken) < _HOPELESS * min(default[:2]) or taken is default:
+                    self._network.lead_up_to(self.task)
+                    taken.append(rigs[schedule].seconds(self._stopwatch))
+        return {s: median_ratio(taken, default[: len(taken)]) for s, taken in times.items()}
+
+    def _note(self, schedule: Schedule, ratio: float | None) -> None:
+        best = self.genetic.ratio(self.genetic.best)
+        self.trials.append(Trial(self._stopwatch.elapsed, schedule, ratio, best))

@@ -1,0 +1,72 @@
+"""The tuner's clock, which also notices when the machine is not fit to be timed on."""
+
+import math
+import statistics
+import time
+from collections.abc import Callable, Sequence
+
+from cocolab.kernels.kernel import Buffer, Place, Step
+from cocolab.kernels.roofs import SUMS, Roof, RoofArguments
+from cocolab.kernels.targets import Target
+from cocolab.runtime.executor import Executor, Workspace
+from cocolab.runtime.plan import assemble
+
+_REFERENCE_TURNS, _REFERENCE_CHUNKS = 20_000, 4  # for each thread; a fraction of a millisecond
+_MOST_WARMING, _STEADY = 50, 0.02
+_SLOW, _OFTEN, _BUSY = 1.25, 0.25, 0.1
+LEAST_GAIN = 0.015  # two copies of one plan can differ by this, from where they lie in memory
+
+
+class Stopwatch:
+    def __init__(self, target: Target, threads: int) -> None:
+        arguments = RoofArguments(Place(Buffer(SUMS * target.lanes)), _REFERENCE_TURNS)
+        loop = Step(Roof(streams=False), arguments, _REFERENCE_CHUNKS * threads, target.lanes)
+        self._reference = Executor(assemble([loop], target), threads, ())
+        self._workspace = Workspace(self._reference.plan, threads)
+        self._paces: list[float] = []
+        self._wall = self._cpu = 0.0
+        self._started = time.perf_counter()
+
+    @property
+    def elapsed(self) -> float:
+        return time.perf_counter() - self._started
+
+    def time(self, work: Callable[[], object]) -> float:
+        cpu, start = time.thread_time(), time.perf_counter()
+        work()
+        taken = time.perf_counter() - start
+        self._wall, self._cpu = self._wall + taken, self._cpu + time.thread_time() - cpu
+        return taken
+
+    def warm_up(self) -> None:
+        """A core that has rested runs slowly at first. Run a fixed loop until it gains no more."""
+        paces = [math.inf] * 2
+        for _ in range(_MOST_WARMING):
+            paces.append(self.time(lambda: self._reference.walk(range(1), self._workspace)))
+            if paces[-1] > (1 - _STEADY) * paces[-3]:
+                break
+        self._paces.append(min(paces[-3:]))
+
+    def complaints(self) -> list[str]:
+        found = []
+        if self._cpu < (1 - _BUSY) * self._wall:
+            lost = 1 - self._cpu / self._wall
+            found.append(f"the core was busy with other work for {lost:.0%} of the time")
+        slow = sum(pace > _SLOW * min(self._paces) for pace in self._paces)
+        if slow > _OFTEN * len(self._paces):
+            checks = f"{slow} of {len(self._paces)} checks"
+            found.append(f"the cores were cold, throttled or shared at {checks}")
+        return found
+
+
+def median_ratio(times: Sequence[float], others: Sequence[float]) -> float:
+    """Of times that were taken in pairs, so that a slow spell of the machine cancels."""
+    return statistics.median(ours / theirs for ours, theirs in zip(times, others, strict=True))
+
+
+def clearly_faster(times: Sequence[float], others: Sequence[float]) -> bool:
+    """Whether the gain is worth having, and over two standard errors."""
+    ratio = median_ratio(times, others)
+    scatter = statistics.median(abs(a / b - ratio) for a, b in zip(times, others, strict=True))
+    error = 1.86 * scatter / math.sqrt(len(times))  # of a median, from the median deviation
+    return 1 - ratio > max(LEAST_GAIN, 2 * error)

@@ -1,0 +1,172 @@
+"""Tunes a network within a budget: search, confirm inside the network, and record."""
+
+import math
+import statistics
+import warnings
+from collections.abc import Callable, Mapping
+from typing import TypeVar
+
+import numpy as np
+
+from cocolab.errors import CocolabWarning
+from cocolab.kernels.layer import Schedule
+from cocolab.progress import checkpoint, track
+from cocolab.tuning import records
+from cocolab.tuning.history import add_to_history, read_history
+from cocolab.tuning.rehearsal import Lower, Network, Rehearsal
+from cocolab.tuning.report import Outcome, Report
+from cocolab.tuning.search import Search
+from cocolab.tuning.stopwatch import Stopwatch, clearly_faster, median_ratio
+from cocolab.tuning.task import Scheduler, Task
+
+Measured = TypeVar("Measured")
+
+FEWEST_ROUNDS, USUAL_ROUNDS, MOST_ROUNDS = 6, 20, 60  # of each of the two confirmations
+_FIRST_LAPS = 3
+_MOST_CONFIRMING = 0.4  # of the budget
+
+
+def tune(lower: Lower, budget: float) -> tuple[Scheduler, Report]:
+    """`lower` makes the network with any schedules. Gives those to use, and how they were found."""
+
+    def is_open(task: Task) -> bool:
+        record = records.look_up(task)
+        return (record is None or record.budget < budget) and _has_an_answer(task)
+
+    def at_the_start(task: Task) -> Schedule:
+        return task.default if is_open(task) else records.stored_schedule(task)
+
+    network = lower(at_the_start)
+    tasks = [task for task in network.tasks if is_open(task)]
+    if tasks and not network.plan.target.runs_here:
+        message = f"This machine cannot run code for {network.plan.target.name}, so cannot tune it."
+        warnings.warn(message, CocolabWarning, stacklevel=1)
+    elif tasks:
+        tuner = Tuner(lower, network, tasks, budget)
+        report = tuner.run()
+        return tuner.scheduler(tuner.kept), report
+    return records.stored_schedule, Report()
+
+
+def _has_an_answer(task: Task) -> bool:
+    return bool(np.isfinite(task.storage.weight).all())
+
+
+class Tuner:
+    def __init__(self, lower: Lower, network: Network, tasks: list[Task], budget: float) -> None:
+        self._lower, self._tasks, self._budget = lower, tasks, budget
+        self._threads = tasks[0].threads
+        self._default = Rehearsal(network, self._threads)
+        self._watch = Stopwatch(network.plan.target, self._threads)
+        firsts = {task.key: task for task in reversed(tasks)}
+        self._searches = {
+            key: Search(firsts[key], self._default, self._watch)
+            for key in dict.fromkeys(task.key for task in tasks)
+        }
+        self.kept: dict[str, Schedule] = {}
+
+    def scheduler(self, chosen: Mapping[str, Schedule]) -> Scheduler:
+        def schedule_for(task: Task) -> Schedule:
+            if task.key in self._searches:
+                return chosen.get(task.key, task.default)
+            return records.stored_schedule(task)
+
+        return schedule_for
+
+    def run(self) -> Report:
+        self._watch.warm_up()
+        laps = [self._default.by_task(self._watch) for _ in range(_FIRST_LAPS)]
+        seconds = {key: min(lap[key] for lap in laps) for key in laps[0]}
+        whole = sum(seconds.values())
+        # A round runs two networks twice each. The rest is for making those networks.
+        confirming = 2 * USUAL_ROUNDS * 4 * whole + 0.05 * self._budget
+        try:
+            self._search(seconds, self._budget - min(confirming, _MOST_CONFIRMING * self._budget))
+        finally:
+            add_to_history([n for each in self._searches.values() for n in each.genetic.lessons()])
+        ratios = self._confirm_each(seconds)
+        whole, ratio = self._confirm_together() if self.kept else (whole, 1.0)
+        for key, search in self._searches.items():
+            schedule = self.kept.get(key, search.task.default)
+            records.store(search.task, records.Record(schedule, self._budget))
+        self._complain()
+        outcomes = [self._outcome(key, seconds[key], ratios) for key in self._searches]
+        return Report(tuple(outcomes), 1e3 * whole, 1e3 * whole * ratio, self._watch.elapsed)
+
+    def _search(self, shares: Mapping[str, float], deadline: float) -> None:
+        """Each layer gets of the search's time as much as it takes of the network's."""
+        history = read_history()
+        for second in track(range(math.ceil(deadline)), "Tuning"):
+            while self._watch.elapsed < min(second + 1, deadline):
+                going = [key for key, each in self._searches.items() if not each.genetic.is_over]
+                if not going:
+                    return
+                key = min(going, key=lambda k: (self._searches[k].seconds + 0.01) / shares[k])
+                others = [each for k, each in self._searches.items() if k != key]
+                lessons = [lesson for each in others for lesson in each.genetic.lessons()]
+                self._searches[key].advance([*lessons, *history], deadline)
+
+    def _confirm_each(self, seconds: dict[str, float]) -> dict[str, float]:
+        """Keep the winners that win again inside the network. Their times replace `seconds`."""
+        winners = {
+            key: search.genetic.best
+            for key, search in self._searches.items()
+            if search.genetic.best != search.task.default
+        }
+        if not winners:
+            return {}
+        halfway = (self._watch.elapsed + self._budget) / 2
+        laps = self._duel(winners, Rehearsal.by_task, halfway)
+        ratios = {}
+        for key in self._searches:
+            # A winner that changes the layout of later layers gives them other keys.
+            tuned, default = ([lap.get(key, math.inf) for lap in side] for side in laps)
+            seconds[key], ratios[key] = statistics.median(default), median_ratio(tuned, default)
+            if key in winners and ratios[key] < 1 and clearly_faster(tuned, default):
+                self.kept[key] = winners[key]
+        return ratios
+
+    def _confirm_together(self) -> tuple[float, float]:
+        """One layer's gain may be another's loss, so the network as a whole has the last word."""
+        tuned, default = self._duel(self.kept, Rehearsal.whole, self._budget)
+        if (ratio := median_ratio(tuned, default)) >= 1:
+            self.kept, ratio = {}, 1.0
+        return statistics.median(default), ratio
+
+    def _duel(
+        self,
+        chosen: Mapping[str, Schedule],
+        measure: Callable[[Rehearsal, Stopwatch], Measured],
+        deadline: float,
+    ) -> tuple[list[Measured], list[Measured]]:
+        """The network with these schedules, and with the default ones, by turns."""
+        sides = Rehearsal(self._lower(self.scheduler(chosen)), self._threads), self._default
+        results: tuple[list[Measured], list[Measured]] = [], []
+        for number in range(MOST_ROUNDS):
+            if number >= FEWEST_ROUNDS and self._watch.elapsed > deadline:
+                break
+            checkpoint()
+            self._watch.warm_up()
+            for side in (0, 1) if number % 2 else (1, 0):
+                results[side].append(measure(sides[side], self._watch))
+        return results
+
+    def _complain(self) -> None:
+        if complaints := self._watch.complaints():
+            warnings.warn(
+                f"While tuning, {' and '.join(complaints)}, so better schedules may have been "
+                "missed. On a quiet machine, give a larger tune=, or run `cocolab tune --again`.",
+                CocolabWarning,
+                stacklevel=1,
+            )
+
+    def _outcome(self, key: str, seconds: float, ratios: Mapping[str, float]) -> Outcome:
+        search, ms = self._searches[key], 1e3 * seconds
+        return Outcome(
+            layers=tuple(task.layer.name for task in self._tasks if task.key == key),
+            default=search.task.default,
+            kept=self.kept.get(key, search.task.default),
+            default_ms=ms,
+            kept_ms=ms * ratios[key] if key in self.kept else ms,
+            trials=tuple(search.trials),
+        )
