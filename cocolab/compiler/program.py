@@ -4,6 +4,7 @@ from cocolab.graph import Graph, Node
 from cocolab.kernels.elementwise import IN_ORDER, convert_step
 from cocolab.kernels.kernel import Step
 from cocolab.kernels.layout import Layout, Stored
+from cocolab.kernels.resampling import retile_step
 from cocolab.runtime.plan import Transfer
 
 Order = tuple[int, ...]
@@ -72,7 +73,10 @@ class Program(list[Step | Transfer | Node]):
             return source
         if (source, layout, order) not in self._conversions:
             result = self._conversions[source, layout, order] = Stored.new(layout)
-            self.append(convert_step(source, result, self._threads, order))
+            if order == IN_ORDER and layout.grid == source.layout.grid and layout.grid.lanes > 1:
+                self.append(retile_step(source, result, self._threads))
+            else:
+                self.append(convert_step(source, result, self._threads, order))
         return self._conversions[source, layout, order]
 
     def _shape(self, name: str) -> tuple[int, ...]:

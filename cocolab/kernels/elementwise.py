@@ -83,6 +83,31 @@ def map_step(
     return Step(Map(lanes, affine is not None, len(sources) == 2), arguments, chunks)
 
 
+def copy_channels_steps(
+    source: Stored, channels: range, result: Stored, first: int, lanes: int, threads: int
+) -> list[Step]:
+    """Copies some channels to those from `first` on, between layouts with the same tiles."""
+    stride = source.layout.channel_stride
+    lanes = math.gcd(lanes, stride)
+    chunks, chunk_runs = share_out(len(channels), 3 * stride // lanes, threads)
+    steps = []
+    for number in range(source.layout.slices):
+        start = source.place(number, channels.start * stride)
+        arguments = MapArguments(
+            source=start,
+            other=start,
+            result=result.place(number, first * stride),
+            clamp=np.array([-np.inf, np.inf], np.float32),
+            affine=np.zeros(0, np.float32),
+            vectors=len(channels) * stride // lanes,
+            run_vectors=stride // lanes,
+            runs=len(channels),
+            chunk_runs=chunk_runs,
+        )
+        steps.append(Step(Map(lanes, scales=False, adds=False), arguments, chunks))
+    return steps
+
+
 class ConvertArguments(NamedTuple):
     source: Place
     source_lines: Int64s  # where each line starts; see `Layout.offsets`
