@@ -7,11 +7,14 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from cocolab.compiler.averages import lower_average
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.loops import lower_loop
+from cocolab.compiler.move_steps import lower_move
+from cocolab.compiler.moves import MOVES
 from cocolab.compiler.placement import Placement
 from cocolab.compiler.program import Program
-from cocolab.compiler.weights import other_methods
+from cocolab.compiler.weights import is_matrix_product, other_methods
 from cocolab.graph import Graph, Node, node_flops
 from cocolab.graph.folding import scale_and_shift
 from cocolab.graph.operators import UNBOUNDED, weighted_inputs, windows_of
@@ -23,9 +26,9 @@ from cocolab.kernels.layer import Layer
 from cocolab.kernels.layout import Layout, Stored, layouts_for_window
 from cocolab.kernels.matrix import matrix_step
 from cocolab.kernels.plain_steps import plain_steps
-from cocolab.kernels.pooling import Spans, average_step, max_pool_step
-from cocolab.kernels.scheduling import choose_schedule
+from cocolab.kernels.pooling import max_pool_step
 from cocolab.storage import Fkw, Storage
+from cocolab.tuning.task import Scheduler, Task
 
 _HALVING = Window(taps=2, stride=2)
 
@@ -47,7 +50,10 @@ class Row(NamedTuple):
 class Lowering:
     """Lowers the whole graph as it is made."""
 
-    def __init__(self, graph: Graph, storages: dict[str, Storage], flags: Flags) -> None:
+    def __init__(
+        self, graph: Graph, storages: dict[str, Storage], flags: Flags, scheduler: Scheduler
+    ) -> None:
+        self._scheduler, self.tasks = scheduler, dict[str, Task]()
         self.graph, self.storages, self.flags = graph, storages, flags
         self.target, self.lanes = flags.machine, flags.machine.lanes
         self.program = Program(graph, flags.threads)
@@ -78,6 +84,7 @@ class Lowering:
         if node.op == "transpose":
             self.program.define_transposed(node.name, node.inputs[0], tuple(node.attrs["order"]))
             return "view"
+        op = "linear" if is_matrix_product(self.graph, self.flags, node) else node.op
         kernel, lower = {
             "conv2d": ("", self._convolution),
             "linear": ("", self._linear),
@@ -89,9 +96,10 @@ class Lowering:
             "avg_pool2d": ("pool", self._average_pool),
             "adaptive_avg_pool2d": ("pool", self._average_pool),
             "reshape": ("view", self._reshape),
-        }[node.op]
+            **dict.fromkeys(MOVES, ("move", self._move)),
+        }[op]
         self.program.define(node.name, lower(node))
-        if node.op == "conv2d" and (schedule := self.layers[-1].schedule):
+        if op == "conv2d" and (schedule := self.layers[-1].schedule):
             kernel = schedule.method if schedule.method in ("depthwise", "winograd") else ""
         return kernel or self.storages[node.name].kind
 
@@ -102,7 +110,7 @@ class Lowering:
         samples, _, *sides = self.graph.types[x].shape
         shape = (samples, storage.shape[0], *map(Window.positions, windows, sides))
         reads, writes = layouts_for_window(self.program.layout_of(x), shape, windows, self.lanes)
-        layer = self._layer(node, storage, writes)
+        layer = self._layer(node, storage, reads, writes)
         source = self.program.stored(x, reads)
         other = self.program.stored(residual, writes) if residual else None
         pooled = layer.schedule is not None and layer.schedule.pool
@@ -118,7 +126,7 @@ class Lowering:
             return self._pool_largest(node, result, (_HALVING, _HALVING))
         return result
 
-    def _layer(self, node: Node, storage: Storage, writes: Layout) -> Layer:
+    def _layer(self, node: Node, storage: Storage, reads: Layout, writes: Layout) -> Layer:
         layer = Layer(
             name=node.label,
             storage=storage.kind,
@@ -135,10 +143,10 @@ class Lowering:
             groups=node.attrs["groups"],
         )
         if self.flags.vectorize:
-            options = {"reorder": self.flags.reorder, "reuse_loads": self.flags.reuse_loads}
-            methods = other_methods(self.flags, storage)
-            schedule = choose_schedule(layer, self.target, methods=methods, **options)
-            layer = replace(layer, schedule=schedule)
+            flags, work = self.flags, (layer, storage, reads, writes)
+            allowed = other_methods(flags, storage), flags.reorder, flags.reuse_loads
+            task = self.tasks[node.name] = Task(*work, self.target, flags.threads, *allowed)
+            layer = replace(layer, schedule=self._scheduler(task))
         self.layers.append(layer)
         return layer
 
@@ -155,7 +163,7 @@ class Lowering:
         other = self.program.plain(residual).place() if residual else None
         places = self.program.plain(x).place(), result.place(), other
         weights = self.storages[node.name], self._bias(node)
-        clamp, samples = node.attrs.get("clamp", UNBOUNDED), math.prod(shape[:-1])
+        clamp, samples = node.attrs.get("clamp", UNBOUNDED), math.prod(shape) // len(weights[1])
         self.program += [
             matrix_step(*weights, clamp, samples, places, self.lanes, self.flags.threads)
         ]
@@ -175,6 +183,9 @@ class Lowering:
         plain = node.name not in self.placement.wanted_in_tiles
         machine = self.lanes, self.flags.threads
         return lower_loop(self.program, self.graph, node, *machine, wanted_plain=plain)
+
+    def _move(self, node: Node) -> Stored:
+        return lower_move(self.program, self.graph, node, self.lanes, self.flags.threads)
 
     def _batch_norm(self, node: Node) -> Stored:
         statistics = [self.graph.constants[name] for name in node.inputs[1:]]
@@ -199,18 +210,7 @@ class Lowering:
         return result
 
     def _average_pool(self, node: Node) -> Stored:
-        source = self.program.stored(node.inputs[0])
-        result = Stored.new(Layout.plain(self.graph.types[node.name].shape))
-        sizes = list(zip(source.layout.shape[2:], result.layout.shape[2:], strict=True))
-        if node.op == "adaptive_avg_pool2d":
-            down, across = (Spans.adaptive(*size) for size in sizes)
-        else:
-            down, across = (
-                Spans.sliding(*size, window, count_padding=node.attrs["count_padding"])
-                for size, window in zip(sizes, windows_of(node), strict=True)
-            )
-        self.program += [average_step(down, across, source, result, self.flags.threads)]
-        return result
+        return lower_average(self.program, self.graph, node, self.flags.threads)
 
     def _reshape(self, node: Node) -> Stored:
         return Stored(self.program.plain(node.inputs[0]).buffer, Layout.plain(node.attrs["shape"]))
@@ -224,7 +224,7 @@ class Lowering:
             name=node.label,
             op=node.op,
             kernel=kernel,
-            flops=node_flops(self.graph, node),
+            flops=node.attrs.get("flops", node_flops(self.graph, node)),
             bytes=nbytes + (storage.nbytes if storage else 0),
             index_bytes=storage.index_bytes if storage else 0,
             fused=" ".join(_fused(node)) if kernel != "torch" and node.op != "clamp" else "",

@@ -1,5 +1,8 @@
 """Whether a batch may be cut up and run in parts."""
 
+from cocolab.compiler.moves import kind_of_move
+from cocolab.compiler.respelling import is_mean_of_planes, is_split_of_channels
+from cocolab.compiler.transposed import TRANSPOSED
 from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.operators import ELEMENTWISE, WEIGHTED, is_elementwise, is_random
 from cocolab.graph.rewriting.queries import frozen, same_bits
@@ -13,7 +16,7 @@ def gains_by_parts(whole: Graph, *, fast_math: bool) -> bool:
     """
     arithmetic = filter(is_elementwise, whole.nodes)
     is_steady = all(node.op in ELEMENTWISE and ELEMENTWISE[node.op].steady for node in arithmetic)
-    has_layers = any(node.op in (*WEIGHTED, "matmul") for node in whole.nodes)
+    has_layers = any(node.op in (*WEIGHTED, *TRANSPOSED, "matmul") for node in whole.nodes)
     return has_layers and (fast_math or is_steady)
 
 
@@ -31,6 +34,11 @@ def keeps_samples_apart(whole: Graph, part: Graph) -> bool:
 
     def shrinks(name: str) -> bool:
         large, small = whole.types[name], part.types[name]
+        if isinstance(large, list) and isinstance(small, list):  # the parts of a split
+            return len(large) == len(small) and all(map(has_fewer_samples, large, small))
+        return has_fewer_samples(large, small)
+
+    def has_fewer_samples(large: object, small: object) -> bool:
         if not isinstance(large, TensorType) or large.shape[:1] != (batch,):
             return False
         return small == TensorType((fewer, *large.shape[1:]), large.dtype)
@@ -39,6 +47,8 @@ def keeps_samples_apart(whole: Graph, part: Graph) -> bool:
         known = all(name in sliced or name in fixed for name in node.inputs)
         if not known or sliced.isdisjoint(node.inputs) or not shrinks(node.name):
             return False
+        if _works_on_each_picture(node, whole, fixed):
+            return True
         return _is_rows_by_a_matrix(node, whole, fixed) or keeps_rows_apart(node, whole, sliced)
 
     if not all(map(shrinks, sliced)):
@@ -60,6 +70,14 @@ def _is_same_constant(name: str, whole: Graph, part: Graph) -> bool:
     """One that binding worked out from the size of the batch is not."""
     mine, theirs = whole.constants[name], part.constants.get(name)
     return mine is theirs or (theirs is not None and same_bits(mine, theirs))
+
+
+def _works_on_each_picture(node: Node, graph: Graph, fixed: set[str]) -> bool:
+    if node.op in TRANSPOSED:
+        picture = node.attrs[TRANSPOSED[node.op].split()[0]].name
+        return len(graph.types[picture].shape) == 4 and set(node.inputs) - fixed == {picture}
+    moves_pixels = kind_of_move(graph, node) in ("shuffle", "resample")
+    return moves_pixels or is_mean_of_planes(graph, node) or is_split_of_channels(graph, node)
 
 
 def _is_rows_by_a_matrix(node: Node, graph: Graph, fixed: set[str]) -> bool:

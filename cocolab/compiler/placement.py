@@ -8,15 +8,16 @@ from functools import partial
 
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.formulas import fits_a_loop
-from cocolab.compiler.weights import has_kernel
+from cocolab.compiler.moves import MOVES, pictures_of
+from cocolab.compiler.weights import has_kernel, is_matrix_product
 from cocolab.graph import Graph, Node
 from cocolab.graph.fusion import as_loop, chains
 from cocolab.graph.operators import is_elementwise
 
 # The time for a pass of arithmetic over a tensor, and for a bare copy of it.
 _PASS, _COPY = 5, 3
-_MAPS, _MOVES = ("add", "clamp"), ("reshape", "transpose")
-_MAKE_TILES = ("conv2d", "max_pool2d")
+_MAPS, _VIEWS = ("add", "clamp"), ("reshape", "transpose")
+_MAKE_TILES = ("conv2d", "max_pool2d", *MOVES)
 
 
 class Placement:
@@ -38,7 +39,7 @@ class Placement:
         in_plan = has_kernel(self._graph, self._flags, node) and self._suits_its_neighbours(node)
         (self._in_plan if in_plan else self._in_torch).add(node.name)
         keeps_tiles = node.op in (*_MAPS, "batch_norm", "loop") and self._in_tiles & {*node.inputs}
-        if in_plan and (node.op in _MAKE_TILES or keeps_tiles):
+        if in_plan and (self._works_on_tiles(node) or keeps_tiles):
             self._in_tiles.add(node.name)
         return in_plan
 
@@ -51,7 +52,15 @@ class Placement:
         spared = len(wide & self._in_plan) + (loop.name in self._plan_reads)
         return _PASS + _COPY * copies <= _PASS * len(loop.attrs["body"].nodes) + _COPY * spared
 
+    def _works_on_tiles(self, node: Node) -> bool:
+        return node.op in _MAKE_TILES and not is_matrix_product(self._graph, self._flags, node)
+
     def _suits_its_neighbours(self, node: Node) -> bool:
+        if node.op in MOVES:  # it may also come after a conversion that its reader needs anyway
+            types, pictures = self._graph.types, pictures_of(node)
+            grows = types[node.name].size >= types[pictures[0]].size
+            is_wanted = grows and node.name in self.wanted_in_tiles
+            return is_wanted or not self._in_tiles.isdisjoint(pictures)
         if node.op == "reshape":
             return node.inputs[0] not in self._in_torch
         if node.op == "transpose":  # it is free only where the layout has to change anyway
@@ -62,13 +71,15 @@ class Placement:
 
     def _note_reads(self, node: Node, *, is_undecided: bool) -> None:
         is_kernel = has_kernel(self._graph, self._flags, node)
-        if is_kernel and node.op in _MOVES:  # whoever reads it reads its input
+        if node.op in MOVES and node.name not in self.wanted_in_tiles:
+            is_kernel = False  # it follows its input, and is no reason to put that in tiles
+        if is_kernel and node.op in _VIEWS:  # whoever reads it reads its input
             for reads in (self._plan_reads, self._torch_reads):
                 reads.update(node.inputs if node.name in reads else ())
         elif not (is_undecided or (is_kernel and node.op in _MAPS)):
             (self._plan_reads if is_kernel else self._torch_reads).update(node.inputs)
         passes_it_on = node.op in (*_MAPS, "batch_norm", "loop") or is_undecided
-        if (is_kernel and node.op in _MAKE_TILES) or (
+        if (is_kernel and self._works_on_tiles(node)) or (
             passes_it_on and node.name in self.wanted_in_tiles
         ):
             self.wanted_in_tiles.update(node.inputs)

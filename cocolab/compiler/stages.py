@@ -6,6 +6,7 @@ from functools import partial
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.lowering import Lowering, Row
 from cocolab.compiler.placement import fuse_loops
+from cocolab.compiler.respelling import respell
 from cocolab.compiler.weights import has_kernel, store_weights
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
@@ -15,6 +16,11 @@ from cocolab.graph.node import is_static
 from cocolab.graph.simplifier import Simplifier
 from cocolab.kernels.layer import Layer
 from cocolab.runtime.plan import Plan, assemble
+from cocolab.tuning.records import stored_schedule
+from cocolab.tuning.rehearsal import Network, Part
+from cocolab.tuning.report import Report
+from cocolab.tuning.task import Scheduler
+from cocolab.tuning.tuner import tune
 
 LARGEST_TENSOR_BYTES = 2**36
 
@@ -27,12 +33,14 @@ class Build:
     plan: Plan
     layers: list[Layer]
     rows: list[Row]
+    tuning: Report
 
 
 def optimise(graph: Graph, flags: Flags) -> Graph:
     graph = fold_constants(graph)
     if flags.simplify:
         graph = Simplifier(fast_math=flags.fast_math)(graph)
+    graph = respell(graph, flags)
     if flags.fuse:
         graph = fuse(graph, partial(has_kernel, graph, flags))
         graph = fuse_loops(graph, flags)
@@ -51,6 +59,18 @@ def build(graph: Graph, flags: Flags) -> Build:
                 "memory. Give a smaller input."
             )
     graph = optimise(graph, flags)
-    lowering = Lowering(graph, store_weights(graph, flags), flags)
+    lower = partial(Lowering, graph, store_weights(graph, flags), flags)
+    scheduler: Scheduler = stored_schedule
+    report = Report()
+    if flags.tune:
+        scheduler, report = tune(lambda scheduler: _network(lower(scheduler)), flags.tune)
+    lowering = lower(scheduler)
     plan = assemble(lowering.program, lowering.target)
-    return Build(lowering.remainder(), plan, lowering.layers, lowering.rows)
+    return Build(lowering.remainder(), plan, lowering.layers, lowering.rows, report)
+
+
+def _network(lowering: Lowering) -> Network:
+    """As the tuner sees it."""
+    rows = zip(lowering.graph.nodes, lowering.rows, strict=True)
+    parts = [Part(lowering.tasks.get(node.name), row.steps) for node, row in rows]
+    return Network(assemble(lowering.program, lowering.target), parts)

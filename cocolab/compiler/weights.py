@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.moves import MOVES, kind_of_move, reach_of
 from cocolab.graph import Graph, Node, Ref
 from cocolab.graph.node import Shape
 from cocolab.graph.operators import WEIGHTED, suits_a_kernel, weighted_inputs, windows_of
@@ -60,6 +61,8 @@ def has_kernel(graph: Graph, flags: Flags, node: Node) -> bool:
     """Whether the node can run in the plan. Otherwise torch runs it."""
     if node.op == "loop":  # none is made that could not
         return True
+    if node.op in MOVES:  # one that blends pixels rounds differently
+        return kind_of_move(graph, node) is not None and (flags.fast_math or not reach_of(node))
     types = [graph.types[name] for name in (node.name, *node.inputs)]
     if node.op not in _WITH_KERNELS or not all(suits_a_kernel(t) and t.is_static for t in types):
         return False
@@ -87,6 +90,16 @@ def has_kernel(graph: Graph, flags: Flags, node: Node) -> bool:
     return True
 
 
+def is_matrix_product(graph: Graph, flags: Flags, node: Node) -> bool:
+    """So is a 1x1 convolution of one pixel, as in squeeze-and-excite, which would fill one lane."""
+    if node.op != "conv2d":
+        return node.op == "linear"
+    shapes = [graph.types[name].shape for name in (node.name, *node.inputs[:2])]
+    is_simple = node.attrs["groups"] == 1 and not any(node.attrs["padding"])
+    has_idle_lanes = shapes[0][0] < flags.machine.lanes
+    return is_simple and has_idle_lanes and all(shape[2:] == (1, 1) for shape in shapes)
+
+
 def _takes_its_groups(node: Node, weight: Shape, flags: Flags) -> bool:
     if (groups := node.attrs.get("groups", 1)) == 1:
         return True
@@ -106,6 +119,8 @@ def store_weights(graph: Graph, flags: Flags) -> dict[str, Storage]:
     """The stored weight of each convolution and linear layer that has a kernel, by node."""
     nodes = [n for n in graph.nodes if n.op in WEIGHTED and has_kernel(graph, flags, n)]
     weights = {node.name: graph.constants[node.inputs[1]].numpy() for node in nodes}
+    for name in (node.name for node in nodes if is_matrix_product(graph, flags, node)):
+        weights[name] = weights[name].reshape(weights[name].shape[:2])
     own = {
         name: patterns_of(masks_of(weight)) for name, weight in weights.items() if is_3x3(weight)
     }
@@ -129,4 +144,5 @@ def _choose(node: Node, weight: np.ndarray, patterns: PatternSet | None, flags: 
         counts.pop("block", None)  # a block would span two groups
     if flags.storage in counts:
         return flags.storage
-    return min(counts, key=lambda kind: counts[kind] * _COST[node.op][kind])
+    costs = _COST["linear" if weight.ndim == 2 else "conv2d"]
+    return min(counts, key=lambda kind: counts[kind] * costs[kind])
