@@ -23,6 +23,7 @@ from cocolab.graph.tracing import private_copy, trace
 from cocolab.kernels.layer import Layer
 from cocolab.runtime.plan import Plan
 from cocolab.runtime.system import avoid_lost_threads
+from cocolab.tuning import Report
 from cocolab.zoo.cards import ModelCard, attach, describe
 
 if TYPE_CHECKING:
@@ -37,7 +38,8 @@ class Compiled:
         attach(self, card)
         self._signature = variants.traces[0].signature
         self._names = [source.name for source in variants.traces[0].inputs]
-        variants.runner(example)
+        variants.tuned_runner(example)
+        self._tuning = variants.reports()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         avoid_lost_threads()
@@ -59,11 +61,17 @@ class Compiled:
         """The layerwise representation of each convolution. Each prints as YAML."""
         return list(self._build.layers)
 
+    @property
+    def tuning(self) -> list[Report]:
+        """What `tune=` tried and kept: a report for each size of batch that was searched."""
+        return list(self._tuning)
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.coco` file: the graph, the flags and the compressed weights."""
         avoid_lost_threads()
         traces = self._variants.most_general(self._example)
-        contents = coco_file.Contents(traces, self._example, self._flags, describe(self))
+        flags = dataclasses.replace(self._flags, tune=0)
+        contents = coco_file.Contents(traces, self._example, flags, describe(self))
         coco_file.write(_as_path(path), contents)
 
     @property
@@ -83,7 +91,7 @@ def compile(model: Model, example: Any, **flags: Any) -> Compiled:
     """Compile a network for inputs like `example`. Its zeros decide which kernels it gets.
 
     `model` is a module, a `Graph` or the path of an ONNX file. The flags are `threads`, `storage`,
-    `reorder`, `reuse_loads`, `vectorize`, `fuse`, `simplify`, `fast_math` and `target`.
+    `reorder`, `reuse_loads`, `vectorize`, `fuse`, `simplify`, `fast_math`, `tune` and `target`.
     """
     avoid_lost_threads()
     settings, arguments = Flags.of(flags), arguments_of(example)
@@ -107,7 +115,7 @@ def load(path: str | os.PathLike[str], **flags: Any) -> Compiled:
     avoid_lost_threads()
     Flags.of(flags)  # before a wrong flag can be blamed on the file
     contents = coco_file.read(_as_path(path))
-    settings = Flags.of(dataclasses.asdict(contents.flags) | flags)
+    settings = Flags.of(dataclasses.asdict(contents.flags) | {"tune": 0} | flags)
     with coco_file.blaming(Path(path)):
         variants = Variants(contents.traces, settings, None)
         return Compiled(variants, contents.example, settings, contents.card)

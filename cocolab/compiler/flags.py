@@ -12,7 +12,7 @@ from cocolab.options import refuse_unknown, suggest, whole_number
 from cocolab.runtime.system import usable_cores
 from cocolab.storage.choice import FORMATS
 
-MOST_THREADS = 1024
+MOST_THREADS, LONGEST_TUNING = 1024, 1_000_000
 _CHOICES = {"storage": ("auto", *FORMATS), "target": TARGET_NAMES, "precision": ("float32",)}
 SWITCHES = ("reorder", "reuse_loads", "vectorize", "fuse", "simplify", "fast_math")
 
@@ -52,5 +52,8 @@ class Flags:
         for name in SWITCHES:
             if not isinstance(value := getattr(self, name), bool):
                 raise InputError(f"{name} must be True or False, not {value!r}.")
-        if self.tune != 0:
-            raise InputError(f"tune={self.tune!r} is not available: schedules are not searched.")
+        is_number = isinstance(self.tune, int | float) and not isinstance(self.tune, bool)
+        if not is_number or not 0 <= self.tune <= LONGEST_TUNING:
+            raise InputError(
+                f"tune must be a number of seconds from 0 to {LONGEST_TUNING}, not {self.tune!r}."
+            )

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -18,6 +19,7 @@ from cocolab.graph.node import fill
 from cocolab.graph.tracing import EXCLUSIVE, Freedom, trace
 from cocolab.runtime.executor import Executor
 from cocolab.runtime.plan import Transfer
+from cocolab.tuning import Report
 
 Types = tuple[TensorType, ...]
 Tensors = Mapping[str, Tensor]
@@ -99,6 +101,15 @@ class Variants:
         with EXCLUSIVE:
             return _remembered(self._runners, types, lambda: self._new_runner(types))
 
+    def tuned_runner(self, types: Types) -> Runner:
+        """Only this one spends the seconds of `tune=`. Any other shape uses what is on record."""
+        with EXCLUSIVE:
+            make = partial(self._new_runner, types, self._flags.tune)
+            return _remembered(self._runners, types, make)
+
+    def reports(self) -> list[Report]:
+        return [v.build.tuning for v in self._variants.values() if v.build.tuning.outcomes]
+
     def variant(self, types: Types) -> Variant:
         """For the batch as a whole, even where it would run in parts."""
         with EXCLUSIVE:
@@ -138,27 +149,29 @@ class Variants:
         }
         return trace(module, fill(first.signature, zeros.__getitem__), freedom)
 
-    def _variant(self, graph: Graph) -> Variant:
+    def _variant(self, graph: Graph, tune: float = 0) -> Variant:
         assert graph.traced is not None
         key = graph.traced, tuple(graph.types[source.name] for source in graph.inputs)
-        return _remembered(self._variants, key, lambda: Variant(graph, self._flags))
+        flags = replace(self._flags, tune=tune)
+        return _remembered(self._variants, key, lambda: Variant(graph, flags))
 
-    def _new_runner(self, types: Types) -> Runner:
+    def _new_runner(self, types: Types, tune: float = 0) -> Runner:
         whole = self.bind(types)
         batch = types[0].shape[0] if types[0].shape else 0
         gains = batch > 1 and gains_by_parts(whole, fast_math=self._flags.fast_math)
         single = self._part(whole, types, 1) if gains else None
         if single is None:
-            return self._variant(whole)
+            return self._variant(whole, tune)
         lanes = self._flags.machine.lanes
         small = types[0].size // batch <= _SMALL_PICTURE * (*types[0].shape, 1)[1]
         grouped = self._part(whole, types, lanes) if small and batch >= lanes else None
         parts, rest = [], 0
+        tune /= 2 if grouped is not None and batch % lanes else 1
         if grouped is not None:
-            rest, variant = batch - batch % lanes, self._variant(grouped)
+            rest, variant = batch - batch % lanes, self._variant(grouped, tune)
             parts += [(slice(n, n + lanes), variant) for n in range(0, rest, lanes)]
         if rest < batch:
-            variant = self._variant(single)
+            variant = self._variant(single, tune)
             parts += [(slice(n, n + 1), variant) for n in range(rest, batch)]
         return InParts(parts)
 

@@ -3,13 +3,14 @@
 import os
 import sys
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import asdict, replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
 
+from cocolab.compiler import compile
 from cocolab.errors import InputError
 from cocolab.explore.checked import size_of
 from cocolab.explore.fingerprint import fingerprint
@@ -25,10 +26,12 @@ from cocolab.lab.inside import Inside
 from cocolab.lab.page import Panel, drawing, take_over_cell
 from cocolab.lab.pattern_editor import close_tree
 from cocolab.lab.sources import DEFAULT_DATA, DEFAULT_MODEL, SourceForm, Sources, is_name
+from cocolab.lab.tuning_tab import findings
 from cocolab.lab.worker import Worker
 from cocolab.options import refuse_unknown, whole_number
 from cocolab.progress import Progress
 from cocolab.pruning.layers import find_layers
+from cocolab.tuning import Report, without_records
 
 FIRST_CONNECTIVITY = 2.0
 _PROVISIONAL_ROUNDS = 3
@@ -125,6 +128,7 @@ class Workbench(widgets.VBox):
         view = self._view
         view.status.cancel.on_click(lambda _: self._cancel())
         view.restore.on_click(lambda _: self.restore(view.earlier.value))
+        view.tuning.start.on_click(lambda _: self._worker.post("tune", self._tune))
         for kind, button in view.exports.items():
             export = partial(self._export, kind)
             button.on_click(lambda _, k=kind, job=export: self._worker.post(k, job))
@@ -134,8 +138,9 @@ class Workbench(widgets.VBox):
         self._controls.layer.observe(lambda _: self._choose_layer(), "value")
 
     def _request(self) -> None:
-        self._worker.cancel("measure", "inside")
+        self._worker.cancel("measure", "inside", "tune")
         self._inside = None
+        self._view.tuning.clear()
         self._view.fade()
         self._view.status.forget()
         self._worker.post("measure", partial(self._measure, self._sources))
@@ -252,6 +257,16 @@ class Workbench(widgets.VBox):
             with self._worker.still_wanted():
                 if layer == self._controls.layer.value:
                     self._view.inside[name].show(html)
+
+    def _tune(self) -> None:
+        if self._inside is None:
+            raise InputError("This setting has not been measured, so it cannot be tuned.")
+        self._doing("Tuning")
+        study, settings, tab = self._inside.study, self._inside.settings, self._view.tuning
+        flags = asdict(settings.flags) | {"tune": tab.seconds.value}
+        with without_records():  # so that each press searches
+            reports = compile(study.pruned(settings), study.example, **flags).tuning
+        self._show(tab.panel, findings(reports[0] if reports else Report()))
 
     def _export(self, kind: str) -> None:
         if self._loaded is None or not self._rows:

@@ -12,9 +12,14 @@ from cocolab.tuning.estimator import Estimator, Lesson
 from cocolab.tuning.space import GENES, Space, nearest
 
 POPULATION, TOURNAMENT, MUTATION = 12, 3, 0.18
-BRED, TIMED = 40, 3  # children in a generation, and how many of them are tried
+BRED, TIMED = 40, 4  # children in a generation, and how many of them are tried
 PATIENCE = 20  # generations without a new best, after which the search is over
 _DOUBT = 0.03  # the handicap of a schedule that has been timed once, and may have been lucky
+
+
+def _code(schedule: Schedule) -> Schedule:
+    """Without the genes that a kernel takes as data."""
+    return replace(schedule, channels=1, filter_blocks=1, filters_first=False, chunks=1)
 
 
 class Genetic:
@@ -42,11 +47,19 @@ class Genetic:
         return [self._estimator.lesson(schedule, self.ratio(schedule)) for schedule in tried]
 
     def generation(self, history: Sequence[Lesson]) -> list[Schedule]:
-        """The children that promise most, and one by chance, in case the estimator is wrong."""
+        """The children that promise most, and one by chance, in case the estimator is wrong.
+
+        Generating code takes longer than timing it, so those that need none have two places.
+        """
         self._estimator.fit(self.lessons(), history)
         population = sorted(self._ratios, key=self._fitness)[:POPULATION]
         children = self._untried([self._child(population) for _ in range(BRED)])
-        promising = sorted(children, key=self._estimator.predict)[: TIMED - 1]
+        ranked, generated = (
+            sorted(children, key=self._estimator.predict),
+            set(map(_code, population)),
+        )
+        cheap = [child for child in ranked if _code(child) in generated]
+        promising = self._untried([*cheap[:2], *ranked])[: TIMED - 1]
         chosen = self._untried([*self._seeds, *self._founders(), *promising, *children])[:TIMED]
         self._barren = self._barren + 1 if chosen else PATIENCE
         return chosen

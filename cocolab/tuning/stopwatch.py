@@ -26,6 +26,9 @@ class Stopwatch:
         self._paces: list[float] = []
         self._wall = self._cpu = 0.0
         self._started = time.perf_counter()
+        # A lone thread is timed by its own clock, which stops while another process has the core.
+        # That of some systems ticks too seldom to show one run of the reference loop.
+        self._by_own_clock = threads == 1 and all(self._moves_own_clock() for _ in range(3))
 
     @property
     def elapsed(self) -> float:
@@ -34,15 +37,15 @@ class Stopwatch:
     def time(self, work: Callable[[], object]) -> float:
         cpu, start = time.thread_time(), time.perf_counter()
         work()
-        taken = time.perf_counter() - start
-        self._wall, self._cpu = self._wall + taken, self._cpu + time.thread_time() - cpu
-        return taken
+        taken, used = time.perf_counter() - start, time.thread_time() - cpu
+        self._wall, self._cpu = self._wall + taken, self._cpu + used
+        return min(taken, used) if self._by_own_clock else taken
 
     def warm_up(self) -> None:
         """A core that has rested runs slowly at first. Run a fixed loop until it gains no more."""
         paces = [math.inf] * 2
         for _ in range(_MOST_WARMING):
-            paces.append(self.time(lambda: self._reference.walk(range(1), self._workspace)))
+            paces.append(self.time(self._run_reference))
             if paces[-1] > (1 - _STEADY) * paces[-3]:
                 break
         self._paces.append(min(paces[-3:]))
@@ -57,6 +60,14 @@ class Stopwatch:
             checks = f"{slow} of {len(self._paces)} checks"
             found.append(f"the cores were cold, throttled or shared at {checks}")
         return found
+
+    def _run_reference(self) -> None:
+        self._reference.walk(range(1), self._workspace)
+
+    def _moves_own_clock(self) -> bool:
+        before = time.thread_time()
+        self._run_reference()
+        return time.thread_time() > before
 
 
 def median_ratio(times: Sequence[float], others: Sequence[float]) -> float:

@@ -78,8 +78,8 @@ class Tuner:
         laps = [self._default.by_task(self._watch) for _ in range(_FIRST_LAPS)]
         seconds = {key: min(lap[key] for lap in laps) for key in laps[0]}
         whole = sum(seconds.values())
-        # A round runs two networks twice each. The rest is for making those networks.
-        confirming = 2 * USUAL_ROUNDS * 4 * whole + 0.05 * self._budget
+        # A round runs two networks twice each. The rest is for making them, and for noise.
+        confirming = 2 * USUAL_ROUNDS * 4 * whole + 0.1 * self._budget
         try:
             self._search(seconds, self._budget - min(confirming, _MOST_CONFIRMING * self._budget))
         finally:

@@ -140,7 +140,7 @@ def test_a_wrong_input_is_named(pair, given, message):
         ({"target": "sse"}, "target"),
         ({"precision": "float16"}, "precision"),
         ({"fuse": "no"}, "True or False"),
-        ({"tune": 5}, "tune"),
+        ({"tune": -5}, "tune"),
     ],
 )
 def test_a_wrong_flag_is_named(flags, message):

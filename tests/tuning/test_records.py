@@ -1,0 +1,136 @@
+import json
+import subprocess
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import replace
+from pathlib import Path
+
+import pytest
+
+from cocolab.errors import CocolabWarning
+from cocolab.kernels.layer import Schedule
+from cocolab.tuning import task as task_module
+from cocolab.tuning.history import read_history
+from cocolab.tuning.records import Record, look_up, path_of, store
+from tests.tuning.support import pointwise, schedule_of, tasks_of, tuned
+
+pytestmark = pytest.mark.filterwarnings("error::cocolab.errors.CocolabWarning")
+ROOT = Path(__file__).parents[2]
+IN_A_NEW_PROCESS = """
+import pathlib, sys
+from cocolab.tuning import records
+from tests.tuning.support import schedule_of, tuned
+records.cache_folder = pathlib.Path(sys.argv[1]).joinpath
+network = tuned()
+print(schedule_of(network), network.tuning)
+"""
+
+
+@pytest.fixture
+def task():
+    return tasks_of(*pointwise())[0]
+
+
+def unrolled(task, unroll):
+    return Record(replace(task.default, packed=True, unroll=unroll), 1.0)
+
+
+def test_another_machines_record_is_not_used(monkeypatch):
+    def on(cpu, target):
+        monkeypatch.setattr(task_module, "processor", lambda: cpu)
+        task = tasks_of(*pointwise(), target=target)[0]
+        assert cpu in task.key
+        return task
+
+    a, b, c = on("CPU A", "avx512"), on("CPU B", "neon"), on("CPU C", "neon")
+    store(b, unrolled(b, 1))
+    store(a, unrolled(a, 4))
+    assert look_up(b) == unrolled(b, 1)
+    assert look_up(c) is None
+
+
+def test_a_new_process_uses_the_record_and_makes_no_trials(machine, tmp_path):
+    found = schedule_of(tuned())
+    assert found.packed
+    command = [sys.executable, "-c", IN_A_NEW_PROCESS, tmp_path]
+    printed = subprocess.check_output(command, cwd=ROOT, text=True)
+    assert printed.strip() == f"{found} []"
+
+
+def test_the_key_holds_all_that_speed_depends_on(task, monkeypatch):
+    keys = [
+        replace(task, **change).key
+        for change in (
+            {},
+            {"threads": 2},
+            {"reorder": False},
+            {"reuse_loads": False},
+            {"methods": ()},
+            {"layer": replace(task.layer, kept=2)},
+            {"layer": replace(task.layer, storage="csr")},
+            {"layer": replace(task.layer, input=(1, 2, 4, 1))},
+        )
+    ]
+    assert replace(task, layer=replace(task.layer, name="other")).key == keys[0]
+    monkeypatch.setattr(task_module, "_generator_version", lambda: "next")
+    assert len({*keys, replace(task).key}) == len(keys) + 1
+
+
+def with_genes(**genes):
+    return lambda text: json.dumps((d := json.loads(text)) | {"schedule": d["schedule"] | genes})
+
+
+DAMAGES = {
+    "cut short": lambda text: text[:50],
+    "a list": lambda text: "[]",
+    "a later format": lambda text: text.replace('"version": 1', '"version": 2'),
+    "another layer's": lambda text: text.replace('"threads": 1', '"threads": 2'),
+    "a tile beyond the picture": with_genes(rows=9),
+    "no channels": with_genes(channels=0),
+    "a huge number": with_genes(channels=10**400),
+    "a fraction": with_genes(cols=1.0),
+    "a method for other layers": with_genes(method="winograd"),
+    "an unknown gene": with_genes(colour=1),
+}
+
+
+@pytest.mark.parametrize("damage", DAMAGES)
+def test_a_damaged_record_is_ignored_with_a_warning(task, damage):
+    store(task, unrolled(task, 4))
+    assert schedule_of(tuned(0)).packed
+    path_of(task).write_text(DAMAGES[damage](path_of(task).read_text()))
+    with pytest.warns(CocolabWarning, match="damaged"):
+        assert schedule_of(tuned(0)) == task.default
+
+
+def test_damaged_history_is_ignored_with_a_warning(machine, tmp_path):
+    tuned(1)
+    lessons = read_history()
+    (tmp_path / "tuning/history/0.json").write_text("{")
+    with pytest.warns(CocolabWarning, match="damaged"):
+        assert read_history() == lessons != []
+
+
+def test_writers_at_once_never_show_a_reader_half_a_record(task):
+    def write_and_read(unroll):
+        store(task, unrolled(task, unroll))
+        return look_up(task)
+
+    with ThreadPoolExecutor(4) as pool:
+        seen = set(pool.map(write_and_read, [1, 4] * 100))
+    assert seen == {unrolled(task, 1), unrolled(task, 4)}
+
+
+def test_a_cache_that_cannot_be_written_still_gives_a_tuned_network(machine, tmp_path):
+    (tmp_path / "tuning").write_text("a file, where the folder should be")
+    with pytest.warns(CocolabWarning, match="Cannot write"):
+        assert schedule_of(tuned()).packed
+
+
+def test_a_record_of_version_1_is_read(monkeypatch):
+    monkeypatch.setattr(task_module, "processor", lambda: "Some CPU")
+    monkeypatch.setattr(task_module, "_generator_version", lambda: "some generator")
+    task = tasks_of(*pointwise(), target="neon")[0]
+    path_of(task).parent.mkdir()
+    path_of(task).write_bytes((ROOT / "tests/formats/tuning-version-1.json").read_bytes())
+    assert look_up(task) == Record(Schedule(1, 1, 1, 1, 1, unroll=4), 60)
