@@ -39,7 +39,8 @@ class Build:
 def optimise(graph: Graph, flags: Flags) -> Graph:
     graph = fold_constants(graph)
     if flags.simplify:
-        graph = Simplifier(fast_math=flags.fast_math)(graph)
+        # A loop takes a GELU as it is spelled, and the arithmetic around it too.
+        graph = Simplifier.of(flags.fast_math, without=["fuse_gelu"] if flags.fuse else [])(graph)
     graph = respell(graph, flags)
     if flags.fuse:
         graph = fuse(graph, partial(has_kernel, graph, flags))

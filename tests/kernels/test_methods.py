@@ -8,8 +8,8 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.compiler import lowering
 from cocolab.kernels import scheduling
+from cocolab.tuning import task
 from tests.support import Lambda, assert_matches, with_patterns
 
 
@@ -86,6 +86,6 @@ def test_no_field_of_a_schedule_changes_the_answer(seed, monkeypatch):
             chunks=rng.choice([1, 64]),
         )
 
-    monkeypatch.setattr(lowering, "choose_schedule", choose)
+    monkeypatch.setattr(task, "choose_schedule", choose)
     layer = with_patterns(nn.Conv2d(11, 14, 1 + seed % 2 * 2), count=2)
     check(layer, rng, sides=(9, 30), storage=rng.choice(["auto", "block", "dense"]))
