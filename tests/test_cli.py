@@ -9,6 +9,7 @@ from safetensors.torch import save_file
 
 import cocolab
 from cocolab.cli.grids import grid_from
+from cocolab.compiler import Compiled
 from cocolab.explore import doctor, rivals
 from cocolab.explore.splits import split_for_calibration
 from cocolab.lab import launch
@@ -112,14 +113,21 @@ def test_bench_times_every_runtime_on_every_thread_count(cli, own):
     code, out, _ = cli("bench", own, *options.split())
     assert code == 0
     timed = re.findall(r"^ *(\w+) .*?\b(\d) +[\d.]+ ± [\d.]+ ms", out, re.MULTILINE)
-    assert set(timed) == {(name, n) for name in ("cocolab", *rivals.PACKAGES) for n in "12"}
+    assert set(timed) == {(name, n) for name in ("cocolab", *rivals.installed()) for n in "12"}
 
 
-def test_bench_refuses_to_time_a_wrong_answer(cli, own, monkeypatch):
-    monkeypatch.setattr(rivals, "on_torch", lambda *_: lambda: torch.zeros(1, 2))
+def test_bench_refuses_to_time_a_wrong_answer_of_its_own(cli, own, monkeypatch):
+    monkeypatch.setattr(Compiled, "__call__", lambda *_: torch.zeros(1, 2))
     code, out, errors = cli("bench", own, "--shape", "1,3,16,16", "--rival", "torch")
     assert (code, out) == (1, "")
     assert "differs" in errors
+
+
+def test_the_ablation_prints_each_step(cli, own):
+    code, out, _ = cli("ablation", own, "--shape", "1,3,16,16", "--rounds", 2, "--tune", 0)
+    assert code == 0
+    rows = re.findall(r"^ *(\S.*?) +[\d.]+ ± [\d.]+ ms", out, re.MULTILINE)
+    assert rows[:3] + rows[-2:] == ["nothing", "+ reorder", "+ load elimination", "CSR", "dense"]
 
 
 def test_sweep_writes_its_rows_with_the_users_scheme(cli, own, tmp_path):

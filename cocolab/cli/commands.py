@@ -1,27 +1,25 @@
 """The commands."""
 
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated
 
-import torch
 import typer
-from typer import Argument, Option
+from typer import Option
 
 from cocolab.cli import arguments as option
 from cocolab.cli import tables
+from cocolab.cli.benchmarks import ablation, bench
 from cocolab.cli.grids import grid_from, named_function
 from cocolab.cli.loading import Reading, load_split, require_writable
 from cocolab.cli.simplifying import simplify
-from cocolab.errors import InputError
-from cocolab.explore import rivals, sweeps
-from cocolab.explore.bench import bench as race_runtimes
+from cocolab.cli.tuning import tune
+from cocolab.explore import sweeps
 from cocolab.explore.doctor import run_checks
 from cocolab.explore.job import run_job
 from cocolab.explore.settings import Settings, describe_recipe
 from cocolab.explore.wording import quantity
 from cocolab.lab import launch
-from cocolab.pruning import Recipe, prune
-from cocolab.runtime.system import usable_cores
+from cocolab.pruning import Recipe
 from cocolab.zoo import describe, load_model
 
 app = typer.Typer(
@@ -36,7 +34,6 @@ Explain = Annotated[bool, Option("--explain", help="Also list each layer and its
 
 DEMO_CONNECTIVITY = 2.0
 NOTEBOOKS = Path("cocolab-notebooks")
-BENCH_MODELS, BENCH_RECIPE = ["vgg16-convs", "resnet18"], Recipe(connectivity=3.6)
 
 
 @app.command()
@@ -151,64 +148,10 @@ def lab(
     launch.become(launch.jupyter_command(folder, context.args))
 
 
-@app.command()
-def bench(
-    models: Annotated[
-        list[str] | None, Argument(help="By default vgg16-convs and resnet18.")
-    ] = None,
-    weights: option.Weights = None,
-    shape: Annotated[
-        str | None, Option(help="The input, such as 1,3,224,224. By default the network's own.")
-    ] = None,
-    threads: Annotated[
-        list[int] | None, Option(help="Repeatable. By default 1, and all usable cores.")
-    ] = None,
-    rival: Annotated[
-        list[str] | None,
-        Option(help="torch, onnxruntime or openvino. Repeatable. By default all those installed."),
-    ] = None,
-    rounds: Annotated[int, Option(min=2, max=10_000, help="Turns for each runtime.")] = 9,
-    recipe: option.RecipeFile = None,
-    patterns: option.Patterns = None,
-    entries: option.Entries = None,
-    connectivity: option.Connectivity = None,
-    pointwise: option.Pointwise = None,
-    block: option.Block = None,
-    flag: option.FlagList = None,
-) -> None:
-    """Time cocolab beside the dense runtimes, by default at patterns=8, connectivity=3.6."""
-    ratios = {"entries": entries, "connectivity": connectivity, "pointwise": pointwise}
-    chosen = option.recipe_from(recipe, BENCH_RECIPE, patterns, block=block, **ratios)
-    flags = option.flags_from(flag, None)
-    counts = [flags.pop("threads")] if "threads" in flags else []
-    counts = sorted({*counts, *(threads or ())} or {1, usable_cores()})
-    against = rival or [name for name in rivals.PACKAGES if rivals.is_installed(name)]
-    if not rival and (missing := [name for name in rivals.PACKAGES if name not in against]):
-        tables.complain("Warning", f"Not timed: {', '.join(missing)}. {rivals.HOW_TO_INSTALL}.")
-    for source in models or BENCH_MODELS:
-        network = load_model(source, weights=weights)
-        card = describe(network)
-        example = _example(source, option.numbers("shape", shape, int), card.input_shape)
-        pruned = prune(network, chosen, example=example)
-        results = race_runtimes(
-            pruned, example, against=against, thread_counts=counts, rounds=rounds, flags=flags
-        )
-        subject = f"{describe_recipe(chosen)}, by magnitude; float32{list(example.shape)}"
-        tables.show_race(card.title, subject, results, flags.get("target", "host"))
-
-
-def _example(source: str, shape: Any, sample: tuple[int, ...] | None) -> torch.Tensor:
-    if shape is None and sample is None:
-        raise InputError(f"The input of {source} is not known. Give it, as in --shape 1,3,224,224.")
-    try:
-        return torch.randn(
-            shape or (1, *(sample or ())), generator=torch.Generator().manual_seed(0)
-        )
-    except (RuntimeError, TypeError) as error:
-        raise InputError(f"No input can have the shape {shape}: {error}") from error
-
-
+app.command()(bench)
+app.command()(ablation)
 app.command()(simplify)
+app.command()(tune)
 
 
 @app.command()

@@ -10,10 +10,11 @@ from rich.table import Table
 from rich.text import Text
 
 from cocolab.compiler import Compiled
-from cocolab.explore import rivals
-from cocolab.explore.bench import OURS, Result
+from cocolab.explore.ablation import Rung
+from cocolab.explore.bench import OURS, Race
 from cocolab.explore.doctor import Check
 from cocolab.explore.job import Report
+from cocolab.explore.rivals import RIVALS
 from cocolab.explore.wording import quantity, with_spread
 from cocolab.kernels.targets import target_named
 from cocolab.measure.agreement import TOLERANCE
@@ -81,11 +82,14 @@ def show_results(results: Any, calibration: str) -> None:
     say(f"Latency: batch 1, {_HOW_TIMED}, on {cpu_name()}.", "dim")
 
 
-def show_race(title: str, subject: str, results: Sequence[Result], target: str) -> None:
+def show_race(title: str, subject: str, race: Race, target: str) -> None:
+    results = race.results
     ours = {result.threads: result.timing.median for result in results if result.runtime == OURS}
     rows = [
         (
-            OURS if result.runtime == OURS else rivals.title(result.runtime),
+            OURS
+            if result.runtime == OURS
+            else f"{result.runtime} {RIVALS[result.runtime].version}",
             str(result.threads),
             _time(result.timing),
             "" if result.runtime == OURS else f"{result.timing.median / ours[result.threads]:.2f}x",
@@ -100,8 +104,33 @@ def show_race(title: str, subject: str, results: Sequence[Result], target: str) 
     for threads in others:
         gain = ours[fewest] / ours[threads]
         say(f"cocolab on {threads} threads has {gain:.2f}x its speed on {fewest}.")
-    _say_if_unsteady(result.timing for result in results)
-    rounds = len(results[0].timing.rounds)
+    for rival, reason in race.left_out.items():
+        say(f"{rival} is not timed. {reason}", "yellow")
+    _say_how_raced([result.timing for result in results], target)
+
+
+def show_ablation(title: str, subject: str, rungs: Sequence[Rung], target: str) -> None:
+    rows = [
+        (
+            rung.name,
+            _time(rung.timing),
+            f"{rungs[0].timing.median / rung.timing.median:.2f}x",
+            quantity(rung.work.loads),
+            f"{rung.work.loads / rung.work.multiply_adds:.2f}" if rung.work.multiply_adds else "",
+            f"{rung.error:.0e}",
+        )
+        for rung in rungs
+    ]
+    say(title, "bold")
+    say(subject)
+    table(("Kernels", "Latency", "Speed-up", "Input loads", "Per FMA", "Error"), rows)
+    say("Loads and FMAs are of vectors, counted in the convolutions' inner loops.", "dim")
+    _say_how_raced([rung.timing for rung in rungs], target)
+
+
+def _say_how_raced(timings: Sequence[Timing], target: str) -> None:
+    _say_if_unsteady(timings)
+    rounds = len(timings[0].rounds)
     say(f"{rounds} interleaved rounds, {_HOW_TIMED}; error is beside torch's answer.", "dim")
     say(f"{_machine(target)}\n", "dim")
 

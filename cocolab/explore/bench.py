@@ -1,23 +1,22 @@
-"""cocolab beside the dense runtimes: the same weights, threads and rounds, answers checked."""
+"""cocolab beside other runtimes: the same weights, threads and rounds, answers checked."""
 
-import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import torch
-from torch import Tensor, nn
 
-from cocolab.compiler import compile
+from cocolab.compiler import Compiled, compile
 from cocolab.errors import InputError
-from cocolab.explore import rivals
-from cocolab.measure.agreement import check_answer
+from cocolab.explore.rivals import RIVALS, Contender, Subject
+from cocolab.measure.agreement import TOLERANCE, check_answer, relative_error
 from cocolab.measure.timing import Timing, race
 from cocolab.options import refuse_unknown
 
 OURS = "cocolab"
+
+Entry = tuple[str, int]  # a runtime and its threads
 
 
 @dataclass(frozen=True)
@@ -28,35 +27,53 @@ class Result:
     error: float  # beside torch's answer, as a share of its largest value
 
 
+@dataclass(frozen=True)
+class Race:
+    results: list[Result]
+    left_out: dict[str, str]  # the reason, for each rival that could not be timed
+    networks: dict[Entry, Compiled]
+
+
 def bench(
-    model: nn.Module,
-    example: Tensor,
+    subject: Subject,
     *,
+    ours: Mapping[str, Mapping[str, Any]],
     against: Sequence[str],
     thread_counts: Sequence[int],
     rounds: int,
-    flags: Mapping[str, Any],
-) -> list[Result]:
-    """Each time runs from the input tensor to the output tensor, conversions included."""
-    refuse_unknown(against, rivals.PACKAGES, "rival")
+) -> Race:
+    """Each time runs from the input tensor to the output tensor, conversions included.
+
+    `ours` gives a name and the compiler's flags for each of cocolab's own entries.
+    """
+    refuse_unknown(against, RIVALS, "rival")
     for rival in against:
-        if not rivals.is_installed(rival):
-            raise InputError(f"{rival} is not installed. {rivals.HOW_TO_INSTALL}.")
-    contenders: dict[tuple[str, int], rivals.Contender] = {}
-    with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as folder:
-        onnx_file = Path(folder, "network.onnx")
-        for threads in thread_counts:
-            fast = compile(model, example, **flags, threads=threads)
-            contenders[OURS, threads] = partial(fast, example)
-            for rival in against:
-                if rival == "torch":
-                    contenders[rival, threads] = rivals.on_torch(model, example, threads)
-                    continue
-                if not onnx_file.exists():
-                    rivals.export_onnx(model, example, onnx_file)
-                contenders[rival, threads] = rivals.FROM_ONNX[rival](onnx_file, example, threads)
-        with torch.no_grad():
-            wanted = model(example.clone())
-        errors = {key: check_answer(key[0], run(), wanted) for key, run in contenders.items()}
-        timings = race(contenders, rounds)
-    return [Result(*key, timings[key], errors[key]) for key in contenders]
+        if advice := RIVALS[rival].missing():
+            raise InputError(f"{rival} is not installed. {advice}")
+    model, example = subject.model, subject.example
+    with torch.no_grad():
+        wanted = model(example.clone())
+    networks = {
+        (name, threads): compile(model, example, **flags, threads=threads)
+        for threads in thread_counts
+        for name, flags in ours.items()
+    }
+    contenders: dict[Entry, Contender] = {
+        entry: partial(network, example) for entry, network in networks.items()
+    }
+    errors = {entry: check_answer(entry[0], run(), wanted) for entry, run in contenders.items()}
+    left_out = {}
+    for rival in against:
+        try:
+            runs = {(rival, n): RIVALS[rival].load(subject, n) for n in thread_counts}
+            errors |= {entry: relative_error(run(), wanted) for entry, run in runs.items()}
+        except Exception as error:  # each runtime fails with errors of its own
+            left_out[rival] = str(error).strip().partition("\n")[0] or repr(error)
+            continue
+        if (worst := max(errors[entry] for entry in runs)) > TOLERANCE:
+            left_out[rival] = f"It differs from torch by {worst:.1e} of the largest output."
+        else:
+            contenders |= runs
+    timings = race(contenders, rounds)
+    entries = sorted(contenders, key=lambda entry: entry[1])
+    return Race([Result(*e, timings[e], errors[e]) for e in entries], left_out, networks)

@@ -1,0 +1,113 @@
+"""The commands that only time: `bench` and `ablation`."""
+
+from typing import Annotated
+
+import torch
+from torch import Tensor, nn
+from typer import Argument, Option
+
+from cocolab.cli import arguments as option
+from cocolab.cli import tables
+from cocolab.errors import InputError
+from cocolab.explore import rivals
+from cocolab.explore.ablation import ablate
+from cocolab.explore.bench import OURS
+from cocolab.explore.bench import bench as race_runtimes
+from cocolab.explore.settings import describe_recipe
+from cocolab.pruning import Recipe, prune
+from cocolab.runtime.system import usable_cores
+from cocolab.zoo import describe, load_model
+
+MODELS, RECIPE = ["vgg16-convs", "resnet18"], Recipe(connectivity=3.6)
+
+Shape = Annotated[
+    str | None, Option(help="The input, such as 1,3,224,224. By default the network's own.")
+]
+Rounds = Annotated[int, Option(min=2, max=10_000, help="Turns for each contender.")]
+
+
+def bench(
+    models: Annotated[
+        list[str] | None, Argument(help="By default vgg16-convs and resnet18.")
+    ] = None,
+    weights: option.Weights = None,
+    shape: Shape = None,
+    threads: Annotated[
+        list[int] | None, Option(help="Repeatable. By default 1, and all usable cores.")
+    ] = None,
+    rival: Annotated[
+        list[str] | None,
+        Option(help=f"{', '.join(rivals.RIVALS)}. Repeatable. By default all installed."),
+    ] = None,
+    rounds: Rounds = 9,
+    recipe: option.RecipeFile = None,
+    patterns: option.Patterns = None,
+    entries: option.Entries = None,
+    connectivity: option.Connectivity = None,
+    pointwise: option.Pointwise = None,
+    block: option.Block = None,
+    flag: option.FlagList = None,
+) -> None:
+    """Time cocolab beside other runtimes, by default at patterns=8, connectivity=3.6."""
+    ratios = {"entries": entries, "connectivity": connectivity, "pointwise": pointwise}
+    chosen = option.recipe_from(recipe, RECIPE, patterns, block=block, **ratios)
+    flags = option.flags_from(flag, None)
+    counts = [flags.pop("threads")] if "threads" in flags else []
+    counts = sorted({*counts, *(threads or ())} or {1, usable_cores()})
+    against = rival or rivals.installed()
+    for name in () if rival else rivals.RIVALS:
+        if advice := rivals.RIVALS[name].missing():
+            tables.complain("Warning", f"{name} is not timed. {advice}")
+    for source in models or MODELS:
+        network = load_model(source, weights=weights)
+        example = _example(network, shape)
+        race = race_runtimes(
+            rivals.Subject(prune(network, chosen, example=example), example),
+            ours={OURS: flags},
+            against=against,
+            thread_counts=counts,
+            rounds=rounds,
+        )
+        subject = _describe(chosen, example)
+        tables.show_race(describe(network).title, subject, race, flags.get("target", "host"))
+
+
+def ablation(
+    model: option.Model = "resnet18",
+    weights: option.Weights = None,
+    shape: Shape = None,
+    threads: Annotated[int, Option(help="For every row.")] = 1,
+    tune: Annotated[float, Option(min=0, help="Seconds of tuning; 0 leaves its row out.")] = 30,
+    target: Annotated[str, Option(help="The instruction set, such as avx2.")] = "host",
+    rounds: Rounds = 9,
+    recipe: option.RecipeFile = None,
+    patterns: option.Patterns = None,
+    connectivity: option.Connectivity = None,
+) -> None:
+    """Time the compiler's optimisations one on top of another, beside CSR and dense kernels."""
+    chosen = option.recipe_from(recipe, RECIPE, patterns, connectivity=connectivity)
+    flags = option.flags_from([f"target={target}"], threads)
+    network = load_model(model, weights=weights)
+    example = _example(network, shape)
+    pruned = prune(network, chosen, example=example)
+    rungs = ablate(pruned, example, tune=tune, rounds=rounds, flags=flags)
+    subject = f"{_describe(chosen, example)}; {threads} thread(s)"
+    tables.show_ablation(describe(network).title, subject, rungs, flags["target"])
+
+
+def _describe(recipe: Recipe, example: Tensor) -> str:
+    return f"{describe_recipe(recipe)}, by magnitude; float32{list(example.shape)}"
+
+
+def _example(network: nn.Module, text: str | None) -> Tensor:
+    card, shape = describe(network), option.numbers("shape", text, int)
+    if shape is None and card.input_shape is None:
+        raise InputError(
+            f"The input of {card.name} is not known. Give it, as in --shape 1,3,224,224."
+        )
+    try:
+        return torch.randn(
+            shape or (1, *(card.input_shape or ())), generator=torch.Generator().manual_seed(0)
+        )
+    except (RuntimeError, TypeError) as error:
+        raise InputError(f"No input can have the shape {shape}: {error}") from error

@@ -1,0 +1,46 @@
+"""The runtimes that cocolab is timed against, each in true float32."""
+
+import importlib.util
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import version
+
+from cocolab.explore.rivals.desktop import on_onnxruntime, on_openvino, on_torch
+from cocolab.explore.rivals.litert import missing_converter, on_litert
+from cocolab.explore.rivals.mnn import on_mnn
+from cocolab.explore.rivals.ncnn import on_ncnn
+from cocolab.explore.rivals.subject import Contender, Subject
+
+__all__ = ["RIVALS", "Contender", "Rival", "Subject", "installed"]
+
+
+@dataclass(frozen=True)
+class Rival:
+    load: Callable[[Subject, int], Contender]  # for so many threads
+    packages: tuple[str, ...]  # as they are imported; the first is the runtime itself
+    extra: str
+    missing_tool: Callable[[], str] = str
+
+    @property
+    def version(self) -> str:
+        return version(self.packages[0])
+
+    def missing(self) -> str:
+        """What to do before it can run, or nothing if it is ready."""
+        if all(importlib.util.find_spec(package) for package in self.packages):
+            return self.missing_tool()
+        return f"Install cocolab with its `{self.extra}` extra."
+
+
+RIVALS = {
+    "torch": Rival(on_torch, ("torch",), "bench"),
+    "onnxruntime": Rival(on_onnxruntime, ("onnxruntime",), "bench"),
+    "openvino": Rival(on_openvino, ("openvino",), "bench"),
+    "litert": Rival(on_litert, ("ai_edge_litert",), "rivals", missing_tool=missing_converter),
+    "mnn": Rival(on_mnn, ("MNN",), "rivals"),
+    "ncnn": Rival(on_ncnn, ("ncnn", "pnnx"), "rivals"),
+}
+
+
+def installed() -> list[str]:
+    return [name for name, rival in RIVALS.items() if not rival.missing()]

@@ -1,0 +1,1 @@
+"""Scripts that each run in a process of their own, and import nothing from cocolab."""

@@ -1,0 +1,86 @@
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+from torch import nn
+
+import cocolab
+from cocolab.explore.ablation import ablate
+from cocolab.explore.bench import OURS, bench
+from cocolab.explore.rivals import RIVALS, Subject
+from cocolab.explore.rivals.subject import ConversionError, run_converter
+from cocolab.measure.agreement import TOLERANCE, relative_error
+
+
+class TwoResults(nn.Module):
+    def __init__(self, activation=torch.relu):
+        super().__init__()
+        self.first, self.second = nn.Conv2d(3, 8, 3, padding=1), nn.Conv2d(8, 5, 1)
+        self.activation = activation
+
+    def forward(self, x):
+        features = self.activation(self.first(x))
+        return self.second(features), features
+
+
+@pytest.fixture
+def subject():
+    return Subject(TwoResults().eval(), torch.randn(2, 3, 9, 7))
+
+
+@pytest.mark.parametrize("name", ["litert", "mnn", "ncnn"])
+def test_a_mobile_runtime_gives_torchs_answers_in_order(name, subject):
+    if advice := RIVALS[name].missing():
+        pytest.skip(f"needs {name}. {advice}")
+    run = RIVALS[name].load(subject, 1)
+    assert relative_error(run(), subject.model(subject.example)) < TOLERANCE
+
+
+def test_a_conversion_is_kept_until_weights_operators_or_shape_change(subject):
+    made = []
+    retrained, edited = TwoResults().eval(), TwoResults(torch.tanh).eval()
+    edited.load_state_dict(subject.model.state_dict())
+    changes = [{"model": retrained}, {"model": edited}, {"example": subject.example[:1]}]
+    for change in [{}, {}, *changes]:
+        replace(subject, **change).converted("counted", made.append)
+    assert len(made) == 1 + len(changes)
+
+
+def test_a_failed_conversion_is_explained_and_not_kept(subject):
+    def crash(folder):
+        (folder / "half").touch()
+        run_converter(sys.executable, "-c", "raise SystemExit('no Conv')", result=folder / "half")
+
+    with pytest.raises(ConversionError, match="no Conv"):
+        subject.converted("crashed", crash)
+    assert not list(subject.converted("crashed", lambda _: None).iterdir())
+
+
+def test_rivals_that_fail_or_answer_wrongly_are_left_out(subject, monkeypatch):
+    def refuse(*_):
+        raise ConversionError("No such layer.")
+
+    def mistaken(subject, _):
+        return lambda: subject.model(subject.example * 1.01)
+
+    monkeypatch.setitem(RIVALS, "refusing", replace(RIVALS["torch"], load=refuse))
+    monkeypatch.setitem(RIVALS, "mistaken", replace(RIVALS["torch"], load=mistaken))
+    against = ["refusing", "mistaken", "torch"]
+    race = bench(subject, ours={OURS: {}}, against=against, thread_counts=[1], rounds=1)
+    assert [result.runtime for result in race.results] == [OURS, "torch"]
+    assert race.left_out["refusing"] == "No such layer."
+    assert "differs" in race.left_out["mistaken"]
+
+
+def test_the_ablation_counts_the_loads_that_each_step_saves():
+    model = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), nn.Conv2d(8, 8, 3, padding=1)).eval()
+    example = torch.randn(1, 8, 32, 32)
+    pruned = cocolab.prune(model, cocolab.Recipe(connectivity=2), example=example)
+    rungs = ablate(pruned, example, tune=0, rounds=1, flags={"threads": 1})
+    work = {rung.name: rung.work for rung in rungs}
+    assert work["nothing"].loads == work["nothing"].multiply_adds
+    assert work["nothing"] == work["+ reorder"]
+    assert work["+ load elimination"].loads < work["+ reorder"].loads
+    assert work["+ load elimination"].multiply_adds == work["+ reorder"].multiply_adds
+    assert work["dense"].multiply_adds > 2 * work["CSR"].multiply_adds
