@@ -16,7 +16,7 @@ from cocolab.tuning.rig import fill_with_noise
 from cocolab.tuning.stopwatch import Stopwatch
 from cocolab.tuning.task import Scheduler, Task
 
-_LEAD_IN_SECONDS = 0.005
+_LEAD_IN_SECONDS = 0.008
 
 
 class Part(NamedTuple):
@@ -62,8 +62,9 @@ class Rehearsal:
         return totals
 
     def lead_up_to(self, task: Task) -> None:
-        """Run the layers before this one, so that caches and predictor are as it finds them."""
-        own, first, seconds = self._keys.index(task.key), 0, 0.0
+        """Run what precedes the last such layer, to leave caches and predictor as it finds them."""
+        own = max(part for part, key in enumerate(self._keys) if key == task.key)
+        first, seconds = 0, 0.0
         while first < len(self._steps) - 1 and seconds < _LEAD_IN_SECONDS:
             first += 1
             seconds += self._seconds[own - first]  # before the first layer comes the last

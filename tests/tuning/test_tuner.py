@@ -1,5 +1,6 @@
 import copy
 import random
+import warnings
 
 import pytest
 import torch
@@ -123,8 +124,8 @@ def test_a_wrong_budget_is_refused(seconds):
         tuned(seconds)
 
 
-@pytest.mark.filterwarnings("ignore::cocolab.errors.CocolabWarning")
 def test_the_command_tunes_once_and_compares(machine, cli, tmp_path):
+    warnings.simplefilter("ignore")  # that the network is untrained, and the recipe misses it
     factory = tmp_path / "net.py"
     factory.write_text("from torch import nn\ndef make(): return nn.Conv2d(2, 2, 1).eval()\n")
     command = "tune", f"{factory}:make", "--shape", "1,2,2,2", "--seconds", 4, "--rounds", 2

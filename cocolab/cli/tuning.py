@@ -1,0 +1,63 @@
+"""`cocolab tune`."""
+
+from contextlib import nullcontext
+from functools import partial
+from typing import Annotated
+
+from typer import Option
+
+from cocolab.cli import arguments as option
+from cocolab.cli import tables
+from cocolab.cli.benchmarks import RECIPE, Rounds, Shape, _example
+from cocolab.compiler import compile
+from cocolab.compiler.flags import Flags
+from cocolab.explore.checked import checked
+from cocolab.explore.settings import describe_recipe
+from cocolab.files import cache_folder
+from cocolab.measure.timing import race
+from cocolab.pruning import prune
+from cocolab.tuning import without_records
+from cocolab.tuning.stopwatch import median_ratio
+from cocolab.zoo import describe, load_model
+
+
+def tune(
+    model: option.Model,
+    seconds: Annotated[float, Option(help="For the whole network. With 0, only compare.")] = 60,
+    again: Annotated[bool, Option("--again", help="Search layers that have records too.")] = False,
+    weights: option.Weights = None,
+    shape: Shape = None,
+    rounds: Rounds = 15,
+    recipe: option.RecipeFile = None,
+    patterns: option.Patterns = None,
+    entries: option.Entries = None,
+    connectivity: option.Connectivity = None,
+    pointwise: option.Pointwise = None,
+    block: option.Block = None,
+    threads: option.Threads = None,
+    flag: option.FlagList = None,
+) -> None:
+    """Search schedules for this machine, by default at patterns=8, connectivity=3.6."""
+    ratios = {"entries": entries, "connectivity": connectivity, "pointwise": pointwise}
+    chosen = option.recipe_from(recipe, RECIPE, patterns, block=block, **ratios)
+    flags = {"tune": seconds} | option.flags_from(flag, threads)
+    cores = Flags.of(flags).threads
+    network = load_model(model, weights=weights)
+    card = describe(network)
+    example = _example(network, shape)
+    pruned = prune(network, chosen, example=example)
+    tables.say(f"{card.title}: {describe_recipe(chosen)}; threads={cores}")
+    with without_records() if again else nullcontext():
+        tuned = checked(compile(pruned, example, **flags), pruned, example)
+    for report in tuned.tuning:
+        tables.table(*report.table(), text_columns=2)
+        tables.say(str(report))
+    if not tuned.tuning:
+        tables.say("Nothing was searched. Layers with records need more --seconds, or --again.")
+    with without_records():
+        untuned = compile(pruned, example, **flags | {"tune": 0})
+    times = race({"Untuned": partial(untuned, example), "Tuned": partial(tuned, example)}, rounds)
+    rows = [(name, f"{each.median:.3f}", f"{each.spread:.3f}") for name, each in times.items()]
+    tables.table(("From input to output", "Median ms", "Spread ms"), rows)
+    gain = median_ratio(times["Untuned"].rounds, times["Tuned"].rounds)
+    tables.say(f"Tuned runs at {gain:.2f}x the speed. Records are in {cache_folder('tuning')}.")
