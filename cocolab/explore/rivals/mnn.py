@@ -1,6 +1,10 @@
 """Alibaba's MNN."""
 
+import ctypes
+import os
 import sys
+from collections.abc import Iterator
+from contextlib import contextmanager
 from importlib.metadata import version
 from pathlib import Path
 
@@ -10,6 +14,22 @@ import onnx
 from cocolab.explore.rivals.subject import CONVERTERS, Contender, Subject, run_converter
 
 
+@contextmanager
+def _silenced() -> Iterator[None]:
+    """MNN prints notes from C, which would land in the middle of a table."""
+    sys.stdout.flush()
+    usual = os.dup(1)
+    with Path(os.devnull).open("wb") as nowhere:
+        os.dup2(nowhere.fileno(), 1)
+    try:
+        yield
+    finally:
+        ctypes.CDLL("ucrtbase" if os.name == "nt" else None).fflush(None)
+        os.dup2(usual, 1)
+        os.close(usual)
+
+
+@_silenced()
 def on_mnn(subject: Subject, threads: int) -> Contender:
     import MNN
 
