@@ -261,6 +261,7 @@ class Workbench(widgets.VBox):
     def _tune(self) -> None:
         if self._inside is None:
             raise InputError("This setting has not been measured, so it cannot be tuned.")
+        self._view.status.forget()
         self._doing("Tuning")
         study, settings, tab = self._inside.study, self._inside.settings, self._view.tuning
         flags = asdict(settings.flags) | {"tune": tab.seconds.value}
