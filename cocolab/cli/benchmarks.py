@@ -60,7 +60,7 @@ def bench(
             tables.complain("Warning", f"{name} is not timed. {advice}")
     for source in models or MODELS:
         network = load_model(source, weights=weights)
-        example = _example(network, shape)
+        example = example_for(network, shape)
         race = race_runtimes(
             rivals.Subject(prune(network, chosen, example=example), example),
             ours={OURS: flags},
@@ -88,7 +88,7 @@ def ablation(
     chosen = option.recipe_from(recipe, RECIPE, patterns, connectivity=connectivity)
     flags = option.flags_from([f"target={target}"], threads)
     network = load_model(model, weights=weights)
-    example = _example(network, shape)
+    example = example_for(network, shape)
     pruned = prune(network, chosen, example=example)
     rungs = ablate(pruned, example, tune=tune, rounds=rounds, flags=flags)
     subject = f"{_describe(chosen, example)}; {threads} thread(s)"
@@ -99,7 +99,7 @@ def _describe(recipe: Recipe, example: Tensor) -> str:
     return f"{describe_recipe(recipe)}, by magnitude; float32{list(example.shape)}"
 
 
-def _example(network: nn.Module, text: str | None) -> Tensor:
+def example_for(network: nn.Module, text: str | None) -> Tensor:
     card, shape = describe(network), option.numbers("shape", text, int)
     if shape is None and card.input_shape is None:
         raise InputError(

@@ -8,7 +8,7 @@ from typer import Option
 
 from cocolab.cli import arguments as option
 from cocolab.cli import tables
-from cocolab.cli.benchmarks import RECIPE, Rounds, Shape, _example
+from cocolab.cli.benchmarks import RECIPE, Rounds, Shape, example_for
 from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
 from cocolab.explore.checked import checked
@@ -44,7 +44,7 @@ def tune(
     cores = Flags.of(flags).threads
     network = load_model(model, weights=weights)
     card = describe(network)
-    example = _example(network, shape)
+    example = example_for(network, shape)
     pruned = prune(network, chosen, example=example)
     tables.say(f"{card.title}: {describe_recipe(chosen)}; threads={cores}")
     with without_records() if again else nullcontext():

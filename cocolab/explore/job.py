@@ -11,7 +11,7 @@ from cocolab.batches import batches
 from cocolab.compiler import Compiled, compile
 from cocolab.compiler.flags import Flags
 from cocolab.explore.checked import checked, size_of
-from cocolab.explore.rivals import Contender, on_torch
+from cocolab.explore.rivals import Contender, Subject, on_torch
 from cocolab.measure.quality import (
     Accuracy,
     Closeness,
@@ -70,7 +70,7 @@ def run_job(
     if scores[0] is not None and describe(model).trained is not False:
         scores[0].warn_if_near_chance()
     contenders: dict[str, Contender] = {
-        "torch": on_torch(model, example, threads),
+        "torch": on_torch(Subject(model, example), threads),
         "dense": partial(dense, example),
         "pruned": partial(pruned, example),
     }

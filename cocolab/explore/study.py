@@ -20,7 +20,7 @@ from cocolab.compiler import Compiled, compile
 from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
 from cocolab.explore.checked import checked, size_of
-from cocolab.explore.rivals import on_torch
+from cocolab.explore.rivals import Subject, on_torch
 from cocolab.explore.scoring import BATCH, Score, Scorer, in_fixed_order
 from cocolab.explore.settings import Settings
 from cocolab.graph import Graph, capture
@@ -144,7 +144,7 @@ class Study:
             "pruned": partial(self.compiled(settings), self.example),
             "dense": partial(self.dense(settings.flags), self.example),
             "torch": self._stage(
-                "torch", threads, partial(on_torch, self.model, self.example, threads)
+                "torch", threads, partial(on_torch, Subject(self.model, self.example), threads)
             ),
         }
         self.runs["time"] += 1

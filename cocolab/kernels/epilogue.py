@@ -40,8 +40,8 @@ def finished(b: Builder, args: Any, sums: Vectors, places: Sequence[Int]) -> Vec
         bounds = [b.splat(args.clamp[side]) for side in range(sides)]
         return [limit(total, *bounds) for total in totals]
 
-    cases = [lambda: totals, partial(bounded, b.at_least, 1), partial(bounded, b.clamp, 2)]
-    return b.switch(args.clamped_sides, cases)
+    cases = [partial(bounded, b.at_least, 1), partial(bounded, b.clamp, 2)]
+    return b.switch(args.clamped_sides, [lambda: totals, *cases])
 
 
 def store_finished(b: Builder, args: Any, sums: Vectors, places: Sequence[Int]) -> None:

@@ -56,7 +56,7 @@ def object_code(module: ir.Module, machine: llvm.TargetMachine) -> bytes:
 def routine_for(kernel: Kernel, target: Target) -> Routine:
     if isinstance(kernel, Plain):
         return Routine(kernel.compiled().address, kernel.compiled())
-    key = hashlib.sha256(f"{_generator_version()} {kernel} {target}".encode()).hexdigest()
+    key = hashlib.sha256(f"{generator_version()} {kernel} {target}".encode()).hexdigest()
     path = cache_folder("kernels") / f"{key}.o"
     code = _read(path)
     history["generated" if code is None else "read"] += 1
@@ -80,7 +80,7 @@ def _parsed(module: ir.Module) -> Any:
 
 
 @cache
-def _generator_version() -> str:
+def generator_version() -> str:
     package = Path(__file__).parent
     sources = [*sorted(package.glob("*.py")), package.parent / "graph" / "windows.py"]
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from cocolab.kernels.layer import Layer, Schedule
 from cocolab.kernels.layout import Layout
-from cocolab.kernels.machine_code import _generator_version
+from cocolab.kernels.machine_code import generator_version
 from cocolab.kernels.scheduling import choose_schedule
 from cocolab.kernels.targets import Target, target_named
 from cocolab.storage import Storage
@@ -50,7 +50,7 @@ class Task:
             "threads": self.threads,
             "target": [target.name, target.cpu, target.lanes],
             "flags": [self.methods, self.reorder, self.reuse_loads],
-            "generator": _generator_version(),
+            "generator": generator_version(),
         }
         return json.dumps(parts, default=int)
 

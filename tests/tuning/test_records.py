@@ -72,7 +72,7 @@ def test_the_key_holds_all_that_speed_depends_on(task, monkeypatch):
         )
     ]
     assert replace(task, layer=replace(task.layer, name="other")).key == keys[0]
-    monkeypatch.setattr(task_module, "_generator_version", lambda: "next")
+    monkeypatch.setattr(task_module, "generator_version", lambda: "next")
     assert len({*keys, replace(task).key}) == len(keys) + 1
 
 
@@ -129,7 +129,7 @@ def test_a_cache_that_cannot_be_written_still_gives_a_tuned_network(machine, tmp
 
 def test_a_record_of_version_1_is_read(monkeypatch):
     monkeypatch.setattr(task_module, "processor", lambda: "Some CPU")
-    monkeypatch.setattr(task_module, "_generator_version", lambda: "some generator")
+    monkeypatch.setattr(task_module, "generator_version", lambda: "some generator")
     task = tasks_of(*pointwise(), target="neon")[0]
     path_of(task).parent.mkdir()
     path_of(task).write_bytes((ROOT / "tests/formats/tuning-version-1.json").read_bytes())
