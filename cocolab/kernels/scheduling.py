@@ -46,7 +46,9 @@ def choose_schedule(
         squares = min(winograd_tiles(layer, target), key=lambda s: _winograd_cost(layer, s))
         direct = layer.kept * math.prod(layer.tile) * _WEIGHT[layer.storage]
         if _winograd_cost(layer, squares) < direct:
-            return replace(squares, unroll=_UNROLL["dense"])
+            # With more sums a turn is long enough as it is, and unrolling would spill some.
+            is_short = squares.cols * squares.filters <= 2 * BUSY_SUMS
+            return replace(squares, unroll=_UNROLL["dense"] if is_short else 1)
     best = _direct(layer, target)
     if layer.patterns and not _is_learned(layer, best, target):
         if "taps" in methods and target.registers <= 2 * BUSY_SUMS:  # too few to share many loads

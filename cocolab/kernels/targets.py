@@ -31,7 +31,7 @@ class Target:
 # Family, features, lanes and registers; the widest first.
 _VECTOR_UNITS = {
     "avx512": ("x86_64", "+avx512f,+avx512vl,+avx512dq,+avx512bw,+avx2,+fma", 16, 32),
-    "avx2": ("x86_64", "+avx2,+fma", 8, 16),
+    "avx2": ("x86_64", "+avx2,+fma,+bmi,+bmi2,+lzcnt,+movbe", 8, 16),
     "neon": ("aarch64", "+neon", 4, 32),
 }
 TARGET_NAMES = ("host", *_VECTOR_UNITS)
@@ -50,7 +50,8 @@ def target_named(name: str) -> Target:
     family, features, lanes, registers = _VECTOR_UNITS[name]
     if family != _family(triple):
         triple = f"{family}-unknown-linux-gnu"
-    return Target(name, triple, "generic", features, lanes, registers)
+    # Scheduling for no processor in particular, LLVM spills sums from AVX2's 16 registers.
+    return Target(name, triple, "haswell" if name == "avx2" else "generic", features, lanes, registers)
 
 
 def _family(triple: str) -> str:
