@@ -6,6 +6,7 @@ python -m figures.speed [rivals] [scaling] [--rounds 5] [--tune SECONDS] [--riva
 import argparse
 import math
 import warnings
+from collections.abc import Iterable
 from functools import partial
 
 import torch
@@ -66,7 +67,7 @@ def beside_rivals(options: argparse.Namespace) -> None:
     print(", ".join(f"{name} {rivals.RIVALS[name].version}" for name in against))
     print(f"cocolab has `tune={options.tune:g}`.")
     peaks = {
-        (name, threads): roofs(target_named(target), threads).flops_per_second
+        (name, threads): peak_of(target, threads, targets.values())
         for name, target in targets.items()
         for threads in THREADS
     }
@@ -88,6 +89,12 @@ def beside_rivals(options: argparse.Namespace) -> None:
             print_row(name, words, threads, *race_cells(found, threads, against, peaks))
         notes += [f"{who} is not timed on {name}. {why}" for who, why in found.left_out.items()]
     print("", *notes, sep="\n")
+
+
+def peak_of(target: str, threads: int, measured: Iterable[str]) -> float:
+    """Targets of one width share a peak, so a slow moment while one is measured does not count."""
+    alike = (t for t in map(target_named, measured) if t.lanes == target_named(target).lanes)
+    return max(roofs(each, threads).flops_per_second for each in alike)
 
 
 def race_cells(
