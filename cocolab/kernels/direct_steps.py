@@ -49,9 +49,9 @@ def direct_steps(
     if layer.groups == 1:
         return [_step(layer, storage, bias, source, result, residual, threads)]
     filters, channels = layer.weight[0] // layer.groups, layer.weight[1]
-    steps = []
+    steps, reorder = [], layer.schedule is not None and layer.schedule.reorder
     for n, weight in enumerate(np.split(storage.to_dense(), layer.groups)):
-        part = encode(weight, storage.kind, layer.patterns or None)
+        part = encode(weight, storage.kind, layer.patterns or None, reorder=reorder)
         alone = replace(layer, weight=weight.shape, kept=part.weight.size, groups=1)
         step = _step(alone, part, bias[n * filters :][:filters], source, result, residual, threads)
         written = n * filters * result.layout.channel_stride

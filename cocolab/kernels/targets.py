@@ -51,7 +51,9 @@ def target_named(name: str) -> Target:
     if family != _family(triple):
         triple = f"{family}-unknown-linux-gnu"
     # Scheduling for no processor in particular, LLVM spills sums from AVX2's 16 registers.
-    return Target(name, triple, "haswell" if name == "avx2" else "generic", features, lanes, registers)
+    return Target(
+        name, triple, "haswell" if name == "avx2" else "generic", features, lanes, registers
+    )
 
 
 def _family(triple: str) -> str:

@@ -6,6 +6,7 @@ A file is written whole and then renamed, so of two processes that write at once
 import dataclasses
 import hashlib
 import json
+import math
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -70,13 +71,15 @@ def path_of(task: Task) -> Path:
 def _record_in(contents: dict[str, Any], task: Task) -> Record:
     if contents["key"] != json.loads(task.key):
         raise ValueError("it is for another layer or machine")
+    if not 0 <= (budget := float(contents["budget"])) < math.inf:
+        raise ValueError("its budget is not a number of seconds")
     if contents["schedule"] is None:
-        return Record(task.default, float(contents["budget"]))
+        return Record(task.default, budget)
     schedule = Schedule(**contents["schedule"])
     typed = all(type(getattr(schedule, f.name)) is f.type for f in dataclasses.fields(Schedule))
     if not typed or schedule not in Space(task):
         raise ValueError("its schedule is not legal for the layer")
-    return Record(schedule, float(contents["budget"]))
+    return Record(schedule, budget)
 
 
 def read_file(path: Path) -> dict[str, Any]:

@@ -44,7 +44,7 @@ def tune(lower: Lower, budget: float) -> tuple[Scheduler, Report]:
     elif tasks:
         tuner = Tuner(lower, network, tasks, budget)
         report = tuner.run()
-        return tuner.scheduler(tuner.kept), report
+        return tuner.scheduler(tuner.earlier | tuner.kept), report
     return records.stored_schedule, Report()
 
 
@@ -64,6 +64,8 @@ class Tuner:
             for key in dict.fromkeys(task.key for task in tasks)
         }
         self.kept: dict[str, Schedule] = {}
+        # What an earlier tuning confirmed stands until another schedule is confirmed.
+        self.earlier = {key: records.stored_schedule(task) for key, task in firsts.items()}
 
     def scheduler(self, chosen: Mapping[str, Schedule]) -> Scheduler:
         def schedule_for(task: Task) -> Schedule:
@@ -87,8 +89,9 @@ class Tuner:
         ratios = self._confirm_each(seconds)
         whole, ratio = self._confirm_together() if self.kept else (whole, 1.0)
         for key, search in self._searches.items():
-            schedule = self.kept.get(key, search.task.default)
-            records.store(search.task, records.Record(schedule, self._budget))
+            if search.trials or search.genetic.is_over:  # else the time ran out before its turn
+                schedule = self.kept.get(key, self.earlier[key])
+                records.store(search.task, records.Record(schedule, self._budget))
         self._complain()
         outcomes = [self._outcome(key, seconds[key], ratios) for key in self._searches]
         return Report(tuple(outcomes), 1e3 * whole, 1e3 * whole * ratio, self._watch.elapsed)
@@ -165,7 +168,7 @@ class Tuner:
         return Outcome(
             layers=tuple(task.layer.name for task in self._tasks if task.key == key),
             default=search.task.default,
-            kept=self.kept.get(key, search.task.default),
+            kept=self.kept.get(key, self.earlier[key]),
             default_ms=ms,
             kept_ms=ms * ratios[key] if key in self.kept else ms,
             trials=tuple(search.trials),

@@ -11,6 +11,7 @@ from cocolab.progress import listening
 from cocolab.tuning import rig, without_records
 from cocolab.tuning.history import read_history
 from cocolab.tuning.stopwatch import clearly_faster
+from cocolab.tuning.tuner import Tuner
 from tests.support import assert_matches
 from tests.tuning.support import pointwise, schedule_of, tuned
 
@@ -32,6 +33,19 @@ def test_the_faster_schedule_is_found_within_the_budget_and_used_ever_after(mach
     with without_records():
         assert not schedule_of(tuned(0)).packed
     assert tuned(5).tuning
+
+
+def test_a_confirmed_schedule_outlives_a_later_search_that_finds_nothing(machine):
+    found = schedule_of(tuned(4))
+    machine.cost = lambda kernel, company: 1
+    assert found.packed and schedule_of(tuned(5)) == schedule_of(tuned(0)) == found
+
+
+def test_a_layer_whose_turn_never_came_is_not_recorded_as_tuned(machine, monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(Tuner, "_search", lambda *_: None)
+        assert not tuned(4).tuning[0].trials
+    assert schedule_of(tuned(4)).packed
 
 
 def test_equal_layers_are_tuned_once(machine):
