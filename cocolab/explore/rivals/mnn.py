@@ -9,7 +9,6 @@ from importlib.metadata import version
 from pathlib import Path
 
 import numpy as np
-import onnx
 
 from cocolab.explore.rivals.subject import CONVERTERS, Contender, Subject, run_converter
 
@@ -43,6 +42,8 @@ def on_mnn(subject: Subject, threads: int) -> Contender:
     floats, nchw = MNN.Halide_Type_Float, MNN.Tensor_DimensionType_Caffe
     source, example = network.getSessionInput(session), subject.example.numpy()
     given = MNN.Tensor(example.shape, floats, example, nchw)
+    import onnx  # which is slow, and so not imported with cocolab
+
     outputs = onnx.load(subject.onnx).graph.output
     results = [network.getSessionOutput(session, output.name) for output in outputs]
     taken = [MNN.Tensor(result.getShape(), floats, nchw) for result in results]
