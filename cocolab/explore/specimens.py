@@ -12,7 +12,7 @@ from torch.nn import functional
 
 from cocolab.errors import InputError
 from cocolab.graph.graph import Graph
-from cocolab.graph.inputs import Free
+from cocolab.graph.inputs import Free, random_inputs
 from cocolab.graph.node import Ref, TensorType, fill, is_static
 from cocolab.graph.rewriting.rule import Rule
 from cocolab.graph.signature import arguments_of, match
@@ -68,7 +68,7 @@ def specimen_of(model: Model, example: Any, shapes: Mapping[str, Any] | None) ->
             f". A free size is {FREE_BATCH} on a first axis and {FREE_SIDE} elsewhere, "
             "unless shapes= says otherwise"
         )
-    return Specimen(graph, _drawn(graph), f"{note}.")
+    return Specimen(graph, random_inputs(graph.inputs, graph.input_types), f"{note}.")
 
 
 def wasteful_specimen() -> Specimen:
@@ -89,7 +89,7 @@ def specimen_for(rule: Rule) -> Specimen:
 
 
 def _with_zeros(graph: Graph) -> Specimen:
-    inputs = _drawn(graph)
+    inputs = random_inputs(graph.inputs, graph.input_types)
     for tensor in inputs.values():
         if tensor.numel() > 2:
             tensor.view(-1)[:2] = torch.tensor([-0.0, 0.0])
@@ -116,14 +116,3 @@ def _sized(graph: Graph) -> list[TensorType]:
         sides = (size(s, FREE_SIDE if axis else FREE_BATCH) for axis, s in enumerate(source.shape))
         types.append(TensorType(tuple(sides), source.dtype))
     return types
-
-
-def _drawn(graph: Graph) -> dict[str, Tensor]:
-    """Integers are 0 or 1, which suits a mask and an index into almost any table."""
-    generator = torch.Generator().manual_seed(0)
-    inputs = {}
-    for source, kind in zip(graph.inputs, graph.input_types, strict=True):
-        numbers = torch.randn(kind.shape, generator=generator)
-        numbers = numbers if kind.dtype.is_floating_point else numbers > 0
-        inputs[source.name] = numbers.to(kind.dtype)
-    return inputs
