@@ -23,7 +23,7 @@ from cocolab.kernels.convolution_steps import convolution_steps
 from cocolab.kernels.elementwise import map_step
 from cocolab.kernels.kernel import Step
 from cocolab.kernels.layer import Layer
-from cocolab.kernels.layout import Layout, Stored, layouts_for_window
+from cocolab.kernels.layout import Grid, Layout, Stored, layouts_for_window
 from cocolab.kernels.matrix import matrix_step
 from cocolab.kernels.plain_steps import plain_steps
 from cocolab.kernels.pooling import max_pool_step
@@ -51,9 +51,14 @@ class Lowering:
     """Lowers the whole graph as it is made."""
 
     def __init__(
-        self, graph: Graph, storages: dict[str, Storage], flags: Flags, scheduler: Scheduler
+        self,
+        graph: Graph,
+        storages: dict[str, Storage],
+        flags: Flags,
+        scheduler: Scheduler,
+        grid: Grid | None = None,  # for the convolutions to prefer; other layers follow them
     ) -> None:
-        self._scheduler, self.tasks = scheduler, dict[str, Task]()
+        self._scheduler, self._grid, self.tasks = scheduler, grid, dict[str, Task]()
         self.graph, self.storages, self.flags = graph, storages, flags
         self.target, self.lanes = flags.machine, flags.machine.lanes
         self.program = Program(graph, flags.threads)
@@ -109,7 +114,8 @@ class Lowering:
         windows = windows_of(node, storage.shape)
         samples, _, *sides = self.graph.types[x].shape
         shape = (samples, storage.shape[0], *map(Window.positions, windows, sides))
-        reads, writes = layouts_for_window(self.program.layout_of(x), shape, windows, self.lanes)
+        current = self.program.layout_of(x)
+        reads, writes = layouts_for_window(current, shape, windows, self.lanes, self._grid)
         layer = self._layer(node, storage, reads, writes)
         source = self.program.stored(x, reads)
         other = self.program.stored(residual, writes) if residual else None

@@ -130,12 +130,17 @@ class Stored:
 
 
 def layouts_for_window(
-    current: Layout, result: Shape, axes: tuple[Window, Window], lanes: int
+    current: Layout,
+    result: Shape,
+    axes: tuple[Window, Window],
+    lanes: int,
+    preferred: Grid | None = None,
 ) -> tuple[Layout, Layout]:
     """Layouts for the input and the result of a convolution or a pool.
 
     Each lane computes its own tile, so the two share a grid, and an input tile is the stride
     times a result tile. The input stays as it is unless another layout wastes clearly fewer lanes.
+    A `preferred` grid is worth a conversion, but is given up where the picture is too small for it.
     """
 
     def fit(grid: Grid, tile: Pair) -> tuple[Layout, Layout]:
@@ -154,19 +159,21 @@ def layouts_for_window(
     def cost(pair: tuple[Layout, Layout]) -> tuple[float, int]:
         source, made = pair
         conversion = 1.0 if source == current else 1.15
-        return conversion * made.slices * math.prod(made.tile), made.slices * sum(made.tile)
+        favour = 0.8 if made.grid == preferred else 1.0
+        vectors = made.slices * math.prod(made.tile)
+        return favour * conversion * vectors, made.slices * sum(made.tile)
 
     height, width = current.shape[2:]
     choices = [
         fit(grid, (ceil_div(height, grid.rows), ceil_div(width, grid.cols)))
-        for grid in _grids(lanes, result[0])
+        for grid in grids_of(lanes, result[0])
     ]
     if current.grid.lanes == lanes:
         choices.append(fit(current.grid, current.tile))
     return min(choices, key=cost)
 
 
-def _grids(lanes: int, batch: int) -> list[Grid]:
+def grids_of(lanes: int, batch: int) -> list[Grid]:
     if batch == lanes:
         return [Grid(samples=lanes)]
     return [Grid(1, lanes >> power, 1 << power) for power in range(lanes.bit_length())]
