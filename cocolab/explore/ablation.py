@@ -10,10 +10,12 @@ import torch
 from torch import Tensor, nn
 
 from cocolab.compiler import Compiled, compile
+from cocolab.kernels.direct_steps import narrow_tiles
 from cocolab.kernels.kernel import ceil_div
 from cocolab.kernels.layer import Layer
 from cocolab.kernels.scheduling import input_loads
-from cocolab.kernels.winograd import PLACES, SQUARE
+from cocolab.kernels.transforms import SQUARE
+from cocolab.kernels.winograd import Winograd
 from cocolab.measure.agreement import check_answer
 from cocolab.measure.timing import Timing, race
 from cocolab.tuning.records import without_records
@@ -72,11 +74,13 @@ def _layer_work(layer: Layer) -> Work:
         squares = math.prod(ceil_div(side, SQUARE) for side in layer.tile)
         squares = ceil_div(squares, schedule.cols) * schedule.cols
         groups = ceil_div(layer.weight[0], schedule.filters)
-        loads = PLACES * squares * layer.weight[1] * groups
+        kernel = Winograd.for_layer(layer, schedule)
+        loads = kernel.places * squares * layer.weight[1] * kernel.stride**2 * groups
         return Work(loads, loads * schedule.filters)
     layer = layer.by_taps if schedule.method == "taps" else layer
     taps = len(layer.patterns[0]) if layer.patterns else 1
     entries = layer.kept / (taps * schedule.filters)
-    tiles = math.prod(map(ceil_div, layer.walked, (schedule.rows, schedule.cols)))
+    down, across = map(ceil_div, layer.walked, (schedule.rows, schedule.cols))
+    tiles = down * (across - narrow_tiles(layer, schedule) / schedule.cols)
     outputs = tiles * schedule.rows * schedule.cols
     return Work(tiles * entries * input_loads(layer, schedule), outputs * layer.kept)

@@ -12,7 +12,7 @@ An entry is an FKW kernel, whose pattern has several taps, or one column of a sp
 matrix, whose pattern is a single tap. The sums stay in registers.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial, reduce
 from itertools import product
 from typing import Any, NamedTuple
@@ -51,7 +51,7 @@ class ConvolutionArguments(NamedTuple):
     channels: int
     block_channels: int
     blocks: int
-    corners: Int32s  # top and left of each register tile
+    corners: Int32s  # top and left of each register tile, and whether it is a narrow one
     tile_splits: Int32s  # a chunk is one run of tiles for one run of groups
     group_splits: Int32s
     chunk_runs: Int32s  # which two
@@ -70,6 +70,8 @@ class Convolution(Kernel):
     pool: bool
     packed: bool = True
     unroll: int = 1
+    uneven: bool = False  # some tiles are a column narrower, so that together they fit exactly
+    narrow: bool = False  # this is the code for those
 
     def cell_of(self, channel: Any, tap: Any) -> Any:
         """Where an entry starts: in vectors into the patch, or else in channels."""
@@ -77,7 +79,8 @@ class Convolution(Kernel):
 
     @property
     def outputs(self) -> list[Pair]:
-        return list(product(range(self.patch.down.outputs), range(self.patch.across.outputs)))
+        cols = self.patch.across.outputs - self.narrow
+        return list(product(range(self.patch.down.outputs), range(cols)))
 
     @property
     def sums(self) -> int:
@@ -90,14 +93,18 @@ class Convolution(Kernel):
 
     def emit(self, b: Builder, args: Any) -> None:
         tiles, groups = args.chunk_runs[2 * b.chunk], args.chunk_runs[2 * b.chunk + 1]
-        first_group, last_group = args.group_splits[groups], args.group_splits[groups + 1]
+        groups = args.group_splits[groups], args.group_splits[groups + 1]
+        widths = [self, replace(self, narrow=True)][: 1 + self.uneven]
+        with b.range(args.tile_splits[tiles], args.tile_splits[tiles + 1]) as tile:
+            top, left, is_narrow = (args.corners[3 * tile + n] for n in range(3))
+            b.switch(is_narrow, [partial(w._tile, b, args, top, left, *groups) for w in widths])
+
+    def _tile(
+        self, b: Builder, args: Any, top: Int, left: Int, first_group: Int, last_group: Int
+    ) -> Vectors:
         unfinished = b.scratch + args.block_channels * (self.patch.cells * b.lanes)
         share = (args.block_channels - 1) // (last_group - first_group) + 1
-        with (
-            b.range(args.tile_splits[tiles], args.tile_splits[tiles + 1]) as tile,
-            b.range(0, args.blocks) as block,
-        ):
-            top, left = args.corners[2 * tile], args.corners[2 * tile + 1]
+        with b.range(0, args.blocks) as block:
             start = block * args.block_channels
             count = (args.channels - start).at_most(args.block_channels)
             source = args.source + start * args.source_stride
@@ -117,6 +124,7 @@ class Convolution(Kernel):
                 sums = self._accumulate(b, args, inputs, block * args.groups + group, sums)
                 finish = partial(self._finish, b, args, group, top, left, sums)
                 b.switch(block + 1 < args.blocks, [finish, partial(self._save, b, saved, sums)])
+        return []
 
     def _prefetch_result(self, b: Builder, args: Any, group: Int, top: Int, left: Int) -> None:
         """The lines that this group will write in the next tile to the right."""

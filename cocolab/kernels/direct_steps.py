@@ -33,7 +33,20 @@ def kernel_for(layer: Layer, schedule: Schedule) -> Convolution:
         pool=schedule.pool,
         packed=schedule.packed,
         unroll=schedule.unroll,
+        uneven=narrow_tiles(layer, schedule) > 0,
     )
+
+
+def narrow_tiles(layer: Layer, schedule: Schedule) -> int:
+    """How many register tiles of a row give up a column, so that the last does not overhang.
+
+    They need code of their own, which with many patterns would take too long to generate.
+    """
+    width = layer.walked[1]
+    overhang = -width % schedule.cols
+    has_patterns = layer.patterns and schedule.method != "taps"
+    fits = overhang < ceil_div(width, schedule.cols)
+    return overhang if fits and not has_patterns and not schedule.pool else 0
 
 
 def direct_steps(
@@ -108,16 +121,22 @@ def _step(
     )
     unfinished = int(np.diff(group_splits).max()) * schedule.filters * len(kernel.outputs)
     vectors = schedule.channels * kernel.patch.cells + unfinished * (blocks > 1)
-    return Step(kernel, arguments, len(runs), vectors * layout.grid.lanes)
+    outputs = schedule.rows * (schedule.cols * len(corners) - corners[:, 2].sum())
+    in_place = residual is not None and outputs == math.prod(layer.walked)
+    return Step(kernel, arguments, len(runs), vectors * layout.grid.lanes, in_place)
 
 
 def _corners(layer: Layer, schedule: Schedule) -> np.ndarray:
-    """A register tile that would overhang moves back instead, and repeats a few outputs."""
+    """Without narrow tiles, one that would overhang moves back, and repeats a few outputs."""
     tops, lefts = (
         np.minimum(np.arange(0, side, step), side - step)
         for side, step in zip(layer.walked, (schedule.rows, schedule.cols), strict=True)
     )
-    return np.array([(top, left) for top in tops for left in lefts], np.int32)
+    is_narrow = np.arange(len(lefts)) < narrow_tiles(layer, schedule)
+    if is_narrow.any():
+        lefts = running_total(schedule.cols - is_narrow)[:-1]
+    row = list(zip(lefts, is_narrow, strict=True))
+    return np.array([(top, *tile) for top in tops for tile in row], np.int32)
 
 
 def _splits(

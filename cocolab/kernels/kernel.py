@@ -64,6 +64,8 @@ class Step:
     arguments: Any
     chunks: int
     scratch_floats: int = 0
+    # Whether its result may lie where its residual does, because it stores each output once.
+    in_place: bool = False
 
 
 def ceil_div(total: int, size: int) -> int:

@@ -11,12 +11,13 @@ from functools import lru_cache, reduce
 from operator import or_
 
 from cocolab.graph.windows import Window
-from cocolab.kernels.direct_steps import kernel_for
+from cocolab.kernels.direct_steps import kernel_for, narrow_tiles
 from cocolab.kernels.kernel import BUSY_SUMS, ceil_div
 from cocolab.kernels.layer import Layer, Schedule
 from cocolab.kernels.patch import Patch
 from cocolab.kernels.targets import Target
-from cocolab.kernels.winograd import PLACES, SQUARE
+from cocolab.kernels.transforms import SQUARE
+from cocolab.kernels.winograd import Winograd
 from cocolab.storage import Blocks
 
 # A patch is read over and over, and should stay in the first-level cache. But sums are saved and
@@ -29,11 +30,13 @@ _MOST_SUMS = 24  # with more, LLVM's scheduler runs out of registers and spills
 _LONGEST_STRIP = 14
 
 _LOAD, _BROADCAST, _ENTRY, _COPY, _SEPARATE_POOL = 0.5, 0.6, 1.5, 5, 12
+_NARROWING = 0.7  # of its share, that a column less saves
 _USUAL_DENSITY = {"dense": 1, "fkw": 1 / 8, "block": 1 / 4, "csr": 1 / 8}
 # For each stored weight, and each vector of outputs.
 _WEIGHT = {"dense": 1.15, "fkw": 1.35, "block": 1.35, "csr": 1.6}
-# Winograd: for each product; each square of a channel or a filter; and each weight from memory.
-_PRODUCT, _TRANSFORM, _FETCH = 1.2, 400, 1.0
+# Winograd: for each product; each place of a channel or a filter; and each weight from memory.
+_PRODUCT, _TRANSFORM, _FETCH = 1.2, 11, 1.0
+_WINOGRAD_WINDOWS = [Window(taps=3), *(Window(taps=taps, stride=2) for taps in range(5, 9))]
 
 
 def choose_schedule(
@@ -132,7 +135,8 @@ def cost(layer: Layer, schedule: Schedule) -> float:
     tile = entries * max(taps * sums + loading + _ENTRY, waiting)
     tile += _COPY * layer.weight[1] * kernel.patch.cells
     tile += _SEPARATE_POOL * filters * outputs * (layer.pool and not schedule.pool)
-    return tile * _count(layer, schedule)
+    spared = narrow_tiles(layer, schedule) / layer.walked[1]
+    return tile * _count(layer, schedule) * (1 - _NARROWING * spared)
 
 
 def _count(layer: Layer, schedule: Schedule) -> int:
@@ -171,8 +175,8 @@ def _strip_cost(layer: Layer, strip: Schedule) -> float:
 
 
 def suits_winograd(layer: Layer) -> bool:
-    plain = all(window.unpadded == Window(taps=3) for window in layer.windows)
-    return plain and layer.groups == 1
+    down, across = (window.unpadded for window in layer.windows)
+    return down == across and down in _WINOGRAD_WINDOWS and layer.groups == 1
 
 
 def winograd_tiles(layer: Layer, target: Target) -> Iterator[Schedule]:
@@ -187,7 +191,9 @@ def _squares(layer: Layer) -> int:
 
 
 def _winograd_cost(layer: Layer, schedule: Schedule) -> float:
-    (filters, channels), runs = layer.weight[:2], ceil_div(_squares(layer), schedule.cols)
-    weights = PLACES * channels * ceil_div(filters, schedule.filters) * schedule.filters
+    kernel, runs = Winograd.for_layer(layer, schedule), ceil_div(_squares(layer), schedule.cols)
+    filters, channels = layer.weight[0], layer.weight[1] * kernel.stride**2
+    weights = kernel.places * channels * ceil_div(filters, schedule.filters) * schedule.filters
     products = weights * max(_PRODUCT * schedule.cols, 2 * _BROADCAST + _FETCH)
-    return runs * (products + schedule.cols * _TRANSFORM * (channels + filters)) + _FETCH * weights
+    transforms = _TRANSFORM * kernel.places * schedule.cols * (channels + filters)
+    return runs * (products + transforms) + _FETCH * weights

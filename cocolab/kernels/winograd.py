@@ -7,31 +7,31 @@
             outputs = Aᵀ M A
 
 U = G g Gᵀ is made from the weights g beforehand, and has no zeros even where g has.
+
+A stride of 2 is undone first: even and odd rows and columns make four channels of each one. That
+turns the 7x7 stem of a ResNet into a 4x4 convolution, and F(4x4, 4x4) has 49 places.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cocolab.kernels.builder import Builder, Int, Pointer, Vector, Vectors
+from cocolab.kernels.builder import Builder, Int, Pointer, Vectors
 from cocolab.kernels.epilogue import epilogue_arguments, finished
 from cocolab.kernels.kernel import Floats, Int32s, Int64s, Kernel, Place, Step, ceil_div
-from cocolab.kernels.layer import Layer
+from cocolab.kernels.layer import Layer, Schedule
 from cocolab.kernels.layout import Stored
+from cocolab.kernels.transforms import SQUARE, transform_input, transform_output, weight_transform
 from cocolab.storage.rows import stack_filters
 
-SQUARE, SPAN = 4, 6
-PLACES = SPAN * SPAN
-# From evaluating at 0, 1, -1, 2, -2 and infinity.
-_G = np.array([[6, 0, 0], [-4, -4, -4], [-4, 4, -4], [1, 2, 4], [1, -2, 4], [0, 0, 24]]) / 24
 _WEIGHTS_AHEAD = 512  # floats
 
 
 class WinogradArguments(NamedTuple):
     source: Place
-    source_stride: int
+    phases: Int64s  # for each channel: where its plane starts, and its first row and column
     row_offsets: Int64s  # see `Layout.lines`
     row_masks: Int32s
     col_offsets: Int64s
@@ -61,64 +61,94 @@ class Winograd(Kernel):
     squares: int
     filters: int
     unroll: int
+    taps: int  # along each axis, once the stride is undone
+    stride: int
+
+    @classmethod
+    def for_layer(cls, layer: Layer, schedule: Schedule) -> "Winograd":
+        window = layer.windows[0]
+        taps = ceil_div(window.taps, window.stride)
+        return cls(schedule.cols, schedule.filters, schedule.unroll, taps, window.stride)
+
+    @property
+    def span(self) -> int:
+        return SQUARE + self.taps - 1
+
+    @property
+    def places(self) -> int:
+        return self.span**2
 
     def scratch_vectors(self, channels: int) -> int:
-        return PLACES * (1 + self.squares * (self.filters + channels)) + 2 * PLACES
+        return self.places * (3 + self.squares * (self.filters + channels))
 
     def emit(self, b: Builder, args: Any) -> None:
         corners = args.corners + b.chunk // args.group_runs * (2 * self.squares)
         run = b.chunk % args.group_runs
-        halfway, sums = b.scratch, b.scratch + PLACES * b.lanes
-        inputs = sums + PLACES * self.squares * self.filters * b.lanes
-        # The two spare vectors keep the 36 places from sharing one set of the cache.
+        halfway, sums = b.scratch, b.scratch + self.places * b.lanes
+        inputs = sums + self.places * self.squares * self.filters * b.lanes
+        # The two spare vectors keep the places from sharing one set of the cache.
         place_stride = (args.channels * self.squares + 2) * b.lanes
         with b.range(0, args.channels) as channel, b.range(0, self.squares) as square:
             target = inputs + (channel * self.squares + square) * b.lanes
-            plane = args.source + channel * args.source_stride
-            self._transform_input(
-                b, args, plane, corners + 2 * square, halfway, target, place_stride
-            )
+            phase, corner = args.phases + 3 * channel, corners + 2 * square
+            self._read_square(b, args, phase, corner, halfway, target, place_stride)
         with b.range(args.group_splits[run], args.group_splits[run + 1]) as group:
-            with b.range(0, PLACES) as place:
-                weights = args.weights + (group * PLACES + place) * args.channels * self.filters
+            with b.range(0, self.places) as place:
+                self._prefetch_result(b, args, corners, group, place)
+                weights = (
+                    args.weights + (group * self.places + place) * args.channels * self.filters
+                )
                 totals = self._multiply(b, args, inputs + place * place_stride, weights)
                 for n, total in enumerate(totals):
-                    b.store(sums + (place + n * PLACES) * b.lanes, total)
+                    b.store(sums + (place + n * self.places) * b.lanes, total)
             first = group * self.filters
             with (
                 b.range(0, (args.filters - first).at_most(self.filters)) as f,
                 b.range(0, self.squares) as square,
             ):
-                own = sums + (f * self.squares + square) * (PLACES * b.lanes)
-                self._transform_output(b, args, own, corners + 2 * square, first + f, halfway)
+                own = sums + (f * self.squares + square) * (self.places * b.lanes)
+                self._write_square(b, args, own, corners + 2 * square, first + f, halfway)
 
-    @staticmethod
-    def _transform_input(
+    def _prefetch_result(
+        self, b: Builder, args: Any, corners: Pointer, group: Int, place: Int
+    ) -> None:
+        """With each place, one row of the squares that the group is about to write."""
+        with b.when(place < SQUARE * self.filters):
+            line = (group * self.filters + place // SQUARE) * args.result_stride
+            for square in range(self.squares):
+                row, left = corners[2 * square] + place % SQUARE, corners[2 * square + 1]
+                start = args.result + (line + row * args.result_pitch + left * b.lanes)
+                b.prefetch(start, SQUARE * b.lanes, write=True)
+
+    def _read_square(
+        self,
         b: Builder,
         args: Any,
-        plane: Pointer,
+        phase: Pointer,
         corner: Pointer,
         halfway: Pointer,
         target: Pointer,
         stride: Int,
     ) -> None:
-        top, left = corner[0], corner[1]
-        with b.range(0, SPAN) as row:
-            line = plane + args.row_offsets[top + row]
-            row_mask = b.load(args.row_masks + (top + row) * b.lanes)
+        span = self.span
+        top, left = (corner[axis] * self.stride + phase[1 + axis] for axis in range(2))
+        plane, cols = args.source + phase[0], [left + n * self.stride for n in range(span)]
+        with b.range(0, span) as row:
+            line = plane + args.row_offsets[top + row * self.stride]
+            row_mask = b.load(args.row_masks + (top + row * self.stride) * b.lanes)
             cells = [
                 b.keep(
-                    b.load(line + args.col_offsets[left + col]),
-                    b.both(row_mask, b.load(args.col_masks + (left + col) * b.lanes)),
+                    b.load(line + args.col_offsets[col]),
+                    b.both(row_mask, b.load(args.col_masks + col * b.lanes)),
                 )
-                for col in range(SPAN)
+                for col in cols
             ]
-            for n, value in enumerate(_times_b(b, cells)):
-                b.store(halfway + (row + n * SPAN) * b.lanes, value)
-        with b.range(0, SPAN) as col:
-            cells = [b.load(halfway + (col * SPAN + row) * b.lanes) for row in range(SPAN)]
-            for n, value in enumerate(_times_b(b, cells)):
-                b.store(target + (col + n * SPAN) * stride, value)
+            for n, value in enumerate(transform_input(b, cells)):
+                b.store(halfway + (row + n * span) * b.lanes, value)
+        with b.range(0, span) as col:
+            cells = [b.load(halfway + (col * span + row) * b.lanes) for row in range(span)]
+            for n, value in enumerate(transform_input(b, cells)):
+                b.store(target + (col + n * span) * stride, value)
 
     def _multiply(self, b: Builder, args: Any, inputs: Pointer, weights: Pointer) -> Vectors:
         def add_channel(channel: Int, sums: Vectors) -> Vectors:
@@ -135,53 +165,24 @@ class Winograd(Kernel):
         zeros = [b.splat(0.0)] * (self.filters * self.squares)
         return b.unrolled(self.unroll, 0, args.channels, zeros, add_channel)
 
-    @staticmethod
-    def _transform_output(
-        b: Builder, args: Any, sums: Pointer, corner: Pointer, channel: Int, halfway: Pointer
+    def _write_square(
+        self, b: Builder, args: Any, sums: Pointer, corner: Pointer, channel: Int, halfway: Pointer
     ) -> None:
         """A square that overhangs the tile stores only its part within."""
-        top, left = corner[0], corner[1]
-        with b.range(0, SPAN) as col:
-            cells = [b.load(sums + (col + row * SPAN) * b.lanes) for row in range(SPAN)]
-            for n, value in enumerate(_times_a(b, cells)):
-                b.store(halfway + (col + n * SPAN) * b.lanes, value)
+        top, left, span = corner[0], corner[1], self.span
+        with b.range(0, span) as col:
+            cells = [b.load(sums + (col + row * span) * b.lanes) for row in range(span)]
+            for n, value in enumerate(transform_output(b, cells)):
+                b.store(halfway + (col + n * span) * b.lanes, value)
         bias, last = b.splat(args.bias[channel]), args.cols - 1
         with b.range(0, (args.rows - top).at_most(SQUARE)) as row:
-            cells = [b.load(halfway + (row * SPAN + col) * b.lanes) for col in range(SPAN)]
+            cells = [b.load(halfway + (row * span + col) * b.lanes) for col in range(span)]
             line = channel * args.result_stride + (top + row) * args.result_pitch
             places = [line + (left + col).at_most(last) * b.lanes for col in range(SQUARE)]
-            totals = finished(b, args, [b.add(x, bias) for x in _times_a(b, cells)], places)
+            totals = finished(b, args, [b.add(x, bias) for x in transform_output(b, cells)], places)
             # From the right, so that the true last column overwrites those beyond it.
             for total, place in zip(totals[::-1], places[::-1], strict=True):
                 b.store(args.result + place, total)
-
-
-def _plus(b: Builder, total: Vector, times: float, value: Vector) -> Vector:
-    return b.multiply_add(value, b.splat(times), total)
-
-
-def _times_b(b: Builder, d: Vectors) -> Vectors:
-    even, odd = _plus(b, d[4], -4.0, d[2]), _plus(b, d[3], -4.0, d[1])
-    near, far = b.subtract(d[4], d[2]), b.subtract(d[3], d[1])
-    return [
-        _plus(b, near, 4.0, b.subtract(d[0], d[2])),
-        b.add(even, odd),
-        b.subtract(even, odd),
-        _plus(b, near, 2.0, far),
-        _plus(b, near, -2.0, far),
-        _plus(b, b.subtract(d[5], d[3]), -4.0, far),
-    ]
-
-
-def _times_a(b: Builder, m: Vectors) -> Vectors:
-    ones, twos = b.add(m[1], m[2]), b.add(m[3], m[4])
-    odd_ones, odd_twos = b.subtract(m[1], m[2]), b.subtract(m[3], m[4])
-    return [
-        b.add(b.add(m[0], ones), twos),
-        _plus(b, odd_ones, 2.0, odd_twos),
-        _plus(b, ones, 4.0, twos),
-        b.add(_plus(b, odd_ones, 8.0, odd_twos), m[5]),
-    ]
 
 
 def winograd_steps(
@@ -194,25 +195,26 @@ def winograd_steps(
     threads: int,
 ) -> list[Step]:
     """For the first slice of the batch."""
-    schedule, (filters, channels) = layer.schedule, layer.weight[:2]
-    assert schedule is not None
-    kernel = Winograd(schedule.cols, schedule.filters, schedule.unroll)
+    assert layer.schedule is not None
+    kernel = Winograd.for_layer(layer, layer.schedule)
+    phases = np.array(list(np.ndindex(weight.shape[1], kernel.stride, kernel.stride)), np.int64)
+    phases[:, 0] *= source.layout.channel_stride
+    filters, channels, reach = len(weight), len(phases), kernel.taps * kernel.stride
+    windows = [replace(window, taps=reach) for window in layer.windows]
     sides = [ceil_div(side, SQUARE) * SQUARE for side in layer.tile]
     corners = list(product(*(range(0, side, SQUARE) for side in sides)))
     corners += corners[-1:] * (-len(corners) % kernel.squares)
     runs, groups = len(corners) // kernel.squares, ceil_div(filters, kernel.filters)
     # Each run of filters transforms the input again, so there are only enough to even out the work.
     group_runs = 1 if runs >= 4 * threads else min(groups, threads // np.gcd(threads, runs))
-    stacked = stack_filters(weight, kernel.filters).reshape(groups, kernel.filters, channels, 9)
-    taps = stacked.transpose(0, 3, 2, 1).reshape(groups, 9, -1)
     arguments = WinogradArguments(
         source.place(),
-        source.layout.channel_stride,
-        *source.layout.lines(0, layer.windows[0], sides[0]),
-        *source.layout.lines(1, layer.windows[1], sides[1]),
+        phases,
+        *source.layout.lines(0, windows[0], sides[0]),
+        *source.layout.lines(1, windows[1], sides[1]),
         **epilogue_arguments(layer, result, residual),
         bias=bias,
-        weights=np.kron(_G, _G).astype(np.float32) @ taps,
+        weights=_transformed(weight, kernel),
         filters=filters,
         channels=channels,
         rows=layer.tile[0],
@@ -223,3 +225,14 @@ def winograd_steps(
     )
     scratch = kernel.scratch_vectors(channels) * source.layout.grid.lanes
     return [Step(kernel, arguments, runs * int(group_runs), scratch)]
+
+
+def _transformed(weight: np.ndarray, kernel: Winograd) -> np.ndarray:
+    """U, as [group, place, channel, filter]."""
+    taps, stride = kernel.taps, kernel.stride
+    padded = np.pad(weight, [(0, 0)] * 2 + [(0, -weight.shape[2] % stride)] * 2)
+    stacked = stack_filters(padded, kernel.filters)
+    split = stacked.reshape(*stacked.shape[:2], -1, taps, stride, taps, stride)
+    by_tap = split.transpose(0, 3, 5, 2, 4, 6, 1).reshape(len(stacked), taps * taps, -1)
+    along_one_axis = weight_transform(taps)
+    return np.kron(along_one_axis, along_one_axis).astype(np.float32) @ by_tap

@@ -83,7 +83,8 @@ class Executor:
 
         def work(seat: int, bell: int, until: int) -> None:
             scratch = workspace.arena + self.plan.arena_bytes + seat * self.plan.scratch_bytes
-            self._walk(*shared, scratch, counters.ctypes.data, give_way_address(), bell, until)
+            own = scratch, seat, self.threads
+            self._walk(*shared, *own, counters.ctypes.data, give_way_address(), bell, until)
 
         team.run(work, self.threads)
 

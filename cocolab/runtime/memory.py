@@ -1,6 +1,6 @@
 """Places every buffer in one arena, reusing the room of those that nobody will read again."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 
@@ -18,8 +18,13 @@ def aligned_zeros(nbytes: int) -> np.ndarray:
     return raw[-raw.ctypes.data % ALIGNMENT :][:nbytes]
 
 
-def place_buffers(uses: Sequence[Iterable[Buffer]]) -> tuple[dict[Buffer, int], int]:
-    """Each buffer's offset, and the arena's size, from the buffers that each moment uses."""
+def place_buffers(
+    uses: Sequence[Iterable[Buffer]], replaces: Mapping[Buffer, Buffer]
+) -> tuple[dict[Buffer, int], int]:
+    """Each buffer's offset, and the arena's size, from the buffers that each moment uses.
+
+    A buffer lies over the one that it `replaces`, if that is last used as it is first written.
+    """
     last_use = {buffer: moment for moment, buffers in enumerate(uses) for buffer in buffers}
     offsets: dict[Buffer, int] = {}
     live: list[Buffer] = []
@@ -30,10 +35,13 @@ def place_buffers(uses: Sequence[Iterable[Buffer]]) -> tuple[dict[Buffer, int], 
     for moment, buffers in enumerate(uses):
         live = [buffer for buffer in live if last_use[buffer] >= moment]
         for new in (buffer for buffer in buffers if buffer not in offsets):
-            # A load that shifts lanes reaches up to a vector beyond its buffer, to either side.
-            offsets[new] = ALIGNMENT
-            for other in sorted(live, key=offsets.__getitem__):
-                if end(new) > offsets[other]:
-                    offsets[new] = end(other)
+            if (old := replaces.get(new)) in live and last_use[old] == moment:
+                offsets[new] = offsets[old]
+            else:
+                # A load that shifts lanes reaches up to a vector beyond its buffer, to either side.
+                offsets[new] = ALIGNMENT
+                for other in sorted(live, key=offsets.__getitem__):
+                    if end(new) > offsets[other]:
+                        offsets[new] = end(other)
             live.append(new)
     return offsets, max(map(end, offsets), default=0) + ALIGNMENT

@@ -41,8 +41,9 @@ class Plan:
 
 
 def assemble(program: Sequence[Step | Transfer | Node], target: Target) -> Plan:
-    offsets, arena_bytes = place_buffers([list(_buffers(item)) for item in program])
     steps = [item for item in program if isinstance(item, Step)]
+    uses = [list(_buffers(item)) for item in program]
+    offsets, arena_bytes = place_buffers(uses, _overwritable(steps))
     kernels = tuple(dict.fromkeys(step.kernel for step in steps))
     constants = _Constants()
 
@@ -81,6 +82,16 @@ def _buffers(item: Step | Transfer | Node) -> Iterator[Buffer]:
         for value in item.arguments:
             several = value if isinstance(value, list) else [value]
             yield from (place.buffer for place in several if isinstance(place, Place))
+
+
+def _overwritable(steps: Sequence[Step]) -> dict[Buffer, Buffer]:
+    """Adding to a residual where it lies halves the memory that the layer waits for."""
+    sums = (step.arguments for step in steps if step.in_place)
+    return {
+        arguments.result.buffer: arguments.residual.buffer
+        for arguments in sums
+        if arguments.residual.buffer != arguments.source.buffer
+    }
 
 
 def _actions(program: Sequence[Step | Transfer | Node]) -> Iterator[Action]:

@@ -52,10 +52,12 @@ def _module_with_entry(plan: Plan, walker_name: str) -> ir.Module:
     addresses = array("kernels", POINTER, [module.get_global(name) for name in kernels])
     bell = array("bell", I64, [I64(0)])
     give_way = ir.Function(module, ir.FunctionType(I32, []), "sched_yield")
-    walk = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64] * 10), walker_name)
+    walk = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64] * 12), walker_name)
     entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER] * 4), "cocolab_run")
     code = ir.IRBuilder(entry.append_basic_block())
-    table, *rest = (code.ptrtoint(p, I64) for p in (steps, addresses, *entry.args, give_way, bell))
-    code.call(walk, [table, I64(len(plan.steps)), *rest, I64(0)])
+    table, *memory = (code.ptrtoint(p, I64) for p in (steps, addresses, *entry.args[:3]))
+    signals = [code.ptrtoint(p, I64) for p in (entry.args[3], give_way, bell)]
+    seat, seats, until = I64(0), I64(1), I64(0)  # the callers share one counter for each step
+    code.call(walk, [table, I64(len(plan.steps)), *memory, seat, seats, *signals, until])
     code.ret_void()
     return module

@@ -1,7 +1,8 @@
 """The loop that runs a plan. Every thread of a team runs this same function.
 
-Threads claim chunks from a counter, and then wait for chunks, never for threads. So a helper that
-is late, or that shares a core, costs nothing: the others simply do its share.
+Threads claim chunks from counters, and then wait for chunks, never for threads. So a helper that
+is late, or that shares a core, costs nothing: the others simply do its share. Each starts on the
+same share of every step, so that it tends to read what it wrote, from its own cache.
 
 It touches only addresses, so it needs no part of Python or Numba once it is compiled. Numba's
 cache notices edits to this file alone, which is why the intrinsics are here too.
@@ -19,6 +20,7 @@ from numba.extending import intrinsic
 
 WORD = 8
 COUNTER_BYTES = 64  # for each step, so that steps do not share a cache line
+MOST_SHARES = COUNTER_BYTES // WORD - 1  # one word counts the chunks that are finished
 SPINS = 2000  # before a waiting thread starts to offer its core to others
 LINGER = 400  # such offers, before a helper with no work goes to sleep
 _WORD_POINTER = ir.IntType(64).as_pointer()
@@ -59,6 +61,8 @@ def walk(
     constants: int,
     arena: int,
     scratch: int,
+    seat: int,
+    seats: int,
     counters: int,
     give_way: int,
     bell: int,
@@ -66,21 +70,27 @@ def walk(
 ) -> None:
     """Run `count` steps. `counters` starts as zeros, and each thread has its own `scratch`.
 
+    `seat` is the thread's number, out of `seats`. It matters only for speed.
+
     `bell` counts the team's calls. The caller, whose `until` is 0, rings it. A helper stays awake
     for a moment after its work, until the bell reaches `until`, as the next call often comes soon.
     """
     _fetch_and_add(bell, 1 if until == 0 else 0)
+    shares = seats if seats < MOST_SHARES else MOST_SHARES  # `min` would link to Python
     for step in range(count):
         row = steps + 3 * WORD * step
         kernel = _read(kernels + WORD * _read(row))
         arguments, chunks = constants + _read(row + WORD), _read(row + 2 * WORD)
-        claimed = counters + COUNTER_BYTES * step
-        finished = claimed + WORD
-        chunk = _fetch_and_add(claimed, 1)
-        while chunk < chunks:
-            _call(kernel, (arguments, chunk, arena, constants, scratch))
-            _fetch_and_add(finished, 1)
-            chunk = _fetch_and_add(claimed, 1)
+        finished, done = counters + COUNTER_BYTES * step, 0
+        for turn in range(shares):
+            share = (seat + turn) % shares
+            first, end = chunks * share // shares, chunks * (share + 1) // shares
+            claimed = finished + WORD * (1 + share)
+            chunk = first + _fetch_and_add(claimed, 1)
+            while chunk < end:
+                _call(kernel, (arguments, chunk, arena, constants, scratch))
+                chunk, done = first + _fetch_and_add(claimed, 1), done + 1
+        _fetch_and_add(finished, done)
         spins = 0
         while _read(finished) < chunks:
             spins += 1

@@ -59,6 +59,32 @@ def test_winograd(seed, target, monkeypatch):
     assert check(layer, rng, target=target).explain()["kernel"][0] == "winograd"
 
 
+@pytest.mark.parametrize("taps", [5, 6, 7, 8])
+def test_winograd_undoes_a_stride_of_two(taps, target, monkeypatch):
+    monkeypatch.setitem(scheduling._WEIGHT, "dense", 1e9)
+    rng = random.Random(f"{taps} {target}")
+    layer = nn.Conv2d(rng.choice([1, 3]), 13, taps, 2, rng.choice([0, taps // 2, (1, 4)]))
+    assert check(layer, rng, target=target).explain()["kernel"][0] == "winograd"
+
+
+@pytest.mark.parametrize(("size", "rows", "cols"), [(1, 1, 3), (3, 1, 3), (3, 3, 2), (3, 1, 6)])
+def test_a_residual_is_added_once_whether_tiles_narrow_or_overlap(size, rows, cols, monkeypatch):
+    def choose(layer, *machine, **options):
+        usual = scheduling.choose_schedule(layer, *machine, **options)
+        return replace(usual, rows=rows, cols=cols, filters=2, channels=2)
+
+    monkeypatch.setattr(task, "choose_schedule", choose)
+    first, second = (nn.Conv2d(5, 5, size, padding=size // 2) for _ in range(2))
+
+    def forward(m, x):
+        y = m.first(x)
+        y = y + m.second(y)  # the residual is also the input, and must not be written over
+        return y + m.first(m.second(y).relu())
+
+    model, x = Lambda(forward, first=first, second=second), torch.randn(1, 5, 28, 28)
+    assert_matches(cocolab.compile(model, x, storage="dense", threads=2)(x), model(x))
+
+
 def test_winograd_is_chosen_only_where_it_pays_and_is_allowed():
     dense, x = nn.Conv2d(96, 96, 3, padding=1), torch.randn(1, 96, 64, 64)
 

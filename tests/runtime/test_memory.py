@@ -16,7 +16,7 @@ from tests.support import small_network
 def test_buffers_that_live_together_never_overlap(described):
     lives = {Buffer(floats): sorted(moments) for floats, *moments in described}
     uses = [[buffer for buffer, life in lives.items() if now in life] for now in range(10)]
-    offsets, size = place_buffers(uses)
+    offsets, size = place_buffers(uses, {})
     for buffer, offset in offsets.items():
         assert offset % ALIGNMENT == 0
         assert ALIGNMENT <= offset <= size - ALIGNMENT - 4 * buffer.floats
@@ -27,8 +27,17 @@ def test_buffers_that_live_together_never_overlap(described):
 
 def test_a_chain_needs_room_for_two():
     chain = [Buffer(1600) for _ in range(30)]
-    _, size = place_buffers(list(itertools.pairwise(chain)))
+    _, size = place_buffers(list(itertools.pairwise(chain)), {})
     assert size == 2 * 6400 + 2 * ALIGNMENT
+
+
+def test_a_sum_lies_over_its_residual_only_if_nothing_reads_that_later():
+    source, residual, result = Buffer(100), Buffer(100), Buffer(100)
+    uses = [[source, residual], [source, result, residual]]
+    offsets, _ = place_buffers(uses, {result: residual})
+    assert offsets[result] == offsets[residual] != offsets[source]
+    offsets, _ = place_buffers([*uses, [residual]], {result: residual})
+    assert len(set(offsets.values())) == 3
 
 
 def test_a_dropped_network_frees_its_plan_and_its_module():
