@@ -37,8 +37,11 @@ def bench(
     ] = None,
     rival: Annotated[
         list[str] | None,
-        Option(help=f"{', '.join(rivals.RIVALS)}. Repeatable. By default all installed."),
+        Option(help=f"{', '.join(rivals.RIVALS)}. Repeatable. By default all installed but tvm."),
     ] = None,
+    tvm_seconds: Annotated[
+        int, Option(min=0, help="Adds tvm, tuned so long for each network and count of threads.")
+    ] = 0,
     rounds: Rounds = 9,
     recipe: option.RecipeFile = None,
     patterns: option.Patterns = None,
@@ -55,14 +58,16 @@ def bench(
     counts = [flags.pop("threads")] if "threads" in flags else []
     counts = sorted({*counts, *(threads or ())} or {1, usable_cores()})
     against = rival or rivals.installed()
-    for name in () if rival else rivals.RIVALS:
-        if advice := rivals.RIVALS[name].missing():
+    if tvm_seconds and "tvm" not in against:
+        against = [*against, "tvm"]
+    for name, runtime in () if rival else rivals.RIVALS.items():
+        if not runtime.needs_tuning and (advice := runtime.missing()):
             tables.complain("Warning", f"{name} is not timed. {advice}")
     for source in models or MODELS:
         network = load_model(source, weights=weights)
         example = example_for(network, shape)
         race = race_runtimes(
-            rivals.Subject(prune(network, chosen, example=example), example),
+            rivals.Subject(prune(network, chosen, example=example), example, tvm_seconds),
             ours={OURS: flags},
             against=against,
             thread_counts=counts,
@@ -70,6 +75,8 @@ def bench(
         )
         subject = _describe(chosen, example)
         tables.show_race(describe(network).title, subject, race, flags.get("target", "host"))
+        for (name, count), effort in race.efforts.items():
+            tables.say(f"{name} on {count} thread(s) {effort}")
 
 
 def ablation(

@@ -9,7 +9,7 @@ import torch
 
 from cocolab.compiler import Compiled, compile
 from cocolab.errors import InputError
-from cocolab.explore.rivals import RIVALS, Contender, Subject
+from cocolab.explore.rivals import RIVALS, Contender, Subject, Tuned
 from cocolab.measure.agreement import TOLERANCE, check_answer, relative_error
 from cocolab.measure.timing import Timing, race
 from cocolab.options import refuse_unknown
@@ -32,6 +32,7 @@ class Race:
     results: list[Result]
     left_out: dict[str, str]  # the reason, for each rival that could not be timed
     networks: dict[Entry, Compiled]
+    efforts: dict[Entry, str]  # the search that each tuned rival had
 
 
 def bench(
@@ -48,6 +49,11 @@ def bench(
     """
     refuse_unknown(against, RIVALS, "rival")
     for rival in against:
+        if RIVALS[rival].needs_tuning and not subject.tuning_seconds > 0:
+            raise InputError(
+                f"{rival} is a rival only when tuned. Give it a budget, "
+                f"as in `cocolab bench --rival {rival} --{rival}-seconds 600`."
+            )
         if advice := RIVALS[rival].missing():
             raise InputError(f"{rival} is not installed. {advice}")
     model, example = subject.model, subject.example
@@ -76,4 +82,5 @@ def bench(
             contenders |= runs
     timings = race(contenders, rounds)
     entries = sorted(contenders, key=lambda entry: entry[1])
-    return Race([Result(*e, timings[e], errors[e]) for e in entries], left_out, networks)
+    efforts = {entry: run.effort for entry, run in contenders.items() if isinstance(run, Tuned)}
+    return Race([Result(*e, timings[e], errors[e]) for e in entries], left_out, networks, efforts)

@@ -6,9 +6,10 @@ import torch
 from torch import nn
 
 import cocolab
+from cocolab.errors import InputError
 from cocolab.explore.ablation import ablate
 from cocolab.explore.bench import OURS, bench
-from cocolab.explore.rivals import RIVALS, Subject
+from cocolab.explore.rivals import RIVALS, Subject, Tuned, installed
 from cocolab.explore.rivals.subject import ConversionError, run_converter
 from cocolab.measure.agreement import TOLERANCE, relative_error
 
@@ -35,6 +36,41 @@ def test_a_mobile_runtime_gives_torchs_answers_in_order(name, subject):
         pytest.skip(f"needs {name}. {advice}")
     run = RIVALS[name].load(subject, 1)
     assert relative_error(run(), subject.model(subject.example)) < TOLERANCE
+
+
+@pytest.fixture
+def tvm():
+    if advice := RIVALS["tvm"].missing():
+        pytest.skip(f"needs tvm. {advice}")
+    return RIVALS["tvm"]
+
+
+def test_tuned_tvm_gives_torchs_answers_and_is_tuned_only_once(tvm, subject, monkeypatch):
+    subject = replace(subject, tuning_seconds=60)
+    run = tvm.load(subject, 1)
+    assert relative_error(run(), subject.model(subject.example)) < TOLERANCE
+    assert run.effort.startswith("had 60 s of tuning")
+    monkeypatch.delattr("cocolab.explore.rivals.tvm.run_converter")
+    assert tvm.load(subject, 1).effort == run.effort
+
+
+def test_tvm_is_refused_if_its_budget_leaves_kernels_untuned(tvm, subject):
+    with pytest.raises(ConversionError, match=r"left \d+ of its \d+ kernels untuned"):
+        tvm.load(replace(subject, tuning_seconds=0.001), 1)
+
+
+def test_a_rival_that_needs_tuning_runs_only_with_a_budget_which_is_told(subject, monkeypatch):
+    def load(subject, threads):
+        return Tuned(RIVALS["torch"].load(subject, threads), f"had {subject.tuning_seconds} s.")
+
+    monkeypatch.setitem(RIVALS, "tuned", replace(RIVALS["torch"], load=load, needs_tuning=True))
+    options = {"ours": {}, "against": ["tuned"], "thread_counts": [1], "rounds": 1}
+    assert "tuned" not in installed()
+    with pytest.raises(InputError, match="only when tuned"):
+        bench(subject, **options)
+    assert bench(replace(subject, tuning_seconds=5), **options).efforts == {
+        ("tuned", 1): "had 5 s."
+    }
 
 
 def test_a_conversion_is_kept_until_weights_operators_or_shape_change(subject):

@@ -9,9 +9,10 @@ from cocolab.explore.rivals.desktop import on_onnxruntime, on_openvino, on_torch
 from cocolab.explore.rivals.litert import missing_converter, on_litert
 from cocolab.explore.rivals.mnn import on_mnn
 from cocolab.explore.rivals.ncnn import on_ncnn
-from cocolab.explore.rivals.subject import Contender, Subject
+from cocolab.explore.rivals.subject import Contender, Subject, Tuned
+from cocolab.explore.rivals.tvm import missing_linker, on_tvm
 
-__all__ = ["RIVALS", "Contender", "Rival", "Subject", "installed"]
+__all__ = ["RIVALS", "Contender", "Rival", "Subject", "Tuned", "installed"]
 
 
 @dataclass(frozen=True)
@@ -20,10 +21,12 @@ class Rival:
     packages: tuple[str, ...]  # as they are imported; the first is the runtime itself
     extra: str
     missing_tool: Callable[[], str] = str
+    distribution: str = ""  # where that is not the name of the first package
+    needs_tuning: bool = False
 
     @property
     def version(self) -> str:
-        return version(self.packages[0])
+        return version(self.distribution or self.packages[0])
 
     def missing(self) -> str:
         """What to do before it can run, or nothing if it is ready."""
@@ -39,8 +42,17 @@ RIVALS = {
     "litert": Rival(on_litert, ("ai_edge_litert",), "rivals", missing_tool=missing_converter),
     "mnn": Rival(on_mnn, ("MNN",), "rivals"),
     "ncnn": Rival(on_ncnn, ("ncnn", "pnnx"), "rivals"),
+    "tvm": Rival(
+        on_tvm,
+        ("tvm", "xgboost"),
+        "tvm",
+        missing_tool=missing_linker,
+        distribution="apache-tvm",
+        needs_tuning=True,
+    ),
 }
 
 
 def installed() -> list[str]:
-    return [name for name, rival in RIVALS.items() if not rival.missing()]
+    """Those that run without being asked for."""
+    return [name for name, rival in RIVALS.items() if not (rival.needs_tuning or rival.missing())]

@@ -30,9 +30,21 @@ class ConversionError(Error):
 
 
 @dataclass(frozen=True)
+class Tuned:
+    """A contender whose time means nothing without the search that it had."""
+
+    run: Contender
+    effort: str  # a sentence, less the rival's name
+
+    def __call__(self) -> Any:
+        return self.run()
+
+
+@dataclass(frozen=True)
 class Subject:
     model: nn.Module
     example: Tensor
+    tuning_seconds: float = 0  # for a rival that needs tuning, on each count of threads
 
     def converted(self, form: str, convert: Callable[[Path], object]) -> Path:
         """The folder that `convert` filled for this network and shape, now or in an earlier run."""
