@@ -24,7 +24,7 @@ from cocolab.zoo import describe, load_model
 def tune(
     model: option.Model,
     seconds: Annotated[float, Option(help="For the whole network. With 0, only compare.")] = 60,
-    again: Annotated[bool, Option("--again", help="Search layers that have records too.")] = False,
+    again: Annotated[bool, Option("--again", help="Search what has records too.")] = False,
     weights: option.Weights = None,
     shape: Shape = None,
     rounds: Rounds = 15,
@@ -37,7 +37,7 @@ def tune(
     threads: option.Threads = None,
     flag: option.FlagList = None,
 ) -> None:
-    """Search schedules for this machine, by default at patterns=8, connectivity=3.6."""
+    """Search layouts and schedules here, by default at patterns=8, connectivity=3.6."""
     ratios = {"entries": entries, "connectivity": connectivity, "pointwise": pointwise}
     chosen = option.recipe_from(recipe, RECIPE, patterns, block=block, **ratios)
     flags = {"tune": seconds} | option.flags_from(flag, threads)

@@ -16,11 +16,11 @@ from cocolab.graph.node import is_static
 from cocolab.graph.simplifier import Simplifier
 from cocolab.kernels.layer import Layer
 from cocolab.runtime.plan import Plan, assemble
-from cocolab.tuning.records import stored_schedule
+from cocolab.tuning.network import tune
+from cocolab.tuning.records import stored_grid, stored_schedule
 from cocolab.tuning.rehearsal import Network, Part
 from cocolab.tuning.report import Report
-from cocolab.tuning.task import Scheduler
-from cocolab.tuning.tuner import tune
+from cocolab.tuning.task import NetworkTask
 
 LARGEST_TENSOR_BYTES = 2**36
 
@@ -60,12 +60,15 @@ def build(graph: Graph, flags: Flags) -> Build:
                 "memory. Give a smaller input."
             )
     graph = optimise(graph, flags)
-    lower = partial(Lowering, graph, store_weights(graph, flags), flags)
-    scheduler: Scheduler = stored_schedule
-    report = Report()
-    if flags.tune:
-        scheduler, report = tune(lambda scheduler: _network(lower(scheduler)), flags.tune)
-    lowering = lower(scheduler)
+    storages = store_weights(graph, flags)
+    lower = partial(Lowering, graph, storages, flags)
+    bounds = flags.storage, flags.fast_math, flags.reorder, flags.reuse_loads
+    task = NetworkTask(graph, storages, flags.machine, flags.threads, bounds)
+    if flags.tune and flags.vectorize:
+        scheduler, grid, report = tune(task, lambda *chosen: _network(lower(*chosen)), flags.tune)
+    else:
+        scheduler, grid, report = stored_schedule, stored_grid(task), Report()
+    lowering = lower(scheduler, grid)
     plan = assemble(lowering.program, lowering.target)
     return Build(lowering.remainder(), plan, lowering.layers, lowering.rows, report)
 

@@ -108,7 +108,7 @@ class Variants:
             return _remembered(self._runners, types, make)
 
     def reports(self) -> list[Report]:
-        return [v.build.tuning for v in self._variants.values() if v.build.tuning.outcomes]
+        return [v.build.tuning for v in self._variants.values() if v.build.tuning.searched]
 
     def variant(self, types: Types) -> Variant:
         """For the batch as a whole, even where it would run in parts."""

@@ -8,8 +8,8 @@ from cocolab.lab.page import Panel, box, drawing, table, text
 from cocolab.tuning import Report
 
 _INVITATION = (
-    "Tune searches each convolution's schedules on this machine, for the setting on the left. "
-    "What it keeps is used whenever such a layer is compiled again."
+    "Tune searches the network's layout and each convolution's schedules on this machine, for the "
+    "setting on the left. What it keeps is used whenever they are compiled again."
 )
 _SLOWEST_SHOWN = 1.6  # times the default
 
@@ -29,7 +29,7 @@ class TuningTab(widgets.VBox):
 
 
 def findings(report: Report) -> str:
-    if not report.outcomes:
+    if not report.searched:
         return text("No layer of this network has a schedule to search.")
     listed = box("coco-history", table(*report.table()))
     return text(report, "coco-heading") + drawing(search_figure(report)) + listed

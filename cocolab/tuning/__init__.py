@@ -1,4 +1,4 @@
-"""The auto-tuner: searches each convolution's schedules on this machine, and remembers the best."""
+"""The auto-tuner: searches layouts and schedules on this machine, and remembers the best."""
 
 from cocolab.tuning.records import without_records
 from cocolab.tuning.report import Report

@@ -1,4 +1,4 @@
-"""What tuning has found, kept on disk: a small JSON file for each task.
+"""What tuning has found, kept on disk: a small JSON file for each layer and each network.
 
 A file is written whole and then renamed, so of two processes that write at once, one wins.
 """
@@ -8,20 +8,23 @@ import hashlib
 import json
 import math
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 from cocolab.errors import CocolabWarning
 from cocolab.files import cache_folder, write_whole
 from cocolab.kernels.layer import Schedule
+from cocolab.kernels.layout import Grid
 from cocolab.tuning.space import Space
-from cocolab.tuning.task import Task
+from cocolab.tuning.task import NetworkTask, Task
 
 VERSION = 1
 DAMAGE = (OSError, ValueError, KeyError, TypeError, OverflowError, RecursionError)
+
+Found = TypeVar("Found")
 
 _ignored: ContextVar[bool] = ContextVar("ignored", default=False)
 
@@ -31,9 +34,14 @@ class Record(NamedTuple):
     budget: float  # the `tune=` that found it; only a larger one searches again
 
 
+class GridRecord(NamedTuple):
+    grid: Grid | None  # None leaves each layer's to the compiler
+    budget: float
+
+
 @contextmanager
 def without_records() -> Iterator[None]:
-    """What this thread compiles meanwhile gets the default schedules, or is tuned anew."""
+    """What this thread compiles meanwhile ignores what is on record, and may be tuned anew."""
     token = _ignored.set(True)
     try:
         yield
@@ -46,15 +54,17 @@ def stored_schedule(task: Task) -> Schedule:
     return record.schedule if record else task.default
 
 
+def stored_grid(task: NetworkTask) -> Grid | None:
+    record = look_up_grid(task) if len(task.grids) > 1 else None
+    return record.grid if record else None
+
+
 def look_up(task: Task) -> Record | None:
-    path = path_of(task)
-    try:
-        return None if _ignored.get() else _record_in(read_file(path), task)
-    except (FileNotFoundError, NotADirectoryError):
-        return None
-    except DAMAGE as error:
-        warn_of_damage(path, error)
-        return None
+    return _look_up(task, lambda contents, budget: _record_in(contents, budget, task))
+
+
+def look_up_grid(task: NetworkTask) -> GridRecord | None:
+    return _look_up(task, lambda contents, budget: GridRecord(_grid_in(contents, task), budget))
 
 
 def store(task: Task, record: Record) -> None:
@@ -64,15 +74,44 @@ def store(task: Task, record: Record) -> None:
     write_file(path_of(task), contents)
 
 
-def path_of(task: Task) -> Path:
+def store_grid(task: NetworkTask, record: GridRecord) -> None:
+    write_file(path_of(task), {"key": json.loads(task.key), **record._asdict()})
+
+
+def path_of(task: Task | NetworkTask) -> Path:
     return cache_folder("tuning") / f"{hashlib.sha256(task.key.encode()).hexdigest()[:32]}.json"
 
 
-def _record_in(contents: dict[str, Any], task: Task) -> Record:
-    if contents["key"] != json.loads(task.key):
-        raise ValueError("it is for another layer or machine")
-    if not 0 <= (budget := float(contents["budget"])) < math.inf:
-        raise ValueError("its budget is not a number of seconds")
+def _look_up(
+    task: Task | NetworkTask, parse: Callable[[dict[str, Any], float], Found]
+) -> Found | None:
+    if _ignored.get():
+        return None
+    path = path_of(task)
+    try:
+        contents = read_file(path)
+        if contents["key"] != json.loads(task.key):
+            raise ValueError("it is for another layer or machine")
+        if not 0 <= (budget := float(contents["budget"])) < math.inf:
+            raise ValueError("its budget is not a number of seconds")
+        return parse(contents, budget)
+    except (FileNotFoundError, NotADirectoryError):
+        return None
+    except DAMAGE as error:
+        warn_of_damage(path, error)
+        return None
+
+
+def _grid_in(contents: dict[str, Any], task: NetworkTask) -> Grid | None:
+    for grid in task.grids:
+        if list(grid) == contents["grid"]:
+            return grid
+    if contents["grid"] is not None:
+        raise ValueError("its grid is not one of the network's")
+    return None
+
+
+def _record_in(contents: dict[str, Any], budget: float, task: Task) -> Record:
     if contents["schedule"] is None:
         return Record(task.default, budget)
     schedule = Schedule(**contents["schedule"])

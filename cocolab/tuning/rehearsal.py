@@ -5,17 +5,25 @@ predictor learns the lengths of its loops by heart.
 """
 
 import itertools
+import math
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
+import numpy as np
+
+from cocolab.kernels.layout import Layout
+from cocolab.progress import checkpoint
 from cocolab.runtime.executor import Executor, Workspace
 from cocolab.runtime.plan import Plan, Transfer
 from cocolab.tuning.rig import fill_with_noise
 from cocolab.tuning.stopwatch import Stopwatch
 from cocolab.tuning.task import Scheduler, Task
 
+Measured = TypeVar("Measured")
+
+FEWEST_ROUNDS, MOST_ROUNDS = 6, 60
 _LEAD_IN_SECONDS = 0.008
 
 
@@ -34,6 +42,10 @@ class Network(NamedTuple):
     def tasks(self) -> list[Task]:
         return [part.task for part in self.parts if part.task]
 
+    @property
+    def layouts(self) -> list[tuple[Layout, Layout]]:
+        return [(task.reads, task.writes) for task in self.tasks]
+
 
 Lower = Callable[[Scheduler], Network]
 
@@ -47,6 +59,18 @@ class Rehearsal:
         self._steps = list(itertools.starmap(range, itertools.pairwise(ends)))
         self._keys = [part.task.key if part.task else "" for part in parts]
         self._seconds = [0.0] * len(parts)
+
+    def answers(self) -> dict[str, np.ndarray]:
+        """All that the generated code hands to torch, when all that torch hands it is noise."""
+        found, views = {}, self._workspace.views
+        for action in self._executor.plan.actions:
+            if isinstance(action, range):
+                self._walk(action)
+            elif isinstance(action, Transfer) and action.inward:
+                fill_with_noise(views[action])
+            elif isinstance(action, Transfer):
+                found[action.name] = views[action].copy()
+        return found
 
     def whole(self, stopwatch: Stopwatch) -> float:
         self._prepare()
@@ -87,3 +111,22 @@ class Rehearsal:
 
     def _walk(self, steps: range) -> None:
         self._executor.walk(steps, self._workspace)
+
+
+def by_turns(
+    rival: Rehearsal,
+    default: Rehearsal,
+    measure: Callable[[Rehearsal, Stopwatch], Measured],
+    stopwatch: Stopwatch,
+    deadline: float = -math.inf,
+) -> tuple[list[Measured], list[Measured]]:
+    """What is measured of each, in the fewest rounds, and in more while there is time."""
+    results: tuple[list[Measured], list[Measured]] = [], []
+    for number in range(MOST_ROUNDS):
+        if number >= FEWEST_ROUNDS and stopwatch.elapsed > deadline:
+            break
+        checkpoint()
+        stopwatch.warm_up()
+        for side in (0, 1) if number % 2 else (1, 0):
+            results[side].append(measure((rival, default)[side], stopwatch))
+    return results

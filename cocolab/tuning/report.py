@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from cocolab.kernels.layer import Schedule
+from cocolab.kernels.layout import Grid
 
 
 class Trial(NamedTuple):
@@ -32,6 +33,34 @@ class Outcome:
         return " ".join(changed) or "the default"
 
 
+def grid_name(grid: Grid | None) -> str:
+    return f"the grid {grid.rows}x{grid.cols}" if grid else "the compiler's grids"
+
+
+class LayoutTrial(NamedTuple):
+    grid: Grid | None  # None leaves each layer's to the compiler
+    ratio: float | None  # as a `Trial`'s
+
+
+@dataclass(frozen=True)
+class LayoutOutcome:
+    """For the grid of lanes. The times are the whole network's, before its layers were tuned."""
+
+    default: Grid | None
+    kept: Grid | None
+    default_ms: float
+    kept_ms: float
+    trials: tuple[LayoutTrial, ...]
+    at: float  # seconds into the search when it was settled
+
+    def __str__(self) -> str:
+        tried = ", ".join(
+            f"{grid_name(grid)} " + (f"took {ratio:.2f}x the time" if ratio else "was wrong")
+            for grid, ratio in self.trials
+        )
+        return f"The layout kept is {grid_name(self.kept)} ({tried})."
+
+
 @dataclass(frozen=True)
 class Report:
     """The times are for the network's generated code, from interleaved runs."""
@@ -40,6 +69,18 @@ class Report:
     default_ms: float = 0.0
     kept_ms: float = 0.0
     seconds: float = 0.0
+    layout: LayoutOutcome | None = None
+
+    @property
+    def searched(self) -> bool:
+        return bool(self.outcomes or self.layout)
+
+    def after(self, layout: LayoutOutcome) -> "Report":
+        """With the search for a layout that came first, so that the times span both."""
+        if not self.outcomes:
+            return Report((), layout.default_ms, layout.kept_ms, layout.at, layout)
+        before = self.default_ms * layout.default_ms / layout.kept_ms
+        return dataclasses.replace(self, default_ms=before, layout=layout)
 
     @property
     def trials(self) -> int:
@@ -48,6 +89,8 @@ class Report:
     def curve(self) -> list[tuple[float, float]]:
         """Seconds into the search, and the network's milliseconds if its best so far were kept."""
         changes = []
+        if layout := self.layout:
+            changes.append((layout.at, (layout.kept_ms / layout.default_ms - 1) * self.default_ms))
         for outcome in self.outcomes:
             before = 1.0
             for trial in outcome.trials:
@@ -60,24 +103,25 @@ class Report:
 
     def table(self) -> tuple[tuple[str, ...], list[tuple[str, ...]]]:
         """Headings, and a row of text for each outcome."""
-        rows: list[tuple[str, ...]] = [
-            (
-                each.layers[0] + f" and {len(each.layers) - 1} alike" * (len(each.layers) > 1),
-                each.change,
-                str(len(each.trials)),
-                f"{each.default_ms:.3f}",
-                f"{each.kept_ms:.3f}",
-            )
-            for each in self.outcomes
-        ]
+        rows = [_row("Layout", grid_name(self.layout.kept), self.layout)] if self.layout else []
+        for each in self.outcomes:
+            alike = f" and {len(each.layers) - 1} alike" * (len(each.layers) > 1)
+            rows.append(_row(each.layers[0] + alike, each.change, each))
         return ("Layer", "Kept", "Trials", "Default ms", "Kept ms"), rows
 
     def __str__(self) -> str:
-        if not self.outcomes:
+        if not self.searched:
             return "Nothing was searched: each convolution has a record, or none has a schedule."
+        times = f"{self.default_ms:.3g} ms became {self.kept_ms:.3g} ms."
+        if not self.outcomes:
+            return f"{self.layout} No layer was searched: {times}"
         better = sum(outcome.kept != outcome.default for outcome in self.outcomes)
-        return (
+        return (f"{self.layout} " if self.layout else "") + (
             f"{self.trials} trials in {self.seconds:.1f} s found better schedules for {better} of "
-            f"{len(self.outcomes)} distinct layers: {self.default_ms:.3g} ms became "
-            f"{self.kept_ms:.3g} ms."
+            f"{len(self.outcomes)} distinct layers: {times}"
         )
+
+
+def _row(name: str, kept: str, outcome: Outcome | LayoutOutcome) -> tuple[str, ...]:
+    times = f"{outcome.default_ms:.3f}", f"{outcome.kept_ms:.3f}"
+    return name, kept, str(len(outcome.trials)), *times

@@ -1,20 +1,22 @@
-"""One convolution to be scheduled, with all that its speed depends on."""
+"""A convolution to be scheduled, or a network to be laid out, with all that speed depends on."""
 
 import dataclasses
 import json
 import math
 import platform
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from functools import cache, cached_property
 from pathlib import Path
+from typing import Any
 
+from cocolab.graph import Graph
 from cocolab.kernels.layer import Layer, Schedule
-from cocolab.kernels.layout import Layout
+from cocolab.kernels.layout import Grid, Layout, grids_of
 from cocolab.kernels.machine_code import generator_version
 from cocolab.kernels.scheduling import choose_schedule
 from cocolab.kernels.targets import Target, target_named
-from cocolab.storage import Storage
+from cocolab.storage import Fkw, Storage
 
 _SPARSITIES_AN_OCTAVE = 8  # so layers within a tenth or so of each other's weights are alike
 
@@ -39,23 +41,65 @@ class Task:
     @cached_property
     def key(self) -> str:
         """Tasks with equal keys are tuned once, and share a record."""
-        layer, target = self.layer, self.target
+        layer = self.layer
         windows = [dataclasses.astuple(window) for window in layer.windows]
-        octaves = math.log2(math.prod(layer.weight) / max(layer.kept, 1))
         parts = {
             "layer": [layer.weight, layer.groups, layer.input, windows, layer.pool],
             "layout": [self.writes.grid, layer.tile],
-            "sparsity": [layer.storage, layer.patterns, round(_SPARSITIES_AN_OCTAVE * octaves)],
-            "cpu": processor(),
-            "threads": self.threads,
-            "target": [target.name, target.cpu, target.lanes],
-            "flags": [self.methods, self.reorder, self.reuse_loads],
-            "generator": generator_version(),
+            "sparsity": [layer.storage, layer.patterns, _sparsity(layer.weight, layer.kept)],
         }
-        return json.dumps(parts, default=int)
+        return _key(
+            parts, self.target, self.threads, [self.methods, self.reorder, self.reuse_loads]
+        )
 
 
 Scheduler = Callable[[Task], Schedule]
+
+
+@dataclass(frozen=True, eq=False)
+class NetworkTask:
+    """It is known before lowering, so that a compilation which finds a record lowers only once."""
+
+    graph: Graph
+    storages: Mapping[str, Storage]
+    target: Target
+    threads: int
+    flags: tuple[object, ...]  # those that bear on the convolutions' kernels
+
+    @cached_property
+    def grids(self) -> list[Grid]:
+        """The squarest first, since their tiles have the least edge."""
+        nodes = [n for n in self.graph.nodes if n.op == "conv2d" and n.name in self.storages]
+        batches = {self.graph.types[node.name].shape[0] for node in nodes}
+        grids = {grid for batch in batches for grid in grids_of(self.target.lanes, batch)}
+        return sorted(grids, key=lambda grid: (grid.rows + grid.cols, grid))
+
+    @cached_property
+    def key(self) -> str:
+        layers: list[object] = []
+        for node in self.graph.nodes:
+            layers.append(node.op)
+            if storage := self.storages.get(node.name):
+                shapes = [self.graph.types[name].shape for name in (node.inputs[0], node.name)]
+                patterns = storage.pattern_set if isinstance(storage, Fkw) else ()
+                sparsity = _sparsity(storage.shape, storage.weight.size)
+                layers.append([storage.shape, *shapes, storage.kind, patterns, sparsity])
+        return _key({"network": layers}, self.target, self.threads, self.flags)
+
+
+def _sparsity(shape: tuple[int, ...], kept: int) -> int:
+    return round(_SPARSITIES_AN_OCTAVE * math.log2(math.prod(shape) / max(kept, 1)))
+
+
+def _key(work: Mapping[str, Any], target: Target, threads: int, flags: object) -> str:
+    machine = {
+        "cpu": processor(),
+        "threads": threads,
+        "target": [target.name, target.cpu, target.lanes],
+        "flags": flags,
+        "generator": generator_version(),
+    }
+    return json.dumps({**work, **machine}, default=int)
 
 
 @cache

@@ -1,63 +1,57 @@
-"""Tunes a network within a budget: search, confirm inside the network, and record."""
+"""Tunes a network's layers within a budget: search, confirm inside the network, and record."""
 
 import math
 import statistics
-import warnings
 from collections.abc import Callable, Mapping
-from typing import TypeVar
 
 import numpy as np
 
-from cocolab.errors import CocolabWarning
 from cocolab.kernels.layer import Schedule
-from cocolab.progress import checkpoint, track
+from cocolab.progress import track
+from cocolab.storage import Storage
 from cocolab.tuning import records
 from cocolab.tuning.history import add_to_history, read_history
-from cocolab.tuning.rehearsal import Lower, Network, Rehearsal
+from cocolab.tuning.rehearsal import Lower, Measured, Network, Rehearsal, by_turns
 from cocolab.tuning.report import Outcome, Report
 from cocolab.tuning.search import Search
 from cocolab.tuning.stopwatch import Stopwatch, clearly_faster, median_ratio
 from cocolab.tuning.task import Scheduler, Task
 
-Measured = TypeVar("Measured")
-
-FEWEST_ROUNDS, USUAL_ROUNDS, MOST_ROUNDS = 6, 20, 60  # of each of the two confirmations
+USUAL_ROUNDS = 20  # of each of the two confirmations
 _FIRST_LAPS = 3
 _MOST_CONFIRMING = 0.4  # of the budget
 
 
-def tune(lower: Lower, budget: float) -> tuple[Scheduler, Report]:
+def tune_layers(lower: Lower, budget: float, stopwatch: Stopwatch) -> tuple[Scheduler, Report]:
     """`lower` makes the network with any schedules. Gives those to use, and how they were found."""
 
     def is_open(task: Task) -> bool:
         record = records.look_up(task)
-        return (record is None or record.budget < budget) and _has_an_answer(task)
+        return (record is None or record.budget < budget) and has_an_answer(task.storage)
 
     def at_the_start(task: Task) -> Schedule:
         return task.default if is_open(task) else records.stored_schedule(task)
 
     network = lower(at_the_start)
-    tasks = [task for task in network.tasks if is_open(task)]
-    if tasks and not network.plan.target.runs_here:
-        message = f"This machine cannot run code for {network.plan.target.name}, so cannot tune it."
-        warnings.warn(message, CocolabWarning, stacklevel=1)
-    elif tasks:
-        tuner = Tuner(lower, network, tasks, budget)
+    if tasks := [task for task in network.tasks if is_open(task)]:
+        tuner = Tuner(lower, network, tasks, budget, stopwatch)
         report = tuner.run()
         return tuner.scheduler(tuner.earlier | tuner.kept), report
     return records.stored_schedule, Report()
 
 
-def _has_an_answer(task: Task) -> bool:
-    return bool(np.isfinite(task.storage.weight).all())
+def has_an_answer(storage: Storage) -> bool:
+    return bool(np.isfinite(storage.weight).all())
 
 
 class Tuner:
-    def __init__(self, lower: Lower, network: Network, tasks: list[Task], budget: float) -> None:
+    def __init__(
+        self, lower: Lower, network: Network, tasks: list[Task], budget: float, stopwatch: Stopwatch
+    ) -> None:
         self._lower, self._tasks, self._budget = lower, tasks, budget
         self._threads = tasks[0].threads
         self._default = Rehearsal(network, self._threads)
-        self._watch = Stopwatch(network.plan.target, self._threads)
+        self._watch = stopwatch
         firsts = {task.key: task for task in reversed(tasks)}
         self._searches = {
             key: Search(firsts[key], self._default, self._watch)
@@ -92,7 +86,6 @@ class Tuner:
             if search.trials or search.genetic.is_over:  # else the time ran out before its turn
                 schedule = self.kept.get(key, self.earlier[key])
                 records.store(search.task, records.Record(schedule, self._budget))
-        self._complain()
         outcomes = [self._outcome(key, seconds[key], ratios) for key in self._searches]
         return Report(tuple(outcomes), 1e3 * whole, 1e3 * whole * ratio, self._watch.elapsed)
 
@@ -143,25 +136,8 @@ class Tuner:
         deadline: float,
     ) -> tuple[list[Measured], list[Measured]]:
         """The network with these schedules, and with the default ones, by turns."""
-        sides = Rehearsal(self._lower(self.scheduler(chosen)), self._threads), self._default
-        results: tuple[list[Measured], list[Measured]] = [], []
-        for number in range(MOST_ROUNDS):
-            if number >= FEWEST_ROUNDS and self._watch.elapsed > deadline:
-                break
-            checkpoint()
-            self._watch.warm_up()
-            for side in (0, 1) if number % 2 else (1, 0):
-                results[side].append(measure(sides[side], self._watch))
-        return results
-
-    def _complain(self) -> None:
-        if complaints := self._watch.complaints():
-            warnings.warn(
-                f"While tuning, {' and '.join(complaints)}, so better schedules may have been "
-                "missed. On a quiet machine, give a larger tune=, or run `cocolab tune --again`.",
-                CocolabWarning,
-                stacklevel=1,
-            )
+        rival = Rehearsal(self._lower(self.scheduler(chosen)), self._threads)
+        return by_turns(rival, self._default, measure, self._watch, deadline)
 
     def _outcome(self, key: str, seconds: float, ratios: Mapping[str, float]) -> Outcome:
         search, ms = self._searches[key], 1e3 * seconds

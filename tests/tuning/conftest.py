@@ -1,7 +1,10 @@
+from dataclasses import replace
+
 import pytest
 
 from cocolab.runtime.executor import Executor
-from cocolab.tuning import stopwatch
+from cocolab.tuning import genetic, layout_search, stopwatch
+from cocolab.tuning.rehearsal import Rehearsal
 from tests.tuning.support import Machine
 
 
@@ -23,3 +26,27 @@ def machine(monkeypatch):
     monkeypatch.setattr(stopwatch, "time", machine)
     monkeypatch.setattr(Executor, "walk", timed_walk)
     return machine
+
+
+@pytest.fixture
+def paces(machine, monkeypatch):
+    """For a grid, factors on the network's time in one run after another. The last one stays."""
+    paces = {}
+
+    class Paced(Rehearsal):
+        def __init__(self, network, threads):
+            super().__init__(network, threads)
+            self.grid = network.tasks[0].writes.grid
+
+        def whole(self, stopwatch):
+            left = paces.get(self.grid, [1])
+            return super().whole(stopwatch) * (left.pop(0) if left[1:] else left[0])
+
+    def only_packed(search, history):
+        """Generating code for other schedules would be most of a test's time."""
+        search._barren = genetic.PATIENCE
+        return [replace(search.best, packed=True)]
+
+    monkeypatch.setattr(genetic.Genetic, "generation", only_packed)
+    monkeypatch.setattr(layout_search, "Rehearsal", Paced)
+    return paces

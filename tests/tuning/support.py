@@ -8,8 +8,13 @@ from cocolab.compiler.stages import optimise
 from cocolab.compiler.weights import store_weights
 from cocolab.graph import capture
 from cocolab.kernels.convolution import Convolution
+from cocolab.kernels.layout import Grid
+from tests.support import assert_matches
 
 STEP_SECONDS = 0.01
+LANES = Flags().machine.lanes
+# Grids that the compiler does not choose for `square`, though they waste no lanes on it.
+WIDE, TALL, WIDE_TILE = Grid(cols=LANES), Grid(rows=LANES), (LANES, 1)
 
 
 class Machine:
@@ -42,6 +47,15 @@ def pointwise(layers=1):
 
 def tuned(seconds=4, layers=1, **flags):
     return cocolab.compile(*pointwise(layers), tune=seconds, threads=1, simplify=False, **flags)
+
+
+def square(seconds, layers=1, **flags):
+    model, example = pointwise(layers)[0], torch.randn(1, 2, LANES, LANES)
+    network = cocolab.compile(
+        model, example, tune=seconds, simplify=False, **{"threads": 1} | flags
+    )
+    assert_matches(network(example), model(example))
+    return network
 
 
 def schedule_of(network):

@@ -1,4 +1,5 @@
 import json
+import multiprocessing
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -12,17 +13,17 @@ from cocolab.kernels.layer import Schedule
 from cocolab.tuning import task as task_module
 from cocolab.tuning.history import read_history
 from cocolab.tuning.records import Record, look_up, path_of, store
-from tests.tuning.support import pointwise, schedule_of, tasks_of, tuned
+from tests.tuning.support import WIDE, WIDE_TILE, pointwise, schedule_of, square, tasks_of, tuned
 
 pytestmark = pytest.mark.filterwarnings("error::cocolab.errors.CocolabWarning")
 ROOT = Path(__file__).parents[2]
 IN_A_NEW_PROCESS = """
 import pathlib, sys
 from cocolab.tuning import records
-from tests.tuning.support import schedule_of, tuned
+from tests.tuning.support import schedule_of, square, tuned
 records.cache_folder = pathlib.Path(sys.argv[1]).joinpath
 network = tuned()
-print(schedule_of(network), network.tuning)
+print(schedule_of(network), network.tuning, square(0).layers[0].tile)
 """
 
 
@@ -49,12 +50,14 @@ def test_another_machines_record_is_not_used(monkeypatch):
     assert look_up(c) is None
 
 
-def test_a_new_process_uses_the_record_and_makes_no_trials(machine, tmp_path):
+def test_a_new_process_uses_the_records_and_makes_no_trials(paces, tmp_path):
+    paces[WIDE] = [0.5]
+    square(4)
     found = schedule_of(tuned())
     assert found.packed
     command = [sys.executable, "-c", IN_A_NEW_PROCESS, tmp_path]
     printed = subprocess.check_output(command, cwd=ROOT, text=True)
-    assert printed.strip() == f"{found} []"
+    assert printed.strip() == f"{found} [] {WIDE_TILE}"
 
 
 def test_the_key_holds_all_that_speed_depends_on(task, monkeypatch):
@@ -119,6 +122,41 @@ def test_writers_at_once_never_show_a_reader_half_a_record(task):
     with ThreadPoolExecutor(4) as pool:
         seen = set(pool.map(write_and_read, [1, 4] * 100))
     assert seen == {unrolled(task, 1), unrolled(task, 4)}
+
+
+@pytest.mark.skipif("fork" not in multiprocessing.get_all_start_methods(), reason="needs fork")
+@pytest.mark.filterwarnings("ignore:.*fork:DeprecationWarning")
+def test_two_processes_that_write_at_once_lose_no_record_and_see_none_damaged(task):
+    forks = multiprocessing.get_context("fork")  # so that neither imports torch anew
+    together, wanted = forks.Barrier(2), {unroll: unrolled(task, unroll) for unroll in (1, 4)}
+    own = {unroll: replace(task, threads=1 + unroll) for unroll in wanted}
+
+    def write_and_read(unroll):
+        """A failed assertion or a warning ends the process with a code of 1."""
+        together.wait(timeout=30)
+        store(own[unroll], Record(own[unroll].default, unroll))
+        for _ in range(10):
+            together.wait(timeout=30)
+            for _ in range(20):
+                store(task, wanted[unroll])
+                assert look_up(task) in wanted.values()
+
+    def work(unroll):
+        try:
+            write_and_read(unroll)
+        except BaseException:
+            together.abort()  # or the other would wait
+            raise
+
+    writers = [forks.Process(target=work, args=[unroll], daemon=True) for unroll in wanted]
+    for writer in writers:
+        writer.start()
+    for writer in writers:
+        writer.join(60)
+    assert [writer.exitcode for writer in writers] == [0, 0]
+    assert look_up(task) in wanted.values()
+    assert [look_up(each).budget for each in own.values()] == [1, 4]
+    assert set(path_of(task).parent.iterdir()) == set(map(path_of, [task, *own.values()]))
 
 
 def test_a_cache_that_cannot_be_written_still_gives_a_tuned_network(machine, tmp_path):
