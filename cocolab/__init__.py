@@ -12,7 +12,7 @@ from cocolab.graph.rewriting.rules import RULES
 from cocolab.graph.simplifier import simplify
 from cocolab.measure.quality import evaluate
 from cocolab.measure.work import flops
-from cocolab.pruning import Recipe, prune, sparsity
+from cocolab.pruning import Admm, Recipe, hold_zeros, masks, prune, sparsity
 from cocolab.zoo import load_dataset, load_model
 
 if TYPE_CHECKING:
@@ -21,6 +21,7 @@ if TYPE_CHECKING:
 
 __all__ = [
     "RULES",
+    "Admm",
     "Compiled",
     "Error",
     "Graph",
@@ -33,9 +34,11 @@ __all__ = [
     "compile",
     "evaluate",
     "flops",
+    "hold_zeros",
     "load",
     "load_dataset",
     "load_model",
+    "masks",
     "prune",
     "simplify",
     "sparsity",

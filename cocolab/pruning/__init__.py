@@ -1,7 +1,9 @@
 """Puts zeros into a network's weights, in shapes that the compiler can exploit."""
 
+from cocolab.pruning.admm import Admm
 from cocolab.pruning.layers import sparsity
 from cocolab.pruning.methods import prune
 from cocolab.pruning.recipe import Recipe
+from cocolab.pruning.zeros import hold_zeros, masks
 
-__all__ = ["Recipe", "prune", "sparsity"]
+__all__ = ["Admm", "Recipe", "hold_zeros", "masks", "prune", "sparsity"]

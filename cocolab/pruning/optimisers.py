@@ -1,0 +1,27 @@
+"""The optimiser that training uses unless it is given one, and the schedule of any one's rate."""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+from torch.optim import Optimizer
+
+RELATIVE_RATE, VECTOR_RATE = 0.05, 3e-3
+WARM_UP = 0.03  # of the steps
+
+
+def usual_optimiser(parameters: Sequence[Tensor]) -> Optimizer:
+    """Adam, with each weight's rate in proportion to its size, so that one rate suits them all."""
+
+    def rate(weight: Tensor) -> float:
+        size = float(weight.detach().square().mean().sqrt())
+        return RELATIVE_RATE * size if weight.ndim > 1 else VECTOR_RATE
+
+    groups = [{"params": [weight], "lr": rate(weight)} for weight in parameters]
+    return torch.optim.Adam(groups, betas=(0.9, 0.99))
+
+
+def rate_share(step: int, pruning_step: int, steps: int) -> float:
+    """Of the optimiser's own rate: a warm-up, all of it during ADMM, then a line down to zero."""
+    falling = (steps - step) / max(1, steps - pruning_step)
+    return min(1, (step + 1) / (WARM_UP * steps), falling)

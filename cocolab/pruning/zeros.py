@@ -1,0 +1,94 @@
+"""Keeps a pruned network's zeros through training.
+
+The masks live beside the weights, which stay ordinary parameters: so the network can still be
+copied and saved under its own keys, and an LSTM's flattened weights stay valid.
+"""
+
+from collections.abc import Sequence
+from contextlib import ExitStack
+from functools import partial
+
+import torch
+from torch import Tensor, nn
+from torch.optim import Optimizer
+
+from cocolab.errors import InputError
+from cocolab.graph.modules import require_module
+from cocolab.pruning.layers import Layer, find_layers
+
+
+def masks(model: nn.Module) -> dict[str, Tensor]:
+    """By `state_dict` key, True where a weight of a convolution or matrix product is not zero."""
+    return {key: layer.weight != 0 for layer in _plain_layers(model) for key in layer.keys}
+
+
+def hold_zeros(
+    model: nn.Module, optimiser: Optimizer, *, averages: nn.Module | Sequence[nn.Module] = ()
+) -> ExitStack:
+    """Keep the weights that are zero now exactly zero, whatever `optimiser` does.
+
+    Args:
+        model: A pruned network.
+        optimiser: The one that trains it.
+        averages: Copies of the network, such as a moving average, which get the same zeros.
+
+    Returns:
+        The hold, which lasts until its `close()` or the end of a `with` block.
+    """
+    weights = [layer.weight for layer in _plain_layers(model)]
+    require_optimiser(optimiser, model)
+    copies = list(averages) if isinstance(averages, list | tuple) else [averages]
+    twins = zip(weights, *(_twins(copy, weights) for copy in copies), strict=True)
+    held = [(zeros, group) for group in twins if (zeros := group[0] == 0).any()]
+
+    def restore(*unused: object) -> None:
+        for zeros, group in held:
+            for weight in group:
+                weight.detach().masked_fill_(zeros.to(weight.device), 0)
+
+    restore()
+    hold = ExitStack()
+    # Stored momentum moves a weight that has no gradient, so masking gradients is not enough.
+    hold.callback(optimiser.register_step_post_hook(restore).remove)
+    # They are masked too, or clipping and optimisers that mix weights would count the pruned ones.
+    for zeros, (weight, *_) in held:
+        if weight.requires_grad:
+            hold.callback(weight.register_hook(partial(_without, zeros)).remove)
+    return hold
+
+
+def require_optimiser(optimiser: object, model: nn.Module) -> None:
+    if not isinstance(optimiser, Optimizer):
+        raise InputError(f"Expected a torch.optim.Optimizer, not {type(optimiser).__name__}.")
+    trained = {weight for group in optimiser.param_groups for weight in group["params"]}
+    if trained.isdisjoint(model.parameters()):
+        raise InputError(
+            "The optimiser has none of this network's parameters. prune works on a copy, so "
+            "make the optimiser from the copy's."
+        )
+
+
+def _without(zeros: Tensor, gradient: Tensor) -> Tensor:
+    return torch.where(zeros.to(gradient.device), 0, gradient)
+
+
+def _plain_layers(model: nn.Module) -> list[Layer]:
+    require_module(model)
+    layers = find_layers(model)
+    for layer in layers:
+        if not isinstance(layer.weight, nn.Parameter) or nn.parameter.is_lazy(layer.weight):
+            raise InputError(
+                f"Layer {layer.name!r} has no stored weight to hold zeros in. Make it an ordinary "
+                "parameter, as cocolab.prune does."
+            )
+    return layers
+
+
+def _twins(average: object, weights: Sequence[Tensor]) -> list[Tensor]:
+    """Matched by order, because wrappers such as AveragedModel change the keys."""
+    if not isinstance(average, nn.Module):
+        raise InputError(f"averages must be a network or a list of them, not {average!r:.60}.")
+    twins = [layer.weight for layer in _plain_layers(average)]
+    if [twin.shape for twin in twins] != [weight.shape for weight in weights]:
+        raise InputError("averages must be copies of the network, but one has other layers.")
+    return twins

@@ -1,0 +1,135 @@
+import multiprocessing
+import sys
+from datetime import timedelta
+
+import pytest
+import torch
+from torch import distributed, nn
+from torch.nn.parallel import DistributedDataParallel
+
+import cocolab
+from tests.pruning.pupils import RECIPE, assert_fits_recipe, assert_same, network, task
+
+
+def train(model, admm, inputs, labels, steps):
+    optimiser = torch.optim.SGD(model.parameters(), 0.05)
+    for step in range(1, steps + 1):
+        optimiser.zero_grad()
+        (nn.functional.cross_entropy(model(inputs), labels) + admm.penalty()).backward()
+        optimiser.step()
+        if step % 4 == 0:
+            admm.update()
+
+
+def test_two_rounds_by_hand():
+    model = nn.Linear(2, 1, bias=False)
+    model.weight.data = torch.tensor([[3.0, 4.0]])
+    recipe = cocolab.Recipe(layers={"weight": {"pointwise": 2}})
+    admm = cocolab.Admm(model, recipe, scheme="unstructured", rho=(1, 4), rounds=3)
+    assert admm.penalty().item() == 4.5  # Z = (0, 4)
+    assert admm.residual == pytest.approx(3 / 5)
+
+    admm.update()  # rho = 2, U = (1.5, 0)
+    admm.penalty().backward()
+    assert model.weight.grad.tolist() == [[9, 0]]
+
+    admm.update()  # the first weight comes back: Z = (4.5, 0), rho = 4, U = (0, 2)
+    assert admm.penalty().item() == 2 * (1.5**2 + 6**2)
+    admm.update()
+    assert admm.rho == 4
+
+    admm.finish()
+    assert model.weight.tolist() == [[0, 4]]
+    assert admm.penalty() == admm.residual == 0
+
+
+def test_the_penalty_makes_the_hard_prune_harmless():
+    model, (inputs, labels) = network(), task()
+    admm = cocolab.Admm(model, RECIPE, rho=(0.05, 8), rounds=12)
+    assert admm.residual > 0.5
+    train(model, admm, inputs, labels, 64)
+    assert admm.residual < 0.02
+    before = model(inputs)
+    admm.finish()
+    assert_fits_recipe(model)
+    assert torch.dist(model(inputs), before) < 0.05 * before.norm()
+
+
+def test_planning_leaves_a_training_network_as_it_was():
+    model = network().train()
+    cocolab.Admm(model, RECIPE, example=task()[0])
+    assert model[1].training
+    assert_same(model, network())
+
+
+def test_the_state_carries_a_run_on():
+    whole, broken = network(), network()
+    train(whole, cocolab.Admm(whole, RECIPE), *task(), 16)
+    first = cocolab.Admm(broken, RECIPE)
+    second = cocolab.Admm(broken, RECIPE)
+    train(broken, first, *task(), 8)
+    second.load_state_dict(first.state_dict())
+    train(broken, second, *task(), 8)
+    assert_same(whole, broken)
+
+    fewer = cocolab.Admm(broken, cocolab.Recipe(layers={"0": None}))
+    with pytest.raises(cocolab.Error, match="another network or recipe"):
+        fewer.load_state_dict(first.state_dict())
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"rho": 0.1}, r"\(first, last\)"),
+        ({"rho": (1, 0.1)}, "first <= last"),
+        ({"rounds": 0}, "rounds must"),
+        ({"scheme": "blok"}, "'block'"),
+        ({"recipe": 3}, "cocolab.Recipe"),
+        ({"model": nn.ReLU()}, "no convolution"),
+    ],
+)
+def test_bad_options(options, message):
+    with pytest.raises(cocolab.Error, match=message):
+        cocolab.Admm(**{"model": network(), "recipe": RECIPE, **options})
+
+
+def prune_and_retrain(model, inputs, labels):
+    admm = cocolab.Admm(model, cocolab.Recipe(layers={"3": {"connectivity": 3}}), rho=(0.1, 5))
+    train(model, admm, inputs, labels, 12)
+    admm.finish()
+    optimiser = torch.optim.SGD(model.parameters(), 0.05, momentum=0.9, weight_decay=0.01)
+    with cocolab.hold_zeros(model, optimiser):
+        for _ in range(3):
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(model(inputs), labels).backward()
+            optimiser.step()
+
+
+def one_of_two(rank, folder):
+    torch.set_num_threads(1)
+    meeting = (folder / "meeting").as_uri()
+    distributed.init_process_group("gloo", meeting, timedelta(minutes=2), world_size=2, rank=rank)
+    model = network(seed=rank)  # wrapping gives both the first one's weights
+    prune_and_retrain(DistributedDataParallel(model), *(part[rank::2] for part in task()))
+    torch.save(model.state_dict(), folder / f"{rank}.pt")
+    distributed.destroy_process_group()
+
+
+@pytest.mark.skipif(not distributed.is_available(), reason="torch has no distributed package")
+def test_two_processes_prune_as_one_does(tmp_path, monkeypatch):
+    monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
+    context = multiprocessing.get_context("spawn")
+    workers = [context.Process(target=one_of_two, args=(r, tmp_path), daemon=True) for r in (0, 1)]
+    for worker in workers:
+        worker.start()
+    alone = network()
+    prune_and_retrain(alone, *task())
+    for worker in workers:
+        worker.join()
+    assert [worker.exitcode for worker in workers] == [0, 0]
+
+    first, second = (torch.load(tmp_path / f"{rank}.pt") for rank in (0, 1))
+    torch.testing.assert_close(first, second, rtol=0, atol=0)
+    torch.testing.assert_close(first, alone.state_dict())
+    alone.load_state_dict(first)
+    assert_fits_recipe(alone)
