@@ -1,6 +1,7 @@
 """Print cocolab's speed beside every installed rival, and how it scales, as Markdown.
 
 python -m figures.speed [rivals] [scaling] [--rounds 5] [--tune SECONDS] [--rival NAME]...
+    [--input usual|batch|large] [--threads N]...
 """
 
 import argparse
@@ -8,6 +9,7 @@ import math
 import warnings
 from collections.abc import Iterable
 from functools import partial
+from itertools import product
 
 import torch
 from torch import Tensor, nn
@@ -35,6 +37,7 @@ CASES = (
 )
 THREADS = (1, 2)
 USUAL, BATCH, LARGE = (1, 3, 224, 224), (32, 3, 224, 224), (1, 3, 704, 704)  # 9.9x the pixels
+INPUTS = {"usual": USUAL, "batch": BATCH, "large": LARGE}
 
 
 def network(name: str, recipe: Recipe | None) -> nn.Module:
@@ -62,38 +65,41 @@ def milliseconds(timing: Timing | None) -> str:
 def beside_rivals(options: argparse.Namespace) -> None:
     against = options.rival or rivals.installed()
     targets = {OURS: "host"}
-    if target_named("avx2").runs_here:
+    shape, thread_counts = INPUTS[options.input], options.threads or THREADS
+    if shape == USUAL and target_named("avx2").runs_here:
         targets["cocolab, AVX2"] = "avx2"
     print(", ".join(f"{name} {rivals.RIVALS[name].version}" for name in against))
     print(f"cocolab has `tune={options.tune:g}`.")
-    peaks = {
-        (name, threads): peak_of(target, threads, targets.values())
-        for name, target in targets.items()
-        for threads in THREADS
-    }
+    peaks = dict.fromkeys(product(targets, thread_counts), 0.0)
+    races, notes = [], []
+    for name, _, recipe in CASES:
+        for who, threads in peaks:  # again and again, as a busy host can hide half of it
+            measured = peak_of(targets[who], threads, targets.values())
+            peaks[who, threads] = max(peaks[who, threads], measured)
+        found = bench(
+            rivals.Subject(network(name, recipe), picture(shape)),
+            ours={who: {"target": target, "tune": options.tune} for who, target in targets.items()},
+            against=against,
+            thread_counts=thread_counts,
+            rounds=options.rounds,
+        )
+        races.append(found)
+        notes += [f"{who} is not timed on {name}. {why}" for who, why in found.left_out.items()]
     for (name, threads), peak in peaks.items():
         print(f"- FMA peak of {name} on {threads} thread(s): {peak / 1e9:.0f} GFLOP/s")
     print()
     own = [heading for name in targets for heading in (name, "Beside the fastest", "Of peak")]
     print_headings("Network", "Recipe", "Threads", *against, *own)
-    notes = []
-    for name, words, recipe in CASES:
-        found = bench(
-            rivals.Subject(network(name, recipe), picture(USUAL)),
-            ours={who: {"target": target, "tune": options.tune} for who, target in targets.items()},
-            against=against,
-            thread_counts=THREADS,
-            rounds=options.rounds,
-        )
-        for threads in THREADS:
+    for (name, words, _), found in zip(CASES, races, strict=True):
+        for threads in thread_counts:
             print_row(name, words, threads, *race_cells(found, threads, against, peaks))
-        notes += [f"{who} is not timed on {name}. {why}" for who, why in found.left_out.items()]
     print("", *notes, sep="\n")
 
 
 def peak_of(target: str, threads: int, measured: Iterable[str]) -> float:
     """Targets of one width share a peak, so a slow moment while one is measured does not count."""
     alike = (t for t in map(target_named, measured) if t.lanes == target_named(target).lanes)
+    roofs.cache_clear()
     return max(roofs(each, threads).flops_per_second for each in alike)
 
 
@@ -156,6 +162,8 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--tune", type=float, default=0, help="seconds, for each of our entries")
     parser.add_argument("--rival", action="append", choices=rivals.RIVALS, help="repeatable")
+    parser.add_argument("--input", choices=INPUTS, default="usual", help="beside the rivals")
+    parser.add_argument("--threads", type=int, action="append", help="repeatable")
     parser.add_argument("--all-cases", action="store_true", help="scale all six, and not four")
     options = parser.parse_args()
     if not set(options.parts) <= set(PARTS) or options.rounds < 2:
