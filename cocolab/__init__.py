@@ -4,6 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from cocolab.compiler import Compiled, compile, load
 from cocolab.errors import Error
+from cocolab.explore.budget import fit
+from cocolab.explore.sensitivities import sensitivity
 from cocolab.explore.sweeps import compare, sweep
 from cocolab.graph import Graph
 from cocolab.graph.rewriting.checking import check_rule
@@ -33,6 +35,7 @@ __all__ = [
     "compare",
     "compile",
     "evaluate",
+    "fit",
     "flops",
     "hold_zeros",
     "load",
@@ -40,6 +43,7 @@ __all__ = [
     "load_model",
     "masks",
     "prune",
+    "sensitivity",
     "simplify",
     "sparsity",
     "sweep",

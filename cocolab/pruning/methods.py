@@ -1,9 +1,9 @@
 """`prune`: checks what it is given, plans the work, and hands it to a method."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import fields
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import fields, replace
 from itertools import islice
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -12,18 +12,32 @@ from cocolab.batches import batches
 from cocolab.errors import InputError
 from cocolab.graph.modules import plain_copy, require_eval
 from cocolab.options import refuse_unknown
+from cocolab.pruning.allocation import survey
 from cocolab.pruning.calibration import Calibration, calibrate
+from cocolab.pruning.data_free import DataFree, synthetic_inputs, without_data
 from cocolab.pruning.flow import follow
-from cocolab.pruning.jobs import check_names, check_scheme, plan
+from cocolab.pruning.jobs import Job, check_names, check_scheme, plan
 from cocolab.pruning.layers import Layer, find_layers
 from cocolab.pruning.magnitude import by_magnitude
-from cocolab.pruning.recipe import Recipe
+from cocolab.pruning.recipe import Recipe, require_recipe
 from cocolab.pruning.samples import MOST_SAMPLES
 from cocolab.pruning.schemes import Scheme
 from cocolab.pruning.scores import Scores, read_scores
+from cocolab.pruning.training import Training, by_admm
 
-METHODS = ("magnitude", "calibrate")
-PLANNED_METHODS = ("admm", "data-free")
+
+class Method(NamedTuple):
+    # Prunes a model in place, given (model, jobs, data, example, settings).
+    run: Callable[[nn.Module, Sequence[Job], Any, Any, Any], None]
+    settings: type | None
+
+
+METHODS = {
+    "magnitude": Method(lambda model, jobs, *unused: by_magnitude(jobs), None),
+    "calibrate": Method(calibrate, Calibration),
+    "admm": Method(by_admm, Training),
+    "data-free": Method(without_data, DataFree),
+}
 
 
 def prune(
@@ -42,18 +56,20 @@ def prune(
     Args:
         model: A network in eval mode. It is left as it is.
         recipe: What to prune, and how far.
-        data: Inputs like those that the network will see. Labels are not used.
-        method: "magnitude" (the default without data) or "calibrate" (the default with it).
-        scheme: "pattern" (the default), "block", "column" or "unstructured"; or your own
-            `f(weight, scores) -> mask`.
+        data: Inputs like those that the network will see. Only "admm" uses labels.
+        method: "magnitude" (the default without data), "calibrate" (the default with it), "admm",
+            or "data-free".
+        scheme: "pattern" (the default), "block", "column", "unstructured", "filter", "channel" or
+            "residual"; or your own `f(weight, scores) -> mask`.
         scores: Importances by layer name, or `f(model, data)` that returns them.
         example: An input, which shows the first layer and the head when there is no data.
-        **settings: For "calibrate": `samples`, `rounds` and `memory`.
+        **settings: The method's own: the fields of `Calibration`, `Training` or `DataFree`.
     """
     require_eval(model)
-    if not isinstance(recipe, Recipe):
-        raise InputError(f"recipe must be a cocolab.Recipe, not {type(recipe).__name__}.")
-    calibration = _calibration(method, data, settings)
+    require_recipe(recipe)
+    if method is None:
+        method = "magnitude" if data is None else "calibrate"
+    chosen = _settings(method, settings, data, example)
     scheme = "pattern" if scheme is None else scheme
     check_scheme(scheme)
 
@@ -68,36 +84,37 @@ def prune(
             layers = find_layers(pruned.cpu())
 
         if isinstance(data, Iterator):  # it can be read only once
-            data = list(islice(data, settings.get("samples") or MOST_SAMPLES))
-        if calibration or (example is None and data is not None):
+            most = None if method == "admm" else settings.get("samples") or MOST_SAMPLES
+            data = list(islice(data, most))
+        if method == "calibrate" or (example is None and data is not None):
             example = next(batches(data, 1, limit=1)).inputs.cpu()
         flow = follow(pruned, layers, example)
         importance = {} if scores is None else read_scores(scores, pruned, data, layers)
+        if recipe.allocation == "global":
+            if method == "data-free":
+                chosen = replace(chosen, inputs=synthetic_inputs(pruned, example, chosen))
+            samples = chosen.inputs if method == "data-free" else data
+            by_name = {layer.name: values for layer, values in importance.items()}
+            recipe = survey(pruned, recipe, samples, example, scheme, by_name).for_the_same_flops()
         jobs = plan(layers, recipe, flow, scheme, importance)
-        if calibration:
-            calibrate(pruned, jobs, data, example, calibration)
-        else:
-            by_magnitude(jobs)
+        METHODS[method].run(pruned, jobs, data, example, chosen)
         return pruned.to(device)
 
 
-def _calibration(method: str | None, data: Any, settings: dict[str, Any]) -> Calibration | None:
-    """The settings of the calibration, or None if the method is magnitude."""
-    if method is None:
-        method = "magnitude" if data is None else "calibrate"
-    if method in PLANNED_METHODS:
-        raise InputError(f"method={method!r} is not available yet. Use {' or '.join(METHODS)}.")
+def _settings(method: str, given: dict[str, Any], data: Any, example: Any) -> Any:
+    """The method's record of settings, once it is sure to have what it needs."""
     refuse_unknown([method], METHODS, "method")
-    if method == "magnitude":
-        if settings:
-            raise InputError(
-                f"Unknown setting {next(iter(settings))!r}: method 'magnitude' has none."
-            )
+    if method == "data-free" and (example is None or data is not None):
+        raise InputError("method='data-free' takes no data=, but example=, an input of any values.")
+    if method in ("calibrate", "admm") and data is None:
+        raise InputError(f"method={method!r} needs data=, some inputs with or without labels.")
+    record = METHODS[method].settings
+    if record is None:
+        if given:
+            raise InputError(f"Unknown setting {next(iter(given))!r}: method {method!r} has none.")
         return None
-    if data is None:
-        raise InputError("method='calibrate' needs data=, some inputs with or without labels.")
-    refuse_unknown(settings, [each.name for each in fields(Calibration)], "setting")
-    return Calibration(**settings)
+    refuse_unknown(given, [each.name for each in fields(record)], "setting")
+    return record(**given)
 
 
 def _check_weights(layers: Sequence[Layer]) -> None:

@@ -47,7 +47,8 @@ class Recipe:
         pointwise: One weight in this many is kept in 1x1, linear, attention and recurrent
             layers, except in an output head.
         block: The filters, or (filters, channels), that share one mask in those layers.
-        allocation: "uniform" gives every layer the same rates.
+        allocation: "uniform" gives every layer the same rates. "global" keeps as many FLOPs in
+            all, and spreads them over the layers by sensitivity.
         layers: A layer's name or a glob, to a dict of the fields above or to None for dense.
             The last match wins.
     """
@@ -72,9 +73,7 @@ class Recipe:
         for name, value in checked({name: getattr(self, name) for name in CHECKS}).items():
             object.__setattr__(self, name, value)
         self.rule({})
-        if self.allocation == "global":
-            raise InputError("allocation='global' is not available yet. Set rates with layers=.")
-        refuse_unknown([self.allocation], ["uniform"], "allocation")
+        refuse_unknown([self.allocation], ["uniform", "global"], "allocation")
         if not isinstance(self.layers, Mapping) or not all(isinstance(n, str) for n in self.layers):
             raise InputError(f"layers must be a dict by layer name or glob, not {self.layers!r}.")
         layers = {name: self._checked_layer(name, value) for name, value in self.layers.items()}
@@ -123,6 +122,11 @@ class Recipe:
 
 
 FIELDS = tuple(each.name for each in fields(Recipe) if each.init)
+
+
+def require_recipe(recipe: object) -> None:
+    if not isinstance(recipe, Recipe):
+        raise InputError(f"recipe must be a cocolab.Recipe, not {type(recipe).__name__}.")
 
 
 def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:

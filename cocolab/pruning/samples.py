@@ -1,15 +1,16 @@
 """Decides how much of the data calibration can afford, and cuts it into batches of one size."""
 
+import copy
 import math
 from collections.abc import Collection
 from typing import Any
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from cocolab.batches import batches
 from cocolab.errors import InputError
-from cocolab.graph import Graph
+from cocolab.graph import Graph, capture
 from cocolab.progress import track
 from cocolab.pruning.stream import held_bytes, size_in_bytes
 
@@ -19,21 +20,40 @@ FEWEST_SAMPLES, MOST_SAMPLES = 256, 2048
 LARGEST_BATCH, BATCH_BYTES = 128, 64 * 2**20
 
 
+def single_precision_graph(model: nn.Module, example: Tensor) -> Graph:
+    if any(p.is_floating_point() and p.dtype != torch.float32 for p in model.parameters()):
+        model = copy.deepcopy(model).float()
+    return capture(model, example.float() if example.is_floating_point() else example)
+
+
 def draw(
-    data: Any, graph: Graph, pauses: Collection[str], *, samples: int | None, memory: int
+    data: Any,
+    graph: Graph,
+    pauses: Collection[str],
+    *,
+    samples: int | None,
+    memory: int,
+    parts: int = 1,
 ) -> tuple[Graph, list[Tensor]]:
-    """Batches of inputs, and the graph bound to them. It comes bound to a single sample."""
+    """At least `parts` batches of inputs, and the graph, which had one sample, bound to them."""
     if samples is None:
         affordable = min(max(int(PASS_FLOPS / max(1, graph.flops)), FEWEST_SAMPLES), MOST_SAMPLES)
         samples = max(1, min(affordable, memory // held_bytes(graph, pauses)))
-    read = track(batches(data, 32, limit=samples), "Reading samples", total=math.ceil(samples / 32))
-    inputs = torch.cat([batch.inputs.detach().cpu() for batch in read])
-    inputs = inputs.to(graph.inputs[0].dtype)
+    inputs = read(data, graph, samples)
+    largest = max(size_in_bytes(graph, node.name) for node in graph.nodes)
+    return cut(inputs, graph, min(LARGEST_BATCH, BATCH_BYTES // largest, len(inputs) // parts))
+
+
+def read(data: Any, graph: Graph, samples: int) -> Tensor:
+    some = track(batches(data, 32, limit=samples), "Reading samples", total=math.ceil(samples / 32))
+    inputs = torch.cat([batch.inputs.detach().cpu() for batch in some]).to(graph.inputs[0].dtype)
     if not inputs.isfinite().all():
         raise InputError("The data holds NaN or infinity. Calibrate on finite inputs.")
+    return inputs
 
-    largest = max(size_in_bytes(graph, node.name) for node in graph.nodes)
-    count = math.ceil(len(inputs) / max(1, min(LARGEST_BATCH, BATCH_BYTES // largest)))
+
+def cut(inputs: Tensor, graph: Graph, largest: int) -> tuple[Graph, list[Tensor]]:
+    count = math.ceil(len(inputs) / max(1, largest))
     size = math.ceil(len(inputs) / count)
     try:
         graph = graph.bind_to(inputs[:size])

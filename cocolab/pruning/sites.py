@@ -1,5 +1,6 @@
 """Finds a layer in the graph, with the BatchNorm, shortcut and ReLU that follow it."""
 
+from collections import Counter
 from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 
@@ -77,3 +78,12 @@ def site_of(graph: Graph, node: Node, private: Collection[str], unfitted: Collec
     offsets = [*node.inputs[2:], *(norm.inputs[3:4] if norm else ())]
     offset = next((name for name in offsets if name in private), None)
     return Site(node, norm, shortcut, rectified, offset)
+
+
+def read_once(graph: Graph, state: dict[str, Tensor]) -> set[str]:
+    """The keys of the tensors that can change with no effect on any other node."""
+    readers = graph.readers()
+    times = Counter[int]()
+    for key, tensor in state.items():
+        times[id(tensor)] += len(readers[key]) + graph.output_names.count(key)
+    return {key for key, tensor in state.items() if times[id(tensor)] == 1}

@@ -26,15 +26,8 @@ class Stream:
 
     @classmethod
     def start(cls, graph: Graph, inputs: Sequence[Tensor]) -> "Stream":
-        # Convolutions are quicker channels-last, but a view depends on the order in memory.
-        free = not any("view" in node.op or "strided" in node.op for node in graph.nodes)
-
-        def arranged(tensor: Tensor) -> Tensor:
-            picture = free and tensor.ndim == 4
-            return tensor.contiguous(memory_format=torch.channels_last) if picture else tensor
-
-        constants = {name: arranged(tensor) for name, tensor in graph.constants.items()}
-        batches = [{graph.inputs[0].name: arranged(batch)} for batch in inputs]
+        constants = {name: arranged(graph, tensor) for name, tensor in graph.constants.items()}
+        batches = [{graph.inputs[0].name: arranged(graph, batch)} for batch in inputs]
         return cls(list(graph.nodes), constants, batches)
 
     def fork(self) -> "Stream":
@@ -61,6 +54,13 @@ class Stream:
 
     def _read(self, values: Mapping[str, Any], name: str) -> Any:
         return values[name] if name in values else self.constants[name]
+
+
+def arranged(graph: Graph, tensor: Tensor) -> Tensor:
+    """Convolutions are quicker channels-last, but a view depends on the order in memory."""
+    if tensor.ndim != 4 or any("view" in node.op or "strided" in node.op for node in graph.nodes):
+        return tensor
+    return tensor.contiguous(memory_format=torch.channels_last)
 
 
 def sources(nodes: Sequence[Node], name: str) -> set[str]:

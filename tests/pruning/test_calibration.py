@@ -96,6 +96,7 @@ def test_calibration_beats_magnitude_on_unseen_inputs(name):
 @pytest.mark.parametrize("bias", [True, False])
 def test_the_weights_are_the_least_squares_solution_on_their_mask(bias):
     model = nn.Sequential(nn.Linear(12, 4, bias=bias), nn.Linear(4, 1)).eval()
+    model[1].weight.fill_(1)  # or one filter would keep nearly all, and have no error to speak of
     x = torch.randn(1024, 12) @ (torch.eye(12) + 0.2 * torch.randn(12, 12)) + 0.3
     pruned = prune(model, Recipe(pointwise=2, block=1), data=x)
 

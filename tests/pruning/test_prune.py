@@ -197,7 +197,7 @@ def test_a_recipe_that_misses_most_of_the_work_names_the_field():
         (Recipe(connectivity=200), {}, "'body.0' would keep none"),
         (Recipe(pointwise=200), {}, "'mix' would keep none"),
         ({"patterns": 8}, {}, "must be a cocolab.Recipe"),
-        (Recipe(), {"method": "admm"}, "not available"),
+        (Recipe(), {"method": "admm"}, "needs data"),
         (Recipe(), {"method": "magnitud"}, "Did you mean 'magnitude'"),
         (Recipe(), {"method": "calibrate"}, "needs data="),
         (Recipe(), {"samples": 3}, "Unknown setting 'samples'"),

@@ -72,7 +72,7 @@ def test_a_recipe_cannot_be_changed():
         ({"pointwise": float("inf")}, "pointwise"),
         ({"block": 0}, "block"),
         ({"block": (1, 2, 3)}, "block"),
-        ({"allocation": "global"}, "not available"),
+        ({"allocation": "globel"}, "global"),
         ({"allocation": "even"}, "uniform"),
         ({"conectivity": 2}, "Did you mean 'connectivity'"),
         ({"layers": ["a"]}, "layers must be a dict"),

@@ -1,0 +1,127 @@
+"""`fit`: the compiler says what each layer costs, and the pruner what each is worth."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cocolab.batches import batches
+from cocolab.compiler import compile
+from cocolab.compiler.flags import Flags
+from cocolab.errors import InputError
+from cocolab.explore.layer_clock import TIMED_SHARES, LayerClock
+from cocolab.explore.scoring import Scorer
+from cocolab.explore.study import machine_to_myself
+from cocolab.graph.modules import plain_copy, require_eval
+from cocolab.measure.quality import Metric
+from cocolab.pruning import Recipe, prune
+from cocolab.pruning.allocation import Costs, Survey, survey
+from cocolab.pruning.recipe import require_recipe
+from cocolab.pruning.samples import MOST_SAMPLES
+
+MOST_TRIES = 6
+NEAR_ENOUGH = 0.95  # of the budget
+HELD_OUT = 4  # one sample in so many judges between the last two recipes
+
+
+def fit(
+    model: nn.Module,
+    example: Tensor,
+    data: Any,
+    *,
+    latency_ms: float,
+    metric: Metric | None = None,
+    recipe: Recipe | None = None,
+    **flags: Any,
+) -> Recipe:
+    """The most accurate recipe found whose compiled network answers `example` within the budget.
+
+    Args:
+        model: A network in eval mode. It is left as it is.
+        example: The input to time, batch and all.
+        data: Inputs to calibrate on. Do not report accuracy on them.
+        latency_ms: The budget, on this machine.
+        metric: `f(outputs, targets)`, higher for better, which judges the last two recipes.
+            Without one, that whose outputs are nearer to the dense network's wins.
+        recipe: Gives the shapes (`patterns`, `entries`, `block`), and in `layers` what is fixed.
+        **flags: As for `compile`.
+    """
+    require_eval(model)
+    if isinstance(latency_ms, bool) or not isinstance(latency_ms, Real) or not latency_ms > 0:
+        raise InputError(f"latency_ms must be a positive number, not {latency_ms!r}.")
+    if not isinstance(example, Tensor | np.ndarray):
+        raise InputError(f"example must be one tensor or array, not {type(example).__name__}.")
+    recipe = Recipe() if recipe is None else recipe
+    require_recipe(recipe)
+    model = plain_copy(model).cpu()
+    clock = LayerClock(model, torch.as_tensor(example).cpu(), Flags.of(flags))
+    fitting, judge = _split(data, metric)
+    # A rate above 1 only brings its layers into the search, which then chooses its own.
+    shapes = replace(recipe, connectivity=1.01, pointwise=1.01, allocation="uniform")
+    rough = survey(model, shapes, None, clock.example)
+
+    with machine_to_myself():
+        if (longest := clock.latency(rough.at_share(1))) <= latency_ms:
+            return rough.at_share(1)
+        costs = clock.costs(rough)
+        quickest = rough.within(costs, 0)
+        if (shortest := min(clock.latency(quickest), longest)) > latency_ms:
+            raise InputError(
+                f"No recipe meets latency_ms={latency_ms:g}: the best possible on this machine is "
+                f"{shortest:.3g} ms. Allow that much, or use more threads or a smaller input."
+            )
+        careful = survey(model, shapes, fitting, clock.example)
+        families = partial(_spread, careful, costs), partial(_even, rough)
+        finalists = [
+            _meet(latency_ms, family, clock, shortest, longest) or quickest for family in families
+        ]
+
+    def merit(finalist: Recipe) -> float:
+        pruned = compile(prune(model, finalist, data=fitting), judge.example)
+        score = judge.score(*judge.outputs(pruned, "Judging"), dense)
+        return -score.distance if metric is None else score.accuracy
+
+    dense, _ = judge.outputs(model, "Judging")
+    return max(finalists, key=merit)
+
+
+def _split(data: Any, metric: Metric | None) -> tuple[list[Tensor], Scorer]:
+    samples = [(x[0], y if y is None else y[0]) for x, y in batches(data, 1, limit=MOST_SAMPLES)]
+    if len(samples) < HELD_OUT:
+        raise InputError(f"fit needs at least {HELD_OUT} samples, and does best with hundreds.")
+    fitting = [inputs for number, (inputs, _) in enumerate(samples) if number % HELD_OUT]
+    return fitting, Scorer(samples[::HELD_OUT], metric, None)
+
+
+def _spread(found: Survey, costs: Costs, size: float) -> Recipe:
+    """The best recipe on the way from the quickest, at `size` 0, to the dense network at 1."""
+    low, high = (sum(pick(costs[name]) for name in found.options) for pick in (min, max))
+    return found.within(costs, low + size * (high - low))
+
+
+def _even(found: Survey, size: float) -> Recipe:
+    return found.at_share(max(size, TIMED_SHARES[-1]))
+
+
+def _meet(
+    budget: float, family: Callable[[float], Recipe], clock: LayerClock, low: float, high: float
+) -> Recipe | None:
+    """The largest recipe of the family that is measured within the budget, by false position."""
+    (small, quick), (large, slow), best = (0.0, low), (1.0, high), None
+    goal = max(math.sqrt(NEAR_ENOUGH) * budget, low)
+    for _ in range(MOST_TRIES):
+        size = small + (large - small) * (goal - quick) / (slow - quick)
+        taken = clock.latency(family(size))
+        if taken > budget:
+            large, slow = size, taken
+            continue
+        small, quick, best = size, taken, family(size)
+        if taken >= NEAR_ENOUGH * budget:
+            break
+    return best

@@ -1,0 +1,56 @@
+"""What the compiler can tell the pruner: the time of a recipe, and of each layer at each rate."""
+
+import warnings
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from torch import Tensor, nn
+
+from cocolab.compiler import Compiled, compile
+from cocolab.compiler.flags import Flags
+from cocolab.explore.profile import profile
+from cocolab.measure.timing import race
+from cocolab.progress import track
+from cocolab.pruning import Recipe, prune
+from cocolab.pruning.allocation import Costs, Survey
+from cocolab.pruning.ladder import nearest
+
+TIMED_SHARES = (1, 2 / 3, 4 / 9, 0.3, 0.2, 0.12, 0.06, 0.02)
+ROUNDS, PROFILES = 7, 3
+
+
+@dataclass(frozen=True)
+class LayerClock:
+    """Pruning by magnitude stands in for any method, as it leaves as many weights."""
+
+    model: nn.Module
+    example: Tensor
+    flags: Flags
+
+    def latency(self, recipe: Recipe) -> float:
+        return race({0: partial(self._compiled(recipe), self.example)}, ROUNDS)[0].median
+
+    def costs(self, survey: Survey) -> Costs:
+        """Milliseconds, measured in whole runs at a few rates, with straight lines between."""
+        networks = [self._compiled(survey.at_share(s)) for s in track(TIMED_SHARES, "Compiling")]
+        # In turns, so that a slow spell of the machine falls on all of them.
+        runs = [
+            [self._times(n, survey) for n in networks] for _ in track(range(PROFILES), "Timing")
+        ]
+        costs = {}
+        for each, times in zip(survey.options.values(), np.min(runs, axis=0).T, strict=True):
+            shares = [nearest(each.rungs, share).share for share in TIMED_SHARES]
+            costs[each.layer.name] = np.interp(each.shares, shares[::-1], times[::-1])
+        return costs
+
+    def _compiled(self, recipe: Recipe) -> Compiled:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The recipe reaches only")
+            pruned = prune(self.model, recipe, example=self.example)
+        return compile(pruned, self.example, **vars(self.flags) | {"tune": 0})
+
+    def _times(self, network: Compiled, survey: Survey) -> list[float]:
+        rows = profile(network, self.example, self.flags.threads)
+        layers = (each.layer for each in survey.options.values())
+        return [sum(row.ms for row in rows if layer.is_called(row.name)) for layer in layers]

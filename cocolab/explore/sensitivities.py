@@ -1,0 +1,31 @@
+"""`sensitivity`: the table on which `allocation="global"` and `fit` decide."""
+
+from typing import Any
+
+import pandas as pd
+from torch import nn
+
+from cocolab.batches import batches
+from cocolab.explore.study import repeatable
+from cocolab.graph.modules import plain_copy, require_eval
+from cocolab.pruning import Recipe
+from cocolab.pruning.allocation import survey
+from cocolab.pruning.recipe import require_recipe
+
+
+def sensitivity(model: nn.Module, recipe: Recipe, *, data: Any) -> pd.DataFrame:
+    """The damage that pruning each layer alone would do, for the layers that the recipe reaches.
+
+    There is a row for each `layer` and share of its weights `kept`, with its `flops` for one
+    sample, the `damage`, and the `fields` that would ask for it in `Recipe.layers`.
+    """
+    require_eval(model)
+    require_recipe(recipe)
+    data = repeatable(data)
+    example = next(batches(data, 1, limit=1)).inputs.cpu()
+    rows = [
+        (name, rung.share, round(2 * each.work * rung.share), damage, rung.changes)
+        for name, each in survey(plain_copy(model).cpu(), recipe, data, example).options.items()
+        for rung, damage in zip(each.rungs, each.damages, strict=True)
+    ]
+    return pd.DataFrame(rows, columns=["layer", "kept", "flops", "damage", "fields"])

@@ -1,0 +1,115 @@
+"""The damage that pruning each layer alone would do, on every rung of its ladder.
+
+Each layer is really pruned and refitted at four rates, and the damage is taken on samples that
+the fit did not see. The other rungs lie on lines through those.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cocolab.batches import batches
+from cocolab.errors import InputError
+from cocolab.graph import Graph, run_node
+from cocolab.progress import track
+from cocolab.pruning.advice import warn
+from cocolab.pruning.calibration import Calibration
+from cocolab.pruning.influence import by_filter, filter_influence, pushes
+from cocolab.pruning.jobs import Job
+from cocolab.pruning.ladder import Rung, nearest
+from cocolab.pruning.layer_fit import LayerFit
+from cocolab.pruning.layers import Layer
+from cocolab.pruning.least_squares import bytes_to_fit
+from cocolab.pruning.samples import draw, single_precision_graph
+from cocolab.pruning.sites import only_use, read_once, site_of
+from cocolab.pruning.stream import Stream
+
+PROBED_SHARES = (2 / 3, 4 / 9, 1 / 5, 1 / 14)
+ROUNDS = 4
+PASS_FLOPS, FEWEST_SAMPLES, MOST_SAMPLES = 0.7e12, 128, 1024
+_TINY = 1e-30
+
+Ladders = Mapping[Layer, Sequence[Rung]]
+Probe = tuple[Layer, float]  # a layer, and the share of its weights that stays
+Planner = Callable[[Mapping[str, Rung]], Sequence[Job]]
+
+
+def damages(
+    model: nn.Module, ladders: Ladders, planner: Planner, data: Any
+) -> dict[Layer, np.ndarray]:
+    """For the layers that can be measured; or for all, from their weights, if none can."""
+    probes: dict[Probe, Job] = {}
+    for share in PROBED_SHARES:
+        rungs = {layer: nearest(ladder[1:], share) for layer, ladder in ladders.items()}
+        jobs = planner({layer.name: rung for layer, rung in rungs.items()})
+        probes |= {(job.layer, rungs[job.layer].share): job for job in jobs if job.layer in rungs}
+    found: dict[Probe, float] = {}
+    if data is not None and probes:
+        example = next(batches(data, 1, limit=1)).inputs.cpu()
+        try:
+            found = _measured(model, single_precision_graph(model, example), probes, data)
+        except (InputError, RuntimeError, FloatingPointError) as error:
+            warn(f"Sensitivity is judged from the weights, as it could not be measured. {error}")
+    found = found or {probe: _weight_lost(job) for probe, job in probes.items()}
+    points: dict[Layer, dict[float, float]] = {}
+    for (layer, share), damage in found.items():
+        points.setdefault(layer, {})[share] = damage
+    return {layer: _along(ladders[layer], known) for layer, known in points.items()}
+
+
+def _weight_lost(job: Job) -> float:
+    energy = job.layer.weight.float().square()
+    return float(energy[~job.mask(job.layer.weight, energy)].sum() / (energy.sum() + _TINY))
+
+
+def _measured(
+    model: nn.Module, graph: Graph, probes: Mapping[Probe, Job], data: Any
+) -> dict[Probe, float]:
+    memory, uses = Calibration.memory, {layer: only_use(graph, layer.keys) for layer, _ in probes}
+    layers = {n.name: k for k, n in uses.items() if n and bytes_to_fit(k.weight) <= memory}
+    if not layers:
+        return {}
+    samples = min(max(int(PASS_FLOPS / max(1, graph.flops)), FEWEST_SAMPLES), MOST_SAMPLES)
+    graph, inputs = draw(data, graph, layers, samples=samples, memory=memory, parts=3)
+    held_out, seen = inputs[::3], [x for n, x in enumerate(inputs) if n % 3] or inputs
+    nodes = [node for node in graph.nodes if node.name in layers]
+    private = read_once(graph, model.state_dict(keep_vars=True))
+    influence, stream = filter_influence(graph, nodes, seen[::3]), Stream.start(graph, seen)
+
+    fits: dict[Probe, tuple[int, Tensor, Tensor]] = {}
+    for number, node in enumerate(track(nodes, "Probing layers")):
+        problem = LayerFit.gather(site_of(graph, node, private, ()), stream)
+        for probe, job in probes.items():
+            if job.layer is layers[node.name]:
+                fits[probe] = number, *problem.solve(job, ROUNDS, influence.get(node.name))
+
+    totals = dict.fromkeys(fits, 0.0)
+    for values, found in pushes(graph, nodes, held_out):
+        for probe, (number, weight, constant) in fits.items():
+            node = nodes[number]
+            source, dense, *bias = (values[name] for name in node.inputs)
+            change = run_node(node, [source, weight - dense, *map(torch.zeros_like, bias)])
+            change = by_filter(node, change) + constant[:, None]
+            # Errors at neighbouring places add up, while those of different filters hardly do.
+            totals[probe] += float((change * found[number]).sum(dim=2).square().sum()) / 2
+    if not np.isfinite(list(totals.values())).all():
+        raise FloatingPointError("The network's values are too large. Normalise the data.")
+    return {probe: total / sum(map(len, held_out)) for probe, total in totals.items()}
+
+
+def _along(ladder: Sequence[Rung], known: Mapping[float, float]) -> np.ndarray:
+    """Damage grows about as a power of the weights lost for each that is kept."""
+
+    def odds(shares: Sequence[float]) -> np.ndarray:
+        return np.log(1 / np.array(shares) - 1)
+
+    shares = sorted(known, reverse=True)
+    x, wanted = odds(shares), odds([rung.share for rung in ladder[1:]])
+    # Pruning more never truly does less damage, whatever a noisy probe says.
+    y = np.maximum.accumulate(np.log([known[share] + _TINY for share in shares])) + 1e-3 * x
+    slope = max(1.0, (y[-1] - y[0]) / (x[-1] - x[0])) if len(x) > 1 else 1.0
+    beyond = slope * (wanted - wanted.clip(x[0], x[-1]))
+    return np.concatenate([[0.0], np.exp(np.interp(wanted, x, y) + beyond)])

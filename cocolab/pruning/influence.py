@@ -1,0 +1,81 @@
+"""How much a change inside a network changes its answers, from one pass backwards.
+
+Push the answers in a random direction, and follow the push back to a layer. Its product with a
+change of that layer's output, squared, is on average the damage that the change does: the
+Gauss-Newton estimate. For a classifier the damage is the divergence of its probabilities.
+"""
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cocolab.graph import Graph, Node, run_node
+from cocolab.progress import checkpoint
+from cocolab.pruning.stream import arranged
+
+# Softened, so that a sample on which the network is sure still shows which classes come next.
+TEMPERATURE = 2.0
+
+Values = dict[str, Any]
+
+
+def forward(
+    graph: Graph, constants: Values, batch: Tensor, watched: Collection[str] = ()
+) -> Values:
+    """Every value of the network. Gradients can be taken at the `watched` ones."""
+    values = {**constants, graph.inputs[0].name: batch}
+    for node in graph.nodes:
+        values[node.name] = run_node(node, [values[name] for name in node.inputs])
+        if node.name in watched:
+            values[node.name].requires_grad_()
+    return values
+
+
+def pushes(
+    graph: Graph, nodes: Sequence[Node], inputs: Sequence[Tensor]
+) -> Iterator[tuple[Values, list[Tensor]]]:
+    """For each batch, every value, and the push on each node's output as (sample, filter, place).
+
+    Raises RuntimeError where torch cannot go backwards through the network.
+    """
+    generator, names = torch.Generator().manual_seed(0), [node.name for node in nodes]
+    for batch in inputs:
+        checkpoint()
+        with torch.enable_grad():
+            values = forward(graph, graph.constants, arranged(graph, batch), names)
+            answers = [values[name] for name in graph.output_names]
+            answers = [answer for answer in answers if getattr(answer, "requires_grad", False)]
+            directions = [_direction(answer.detach(), generator) for answer in answers]
+            outputs = [values[name] for name in names]
+            found = torch.autograd.grad(answers, outputs, directions, materialize_grads=True)
+        yield values, [by_filter(node, push) for node, push in zip(nodes, found, strict=True)]
+
+
+def by_filter(node: Node, output: Tensor) -> Tensor:
+    if node.op == "linear":
+        return output.reshape(len(output) if output.ndim > 1 else 1, -1, output.shape[-1]).mT
+    return output.flatten(2)
+
+
+def filter_influence(
+    graph: Graph, nodes: Sequence[Node], inputs: Sequence[Tensor]
+) -> dict[str, Tensor]:
+    """By node, the damage done by noise of one size in each filter's output."""
+    totals: Values = dict.fromkeys((node.name for node in nodes), 0)
+    for _, found in pushes(graph, nodes, inputs):
+        for node, push in zip(nodes, found, strict=True):
+            totals[node.name] += push.square().sum(dim=(0, 2))
+    return {
+        name: total / total.mean() for name, total in totals.items() if 0 < total.mean() < torch.inf
+    }
+
+
+def _direction(answer: Tensor, generator: torch.Generator) -> Tensor:
+    signs = torch.randint(2, answer.shape, generator=generator) * 2.0 - 1
+    if answer.ndim != 2 or answer.shape[1] < 2:
+        return signs / answer.square().mean().sqrt().clamp(min=1e-12) / answer[:1].numel() ** 0.5
+    chances = (answer / TEMPERATURE).softmax(dim=1)
+    spread = chances.sqrt() * signs
+    return (spread - chances * spread.sum(dim=1, keepdim=True)) / TEMPERATURE

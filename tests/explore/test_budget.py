@@ -1,0 +1,81 @@
+"""`fit`, on a clock that charges each layer a known price for each weight."""
+
+import pytest
+import torch
+from torch import nn
+
+import cocolab
+from cocolab.explore import layer_clock
+from cocolab.explore.profile import LayerTime
+
+pytestmark = pytest.mark.filterwarnings("ignore:The recipe reaches only")
+PRICES = {"1": 1e-3, "3": 1e-2}  # milliseconds
+DENSE_MS = 16 * 16 * 9 * sum(PRICES.values())
+
+
+def times(network):
+    return {name: p * int(network[int(name)].weight.count_nonzero()) for name, p in PRICES.items()}
+
+
+@pytest.fixture
+def task():
+    torch.manual_seed(0)
+    middle = [nn.Conv2d(16, 16, 3, padding=1), nn.ReLU(), nn.Conv2d(16, 16, 3, padding=1)]
+    data = torch.randn(64, 3, 10, 10)
+    return nn.Sequential(nn.Conv2d(3, 16, 5), *middle).eval(), data[:1], data
+
+
+@pytest.fixture
+def priced(monkeypatch):
+    def profile(network, *unused):
+        return [LayerTime(name, "", ms, 0, 0) for name, ms in times(network).items()]
+
+    def latency(clock, recipe):
+        return sum(times(clock._compiled(recipe)).values())
+
+    monkeypatch.setattr(layer_clock, "compile", lambda pruned, *unused, **flags: pruned)
+    monkeypatch.setattr(layer_clock, "profile", profile)
+    monkeypatch.setattr(layer_clock.LayerClock, "latency", latency)
+
+
+def test_it_meets_the_budget_by_pruning_the_dear_layer(task, priced):
+    model, example, _ = task
+    pruned = cocolab.prune(model, cocolab.fit(*task, latency_ms=DENSE_MS / 3), example=example)
+    assert 0.9 * DENSE_MS / 3 <= sum(times(pruned).values()) <= DENSE_MS / 3
+    assert pruned[1].weight.count_nonzero() > 2 * pruned[3].weight.count_nonzero()
+
+
+def test_the_users_metric_judges_the_last_two(task, priced):
+    def perverse(outputs, targets):
+        return (outputs - targets).square().mean()
+
+    recipe = cocolab.fit(*task, latency_ms=DENSE_MS / 3, metric=perverse)
+    assert recipe.layers["1"] == recipe.layers["3"]
+
+
+def test_a_budget_out_of_reach_states_the_best_possible(task, priced):
+    best = DENSE_MS / 2.25 / 8  # a layer of 16 channels keeps at least one kernel in 8
+    with pytest.raises(cocolab.Error, match=f"best possible on this machine is {best:.3g} ms"):
+        cocolab.fit(*task, latency_ms=best / 2)
+
+
+def test_a_budget_that_the_dense_network_meets_prunes_nothing(task):
+    model, example, _ = task
+    recipe = cocolab.fit(*task, latency_ms=1e6, threads=1)
+    assert cocolab.sparsity(cocolab.prune(model, recipe, example=example)) == 0
+
+
+def test_every_layer_finds_its_time_in_a_real_profile(task, monkeypatch):
+    model, example, _ = task
+    monkeypatch.setattr(layer_clock, "TIMED_SHARES", (1, 0.3))
+    found = layer_clock.LayerClock(model, example, layer_clock.Flags(threads=1)).costs(
+        cocolab.pruning.allocation.survey(model, cocolab.Recipe(), None, example)
+    )
+    assert list(found) == list(PRICES)
+    assert all((costs > 0).all() for costs in found.values())
+
+
+@pytest.mark.parametrize("budget", [0, -1, float("nan"), "5", True, None])
+def test_a_budget_must_be_a_positive_number(task, budget):
+    with pytest.raises(cocolab.Error, match="latency_ms"):
+        cocolab.fit(*task, latency_ms=budget)

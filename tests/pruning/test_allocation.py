@@ -1,0 +1,111 @@
+import itertools
+
+import numpy as np
+import pytest
+import torch
+from torch import nn
+
+import cocolab
+from cocolab import Recipe
+from cocolab.pruning.ladder import cheapest_damage
+from tests.support import Lambda
+
+pytestmark = pytest.mark.filterwarnings("ignore:The recipe reaches only")
+GLOBAL = Recipe(connectivity=2, allocation="global")
+
+
+@pytest.fixture(autouse=True)
+def seeded_and_without_gradients():
+    torch.manual_seed(0)
+    with torch.no_grad():
+        yield
+
+
+def two_branches():
+    """Two layers of equal cost, of which one hardly matters."""
+    layers = {name: nn.Conv2d(16, 16, 3, padding=1) for name in ("loud", "quiet")}
+
+    def forward(m, x):
+        x = m.stem(x).relu()
+        return m.loud(x) + 0.01 * m.quiet(x)
+
+    return Lambda(forward, stem=nn.Conv2d(3, 16, 5), **layers).eval(), torch.randn(96, 3, 10, 10)
+
+
+def error(pruned, model):
+    x = torch.randn(64, 3, 10, 10, generator=torch.Generator().manual_seed(1))
+    return float((pruned(x) - model(x)).square().mean())
+
+
+def test_the_same_flops_go_where_they_matter():
+    model, data = two_branches()
+    spread = cocolab.prune(model, GLOBAL, data=data)
+    even = cocolab.prune(model, Recipe(connectivity=2), data=data)
+    assert 0.93 < cocolab.flops(spread, data[:1]) / cocolab.flops(even, data[:1]) <= 1.001
+    assert spread.loud.weight.count_nonzero() > 3 * spread.quiet.weight.count_nonzero()
+    assert error(spread, model) < 0.8 * error(even, model)
+
+
+def test_a_named_layer_keeps_its_own_rate():
+    model, data = two_branches()
+    recipe = Recipe(connectivity=2, allocation="global", layers={"quiet": {"connectivity": 1}})
+    pruned = cocolab.prune(model, recipe, data=data)
+    assert pruned.quiet.weight.count_nonzero() == 16 * 16 * 4
+    assert pruned.loud.weight.count_nonzero() == 16 * 16 * 2
+
+
+def test_without_data_the_weights_decide():
+    model, data = two_branches()
+    model.quiet.weight[:, 2:] *= 1e-3  # nearly all of it can go
+    pruned = cocolab.prune(model, GLOBAL, example=data[:1])
+    assert pruned.loud.weight.count_nonzero() > 2 * pruned.quiet.weight.count_nonzero()
+
+
+def test_a_scheme_with_no_rates_is_refused():
+    model, data = two_branches()
+    with pytest.raises(cocolab.Error, match="does not follow"):
+        cocolab.prune(model, GLOBAL, data=data, scheme=lambda weight, scores: weight > 0)
+
+
+def test_damage_is_the_error_that_pruning_that_layer_really_causes():
+    model, data = two_branches()
+    table = cocolab.sensitivity(model, Recipe(), data=data)
+    for name, rows in table.groupby("layer"):
+        assert rows.damage.is_monotonic_increasing
+        row = rows[np.isclose(rows.kept, 4 / 9)].iloc[0]
+        alone = cocolab.prune(model, Recipe(layers={"*": None, name: row.fields}), data=data)
+        half_relative_error = error(alone, model) / float(model(data).square().mean()) / 2
+        assert row.damage == pytest.approx(half_relative_error, rel=0.4)
+    assert set(table.layer) == {"loud", "quiet"}
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_the_greedy_choice_is_within_budget_and_near_the_best(seed):
+    rng, shares = np.random.default_rng(seed), np.linspace(1, 0.1, 8)
+    costs = {name: shares * rng.uniform(1, 3) for name in "abcd"}
+    damages = {name: (1 / shares - 1) * rng.uniform(1, 9) for name in costs}
+    budget = sum(cost[0] for cost in costs.values()) / 2
+
+    def total(table, rungs):
+        return sum(table[name][rung] for name, rung in zip(costs, rungs, strict=True))
+
+    affordable = (c for c in itertools.product(range(8), repeat=4) if total(costs, c) <= budget)
+    chosen = cheapest_damage(costs, damages, budget).values()
+    assert total(costs, chosen) <= budget
+    assert total(damages, chosen) <= 1.1 * min(total(damages, each) for each in affordable)
+
+
+def test_calibration_keeps_the_filters_that_later_layers_listen_to():
+    model = nn.Sequential(nn.Linear(16, 8), nn.Linear(8, 1)).eval()
+    model[1].weight[:, :4] *= 1e-3
+    pruned = cocolab.prune(model, Recipe(pointwise=2), data=torch.randn(256, 16))
+    assert pruned[0].weight[4:].count_nonzero() > 8 * pruned[0].weight[:4].count_nonzero()
+
+
+def test_mimicking_lowers_the_error_and_moves_no_zero():
+    layers = [nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3), nn.ReLU(), nn.Conv2d(8, 2, 5)]
+    model, data = nn.Sequential(*layers).eval(), torch.randn(256, 3, 10, 10)
+    before, after = (cocolab.prune(model, Recipe(), data=data, epochs=n) for n in (0, 6))
+    assert error(after, model) < 0.95 * error(before, model)
+    for old, new in zip(before.parameters(), after.parameters(), strict=True):
+        assert torch.equal(old == 0, new == 0)
