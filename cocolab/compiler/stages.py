@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 from functools import partial
 
+from cocolab.compiler.channels import remove_dead_channels
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.lowering import Lowering, Row
 from cocolab.compiler.placement import fuse_loops
@@ -40,7 +41,10 @@ def optimise(graph: Graph, flags: Flags) -> Graph:
     graph = fold_constants(graph)
     if flags.simplify:
         # A loop takes a GELU as it is spelled, and the arithmetic around it too.
-        graph = Simplifier.of(flags.fast_math, without=["fuse_gelu"] if flags.fuse else [])(graph)
+        simplified = Simplifier.of(flags.fast_math, without=["fuse_gelu"] if flags.fuse else [])
+        graph = simplified(graph)
+        if (narrower := remove_dead_channels(graph)) is not graph:
+            graph = simplified(narrower)  # a layer may take in the constant that a branch left
     graph = respell(graph, flags)
     if flags.fuse:
         graph = fuse(graph, partial(has_kernel, graph, flags))
