@@ -42,6 +42,7 @@ class Use:
 class Flow:
     uses: Sequence[Use]
     guessed: bool = False
+    sums: Sequence[Sequence[frozenset[Use]]] = ()  # what lies upstream of each of the two terms
 
     @property
     def first(self) -> set[Layer]:
@@ -85,6 +86,7 @@ class _Watcher(TorchFunctionMode):
     def __init__(self, layers: Iterable[Layer], inputs: Iterable[Tensor]) -> None:
         super().__init__()
         self.uses: list[Use] = []
+        self.sums: list[list[frozenset[Use]]] = []
         # A tensor is either data, which has passed some uses, or weights, perhaps transposed.
         self.data = WeakIdKeyDictionary({tensor: frozenset() for tensor in inputs})
         self.weights = WeakIdKeyDictionary()
@@ -100,6 +102,8 @@ class _Watcher(TorchFunctionMode):
         histories = [self.data[tensor] for tensor in given if tensor in self.data]
         upstream = frozenset[Use]().union(*histories)
 
+        if len(histories) == 2 and name.strip("_") in ("add", "iadd", "radd"):
+            self.sums.append(histories)
         if histories and made and made[0].ndim and any(part in name for part in PRODUCTS):
             uses = [Use(layer, _positions(layer, made[0]), upstream) for layer in layers]
             self.uses += uses
@@ -116,7 +120,7 @@ def _watch(model: nn.Module, layers: Sequence[Layer], args: Any, kwargs: Any) ->
     args, kwargs = pytree.tree_map_only(Tensor, torch.clone, (args, kwargs))  # it may be written to
     with _Watcher(layers, _tensors((args, kwargs))) as watcher:
         model(*args, **kwargs)
-    return Flow(watcher.uses)
+    return Flow(watcher.uses, sums=watcher.sums)
 
 
 def _positions(layer: Layer, output: Tensor) -> int:

@@ -15,8 +15,9 @@ from cocolab.pruning.flow import Flow
 from cocolab.pruning.layers import Kind, Layer
 from cocolab.pruning.patterns import Pattern, most_frequent
 from cocolab.pruning.recipe import Recipe
+from cocolab.pruning.residual import layers_to_empty
 from cocolab.pruning.rule import Rule
-from cocolab.pruning.schemes import Blocks, Kernels, Scheme
+from cocolab.pruning.schemes import Blocks, Kernels, Scheme, Slices, nothing
 
 WHOLE_KERNEL: Pattern = tuple(range(9))
 
@@ -27,6 +28,8 @@ BLOCK_SHAPES: dict[str, Callable[[Rule, Tensor], tuple[int, int]]] = {
     "block": lambda rule, weight: rule.block_shape,
     "column": lambda rule, weight: (len(weight), 1),
 }
+SLICE_AXES = {"filter": 0, "channel": 1}
+SCHEMES = ("pattern", *BLOCK_SHAPES, *SLICE_AXES, "residual")
 
 
 @dataclass(frozen=True, eq=False)
@@ -40,7 +43,7 @@ class Job:
     def mask(self, weight: Tensor, scores: Tensor) -> Tensor:
         """The weights that stay, checked, because the scheme may be the user's."""
         scores = scores if self.scores is None else self.scores
-        if not isinstance(self.scheme, Kernels | Blocks):
+        if not isinstance(self.scheme, Kernels | Blocks | Slices):
             weight, scores = weight.clone(), scores.clone()
         mask = self.scheme(weight, scores)
         mask = torch.from_numpy(mask.copy()) if isinstance(mask, np.ndarray) else mask
@@ -50,7 +53,7 @@ class Job:
             raise InputError(f"{where} must be a tensor shaped {list(weight.shape)}, not {found}.")
         if mask.dtype != torch.bool and not ((mask == 0) | (mask == 1)).all():
             raise InputError(f"{where} must hold only True and False, or ones and zeros.")
-        if not mask.any():
+        if not mask.any() and self.scheme is not nothing:
             raise InputError(
                 f"Layer {self.layer.name!r} would keep none of its {weight.numel()} weights. Prune "
                 f"it less, or leave it dense with layers={{{self.layer.name!r}: None}}."
@@ -79,20 +82,34 @@ def plan(
         voters = (scores[k] if k in scores else k.weight.float().square() for k in kernels)
         return most_frequent(voters, count, entries)
 
-    schemes: dict[Layer, Scheme] = {}
-    for layer, rule in rules.items():
-        if own := _recipes_scheme(layer, rule, frequent):
-            schemes[layer] = scheme if callable(scheme) else _named(scheme, own, layer, rule)
-    if callable(scheme) and not schemes:
-        # The recipe asks for nothing itself, so the user's scheme is all that is wanted.
-        schemes = {layer: scheme for layer in rules if layer not in last or len(layers) == 1}
+    asked = {
+        layer: own
+        for layer, rule in rules.items()
+        if (own := _recipes_scheme(layer, rule, frequent))
+    }
+    schemes: dict[Layer, Scheme]
+    if callable(scheme):
+        # Where the recipe asks for nothing itself, the user's scheme is all that is wanted.
+        inner = [layer for layer in rules if layer not in last or len(layers) == 1]
+        schemes = dict.fromkeys(asked or inner, scheme)
+    elif scheme == "residual":
+        rates = {layer: _rate(own) for layer, own in asked.items()}
+        schemes = dict.fromkeys(layers_to_empty(flow, rates, rules, scores), nothing)
+    else:
+        # A last layer's filters are the network's outputs, and a first layer's channels its inputs.
+        ends = {"filter": last, "channel": first}.get(scheme, ()) if len(layers) > 1 else ()
+        schemes = {
+            layer: _named(scheme, own, layer, rules[layer])
+            for layer, own in asked.items()
+            if layer not in ends or _insisted(recipe, layer).keys() & {"connectivity", "pointwise"}
+        }
 
     if flow.guessed and any(rule.connectivity > 1 or rule.pointwise > 1 for rule in rules.values()):
         warn(
             f"The network could not be followed without an input, so {layers[0].name!r} is taken "
             f"for its first layer and {layers[-1].name!r} for its head. Pass example= to be sure."
         )
-    warn_if_little_is_reached(flow, set(schemes), set(rules))
+    warn_if_little_is_reached(flow, {*asked, *schemes}, set(rules))
     return [Job(layer, chosen, scores.get(layer)) for layer, chosen in schemes.items()]
 
 
@@ -105,25 +122,35 @@ def check_names(recipe: Recipe, layers: Sequence[Layer]) -> None:
 
 def check_scheme(scheme: object) -> None:
     if isinstance(scheme, str):
-        refuse_unknown([scheme], ["pattern", *BLOCK_SHAPES], "scheme")
+        refuse_unknown([scheme], SCHEMES, "scheme")
     elif not callable(scheme):
         raise InputError(f"scheme must be a name or f(weight, scores) -> mask, not {scheme!r}.")
 
 
 def _rule(recipe: Recipe, layer: Layer, *, first: bool, last: bool) -> Rule | None:
     """What the recipe asks of the layer, or None if it says to leave it dense."""
-    match = next((name for name in reversed(list(recipe.layers)) if layer.matches(name)), None)
+    match = _match(recipe, layer)
     changes = {} if match is None else recipe.layers[match]
     if changes is None:
         return None
     rule = recipe.rule(changes)
     # First layers and heads are spared, unless the recipe gives that very layer a rate.
-    insisted = changes if match is not None and layer.is_called(match) else {}
+    insisted = _insisted(recipe, layer)
     if first and "connectivity" not in insisted:
         rule = replace(rule, connectivity=1.0)
     if last and layer.kind is Kind.POINTWISE and "pointwise" not in insisted:
         rule = replace(rule, pointwise=1.0)
     return rule
+
+
+def _match(recipe: Recipe, layer: Layer) -> str | None:
+    return next((name for name in reversed(list(recipe.layers)) if layer.matches(name)), None)
+
+
+def _insisted(recipe: Recipe, layer: Layer) -> Mapping[str, object]:
+    """The fields that the recipe gives under the layer's exact name."""
+    match = _match(recipe, layer)
+    return (recipe.layers[match] or {}) if match is not None and layer.is_called(match) else {}
 
 
 def _recipes_scheme(
@@ -144,5 +171,11 @@ def _recipes_scheme(
 def _named(name: str, own: Kernels | Blocks, layer: Layer, rule: Rule) -> Scheme:
     if name == "pattern":
         return own
-    thinning = 9 / max(map(len, own.patterns)) if isinstance(own, Kernels) else 1
-    return Blocks(*BLOCK_SHAPES[name](rule, layer.weight), own.rate * thinning)
+    if name in SLICE_AXES:
+        return Slices(SLICE_AXES[name], _rate(own))
+    return Blocks(*BLOCK_SHAPES[name](rule, layer.weight), _rate(own))
+
+
+def _rate(own: Kernels | Blocks) -> float:
+    """One weight in this many stays."""
+    return own.rate * (9 / max(map(len, own.patterns)) if isinstance(own, Kernels) else 1)

@@ -64,6 +64,24 @@ class Blocks:
         return spread.flatten(2, 3).flatten(0, 1)[:height, :width].reshape(weight.shape)
 
 
+@dataclass(frozen=True)
+class Slices:
+    """Keep one whole filter (`axis` 0) or one whole input channel (`axis` 1) in `rate`."""
+
+    axis: int
+    rate: float
+
+    def __call__(self, weight: Tensor, scores: Tensor) -> Tensor:
+        others = [axis for axis in range(weight.ndim) if axis != self.axis]
+        worth = scores.sum(others, keepdim=True)
+        return largest(worth, round(worth.numel() / self.rate)).expand_as(weight).contiguous()
+
+
+def nothing(weight: Tensor, scores: Tensor) -> Tensor:
+    """For the layers of a residual branch that goes."""
+    return torch.zeros_like(weight, dtype=torch.bool)
+
+
 def largest(values: Tensor, count: int) -> Tensor:
     """A mask of exactly the `count` largest values. Among equals the earliest win."""
     if count in (0, values.numel()):
