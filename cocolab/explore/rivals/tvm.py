@@ -45,7 +45,8 @@ def on_tvm(subject: Subject, threads: int) -> Tuned:
     example = subject.example.numpy()
 
     def run() -> list[np.ndarray]:
-        set_threads(_ON_FAST_CORES, threads)  # one pool serves every network
+        if tvm.runtime.num_threads() != threads:  # one pool serves every network
+            set_threads(_ON_FAST_CORES, threads)
         answer = network(tvm.runtime.tensor(example))
         results = [answer] if isinstance(answer, tvm.runtime.Tensor) else answer
         return [result.numpy() for result in results]
