@@ -6,14 +6,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from cocolab.errors import InputError
 from cocolab.graph.modules import plain_copy, require_module
+from cocolab.pruning.allocation import survey
 from cocolab.pruning.constraints import RHO, ROUNDS, Constraints
 from cocolab.pruning.flow import follow
 from cocolab.pruning.jobs import check_names, check_scheme, plan
 from cocolab.pruning.layers import find_layers
 from cocolab.pruning.methods import _check_weights
-from cocolab.pruning.recipe import Recipe
+from cocolab.pruning.recipe import Recipe, require_recipe
 from cocolab.pruning.schemes import Scheme
 
 
@@ -40,8 +40,7 @@ class Admm(Constraints):
         rounds: int = ROUNDS,
     ) -> None:
         require_module(model)
-        if not isinstance(recipe, Recipe):
-            raise InputError(f"recipe must be a cocolab.Recipe, not {type(recipe).__name__}.")
+        require_recipe(recipe)
         scheme = "pattern" if scheme is None else scheme
         check_scheme(scheme)
         model = _unwrapped(model)
@@ -51,8 +50,10 @@ class Admm(Constraints):
             twin = plain_copy(model).cpu().eval()
             layers = find_layers(twin)
             check_names(recipe, layers)
-            flow = follow(twin, layers, pytree.tree_map_only(Tensor, Tensor.cpu, example))
-            jobs = plan(layers, recipe, flow, scheme, {})
+            example = pytree.tree_map_only(Tensor, Tensor.cpu, example)
+            if recipe.allocation == "global":
+                recipe = survey(twin, recipe, None, example, scheme).for_the_same_flops()
+            jobs = plan(layers, recipe, follow(twin, layers, example), scheme, {})
         super().__init__(model, jobs, rho, rounds)
 
 

@@ -1,7 +1,7 @@
 """The extended ADMM: draws weights towards their pruned form while a network trains.
 
 Each weight W has a pruned twin Z and a scaled dual U. Training adds rho/2 |W - Z + U|^2 to the
-loss, and now and then a round sets Z to the projection of W + U and adds W - Z to U. A scheme
+loss, and now and then a round sets Z to the projection of W + U and moves U along W - Z. A scheme
 projects on all its constraints at once, such as patterns and connectivity, so one pair (Z, U)
 serves them all, and a kernel may change its pattern, or come back, in any round.
 """
@@ -19,7 +19,10 @@ from cocolab.errors import InputError
 from cocolab.options import whole_number
 from cocolab.pruning.jobs import Job
 
-RHO, ROUNDS = (1e-3, 1.0), 20
+RHO, ROUNDS = (0.002, 0.1), 20
+# The textbook's step of 1 suits rounds that train to convergence. In short ones W lags, U piles up,
+# and pruned and kept weights change places in every round.
+DUAL_STEP = 0.25
 
 
 class Constraint:
@@ -49,10 +52,9 @@ class Constraint:
 
     def update(self, growth: float) -> None:
         self.weight.detach().masked_fill_(~self.allowed, 0)
-        shifted = self.values + self.dual
-        self.target.copy_(self.projected(shifted))
+        self.target.copy_(self.projected(self.values + self.dual))
         # U is the multiplier over rho, so it shrinks as rho grows.
-        self.dual.copy_((shifted - self.target) / growth)
+        self.dual.add_(self.values - self.target, alpha=DUAL_STEP).div_(growth)
 
 
 class Constraints:

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 from torch.optim import Optimizer
 
-RELATIVE_RATE, VECTOR_RATE = 0.05, 3e-3
+RELATIVE_RATE, VECTOR_RATE = 0.07, 3e-3
 WARM_UP = 0.03  # of the steps
 
 

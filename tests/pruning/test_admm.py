@@ -29,12 +29,13 @@ def test_two_rounds_by_hand():
     assert admm.penalty().item() == 4.5  # Z = (0, 4)
     assert admm.residual == pytest.approx(3 / 5)
 
-    admm.update()  # rho = 2, U = (1.5, 0)
+    admm.update()  # rho = 2, U = (3/8, 0)
     admm.penalty().backward()
-    assert model.weight.grad.tolist() == [[9, 0]]
+    assert model.weight.grad.tolist() == [[6.75, 0]]
 
-    admm.update()  # the first weight comes back: Z = (4.5, 0), rho = 4, U = (0, 2)
-    assert admm.penalty().item() == 2 * (1.5**2 + 6**2)
+    model.weight.data[0, 0] = 3.75
+    admm.update()  # U brings the first weight back: Z = (4.125, 0), rho = 4, U = (9/64, 1/2)
+    assert admm.penalty().item() == 2 * ((9 / 64 - 3 / 8) ** 2 + 4.5**2)
     admm.update()
     assert admm.rho == 4
 
@@ -115,10 +116,11 @@ def one_of_two(rank, folder):
     distributed.destroy_process_group()
 
 
-@pytest.mark.skipif(not distributed.is_available(), reason="torch has no distributed package")
+@pytest.mark.skipif(sys.platform == "win32", reason="Windows has no fork server")
 def test_two_processes_prune_as_one_does(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
-    context = multiprocessing.get_context("spawn")
+    context = multiprocessing.get_context("forkserver")
+    context.set_forkserver_preload(["cocolab", "torch._dynamo"])  # once, since that is the cost
     workers = [context.Process(target=one_of_two, args=(r, tmp_path), daemon=True) for r in (0, 1)]
     for worker in workers:
         worker.start()

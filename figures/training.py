@@ -1,0 +1,113 @@
+"""Print what pruning by training costs in accuracy, with 8x fewer convolution weights.
+
+    python -m figures.training fashion
+    python -m figures.training cifar [--epochs 2] [--folder build/training]
+
+Each network is scored once, compiled, on the test split. The CIFAR runs resume if repeated.
+"""
+
+import argparse
+import copy
+import time
+from itertools import pairwise
+from pathlib import Path
+
+import torch
+from torch import Tensor, nn
+
+import cocolab
+from cocolab.measure.quality import accuracy
+from cocolab.zoo import cifar10, fashion_mnist
+from datasets.train_cifar import HELD_OUT, augmented
+
+RECIPE = cocolab.Recipe(connectivity=3.6)
+Pictures = tuple[Tensor, Tensor]
+
+
+def read(name: str, split: str, transform: object) -> Pictures:
+    pictures, labels = zip(*cocolab.load_dataset(name, split, transform=transform), strict=True)
+    return torch.stack(pictures), torch.tensor(labels)
+
+
+def convolution_weights(model: nn.Module) -> int:
+    return sum(int(mask.sum()) for mask in cocolab.masks(model).values() if mask.ndim == 4)
+
+
+def live_flops(model: nn.Module, example: Tensor) -> int:
+    """Of a chain of convolutions, in which a zero filter takes the next layer's channel with it."""
+    twin = copy.deepcopy(model)
+    filters = [weight.detach() for weight in twin.parameters() if weight.ndim == 4]
+    for weight, following in pairwise(filters):
+        following[:, ~weight.flatten(1).any(1)] = 0
+    return cocolab.flops(twin, example)
+
+
+def show(name: str, model: nn.Module, dense: nn.Module, test: Pictures) -> None:
+    example = test[0][:1]
+    score = accuracy(cocolab.compile(model, example), test)
+    low, high = score.interval
+    print(
+        f"{name}: {score.value:.2%} (95% interval {low:.2%} to {high:.2%}), "
+        f"{convolution_weights(dense) / convolution_weights(model):.2f}x fewer convolution "
+        f"weights, {live_flops(model, example) / 1e6:.2f} MFLOPs",
+        flush=True,
+    )
+
+
+def fashion(epochs: float) -> None:
+    fashion_mnist.locate("train")  # fail, where load_dataset would fall back on the small sample
+    dense = cocolab.load_model("fashion-vgg")
+    train, test = (read("fashion-mnist", split, None) for split in ("train", "test"))
+    wall, cores = time.perf_counter(), time.process_time()
+    pruned = cocolab.prune(dense, RECIPE, method="admm", data=train, epochs=epochs)
+    wall, cores = time.perf_counter() - wall, time.process_time() - cores
+    threads = torch.get_num_threads()
+    print(f"{epochs:g} epochs: {wall:.0f} s on {threads} threads, {cores:.0f} core-seconds")
+    show("dense", dense, dense, test)
+    show("admm", pruned, dense, test)
+
+
+def filters_for(flops: int, dense: nn.Module, example: Tensor) -> cocolab.Recipe:
+    """The rate at which removing filters leaves the nearest number of FLOPs to that given."""
+    low, high, misses = 1.0, 8.0, {}
+    for _ in range(9):
+        rate = (low * high) ** 0.5
+        pruned = cocolab.prune(dense, filter_recipe(rate), scheme="filter", example=example)
+        left = live_flops(pruned, example)
+        misses[rate] = abs(left - flops)
+        low, high = (rate, high) if left > flops else (low, rate)
+    return filter_recipe(min(misses, key=misses.__getitem__))
+
+
+def filter_recipe(rate: float) -> cocolab.Recipe:
+    return cocolab.Recipe(patterns=None, connectivity=rate)
+
+
+def cifar(epochs: float, folder: Path) -> None:
+    dense = cocolab.load_model("cifar-vgg")
+    train, test = (read("cifar10", split, cifar10.PREPROCESSING) for split in ("train", "test"))
+    train, example = (train[0][:-HELD_OUT], train[1][:-HELD_OUT]), train[0][:1]
+    flops = live_flops(cocolab.prune(dense, RECIPE, example=example), example)
+    runs = {
+        "admm": {"recipe": RECIPE},
+        "magnitude": {"recipe": RECIPE, "admm_share": 0},
+        "filter": {"recipe": filters_for(flops, dense, example), "scheme": "filter"},
+    }
+    folder.mkdir(parents=True, exist_ok=True)
+    show("dense", dense, dense, test)
+    for name, run in runs.items():
+        path = folder / f"cifar-vgg-{name}-{epochs:g}.checkpoint"
+        shared = {"data": train, "epochs": epochs, "augment": augmented, "checkpoint": path}
+        show(name, cocolab.prune(dense, method="admm", **shared, **run), dense, test)
+
+
+if __name__ == "__main__":
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("part", choices=["fashion", "cifar"])
+    parser.add_argument("--epochs", type=float, default=2)
+    parser.add_argument("--folder", type=Path, default=Path("build/training"), help="checkpoints")
+    given = parser.parse_args()
+    if given.part == "fashion":
+        fashion(given.epochs)
+    else:
+        cifar(given.epochs, given.folder)
