@@ -44,7 +44,7 @@ def without_data(
     for job in jobs:  # an impossible recipe should fail before the inputs are fitted
         job.mask(job.layer.weight, job.layer.weight.float().square())
     if jobs:
-        inputs = synthetic_inputs(model, example, settings)
+        inputs = _with_shifts(synthetic_inputs(model, example, settings))
         calibrate(model, jobs, inputs, inputs[:1], replace(settings, samples=len(inputs)))
 
 
@@ -72,6 +72,12 @@ def synthetic_inputs(model: nn.Module, example: Any, settings: DataFree | None =
         except CannotFit as reason:
             warn(f"The inputs are random, not fitted, and that keeps less accuracy. {reason}")
     return noise
+
+
+def _with_shifts(inputs: Tensor) -> Tensor:
+    """Past a pool or a stride, a picture moved by a pixel is a new sample, at no cost to fit."""
+    shifts = ((0, 1), (1, 0), (1, 1)) if inputs.ndim == 4 else ()
+    return torch.cat([inputs, *(inputs.roll(shift, (2, 3)) for shift in shifts)])
 
 
 def _form_of(example: Any) -> tuple[torch.Size, torch.dtype]:
