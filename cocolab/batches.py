@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 from cocolab.errors import InputError
 from cocolab.options import whole_number
 
-__all__ = ["Batch", "batches", "count"]
+__all__ = ["Batch", "batches", "count", "source_of"]
 
 FORMS = "a Dataset, a DataLoader, a tensor of inputs or an (inputs, labels) pair"
 
@@ -35,7 +35,7 @@ def batches(data: Any, size: int = 64, *, limit: int | None = None) -> Iterator[
     """
     size = whole_number("The batch size", size, 1, sys.maxsize)
     limit = sys.maxsize if limit is None else whole_number("limit", limit, 1, sys.maxsize)
-    source = _source(data)
+    source = source_of(data)
     if isinstance(source, DataLoader):
         return _some(_from_loader(source, size, limit))
     if not _has_index(source):
@@ -46,7 +46,7 @@ def batches(data: Any, size: int = 64, *, limit: int | None = None) -> Iterator[
 
 def count(data: Any) -> int | None:
     """How many samples the data holds, or `None` if only reading it would tell."""
-    source = _source(data)
+    source = source_of(data)
     if not isinstance(source, DataLoader):
         return len(source) if _has_index(source) else None
     if source.batch_size is None or not _has_index(source.dataset):
@@ -57,7 +57,7 @@ def count(data: Any) -> int | None:
     return len(source) * source.batch_size if source.drop_last else len(sampler)
 
 
-def _source(data: Any) -> Any:
+def source_of(data: Any) -> Any:
     """The data as a DataLoader, or as samples to index or to iterate over."""
     if isinstance(data, str | bytes | PathLike):
         raise InputError(f"Data must be {FORMS}. To read {data!r}, call cocolab.load_dataset.")

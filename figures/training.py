@@ -1,7 +1,7 @@
 """Print what pruning by training costs in accuracy, with 8x fewer convolution weights.
 
     python -m figures.training fashion
-    python -m figures.training cifar [--epochs 2] [--folder build/training]
+    python -m figures.training cifar [--epochs 2] [--run NAME]... [--folder build/pruned]
 
 Each network is scored once, compiled, on the test split. The CIFAR runs resume if repeated.
 """
@@ -13,6 +13,7 @@ from itertools import pairwise
 from pathlib import Path
 
 import torch
+from safetensors.torch import save_file
 from torch import Tensor, nn
 
 import cocolab
@@ -21,6 +22,12 @@ from cocolab.zoo import cifar10, fashion_mnist
 from datasets.train_cifar import HELD_OUT, augmented
 
 RECIPE = cocolab.Recipe(connectivity=3.6)
+# cifar-vgg's last two stages hold four fifths of its weights, and work on very small pictures.
+STAGE_RATES = {(14, 17, 20): 1.6, (24, 27, 30): 2.7, (34, 37, 40): 10}
+CIFAR_RECIPE = cocolab.Recipe(
+    layers={f"features.{n}": {"connectivity": r} for stage, r in STAGE_RATES.items() for n in stage}
+)
+RUNS = ("admm", "magnitude", "filter")
 Pictures = tuple[Tensor, Tensor]
 
 
@@ -54,7 +61,7 @@ def show(name: str, model: nn.Module, dense: nn.Module, test: Pictures) -> None:
     )
 
 
-def fashion(epochs: float) -> None:
+def fashion(epochs: float, folder: Path) -> None:
     fashion_mnist.locate("train")  # fail, where load_dataset would fall back on the small sample
     dense = cocolab.load_model("fashion-vgg")
     train, test = (read("fashion-mnist", split, None) for split in ("train", "test"))
@@ -65,6 +72,7 @@ def fashion(epochs: float) -> None:
     print(f"{epochs:g} epochs: {wall:.0f} s on {threads} threads, {cores:.0f} core-seconds")
     show("dense", dense, dense, test)
     show("admm", pruned, dense, test)
+    save_file(pruned.state_dict(), folder / "fashion-vgg-admm.safetensors")
 
 
 def filters_for(flops: int, dense: nn.Module, example: Tensor) -> cocolab.Recipe:
@@ -83,31 +91,34 @@ def filter_recipe(rate: float) -> cocolab.Recipe:
     return cocolab.Recipe(patterns=None, connectivity=rate)
 
 
-def cifar(epochs: float, folder: Path) -> None:
+def cifar(epochs: float, folder: Path, names: list[str]) -> None:
     dense = cocolab.load_model("cifar-vgg")
     train, test = (read("cifar10", split, cifar10.PREPROCESSING) for split in ("train", "test"))
     train, example = (train[0][:-HELD_OUT], train[1][:-HELD_OUT]), train[0][:1]
-    flops = live_flops(cocolab.prune(dense, RECIPE, example=example), example)
+    flops = live_flops(cocolab.prune(dense, CIFAR_RECIPE, example=example), example)
     runs = {
-        "admm": {"recipe": RECIPE},
-        "magnitude": {"recipe": RECIPE, "admm_share": 0},
+        "admm": {"recipe": CIFAR_RECIPE},
+        "magnitude": {"recipe": CIFAR_RECIPE, "admm_share": 0},
         "filter": {"recipe": filters_for(flops, dense, example), "scheme": "filter"},
     }
-    folder.mkdir(parents=True, exist_ok=True)
     show("dense", dense, dense, test)
-    for name, run in runs.items():
+    for name in names:
         path = folder / f"cifar-vgg-{name}-{epochs:g}.checkpoint"
         shared = {"data": train, "epochs": epochs, "augment": augmented, "checkpoint": path}
-        show(name, cocolab.prune(dense, method="admm", **shared, **run), dense, test)
+        pruned = cocolab.prune(dense, method="admm", **shared, **runs[name])
+        save_file(pruned.state_dict(), folder / f"cifar-vgg-{name}.safetensors")
+        show(name, pruned, dense, test)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=["fashion", "cifar"])
     parser.add_argument("--epochs", type=float, default=2)
-    parser.add_argument("--folder", type=Path, default=Path("build/training"), help="checkpoints")
+    parser.add_argument("--folder", type=Path, default=Path("build/pruned"), help="for the weights")
+    parser.add_argument("--run", action="append", choices=RUNS, help="of cifar; repeatable")
     given = parser.parse_args()
+    given.folder.mkdir(parents=True, exist_ok=True)
     if given.part == "fashion":
-        fashion(given.epochs)
+        fashion(given.epochs, given.folder)
     else:
-        cifar(given.epochs, given.folder)
+        cifar(given.epochs, given.folder, given.run or list(RUNS))

@@ -12,7 +12,7 @@ from cocolab.pruning.constraints import RHO, ROUNDS, Constraints
 from cocolab.pruning.flow import follow
 from cocolab.pruning.jobs import check_names, check_scheme, plan
 from cocolab.pruning.layers import find_layers
-from cocolab.pruning.methods import _check_weights
+from cocolab.pruning.methods import check_weights
 from cocolab.pruning.recipe import Recipe, require_recipe
 from cocolab.pruning.schemes import Scheme
 
@@ -44,7 +44,7 @@ class Admm(Constraints):
         scheme = "pattern" if scheme is None else scheme
         check_scheme(scheme)
         model = _unwrapped(model)
-        _check_weights(find_layers(model))
+        check_weights(find_layers(model))
         # Planning runs the network, which must not move its statistics or the user's generator.
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             twin = plain_copy(model).cpu().eval()

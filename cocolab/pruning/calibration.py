@@ -22,14 +22,12 @@ from cocolab.pruning.jobs import Job
 from cocolab.pruning.layer_fit import LayerFit
 from cocolab.pruning.least_squares import bytes_to_fit
 from cocolab.pruning.magnitude import by_magnitude
-from cocolab.pruning.mimicry import mimic
-from cocolab.pruning.samples import MOST_SAMPLES, cut, draw, read, single_precision_graph
+from cocolab.pruning.samples import draw, single_precision_graph
 from cocolab.pruning.sites import only_use, read_once, site_of
 from cocolab.pruning.stream import Stream, sources
 
 # Samples for the pass backwards that weighs the filters. A batch is never cut.
 WEIGHING_SAMPLES = 64
-MIMICKING_BATCH = 8
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +36,6 @@ class Calibration:
 
     samples: int | None = None  # None chooses by the network's size
     rounds: int = 8  # of ADMM, for each layer
-    epochs: int = 0  # of mimicking the dense network, at the end
     memory: int = 2 * 2**30  # bytes for activations, and as many again for one layer's fit
     graph: Graph | None = None  # of the dense network, for callers who prune it many times
 
@@ -46,7 +43,6 @@ class Calibration:
         if self.samples is not None:
             whole_number("samples", self.samples, 1, sys.maxsize)
         whole_number("rounds", self.rounds, 1, sys.maxsize)
-        whole_number("epochs", self.epochs, 0, sys.maxsize)
         whole_number("memory", self.memory, 1, sys.maxsize)
 
 
@@ -80,10 +76,7 @@ def calibrate(
     influence = _influence(bound, fitted, inputs)
     dense = Stream.start(bound, inputs)
     del inputs  # the stream frees them as it goes
-    units = _fit_in_order(model, bound, dense, fitted, unusual + too_wide, influence, settings)
-    if settings.epochs and units:
-        samples = read(data, graph, settings.samples or MOST_SAMPLES)
-        mimic(model, *cut(samples, graph, MIMICKING_BATCH), units, settings.epochs)
+    _fit_in_order(model, bound, dense, fitted, unusual + too_wide, influence, settings.rounds)
 
 
 def _influence(graph: Graph, names: Collection[str], inputs: Sequence[Tensor]) -> dict[str, Tensor]:
@@ -107,9 +100,9 @@ def _fit_in_order(
     jobs: dict[str, Job],
     already_pruned: Sequence[Job],
     influence: dict[str, Tensor],
-    settings: Calibration,
-) -> dict[str, Tensor]:
-    """Fit the job of each named node, in the order of execution. Gives `mimic` its units."""
+    rounds: int,
+) -> None:
+    """Fit the job of each named node, in the order of execution."""
     state = model.state_dict(keep_vars=True)
     private = read_once(graph, state)
     nodes = [node for node in graph.nodes if node.name in jobs]
@@ -119,21 +112,16 @@ def _fit_in_order(
         dense.get(nodes[0].inputs[0])  # up to here the two networks are one
     pruned = dense.fork()
     pruned.constants |= changed
-    units = {}
 
     for done, node in enumerate(track(nodes, "Calibrating"), start=1):
         job = jobs[node.name]
         site = site_of(graph, node, private, [later.name for later in nodes[done:]])
         try:
             problem = LayerFit.gather(site, dense, pruned)
-            weight, constant = problem.solve(job, settings.rounds, influence.get(node.name))
-            found = problem.new_values(weight, constant)
-            if settings.epochs:
-                units[node.inputs[1]] = problem.units(weight)
+            found = problem.new_values(*problem.solve(job, rounds, influence.get(node.name)))
         except (torch.linalg.LinAlgError, FloatingPointError):
             _fall_back([job], "Its inputs are too large, or not finite. Normalise the data.")
             found = {node.inputs[1]: job.layer.weight}
         for key, values in found.items():
             state[key].copy_(values)
             pruned.constants[key] = torch.empty_like(dense.constants[key]).copy_(values)
-    return units

@@ -21,11 +21,9 @@ TEMPERATURE = 2.0
 Values = dict[str, Any]
 
 
-def forward(
-    graph: Graph, constants: Values, batch: Tensor, watched: Collection[str] = ()
-) -> Values:
+def _forward(graph: Graph, batch: Tensor, watched: Collection[str]) -> Values:
     """Every value of the network. Gradients can be taken at the `watched` ones."""
-    values = {**constants, graph.inputs[0].name: batch}
+    values = {**graph.constants, graph.inputs[0].name: batch}
     for node in graph.nodes:
         values[node.name] = run_node(node, [values[name] for name in node.inputs])
         if node.name in watched:
@@ -44,7 +42,7 @@ def pushes(
     for batch in inputs:
         checkpoint()
         with torch.enable_grad():
-            values = forward(graph, graph.constants, arranged(graph, batch), names)
+            values = _forward(graph, arranged(graph, batch), names)
             answers = [values[name] for name in graph.output_names]
             answers = [answer for answer in answers if getattr(answer, "requires_grad", False)]
             directions = [_direction(answer.detach(), generator) for answer in answers]

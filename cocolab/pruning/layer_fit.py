@@ -2,11 +2,10 @@
 
 from dataclasses import dataclass
 
-import torch
 from torch import Tensor
 
 from cocolab.pruning.jobs import Job
-from cocolab.pruning.least_squares import column_scales, fit
+from cocolab.pruning.least_squares import fit
 from cocolab.pruning.moments import Moments, moments
 from cocolab.pruning.sites import Site
 from cocolab.pruning.stream import Stream
@@ -60,11 +59,6 @@ class LayerFit:
             self.sums, weight, choose, rounds=rounds, centred=centred, rectified=site.rectified
         )
 
-    def units(self, weight: Tensor) -> Tensor:
-        """For each weight that stays, the change that moves its filter's output by one spread."""
-        inputs = column_scales(self.sums.xx - self.sums.x.mT @ self.sums.x, self.sums.xx)
-        return (self.sums.y_variance.sqrt() / inputs).reshape(weight.shape) * (weight != 0)
-
     def new_values(self, weight: Tensor, constant: Tensor) -> dict[str, Tensor]:
         """A solution by `state_dict` key: the layer's weight and, if it has one, its offset."""
         (_, key, *bias), offset = self.site.node.inputs, self.site.offset
@@ -76,4 +70,4 @@ class LayerFit:
 
 def _floored(importance: Tensor) -> Tensor:
     """The floor ranks the filters that nothing listens to, and saves dividing by zero."""
-    return importance + (1e-4 * importance.mean() if importance.any() else torch.ones(()))
+    return importance + (1e-4 * importance[importance > 0].median() if importance.any() else 1)

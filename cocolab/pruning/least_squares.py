@@ -37,7 +37,7 @@ def fit(
         hessian, cross = hessian - moments.x.mT @ moments.x, cross - moments.y @ moments.x
 
     # Scale each column of X to unit variance, so that a weight's size is its effect on the output.
-    scale = column_scales(hessian, moments.xx)
+    scale = _column_scales(hessian, moments.xx)
     hessian, cross = (hessian / scale).div_(scale.mT), cross / scale
     start = dense.reshape(cross.shape) * scale
     caution = CAUTION * hessian.shape[-1] / moments.positions
@@ -60,7 +60,7 @@ def bytes_to_fit(weight: Tensor) -> int:
     return 4 * weight[0].numel() ** 2 * torch.float32.itemsize
 
 
-def column_scales(hessian: Tensor, uncentred: Tensor) -> Tensor:
+def _column_scales(hessian: Tensor, uncentred: Tensor) -> Tensor:
     """Standard deviations, with floors that keep dead or constant inputs from blowing up."""
     variance = _diagonal(hessian).clamp(min=0)
     rounding = 1e-4 * _diagonal(uncentred)  # what is left of a constant after centring

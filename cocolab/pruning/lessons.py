@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch.utils.data import DataLoader, Subset
 
-from cocolab.batches import Batch, _source, batches, count
+from cocolab.batches import Batch, batches, count, source_of
 from cocolab.errors import InputError
 from cocolab.progress import track
 
@@ -24,7 +24,7 @@ class Lessons:
     """
 
     def __init__(self, data: object, size: int | None, seed: int, device: torch.device) -> None:
-        self._data, self._seed, self._device = _source(data), seed, device
+        self._data, self._seed, self._device = source_of(data), seed, device
         is_loader = isinstance(self._data, DataLoader)
         if is_loader and size not in (None, self._data.batch_size):
             raise InputError("A DataLoader makes its own batches. Leave batch_size out.")

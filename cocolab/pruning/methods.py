@@ -77,7 +77,7 @@ def prune(
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.no_grad():
         pruned = plain_copy(model)
         layers = find_layers(pruned)
-        _check_weights(layers)
+        check_weights(layers)
         check_names(recipe, layers)
         device = layers[0].weight.device
         if device.type != "cpu":
@@ -117,7 +117,7 @@ def _settings(method: str, given: dict[str, Any], data: Any, example: Any) -> An
     return record(**given)
 
 
-def _check_weights(layers: Sequence[Layer]) -> None:
+def check_weights(layers: Sequence[Layer]) -> None:
     if not layers:
         raise InputError("The network has no convolution, linear, attention or recurrent layer.")
     for layer in layers:

@@ -39,12 +39,12 @@ def draw(
     if samples is None:
         affordable = min(max(int(PASS_FLOPS / max(1, graph.flops)), FEWEST_SAMPLES), MOST_SAMPLES)
         samples = max(1, min(affordable, memory // held_bytes(graph, pauses)))
-    inputs = read(data, graph, samples)
+    inputs = _read(data, graph, samples)
     largest = max(size_in_bytes(graph, node.name) for node in graph.nodes)
-    return cut(inputs, graph, min(LARGEST_BATCH, BATCH_BYTES // largest, len(inputs) // parts))
+    return _cut(inputs, graph, min(LARGEST_BATCH, BATCH_BYTES // largest, len(inputs) // parts))
 
 
-def read(data: Any, graph: Graph, samples: int) -> Tensor:
+def _read(data: Any, graph: Graph, samples: int) -> Tensor:
     some = track(batches(data, 32, limit=samples), "Reading samples", total=math.ceil(samples / 32))
     inputs = torch.cat([batch.inputs.detach().cpu() for batch in some]).to(graph.inputs[0].dtype)
     if not inputs.isfinite().all():
@@ -52,7 +52,7 @@ def read(data: Any, graph: Graph, samples: int) -> Tensor:
     return inputs
 
 
-def cut(inputs: Tensor, graph: Graph, largest: int) -> tuple[Graph, list[Tensor]]:
+def _cut(inputs: Tensor, graph: Graph, largest: int) -> tuple[Graph, list[Tensor]]:
     count = math.ceil(len(inputs) / max(1, largest))
     size = math.ceil(len(inputs) / count)
     try:

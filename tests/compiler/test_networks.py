@@ -19,7 +19,7 @@ def test_resnets_run_with_no_torch(name):
     layers = fast.explain()
     assert_matches(fast(x), model(x))
     assert set(layers["op"]) == {"conv2d", "max_pool2d", "adaptive_avg_pool2d", "reshape", "linear"}
-    assert set(layers["kernel"]) == {"dense", "fkw", "block", "pool", "view"}
+    assert set(layers["kernel"]) == {"winograd", "dense", "fkw", "block", "pool", "view"}
     assert layers["flops"].sum() == cocolab.flops(model, x)
     assert "untrained" in repr(fast)
 

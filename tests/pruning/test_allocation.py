@@ -100,12 +100,3 @@ def test_calibration_keeps_the_filters_that_later_layers_listen_to():
     model[1].weight[:, :4] *= 1e-3
     pruned = cocolab.prune(model, Recipe(pointwise=2), data=torch.randn(256, 16))
     assert pruned[0].weight[4:].count_nonzero() > 8 * pruned[0].weight[:4].count_nonzero()
-
-
-def test_mimicking_lowers_the_error_and_moves_no_zero():
-    layers = [nn.Conv2d(3, 8, 3), nn.ReLU(), nn.Conv2d(8, 8, 3), nn.ReLU(), nn.Conv2d(8, 2, 5)]
-    model, data = nn.Sequential(*layers).eval(), torch.randn(256, 3, 10, 10)
-    before, after = (cocolab.prune(model, Recipe(), data=data, epochs=n) for n in (0, 6))
-    assert error(after, model) < 0.95 * error(before, model)
-    for old, new in zip(before.parameters(), after.parameters(), strict=True):
-        assert torch.equal(old == 0, new == 0)
