@@ -58,12 +58,19 @@ class Architecture:
         return model
 
 
+BUNDLED = Path(__file__).with_name("bundled")
 ARCHITECTURES = {
     "fashion-vgg": Architecture(
         FashionVGG,
         fashion_mnist.PREPROCESSING,
         head="head",
-        bundled_weights=Path(__file__).with_name("bundled") / "fashion-vgg.safetensors",
+        bundled_weights=BUNDLED / "fashion-vgg.safetensors",
+    ),
+    "cifar-resnet": Architecture(
+        resnet.CifarResNet,
+        cifar10.PREPROCESSING,
+        head="fc",
+        bundled_weights=BUNDLED / "cifar-resnet.safetensors",
     ),
     "vgg16": Architecture(vgg.VGG16, IMAGENET, head="head.fc", translate=vgg.translate),
     "vgg16-convs": Architecture(vgg.VGG16Convolutions, IMAGENET, head=None),

@@ -70,6 +70,23 @@ class ResNet(nn.Module):
         return self.fc(self.global_pool(x).flatten(1))
 
 
+class CifarResNet(nn.Module):
+    """ResNet-14 for pictures of 32x32: three narrow stages of two blocks each."""
+
+    def __init__(self, classes: int = 10) -> None:
+        super().__init__()
+        self.conv1, self.bn1 = _normalised_convolution(3, 16, 3)
+        self.layer1 = _stage(BasicBlock, 16, 16, 2, stride=1)
+        self.layer2 = _stage(BasicBlock, 16, 32, 2, stride=2)
+        self.layer3 = _stage(BasicBlock, 32, 64, 2, stride=2)
+        self.global_pool = nn.AdaptiveAvgPool2d(1)
+        self.fc = nn.Linear(64, classes)
+
+    def forward(self, pictures: Tensor) -> Tensor:
+        x = self.layer3(self.layer2(self.layer1(self.bn1(self.conv1(pictures)).relu())))
+        return self.fc(self.global_pool(x).flatten(1))
+
+
 def resnet18(classes: int = 1000) -> ResNet:
     return ResNet(BasicBlock, (2, 2, 2, 2), classes)
 

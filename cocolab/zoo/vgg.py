@@ -1,13 +1,15 @@
 """VGG-16 (Simonyan and Zisserman, 2015), under timm's parameter names."""
 
 from collections import OrderedDict
+from collections.abc import Sequence
 
 from torch import Tensor, nn
 
 from cocolab.zoo.checkpoints import renamed
 
 # Filters and convolutions in each stage. Every stage ends by halving the picture.
-STAGES = ((64, 2), (128, 2), (256, 3), (512, 3), (512, 3))
+WIDTHS, DEPTHS = (64, 128, 256, 512, 512), (2, 2, 3, 3, 3)
+NARROW_WIDTHS = (32, 64, 96, 128, 192)  # what two cores can train in an hour
 HIDDEN = 4096
 TORCHVISION_NAMES = {
     "classifier.0": "pre_logits.fc1",
@@ -52,13 +54,17 @@ class VGG16(nn.Module):
 class VGG16Cifar(nn.Module):
     """For pictures of 32x32, which the pools leave as one pixel. BatchNorm lets it be trained."""
 
-    def __init__(self, classes: int = 10) -> None:
+    def __init__(self, classes: int = 10, widths: Sequence[int] = WIDTHS) -> None:
         super().__init__()
-        self.features = _features(normalised=True)
-        self.classifier = nn.Linear(512, classes)
+        self.features = _features(widths, normalised=True)
+        self.classifier = nn.Linear(widths[-1], classes)
 
     def forward(self, pictures: Tensor) -> Tensor:
         return self.classifier(self.features(pictures).flatten(1))
+
+
+def cifar_vgg(classes: int = 10) -> VGG16Cifar:
+    return VGG16Cifar(classes, NARROW_WIDTHS)
 
 
 def translate(state: dict[str, Tensor]) -> dict[str, Tensor]:
@@ -69,10 +75,10 @@ def translate(state: dict[str, Tensor]) -> dict[str, Tensor]:
     }
 
 
-def _features(*, normalised: bool = False) -> nn.Sequential:
+def _features(widths: Sequence[int] = WIDTHS, *, normalised: bool = False) -> nn.Sequential:
     layers: list[nn.Module] = []
     channels = 3
-    for filters, convolutions in STAGES:
+    for filters, convolutions in zip(widths, DEPTHS, strict=True):
         for _ in range(convolutions):
             layers.append(nn.Conv2d(channels, filters, 3, padding=1))
             if normalised:
