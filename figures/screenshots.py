@@ -1,11 +1,12 @@
 """Photograph the widgets at 1366x768, in the light and the dark theme.
 
-    python -m figures.screenshots FOLDER [workbench] [rewrites] [light] [dark]
+    python -m figures.screenshots FOLDER [workbench] [training] [rewrites] [light] [dark]
 
 `workbench.png` and `inside.png` here are `light-results.png` and `dark-kernels.png`, cropped.
-`rewrites.png` is `light-rewrites.png`.
+`rewrites.png` is `light-rewrites.png`, and `training.png` is `light-training.png`.
 """
 
+import re
 import sys
 import tempfile
 from collections.abc import Collection
@@ -35,6 +36,18 @@ def photograph_workbench(lab: Lab, theme: str, folder: Path) -> None:
         lab.page.screenshot(path=folder / f"{theme}-{view.lower()}.png")
 
 
+def photograph_training(lab: Lab, theme: str, folder: Path) -> None:
+    lab.open("Training")
+    lab.press("Train")
+    lab.page.get_by_text(re.compile(r"Step \d\d of")).wait_for()
+    lab.press("Stop")
+    lab.page.get_by_text("Stopped.").wait_for()
+    lab.page.screenshot(path=folder / f"{theme}-stopped.png")
+    lab.press("Resume")
+    lab.page.get_by_text("Finished.").wait_for()
+    lab.page.locator(".coco").screenshot(path=folder / f"{theme}-training.png")
+
+
 def photograph_rewrites(lab: Lab, theme: str, folder: Path) -> None:
     explorer = lab.page.locator(".coco")
     explorer.screenshot(path=folder / f"{theme}-all-steps.png")
@@ -48,7 +61,12 @@ def photograph_rewrites(lab: Lab, theme: str, folder: Path) -> None:
     explorer.screenshot(path=folder / f"{theme}-rules.png")
 
 
-NOTEBOOKS = {"workbench": photograph_workbench, "rewrites": photograph_rewrites}
+# The notebook to open, and what to do in it.
+SCENES = {
+    "workbench": ("workbench", photograph_workbench),
+    "training": ("workbench", photograph_training),
+    "rewrites": ("rewrites", photograph_rewrites),
+}
 
 
 def chosen(names: Collection[str]) -> Collection[str]:
@@ -56,10 +74,11 @@ def chosen(names: Collection[str]) -> Collection[str]:
 
 
 if __name__ == "__main__":
-    for theme, name in product(chosen(("light", "dark")), chosen(NOTEBOOKS)):
+    for theme, name in product(chosen(("light", "dark")), chosen(SCENES)):
+        opened, photograph = SCENES[name]
         with (
             tempfile.TemporaryDirectory() as home,
             server(Path(home), f"JupyterLab {theme.title()}") as address,
-            notebook(*address, name) as lab,
+            notebook(*address, opened) as lab,
         ):
-            NOTEBOOKS[name](lab, theme, Path(sys.argv[1]))
+            photograph(lab, theme, Path(sys.argv[1]))

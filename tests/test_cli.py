@@ -55,6 +55,20 @@ def test_the_demo_prints_the_accuracy_of_the_file_that_it_saves(cli, tmp_path):
     assert all(word in out for word in ("FLOPs", "Bytes", "Latency", "fkw"))
 
 
+@pytest.mark.parametrize(
+    ("options", "words"),
+    [
+        ("--method data-free", ["with no data", "on 24 samples"]),
+        ("--method admm --epochs 2 --allocation global", ["global, trained on 6", "on 18 samples"]),
+    ],
+)
+def test_run_by_training_and_with_no_data(cli, own, options, words):
+    common = "--weights weights.safetensors --data pictures --size 12"
+    code, out, errors = cli("run", own, *common.split(), *options.split())
+    assert code == 0, errors
+    assert all(each in " ".join(out.split()) for each in words)
+
+
 def test_run_on_the_users_own_network_and_pictures(cli, own, tmp_path):
     (tmp_path / "recipe.json").write_text('{"connectivity": 2}')
     options = "--weights weights.safetensors --data pictures --size 12 --recipe recipe.json"

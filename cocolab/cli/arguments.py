@@ -37,7 +37,11 @@ Pointwise = Annotated[
     float | None, _option("Pruning", "Keep one 1x1 or linear weight in this many.")
 ]
 Block = Annotated[int | None, _option("Pruning", "Filters that share a mask in those layers (4).")]
-Method = Annotated[str, _option("Pruning", "'calibrate' or 'magnitude'.")]
+Method = Annotated[str, _option("Pruning", "'calibrate', 'magnitude', 'admm' or 'data-free'.")]
+Epochs = Annotated[float | None, _option("Pruning", "How long 'admm' trains; may be a fraction.")]
+Allocation = Annotated[
+    str | None, _option("Pruning", "'uniform', or 'global' to spread the rates by sensitivity.")
+]
 Samples = Annotated[int | None, _option("Pruning", "How many samples to calibrate on.")]
 
 Threads = Annotated[int | None, _option("Compiler", "By default, all usable cores.")]

@@ -33,6 +33,7 @@ Save = Annotated[Path | None, Option(help="Write the compiled network to this .c
 Explain = Annotated[bool, Option("--explain", help="Also list each layer and its kernel.")]
 
 DEMO_CONNECTIVITY = 2.0
+HOW = {"calibrate": "calibrated on {}", "admm": "trained on {}", "data-free": "with no data"}
 NOTEBOOKS = Path("cocolab-notebooks")
 
 
@@ -63,8 +64,10 @@ def run(
     connectivity: option.Connectivity = None,
     pointwise: option.Pointwise = None,
     block: option.Block = None,
+    allocation: option.Allocation = None,
     method: option.Method = "calibrate",
     samples: option.Samples = None,
+    epochs: option.Epochs = None,
     threads: option.Threads = None,
     flag: option.FlagList = None,
     size: option.Size = None,
@@ -76,17 +79,21 @@ def run(
 ) -> None:
     """Prune and compile a network, and print accuracy, FLOPs, bytes and latency for both."""
     ratios = {"entries": entries, "connectivity": connectivity, "pointwise": pointwise}
-    chosen = option.recipe_from(recipe, Recipe(), patterns, block=block, **ratios)
+    chosen = option.recipe_from(
+        recipe, Recipe(), patterns, block=block, allocation=allocation, **ratios
+    )
+    calibrates = Settings(recipe=chosen, method=method).reads_data
     flags = option.flags_from(flag, threads)
     require_writable(save)
     network = load_model(model, weights=weights)
     reading = Reading(classes, size, resize, mean, deviation, scale, channels)
-    split = load_split(network, data, calibration, reading, calibrates=method == "calibrate")
-    pruning = {"method": method} | ({} if samples is None else {"samples": samples})
+    split = load_split(network, data, calibration, reading, calibrates=calibrates)
+    given = {"method": method, "samples": samples, "epochs": epochs}
+    pruning = {name: value for name, value in given.items() if value is not None}
     report = run_job(
         network, chosen, split.scored, calibration=split.calibration, pruning=pruning, flags=flags
     )
-    how = f"calibrated on {split.note}" if split.note else "by magnitude"
+    how = HOW.get(method, f"by {method}").format(split.note)
     tables.show_report(describe(network).title, f"{describe_recipe(chosen)}, {how}", data, report)
     if explain:
         tables.show_layers(report.compiled)
@@ -112,6 +119,7 @@ def sweep(
     scheme: Annotated[str | None, Option(help="A scheme's name, or file.py:function.")] = None,
     scores: Annotated[str | None, Option(help="file.py:function that gives importances.")] = None,
     samples: option.Samples = None,
+    epochs: option.Epochs = None,
     size: option.Size = None,
     resize: option.Resize = None,
     mean: option.Mean = None,
@@ -129,9 +137,9 @@ def sweep(
     own = {"scheme": named_function(scheme), "scores": named_function(scores)}
     network = load_model(model, weights=weights)
     reading = Reading(classes, size, resize, mean, deviation, scale, channels)
-    calibrates = scores is not None or any(point.method == "calibrate" for point in points)
+    calibrates = scores is not None or any(point.reads_data for point in points)
     split = load_split(network, data, calibration, reading, calibrates=calibrates)
-    own |= {"calibration": split.calibration, "calibration_samples": samples}
+    own |= {"calibration": split.calibration, "calibration_samples": samples, "epochs": epochs}
     results = sweeps.sweep(network, split.scored, axes, **own)
     tables.show_results(results, split.note)
     results.save(*out or ())

@@ -14,6 +14,7 @@ from cocolab.pruning.recipe import FIELDS
 
 FLAGS = tuple(flag.name for flag in dataclasses.fields(Flags))
 NAMES = (*FIELDS, "method", *FLAGS)
+NEED_DATA = ("calibrate", "admm")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,6 +51,12 @@ class Settings:
         usual = Settings(method=self.method).values()
         return {name: value for name, value in self.values().items() if value != usual[name]}
 
+    @property
+    def reads_data(self) -> bool:
+        """Whether pruning has a use for calibration data."""
+        measures = self.recipe.allocation == "global" and self.method != "data-free"
+        return measures or self.method in NEED_DATA
+
     def __str__(self) -> str:
         flags = [f"{name}={value}" for name, value in self.unusual().items() if name in FLAGS]
         return ", ".join([describe_recipe(self.recipe), self.method, *flags])
@@ -60,7 +67,7 @@ def describe_recipe(recipe: Recipe) -> str:
     patterns = recipe.patterns
     drawn = isinstance(patterns, tuple) and f"{len(patterns)} drawn patterns"
     parts = [drawn or f"patterns={patterns}"]
-    for name in ("entries", "connectivity", "pointwise", "block"):
+    for name in ("entries", "connectivity", "pointwise", "block", "allocation"):
         if (value := getattr(recipe, name)) != getattr(Recipe(), name):
             parts.append(f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}")
     if recipe.layers:

@@ -6,6 +6,7 @@ results under the settings that it depends on, so a change runs only the stages 
 
 import dataclasses
 import threading
+import time
 from collections import Counter, OrderedDict
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager, suppress
@@ -14,22 +15,27 @@ from functools import cached_property, partial
 from itertools import islice
 from typing import Any, TypeVar
 
+import torch
 from torch import Tensor, nn
+from torch.utils.data import DataLoader, RandomSampler, SequentialSampler
 
+from cocolab.batches import batches
 from cocolab.compiler import Compiled, compile
 from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
 from cocolab.explore.checked import checked, size_of
 from cocolab.explore.rivals import Subject, on_torch
 from cocolab.explore.scoring import BATCH, Score, Scorer, in_fixed_order
-from cocolab.explore.settings import Settings
+from cocolab.explore.settings import NEED_DATA, Settings
 from cocolab.graph import Graph, capture
 from cocolab.graph.folding import fold_constants
 from cocolab.graph.modules import plain_copy, require_eval
 from cocolab.measure.timing import Timing, race
 from cocolab.progress import checkpoint
-from cocolab.pruning import prune
+from cocolab.pruning import Recipe, prune
+from cocolab.pruning.data_free import synthetic_inputs
 from cocolab.pruning.samples import MOST_SAMPLES
+from cocolab.pruning.training import Training
 from cocolab.zoo.cards import attach, describe
 
 Result = TypeVar("Result")
@@ -38,17 +44,32 @@ Row = dict[str, Any]
 ROUNDS, TURN_SECONDS = 5, 0.01
 _REMEMBERED = {"prune": 4, "compile": 4, "score": 4096, "dense": 2, "torch": 2}
 _machine = threading.RLock()
+_waiting: set[int] = set()  # the threads that want it
 
 
 @contextmanager
 def machine_to_myself() -> Iterator[None]:
     """Held for all of a measurement, so that no other study works while this one is timed."""
-    while not _machine.acquire(timeout=0.1):
-        checkpoint()
+    _waiting.add(threading.get_ident())
+    try:
+        while not _machine.acquire(timeout=0.1):
+            checkpoint()
+    finally:
+        _waiting.discard(threading.get_ident())
     try:
         yield
     finally:
         _machine.release()
+
+
+def give_way() -> None:
+    """For long work that holds the machine: stand still while whoever waits for it has a turn."""
+    if _waiting:
+        _machine.release()
+        try:
+            time.sleep(0.02)  # a lock is not fair, and this thread would get it straight back
+        finally:
+            _machine.acquire()
 
 
 @dataclass(frozen=True)
@@ -61,7 +82,10 @@ class Latencies:
 
 
 class Study:
-    """`pruning` holds whatever else `prune` should be given, such as `scheme` and `scores`."""
+    """`pruning` holds whatever else `prune` should be given, such as `scheme` and `scores`.
+
+    `epochs` is for the method "admm", which trains on all of the calibration data.
+    """
 
     def __init__(
         self,
@@ -72,12 +96,15 @@ class Study:
         metric: Callable[[Tensor, Tensor], Any] | None = None,
         samples: int | None = None,
         calibration_samples: int | None = None,
+        epochs: float | None = None,
         **pruning: Any,
     ) -> None:
         require_eval(model)
         self.model, self.card = plain_copy(model).cpu().eval(), describe(model)
         self.calibration, self.metric, self.pruning = repeatable(calibration), metric, pruning
         self.samples, self.calibration_samples = samples, calibration_samples
+        self._length = {} if epochs is None else {"epochs": Training(epochs=epochs).epochs}
+        self._one_source = _unloaded(data) is _unloaded(calibration)
         self.scorer = Scorer(data, metric, samples)
         self.example = self.scorer.example
         self.graph = capture(self.model, self.example)
@@ -107,36 +134,54 @@ class Study:
         return replace(settings, flags=Flags()) in self._results.get("score", ())
 
     def pruned(self, settings: Settings) -> nn.Module:
-        options = {"method": settings.method, "data": self.calibration, **self.pruning}
-        if settings.method == "calibrate":
-            if self.calibration is None:
-                raise InputError("method='calibrate' needs calibration data. Give calibration=.")
-            options |= {"graph": self.graph, "samples": self.calibration_samples}
-        work = partial(prune, self.model, settings.recipe, example=self.example, **options)
-        return self._stage("prune", (settings.recipe, settings.method), work)
+        key = settings.recipe, settings.method
+        return self._stage("prune", key, partial(self._prune, *key))
+
+    def train(self, recipe: Recipe, **options: Any) -> nn.Module:
+        """Pruned by ADMM with these settings of `prune`, and not remembered."""
+        return self._prune(recipe, "admm", **options)
+
+    def require_data_for(self, method: str) -> None:
+        if method in NEED_DATA and self.calibration is None:
+            raise InputError(f"method={method!r} needs calibration data. Give calibration=.")
+        if method == "admm":
+            first = next(batches(self.calibration, 1, limit=1)).inputs
+            if self._one_source or torch.equal(first.to(self.example), self.example):
+                raise InputError(
+                    "The calibration data is the data that is scored, and training on it would "
+                    "flatter the score. Give other samples as calibration=."
+                )
 
     def flops(self, settings: Settings) -> int:
-        return fold_constants(self._graph_of(self.pruned(settings))).flops
+        return self.flops_of(self.pruned(settings))
+
+    def flops_of(self, module: nn.Module) -> int:
+        return fold_constants(self._graph_of(module)).flops
+
+    def compile(self, module: nn.Module, flags: Flags) -> Compiled:
+        """A module that differs from the study's only in its weights."""
+        source = self._graph_of(module) if self._takes_any_batch else module
+        fast = attach(compile(source, self.example, **dataclasses.asdict(flags)), self.card)
+        return checked(fast, module, self.example)
 
     def compiled(self, settings: Settings) -> Compiled:
         return self._stage(
-            "compile", settings, lambda: self._compile(self.pruned(settings), settings.flags)
+            "compile", settings, lambda: self.compile(self.pruned(settings), settings.flags)
         )
 
     def dense(self, flags: Flags) -> Compiled:
         """The unpruned network with every optimisation on, on the same threads and target."""
         usual = Flags(threads=flags.threads, target=flags.target)
-        return self._stage("dense", usual, partial(self._compile, self.model, usual))
+        return self._stage("dense", usual, partial(self.compile, self.model, usual))
 
     def score(self, settings: Settings) -> Score:
         """Through compiled code. Flags change only rounding, so the usual ones score for all."""
         usual = replace(settings, flags=Flags())
+        return self._stage("score", usual, lambda: self.score_of(self.compiled(usual)))
 
-        def work() -> Score:
-            dense = self.dense_outputs[0]
-            return self.scorer.score(*self.scorer.outputs(self.compiled(usual), "Scoring"), dense)
-
-        return self._stage("score", usual, work)
+    def score_of(self, fast: Compiled) -> Score:
+        dense = self.dense_outputs[0]
+        return self.scorer.score(*self.scorer.outputs(fast, "Scoring"), dense)
 
     def latencies(self, settings: Settings, rounds: int = ROUNDS) -> Latencies:
         threads = settings.flags.threads
@@ -163,6 +208,22 @@ class Study:
     def dense_score(self) -> Score:
         return self.scorer.score(*self.dense_outputs, self.dense_outputs[0])
 
+    @cached_property
+    def _synthetic(self) -> Tensor:
+        """They do not depend on the recipe, and take longer to make than to calibrate on."""
+        return synthetic_inputs(self.model, self.example)
+
+    def _prune(self, recipe: Recipe, method: str, **given: Any) -> nn.Module:
+        self.require_data_for(method)
+        options = {"method": method, "data": self.calibration, **self.pruning}
+        if method == "calibrate":
+            options |= {"graph": self.graph, "samples": self.calibration_samples}
+        elif method == "data-free":
+            options |= {"graph": self.graph, "data": None, "inputs": self._synthetic}
+        elif method == "admm":
+            options |= self._length
+        return prune(self.model, recipe, example=self.example, **options | given)
+
     def _graph_of(self, module: nn.Module) -> Graph:
         """The graph that was captured once, with this module's weights."""
         traced, state = self.graph.traced or self.graph, module.state_dict()
@@ -170,11 +231,6 @@ class Study:
             name: state.get(name, old).contiguous() for name, old in traced.constants.items()
         }
         return replace(traced, constants=weights).bind_to(self.example)
-
-    def _compile(self, module: nn.Module, flags: Flags) -> Compiled:
-        source = self._graph_of(module) if self._takes_any_batch else module
-        fast = attach(compile(source, self.example, **dataclasses.asdict(flags)), self.card)
-        return checked(fast, module, self.example)
 
     @cached_property
     def _takes_any_batch(self) -> bool:
@@ -194,6 +250,15 @@ class Study:
         if len(results) > _REMEMBERED[name]:
             results.popitem(last=False)
         return results[key]
+
+
+def _unloaded(data: Any) -> Any:
+    """The dataset of a loader that reads all of it, in whatever order."""
+    whole = isinstance(data, DataLoader) and type(data.sampler) in (
+        RandomSampler,
+        SequentialSampler,
+    )
+    return data.dataset if whole else data
 
 
 def repeatable(calibration: Any) -> Any:

@@ -49,12 +49,14 @@ def sweep(
     scores: Any = None,
     samples: int | None = None,
     calibration_samples: int | None = None,
+    epochs: float | None = None,
     **unknown: Any,
 ) -> "Results":
     """A DataFrame with a row for each combination of the grid's recipe fields, method and flags.
 
     With `calibration` the default method is "calibrate". `samples` and `calibration_samples`
-    limit how many are used. If it is interrupted, the same call goes on from the last finished row.
+    limit how many are used, and `epochs` is for the method "admm". If it is interrupted, the same
+    call goes on from the last finished row.
     """
     from cocolab.explore.results import Results
 
@@ -63,12 +65,17 @@ def sweep(
         raise InputError("client= is not available: a sweep runs on this machine.")
     points = grid_points(grid, Settings(method="magnitude" if calibration is None else "calibrate"))
     options = {"calibration": calibration, "metric": metric, "samples": samples}
-    options["calibration_samples"] = calibration_samples
+    options |= {"calibration_samples": calibration_samples, "epochs": epochs}
+    methods = {point.method for point in points}
+    if epochs is not None and "admm" not in methods:
+        raise InputError("epochs is for the method 'admm', which the grid does not list.")
     with machine_to_myself():
         study = Study(model, data, scheme=scheme, scores=scores, **options)
         for recipe in {point.recipe for point in points}:
             check_names(recipe, find_layers(study.model))
-        name = fingerprint(study, [repr(point.values()) for point in points])
+        for method in sorted(methods):
+            study.require_data_for(method)
+        name = fingerprint(study, epochs, [repr(point.values()) for point in points])
     journal = Journal(results_folder() / f"sweep-{name}")
     rows = {Settings.of_row(row): row for row in journal.rows}
     # Points that share a pruned network go together, so that it is made only once.

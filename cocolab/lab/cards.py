@@ -4,7 +4,7 @@ They are plain HTML, because they must answer sooner than matplotlib can draw.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from cocolab.explore.scoring import Score
 from cocolab.explore.study import Latencies
@@ -14,16 +14,16 @@ from cocolab.lab.page import box, text
 Bar = tuple[str, float, str]  # its name, its length and its figure; the last is this setting's
 
 
-def accuracy_card(score: Score, dense: Score) -> str:
+def accuracy_card(
+    score: Score, dense: Score, own: str = "pruned", others: Mapping[str, Score] | None = None
+) -> str:
     samples = f"{score.samples:,} samples"
     distance = f"{score.distance:.1%} from dense outputs"
     if score.measure == "none":
         return _card("Distance", f"{score.distance:.1%}", ["from the dense outputs", samples], [])
     form = ".4g" if score.measure == "metric" else ".1%"
-    bars = [
-        (name, abs(value), format(value, form))
-        for name, value in (("dense", dense.accuracy), ("pruned", score.accuracy))
-    ]
+    scores = {"dense": dense, **(others or {}), own: score}
+    bars = [(who, abs(its.accuracy), format(its.accuracy, form)) for who, its in scores.items()]
     interval = f"95%: {100 * score.accuracy_low:.1f} to {100 * score.accuracy_high:.1f}"
     name, notes = {
         "top-1": ("Top-1 accuracy", [interval, samples]),
@@ -31,6 +31,10 @@ def accuracy_card(score: Score, dense: Score) -> str:
         "metric": ("Your metric", [distance, samples]),
     }[score.measure]
     return _card(name, format(score.accuracy, form), notes, bars)
+
+
+def flops_card(flops: int, dense: int) -> str:
+    return amount_card("FLOPs", "", "for one sample", flops, dense)
 
 
 def amount_card(name: str, unit: str, note: str, amount: int, dense: int) -> str:

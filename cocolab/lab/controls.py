@@ -24,7 +24,8 @@ HINTS = {
     "connectivity": "One 3x3 kernel in this many is kept.",
     "pointwise": "One 1x1 or linear weight in this many is kept.",
     "block": "Filters that share a mask in those layers.",
-    "method": "Refit each layer on sample inputs, or just cut.",
+    "method": "Just cut, or refit on sample or made-up inputs.",
+    "allocation": "Global spreads the rates by sensitivity, slowly.",
     "threads": "Cores to run on. Torch gets as many.",
     "storage": "The weight format, where it fits a layer.",
     "target": "The instruction set to generate code for.",
@@ -35,6 +36,8 @@ HINTS = {
     "simplify": "Fold BatchNorm, and drop what changes nothing.",
     "fast_math": "Allow rewrites that change rounding.",
 }
+# Training takes too long to follow a slider, and has a tab of its own.
+QUICK_METHODS = tuple(name for name in METHODS if name != "admm")
 RATIOS = ("entries", "connectivity", "pointwise")
 FREQUENT, NAMED, WHOLE, DRAWN = "most frequent", "PCONV's four", "whole kernels", "drawn"
 AS_OVERALL, OWN, DENSE = "as overall", "its own ratios", "left dense"
@@ -54,8 +57,9 @@ class Controls:
         self.values, self._changed = dict(values), changed
         self._showing = Showing()
         limits = {"patterns": MOST_SHOWN, "entries": 9, "connectivity": 12, "pointwise": 12}
-        targets = [name for name in TARGET_NAMES if target_named(name).runs_here]
-        choices = {"method": METHODS, "storage": ("auto", *FORMATS), "target": targets}
+        targets = tuple(name for name in TARGET_NAMES if target_named(name).runs_here)
+        choices = {"method": QUICK_METHODS, "allocation": ("uniform", "global")}
+        choices |= {"storage": ("auto", *FORMATS), "target": targets}
         sliders = limits | {"block": 16, "threads": max(2, usable_cores())}
         self.by_name: dict[str, widgets.Widget] = {
             **{name: _slider(name, most) for name, most in sliders.items()},
@@ -92,11 +96,10 @@ class Controls:
             *(explained(self.of_layer[name], HINTS[name]) for name in RATIOS),
             self._rules,
         ]
+        recipe = ("connectivity", "patterns", "entries", "pointwise", "block")
         compiler = page("threads", "storage", "target", *SWITCHES)
         return {
-            "Prune": widgets.VBox(
-                page("connectivity", "patterns", "entries", "pointwise", "block", "method")
-            ),
+            "Prune": widgets.VBox(page(*recipe, "allocation", "method")),
             "Patterns": widgets.VBox([kind, drawing]),
             "Layer": widgets.VBox(one_layer),
             "Compile": widgets.VBox(compiler).add_class("coco-tight"),

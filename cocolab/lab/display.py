@@ -12,6 +12,7 @@ from cocolab.lab import page
 from cocolab.lab.cards import empty_card
 from cocolab.lab.exports import KINDS
 from cocolab.lab.page import Panel, text
+from cocolab.lab.training_tab import TrainingTab
 from cocolab.lab.tuning_tab import TuningTab
 from cocolab.progress import Progress
 
@@ -67,7 +68,7 @@ class Display:
         self.cards = {name: Panel("coco-card").add_class(f"coco-{name}") for name in CARDS}
         self.tradeoff, self.history = Panel("coco-tradeoff"), widgets.HTML()
         self.inside = {name: Panel(f"coco-{name.lower()}") for name in INSIDE}
-        self.tuning = TuningTab()
+        self.tuning, self.training = TuningTab(), TrainingTab()
         self.earlier = widgets.Dropdown(layout={"flex": "1 1 0", "width": "auto"})
         self.restore = widgets.Button(description="Restore", disabled=True)
         self.exports = {kind: widgets.Button(description=name) for kind, name in KINDS.items()}
@@ -85,6 +86,7 @@ class Display:
             "Results": widgets.VBox([cards, self.tradeoff]),
             **{name: widgets.VBox([layer, panel]) for name, panel in self.inside.items()},
             "Tuning": self.tuning,
+            "Training": self.training,
             "History": widgets.VBox(taking_away),
         }
         self.controls, self.views = _tabs(pages, "coco-left"), _tabs(views, "coco-right")

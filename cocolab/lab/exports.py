@@ -6,9 +6,13 @@ import os
 from pathlib import Path
 from typing import Any
 
+import safetensors.torch
+from torch import nn
+
 from cocolab.compiler import compile
 from cocolab.errors import FileError
 from cocolab.explore.checked import size_of
+from cocolab.explore.course import Course, Trained
 from cocolab.explore.results import Results, save_figure
 from cocolab.explore.settings import FLAGS, Settings
 from cocolab.explore.study import Row, Study
@@ -30,10 +34,7 @@ def export(
     kind: str, folder: Path, history: Results, inside: Inside, layer: str, sources: Sources
 ) -> list[Path]:
     """Write new files into the folder, never over an earlier export."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+    _make(folder)
     study, settings = inside.study, inside.settings
     if kind == "figures":
         figures = {
@@ -48,9 +49,7 @@ def export(
         return paths
     if kind == "coco":
         path = _unused(folder, "network", ".coco")
-        # From the module, whose trace can be made to suit pictures of any size.
-        flags = dataclasses.asdict(settings.flags)
-        compile(study.pruned(settings), study.example, **flags).save(path)
+        _save_compiled(study.pruned(settings), study, settings, path)
     elif kind == "python":
         path = _unused(folder, "reproduce", ".py")
         write_whole(path, python_for(study, settings, sources).encode())
@@ -58,6 +57,29 @@ def export(
         path = _unused(folder, "history", {"csv": ".csv", "latex": ".tex"}[kind])
         history.save(path)
     return [path]
+
+
+def export_trained(folder: Path, course: Course, trained: Trained) -> list[Path]:
+    """Its weights, under the dense network's keys, and its compiled form."""
+    _make(folder)
+    weights, compiled = (_unused(folder, "trained", end) for end in (".safetensors", ".coco"))
+    # Copies, since safetensors refuses tied weights.
+    state = {key: value.contiguous().clone() for key, value in trained.network.state_dict().items()}
+    write_whole(weights, safetensors.torch.save(state))
+    _save_compiled(trained.network, course.study, course.settings, compiled)
+    return [weights, compiled]
+
+
+def _save_compiled(network: nn.Module, study: Study, settings: Settings, path: Path) -> None:
+    # From the module, whose trace can be made to suit pictures of any size.
+    compile(network, study.example, **dataclasses.asdict(settings.flags)).save(path)
+
+
+def _make(folder: Path) -> None:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from error
 
 
 def python_for(study: Study, settings: Settings, sources: Sources) -> str:
@@ -68,7 +90,7 @@ def python_for(study: Study, settings: Settings, sources: Sources) -> str:
     own = [name for name in ("scheme", "scores") if study.pruning.get(name) is not None]
     for name in own:
         options[name] = repr(study.pruning[name]) if isinstance(study.pruning[name], str) else name
-    if study.calibration is not None:
+    if study.calibration is not None and settings.method != "data-free":
         options["data"] = "calibration"
     if settings.method == "calibrate" and study.calibration_samples:
         options["samples"] = repr(study.calibration_samples)

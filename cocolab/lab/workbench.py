@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 from collections.abc import Callable
 from dataclasses import asdict, replace
 from functools import partial
@@ -9,10 +10,12 @@ from pathlib import Path
 from typing import Any
 
 import ipywidgets as widgets
+from torch import nn
 
 from cocolab.compiler import compile
 from cocolab.errors import InputError
 from cocolab.explore.checked import size_of
+from cocolab.explore.course import Course
 from cocolab.explore.fingerprint import fingerprint
 from cocolab.explore.journal import Journal, results_folder
 from cocolab.explore.results import Results
@@ -20,17 +23,19 @@ from cocolab.explore.settings import Settings
 from cocolab.explore.study import Row, Study
 from cocolab.explore.tradeoff import Baseline, tradeoff_figure
 from cocolab.lab import cards, exports
-from cocolab.lab.controls import Controls
+from cocolab.lab.controls import QUICK_METHODS, Controls
 from cocolab.lab.display import Display
 from cocolab.lab.inside import Inside
 from cocolab.lab.page import Panel, drawing, take_over_cell
 from cocolab.lab.pattern_editor import close_tree
 from cocolab.lab.sources import DEFAULT_DATA, DEFAULT_MODEL, SourceForm, Sources, is_name
+from cocolab.lab.trainer import Trainer
 from cocolab.lab.tuning_tab import findings
 from cocolab.lab.worker import Worker
 from cocolab.options import refuse_unknown, whole_number
 from cocolab.progress import Progress
 from cocolab.pruning.layers import find_layers
+from cocolab.pruning.training import Training
 from cocolab.tuning import Report, without_records
 
 FIRST_CONNECTIVITY = 2.0
@@ -83,6 +88,7 @@ class Workbench(widgets.VBox):
         self._view = Display(self._controls.pages() | {"Data": self._form}, self._controls.layer)
         threaded = "google.colab" not in sys.modules if background is None else background
         self._worker = Worker(self._view.status, background=threaded)
+        self._trainer = Trainer(self._view.training, self._view.status, background=threaded)
         super().__init__(self._view.parts)
         self.add_class("coco")
         self._connect()
@@ -99,9 +105,28 @@ class Workbench(widgets.VBox):
         """The failure that the panel shows, if any."""
         return self._view.status.error
 
+    @property
+    def trained(self) -> nn.Module | None:
+        """The network that the Training tab has finished, if any."""
+        return self._trainer.trained.network if self._trainer.trained else None
+
     def set(self, **values: Any) -> None:
         """Move controls from code, as in `set(connectivity=4, reorder=False)`."""
-        self._controls.update(Settings().changed({**self._controls.values, **values}).values())
+        settings = Settings().changed({**self._controls.values, **values})
+        if settings.method not in QUICK_METHODS:
+            raise InputError("Training is too slow to follow the controls. Call bench.train().")
+        self._controls.update(settings.values())
+
+    def train(self, epochs: float | None = None) -> None:
+        """Start to train the current recipe, as the Training tab's button does."""
+        tab = self._view.training
+        epochs = Training(epochs=tab.epochs.value if epochs is None else epochs).epochs
+        if self._loaded is None or self._loaded[0] is not self._sources:
+            raise InputError("The network and its data are not loaded yet. Wait, then train.")
+        tab.epochs.value = epochs
+        self._trainer.start(
+            Course(self._loaded[1], Settings().changed(self._controls.values), epochs)
+        )
 
     def restore(self, row: int) -> None:
         """Go back to the setting in this row of the history."""
@@ -110,13 +135,17 @@ class Workbench(widgets.VBox):
         self._controls.update(Settings.of_row(chosen).values())
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Until all is up to date. False if the time ran out."""
-        return self._worker.wait(timeout)
+        """Until all is up to date, and no training runs. False if the time ran out."""
+        start = time.monotonic()
+        if not self._trainer.worker.wait(timeout):
+            return False
+        return self._worker.wait(timeout and timeout - (time.monotonic() - start))
 
     def close(self) -> None:
         """Stop the work, and take the workbench off the page. Its history stays on disk."""
         if getattr(self, "comm", None) is not None:
             self._worker.cancel()
+            self._trainer.stop()
             for child in (*self.children, self.layout):
                 close_tree(child)
             self._inside = None
@@ -129,6 +158,8 @@ class Workbench(widgets.VBox):
         view.status.cancel.on_click(lambda _: self._cancel())
         view.restore.on_click(lambda _: self.restore(view.earlier.value))
         view.tuning.start.on_click(lambda _: self._worker.post("tune", self._tune))
+        view.training.start.on_click(lambda _: self._train())
+        view.training.save.on_click(lambda _: self._worker.post("trained", self._export_trained))
         for kind, button in view.exports.items():
             export = partial(self._export, kind)
             button.on_click(lambda _, k=kind, job=export: self._worker.post(k, job))
@@ -148,6 +179,12 @@ class Workbench(widgets.VBox):
     def _load(self, sources: Sources) -> None:
         self._sources = sources
         self._request()
+
+    def _train(self) -> None:
+        try:
+            self.train()
+        except InputError as error:
+            self._view.status.failed(error)
 
     def _cancel(self) -> None:
         self._worker.cancel()
@@ -169,11 +206,12 @@ class Workbench(widgets.VBox):
 
     def _measure(self, sources: Sources) -> None:
         """The quickest answers first. Calibration moves the zeros but keeps their number, so
-        FLOPs and a first latency come from pruning by magnitude."""
+        FLOPs and a first latency come from pruning by magnitude, unless the allocation is slow."""
         study, journal = self._open(sources)
         settings, view = Settings().changed(self._controls.values), self._view
         view.status.name(study.card.title, str(settings))
-        quick = settings if study.has_pruned(settings) else replace(settings, method="magnitude")
+        direct = study.has_pruned(settings) or settings.recipe.allocation == "global"
+        quick = settings if direct else replace(settings, method="magnitude")
         self._doing("Pruning")
         self._show_flops(study, quick)
         if study.has_scored(settings):
@@ -213,9 +251,7 @@ class Workbench(widgets.VBox):
         return study, journal
 
     def _show_flops(self, study: Study, settings: Settings) -> None:
-        card = cards.amount_card(
-            "FLOPs", "", "for one sample", study.flops(settings), study.dense_flops
-        )
+        card = cards.flops_card(study.flops(settings), study.dense_flops)
         self._show(self._view.cards["flops"], card)
 
     def _show_accuracy(self, study: Study, settings: Settings) -> None:
@@ -278,6 +314,15 @@ class Workbench(widgets.VBox):
             raise InputError("This setting has not been measured, so it cannot be exported.")
         inside = inside or Inside(self._loaded[1], Settings.of_row(self._rows[-1]))
         paths = exports.export(kind, self._folder, self.history, inside, layer, self._loaded[0])
+        self._say_saved(paths)
+
+    def _export_trained(self) -> None:
+        course, trained = self._trainer.course, self._trainer.trained
+        if course and trained:
+            self._doing("Exporting")
+            self._say_saved(exports.export_trained(self._folder, course, trained))
+
+    def _say_saved(self, paths: list[Path]) -> None:
         self._view.status.say(f"Saved {', '.join(map(str, paths))}", "coco-done")
 
     def _doing(self, label: str) -> None:
