@@ -30,6 +30,7 @@ NEAR_ENOUGH = 0.95  # of the budget
 HELD_OUT = 4  # one sample in so many judges between the last two recipes
 
 
+@torch.inference_mode(False)  # the survey goes backwards through the network
 def fit(
     model: nn.Module,
     example: Tensor,
@@ -62,13 +63,12 @@ def fit(
     model = plain_copy(model).cpu()
     clock = LayerClock(model, torch.as_tensor(example).cpu(), Flags.of(flags))
     fitting, judge = _split(data, metric)
-    # A rate above 1 only brings its layers into the search, which then chooses its own.
-    shapes = replace(recipe, connectivity=1.01, pointwise=1.01, allocation="uniform")
-    rough = survey(model, shapes, None, clock.example)
+    rough = _survey(clock, recipe, None)
 
     with machine_to_myself():
         if (longest := clock.latency(rough.at_share(1))) <= latency_ms:
             return rough.at_share(1)
+        dense, _ = judge.outputs(model, "Judging")  # unsuitable data fails before the long work
         costs = clock.costs(rough)
         quickest = rough.within(costs, 0)
         if (shortest := min(clock.latency(quickest), longest)) > latency_ms:
@@ -76,7 +76,7 @@ def fit(
                 f"No recipe meets latency_ms={latency_ms:g}: the best possible on this machine is "
                 f"{shortest:.3g} ms. Allow that much, or use more threads or a smaller input."
             )
-        careful = survey(model, shapes, fitting, clock.example)
+        careful = _survey(clock, recipe, fitting)
         families = partial(_spread, careful, costs), partial(_even, rough)
         finalists = [
             _meet(latency_ms, family, clock, shortest, longest) or quickest for family in families
@@ -87,8 +87,13 @@ def fit(
         score = judge.score(*judge.outputs(pruned, "Judging"), dense)
         return -score.distance if metric is None else score.accuracy
 
-    dense, _ = judge.outputs(model, "Judging")
     return max(finalists, key=merit)
+
+
+def _survey(clock: LayerClock, recipe: Recipe, data: Any) -> Survey:
+    """A rate above 1 only brings layers into the search. Those outside keep the recipe's own."""
+    shapes = replace(recipe, connectivity=1.01, pointwise=1.01)
+    return replace(survey(clock.model, shapes, data, clock.example), recipe=recipe)
 
 
 def _split(data: Any, metric: Metric | None) -> tuple[list[Tensor], Scorer]:
@@ -96,7 +101,8 @@ def _split(data: Any, metric: Metric | None) -> tuple[list[Tensor], Scorer]:
     if len(samples) < HELD_OUT:
         raise InputError(f"fit needs at least {HELD_OUT} samples, and does best with hundreds.")
     fitting = [inputs for number, (inputs, _) in enumerate(samples) if number % HELD_OUT]
-    return fitting, Scorer(samples[::HELD_OUT], metric, None)
+    held_out = [(x, None if metric is None else y) for x, y in samples[::HELD_OUT]]
+    return fitting, Scorer(held_out, metric, None)
 
 
 def _spread(found: Survey, costs: Costs, size: float) -> Recipe:

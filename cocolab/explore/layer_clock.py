@@ -9,12 +9,13 @@ from torch import Tensor, nn
 
 from cocolab.compiler import Compiled, compile
 from cocolab.compiler.flags import Flags
-from cocolab.explore.profile import profile
+from cocolab.explore.profile import LayerTime, profile
 from cocolab.measure.timing import race
 from cocolab.progress import track
 from cocolab.pruning import Recipe, prune
 from cocolab.pruning.allocation import Costs, Survey
 from cocolab.pruning.ladder import nearest
+from cocolab.pruning.layers import Kind, Layer
 
 TIMED_SHARES = (1, 2 / 3, 4 / 9, 0.3, 0.2, 0.12, 0.06, 0.02)
 ROUNDS, PROFILES = 7, 3
@@ -51,6 +52,16 @@ class LayerClock:
         return compile(pruned, self.example, **vars(self.flags) | {"tune": 0})
 
     def _times(self, network: Compiled, survey: Survey) -> list[float]:
-        rows = profile(network, self.example, self.flags.threads)
-        layers = (each.layer for each in survey.options.values())
-        return [sum(row.ms for row in rows if layer.is_called(row.name)) for layer in layers]
+        """The matrices of an attention or recurrent layer share its time, by their work."""
+        times = dict.fromkeys(survey.options, 0.0)
+        for row in profile(network, self.example, self.flags.threads):
+            work = {k: each.work for k, each in survey.options.items() if _runs_in(each.layer, row)}
+            for name, amount in work.items():
+                times[name] += row.ms * amount / sum(work.values())
+        return list(times.values())
+
+
+def _runs_in(layer: Layer, row: LayerTime) -> bool:
+    """Attention multiplies by its output projection's weight itself, under its own name."""
+    is_projection = layer.kind is Kind.INNER and layer.is_called(f"{row.name}.out_proj")
+    return is_projection or layer.is_called(row.name)

@@ -3,6 +3,7 @@
 from typing import Any
 
 import pandas as pd
+import torch
 from torch import nn
 
 from cocolab.batches import batches
@@ -10,9 +11,13 @@ from cocolab.explore.study import repeatable
 from cocolab.graph.modules import plain_copy, require_eval
 from cocolab.pruning import Recipe
 from cocolab.pruning.allocation import survey
+from cocolab.pruning.jobs import check_names
+from cocolab.pruning.layers import find_layers
+from cocolab.pruning.methods import check_weights
 from cocolab.pruning.recipe import require_recipe
 
 
+@torch.inference_mode(False)  # it goes backwards through the network
 def sensitivity(model: nn.Module, recipe: Recipe, *, data: Any) -> pd.DataFrame:
     """The damage that pruning each layer alone would do, for the layers that the recipe reaches.
 
@@ -21,11 +26,14 @@ def sensitivity(model: nn.Module, recipe: Recipe, *, data: Any) -> pd.DataFrame:
     """
     require_eval(model)
     require_recipe(recipe)
+    model = plain_copy(model)
+    check_weights(layers := find_layers(model))
+    check_names(recipe, layers)
     data = repeatable(data)
     example = next(batches(data, 1, limit=1)).inputs.cpu()
     rows = [
         (name, rung.share, round(2 * each.work * rung.share), damage, rung.changes)
-        for name, each in survey(plain_copy(model).cpu(), recipe, data, example).options.items()
+        for name, each in survey(model.cpu(), recipe, data, example).options.items()
         for rung, damage in zip(each.rungs, each.damages, strict=True)
     ]
     return pd.DataFrame(rows, columns=["layer", "kept", "flops", "damage", "fields"])

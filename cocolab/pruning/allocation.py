@@ -11,10 +11,20 @@ from torch import Tensor, nn
 from cocolab.errors import InputError
 from cocolab.pruning.damage import damages
 from cocolab.pruning.flow import follow
-from cocolab.pruning.jobs import Job, plan
-from cocolab.pruning.ladder import Rung, cheapest_damage, ladder, nearest, share_kept, with_rungs
+from cocolab.pruning.jobs import BLOCK_SHAPES, SLICE_AXES, Job, plan
+from cocolab.pruning.ladder import (
+    Rung,
+    cheapest_damage,
+    coarsened,
+    in_whole_pieces,
+    ladder,
+    nearest,
+    share_kept,
+    with_rungs,
+)
 from cocolab.pruning.layers import Layer, find_layers
 from cocolab.pruning.recipe import Recipe
+from cocolab.pruning.rule import Rule
 
 Costs = Mapping[str, np.ndarray]  # by layer, for each rung
 
@@ -78,9 +88,21 @@ def survey(
 
     free = [job.layer for job in jobs_at({}) if not any(map(job.layer.matches, recipe.layers))]
     ladders = {layer: ladder(layer, rule, is_first=layer in first) for layer in free}
+    pieces = {layer: _pieces(layer, rule, scheme) for layer in free if scheme != "pattern"}
+    ladders |= {layer: coarsened(ladders[layer], count) for layer, count in pieces.items()}
     ladders = {layer: rungs for layer, rungs in ladders.items() if work[layer] and rungs[1:]}
     options = {}
     for layer, harm in damages(model, ladders, jobs_at, data).items():
         asked = share_kept(layer, replace(rule, connectivity=1.0) if layer in first else rule)
+        asked = in_whole_pieces(asked, pieces[layer]) if layer in pieces else asked
         options[layer.name] = Options(layer, work[layer], asked, ladders[layer], harm)
     return Survey(recipe, options)
+
+
+def _pieces(layer: Layer, rule: Rule, scheme: str) -> float:
+    """How many slices or blocks the scheme cuts the layer into."""
+    weight = layer.weight
+    if scheme in SLICE_AXES:
+        return weight.shape[SLICE_AXES[scheme]]
+    filters, channels = map(min, BLOCK_SHAPES[scheme](rule, weight), weight.shape)
+    return weight.numel() / (filters * channels)

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 
 from cocolab.batches import batches
 from cocolab.errors import InputError
-from cocolab.graph import Graph, run_node
+from cocolab.graph import run_node
 from cocolab.progress import track
 from cocolab.pruning.advice import warn
 from cocolab.pruning.calibration import Calibration
@@ -31,10 +31,15 @@ PROBED_SHARES = (2 / 3, 4 / 9, 1 / 5, 1 / 14)
 ROUNDS = 4
 PASS_FLOPS, FEWEST_SAMPLES, MOST_SAMPLES = 0.7e12, 128, 1024
 _TINY = 1e-30
+_TOO_LARGE = "The network's values are too large. Normalise the data."
 
 Ladders = Mapping[Layer, Sequence[Rung]]
 Probe = tuple[Layer, float]  # a layer, and the share of its weights that stays
 Planner = Callable[[Mapping[str, Rung]], Sequence[Job]]
+
+
+class _CannotMeasure(Exception):
+    """For a reason in the network. Bad data is the caller's to mend, and stays an error."""
 
 
 def damages(
@@ -48,11 +53,11 @@ def damages(
         probes |= {(job.layer, rungs[job.layer].share): job for job in jobs if job.layer in rungs}
     found: dict[Probe, float] = {}
     if data is not None and probes:
-        example = next(batches(data, 1, limit=1)).inputs.cpu()
         try:
-            found = _measured(model, single_precision_graph(model, example), probes, data)
-        except (InputError, RuntimeError, FloatingPointError) as error:
-            warn(f"Sensitivity is judged from the weights, as it could not be measured. {error}")
+            found = _measured(model, probes, data)
+        except (_CannotMeasure, RuntimeError, FloatingPointError) as error:
+            reason = str(error) or _TOO_LARGE
+            warn(f"Sensitivity is judged from the weights, as it could not be measured. {reason}")
     found = found or {probe: _weight_lost(job) for probe, job in probes.items()}
     points: dict[Layer, dict[float, float]] = {}
     for (layer, share), damage in found.items():
@@ -65,13 +70,16 @@ def _weight_lost(job: Job) -> float:
     return float(energy[~job.mask(job.layer.weight, energy)].sum() / (energy.sum() + _TINY))
 
 
-def _measured(
-    model: nn.Module, graph: Graph, probes: Mapping[Probe, Job], data: Any
-) -> dict[Probe, float]:
+def _measured(model: nn.Module, probes: Mapping[Probe, Job], data: Any) -> dict[Probe, float]:
+    example = next(batches(data, 1, limit=1)).inputs.cpu()
+    try:
+        graph = single_precision_graph(model, example)
+    except InputError as error:
+        raise _CannotMeasure(error) from error
     memory, uses = Calibration.memory, {layer: only_use(graph, layer.keys) for layer, _ in probes}
     layers = {n.name: k for k, n in uses.items() if n and bytes_to_fit(k.weight) <= memory}
     if not layers:
-        return {}
+        raise _CannotMeasure("Calibration can fit none of the layers.")
     samples = min(max(int(PASS_FLOPS / max(1, graph.flops)), FEWEST_SAMPLES), MOST_SAMPLES)
     graph, inputs = draw(data, graph, layers, samples=samples, memory=memory, parts=3)
     held_out, seen = inputs[::3], [x for n, x in enumerate(inputs) if n % 3] or inputs
@@ -96,7 +104,9 @@ def _measured(
             # Errors at neighbouring places add up, while those of different filters hardly do.
             totals[probe] += float((change * found[number]).sum(dim=2).square().sum()) / 2
     if not np.isfinite(list(totals.values())).all():
-        raise FloatingPointError("The network's values are too large. Normalise the data.")
+        raise _CannotMeasure(_TOO_LARGE)
+    if max(totals.values()) <= _TINY:
+        raise _CannotMeasure("Small changes to the layers do not move the network's answers.")
     return {probe: total / sum(map(len, held_out)) for probe, total in totals.items()}
 
 

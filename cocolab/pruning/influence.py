@@ -73,7 +73,8 @@ def filter_influence(
 def _direction(answer: Tensor, generator: torch.Generator) -> Tensor:
     signs = torch.randint(2, answer.shape, generator=generator) * 2.0 - 1
     if answer.ndim != 2 or answer.shape[1] < 2:
-        return signs / answer.square().mean().sqrt().clamp(min=1e-12) / answer[:1].numel() ** 0.5
+        size = answer.square().mean().sqrt().clamp(min=1e-12)
+        return signs / size / answer.shape[1:].numel() ** 0.5
     chances = (answer / TEMPERATURE).softmax(dim=1)
     spread = chances.sqrt() * signs
     return (spread - chances * spread.sum(dim=1, keepdim=True)) / TEMPERATURE

@@ -37,6 +37,21 @@ def ladder(layer: Layer, rule: Rule, *, is_first: bool) -> list[Rung]:
     return [DENSE, *(rung for rung in rungs if rung.share < 1)]
 
 
+def in_whole_pieces(share: float, pieces: float) -> float:
+    """What stays of a layer that can only keep or lose each of so many filters or blocks."""
+    return min(1.0, round(share * pieces) / pieces)
+
+
+def coarsened(rungs: Sequence[Rung], pieces: float) -> list[Rung]:
+    """The rungs that differ in whole pieces and keep one at least, with their true shares."""
+    found: dict[float, Rung] = {}
+    for rung in rungs:
+        share = in_whole_pieces(rung.share, pieces) if rung.changes else 1.0
+        if rung.share * pieces > 0.51:  # clear of a half, which may be rounded either way
+            found.setdefault(share, rung._replace(share=share))
+    return list(found.values())
+
+
 def share_kept(layer: Layer, rule: Rule) -> float:
     if layer.kind is not Kind.KERNELS:
         return 1 / rule.pointwise

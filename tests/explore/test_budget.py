@@ -7,6 +7,7 @@ from torch import nn
 import cocolab
 from cocolab.explore import layer_clock
 from cocolab.explore.profile import LayerTime
+from tests.support import Lambda
 
 pytestmark = pytest.mark.filterwarnings("ignore:The recipe reaches only")
 PRICES = {"1": 1e-3, "3": 1e-2}  # milliseconds
@@ -79,3 +80,34 @@ def test_every_layer_finds_its_time_in_a_real_profile(task, monkeypatch):
 def test_a_budget_must_be_a_positive_number(task, budget):
     with pytest.raises(cocolab.Error, match="latency_ms"):
         cocolab.fit(*task, latency_ms=budget)
+
+
+def test_a_fixed_layer_is_pruned_just_as_the_recipe_says(task, priced):
+    model, example, _ = task
+    given = cocolab.Recipe(layers={"1": {"entries": 6}})
+    recipe = cocolab.fit(*task, latency_ms=DENSE_MS / 3, recipe=given)
+    assert cocolab.Recipe.from_json(recipe.to_json()) == recipe
+    assert cocolab.prune(model, recipe, example=example)[1].weight.count_nonzero() == 16 * 16 * 6
+
+
+def test_inference_mode_does_not_change_the_recipe(task, priced):
+    with torch.inference_mode():
+        inside = cocolab.fit(*task, latency_ms=DENSE_MS / 3)
+    assert inside == cocolab.fit(*task, latency_ms=DENSE_MS / 3)
+
+
+def test_labels_are_not_read_without_a_metric(task, priced):
+    model, example, data = task
+    model.append(Lambda(lambda _, x: (x, x.mean((2, 3))))).eval()
+    recipe = cocolab.fit(model, example, (data, torch.arange(64)), latency_ms=DENSE_MS / 3)
+    assert set(recipe.layers) == set(PRICES)
+
+
+def test_the_matrices_of_attention_share_its_time(monkeypatch):
+    parts = {"mix": nn.MultiheadAttention(16, 2, batch_first=True), "head": nn.Linear(16, 2)}
+    model = Lambda(lambda m, x: m.head(m.mix(x, x, x)[0]), **parts).eval()
+    example = torch.randn(1, 3, 16)
+    found = cocolab.pruning.allocation.survey(model, cocolab.Recipe(pointwise=2), None, example)
+    monkeypatch.setattr(layer_clock, "profile", lambda *unused: [LayerTime("mix", "", 4, 0, 0)])
+    clock = layer_clock.LayerClock(model, example, layer_clock.Flags())
+    assert clock._times(None, found) == [3, 1]

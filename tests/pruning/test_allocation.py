@@ -7,6 +7,7 @@ from torch import nn
 
 import cocolab
 from cocolab import Recipe
+from cocolab.errors import CocolabWarning
 from cocolab.pruning.ladder import cheapest_damage
 from tests.support import Lambda
 
@@ -100,3 +101,47 @@ def test_calibration_keeps_the_filters_that_later_layers_listen_to():
     model[1].weight[:, :4] *= 1e-3
     pruned = cocolab.prune(model, Recipe(pointwise=2), data=torch.randn(256, 16))
     assert pruned[0].weight[4:].count_nonzero() > 8 * pruned[0].weight[:4].count_nonzero()
+
+
+@pytest.mark.parametrize("scheme", ["filter", "channel", "block", "column"])
+@pytest.mark.parametrize("entries", [2, 4])
+def test_a_coarse_scheme_keeps_some_of_each_layer_and_no_more_flops(scheme, entries):
+    def kept(allocation):
+        recipe = Recipe(entries=entries, block=(16, 16), allocation=allocation)
+        pruned = cocolab.prune(model, recipe, data=data[:12], method="magnitude", scheme=scheme)
+        return sum(int(layer.weight.count_nonzero()) for layer in (pruned[0].loud, pruned[0].quiet))
+
+    model, data = two_branches()
+    model = nn.Sequential(model, nn.Conv2d(16, 2, 1)).eval()
+    assert 0.85 * kept("uniform") <= kept("global") <= kept("uniform")
+
+
+def test_inference_mode_does_not_change_the_damage():
+    model, data = two_branches()
+    with torch.inference_mode():
+        inside = cocolab.sensitivity(model, Recipe(), data=data[:12].clone())
+    assert inside.equals(cocolab.sensitivity(model, Recipe(), data=data[:12]))
+
+
+def test_an_output_may_be_a_single_number():
+    model, data = two_branches()
+    model = Lambda(lambda m, x: (y := m.body(x), y.square().mean()), body=model).eval()
+    assert cocolab.sparsity(cocolab.prune(model, GLOBAL, data=data[:12])) > 0.5
+
+
+def test_answers_with_no_gradient_are_not_taken_for_no_damage():
+    model, data = two_branches()
+    model = Lambda(lambda m, x: m.body(x).argmax(1), body=model).eval()
+    with pytest.warns(CocolabWarning, match="judged from the weights"):
+        assert cocolab.sensitivity(model, Recipe(), data=data[:12]).damage.max() > 0.1
+
+
+def test_sensitivity_refuses_what_prune_refuses():
+    model, data = two_branches()
+    with pytest.raises(cocolab.Error, match="matches no layer"):
+        cocolab.sensitivity(model, Recipe(layers={"lowd": None}), data=data)
+    with pytest.raises(cocolab.Error, match="data holds NaN"):
+        cocolab.sensitivity(model, Recipe(), data=data * torch.nan)
+    model.loud.weight[0] = torch.nan
+    with pytest.raises(cocolab.Error, match="NaN or infinite weights"):
+        cocolab.sensitivity(model, Recipe(), data=data)
