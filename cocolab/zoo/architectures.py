@@ -66,6 +66,12 @@ ARCHITECTURES = {
         head="head",
         bundled_weights=BUNDLED / "fashion-vgg.safetensors",
     ),
+    "cifar-vgg": Architecture(
+        vgg.cifar_vgg,
+        cifar10.PREPROCESSING,
+        head="classifier",
+        bundled_weights=BUNDLED / "cifar-vgg.safetensors",
+    ),
     "cifar-resnet": Architecture(
         resnet.CifarResNet,
         cifar10.PREPROCESSING,

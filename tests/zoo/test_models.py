@@ -13,7 +13,7 @@ from torch.utils.data import Subset
 from cocolab.errors import CocolabWarning, Error, FileError, InputError
 from cocolab.measure.quality import evaluate
 from cocolab.zoo import describe, load_dataset, load_model, mobilenet, vgg
-from cocolab.zoo.architectures import ARCHITECTURES
+from cocolab.zoo.architectures import ARCHITECTURES, BUNDLED
 
 
 def untrained(name):
@@ -39,6 +39,18 @@ def test_networks_have_their_published_sizes(name, parameters):
     with torch.device("meta"):
         model = ARCHITECTURES[name].build()
     assert sum(value.numel() for value in model.parameters()) == parameters
+
+
+@pytest.mark.parametrize("name", ["cifar-vgg", "cifar-resnet"])
+def test_the_bundled_cifar_networks_are_trained(name, real_data):
+    real_data("cifar10")
+    model = load_model(name)
+    test = load_dataset("cifar10", transform=describe(model).preprocessing)
+    assert evaluate(model, [test[n] for n in range(200)]) > 0.8
+
+
+def test_the_bundled_weights_stay_small():
+    assert sum(file.stat().st_size for file in BUNDLED.glob("*.safetensors")) < 25e6
 
 
 @pytest.mark.parametrize("name", ["vgg16-convs", "resnet18", "resnet50"])
