@@ -1,8 +1,7 @@
 """`sensitivity`: the table on which `allocation="global"` and `fit` decide."""
 
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import pandas as pd
 import torch
 from torch import nn
 
@@ -16,14 +15,19 @@ from cocolab.pruning.layers import find_layers
 from cocolab.pruning.methods import check_weights
 from cocolab.pruning.recipe import require_recipe
 
+if TYPE_CHECKING:
+    import pandas as pd
+
 
 @torch.inference_mode(False)  # it goes backwards through the network
-def sensitivity(model: nn.Module, recipe: Recipe, *, data: Any) -> pd.DataFrame:
+def sensitivity(model: nn.Module, recipe: Recipe, *, data: Any) -> "pd.DataFrame":
     """The damage that pruning each layer alone would do, for the layers that the recipe reaches.
 
     There is a row for each `layer` and share of its weights `kept`, with its `flops` for one
     sample, the `damage`, and the `fields` that would ask for it in `Recipe.layers`.
     """
+    import pandas as pd  # which is slow, and so not imported with cocolab
+
     require_eval(model)
     require_recipe(recipe)
     model = plain_copy(model)

@@ -66,7 +66,8 @@ def test_a_new_ratio_generates_no_code_while_the_schedules_stay():
 
     def compiled(keep):
         layers = nn.Sequential(nn.Conv2d(32, 32, 3, padding=1), nn.Conv2d(32, 2, 3, padding=1))
-        return cocolab.compile(with_patterns(layers, keep=keep), x, storage="fkw")
+        # Simplified, the first layer would lose the filters that the second no longer reads.
+        return cocolab.compile(with_patterns(layers, keep=keep), x, storage="fkw", simplify=False)
 
     first = compiled(0.5)
     before = machine_code.history.copy()

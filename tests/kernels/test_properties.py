@@ -65,7 +65,7 @@ def check_convolution(seed, **fixed):
     if rng.random() < 0.3:
         inputs = (x.transpose(1, 3).contiguous().transpose(1, 3), *inputs[1:])
     assert_matches(fast(*inputs), model(*inputs))
-    assert len(fast.layers) == 1
+    assert len(fast.layers) == 1 or not convolution.weight.any()  # an empty branch is removed
 
 
 @pytest.mark.filterwarnings("ignore:Using padding='same'")
