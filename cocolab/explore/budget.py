@@ -123,11 +123,12 @@ def _meet(
     goal = max(math.sqrt(NEAR_ENOUGH) * budget, low)
     for _ in range(MOST_TRIES):
         size = small + (large - small) * (goal - quick) / (slow - quick)
-        taken = clock.latency(family(size))
+        recipe = family(size)
+        taken = clock.latency(recipe)
         if taken > budget:
             large, slow = size, taken
             continue
-        small, quick, best = size, taken, family(size)
+        small, quick, best = size, taken, recipe
         if taken >= NEAR_ENOUGH * budget:
             break
     return best

@@ -1,7 +1,7 @@
 """Pruning by calibration: refit each layer, in order, to give what the dense layer gave.
 
 A layer's input comes from the network as pruned so far and its target from the dense network,
-so it also mends the errors before it. No labels and no back-propagation are needed.
+so it also mends the errors before it. No labels are needed.
 """
 
 import sys
@@ -53,7 +53,7 @@ def calibrate(
     if not jobs:
         return
     for job in jobs:  # an impossible recipe should fail now, not minutes from now
-        job.mask(job.layer.weight, job.layer.weight.float().square())
+        job.mask_by_magnitude()
     try:
         graph = settings.graph or single_precision_graph(model, example)
     except InputError as error:

@@ -67,7 +67,7 @@ def damages(
 
 def _weight_lost(job: Job) -> float:
     energy = job.layer.weight.float().square()
-    return float(energy[~job.mask(job.layer.weight, energy)].sum() / (energy.sum() + _TINY))
+    return float(energy[~job.mask_by_magnitude()].sum() / (energy.sum() + _TINY))
 
 
 def _measured(model: nn.Module, probes: Mapping[Probe, Job], data: Any) -> dict[Probe, float]:

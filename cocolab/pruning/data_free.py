@@ -42,7 +42,7 @@ def without_data(
 ) -> None:
     """Prune `model` in place. Of `example`, only the shape and the type are read."""
     for job in jobs:  # an impossible recipe should fail before the inputs are fitted
-        job.mask(job.layer.weight, job.layer.weight.float().square())
+        job.mask_by_magnitude()
     if jobs:
         inputs = _with_shifts(synthetic_inputs(model, example, settings))
         calibrate(model, jobs, inputs, inputs[:1], replace(settings, samples=len(inputs)))

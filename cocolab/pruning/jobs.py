@@ -40,6 +40,10 @@ class Job:
     scheme: Scheme
     scores: Tensor | None = None
 
+    def mask_by_magnitude(self) -> Tensor:
+        weight = self.layer.weight.detach()
+        return self.mask(weight, weight.float().square())
+
     def mask(self, weight: Tensor, scores: Tensor) -> Tensor:
         """The weights that stay, checked, because the scheme may be the user's."""
         scores = scores if self.scores is None else self.scores

@@ -7,5 +7,4 @@ from cocolab.pruning.jobs import Job
 
 def by_magnitude(jobs: Iterable[Job]) -> None:
     for job in jobs:
-        weight = job.layer.weight.detach()
-        weight.masked_fill_(~job.mask(weight, weight.float().square()), 0)
+        job.layer.weight.detach().masked_fill_(~job.mask_by_magnitude(), 0)
