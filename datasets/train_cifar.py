@@ -15,6 +15,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 import cocolab
+from cocolab.pruning.muon import orthogonalised
 from cocolab.zoo import cifar10, resnet, vgg
 
 # Each with its epochs, and the first size of a step beside that of the filters.
@@ -39,18 +40,9 @@ def augmented(pictures: Tensor) -> Tensor:
     return chosen.contiguous(memory_format=torch.channels_last)
 
 
-def orthogonalised(step: Tensor) -> Tensor:
-    """The step with its singular values near 1, by the Newton-Schulz iteration of Muon."""
-    matrix = step.flatten(1) / (step.norm() + 1e-7)
-    for _ in range(3):
-        gram = matrix @ matrix.T
-        matrix = 3.4445 * matrix + (2.0315 * gram @ gram - 4.775 * gram) @ matrix
-    return matrix.view(step.shape)
-
-
 @torch.no_grad()
 def step_filters(filters: list[Tensor], velocities: list[Tensor], rate: float) -> None:
-    """Muon (Jordan et al., 2024), which suits short runs. torch's own takes only matrices."""
+    """A step of Muon, with each filter's norm near 1."""
     for weight, velocity in zip(filters, velocities, strict=True):
         velocity.mul_(MOMENTUM).add_(weight.grad)
         # BatchNorm undoes any scale, so holding the norm still makes the rate a relative one.

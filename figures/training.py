@@ -9,17 +9,20 @@ Each network is scored once, compiled, on the test split. The CIFAR runs resume 
 import argparse
 import copy
 import time
+from functools import partial
 from itertools import pairwise
 from pathlib import Path
 
 import torch
 from safetensors.torch import save_file
 from torch import Tensor, nn
+from torch.nn import functional
 
 import cocolab
 from cocolab.measure.quality import accuracy
+from cocolab.pruning.muon import Muon
 from cocolab.zoo import cifar10, fashion_mnist
-from datasets.train_cifar import HELD_OUT, augmented
+from datasets.train_cifar import BATCH, HELD_OUT, augmented
 
 RECIPE = cocolab.Recipe(connectivity=3.6)
 # cifar-vgg's last two stages hold four fifths of its weights, and work on very small pictures.
@@ -27,6 +30,14 @@ STAGE_RATES = {(14, 17, 20): 1.6, (24, 27, 30): 2.7, (34, 37, 40): 10}
 CIFAR_RECIPE = cocolab.Recipe(
     layers={f"features.{n}": {"connectivity": r} for stage, r in STAGE_RATES.items() for n in stage}
 )
+# The optimiser, loss and batch with which the dense network was trained.
+CIFAR_TRAINING = {
+    "optimiser": Muon,
+    "loss": partial(functional.cross_entropy, label_smoothing=0.1),
+    "batch_size": BATCH,
+    "augment": augmented,
+    "admm_share": 0.35,
+}
 RUNS = ("admm", "magnitude", "filter")
 Pictures = tuple[Tensor, Tensor]
 
@@ -104,8 +115,8 @@ def cifar(epochs: float, folder: Path, names: list[str]) -> None:
     show("dense", dense, dense, test)
     for name in names:
         path = folder / f"cifar-vgg-{name}-{epochs:g}.checkpoint"
-        shared = {"data": train, "epochs": epochs, "augment": augmented, "checkpoint": path}
-        pruned = cocolab.prune(dense, method="admm", **shared, **runs[name])
+        settings = {"data": train, "epochs": epochs, "checkpoint": path, **CIFAR_TRAINING}
+        pruned = cocolab.prune(dense, method="admm", **settings | runs[name])
         save_file(pruned.state_dict(), folder / f"cifar-vgg-{name}.safetensors")
         show(name, pruned, dense, test)
 
