@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 from cocolab.errors import InputError
 from cocolab.options import whole_number
 
-__all__ = ["Batch", "batches", "count", "source_of"]
+__all__ = ["Batch", "batches", "count", "first_sample", "source_of"]
 
 FORMS = "a Dataset, a DataLoader, a tensor of inputs or an (inputs, labels) pair"
 
@@ -42,6 +42,12 @@ def batches(data: Any, size: int = 64, *, limit: int | None = None) -> Iterator[
         return _some(_stacked(islice(source, limit), size))
     taken = min(limit, len(source))
     return _some(_stacked((source[i * len(source) // taken] for i in range(taken)), size))
+
+
+def first_sample(data: Any) -> Batch:
+    """A batch of one, with its input on the CPU, to serve as an example."""
+    inputs, labels = next(batches(data, 1, limit=1))
+    return Batch(inputs.cpu(), labels)
 
 
 def count(data: Any) -> int | None:

@@ -5,15 +5,12 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
-from cocolab.batches import batches
+from cocolab.batches import first_sample
 from cocolab.explore.study import repeatable
-from cocolab.graph.modules import plain_copy, require_eval
+from cocolab.graph.modules import require_eval
 from cocolab.pruning import Recipe
 from cocolab.pruning.allocation import survey
-from cocolab.pruning.jobs import check_names
-from cocolab.pruning.layers import find_layers
-from cocolab.pruning.methods import check_weights
-from cocolab.pruning.recipe import require_recipe
+from cocolab.pruning.planner import Planner
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -29,15 +26,11 @@ def sensitivity(model: nn.Module, recipe: Recipe, *, data: Any) -> "pd.DataFrame
     import pandas as pd  # which is slow, and so not imported with cocolab
 
     require_eval(model)
-    require_recipe(recipe)
-    model = plain_copy(model)
-    check_weights(layers := find_layers(model))
-    check_names(recipe, layers)
     data = repeatable(data)
-    example = next(batches(data, 1, limit=1)).inputs.cpu()
+    planner = Planner(model, recipe, None, first_sample(data).inputs)
     rows = [
         (name, rung.share, round(2 * each.work * rung.share), damage, rung.changes)
-        for name, each in survey(model.cpu(), recipe, data, example).options.items()
+        for name, each in survey(planner.model, recipe, data, planner.example).options.items()
         for rung, damage in zip(each.rungs, each.damages, strict=True)
     ]
     return pd.DataFrame(rows, columns=["layer", "kept", "flops", "damage", "fields"])

@@ -1,20 +1,22 @@
 """`Admm`: the extended ADMM for a training loop of the user's own."""
 
+import json
+from collections.abc import Mapping
+from dataclasses import astuple
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
-from cocolab.graph.modules import plain_copy, require_module
-from cocolab.pruning.allocation import survey
+from cocolab.errors import InputError
+from cocolab.graph.modules import require_module
 from cocolab.pruning.constraints import RHO, ROUNDS, Constraints
-from cocolab.pruning.flow import follow
-from cocolab.pruning.jobs import check_names, check_scheme, plan
+from cocolab.pruning.jobs import Job
 from cocolab.pruning.layers import find_layers
-from cocolab.pruning.methods import check_weights
-from cocolab.pruning.recipe import Recipe, require_recipe
-from cocolab.pruning.schemes import Scheme
+from cocolab.pruning.planner import Planner, check_weights
+from cocolab.pruning.recipe import Recipe
+from cocolab.pruning.schemes import Blocks, Kernels, Scheme, Slices, nothing
 
 
 class Admm(Constraints):
@@ -40,21 +42,62 @@ class Admm(Constraints):
         rounds: int = ROUNDS,
     ) -> None:
         require_module(model)
-        require_recipe(recipe)
-        scheme = "pattern" if scheme is None else scheme
-        check_scheme(scheme)
-        model = _unwrapped(model)
-        check_weights(find_layers(model))
-        # Planning runs the network, which must not move its statistics or the user's generator.
+        self._model = _unwrapped(model)
+        check_weights(find_layers(self._model))  # a copy would hide a weight that is computed
+        example = pytree.tree_map_only(Tensor, Tensor.cpu, example)
+        # Planning runs the network, which must not move the user's generator.
         with torch.random.fork_rng(devices=[]), torch.no_grad():
-            twin = plain_copy(model).cpu().eval()
-            layers = find_layers(twin)
-            check_names(recipe, layers)
-            example = pytree.tree_map_only(Tensor, Tensor.cpu, example)
-            if recipe.allocation == "global":
-                recipe = survey(twin, recipe, None, example, scheme).for_the_same_flops()
-            jobs = plan(layers, recipe, follow(twin, layers, example), scheme, {})
-        super().__init__(model, jobs, rho, rounds)
+            planner = Planner(self._model, recipe, scheme, example)
+            jobs = planner.jobs({}, None)
+        super().__init__(self._model, jobs, rho, rounds)
+        self._scheme = planner.scheme
+        self._asked = [recipe.to_json(), None if callable(self._scheme) else self._scheme]
+
+    def state_dict(self) -> dict[str, Tensor]:
+        """Tensors, to save beside the network's and the optimiser's.
+
+        One holds the plan as JSON. The starting weights chose its patterns, rates and branches,
+        and a resumed run, which has other weights, would choose others.
+        """
+        schemes = {key: _as_plain(each.job.scheme) for key, each in self._layers.items()}
+        text = json.dumps({"asked": self._asked, "schemes": schemes})
+        return super().state_dict() | {"plan": torch.tensor(list(text.encode()), dtype=torch.uint8)}
+
+    def load_state_dict(self, state: Mapping[str, Any]) -> None:
+        """Go on with the saved run's plan and variables. If it fails, nothing has changed."""
+        layers = {layer.keys[0]: layer for layer in find_layers(self._model)}
+        try:
+            plan = json.loads(bytes(state["plan"].tolist()))
+            asked, schemes = plan["asked"], plan["schemes"].items()
+            jobs = [Job(layers[key], _from_plain(each, self._scheme)) for key, each in schemes]
+        except (AttributeError, LookupError, TypeError, ValueError) as error:
+            raise InputError("Expected what state_dict() gave for this network.") from error
+        if asked != self._asked:
+            raise InputError("The state is of another network or recipe, or another scheme.")
+        saved = Constraints(self._model, jobs, self._rho, self._rounds)
+        saved.load_state_dict({key: value for key, value in state.items() if key != "plan"})
+        self._layers, self._round, self._finished = saved._layers, saved._round, saved._finished
+
+
+def _as_plain(scheme: Scheme) -> list[Any]:
+    if isinstance(scheme, Kernels | Blocks | Slices):
+        return [type(scheme).__name__, *astuple(scheme)]
+    return ["nothing" if scheme is nothing else "own"]
+
+
+def _from_plain(plain: list[Any], given: str | Scheme) -> Scheme:
+    match plain:
+        case ["Kernels", patterns, rate]:
+            return Kernels(tuple(map(tuple, patterns)), rate)
+        case ["Blocks", filters, channels, rate]:
+            return Blocks(filters, channels, rate)
+        case ["Slices", axis, rate]:
+            return Slices(axis, rate)
+        case ["own"] if callable(given):
+            return given
+        case ["nothing"]:
+            return nothing
+    raise ValueError(plain)
 
 
 def _unwrapped(model: nn.Module) -> nn.Module:

@@ -84,9 +84,10 @@ def survey(
     own_scores = {k: scores[k.name] for k in layers if k.name in scores} if scores else {}
 
     def jobs_at(rungs: Mapping[str, Rung]) -> list[Job]:
-        return plan(layers, with_rungs(recipe, rungs), flow, scheme, own_scores)
+        return plan(layers, with_rungs(recipe, rungs), flow, scheme, own_scores, advise=False)
 
-    free = [job.layer for job in jobs_at({}) if not any(map(job.layer.matches, recipe.layers))]
+    jobs = plan(layers, with_rungs(recipe, {}), flow, scheme, own_scores)
+    free = [job.layer for job in jobs if not any(map(job.layer.matches, recipe.layers))]
     ladders = {layer: ladder(layer, rule, is_first=layer in first) for layer in free}
     pieces = {layer: _pieces(layer, rule, scheme) for layer in free if scheme != "pattern"}
     ladders |= {layer: coarsened(ladders[layer], count) for layer, count in pieces.items()}

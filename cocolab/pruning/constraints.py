@@ -122,8 +122,6 @@ class Constraints:
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
         own = self.state_dict()
-        if not isinstance(state, Mapping):
-            raise InputError(f"Expected what state_dict() gave, not {type(state).__name__}.")
         for key in (*own, *state):
             if key not in own or getattr(state.get(key), "shape", None) != own[key].shape:
                 raise InputError(f"The state is of another network or recipe: {key!r} differs.")

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cocolab.batches import batches
+from cocolab.batches import first_sample
 from cocolab.errors import InputError
 from cocolab.graph import run_node
 from cocolab.progress import track
@@ -71,7 +71,7 @@ def _weight_lost(job: Job) -> float:
 
 
 def _measured(model: nn.Module, probes: Mapping[Probe, Job], data: Any) -> dict[Probe, float]:
-    example = next(batches(data, 1, limit=1)).inputs.cpu()
+    example = first_sample(data).inputs
     try:
         graph = single_precision_graph(model, example)
     except InputError as error:

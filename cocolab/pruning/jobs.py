@@ -71,8 +71,10 @@ def plan(
     flow: Flow,
     scheme: str | Scheme,
     scores: Mapping[Layer, Tensor],
+    *,
+    advise: bool = True,
 ) -> list[Job]:
-    """A job for each layer that the recipe reaches."""
+    """A job for each layer that the recipe reaches. Only a user's own recipe needs advice."""
     first, last = flow.first, flow.last
     rules = {
         layer: rule
@@ -108,12 +110,14 @@ def plan(
             if layer not in ends or _insisted(recipe, layer).keys() & {"connectivity", "pointwise"}
         }
 
-    if flow.guessed and any(rule.connectivity > 1 or rule.pointwise > 1 for rule in rules.values()):
+    has_rates = any(rule.connectivity > 1 or rule.pointwise > 1 for rule in rules.values())
+    if advise and flow.guessed and has_rates:
         warn(
             f"The network could not be followed without an input, so {layers[0].name!r} is taken "
             f"for its first layer and {layers[-1].name!r} for its head. Pass example= to be sure."
         )
-    warn_if_little_is_reached(flow, {*asked, *schemes}, set(rules))
+    if advise:
+        warn_if_little_is_reached(flow, {*asked, *schemes}, set(rules))
     return [Job(layer, chosen, scores.get(layer)) for layer, chosen in schemes.items()]
 
 

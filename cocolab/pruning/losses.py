@@ -14,6 +14,7 @@ Loss = Callable[[Any, Any], Tensor]
 
 TEMPERATURE = 2.0
 IGNORED = -100  # the label that torch's cross-entropy skips
+ROUNDING = 0.005  # how far from 1 probabilities may add up in bfloat16
 
 
 def total_loss(outputs: Any, labels: Tensor | None, dense: Any, own: Loss | None) -> Tensor:
@@ -23,41 +24,53 @@ def total_loss(outputs: Any, labels: Tensor | None, dense: Any, own: Loss | None
     loss = _checked((own or _usual_loss)(outputs, labels))
     if dense is None:
         return loss
+    axis = _class_axis(outputs, labels)
     return (
-        loss + (_divergence if _are_classes(outputs, labels) else _distance)(outputs, dense)
+        loss + (_distance(outputs, dense) if axis is None else _divergence(outputs, dense, axis))
     ) / 2
 
 
 def batch_accuracy(outputs: Any, labels: Tensor | None) -> float | None:
-    if labels is None or not _are_classes(outputs, labels):
+    if labels is None or (axis := _class_axis(outputs, labels)) is None:
         return None
-    scores, classes = _aligned(outputs, labels)
-    return float((scores.argmax(1) == classes)[classes != IGNORED].float().mean())
+    scores, classes = _scores(outputs, axis), labels.flatten().long()
+    right = (scores.argmax(1) == classes)[classes != IGNORED]
+    return float(right.float().mean()) if len(right) else None
 
 
 def _usual_loss(outputs: Any, labels: Tensor) -> Tensor:
-    if _are_classes(outputs, labels):
-        scores, classes = _aligned(outputs, labels)
-        outside = classes[(classes >= scores.shape[1]) | ((classes < 0) & (classes != IGNORED))]
-        if len(outside):
-            raise InputError(
-                f"The data has the label {int(outside[0])}, but the network's classes are 0 to "
-                f"{scores.shape[1] - 1}."
-            )
-        return functional.cross_entropy(scores, classes)
+    if (axis := _class_axis(outputs, labels)) is not None:
+        return _cross_entropy(_scores(outputs, axis), labels.flatten().long())
     first = _tensors(outputs)[0]
     if labels.is_floating_point() and labels.squeeze().shape == first.squeeze().shape:
         return functional.mse_loss(first, labels.reshape(first.shape).to(first.dtype))
+    shapes = (
+        f"outputs shaped {list(first.shape)} and {labels.dtype} labels shaped {list(labels.shape)}"
+    )
+    if _fitting_axes(first, labels):
+        raise InputError(f"With {shapes}, two axes could hold the classes. Give loss=.")
     raise InputError(
-        f"No usual loss fits outputs shaped {list(first.shape)} and {labels.dtype} labels shaped "
-        f"{list(labels.shape)}. Give loss=, or inputs alone to imitate the dense network."
+        f"No usual loss fits {shapes}. Give loss=, or inputs alone to imitate the dense network."
     )
 
 
-def _divergence(outputs: Any, dense: Any) -> Tensor:
+def _cross_entropy(scores: Tensor, classes: Tensor) -> Tensor:
+    counted = classes[classes != IGNORED]
+    outside = counted[(counted < 0) | (counted >= scores.shape[1])]
+    if len(outside):
+        raise InputError(
+            f"The data has the label {int(outside[0])}, but the network's classes are 0 to "
+            f"{scores.shape[1] - 1}."
+        )
+    # The mean over a batch that is all padding would be NaN.
+    return functional.cross_entropy(scores, classes, reduction="mean" if len(counted) else "sum")
+
+
+def _divergence(outputs: Any, dense: Any, axis: int) -> Tensor:
     """Hinton's distillation. The square keeps its gradient the size of cross-entropy's."""
-    ours, theirs = ((_tensors(each)[0] / TEMPERATURE).log_softmax(1) for each in (outputs, dense))
-    return (theirs.exp() * (theirs - ours)).sum(1).mean() * TEMPERATURE**2
+    ours, theirs = ((_scores(each, axis) / TEMPERATURE).log_softmax(1) for each in (outputs, dense))
+    gaps = torch.where(theirs.isneginf(), 0, theirs - ours)  # a class may be masked out
+    return (theirs.exp() * gaps).sum(1).mean() * TEMPERATURE**2
 
 
 def _distance(outputs: Any, dense: Any) -> Tensor:
@@ -69,17 +82,32 @@ def _distance(outputs: Any, dense: Any) -> Tensor:
     return error / size if size else error
 
 
-def _are_classes(outputs: Any, labels: Tensor) -> bool:
-    scores, classes = _aligned(outputs, labels)
-    fits = scores.ndim > 1 and scores.shape[1] > 1 and classes.shape == scores[:, 0].shape
-    return fits and not labels.is_floating_point()
+def _class_axis(outputs: Any, labels: Tensor) -> int | None:
+    """None if the labels are no classes, or if the shapes leave it open."""
+    axes = _fitting_axes(_tensors(outputs)[0], labels)
+    return axes[0] if len(axes) == 1 else None
 
 
-def _aligned(outputs: Any, labels: Tensor) -> tuple[Tensor, Tensor]:
-    """Scores and labels without the axes of length 1 that a convolution or a table leaves."""
-    scores = _tensors(outputs)[0]
-    scores = scores.squeeze(tuple(range(2, scores.ndim)))
-    return scores, labels.squeeze(tuple(range(1, labels.ndim))).long()
+def _fitting_axes(scores: Tensor, labels: Tensor) -> list[int]:
+    """Convolutions put the classes second, and sequence models put them last."""
+    if labels.is_floating_point() or scores.ndim < 2:
+        return []
+    # Axes of length 1, which a convolution or a table leaves, do not count.
+    return [
+        axis
+        for axis in sorted({1, scores.ndim - 1})
+        if scores.shape[axis] > 1
+        and scores.select(axis, 0).squeeze().shape == labels.squeeze().shape
+    ]
+
+
+def _scores(outputs: Any, axis: int) -> Tensor:
+    """Logits, in a row for each label."""
+    rows = _tensors(outputs)[0].movedim(axis, -1).flatten(0, -2)
+    # A network may end in a softmax, and a second one would flatten its answers.
+    if rows.min() >= 0 and (rows.sum(1) - 1).abs().max() < ROUNDING:
+        return rows.clamp(min=torch.finfo(rows.dtype).tiny).log()
+    return rows
 
 
 def _tensors(outputs: Any) -> list[Tensor]:

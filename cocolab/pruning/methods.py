@@ -8,18 +8,16 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from cocolab.batches import batches
+from cocolab.batches import first_sample
 from cocolab.errors import InputError
-from cocolab.graph.modules import plain_copy, require_eval
+from cocolab.graph.modules import require_eval
 from cocolab.options import refuse_unknown
-from cocolab.pruning.allocation import survey
 from cocolab.pruning.calibration import Calibration, calibrate
 from cocolab.pruning.data_free import DataFree, synthetic_inputs, without_data
-from cocolab.pruning.flow import follow
-from cocolab.pruning.jobs import Job, check_names, check_scheme, plan
-from cocolab.pruning.layers import Layer, find_layers
+from cocolab.pruning.jobs import Job
 from cocolab.pruning.magnitude import by_magnitude
-from cocolab.pruning.recipe import Recipe, require_recipe
+from cocolab.pruning.planner import Planner
+from cocolab.pruning.recipe import Recipe
 from cocolab.pruning.samples import MOST_SAMPLES
 from cocolab.pruning.schemes import Scheme
 from cocolab.pruning.scores import Scores, read_scores
@@ -66,39 +64,25 @@ def prune(
         **settings: The method's own: the fields of `Calibration`, `Training` or `DataFree`.
     """
     require_eval(model)
-    require_recipe(recipe)
     if method is None:
         method = "magnitude" if data is None else "calibrate"
     chosen = _settings(method, settings, data, example)
-    scheme = "pattern" if scheme is None else scheme
-    check_scheme(scheme)
 
     # A DataLoader draws from the global generator, and so may the user's own functions.
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.no_grad():
-        pruned = plain_copy(model)
-        layers = find_layers(pruned)
-        check_weights(layers)
-        check_names(recipe, layers)
-        device = layers[0].weight.device
-        if device.type != "cpu":
-            layers = find_layers(pruned.cpu())
-
         if isinstance(data, Iterator):  # it can be read only once
             most = None if method == "admm" else settings.get("samples") or MOST_SAMPLES
             data = list(islice(data, most))
         if method == "calibrate" or (example is None and data is not None):
-            example = next(batches(data, 1, limit=1)).inputs.cpu()
-        flow = follow(pruned, layers, example)
-        importance = {} if scores is None else read_scores(scores, pruned, data, layers)
-        if recipe.allocation == "global":
-            if method == "data-free":
-                chosen = replace(chosen, inputs=synthetic_inputs(pruned, example, chosen))
-            samples = chosen.inputs if method == "data-free" else data
-            by_name = {layer.name: values for layer, values in importance.items()}
-            recipe = survey(pruned, recipe, samples, example, scheme, by_name).for_the_same_flops()
-        jobs = plan(layers, recipe, flow, scheme, importance)
-        METHODS[method].run(pruned, jobs, data, example, chosen)
-        return pruned.to(device)
+            example = first_sample(data).inputs
+        planner = Planner(model, recipe, scheme, example)
+        pruned, samples = planner.model, data
+        importance = {} if scores is None else read_scores(scores, pruned, data, planner.layers)
+        if method == "data-free" and recipe.allocation == "global":
+            samples = synthetic_inputs(pruned, example, chosen)
+            chosen = replace(chosen, inputs=samples)  # so that they are fitted only once
+        METHODS[method].run(pruned, planner.jobs(importance, samples), data, example, chosen)
+        return pruned.to(planner.device)
 
 
 def _settings(method: str, given: dict[str, Any], data: Any, example: Any) -> Any:
@@ -115,19 +99,3 @@ def _settings(method: str, given: dict[str, Any], data: Any, example: Any) -> An
         return None
     refuse_unknown(given, [each.name for each in fields(record)], "setting")
     return record(**given)
-
-
-def check_weights(layers: Sequence[Layer]) -> None:
-    if not layers:
-        raise InputError("The network has no convolution, linear, attention or recurrent layer.")
-    for layer in layers:
-        weight, where = layer.weight, f"Layer {layer.name!r}"
-        if not isinstance(weight, torch.Tensor) or nn.parameter.is_lazy(weight) or weight.is_meta:
-            raise InputError(f"{where} has no weights yet. Load them, or run the network once.")
-        if not weight.is_leaf or not isinstance(weight, nn.Parameter):
-            raise InputError(
-                f"{where} computes its weight each time it runs, which would undo the pruning. "
-                "Make it an ordinary parameter first."
-            )
-        if weight.numel() and not torch.stack(weight.aminmax()).isfinite().all():
-            raise InputError(f"{where} has NaN or infinite weights. Check the checkpoint.")

@@ -78,6 +78,28 @@ def test_the_state_carries_a_run_on():
         fewer.load_state_dict(first.state_dict())
 
 
+@pytest.mark.parametrize("allocation", ["uniform", "global"])
+@pytest.mark.parametrize("scheme", ["pattern", "block", "filter"])
+def test_a_resumed_run_keeps_the_patterns_and_rates_of_its_start(allocation, scheme):
+    recipe = cocolab.Recipe(connectivity=2, allocation=allocation)
+    whole, resumed = network(), network(seed=5)
+    resumed[3].weight.data[:, 1:] *= 1e-3  # which asks for other rates
+    first, second = (cocolab.Admm(each, recipe, scheme=scheme) for each in (whole, resumed))
+    train(whole, first, *task(), 4)
+    resumed.load_state_dict(whole.state_dict())
+    second.load_state_dict(first.state_dict())
+    for model, admm in ((whole, first), (resumed, second)):
+        train(model, admm, *task(), 4)
+        admm.finish()
+    assert_same(whole, resumed)
+
+
+@pytest.mark.parametrize("state", [3, {}, {"plan": torch.zeros(2)}])
+def test_what_is_no_state_is_refused(state):
+    with pytest.raises(cocolab.Error, match="what state_dict"):
+        cocolab.Admm(network(), RECIPE).load_state_dict(state)
+
+
 @pytest.mark.parametrize(
     ("options", "message"),
     [

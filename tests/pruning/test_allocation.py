@@ -62,6 +62,20 @@ def test_without_data_the_weights_decide():
     assert pruned.loud.weight.count_nonzero() > 2 * pruned.quiet.weight.count_nonzero()
 
 
+def test_only_the_users_own_recipe_is_said_to_reach_little(recwarn):
+    model = nn.Sequential(*(nn.Conv2d(8, 8, 3, padding=p) for p in (1, 0, 0))).eval()
+    model[1].weight[:, 1:] *= 1e-3
+    model[2].weight[:, 1:] *= 1e-3
+    mild = Recipe(entries=7, allocation="global")
+    pruned = cocolab.prune(model, mild, example=torch.zeros(1, 8, 6, 6))
+    assert pruned[0].weight.all()  # it has most of the work, and the allocation spared it
+    assert not recwarn
+
+    spared = Recipe(allocation="global", layers={"0": None})
+    cocolab.prune(model, spared, example=torch.zeros(1, 8, 6, 6))
+    assert [str(each.message)[:27] for each in recwarn] == ["The recipe reaches only 35%"]
+
+
 def test_a_scheme_with_no_rates_is_refused():
     model, data = two_branches()
     with pytest.raises(cocolab.Error, match="does not follow"):

@@ -1,0 +1,61 @@
+"""What every way to prune begins with: the checks, a copy of the network, and its jobs."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cocolab.errors import InputError
+from cocolab.graph.modules import plain_copy
+from cocolab.pruning.allocation import survey
+from cocolab.pruning.flow import follow
+from cocolab.pruning.jobs import Job, check_names, check_scheme, plan
+from cocolab.pruning.layers import Layer, find_layers
+from cocolab.pruning.recipe import Recipe, require_recipe
+from cocolab.pruning.schemes import Scheme
+
+
+class Planner:
+    """Its `model` is a plain copy on the CPU, and its `device` is where the original is."""
+
+    def __init__(
+        self, model: nn.Module, recipe: Recipe, scheme: str | Scheme | None, example: Any
+    ) -> None:
+        require_recipe(recipe)
+        self.recipe, self.example = recipe, example
+        self.scheme = "pattern" if scheme is None else scheme
+        check_scheme(self.scheme)
+        self.model = plain_copy(model).eval()
+        layers = find_layers(self.model)
+        check_weights(layers)
+        check_names(recipe, layers)
+        self.device = layers[0].weight.device
+        self.layers = find_layers(self.model.cpu())
+        self.flow = follow(self.model, self.layers, example)
+
+    def jobs(self, scores: Mapping[Layer, Tensor], data: Any) -> list[Job]:
+        """A global allocation measures damage on `data`, or judges by the weights without it."""
+        if self.recipe.allocation != "global":
+            return plan(self.layers, self.recipe, self.flow, self.scheme, scores)
+        by_name = {layer.name: values for layer, values in scores.items()}
+        found = survey(self.model, self.recipe, data, self.example, self.scheme, by_name)
+        # The survey has advised on the user's recipe. What it leaves dense itself is no oversight.
+        spread = found.for_the_same_flops()
+        return plan(self.layers, spread, self.flow, self.scheme, scores, advise=False)
+
+
+def check_weights(layers: Sequence[Layer]) -> None:
+    if not layers:
+        raise InputError("The network has no convolution, linear, attention or recurrent layer.")
+    for layer in layers:
+        weight, where = layer.weight, f"Layer {layer.name!r}"
+        if not isinstance(weight, torch.Tensor) or nn.parameter.is_lazy(weight) or weight.is_meta:
+            raise InputError(f"{where} has no weights yet. Load them, or run the network once.")
+        if not weight.is_leaf or not isinstance(weight, nn.Parameter):
+            raise InputError(
+                f"{where} computes its weight each time it runs, which would undo the pruning. "
+                "Make it an ordinary parameter first."
+            )
+        if weight.numel() and not torch.stack(weight.aminmax()).isfinite().all():
+            raise InputError(f"{where} has NaN or infinite weights. Check the checkpoint.")
