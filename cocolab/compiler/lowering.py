@@ -14,10 +14,12 @@ from cocolab.compiler.move_steps import lower_move
 from cocolab.compiler.moves import MOVES
 from cocolab.compiler.placement import Placement
 from cocolab.compiler.program import Program
+from cocolab.compiler.sequences.steps import SequenceSteps
 from cocolab.compiler.weights import is_matrix_product, other_methods
 from cocolab.graph import Graph, Node, node_flops
 from cocolab.graph.folding import scale_and_shift
 from cocolab.graph.operators import UNBOUNDED, weighted_inputs, windows_of
+from cocolab.graph.operators.sequences import SEQUENCES
 from cocolab.graph.windows import Window
 from cocolab.kernels.convolution_steps import convolution_steps
 from cocolab.kernels.elementwise import map_step
@@ -62,6 +64,7 @@ class Lowering:
         self.graph, self.storages, self.flags = graph, storages, flags
         self.target, self.lanes = flags.machine, flags.machine.lanes
         self.program = Program(graph, flags.threads)
+        self._sequences = SequenceSteps(self.program, graph, storages, self.lanes, flags.threads)
         self.placement = Placement(graph, flags)
         self.layers: list[Layer] = []
         self.rows: list[Row] = []
@@ -89,6 +92,9 @@ class Lowering:
         if node.op == "transpose":
             self.program.define_transposed(node.name, node.inputs[0], tuple(node.attrs["order"]))
             return "view"
+        if node.op in SEQUENCES:
+            self.program.define(node.name, getattr(self._sequences, node.op)(node))
+            return self.storages[node.name].kind if node.op == "recurrence" else node.op
         op = "linear" if is_matrix_product(self.graph, self.flags, node) else node.op
         kernel, lower = {
             "conv2d": ("", self._convolution),
@@ -228,9 +234,9 @@ class Lowering:
         nbytes = sum(self.graph.constants[n].nbytes for n in raw if n in self.graph.constants)
         return Row(
             name=node.label,
-            op=node.op,
+            op=node.attrs.get("spelled", node.op),
             kernel=kernel,
-            flops=node.attrs.get("flops", node_flops(self.graph, node)),
+            flops=node.attrs.get("flops") or node_flops(self.graph, node),
             bytes=nbytes + (storage.nbytes if storage else 0),
             index_bytes=storage.index_bytes if storage else 0,
             fused=" ".join(_fused(node)) if kernel != "torch" and node.op != "clamp" else "",

@@ -5,6 +5,7 @@ from cocolab.kernels.elementwise import IN_ORDER, convert_step
 from cocolab.kernels.kernel import Step
 from cocolab.kernels.layout import Layout, Stored
 from cocolab.kernels.resampling import retile_step
+from cocolab.kernels.turning import can_turn, turn_step
 from cocolab.runtime.plan import Transfer
 
 Order = tuple[int, ...]
@@ -50,6 +51,12 @@ class Program(list[Step | Transfer | Node]):
         moved = {item.name for item in self if isinstance(item, Transfer)}
         return read | moved | set(self._graph.output_names)
 
+    def row_numbers(self, name: str, rows: int) -> Stored:
+        """Integers in the arena, checked on their way in against a table of so many rows."""
+        stored = Stored.new(Layout.plain(self._shape(name)))
+        self.append(Transfer(name, stored.buffer, self._shape(name), inward=True, below=rows))
+        return stored
+
     def layout_of(self, name: str) -> Layout:
         return (
             self._stored[name].layout if name in self._stored else Layout.plain(self._shape(name))
@@ -75,6 +82,8 @@ class Program(list[Step | Transfer | Node]):
             result = self._conversions[source, layout, order] = Stored.new(layout)
             if order == IN_ORDER and layout.grid == source.layout.grid and layout.grid.lanes > 1:
                 self.append(retile_step(source, result, self._threads))
+            elif can_turn(source.layout, layout, order):
+                self.append(turn_step(source, result, self._threads, order))
             else:
                 self.append(convert_step(source, result, self._threads, order))
         return self._conversions[source, layout, order]

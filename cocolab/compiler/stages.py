@@ -8,12 +8,19 @@ from cocolab.compiler.flags import Flags
 from cocolab.compiler.lowering import Lowering, Row
 from cocolab.compiler.placement import fuse_loops
 from cocolab.compiler.respelling import respell
+from cocolab.compiler.sequences import (
+    signals_as_pictures,
+    tokens_as_pictures,
+    without_recurrent_calls,
+)
+from cocolab.compiler.shelf import Shelf
 from cocolab.compiler.weights import has_kernel, store_weights
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
 from cocolab.graph.folding import fold_constants
 from cocolab.graph.fusion import fuse
 from cocolab.graph.node import is_static
+from cocolab.graph.operators.sequences import SEQUENCES
 from cocolab.graph.simplifier import Simplifier
 from cocolab.kernels.layer import Layer
 from cocolab.runtime.plan import Plan, assemble
@@ -39,12 +46,18 @@ class Build:
 
 def optimise(graph: Graph, flags: Flags) -> Graph:
     graph = fold_constants(graph)
+    # Their kernels have arithmetic of their own, such as exp, which rounds differently.
+    takes_sequences = flags.fast_math and flags.vectorize
+    if takes_sequences:
+        graph = signals_as_pictures(graph)
     if flags.simplify:
         # A loop takes a GELU as it is spelled, and the arithmetic around it too.
         simplified = Simplifier.of(flags.fast_math, without=["fuse_gelu"] if flags.fuse else [])
         graph = simplified(graph)
         if (narrower := remove_dead_channels(graph)) is not graph:
             graph = simplified(narrower)  # a layer may take in the constant that a branch left
+    if takes_sequences:
+        graph = tokens_as_pictures(without_recurrent_calls(graph))
     graph = respell(graph, flags)
     if flags.fuse:
         graph = fuse(graph, partial(has_kernel, graph, flags))
@@ -52,7 +65,8 @@ def optimise(graph: Graph, flags: Flags) -> Graph:
     return graph
 
 
-def build(graph: Graph, flags: Flags) -> Build:
+def build(graph: Graph, flags: Flags, shelf: Shelf | None = None) -> Build:
+    """A network of sequences meets many lengths, so its builds share the weights on `shelf`."""
     for name, result in graph.types.items():
         if (
             isinstance(result, TensorType)
@@ -64,7 +78,8 @@ def build(graph: Graph, flags: Flags) -> Build:
                 "memory. Give a smaller input."
             )
     graph = optimise(graph, flags)
-    storages = store_weights(graph, flags)
+    shelf = shelf if any(node.op in SEQUENCES for node in graph.nodes) else None
+    storages = store_weights(graph, flags, shelf)
     lower = partial(Lowering, graph, storages, flags)
     bounds = flags.storage, flags.fast_math, flags.reorder, flags.reuse_loads
     task = NetworkTask(graph, storages, flags.machine, flags.threads, bounds)
@@ -73,7 +88,8 @@ def build(graph: Graph, flags: Flags) -> Build:
     else:
         scheduler, grid, report = stored_schedule, stored_grid(task), Report()
     lowering = lower(scheduler, grid)
-    plan = assemble(lowering.program, lowering.target)
+    borrow = shelf is not None and lowering.target.runs_here
+    plan = assemble(lowering.program, lowering.target, borrow=borrow)
     return Build(lowering.remainder(), plan, lowering.layers, lowering.rows, report)
 
 

@@ -7,9 +7,11 @@ import numpy as np
 
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.moves import MOVES, kind_of_move, reach_of
+from cocolab.compiler.shelf import Shelf
 from cocolab.graph import Graph, Node, Ref
 from cocolab.graph.node import Shape
 from cocolab.graph.operators import WEIGHTED, suits_a_kernel, weighted_inputs, windows_of
+from cocolab.graph.operators.sequences import SEQUENCES
 from cocolab.storage import Blocks, Storage
 from cocolab.storage.choice import encode, is_3x3, stored_weights
 from cocolab.storage.patterns import PatternSet, masks_of, patterns_of, share_patterns
@@ -59,7 +61,7 @@ def named_after_weights(graph: Graph) -> Graph:
 
 def has_kernel(graph: Graph, flags: Flags, node: Node) -> bool:
     """Whether the node can run in the plan. Otherwise torch runs it."""
-    if node.op == "loop":  # none is made that could not
+    if node.op == "loop" or node.op in SEQUENCES:  # none is made that could not
         return True
     if node.op in MOVES:  # one that blends pixels rounds differently
         return kind_of_move(graph, node) is not None and (flags.fast_math or not reach_of(node))
@@ -115,12 +117,25 @@ def other_methods(flags: Flags, storage: Storage) -> tuple[str, ...]:
     return ("taps", "winograd") if flags.fast_math else ("taps",)
 
 
-def store_weights(graph: Graph, flags: Flags) -> dict[str, Storage]:
-    """The stored weight of each convolution and linear layer that has a kernel, by node."""
-    nodes = [n for n in graph.nodes if n.op in WEIGHTED and has_kernel(graph, flags, n)]
+def store_weights(graph: Graph, flags: Flags, shelf: Shelf | None = None) -> dict[str, Storage]:
+    """The stored weight of each layer that has one and has a kernel, by node."""
+    layers = (node for node in graph.nodes if node.op in (*WEIGHTED, "recurrence"))
+    nodes = [node for node in layers if has_kernel(graph, flags, node)]
     weights = {node.name: graph.constants[node.inputs[1]].numpy() for node in nodes}
     for name in (node.name for node in nodes if is_matrix_product(graph, flags, node)):
         weights[name] = weights[name].reshape(weights[name].shape[:2])
+    shelf = Shelf() if shelf is None else shelf
+    shelved = {node.name: shelf.find(node.label, weights[node.name]) for node in nodes}
+    if all(shelved.values()):
+        return shelved  # type: ignore[return-value]
+    stored = _encoded(nodes, weights, flags)
+    for node in nodes:
+        stored[node.name] = shelved[node.name] or stored[node.name]
+        shelf.put(node.label, weights[node.name], stored[node.name])
+    return stored
+
+
+def _encoded(nodes: list[Node], weights: dict[str, np.ndarray], flags: Flags) -> dict[str, Storage]:
     own = {
         name: patterns_of(masks_of(weight)) for name, weight in weights.items() if is_3x3(weight)
     }

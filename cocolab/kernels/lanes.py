@@ -1,6 +1,6 @@
 """A vector in a register, with Python's operators, so that a formula reads as it is written."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, TypeAlias
 
@@ -88,3 +88,33 @@ class Lanes:
 
     def _of(self, element: ir.Type) -> Any:
         return ir.VectorType(element, self.value.type.count)
+
+
+def joined(b: Builder, parts: list[Vector]) -> Vector:
+    """One vector from a power of two of equal ones."""
+    if len(parts) == 1:
+        return parts[0]
+    low, high = joined(b, parts[: len(parts) // 2]), joined(b, parts[len(parts) // 2 :])
+    return _picked(b, low, high, range(2 * low.type.count))
+
+
+def halves(b: Builder, vector: Vector) -> list[Vector]:
+    half = vector.type.count // 2
+    return [_picked(b, vector, vector, range(start, start + half)) for start in (0, half)]
+
+
+def transposed(b: Builder, square: list[Vector]) -> list[Vector]:
+    """Swaps the two corners of each 2x2 block of numbers, then of each 4x4 block, and so on."""
+    side, rows, span = len(square), list(square), 1
+    while span < side:
+        upper = [side + n - span if n & span else n for n in range(side)]
+        lower = [side + n if n & span else n + span for n in range(side)]
+        for top in (n for n in range(side) if not n & span):
+            pair = rows[top], rows[top + span]
+            rows[top], rows[top + span] = _picked(b, *pair, upper), _picked(b, *pair, lower)
+        span *= 2
+    return rows
+
+
+def _picked(b: Builder, first: Vector, second: Vector, lanes: Sequence[int]) -> Vector:
+    return b.code.shuffle_vector(first, second, ir.VectorType(I32, len(lanes))(list(lanes)))

@@ -7,6 +7,7 @@ import numpy as np
 
 from cocolab.kernels.convolution import Convolution
 from cocolab.kernels.kernel import ceil_div
+from cocolab.kernels.reuse import once_for_each_weight
 from cocolab.storage import Dense, Fkw, Storage
 from cocolab.storage.arrays import running_total
 from cocolab.storage.rows import SparseRows, stack_filters
@@ -24,6 +25,7 @@ class Packed:
     entries: np.ndarray  # in each group
 
 
+@once_for_each_weight
 def pack(storage: Storage, kernel: Convolution, block_channels: int) -> Packed:
     if isinstance(storage, Dense):
         return _pack_dense(storage, kernel, block_channels)

@@ -95,7 +95,16 @@ def _as_planned(transfer: Transfer, tensor: torch.Tensor) -> np.ndarray:
             f"{transfer.name.lstrip('%')!r} has the shape {list(tensor.shape)}, but by its "
             f"operator's rule it should have {list(transfer.shape)}."
         )
-    return tensor.numpy(force=True)
+    array = tensor.numpy(force=True)
+    if transfer.below is None:
+        return array
+    array = array.copy()  # or another thread could change it between the check and the kernel
+    if (outside := array[(array < 0) | (array >= transfer.below)]).size:
+        raise InputError(
+            f"{transfer.name.lstrip('%')!r} holds {outside[0]}, but its embedding has only the "
+            f"rows 0 to {transfer.below - 1}."
+        )
+    return array
 
 
 def _last_uses(plan: Plan, results: Collection[str]) -> list[list[str]]:

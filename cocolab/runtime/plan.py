@@ -13,6 +13,8 @@ from cocolab.kernels.kernel import Buffer, Kernel, Place, Places, Step, element_
 from cocolab.kernels.targets import Target
 from cocolab.runtime.memory import aligned, aligned_zeros, place_buffers
 
+_WORTH_BORROWING = 2**16  # bytes
+
 
 @dataclass(frozen=True)
 class Transfer:
@@ -22,6 +24,7 @@ class Transfer:
     buffer: Buffer
     shape: Shape
     inward: bool
+    below: int | None = None  # for integers that pick rows of a table: how many it has
 
 
 # A `Node` is run by torch, and a `range` is a run of steps that the walker takes in one call.
@@ -38,14 +41,18 @@ class Plan:
     offsets: dict[Buffer, int]
     arena_bytes: int
     scratch_bytes: int  # for each thread
+    borrowed: tuple[np.ndarray, ...] = ()  # constants that lie outside the block
 
 
-def assemble(program: Sequence[Step | Transfer | Node], target: Target) -> Plan:
+def assemble(
+    program: Sequence[Step | Transfer | Node], target: Target, *, borrow: bool = False
+) -> Plan:
+    """With `borrow`, large arrays stay where they are, so that several plans can share them."""
     steps = [item for item in program if isinstance(item, Step)]
     uses = [list(_buffers(item)) for item in program]
     offsets, arena_bytes = place_buffers(uses, _overwritable(steps))
     kernels = tuple(dict.fromkeys(step.kernel for step in steps))
-    constants = _Constants()
+    constants, loans = _Constants(), list[tuple[int, np.ndarray]]()
 
     def word(kind: Any, value: Any) -> int:
         if kind is Place:
@@ -55,7 +62,11 @@ def assemble(program: Sequence[Step | Transfer | Node], target: Target) -> Plan:
         if kind is int:
             return int(value)
         assert value.dtype == element_type(kind), f"an array of {value.dtype} given as {kind}"
-        return constants.add(value)
+        return 0 if is_borrowed(value) else constants.add(value)
+
+    def is_borrowed(value: Any) -> bool:
+        is_large = isinstance(value, np.ndarray) and value.nbytes >= _WORTH_BORROWING
+        return borrow and is_large and value.flags.c_contiguous
 
     table = []
     for step in steps:
@@ -63,15 +74,20 @@ def assemble(program: Sequence[Step | Transfer | Node], target: Target) -> Plan:
         words = [word(*pair) for pair in zip(kinds, step.arguments, strict=True)]
         start = constants.add(np.array(words, np.int64))
         table.append((kernels.index(step.kernel), start, step.chunks))
+        loans += [(start + 8 * n, x) for n, x in enumerate(step.arguments) if is_borrowed(x)]
+    block = constants.joined()
+    for start, array in loans:  # an array's argument is its distance from the block
+        block[start : start + 8].view(np.int64)[0] = array.ctypes.data - block.ctypes.data
     return Plan(
         target,
         tuple(_actions(program)),
         kernels,
         np.array(table, np.int64).reshape(-1, 3),
-        constants.joined(),
+        block,
         offsets,
         arena_bytes,
         aligned(4 * max((step.scratch_floats for step in steps), default=0)),
+        tuple(array for _, array in loans),
     )
 
 

@@ -26,6 +26,7 @@ from cocolab.graph.operators.layers import (
 )
 from cocolab.graph.operators.loop import Loop
 from cocolab.graph.operators.movement import MOVEMENT
+from cocolab.graph.operators.sequences import SEQUENCES
 
 if TYPE_CHECKING:
     from cocolab.graph.graph import Graph
@@ -49,7 +50,7 @@ __all__ = [
     "windows_of",
 ]
 
-OPERATORS: dict[str, Operator] = {**LAYERS, **ELEMENTWISE, **MOVEMENT}
+OPERATORS: dict[str, Operator] = {**LAYERS, **ELEMENTWISE, **MOVEMENT, **SEQUENCES}
 RUN_ERRORS = (RuntimeError, IndexError, TypeError, ValueError, ArithmeticError)
 
 _ELEMENTWISE_IN_ONNX = frozenset(

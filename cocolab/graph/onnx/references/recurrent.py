@@ -29,10 +29,14 @@ _ACTIVATIONS: dict[str, tuple[Callable[..., Tensor], tuple[float, ...]]] = {
     "scaledtanh": (lambda x, alpha, beta: alpha * torch.tanh(beta * x), (1.0, 1.0)),
     "hardsigmoid": (lambda x, alpha, beta: (alpha * x + beta).clamp(0, 1), (0.2, 0.5)),
 }
-_WAYS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}  # backwards?
-_USUAL = {"RNN": ["tanh"], "GRU": ["sigmoid", "tanh"], "LSTM": ["sigmoid", "tanh", "tanh"]}
+WAYS = {"forward": [False], "reverse": [True], "bidirectional": [False, True]}  # backwards?
+USUAL_ACTIVATIONS = {
+    "RNN": ["tanh"],
+    "GRU": ["sigmoid", "tanh"],
+    "LSTM": ["sigmoid", "tanh", "tanh"],
+}
 # Where torch's gates are among ONNX's: r, z, n among z, r, n, and i, f, g, o among i, o, f, g.
-_TORCH_GATES = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 3, 1]}
+TORCH_GATES = {"RNN": [0], "GRU": [1, 0, 2], "LSTM": [0, 2, 3, 1]}
 _TORCH_LAYERS: dict[str, Any] = {"RNN": torch.rnn_tanh, "GRU": torch.gru, "LSTM": torch.lstm}
 
 
@@ -52,7 +56,7 @@ class Cell:
     linear_before_reset: int
 
     def by_torch(self, x: Tensor, state: State) -> tuple[Tensor, State]:
-        gates = _TORCH_GATES[self.kind]
+        gates = TORCH_GATES[self.kind]
         weights = [
             weight.unflatten(0, (len(gates), -1))[gates].flatten(0, 1)
             for weight in (self.w, self.r, self.w_bias, self.r_bias)
@@ -133,7 +137,7 @@ def _layer(kind: str) -> Callable[..., tuple[Tensor, ...]]:
         input_forget: int = 0,
         linear_before_reset: int = 0,
     ) -> tuple[Tensor, ...]:
-        x, usual = x.transpose(0, layout), _USUAL[kind]
+        x, usual = x.transpose(0, layout), USUAL_ACTIVATIONS[kind]
         biases = w.new_zeros(len(w), 2 * w.shape[1]) if b is None else b
         lengths = torch.full(x.shape[1:2], len(x)) if sequence_lens is None else sequence_lens
         initial = [
@@ -152,7 +156,7 @@ def _layer(kind: str) -> Callable[..., tuple[Tensor, ...]]:
         )
 
         ys, states = [], []
-        for way, backwards in enumerate(_WAYS[direction]):
+        for way, backwards in enumerate(WAYS[direction]):
             w_bias, r_bias = biases[way].chunk(2)
             own, peepholes = (
                 list(itertools.islice(functions, len(usual))),
@@ -176,5 +180,5 @@ def _layer(kind: str) -> Callable[..., tuple[Tensor, ...]]:
     return computed
 
 
-for _kind in _USUAL:
+for _kind in USUAL_ACTIVATIONS:
     reference(_kind, ignores=("hidden_size",))(_layer(_kind))

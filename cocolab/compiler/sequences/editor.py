@@ -1,0 +1,119 @@
+"""Writes a graph anew, node by node."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cocolab.graph import Graph, Node, Ref, TensorType
+from cocolab.graph.dag import unused_name
+from cocolab.graph.node import Shape
+from cocolab.graph.operators import result_type, run_checked, suits_a_kernel
+from cocolab.graph.operators.movement import WHOLE
+
+
+class Editor:
+    """Iterate over it for the old nodes. Each stays, unless it is `redefined` on its turn.
+
+    So a pass may add whatever it might need, since what nothing reads is dropped in the end.
+    """
+
+    def __init__(self, graph: Graph) -> None:
+        self.makers = {node.name: node for node in graph.nodes}
+        self.graph = replace(graph, constants=dict(graph.constants), types=dict(graph.types))
+        self._nodes: list[Node] = []
+        self._taken = dict.fromkeys(graph.types, 0)
+        self._is_redefined = False
+
+    def __iter__(self) -> Iterator[Node]:
+        for node in self.graph.nodes:
+            self._current, self._is_redefined = node, False
+            yield node
+            if not self._is_redefined:
+                self._nodes.append(node)
+
+    def finished(self) -> Graph:
+        return self.graph.rebuilt(self._nodes)
+
+    # Questions
+
+    def shape(self, name: str) -> Shape:
+        return self.graph.types[name].shape
+
+    def are_floats(self, *names: str) -> bool:
+        return all(suits_a_kernel(t := self.graph.types[name]) and t.is_static for name in names)
+
+    def are_weights(self, *names: str) -> bool:
+        return self.are_floats(*names) and all(name in self.graph.constants for name in names)
+
+    # New values
+
+    def add(self, op: str, *inputs: str, **attrs: Any) -> str:
+        """One of cocolab's own operators. On constants it is worked out at once."""
+        node = Node(self._new_name(), op, inputs, attrs, self._current.label)
+        if all(name in self.graph.constants for name in inputs):
+            tensor = run_checked(node, [self.graph.constants[name] for name in inputs])
+            return self.constant(tensor, like=inputs[0])
+        return self._typed(node, result_type(node, [self.graph.types[name] for name in inputs]))
+
+    def again(self, inputs: Sequence[str], shape: Shape) -> str:
+        """The current node, whatever its operator, on other inputs."""
+        node = self._current.reading(dict(zip(self._current.inputs, inputs, strict=True)))
+        kind = replace(self.graph.types[node.name], shape=shape)
+        return self._typed(replace(node, name=self._new_name(), layer=node.label), kind)
+
+    def constant(self, tensor: Tensor, like: str = "constant") -> str:
+        name = unused_name(like, self._taken)
+        self.graph.constants[name], self.graph.types[name] = tensor, TensorType.of(tensor)
+        return name
+
+    def filled(self, shape: Shape, value: float) -> str:
+        return self.constant(torch.full(shape, value, dtype=torch.float32))
+
+    def redefined(self, value: str) -> None:
+        """The current node's result is this value."""
+        old, self._is_redefined = self._current, True
+        shape = {"shape": self.shape(old.name)}
+        self._nodes.append(Node(old.name, "reshape", (value,), shape, old.label))
+
+    def replaced(self, node: Node) -> None:
+        self._is_redefined = True
+        self._nodes.append(node)
+
+    # Moves, which copy only where they must
+
+    def reshaped(self, x: str, *shape: int) -> str:
+        return x if self.shape(x) == shape else self.add("reshape", x, shape=shape)
+
+    def transposed(self, x: str, *order: int) -> str:
+        shape = self.shape(x)
+        moving = [axis for axis in order if shape[axis] > 1]
+        if moving == sorted(moving):
+            return self.reshaped(x, *(shape[axis] for axis in order))
+        return self.add("copy", x, move="transpose", order=order)
+
+    def sliced(self, x: str, entries: dict[int, int | range]) -> str:
+        """Each entry is for one axis: a position, which takes the axis away, or a range."""
+        index: list[Any] = [WHOLE] * len(self.shape(x))
+        for axis, entry in entries.items():
+            if entry != range(self.shape(x)[axis]):
+                index[axis] = (entry.start, entry.stop, 1) if isinstance(entry, range) else entry
+        is_whole = set(index) == {WHOLE}
+        return x if is_whole else self.add("copy", x, move="slice", index=tuple(index))
+
+    def joined(self, parts: Sequence[str], axis: int) -> str:
+        return self.add("copy", *parts, move="concat", axis=axis) if parts[1:] else parts[0]
+
+    def _new_name(self) -> str:
+        return unused_name(self._current.name, self._taken)
+
+    def _typed(self, node: Node, kind: TensorType) -> str:
+        self._nodes.append(node)
+        self.graph.types[node.name] = kind
+        return node.name
+
+
+def named(argument: Ref | None) -> str | None:
+    return None if argument is None else argument.name

@@ -1,0 +1,155 @@
+"""Takes a sequence of tokens for a picture, `[1, feature, sample, time]`.
+
+Its tokens then lie across the lanes. A linear layer is a 1x1 convolution, with all of that one's
+kernels and fusions, and the sums of LayerNorm and softmax go down a lane and never across.
+"""
+
+import math
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from cocolab.compiler.respelling import SPLITS
+from cocolab.compiler.sequences.attention import ATTENTION_CALL, Attentions
+from cocolab.compiler.sequences.editor import Editor
+from cocolab.compiler.sequences.norms import norm_of
+from cocolab.compiler.sequences.signals import is_arithmetic
+from cocolab.compiler.sequences.views import Axes, Views
+from cocolab.graph import Graph, Node
+from cocolab.graph.node import is_static
+from cocolab.graph.operators.base import with_rank
+from cocolab.graph.operators.movement import WHOLE, as_python_index
+from cocolab.graph.operators.sequences import SEQUENCES
+
+# With fewer tokens too many lanes are idle, and the kernel with filters across them is quicker.
+FEWEST_TOKENS = 5
+_ROWS_WORTH_A_COPY = 24  # of a plain matrix, which is more often a batch than a sequence
+_MOST_ROWS = 2**24  # of an embedding, whose numbers pass through float32
+_POINTWISE = {"stride": (1, 1), "padding": (0, 0, 0, 0), "dilation": (1, 1), "groups": 1}
+
+
+def tokens_as_pictures(graph: Graph) -> Graph:
+    return _Pass(graph).run()
+
+
+class _Pass:
+    def __init__(self, graph: Graph) -> None:
+        self.editor = Editor(graph)
+        self.views = Views(self.editor)
+        self.attentions = Attentions(self.editor, self.views)
+        self.in_plan: set[str] = set()  # plain values that come of a sequence's layers
+        if any(node.op == ATTENTION_CALL for node in graph.nodes):  # torch's begins with moves
+            self.in_plan.update(source.name for source in graph.inputs)
+
+    def run(self) -> Graph:
+        rewrites = self.linear, self.norm, self.attentions.rewrite, self.arithmetic, self.embedding
+        for node in self.editor:
+            if is_static(self.editor.graph.types[node.name]):
+                if node.op in SEQUENCES or any(rewrite(node) for rewrite in rewrites):
+                    self.in_plan.add(node.name)
+                else:
+                    self.follow(self.as_a_slice(node) or node)
+        return self.editor.finished()
+
+    def linear(self, node: Node) -> bool:
+        editor = self.editor
+        if node.op != "linear" or not editor.are_weights(*node.inputs[1:]):
+            return False
+        x, weight, *bias = node.inputs
+        shape = editor.shape(x)
+        is_sequence = len(shape) > 2 or x in self.views or x in self.in_plan
+        if math.prod(shape[:-1]) < (FEWEST_TOKENS if is_sequence else _ROWS_WORTH_A_COPY):
+            return False
+        axes, filters = Axes.ending_in(1, len(shape)), editor.shape(weight)
+        operands = self.views.picture(x, axes), editor.reshaped(weight, *filters, 1, 1), *bias
+        picture = editor.add("conv2d", *operands, **_POINTWISE, spelled="linear")
+        self.views.define(node.name, picture, axes)
+        return True
+
+    def norm(self, node: Node) -> bool:
+        editor = self.editor
+        if (norm := norm_of(editor, node)) is None:
+            return False
+        tokens, features = map(math.prod, norm.axes.sides(editor.shape(norm.x)))
+        if "softmax" in norm.kind and tokens < FEWEST_TOKENS and norm.x not in self.in_plan:
+            return False  # as at the end of a classifier, where torch is quicker
+        affine = [
+            editor.reshaped(name, features) if name else editor.filled((features,), neutral)
+            for name, neutral in zip(norm.affine, (1, 0), strict=False)
+        ]
+        attrs = {"kind": norm.kind, "eps": norm.eps, "spelled": norm.kind}
+        picture = editor.add("normalise", self.views.picture(norm.x, norm.axes), *affine, **attrs)
+        self.views.define(node.name, picture, norm.axes)
+        return True
+
+    def arithmetic(self, node: Node) -> bool:
+        editor, views = self.editor, self.views
+        if not any(name in views for name in node.inputs) or not is_arithmetic(editor.graph, node):
+            return False
+        shape = editor.shape(node.name)
+        axes = Axes.ending_in(min(1, len(shape)), len(shape))
+        whole = [name for name in node.inputs if editor.shape(name) == shape]
+        size = next(filter(None, (views.size_of(name, axes) for name in whole)), None)
+        if size is None or not shape:
+            return False
+        operands = []
+        for name in node.inputs:
+            *tokens, features = with_rank(editor.shape(name), len(shape))
+            if name in whole:
+                operands.append(views.picture(name, axes, size))
+            elif math.prod(tokens) == 1:
+                operands.append(editor.reshaped(name, 1, features, 1, 1))
+            elif (*tokens, features) == (*shape[:-1], 1):
+                operands.append(editor.reshaped(name, 1, 1, *size))
+            elif name in editor.graph.constants:
+                operands.append(views.picture(editor.add("expand", name, shape=shape), axes, size))
+            else:
+                return False
+        views.define(node.name, editor.again(operands, (1, shape[-1], *size)), axes)
+        return True
+
+    def embedding(self, node: Node) -> bool:
+        editor = self.editor
+        if node.op != "aten.embedding.default":
+            return False
+        numbers, table = node.attrs["indices"].name, node.attrs["weight"].name
+        if not editor.are_weights(table) or not editor.are_floats(node.name):
+            return False
+        if editor.shape(table)[0] > _MOST_ROWS:
+            return False
+        editor.replaced(Node(node.name, "embedding", (numbers, table), {}, node.label))
+        return True
+
+    def follow(self, node: Node) -> None:
+        """A move of what is in the plan stays in the plan, and one of a view gives a view."""
+        editor, attrs = self.editor, node.attrs
+        if self.in_plan.isdisjoint(node.inputs) or not editor.are_floats(node.name, *node.inputs):
+            return
+        moves = {
+            "reshape": lambda numbers: numbers.reshape(attrs["shape"]),
+            "transpose": lambda numbers: numbers.transpose(attrs["order"]),
+            "slice": lambda numbers: np.asarray(numbers[as_python_index(attrs["index"])]),
+        }
+        if node.op in moves and node.inputs[0] in self.views:
+            self.views.follow(node.name, node.inputs[0], moves[node.op])
+        if node.op == "transpose":
+            editor.redefined(editor.transposed(node.inputs[0], *attrs["order"]))
+        elif node.op in ("slice", "concat"):
+            editor.replaced(replace(node, op="copy", attrs={**attrs, "move": node.op}))
+        if node.op in (*moves, "concat", "linear") or is_arithmetic(editor.graph, node):
+            self.in_plan.add(node.name)
+
+    def as_a_slice(self, item: Node) -> Node | None:
+        """One of the parts of a split."""
+        types = self.editor.graph.types
+        split = self.editor.makers.get(item.inputs[0]) if item.op == "operator.getitem" else None
+        if split is None or split.op not in SPLITS or not is_static(types[split.name]):
+            return None
+        shape, number = types[item.name].shape, item.attrs["args"][1]
+        axis = split.attrs[SPLITS[split.op]] % len(shape)
+        start = sum(part.shape[axis] for part in types[split.name][:number])
+        index: list[Any] = [WHOLE] * len(shape)
+        index[axis] = start, start + shape[axis], 1
+        source = split.attrs.get("self") or split.attrs["input"]
+        return Node(item.name, "slice", (source.name,), {"index": tuple(index)}, split.label)
