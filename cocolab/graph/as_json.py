@@ -1,4 +1,4 @@
-"""A graph as JSON, and back. Nothing that is read is ever imported or evaluated."""
+"""A graph as JSON, and back. Nothing that it names is ever imported or evaluated."""
 
 import collections
 import dataclasses
@@ -12,6 +12,7 @@ from torch import Tensor
 from cocolab.errors import InputError
 from cocolab.graph import sizes
 from cocolab.graph.graph import Graph
+from cocolab.graph.hugging_face import Origin, cache_of, is_cache, origin_of, output_of
 from cocolab.graph.inputs import Free, Input
 from cocolab.graph.node import Body, Node, Ref, leaves_of, refs_in
 from cocolab.graph.sizes import Atom, Dim, Size
@@ -141,6 +142,12 @@ def encode_value(value: Any) -> Any:
             return {"record": [type(value).__name__, value._fields, encode_value(list(value))]}
         case tuple():
             return {"tuple": encode_value(list(value))}
+        case Mapping() if origin := origin_of(value):
+            return {"output": [*origin, encode_value(dict(value))]}
+        case _ if is_cache(value):
+            from cocolab.graph.caches import parts_of
+
+            return {"cache": encode_value(parts_of(value))}
         case Mapping():
             return {"dict": [encode_value([key, item]) for key, item in value.items()]}
     if str(value) in _TORCH_VALUES:
@@ -168,6 +175,10 @@ def decode_value(data: Any) -> Any:
             return tuple(decode_value(items))
         case {"dict": pairs}:
             return dict(decode_value(pairs))
+        case {"output": [str(module), str(name), fields, items]}:
+            return output_of(Origin(module, name, tuple(fields)), decode_value(items))
+        case {"cache": list(parts)}:
+            return cache_of(decode_value(parts))
         case {"torch": name}:
             return _TORCH_VALUES[name]
         case dict():

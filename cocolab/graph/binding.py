@@ -44,6 +44,7 @@ class Binder:
         self.guards: list[Value] = []
         self.left_to_torch = _laid_out_by_torch(graph.nodes)
         self.position = 0
+        self._result_types: dict[str, Any] = {}
 
     @uncollected()
     def bound(self, types: Sequence[TensorType | None]) -> "Graph":
@@ -98,7 +99,7 @@ class Binder:
             if call.op == "operator.getitem" and isinstance(types[0], list | tuple):
                 return types[0][call.attrs["args"][1]]
             if all(map(is_static, types)) and not leaves_of(call.attrs, Size):
-                found = torch_calls.result_type(call.as_node(), types)
+                found = self._asking_torch(call, types)
                 if found is not None or None in self.graph.input_types:
                     return found
             return pytree.tree_map_only(TensorType, self._hinted, self.graph.types.get(node.name))
@@ -107,6 +108,13 @@ class Binder:
             return own
         call.type = result_type()
         return call
+
+    def _asking_torch(self, call: Value, types: list[Any]) -> Any:
+        """That is slow, and a deep network makes the same few calls in each of its layers."""
+        question = repr((call.op, call.attrs, types))
+        if question not in self._result_types:
+            self._result_types[question] = torch_calls.result_type(call.as_node(), types)
+        return self._result_types[question]
 
     def _hinted(self, kind: TensorType) -> TensorType:
         return replace(kind, shape=with_sizes(kind.shape, self.symbols))

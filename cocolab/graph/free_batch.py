@@ -28,7 +28,7 @@ from cocolab.graph.inputs import (
 from cocolab.graph.node import TensorType, fill
 from cocolab.graph.operators import RUN_ERRORS
 from cocolab.graph.signature import Arguments
-from cocolab.graph.tracing import trace
+from cocolab.graph.tracing import Freedom, trace
 
 # An ONNX file cannot refuse a size, so a dimension stays free only if all of these would do.
 _TRIAL_SIZES = (2, 3, 7, 64, 2**16 + 1)
@@ -40,7 +40,8 @@ def for_any_batch(traced: Graph, example: Sequence[TensorType], module: nn.Modul
     if module is not None and example[0].shape[:1] == (1,):
         pairs = [replace(t, shape=(2, *t.shape[1:])) if t.shape[:1] == (1,) else t for t in example]
         with contextlib.suppress(InputError):
-            candidates.insert(0, (trace(module, _arguments(traced, pairs)), pairs))
+            paired = trace(module, _arguments(traced, pairs), Freedom.BATCH)
+            candidates.insert(0, (paired, pairs))
     for graph, types in candidates:
         inputs = _free_inputs(graph, types)
         free = _admitting_one_sample(graph, inputs, module) if module is not None else None

@@ -16,6 +16,7 @@ from cocolab.graph.graph import Graph
 from cocolab.graph.in_place import out_of_place_name
 from cocolab.graph.inputs import Free, Input, free_names
 from cocolab.graph.node import Node, Ref, TensorType
+from cocolab.graph.recurrences import TRUE_NAMES
 from cocolab.graph.signature import Arguments
 from cocolab.graph.torch_calls import GUARD
 
@@ -37,6 +38,7 @@ _SYNONYMS = {
     # Any values will do for these, and a file may not ask for memory that was never written.
     "aten.empty_like.default": ("aten.zeros_like.default", {}),
     "aten.new_empty.default": ("aten.new_zeros.default", {}),
+    **{stand_in: (op, {}) for stand_in, op in TRUE_NAMES.items()},
 }
 
 
@@ -48,10 +50,11 @@ def import_program(program: Any, arguments: Arguments) -> Graph:
     values: dict[fx.Node, Any] = {}
     given: list[Any] = []
     constants, inputs = {}, []
+    tied: dict[Any, str] = {}
     for node, spec in zip(placeholders, program.graph_signature.input_specs, strict=True):
         if spec.kind != InputKind.USER_INPUT:
-            values[node] = Ref(spec.target)
             tensor = stored[spec.target].detach()
+            values[node] = Ref(tied.setdefault(_place_of(tensor), spec.target))
             # What is not in the state may lie outside the module, and so was not copied with it.
             constants[spec.target] = tensor if spec.target in program.state_dict else tensor.clone()
             continue
@@ -63,6 +66,8 @@ def import_program(program: Any, arguments: Arguments) -> Graph:
 
     nodes: dict[str, Node] = {}
     if any(torch_calls.reads_memory(str(node.target)) for node in program.graph.nodes):
+        if any(str(node.target) in TRUE_NAMES for node in program.graph.nodes):
+            raise InputError("A network with a recurrent layer cannot also use as_strided.")
         for node in placeholders:  # the caller's input may lie otherwise than the traced one
             if isinstance(values[node], Ref) and values[node].name not in constants:
                 order = {"self": values[node], "memory_format": torch.contiguous_format}
@@ -84,6 +89,13 @@ def import_program(program: Any, arguments: Arguments) -> Graph:
     calls = (node for node in program.graph.nodes if node.op == "call_function" and symbols)
     types = {values[node].name: _type(node, symbols) for node in calls}
     return Graph(tuple(inputs), [], constants, signature, result, types).rebuilt(nodes.values())
+
+
+def _place_of(tensor: Tensor) -> Any:
+    """It is the same for tied weights."""
+    if tensor.layout != torch.strided:
+        return object()
+    return tensor.data_ptr(), TensorType.of(tensor), tensor.stride(), tensor.is_conj()
 
 
 def _type(node: fx.Node, symbols: set[str]) -> Any:

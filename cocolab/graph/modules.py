@@ -2,7 +2,9 @@
 
 import contextlib
 import copy
+import inspect
 import itertools
+from collections.abc import Collection, Iterator
 from types import CellType, FunctionType, MethodType
 from typing import Any
 
@@ -53,6 +55,31 @@ def plain_copy(module: nn.Module) -> nn.Module:
         if parametrize.is_parametrized(part):
             _apply_parametrisations(part)
     return twin
+
+
+@contextlib.contextmanager
+def declaring(module: nn.Module, keywords: Collection[str]) -> Iterator[None]:
+    """Meanwhile `forward` names them all: export leaves no size free if one goes to `**kwargs`."""
+    forward, signature = module.forward, inspect.signature(module.forward)
+    named = {name: p for name, p in signature.parameters.items() if p.kind != p.VAR_KEYWORD}
+    extra = [name for name in keywords if name not in named and name.isidentifier()]
+    if not extra or len(named) == len(signature.parameters):
+        yield
+        return
+
+    def declared(*args: Any, **kwargs: Any) -> Any:
+        return forward(*args, **kwargs)
+
+    added = (inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY) for name in extra)
+    vars(declared)["__signature__"] = signature.replace(parameters=[*named.values(), *added])
+    own = vars(module).get("forward")
+    vars(module)["forward"] = declared
+    try:
+        yield
+    finally:
+        del vars(module)["forward"]
+        if own is not None:
+            vars(module)["forward"] = own
 
 
 def _is_closure(value: object) -> bool:

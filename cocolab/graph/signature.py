@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
+from cocolab.graph.hugging_face import refuse_caches
 from cocolab.graph.node import Ref
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
@@ -57,12 +58,17 @@ def as_array(tensor: Tensor) -> np.ndarray:
 def match(signature: Arguments, arguments: Arguments) -> dict[str, Any]:
     """The tensors or arrays of a call, by name. Plain inputs may be given by name too."""
     (places, keywords), (args, kwargs) = signature, arguments
-    if kwargs and not keywords and all(isinstance(place, Ref) for place in places):
-        names = [place.name.removeprefix("%") for place in places[len(args) :]]
-        if set(names) != set(kwargs):
-            raise InputError(f"Expected the inputs {names}, not {list(kwargs)}.")
-        arguments = (*args, *(kwargs[name] for name in names)), {}
-    return _match(signature, arguments)
+    try:
+        if kwargs and places and all(isinstance(place, Ref) for place in places[len(args) :]):
+            names = [place.name.removeprefix("%") for place in places[len(args) :]]
+            if {*names, *keywords} != set(kwargs):
+                raise InputError(f"Expected the inputs {[*names, *keywords]}, not {list(kwargs)}.")
+            args = (*args, *(kwargs[name] for name in names))
+            kwargs = {name: kwargs[name] for name in keywords}
+        return _match(signature, (args, kwargs))
+    except InputError:
+        refuse_caches(arguments)  # if that is the cause, it is better said
+        raise
 
 
 def _match(template: Any, given: Any) -> dict[str, Any]:

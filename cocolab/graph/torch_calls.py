@@ -14,6 +14,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
+from cocolab.graph import recurrences
 from cocolab.graph.node import Node, Ref, TensorType, fill
 
 GUARD = "aten._assert_scalar.default"
@@ -46,7 +47,23 @@ def run(node: Node, values: Sequence[Any], **overrides: Any) -> Any:
         return PYTHON_FUNCTIONS[node.op](*arguments["args"])
     if node.op in _NEED_CONTIGUOUS:  # the graph does not keep track of the order in memory
         arguments["self"] = arguments["self"].clone(memory_format=torch.contiguous_format)
-    return overload(node.op)(**arguments | overrides)
+    try:
+        return overload(node.op)(**arguments | overrides)
+    except (IndexError, RuntimeError):
+        if node.op == "aten.embedding.default":
+            require_rows(arguments["indices"], len(arguments["weight"]))
+        if node.op == "aten.gather.default" and node.layer.endswith("embeddings"):  # RoBERTa's
+            require_rows(arguments["index"], arguments["self"].shape[arguments["dim"]])
+        raise
+
+
+def require_rows(indices: torch.Tensor, rows: int) -> None:
+    """Refuse indices outside an embedding's table. torch's own error does not say which."""
+    if len(outside := indices[(indices < 0) | (indices >= rows)]):
+        raise IndexError(
+            f"its table has rows 0 to {rows - 1}, and is asked for {int(outside[-1])}. A token id "
+            "is out of range, or the sequence is longer than the position embeddings."
+        ) from None
 
 
 def reads_memory(op: str) -> bool:
@@ -62,6 +79,8 @@ def result_type(node: Node, types: Sequence[Any]) -> Any:
     """A `TensorType`, a list of them, or None where only running on real data can tell."""
     if any(given is None for given in types):
         return None
+    if node.op in recurrences.RECURRENCES:
+        return recurrences.result_types(node, types)
     try:
         placement = {"device": torch.device("meta")} if "device" in node.attrs else {}
         result = run(node, _shapes_only(list(types)), **placement)

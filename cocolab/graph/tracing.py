@@ -7,7 +7,7 @@ import logging
 import os
 import threading
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from enum import Enum
 from typing import Any
 
@@ -18,11 +18,19 @@ from torch.utils import _pytree as pytree
 from cocolab.errors import InputError
 from cocolab.graph.from_torch import import_program
 from cocolab.graph.graph import Graph
+from cocolab.graph.hugging_face import leading_by_position, refuse_caches, with_open_caches
 from cocolab.graph.in_place import without_hidden_writes
 from cocolab.graph.inputs import symbols_of
 from cocolab.graph.leftovers import leaving_nothing_behind, release
-from cocolab.graph.modules import plain_copy, require_eval
+from cocolab.graph.lengths import has_picture
+from cocolab.graph.modules import declaring, plain_copy, require_eval
 from cocolab.graph.node import TensorType
+from cocolab.graph.sequence_layers import (
+    PACKED,
+    choose_attention,
+    exportable_layers,
+    reads_sequences,
+)
 from cocolab.graph.signature import Arguments, arguments_of, match
 from cocolab.graph.to_torch.module import GraphModule, graph_of, is_as_built
 
@@ -47,7 +55,7 @@ class Freedom(Enum):
 
 def capture(module: nn.Module, example: Any) -> Graph:
     """The module's graph, bound to the example's shapes."""
-    return trace(private_copy(module), arguments_of(example)).bind_to(example)
+    return trace(private_copy(module), arguments_of(example), Freedom.BATCH).bind_to(example)
 
 
 def general_graph(module: nn.Module, example: Any = None) -> Graph:
@@ -65,7 +73,7 @@ def general_graph(module: nn.Module, example: Any = None) -> Graph:
     if example is None:
         which = "that has gained hooks or other layers " if isinstance(twin, GraphModule) else ""
         raise InputError(f"A module {which}can only be traced with an example of its input.")
-    return trace(twin, arguments_of(example))
+    return trace(twin, arguments_of(example), Freedom.BATCH)
 
 
 def private_copy(module: nn.Module) -> nn.Module:
@@ -83,10 +91,21 @@ def private_copy(module: nn.Module) -> nn.Module:
     return twin
 
 
-def trace(module: nn.Module, arguments: Arguments, freedom: Freedom = Freedom.BATCH) -> Graph:
+def usual_freedom(module: nn.Module, types: Sequence[TensorType]) -> Freedom:
+    """Sequences come in all lengths. Pictures mostly come in one size."""
+    return Freedom.ALL if reads_sequences(module) and not has_picture(types) else Freedom.BATCH
+
+
+def trace(module: nn.Module, arguments: Arguments, freedom: Freedom | None = None) -> Graph:
     """An unbound graph that shares the module's weights, with less freedom if it must."""
     if is_as_built(module):  # it came from a graph, which knows more than an export could find
         return graph_of(module, arguments)
+    refuse_caches(arguments)
+    if any(map(_is_packed, pytree.tree_leaves(arguments, is_leaf=_is_packed))):
+        raise InputError(PACKED)
+    arguments = leading_by_position(module, *arguments)
+    tensors = (leaf for leaf in pytree.tree_leaves(arguments) if isinstance(leaf, Tensor))
+    freedom = freedom or usual_freedom(module, list(map(TensorType.of, tensors)))
     with (
         EXCLUSIVE,
         leaving_nothing_behind(),
@@ -101,6 +120,10 @@ def trace(module: nn.Module, arguments: Arguments, freedom: Freedom = Freedom.BA
         return graph
 
 
+def _is_packed(value: object) -> bool:
+    return isinstance(value, nn.utils.rnn.PackedSequence)
+
+
 def _freest(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Graph:
     for level in range(freedom.value, 0, -1):
         with contextlib.suppress(Exception):  # whatever the cause, fewer free sizes may do
@@ -111,6 +134,8 @@ def _freest(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Graph:
             return graph
     try:
         program = _export(module, arguments, Freedom.NONE)
+    except InputError:
+        raise
     except Exception as error:
         raise _diagnosis(module, _fresh(arguments), error) from error
     return _imported(program, arguments)
@@ -151,13 +176,15 @@ def _export(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Any:
             free[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     # By default export assumes that a free size is never 1, and would miss `if batch == 1`.
     with symbolic.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
-        program = torch.export.export(
-            module,
-            *arguments,
-            dynamic_shapes=None if freedom is Freedom.NONE else free,
-            strict=False,
-            prefer_deferred_runtime_asserts_over_guards=True,
-        )
+        with exportable_layers(), with_open_caches(module), declaring(module, arguments[1]):
+            program = torch.export.export(
+                module,
+                *arguments,
+                dynamic_shapes=None if freedom is Freedom.NONE else free,
+                strict=False,
+                prefer_deferred_runtime_asserts_over_guards=True,
+            )
+        choose_attention(program)
         return without_hidden_writes(program)
 
 
