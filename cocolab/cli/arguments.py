@@ -18,13 +18,16 @@ def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
     return Option(*names, help=text, rich_help_panel=panel, **more)
 
 
-Model = Annotated[str, Argument(help="A zoo name, a hub id, an .onnx file, or file.py:factory.")]
+Model = Annotated[
+    str, Argument(help="A zoo name, a hub id or folder, an .onnx file, or file.py:factory.")
+]
 Weights = Annotated[Path | None, Option(help="A safetensors or torch checkpoint.")]
-Data = Annotated[str, Option(help="What to score on: a name, a folder, a tar or an .npz.")]
+Data = Annotated[str, Option(help="What to score on: a name, a folder, a tar, an .npz or a .txt.")]
 Calibration = Annotated[
     str | None,
     Option(help="What to calibrate on. By default the data's train split, or a held-out part."),
 ]
+Scored = Annotated[int | None, Option(min=1, help="The most samples to score on, evenly spaced.")]
 Classes = Annotated[
     str | None, Option(help="Class names between commas, in the order of the outputs.")
 ]
@@ -34,7 +37,7 @@ Patterns = Annotated[str | None, _option("Pruning", "How many patterns (8), 'pco
 Entries = Annotated[int | None, _option("Pruning", "Weights that a pattern keeps (4).")]
 Connectivity = Annotated[float | None, _option("Pruning", "Keep one 3x3 kernel in this many.")]
 Pointwise = Annotated[
-    float | None, _option("Pruning", "Keep one 1x1 or linear weight in this many.")
+    float | None, _option("Pruning", "Keep one 1x1, linear or recurrent weight in this many.")
 ]
 Block = Annotated[int | None, _option("Pruning", "Filters that share a mask in those layers (4).")]
 Method = Annotated[str, _option("Pruning", "'calibrate', 'magnitude', 'admm' or 'data-free'.")]
@@ -47,11 +50,16 @@ Samples = Annotated[int | None, _option("Pruning", "How many samples to calibrat
 Threads = Annotated[int | None, _option("Compiler", "By default, all usable cores.")]
 FlagList = Annotated[
     list[str] | None,
-    _option("Compiler", "NAME=VALUE, such as reorder=false or storage=csr. Repeatable.", "--flag"),
+    _option(
+        "Compiler", "NAME=VALUE, such as reorder=false or precision=int8. Repeatable.", "--flag"
+    ),
 ]
 
 _PICTURES = "Preprocessing (by default, the network's own)"
-Size = Annotated[str | None, _option(_PICTURES, "The centre crop: SIDE or HEIGHT,WIDTH.")]
+Size = Annotated[
+    str | None,
+    _option(_PICTURES, "The centre crop: SIDE or HEIGHT,WIDTH. For text, the tokens in a window."),
+]
 Resize = Annotated[str | None, _option(_PICTURES, "The shorter side before the crop.")]
 Mean = Annotated[str | None, _option(_PICTURES, "One number, or one for each channel.")]
 Deviation = Annotated[str | None, _option(_PICTURES, "One number, or one for each channel.")]

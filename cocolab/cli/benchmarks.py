@@ -103,7 +103,8 @@ def ablation(
 
 
 def _describe(recipe: Recipe, example: Tensor) -> str:
-    return f"{describe_recipe(recipe)}, by magnitude; float32{list(example.shape)}"
+    kind = str(example.dtype).removeprefix("torch.")
+    return f"{describe_recipe(recipe)}, by magnitude; {kind}{list(example.shape)}"
 
 
 def example_for(network: nn.Module, text: str | None) -> Tensor:
@@ -112,9 +113,10 @@ def example_for(network: nn.Module, text: str | None) -> Tensor:
         raise InputError(
             f"The input of {card.name} is not known. Give it, as in --shape 1,3,224,224."
         )
+    shape, generator = shape or (1, *(card.input_shape or ())), torch.Generator().manual_seed(0)
     try:
-        return torch.randn(
-            shape or (1, *(card.input_shape or ())), generator=torch.Generator().manual_seed(0)
-        )
+        if card.tokenizer:  # every vocabulary has these ids, and all take the same time
+            return torch.randint(2, shape, generator=generator)
+        return torch.randn(shape, generator=generator)
     except (RuntimeError, TypeError) as error:
         raise InputError(f"No input can have the shape {shape}: {error}") from error

@@ -10,13 +10,14 @@ from cocolab.cli import arguments as option
 from cocolab.cli import tables
 from cocolab.cli.benchmarks import ablation, bench
 from cocolab.cli.grids import grid_from, named_function
-from cocolab.cli.loading import Reading, load_split, require_writable
+from cocolab.cli.loading import Reading, at_most, load_split, require_writable
 from cocolab.cli.simplifying import simplify
 from cocolab.cli.tuning import tune
+from cocolab.errors import InputError
 from cocolab.explore import sweeps
 from cocolab.explore.doctor import run_checks
 from cocolab.explore.job import run_job
-from cocolab.explore.settings import Settings, describe_recipe
+from cocolab.explore.settings import Settings, describe_recipe, has_3x3
 from cocolab.explore.wording import quantity
 from cocolab.lab import launch
 from cocolab.pruning import Recipe
@@ -56,6 +57,7 @@ def run(
     calibration: option.Calibration = None,
     weights: option.Weights = None,
     classes: option.Classes = None,
+    scored: option.Scored = None,
     save: Save = None,
     explain: Explain = False,
     recipe: option.RecipeFile = None,
@@ -82,19 +84,27 @@ def run(
     chosen = option.recipe_from(
         recipe, Recipe(), patterns, block=block, allocation=allocation, **ratios
     )
-    calibrates = Settings(recipe=chosen, method=method).reads_data
     flags = option.flags_from(flag, threads)
+    settings = Settings(recipe=chosen, method=method).changed(flags)
     require_writable(save)
     network = load_model(model, weights=weights)
     reading = Reading(classes, size, resize, mean, deviation, scale, channels)
-    split = load_split(network, data, calibration, reading, calibrates=calibrates)
+    split = load_split(network, data, calibration, reading, calibrates=settings.reads_data)
     given = {"method": method, "samples": samples, "epochs": epochs}
     pruning = {name: value for name, value in given.items() if value is not None}
     report = run_job(
-        network, chosen, split.scored, calibration=split.calibration, pruning=pruning, flags=flags
+        network,
+        chosen,
+        at_most(scored, split.scored),
+        calibration=split.calibration,
+        pruning=pruning,
+        flags=flags,
     )
     how = HOW.get(method, f"by {method}").format(split.note)
-    tables.show_report(describe(network).title, f"{describe_recipe(chosen)}, {how}", data, report)
+    if settings.flags.precision == "int8":
+        how += f"; int8, with ranges from {split.note}"
+    what = describe_recipe(chosen, has_3x3=has_3x3(network))
+    tables.show_report(describe(network).title, f"{what}, {how}", data, report)
     if explain:
         tables.show_layers(report.compiled)
     if save is not None:
@@ -116,6 +126,7 @@ def sweep(
     calibration: option.Calibration = None,
     weights: option.Weights = None,
     classes: option.Classes = None,
+    scored: option.Scored = None,
     scheme: Annotated[str | None, Option(help="A scheme's name, or file.py:function.")] = None,
     scores: Annotated[str | None, Option(help="file.py:function that gives importances.")] = None,
     samples: option.Samples = None,
@@ -140,7 +151,7 @@ def sweep(
     calibrates = scores is not None or any(point.reads_data for point in points)
     split = load_split(network, data, calibration, reading, calibrates=calibrates)
     own |= {"calibration": split.calibration, "calibration_samples": samples, "epochs": epochs}
-    results = sweeps.sweep(network, split.scored, axes, **own)
+    results = sweeps.sweep(network, split.scored, axes, samples=scored, **own)
     tables.show_results(results, split.note)
     results.save(*out or ())
 
@@ -149,11 +160,16 @@ def sweep(
 def lab(
     context: typer.Context,
     folder: Annotated[Path, Option(help="Where your copy of the notebooks is.")] = NOTEBOOKS,
+    model: Annotated[str | None, Option(help="Open it on this network, as for `run`.")] = None,
+    data: Annotated[str | None, Option(help="What to score that network on.")] = None,
 ) -> None:
     """Open the workbench in JupyterLab. Other options, such as --no-browser, go to Jupyter."""
+    if (model is None) != (data is None):
+        raise InputError("Give --model and --data together, as in --model digits-gru --data fsdd.")
     for copy in launch.copy_notebooks(folder):
         tables.say(f"Made {copy}, which is yours to edit.")
-    launch.become(launch.jupyter_command(folder, context.args))
+    first = launch.notebook_for(folder, model, data) if model and data else launch.FIRST_NOTEBOOK
+    launch.become(launch.jupyter_command(folder, context.args, first))
 
 
 app.command()(bench)

@@ -4,6 +4,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import nn
+from torch.utils.data import Subset
 
 from cocolab.cli.arguments import numbers
 from cocolab.errors import FileError
@@ -40,6 +41,13 @@ def load_split(
     if not calibrates:
         return Split(None, scored, "")
     return split_for_calibration(scored, data, calibration, **options)
+
+
+def at_most(count: int | None, data: Any) -> Any:
+    """Evenly spaced samples, because data is often sorted by class."""
+    if count is None or count >= len(data):
+        return data
+    return Subset(data, [number * len(data) // count for number in range(count)])
 
 
 def require_writable(path: Path | None) -> None:

@@ -15,9 +15,10 @@ from cocolab.explore.bench import OURS, Race
 from cocolab.explore.doctor import Check
 from cocolab.explore.job import Report
 from cocolab.explore.rivals import RIVALS
-from cocolab.explore.wording import quantity, with_spread
+from cocolab.explore.wording import PERPLEXITY, perplexity, quantity, with_spread
 from cocolab.kernels.targets import target_named
 from cocolab.measure.agreement import TOLERANCE
+from cocolab.measure.perplexity import Perplexity
 from cocolab.measure.quality import Accuracy
 from cocolab.measure.timing import Timing, cpu_name
 from cocolab.runtime.system import usable_cores
@@ -37,10 +38,14 @@ def complain(kind: str, message: str) -> None:
 
 def show_report(title: str, pruning: str, data: str, report: Report) -> None:
     dense, pruned, rows = report.dense, report.pruned, []
-    if dense.accuracy and pruned.accuracy:
-        change = f"{100 * (pruned.accuracy.value - dense.accuracy.value):+.1f} points"
-        rows.append(("Top-1 accuracy", _score(dense.accuracy), _score(pruned.accuracy), change))
-        data = f"{dense.accuracy.samples:,} samples of {data}, with 95% intervals"
+    if isinstance(dense.score, Accuracy) and isinstance(pruned.score, Accuracy):
+        change = f"{100 * (pruned.score.value - dense.score.value):+.1f} points"
+        rows.append(("Top-1 accuracy", _score(dense.score), _score(pruned.score), change))
+        data = f"{dense.score.samples:,} samples of {data}, with 95% intervals"
+    elif isinstance(dense.score, Perplexity) and isinstance(pruned.score, Perplexity):
+        old, new = dense.score.value, pruned.score.value
+        rows.append((PERPLEXITY, perplexity(old), perplexity(new), f"{new / old - 1:+,.1%}"))
+        data = f"{dense.score.tokens:,} tokens of {data}, in {dense.score.samples:,} windows"
     if report.closeness:
         rows.append(("Distance from dense outputs", "", f"{report.closeness.distance:.1%}", ""))
         if report.closeness.agreement is not None:

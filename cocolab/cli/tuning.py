@@ -48,7 +48,7 @@ def tune(
     pruned = prune(network, chosen, example=example)
     tables.say(f"{card.title}: {describe_recipe(chosen)}; threads={cores}")
     with without_records() if again else nullcontext():
-        tuned = checked(compile(pruned, example, **flags), pruned, example)
+        tuned = checked(compile(pruned, example, **flags), pruned, example, Flags.of(flags))
     for report in tuned.tuning:
         tables.table(*report.table(), text_columns=2)
         tables.say(str(report))

@@ -19,11 +19,13 @@ from cocolab.explore.layer_clock import TIMED_SHARES, LayerClock
 from cocolab.explore.scoring import Scorer
 from cocolab.explore.study import machine_to_myself
 from cocolab.graph.modules import plain_copy, require_eval
+from cocolab.measure.perplexity import next_tokens
 from cocolab.measure.quality import Metric
 from cocolab.pruning import Recipe, prune
 from cocolab.pruning.allocation import Costs, Survey, survey
 from cocolab.pruning.recipe import require_recipe
 from cocolab.pruning.samples import MOST_SAMPLES
+from cocolab.zoo import ModelCard, describe
 
 MOST_TRIES = 6
 NEAR_ENOUGH = 0.95  # of the budget
@@ -49,7 +51,7 @@ def fit(
         data: Inputs to calibrate on. Do not report accuracy on them.
         latency_ms: The budget, on this machine.
         metric: `f(outputs, targets)`, higher for better, which judges the last two recipes.
-            Without one, that whose outputs are nearer to the dense network's wins.
+            Without one, the lower perplexity wins, or else the outputs nearer to the dense ones.
         recipe: Gives the shapes (`patterns`, `entries`, `block`), and in `layers` what is fixed.
         **flags: As for `compile`.
     """
@@ -62,7 +64,7 @@ def fit(
     require_recipe(recipe)
     model = plain_copy(model).cpu()
     clock = LayerClock(model, torch.as_tensor(example).cpu(), Flags.of(flags))
-    fitting, judge = _split(data, metric)
+    fitting, judge = _split(data, metric, describe(model))
     rough = _survey(clock, recipe, None)
 
     with machine_to_myself():
@@ -84,8 +86,7 @@ def fit(
 
     def merit(finalist: Recipe) -> float:
         pruned = compile(prune(model, finalist, data=fitting), judge.example)
-        score = judge.score(*judge.outputs(pruned, "Judging"), dense)
-        return -score.distance if metric is None else score.accuracy
+        return judge.score(*judge.outputs(pruned, "Judging"), dense).merit
 
     return max(finalists, key=merit)
 
@@ -96,13 +97,15 @@ def _survey(clock: LayerClock, recipe: Recipe, data: Any) -> Survey:
     return replace(survey(clock.model, shapes, data, clock.example), recipe=recipe)
 
 
-def _split(data: Any, metric: Metric | None) -> tuple[list[Tensor], Scorer]:
+def _split(data: Any, metric: Metric | None, card: ModelCard) -> tuple[list[Tensor], Scorer]:
     samples = [(x[0], y if y is None else y[0]) for x, y in batches(data, 1, limit=MOST_SAMPLES)]
     if len(samples) < HELD_OUT:
         raise InputError(f"fit needs at least {HELD_OUT} samples, and does best with hundreds.")
     fitting = [inputs for number, (inputs, _) in enumerate(samples) if number % HELD_OUT]
-    held_out = [(x, None if metric is None else y) for x, y in samples[::HELD_OUT]]
-    return fitting, Scorer(held_out, metric, None)
+    held_out = samples[::HELD_OUT]
+    if metric is None and next_tokens(next(batches(held_out)), card) is None:
+        held_out = [(inputs, None) for inputs, _ in held_out]  # a distance tells more than top-1
+    return fitting, Scorer(held_out, metric, None, card)
 
 
 def _spread(found: Survey, costs: Costs, size: float) -> Recipe:

@@ -33,7 +33,8 @@ class Course:
 
     def __str__(self) -> str:
         length = f"{self.epochs:g} epoch{'s' * (self.epochs != 1)}"
-        return f"{self.study.card.title}, {describe_recipe(self.settings.recipe)}, {length}"
+        recipe = describe_recipe(self.settings.recipe, has_3x3=self.study.has_3x3)
+        return f"{self.study.card.title}, {recipe}, {length}"
 
     def run(self, stepped: Callable[[], None]) -> Trained:
         """Train, from the checkpoint if there is one. The caller holds `machine_to_myself`."""

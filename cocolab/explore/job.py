@@ -1,24 +1,24 @@
 """The main job: prune, compile, and measure the network before and after."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import Any
 
 from torch import nn
 
-from cocolab.batches import batches
+from cocolab.batches import first_sample
 from cocolab.compiler import Compiled, compile
 from cocolab.compiler.flags import Flags
-from cocolab.explore.checked import checked, size_of
+from cocolab.explore.checked import checked, compiler_options, size_of
 from cocolab.explore.rivals import Contender, Subject, on_torch
+from cocolab.measure.perplexity import Perplexity
 from cocolab.measure.quality import (
     Accuracy,
     Closeness,
-    accuracy,
     closeness,
-    labels_do_not_apply,
-    run,
+    has_own_score,
+    own_score,
 )
 from cocolab.measure.timing import Timing, race
 from cocolab.pruning import Recipe, prune
@@ -31,7 +31,7 @@ ROUNDS = 7
 class Figures:
     """Of one network as compiled, for one sample."""
 
-    accuracy: Accuracy | None
+    score: Accuracy | Perplexity | None
     flops: int
     bytes: int
     latency: Timing
@@ -56,18 +56,24 @@ def run_job(
     pruning: Mapping[str, Any],
     flags: Mapping[str, Any],
 ) -> Report:
-    """Both networks are scored through their compiled code. `pruning` is passed to `prune`."""
-    threads = Flags.of(flags).threads
-    example, label = next(batches(data, 1, limit=1))
-    # The dense network first: data that does not suit it should fail before the long part.
-    dense = checked(compile(model, example, **flags), model, example)
-    if label is not None and labels_do_not_apply(run(dense, example, join=True), label):
-        label = None
-    sparse = prune(model, recipe, data=calibration, example=example, **pruning)
-    pruned = checked(compile(sparse, example, **flags), sparse, example)
+    """Both networks are scored through their compiled code, and the dense one is in float32.
 
-    scores = [None if label is None else accuracy(network, data) for network in (dense, pruned)]
-    if scores[0] is not None and describe(model).trained is not False:
+    `pruning` is passed to `prune`.
+    """
+    chosen = Flags.of(flags)
+    exact, threads = replace(chosen, precision="float32"), chosen.threads
+    first = first_sample(data)
+    example = first.inputs
+    # The dense network first: data that does not suit it should fail before the long part.
+    dense = checked(compile(model, example, **asdict(exact)), model, example, exact)
+    scored = has_own_score(dense, first)
+    samples = None if pruning.get("method") == "data-free" else calibration
+    sparse = prune(model, recipe, data=samples, example=example, **pruning)
+    pruned = compile(sparse, example, **compiler_options(chosen, calibration))
+    checked(pruned, sparse, example, chosen)
+
+    scores = [own_score(network, data) if scored else None for network in (dense, pruned)]
+    if isinstance(scores[0], Accuracy) and describe(model).trained is not False:
         scores[0].warn_if_near_chance()
     contenders: dict[str, Contender] = {
         "torch": on_torch(Subject(model, example), threads),
@@ -79,11 +85,11 @@ def run_job(
         dense=_figures(dense, scores[0], timings["dense"]),
         pruned=_figures(pruned, scores[1], timings["pruned"]),
         dense_on_torch=timings["torch"],
-        closeness=closeness(pruned, dense, data) if label is None else None,
+        closeness=None if scored else closeness(pruned, dense, data),
         threads=threads,
         compiled=pruned,
     )
 
 
-def _figures(network: Compiled, score: Accuracy | None, latency: Timing) -> Figures:
-    return Figures(accuracy=score, latency=latency, **size_of(network))
+def _figures(network: Compiled, score: Accuracy | Perplexity | None, latency: Timing) -> Figures:
+    return Figures(score=score, latency=latency, **size_of(network))

@@ -13,7 +13,7 @@ import pandas as pd
 from cocolab.errors import InputError
 from cocolab.explore.settings import NAMES
 from cocolab.explore.study import Row
-from cocolab.explore.wording import with_spread
+from cocolab.explore.wording import PERPLEXITY, perplexity, with_spread
 from cocolab.files import write_whole
 
 if TYPE_CHECKING:
@@ -22,6 +22,7 @@ if TYPE_CHECKING:
 SUFFIXES = (".csv", ".tex", ".pdf", ".svg", ".png")
 QUALITY = {
     "top-1": "Top-1 accuracy (%)",
+    "perplexity": PERPLEXITY,
     "agreement": "Same class as dense (%)",
     "metric": "Your metric",
     "none": "Distance from dense outputs (%)",
@@ -70,21 +71,27 @@ class Results(pd.DataFrame):
 
     def varying(self) -> list[str]:
         names = [name for name in NAMES if name in self and len(set(self[name])) > 1]
-        return names or [name for name in ("patterns", "connectivity") if name in self]
+        by_blocks = "pointwise" in self and (self["pointwise"] > 1).all()
+        usual = ("pointwise", "block") if by_blocks else ("patterns", "connectivity")
+        return names or [name for name in usual if name in self]
 
     def quality(self) -> tuple[str, pd.Series]:
         """A heading, and the column that says how good each row's answers are."""
         self._check_showable()
         measure = self["measure"].iloc[0]
         values = self["distance" if measure == "none" else "accuracy"]
-        return QUALITY[measure], values * (1 if measure == "metric" else 100)
+        return QUALITY[measure], values * (100 if "%" in QUALITY[measure] else 1)
+
+    def lower_is_better(self) -> bool:
+        return self["measure"].iloc[0] in ("perplexity", "none")
 
     def summary(self) -> pd.DataFrame:
         """What varies and what was measured, as text with sensible digits."""
         heading, quality = self.quality()
         names = ["label"] if "label" in self else self.varying()
         shown = pd.DataFrame({name: self[name].map(_text) for name in names})
-        shown[heading] = quality.map("{:.4g}".format if "%" not in heading else "{:.1f}".format)
+        form = "{:.1f}" if "%" in heading else "{:.4g}"
+        shown[heading] = quality.map(perplexity if heading == PERPLEXITY else form.format)
         if self["accuracy_low"].notna().all():
             bounds = zip(self["accuracy_low"], self["accuracy_high"], strict=True)
             shown["95% interval"] = [f"{100 * low:.1f} to {100 * high:.1f}" for low, high in bounds]
@@ -99,7 +106,8 @@ class Results(pd.DataFrame):
         self._check_showable()
         networks = "; ".join(dict.fromkeys(self["network"]))
         counts = " or ".join(f"{count:,}" for count in sorted(set(self["samples"])))
-        return f"{networks}. {counts} samples."
+        unit = "windows" if self["measure"].iloc[0] == "perplexity" else "samples"
+        return f"{networks}. {counts} {unit}."
 
     def figure(self) -> "Figure":
         """Accuracy against latency, with the Pareto front."""

@@ -13,29 +13,41 @@ from torch.utils.data import DataLoader
 from cocolab.batches import Batch, batches, count
 from cocolab.errors import InputError
 from cocolab.measure import quality
+from cocolab.measure.perplexity import Perplexity, are_tokens, is_text, next_tokens, windows_at_once
 from cocolab.options import whole_number
 from cocolab.progress import track
+from cocolab.zoo import ModelCard
 
 BATCH = 32
 MOST_HELD_BYTES = 2**30
+MOST_FEATURES = 256  # of each token, held to measure a distance
 
 
 @dataclass(frozen=True)
 class Score:
     """`measure` says what `accuracy` is. Only a share of samples has an interval."""
 
-    measure: str  # "top-1", "agreement" with the dense network, "metric", or "none"
+    measure: str  # "top-1", "perplexity", "agreement" with the dense network, "metric", or "none"
     accuracy: float
     accuracy_low: float
     accuracy_high: float
     samples: int
-    distance: float  # from the dense outputs, as a share of their length
+    distance: float  # from the dense outputs, as a share of their length; NaN for perplexity
+
+    @property
+    def merit(self) -> float:
+        """Higher for better."""
+        if self.measure == "perplexity":
+            return -self.accuracy
+        return self.accuracy if self.measure in ("top-1", "metric") else -self.distance
 
 
 class Scorer:
     """Reads the data once and holds it, if it fits, since decoding it can cost more than a run."""
 
-    def __init__(self, data: Any, metric: quality.Metric | None, samples: int | None) -> None:
+    def __init__(
+        self, data: Any, metric: quality.Metric | None, samples: int | None, card: ModelCard
+    ) -> None:
         if metric is not None and not callable(metric):
             raise InputError(f"metric must be a function of (outputs, targets), not {metric!r}.")
         if samples is not None:
@@ -53,17 +65,38 @@ class Scorer:
         else:
             self._held = held
         self.example = held[0].inputs[:1].clone()
-        self.labelled = held[0].labels is not None
+        self._card = card
+        self.by_perplexity = metric is None and next_tokens(held[0], card) is not None
+        # The next tokens say nothing of a network that does not predict them.
+        self.labelled = held[0].labels is not None and not (metric is None and is_text(held[0]))
+
+    @property
+    def has_own_score(self) -> bool:
+        """Whether `evaluate` gives the score, which otherwise needs the dense network."""
+        return self.labelled or self.by_perplexity
 
     def batches(self, label: str) -> Any:
         source = self._held or batches(self._data, BATCH, limit=self._limit)
         return track(source, label, total=self._batch_count)
 
     def run(self, network: quality.Network, inputs: Tensor) -> Tensor:
-        return quality.run(network, inputs, join=self._metric is None and not self.labelled)
+        for_distance = self._metric is None and not self.labelled
+        pieces = []
+        for piece in inputs.split(windows_at_once(inputs)):
+            outputs = quality.run(network, piece, join=for_distance)
+            if for_distance and are_tokens(piece) and outputs.shape[:-1] == piece.shape:
+                outputs = outputs[..., :: math.ceil(outputs.shape[-1] / MOST_FEATURES)].clone()
+            pieces.append(outputs)
+        return torch.cat(pieces)
 
     def outputs(self, network: quality.Network, label: str) -> tuple[Tensor, Tensor | None]:
-        """The network's outputs, and the labels in the same order."""
+        """The network's outputs, and the labels in the same order.
+
+        A language model's logits are too many to hold, and each token's loss stands for them.
+        """
+        if self.by_perplexity:
+            losses = [quality.losses(network, batch, self._card) for batch in self.batches(label)]
+            return torch.cat(losses), None
         pairs = [(self.run(network, x), labels) for x, labels in self.batches(label)]
         outputs = torch.cat([pair[0] for pair in pairs])
         quality.check_class_count(self._data, outputs)
@@ -72,6 +105,9 @@ class Scorer:
         return outputs, torch.cat([pair[1] for pair in pairs]) if self.labelled else None
 
     def score(self, outputs: Tensor, labels: Tensor | None, dense: Tensor) -> Score:
+        if self.by_perplexity:
+            value = Perplexity.of([outputs]).value
+            return Score("perplexity", value, math.nan, math.nan, len(outputs), math.nan)
         near = quality.closeness_of(zip(outputs.split(BATCH), dense.split(BATCH), strict=True))
         if self._metric is not None:
             value = quality.apply_metric(self._metric, outputs, dense if labels is None else labels)

@@ -6,9 +6,12 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from torch import nn
+
 from cocolab.compiler.flags import Flags
 from cocolab.options import refuse_unknown
 from cocolab.pruning import Recipe
+from cocolab.pruning.layers import Kind, find_layers
 from cocolab.pruning.methods import METHODS
 from cocolab.pruning.recipe import FIELDS
 
@@ -53,21 +56,37 @@ class Settings:
 
     @property
     def reads_data(self) -> bool:
-        """Whether pruning has a use for calibration data."""
+        """Whether pruning or compiling has a use for calibration data."""
         measures = self.recipe.allocation == "global" and self.method != "data-free"
-        return measures or self.method in NEED_DATA
+        return measures or self.method in NEED_DATA or self.flags.precision == "int8"
+
+    @property
+    def as_scored(self) -> "Settings":
+        """Without the flags that change only the last bits of an answer."""
+        return dataclasses.replace(self, flags=Flags(precision=self.flags.precision))
 
     def __str__(self) -> str:
+        return self.describe()
+
+    def describe(self, *, has_3x3: bool = True) -> str:
         flags = [f"{name}={value}" for name, value in self.unusual().items() if name in FLAGS]
-        return ", ".join([describe_recipe(self.recipe), self.method, *flags])
+        return ", ".join([describe_recipe(self.recipe, has_3x3=has_3x3), self.method, *flags])
 
 
-def describe_recipe(recipe: Recipe) -> str:
-    """Its patterns, and whatever else is not the default."""
+def has_3x3(model: nn.Module) -> bool:
+    """Without such kernels, `patterns`, `entries` and `connectivity` do nothing."""
+    return any(layer.kind is Kind.KERNELS for layer in find_layers(model))
+
+
+def describe_recipe(recipe: Recipe, *, has_3x3: bool = True) -> str:
+    """Its patterns, or else its `pointwise`, and whatever else is not the default."""
     patterns = recipe.patterns
     drawn = isinstance(patterns, tuple) and f"{len(patterns)} drawn patterns"
     parts = [drawn or f"patterns={patterns}"]
-    for name in ("entries", "connectivity", "pointwise", "block", "allocation"):
+    names = ["entries", "connectivity", "pointwise", "block", "allocation"]
+    if not has_3x3:
+        parts, names = [f"pointwise={recipe.pointwise:g}"], ["block", "allocation"]
+    for name in names:
         if (value := getattr(recipe, name)) != getattr(Recipe(), name):
             parts.append(f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}")
     if recipe.layers:

@@ -19,14 +19,14 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, RandomSampler, SequentialSampler
 
-from cocolab.batches import batches
+from cocolab.batches import first_sample
 from cocolab.compiler import Compiled, compile
 from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
-from cocolab.explore.checked import checked, size_of
+from cocolab.explore.checked import checked, compiler_options, size_of
 from cocolab.explore.rivals import Subject, on_torch
 from cocolab.explore.scoring import BATCH, Score, Scorer, in_fixed_order
-from cocolab.explore.settings import NEED_DATA, Settings
+from cocolab.explore.settings import NEED_DATA, Settings, has_3x3
 from cocolab.graph import Graph, capture
 from cocolab.graph.folding import fold_constants
 from cocolab.graph.modules import plain_copy, require_eval
@@ -105,7 +105,7 @@ class Study:
         self.samples, self.calibration_samples = samples, calibration_samples
         self._length = {} if epochs is None else {"epochs": Training(epochs=epochs).epochs}
         self._one_source = _unloaded(data) is _unloaded(calibration)
-        self.scorer = Scorer(data, metric, samples)
+        self.scorer = Scorer(data, metric, samples, self.card)
         self.example = self.scorer.example
         self.graph = capture(self.model, self.example)
         self.runs: Counter[str] = Counter()  # how often each stage has really run
@@ -131,7 +131,7 @@ class Study:
         return (settings.recipe, settings.method) in self._results.get("prune", ())
 
     def has_scored(self, settings: Settings) -> bool:
-        return replace(settings, flags=Flags()) in self._results.get("score", ())
+        return settings.as_scored in self._results.get("score", ())
 
     def pruned(self, settings: Settings) -> nn.Module:
         key = settings.recipe, settings.method
@@ -145,7 +145,7 @@ class Study:
         if method in NEED_DATA and self.calibration is None:
             raise InputError(f"method={method!r} needs calibration data. Give calibration=.")
         if method == "admm":
-            first = next(batches(self.calibration, 1, limit=1)).inputs
+            first = first_sample(self.calibration).inputs
             if self._one_source or torch.equal(first.to(self.example), self.example):
                 raise InputError(
                     "The calibration data is the data that is scored, and training on it would "
@@ -161,8 +161,8 @@ class Study:
     def compile(self, module: nn.Module, flags: Flags) -> Compiled:
         """A module that differs from the study's only in its weights."""
         source = self._graph_of(module) if self._takes_any_batch else module
-        fast = attach(compile(source, self.example, **dataclasses.asdict(flags)), self.card)
-        return checked(fast, module, self.example)
+        fast = compile(source, self.example, **compiler_options(flags, self.calibration))
+        return checked(attach(fast, self.card), module, self.example, flags)
 
     def compiled(self, settings: Settings) -> Compiled:
         return self._stage(
@@ -170,13 +170,13 @@ class Study:
         )
 
     def dense(self, flags: Flags) -> Compiled:
-        """The unpruned network with every optimisation on, on the same threads and target."""
+        """The unpruned network in float32, fully optimised, on the same threads and target."""
         usual = Flags(threads=flags.threads, target=flags.target)
         return self._stage("dense", usual, partial(self.compile, self.model, usual))
 
     def score(self, settings: Settings) -> Score:
-        """Through compiled code. Flags change only rounding, so the usual ones score for all."""
-        usual = replace(settings, flags=Flags())
+        """Through compiled code. The usual flags score for all others of the same precision."""
+        usual = settings.as_scored
         return self._stage("score", usual, lambda: self.score_of(self.compiled(usual)))
 
     def score_of(self, fast: Compiled) -> Score:
@@ -195,6 +195,10 @@ class Study:
         self.runs["time"] += 1
         with machine_to_myself():
             return Latencies(**race(contenders, rounds, turn_seconds=TURN_SECONDS))
+
+    @cached_property
+    def has_3x3(self) -> bool:
+        return has_3x3(self.model)
 
     @cached_property
     def dense_flops(self) -> int:

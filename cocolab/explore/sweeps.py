@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
-from cocolab.explore.checked import size_of
+from cocolab.explore.checked import compiler_options, size_of
 from cocolab.explore.fingerprint import fingerprint
 from cocolab.explore.journal import Journal, results_folder
 from cocolab.explore.scoring import Scorer
@@ -75,6 +75,8 @@ def sweep(
             check_names(recipe, find_layers(study.model))
         for method in sorted(methods):
             study.require_data_for(method)
+        for flags in {point.flags for point in points}:
+            compiler_options(flags, calibration)  # a lack of data should show before any work
         name = fingerprint(study, epochs, [repr(point.values()) for point in points])
     journal = Journal(results_folder() / f"sweep-{name}")
     rows = {Settings.of_row(row): row for row in journal.rows}
@@ -135,14 +137,14 @@ def compare(
 
     if not isinstance(models, Mapping) or not models:
         raise InputError("compare takes a dict of networks by label, such as {'dense': model}.")
-    chosen = dataclasses.asdict(Flags.of(flags))
+    chosen = Flags.of(flags)
     prunes = any(given is not None for given in (recipe, scheme, scores))
     names = [f"{label}{end}" for label in models for end in ("", ", pruned")[: 1 + prunes]]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"Two rows would be labelled {repeated[0]!r}. Rename one network.")
     calibration = repeatable(calibration)
     with machine_to_myself():
-        scorer = Scorer(data, metric, samples)
+        scorer = Scorer(data, metric, samples, describe(next(iter(models.values()))))
         networks = {}
         for label, model in models.items():
             networks[str(label)] = model
@@ -152,13 +154,14 @@ def compare(
                 networks[f"{label}, pruned"] = pruned
         rows, contenders, reference = [], {}, None
         for label, model in track(networks.items(), "Comparing"):
-            fast = compile(model, scorer.example, **chosen)
-            check_answer(repr(label), *(scorer.run(n, scorer.example) for n in (fast, model)))
+            fast = compile(model, scorer.example, **compiler_options(chosen, calibration))
+            if chosen.precision != "int8":
+                check_answer(repr(label), *(scorer.run(n, scorer.example) for n in (fast, model)))
             outputs, labels = scorer.outputs(fast, "Scoring")
             reference = outputs if reference is None else reference
             score = dataclasses.asdict(scorer.score(outputs, labels, reference))
             named = {"label": label, "network": describe(model).title}
-            rows.append({**named, **chosen, **score, **size_of(fast)})
+            rows.append({**named, **dataclasses.asdict(chosen), **score, **size_of(fast)})
             contenders[label] = partial(fast, scorer.example)
         for row, timing in zip(rows, race(contenders, COMPARISON_ROUNDS).values(), strict=True):
             row |= {"latency_ms": timing.median, "latency_spread_ms": timing.spread}

@@ -71,7 +71,7 @@ def tradeoff_figure(
     figure, axes = new_figure(*size)
     heading, column = results.quality()
     x, y = results["latency_ms"].to_numpy(float), column.to_numpy(float)
-    front = pareto_front(x, -y if results["measure"].iloc[0] == "none" else y)
+    front = pareto_front(x, -y if results.lower_is_better() else y)
     low, high = (100 * results[f"accuracy_{end}"].to_numpy(float) for end in ("low", "high"))
     reach = np.nan_to_num([y - low, high - y]).clip(0)
     spread = results["latency_spread_ms"].to_numpy(float) / 2
@@ -85,11 +85,13 @@ def tradeoff_figure(
     if current is not None:
         ring = {"markersize": 12, "markerfacecolor": "none", "markeredgewidth": 2, "zorder": 4}
         axes.plot(x[current], y[current], "o", color=ORANGE, label="This setting", **ring)
+    if results["measure"].iloc[0] == "perplexity":
+        _use_log_scale_if_wide(axes, [*y, *(baseline.quality for baseline in baselines)])
     axes.margins(0.12)
     axes.set_xlim(left=0)
     axes.grid(color=GREY, alpha=0.2)
     name_axes(axes, "Latency at batch 1 (ms)", heading, textwrap.fill(title, 80))
-    add_legend(axes, loc="upper right" if results["measure"].iloc[0] == "none" else "lower right")
+    add_legend(axes, loc="upper right" if results.lower_is_better() else "lower right")
     marked = (
         range(len(x))
         if len(x) <= MOST_LABELS
@@ -102,6 +104,15 @@ def tradeoff_figure(
     else:
         _name_points(figure, axes, [(x[point], y[point], labels[point]) for point in marked])
     return figure
+
+
+def _use_log_scale_if_wide(axes: Axes, values: Sequence[float]) -> None:
+    """One ruined network's perplexity would flatten all the others."""
+    if max(values) > 20 * min(values):
+        axes.set_yscale("log")
+        # matplotlib's own labels would use its parser of math text, which threads share.
+        axes.yaxis.set_major_formatter("{x:g}")
+        axes.yaxis.set_minor_formatter("")
 
 
 def _name_points(figure: Figure, axes: Axes, points: list[tuple[float, float, str]]) -> None:

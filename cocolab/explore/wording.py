@@ -1,5 +1,11 @@
 """Numbers as people read them."""
 
+PERPLEXITY = "Perplexity (lower is better)"
+
+
+def perplexity(value: float) -> str:
+    return f"{value:.1f}" if value < 1000 else f"{value:,.0f}" if value < 1e6 else f"{value:.1e}"
+
 
 def quantity(value: float, unit: str = "", *, digits: int = 4) -> str:
     value = float(f"{value:.{digits}g}")  # first, so that 999,999 becomes 1 M

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from cocolab.explore.scoring import Score
 from cocolab.explore.study import Latencies
-from cocolab.explore.wording import quantity, with_spread
+from cocolab.explore.wording import perplexity, quantity, with_spread
 from cocolab.lab.page import box, text
 
 Bar = tuple[str, float, str]  # its name, its length and its figure; the last is this setting's
@@ -21,16 +21,17 @@ def accuracy_card(
     distance = f"{score.distance:.1%} from dense outputs"
     if score.measure == "none":
         return _card("Distance", f"{score.distance:.1%}", ["from the dense outputs", samples], [])
-    form = ".4g" if score.measure == "metric" else ".1%"
+    form = {"metric": "{:.4g}".format, "perplexity": perplexity}.get(score.measure, "{:.1%}".format)
     scores = {"dense": dense, **(others or {}), own: score}
-    bars = [(who, abs(its.accuracy), format(its.accuracy, form)) for who, its in scores.items()]
+    bars = [(who, abs(its.accuracy), form(its.accuracy)) for who, its in scores.items()]
     interval = f"95%: {100 * score.accuracy_low:.1f} to {100 * score.accuracy_high:.1f}"
     name, notes = {
         "top-1": ("Top-1 accuracy", [interval, samples]),
+        "perplexity": ("Perplexity", ["lower is better", f"{score.samples:,} windows"]),
         "agreement": ("Same class", [f"{interval}, n={score.samples:,}", distance]),
         "metric": ("Your metric", [distance, samples]),
     }[score.measure]
-    return _card(name, format(score.accuracy, form), notes, bars)
+    return _card(name, form(score.accuracy), notes, bars)
 
 
 def flops_card(flops: int, dense: int) -> str:

@@ -22,11 +22,12 @@ HINTS = {
     "patterns": "How many of the commonest patterns to use.",
     "entries": "Weights that each 3x3 kernel keeps.",
     "connectivity": "One 3x3 kernel in this many is kept.",
-    "pointwise": "One 1x1 or linear weight in this many is kept.",
+    "pointwise": "Keep one in this many 1x1, linear or RNN weights.",
     "block": "Filters that share a mask in those layers.",
     "method": "Just cut, or refit on sample or made-up inputs.",
     "allocation": "Global spreads the rates by sensitivity, slowly.",
     "threads": "Cores to run on. Torch gets as many.",
+    "precision": "int8 takes its ranges from the calibration data.",
     "storage": "The weight format, where it fits a layer.",
     "target": "The instruction set to generate code for.",
     "reorder": "Sort kernels by pattern, so that loops need no branch.",
@@ -38,6 +39,8 @@ HINTS = {
 }
 # Training takes too long to follow a slider, and has a tab of its own.
 QUICK_METHODS = tuple(name for name in METHODS if name != "admm")
+FOR_3X3 = ("connectivity", "patterns", "entries")
+NO_3X3 = "This network has no 3x3 kernels, so patterns and connectivity do not apply."
 RATIOS = ("entries", "connectivity", "pointwise")
 FREQUENT, NAMED, WHOLE, DRAWN = "most frequent", "PCONV's four", "whole kernels", "drawn"
 AS_OVERALL, OWN, DENSE = "as overall", "its own ratios", "left dense"
@@ -60,6 +63,7 @@ class Controls:
         targets = tuple(name for name in TARGET_NAMES if target_named(name).runs_here)
         choices = {"method": QUICK_METHODS, "allocation": ("uniform", "global")}
         choices |= {"storage": ("auto", *FORMATS), "target": targets}
+        choices |= {"precision": ("float32", "int8")}
         sliders = limits | {"block": 16, "threads": max(2, usable_cores())}
         self.by_name: dict[str, widgets.Widget] = {
             **{name: _slider(name, most) for name, most in sliders.items()},
@@ -74,6 +78,8 @@ class Controls:
         self.rule = widgets.Dropdown(options=(AS_OVERALL, OWN, DENSE), description="rule")
         self.of_layer = {name: _slider(name, limits[name]) for name in RATIOS}
         self._rules, self._in_use = widgets.HTML(), PCONV
+        self._only_with_3x3: list[widgets.Widget] = []
+        self._only_without: list[widgets.Widget] = []
 
         for name, widget in self.by_name.items():
             self._watch(widget, partial(self._edit, name))
@@ -85,22 +91,31 @@ class Controls:
         self.show()
 
     def pages(self) -> dict[str, widgets.Widget]:
-        def page(*names: str) -> list[widgets.Widget]:
-            return [explained(self.by_name[name], HINTS[name]) for name in names]
+        def rows(controls: Mapping[str, widgets.Widget], *names: str) -> list[widgets.Widget]:
+            made = {name: explained(controls[name], HINTS[name]) for name in names}
+            self._only_with_3x3 += [made[name] for name in names if name in FOR_3X3]
+            return list(made.values())
+
+        def instead() -> widgets.Widget:
+            self._only_without.append(
+                widgets.HTML(text(NO_3X3, "coco-hint"), layout={"display": "none"})
+            )
+            return self._only_without[-1]
 
         kind = explained(self.pattern_set, "Where the patterns come from.")
         drawing = explained(self.editor, "Click a cell to keep or drop that weight.")
         one_layer = [
             explained(self.layer, "The layer to set here, and to look inside."),
             explained(self.rule, "Whether this layer departs from the overall recipe."),
-            *(explained(self.of_layer[name], HINTS[name]) for name in RATIOS),
+            *rows(self.of_layer, *RATIOS),
             self._rules,
         ]
-        recipe = ("connectivity", "patterns", "entries", "pointwise", "block")
-        compiler = page("threads", "storage", "target", *SWITCHES)
+        self._only_with_3x3 += [kind, drawing]
+        recipe = rows(self.by_name, *FOR_3X3, "pointwise", "block", "allocation", "method")
+        compiler = rows(self.by_name, "threads", "precision", "storage", "target", *SWITCHES)
         return {
-            "Prune": widgets.VBox(page(*recipe, "allocation", "method")),
-            "Patterns": widgets.VBox([kind, drawing]),
+            "Prune": widgets.VBox([*recipe, instead()]),
+            "Patterns": widgets.VBox([kind, drawing, instead()]),
             "Layer": widgets.VBox(one_layer),
             "Compile": widgets.VBox(compiler).add_class("coco-tight"),
         }
@@ -109,6 +124,12 @@ class Controls:
         self.values = {**self.values, **values}
         self.show()
         self._changed()
+
+    def suit(self, *, has_3x3: bool) -> None:
+        """Hide what would do nothing to this network."""
+        for group, shown in ((self._only_with_3x3, has_3x3), (self._only_without, not has_3x3)):
+            for widget in group:
+                widget.layout.display = None if shown else "none"
 
     def offer_layers(self, names: Sequence[str]) -> None:
         with self._showing:

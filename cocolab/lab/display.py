@@ -107,10 +107,10 @@ class Display:
         for panel in (self.tradeoff, *self.inside.values()):
             panel.value = ""
 
-    def list_history(self, rows: Sequence[Row]) -> None:
+    def list_history(self, rows: Sequence[Row], *, has_3x3: bool) -> None:
         """Newest first, numbered as on the plot."""
         numbers = range(len(rows))[::-1][:_MOST_LISTED]
-        settings = [str(Settings.of_row(rows[number])) for number in numbers]
+        settings = [Settings.of_row(rows[number]).describe(has_3x3=has_3x3) for number in numbers]
         self.earlier.options = [
             (f"{n}: {words}", n) for n, words in zip(numbers, settings, strict=True)
         ]

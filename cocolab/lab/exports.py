@@ -11,7 +11,7 @@ from torch import nn
 
 from cocolab.compiler import compile
 from cocolab.errors import FileError
-from cocolab.explore.checked import size_of
+from cocolab.explore.checked import compiler_options, size_of
 from cocolab.explore.course import Course, Trained
 from cocolab.explore.results import Results, save_figure
 from cocolab.explore.settings import FLAGS, Settings
@@ -72,7 +72,9 @@ def export_trained(folder: Path, course: Course, trained: Trained) -> list[Path]
 
 def _save_compiled(network: nn.Module, study: Study, settings: Settings, path: Path) -> None:
     # From the module, whose trace can be made to suit pictures of any size.
-    compile(network, study.example, **dataclasses.asdict(settings.flags)).save(path)
+    compile(network, study.example, **compiler_options(settings.flags, study.calibration)).save(
+        path
+    )
 
 
 def _make(folder: Path) -> None:
@@ -87,6 +89,8 @@ def python_for(study: Study, settings: Settings, sources: Sources) -> str:
     unusual, options = settings.unusual(), {"method": repr(settings.method)}
     recipe = {name: repr(value) for name, value in unusual.items() if name not in FLAGS}
     flags = {name: repr(value) for name, value in unusual.items() if name in FLAGS}
+    if settings.flags.precision == "int8":
+        flags["data"] = "calibration"
     own = [name for name in ("scheme", "scores") if study.pruning.get(name) is not None]
     for name in own:
         options[name] = repr(study.pruning[name]) if isinstance(study.pruning[name], str) else name
@@ -101,7 +105,7 @@ def python_for(study: Study, settings: Settings, sources: Sources) -> str:
         f"pruned = cocolab.prune({_arguments(options, 'model', 'recipe')}, example=example)",
         f"fast = cocolab.compile({_arguments(flags, 'pruned', 'example')})",
     ]
-    if study.scorer.labelled:
+    if study.scorer.has_own_score:
         metric = {} if study.metric is None else {"metric": "metric"}
         lines.append(f"print(cocolab.evaluate({_arguments(metric, 'fast', 'data')}))")
     return "\n".join([*lines, "print(cocolab.flops(pruned, example))", ""])
@@ -132,7 +136,7 @@ def _loading(study: Study, sources: Sources) -> list[str]:
         ]
     elif is_name(source := sources.data if sources.calibration is None else sources.calibration):
         lines.append(f"calibration = {dataset(source, 'train')}")
-    if study.samples is not None and study.scorer.labelled:
+    if study.samples is not None and study.scorer.has_own_score:
         lines.append(
             f"data = next(cocolab.batches.batches(data, {study.samples}, limit={study.samples}))"
         )
@@ -157,7 +161,9 @@ def _summary(study: Study, settings: Settings, row: Row) -> Any:
         "dense,\ncocolab": row["dense_latency_ms"],
         "pruned": row["latency_ms"],
     }
-    return plots.summary_figure(panels, f"{study.card.title}: {settings}")
+    return plots.summary_figure(
+        panels, f"{study.card.title}: {settings.describe(has_3x3=study.has_3x3)}"
+    )
 
 
 def _unused(folder: Path, stem: str, suffix: str) -> Path:

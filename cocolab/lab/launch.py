@@ -1,6 +1,9 @@
 """Opens JupyterLab on the user's own copy of the notebooks."""
 
+import itertools
+import json
 import os
+import re
 import subprocess
 import sys
 from collections.abc import Sequence
@@ -8,6 +11,8 @@ from pathlib import Path
 
 from cocolab.errors import FileError
 from cocolab.files import write_whole
+from cocolab.zoo.architectures import ARCHITECTURES
+from cocolab.zoo.datasets import NAMED
 
 FIRST_NOTEBOOK = "workbench.ipynb"
 
@@ -34,12 +39,37 @@ def copy_notebooks(folder: Path) -> list[Path]:
     return copied
 
 
-def jupyter_command(folder: Path, options: Sequence[str]) -> list[str]:
+def notebook_for(folder: Path, model: str, data: str) -> str:
+    """The name of a notebook that opens the workbench on these. One is made if there is none."""
+    call = f"bench = cocolab.Workbench({_from_anywhere(model)!r}, {_from_anywhere(data)!r})\n"
+    notebook = json.loads((shipped_notebooks() / FIRST_NOTEBOOK).read_bytes())
+    heading, cell = notebook["cells"][:2]
+    notebook["cells"] = [heading, cell | {"source": ["import cocolab\n", "\n", call, "bench"]}]
+    stem = re.sub(r"[^\w-]+", "-", f"{Path(model).stem}-{Path(data).stem}")
+    for number in itertools.count(1):
+        path = folder / f"{stem}{f'-{number}' if number > 1 else ''}.ipynb"
+        if not os.path.lexists(path):
+            write_whole(path, json.dumps(notebook, indent=1).encode())
+        if path.is_file() and json.dumps(call) in path.read_text(errors="replace"):
+            break
+    return path.name
+
+
+def _from_anywhere(source: str) -> str:
+    """A path made absolute, since a notebook runs in its own folder."""
+    file, _, factory = source.rpartition(":")
+    if file.endswith(".py"):
+        return f"{Path(file).expanduser().resolve()}:{factory}"
+    is_name = source in ARCHITECTURES or source in NAMED or not Path(source).exists()
+    return source if is_name else str(Path(source).resolve())
+
+
+def jupyter_command(folder: Path, options: Sequence[str], notebook: str) -> list[str]:
     """Jupyter's token, and its listening on this machine alone, are left as they are."""
     as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     opening = [
         f"--ServerApp.root_dir={folder.resolve()}",
-        f"--LabApp.default_url=/lab/tree/{FIRST_NOTEBOOK}",
+        f"--LabApp.default_url=/lab/tree/{notebook}",
     ]
     return [sys.executable, "-m", "jupyterlab", *opening, *as_root, *options]
 

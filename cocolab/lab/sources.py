@@ -14,21 +14,30 @@ from cocolab.explore.splits import split_for_calibration
 from cocolab.explore.study import Study
 from cocolab.lab.page import explained, text
 from cocolab.zoo import load_dataset, load_model, preprocessing_for
+from cocolab.zoo.datasets import is_text
 
 DEFAULT_MODEL, DEFAULT_DATA = "fashion-vgg", "fashion-mnist-sample"
 # Few enough for calibration and scoring to answer while the hand is still on the slider.
 DEFAULT_SCORED, DEFAULT_CALIBRATED = 1000, 96
+TEXT_WINDOWS = 32  # likewise, since each is a whole run of a language model
 
 _SUGGESTIONS = {
-    "model": (DEFAULT_MODEL, "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k", "vgg16-convs"),
+    "model": (
+        DEFAULT_MODEL,
+        "digits-gru",
+        "distilbert/distilgpt2",
+        "timm/resnet18.a1_in1k",
+        "timm/resnet50.a1_in1k",
+        "vgg16-convs",
+    ),
     "weights": (),
-    "data": (DEFAULT_DATA, "fashion-mnist", "cifar10"),
+    "data": (DEFAULT_DATA, "fsdd", "ptb", "tinyshakespeare", "fashion-mnist", "cifar10"),
     "calibration": (),
 }
 _HINTS = {
     "model": "A zoo name, a hub id, an .onnx file, or file.py:factory.",
     "weights": "A checkpoint's path, if the network needs one.",
-    "data": "To score on: a name, a folder, a tar or an .npz.",
+    "data": "To score on: a name, a folder, a tar, an .npz or a .txt.",
     "calibration": "To calibrate on. Empty: the data's train split, or a part.",
 }
 
@@ -85,6 +94,9 @@ class Sources:
         if is_name(self.data) and self.data == DEFAULT_DATA and self.calibration is None:
             options["samples"] = options["samples"] or DEFAULT_SCORED
             options["calibration_samples"] = options["calibration_samples"] or DEFAULT_CALIBRATED
+        if is_text(self.data):
+            for name in ("samples", "calibration_samples"):
+                options[name] = options[name] or TEXT_WINDOWS
         return Study(model, data, calibration=calibration, **options)
 
 

@@ -4,7 +4,7 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import asdict, replace
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +14,7 @@ from torch import nn
 
 from cocolab.compiler import compile
 from cocolab.errors import InputError
-from cocolab.explore.checked import size_of
+from cocolab.explore.checked import compiler_options, size_of
 from cocolab.explore.course import Course
 from cocolab.explore.fingerprint import fingerprint
 from cocolab.explore.journal import Journal, results_folder
@@ -38,7 +38,7 @@ from cocolab.pruning.layers import find_layers
 from cocolab.pruning.training import Training
 from cocolab.tuning import Report, without_records
 
-FIRST_CONNECTIVITY = 2.0
+FIRST_RATE = 2.0  # of `connectivity`, or of `pointwise` for a network with no 3x3 kernels
 _PROVISIONAL_ROUNDS = 3
 
 
@@ -49,7 +49,7 @@ class Workbench(widgets.VBox):
         model: A module, a zoo name, a hub id or `file.py:factory`. By default the bundled one.
         data: What to score on: a dataset or its like, a name or a path.
         calibration: What to calibrate on, likewise.
-        metric: `metric(outputs, targets)`, in place of top-1 accuracy.
+        metric: `metric(outputs, targets)`, in place of top-1 accuracy or perplexity.
         scheme, scores: Your own, as for `prune`.
         samples, calibration_samples: The most to score on, and to calibrate on.
         background: Whether to compute on a thread. By default, everywhere but on Colab.
@@ -82,7 +82,7 @@ class Workbench(widgets.VBox):
         self._loaded: tuple[Sources, Study, Journal] | None = None
         self._inside: Inside | None = None
 
-        first = {"method": self._sources.usual_method, "connectivity": FIRST_CONNECTIVITY}
+        first = {"method": self._sources.usual_method, "connectivity": FIRST_RATE}
         self._controls = Controls(Settings().values() | first, self._request)
         self._form = SourceForm(self._sources, self._load)
         self._view = Display(self._controls.pages() | {"Data": self._form}, self._controls.layer)
@@ -209,7 +209,7 @@ class Workbench(widgets.VBox):
         FLOPs and a first latency come from pruning by magnitude, unless the allocation is slow."""
         study, journal = self._open(sources)
         settings, view = Settings().changed(self._controls.values), self._view
-        view.status.name(study.card.title, str(settings))
+        view.status.name(study.card.title, settings.describe(has_3x3=study.has_3x3))
         direct = study.has_pruned(settings) or settings.recipe.allocation == "global"
         quick = settings if direct else replace(settings, method="magnitude")
         self._doing("Pruning")
@@ -226,7 +226,7 @@ class Workbench(widgets.VBox):
             journal.add(row)
             self._inside = inside = Inside(study, settings)
             self._controls.show_patterns_in_use(inside.patterns())
-        view.list_history(journal.rows)
+        view.list_history(journal.rows, has_3x3=study.has_3x3)
         self._show(view.tradeoff, self._tradeoff(study, row))
         self._look_inside()
 
@@ -244,11 +244,23 @@ class Workbench(widgets.VBox):
         with self._worker.still_wanted():
             if self._loaded is not None:
                 self._controls.values |= {"layers": {}, "method": sources.usual_method}
+            self._controls.values |= self._first_rates(study)
             self._loaded = sources, study, journal
         self._view.clear()
-        self._view.list_history(journal.rows)
+        self._view.list_history(journal.rows, has_3x3=study.has_3x3)
+        self._controls.suit(has_3x3=study.has_3x3)
         self._controls.offer_layers([layer.name for layer in find_layers(study.model)])
         return study, journal
+
+    def _first_rates(self, study: Study) -> dict[str, Any]:
+        """For a network of another kind than the last, a recipe that prunes it."""
+        had_3x3 = self._loaded is None or self._loaded[1].has_3x3
+        if study.has_3x3 == had_3x3:
+            return {}
+        if study.has_3x3:
+            return {"connectivity": FIRST_RATE, "pointwise": 1.0}
+        chosen = self._controls.values["pointwise"]
+        return {"connectivity": 1.0, "pointwise": chosen if chosen > 1 else FIRST_RATE}
 
     def _show_flops(self, study: Study, settings: Settings) -> None:
         card = cards.flops_card(study.flops(settings), study.dense_flops)
@@ -300,7 +312,7 @@ class Workbench(widgets.VBox):
         self._view.status.forget()
         self._doing("Tuning")
         study, settings, tab = self._inside.study, self._inside.settings, self._view.tuning
-        flags = asdict(settings.flags) | {"tune": tab.seconds.value}
+        flags = compiler_options(settings.flags, study.calibration) | {"tune": tab.seconds.value}
         with without_records():  # so that each press searches
             reports = compile(study.pruned(settings), study.example, **flags).tuning
         self._show(tab.panel, findings(reports[0] if reports else Report()))

@@ -7,6 +7,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from cocolab.errors import Error
+from cocolab.graph.hugging_face import is_cache
 
 TOLERANCE = 1e-4
 
@@ -20,8 +21,8 @@ def relative_error(answer: Any, wanted: Any) -> float:
     found, right = (
         [
             torch.as_tensor(leaf).detach().double()
-            for leaf in pytree.tree_leaves(tree)
-            if leaf is not None
+            for leaf in pytree.tree_leaves(tree, is_leaf=is_cache)
+            if leaf is not None and not is_cache(leaf)
         ]
         for tree in (answer, wanted)
     )

@@ -2,8 +2,9 @@
 
 import math
 import warnings
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from typing import Any
 
 import numpy as np
@@ -13,8 +14,16 @@ from torch.utils.data import DataLoader, Subset
 
 from cocolab.batches import Batch, batches, count
 from cocolab.errors import CocolabWarning, Error, InputError
+from cocolab.measure.perplexity import (
+    Perplexity,
+    are_tokens,
+    is_text,
+    next_tokens,
+    token_losses,
+    windows_at_once,
+)
 from cocolab.progress import track
-from cocolab.zoo import describe
+from cocolab.zoo import ModelCard, describe
 
 Network = Callable[[Tensor], Any]
 Metric = Callable[[Tensor, Tensor], Any]
@@ -65,15 +74,24 @@ class Closeness:
 
 
 def evaluate(model: Network, data: Any, *, metric: Metric | None = None) -> float:
-    """Top-1 accuracy from 0 to 1, or `metric(outputs, targets)` over all the data at once."""
+    """Top-1 accuracy from 0 to 1, or a language model's perplexity.
+
+    With `metric`, it is `metric(outputs, targets)` over all the data at once.
+    """
     if metric is None:
-        score = accuracy(model, data)
-        if _is_dense(model) and describe(model).trained is not False:
+        score = own_score(model, data)
+        if (
+            isinstance(score, Accuracy)
+            and _is_dense(model)
+            and describe(model).trained is not False
+        ):
             score.warn_if_near_chance()
         return score.value
     if not callable(metric):
         raise InputError(f"metric must be a function of (outputs, targets), not {metric!r}.")
-    outputs, targets = map(torch.cat, zip(*_answers(model, data), strict=True))
+    outputs, targets = map(
+        torch.cat, zip(*_answers(model, data, _scored(model, data)), strict=True)
+    )
     return apply_metric(metric, outputs, targets)
 
 
@@ -86,7 +104,28 @@ def apply_metric(metric: Metric, outputs: Tensor, targets: Tensor) -> float:
 
 
 def accuracy(model: Network, data: Any) -> Accuracy:
-    return accuracy_of(_answers(model, data))
+    return accuracy_of(_answers(model, data, _scored(model, data)))
+
+
+def own_score(model: Network, data: Any) -> Accuracy | Perplexity:
+    """By the task's own metric, which the first batch shows."""
+    card, rest = describe(model), _scored(model, data)
+    first = next(rest)
+    if next_tokens(first, card) is not None:
+        return Perplexity.of(losses(model, batch, card) for batch in chain([first], rest))
+    if is_text(first):
+        raise InputError(
+            f"{card.name} does not predict the next token, so it has no perplexity. Give a metric=."
+        )
+    return accuracy_of(_answers(model, data, chain([first], rest)))
+
+
+def losses(model: Network, batch: Batch, card: ModelCard) -> Tensor:
+    """A loss for each token. Only a few windows' logits exist at a time."""
+    if (targets := next_tokens(batch, card)) is None:
+        raise InputError("Some windows' labels are their next tokens, and some are not.")
+    pieces = (part.split(windows_at_once(batch.inputs)) for part in (batch.inputs, targets))
+    return torch.cat([token_losses(run(model, x), y) for x, y in zip(*pieces, strict=True)])
 
 
 def accuracy_of(answers: Iterable[tuple[Tensor, Tensor]]) -> Accuracy:
@@ -107,7 +146,9 @@ def accuracy_of(answers: Iterable[tuple[Tensor, Tensor]]) -> Accuracy:
 
 def closeness(model: Network, reference: Network, data: Any) -> Closeness:
     """Score a network against another, such as its dense self. Labels are not needed."""
-    inputs = (batch.inputs for batch in _tracked(data, "Comparing"))
+    inputs = (
+        x for whole, _ in _tracked(data, "Comparing") for x in whole.split(windows_at_once(whole))
+    )
     return closeness_of((run(model, x, join=True), run(reference, x, join=True)) for x in inputs)
 
 
@@ -138,12 +179,16 @@ def _tracked(data: Any, label: str) -> Iterator[Batch]:
     yield from track(batches(data, BATCH), label, total=steps)
 
 
-def _answers(model: Network, data: Any) -> Iterator[tuple[Tensor, Tensor]]:
-    """The outputs and the labels of each batch."""
+def _scored(model: Network, data: Any) -> Iterator[Batch]:
     card = describe(model)
     if card.trained is False:
         warnings.warn(f"Scoring {card.title} means nothing.", CocolabWarning, stacklevel=4)
-    for inputs, labels in _tracked(data, "Evaluating"):
+    return _tracked(data, "Evaluating")
+
+
+def _answers(model: Network, data: Any, scored: Iterable[Batch]) -> Iterator[tuple[Tensor, Tensor]]:
+    """The outputs and the labels of each batch."""
+    for inputs, labels in scored:
         if labels is None:
             raise InputError(
                 "The data has no labels to score against. Give (inputs, labels), class folders "
@@ -171,12 +216,12 @@ def run(model: Network, inputs: Tensor, *, join: bool = False) -> Tensor:
             outputs = model(inputs.clone())
     except Error:
         raise
-    except (RuntimeError, ValueError) as error:
+    except (RuntimeError, ValueError, IndexError) as error:
         raise InputError(
             f"The network failed on {inputs.dtype} inputs of shape {tuple(inputs.shape)}. "
             f"Check that the data and its preprocessing suit it. It said: {error}"
         ) from error
-    outputs = getattr(outputs, "logits", outputs)  # As Hugging Face's classifiers give them.
+    outputs = _main_output(outputs, inputs)
     if join and isinstance(outputs, tuple | list) and _have_rows(outputs, inputs):
         rows = [torch.as_tensor(part).reshape(len(inputs), 1, -1) for part in outputs]
         outputs = torch.cat(rows, 2)
@@ -191,6 +236,25 @@ def run(model: Network, inputs: Tensor, *, join: bool = False) -> Tensor:
     return outputs
 
 
+def _main_output(outputs: Any, inputs: Tensor) -> Any:
+    """Without the states and caches that come beside it."""
+    if isinstance(outputs, Mapping):  # as transformers' outputs are
+        main = [outputs[name] for name in ("logits", "last_hidden_state") if name in outputs]
+        return main[0] if main else tuple(outputs.values())
+    if isinstance(outputs, tuple) and len(outputs) == 2 and _is_state(outputs[1], inputs):
+        return outputs[0]
+    return getattr(outputs, "logits", outputs)
+
+
+def _is_state(value: Any, inputs: Tensor) -> bool:
+    """A recurrent layer's is shaped (layers, batch, units), and an LSTM has two."""
+    parts = value if isinstance(value, tuple) else (value,)
+    return (inputs.ndim == 3 or are_tokens(inputs)) and all(
+        isinstance(part, Tensor) and part.ndim == 3 and part.shape[1] == len(inputs)
+        for part in parts
+    )
+
+
 def _have_rows(outputs: Sequence[Any], inputs: Tensor) -> bool:
     return bool(outputs) and all(
         isinstance(part, Tensor | np.ndarray) and part.shape[:1] == inputs.shape[:1]
@@ -201,6 +265,15 @@ def _have_rows(outputs: Sequence[Any], inputs: Tensor) -> bool:
 def labels_do_not_apply(outputs: Tensor, labels: Tensor) -> bool:
     """A picture's class says nothing of a network that makes another picture from it."""
     return labels.ndim == 1 and math.prod(outputs.shape[2:]) > 1
+
+
+def has_own_score(model: Network, batch: Batch) -> bool:
+    """Whether `own_score` applies. If not, a network can only be compared with another."""
+    if next_tokens(batch, describe(model)) is not None:
+        return True
+    if batch.labels is None or is_text(batch):
+        return False
+    return not labels_do_not_apply(run(model, batch.inputs, join=True), batch.labels)
 
 
 def _class_scores(outputs: Tensor) -> Tensor | None:

@@ -4,10 +4,12 @@ from cocolab.zoo.cards import ModelCard, describe
 from cocolab.zoo.datasets import load_dataset, preprocessing_for
 from cocolab.zoo.models import load_model
 from cocolab.zoo.preprocessing import Preprocessing
+from cocolab.zoo.text import TokenWindows
 
 __all__ = [
     "ModelCard",
     "Preprocessing",
+    "TokenWindows",
     "describe",
     "load_dataset",
     "load_model",

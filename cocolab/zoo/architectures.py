@@ -7,8 +7,9 @@ from pathlib import Path
 import torch
 from torch import nn
 
-from cocolab.zoo import checkpoints, cifar10, fashion_mnist, mobilenet, resnet, vgg
+from cocolab.zoo import checkpoints, cifar10, fashion_mnist, mobilenet, resnet, sound, vgg
 from cocolab.zoo.checkpoints import State
+from cocolab.zoo.digits_gru import DigitsGRU
 from cocolab.zoo.fashion_vgg import FashionVGG
 from cocolab.zoo.preprocessing import IMAGENET, Preprocessing
 
@@ -16,10 +17,14 @@ from cocolab.zoo.preprocessing import IMAGENET, Preprocessing
 @dataclass(frozen=True)
 class Architecture:
     build: Callable[..., nn.Module]
-    preprocessing: Preprocessing
+    preprocessing: Preprocessing | None  # None for sound, which its dataset prepares.
     head: str | None  # The layer with one output for each class.
     bundled_weights: Path | None = None
     translate: Callable[[State], State] = dict  # From other libraries' names and shapes.
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        return self.preprocessing.shape if self.preprocessing else (sound.FRAMES, sound.BANDS)
 
     def untrained(self) -> nn.Module:
         """The same random weights every time, drawn without touching torch's own generator."""
@@ -77,6 +82,9 @@ ARCHITECTURES = {
         cifar10.PREPROCESSING,
         head="fc",
         bundled_weights=BUNDLED / "cifar-resnet.safetensors",
+    ),
+    "digits-gru": Architecture(
+        DigitsGRU, None, head="head", bundled_weights=BUNDLED / "digits-gru.safetensors"
     ),
     "vgg16": Architecture(vgg.VGG16, IMAGENET, head="head.fc", translate=vgg.translate),
     "vgg16-convs": Architecture(vgg.VGG16Convolutions, IMAGENET, head=None),

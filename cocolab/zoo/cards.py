@@ -1,9 +1,10 @@
 """What is known about a network beyond its weights."""
 
 from dataclasses import dataclass
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from cocolab.zoo.preprocessing import Preprocessing
+from cocolab.zoo.text import USUAL_LENGTH
 
 # A plain attribute follows a module through `copy.deepcopy`, and stays out of its `state_dict`.
 ATTRIBUTE = "cocolab_card"
@@ -21,6 +22,8 @@ class ModelCard:
     preprocessing: Preprocessing | None = None
     classes: int | None = None
     one_at_a_time: bool = False  # It takes a batch only by running each sample on its own.
+    tokenizer: str | None = None  # The hub id or the folder that has it.
+    causal: bool | None = None  # Its outputs are the logits of each next token.
 
     @property
     def title(self) -> str:
@@ -31,9 +34,25 @@ class ModelCard:
 
 
 def describe(model: object) -> ModelCard:
-    """The card that `load_model` gave this network, or else one that claims nothing."""
-    card = getattr(model, ATTRIBUTE, None)
-    return card if isinstance(card, ModelCard) else ModelCard(type(model).__name__)
+    """The card that `load_model` gave this network, or else what the network itself tells."""
+    if isinstance(card := getattr(model, ATTRIBUTE, None), ModelCard):
+        return card
+    if getattr(model, "main_input_name", None) == "input_ids":
+        return _of_text_model(model)
+    return ModelCard(type(model).__name__)
+
+
+def _of_text_model(model: Any) -> ModelCard:
+    """One of transformers', whose classes are named after their tasks."""
+    kind = type(model)
+    causal = kind.__name__.endswith(("ForCausalLM", "LMHeadModel"))
+    longest = getattr(getattr(model, "config", None), "max_position_embeddings", None) or 0
+    return ModelCard(
+        kind.__name__,
+        input_shape=(longest if 1 < longest < USUAL_LENGTH else USUAL_LENGTH,),
+        tokenizer=getattr(model, "name_or_path", None) or None,
+        causal=causal if causal or kind.__module__.startswith("transformers.") else None,
+    )
 
 
 def attach(model: Network, card: ModelCard) -> Network:

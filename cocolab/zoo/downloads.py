@@ -17,11 +17,11 @@ def places(name: str, *installed: Path) -> list[Path]:
     return [*chosen, *installed, cache_folder("datasets") / name]
 
 
-def download(dataset: str, address: str, checksum: str) -> Path:
+def download(dataset: str, address: str, checksum: str, name: str = "") -> Path:
     """Fetch one file into the dataset's folder in the cache. It is kept only if it is whole."""
     import pooch  # Slow to import, and seldom needed.
 
-    folder, name = cache_folder("datasets") / dataset, address.rpartition("/")[2]
+    folder, name = cache_folder("datasets") / dataset, name or address.rpartition("/")[2]
     remedy = f"Try again, or put a copy of {name} in {folder}."
     downloader = pooch.HTTPDownloader(progressbar=sys.stderr.isatty(), timeout=TIMEOUT_SECONDS)
     try:

@@ -1,8 +1,9 @@
-"""Trained networks from the Hugging Face hub, in timm's layout."""
+"""Files from the Hugging Face hub, and networks there in timm's layout."""
 
 import json
 from collections.abc import Collection
 from pathlib import Path
+from typing import Any
 
 from cocolab.errors import FileError, FormatError, InputError
 from cocolab.zoo.preprocessing import Preprocessing
@@ -13,7 +14,14 @@ CROP = 0.875
 
 
 def fetch(repository: str, name: str) -> Path:
-    """A file of the repository, from the hub's own cache if it was fetched before."""
+    """A file of the repository, from the hub's own cache if it was fetched before.
+
+    A folder stands for a repository.
+    """
+    if Path(repository).is_dir():
+        if not Path(repository, name).is_file():
+            raise FileError(f"The folder {repository} has no {name}.")
+        return Path(repository, name)
     import huggingface_hub  # Slow to import, and seldom needed.
 
     try:
@@ -25,12 +33,19 @@ def fetch(repository: str, name: str) -> Path:
         ) from error
 
 
+def read_json(repository: str, name: str) -> dict[str, Any]:
+    path = fetch(repository, name)
+    try:
+        return dict(json.loads(path.read_bytes()))
+    except (OSError, TypeError, ValueError, RecursionError) as error:
+        raise FormatError(f"The {name} of {repository} is damaged ({error!r:.80}).") from error
+
+
 def read_configuration(repository: str, known: Collection[str]) -> tuple[str, Preprocessing]:
     """The architecture of a repository's network, and its preprocessing."""
-    path = fetch(repository, "config.json")
+    configuration = read_json(repository, "config.json")
     try:
-        configuration = json.loads(path.read_bytes())
-        architecture = configuration.get("architecture")
+        architecture = configuration.get("architecture", "")
         if architecture in known:
             stated = configuration["pretrained_cfg"]
             _, height, width = stated["input_size"]

@@ -1,4 +1,4 @@
-"""`load_model`: from a name, a hub id or a file to a network in eval mode."""
+"""`load_model`: from a name, a hub id, a folder or a file to a network in eval mode."""
 
 import re
 import warnings
@@ -10,7 +10,7 @@ from torch import nn
 
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.options import suggest
-from cocolab.zoo import checkpoints, factories, hub, onnx_files
+from cocolab.zoo import checkpoints, factories, hub, onnx_files, transformer_models
 from cocolab.zoo.architectures import ARCHITECTURES, OTHER_SPELLINGS, Architecture
 from cocolab.zoo.cards import ModelCard, attach, describe
 
@@ -24,8 +24,8 @@ def load_model(
 ) -> nn.Module:
     """A network in eval mode, from a zoo name, a hub id, an `.onnx` file or `file.py:factory`.
 
-    `weights` names a safetensors or torch checkpoint. `cocolab.zoo.describe` tells what the
-    network expects, and whether it is trained.
+    A folder that transformers saved will also do. `weights` names a safetensors or torch
+    checkpoint. `cocolab.zoo.describe` tells what the network expects, and whether it is trained.
     """
     if not isinstance(source, str | PathLike):
         raise InputError(f"A model's source is a name or a path, not {type(source).__name__}.")
@@ -42,6 +42,8 @@ def load_model(
         model = onnx_files.load(Path(name).expanduser())
         if checkpoint:
             checkpoints.load_into(model, checkpoints.read(checkpoint), checkpoint)
+    elif (folder := Path(name).expanduser()).is_dir() and (folder / "config.json").is_file():
+        model = _from_hub(str(folder.resolve()), checkpoint)
     else:
         _refuse_unless_hub_id(name)
         model = _from_hub(name, checkpoint)
@@ -55,7 +57,7 @@ def _from_zoo(name: str, architecture: Architecture, weights: Path | None) -> nn
     card = ModelCard(
         name,
         trained=weights is not None,
-        input_shape=architecture.preprocessing.shape,
+        input_shape=architecture.input_shape,
         preprocessing=architecture.preprocessing,
         classes=architecture.classes(model),
     )
@@ -63,6 +65,8 @@ def _from_zoo(name: str, architecture: Architecture, weights: Path | None) -> nn
 
 
 def _from_hub(repository: str, weights: Path | None) -> nn.Module:
+    if "model_type" in hub.read_json(repository, "config.json"):
+        return _from_transformers(repository, weights)
     name, preprocessing = hub.read_configuration(repository, ON_THE_HUB)
     architecture = replace(
         ARCHITECTURES[OTHER_SPELLINGS.get(name, name)], preprocessing=preprocessing
@@ -70,6 +74,14 @@ def _from_hub(repository: str, weights: Path | None) -> nn.Module:
     return _from_zoo(
         repository, architecture, weights or hub.fetch(repository, "model.safetensors")
     )
+
+
+def _from_transformers(source: str, weights: Path | None) -> nn.Module:
+    model = transformer_models.load(source)
+    if weights:
+        checkpoints.load_into(model, checkpoints.read(weights), weights)
+    name = Path(source).name if Path(source).is_dir() else source
+    return attach(model, replace(describe(model), name=name, trained=True))
 
 
 def _from_factory(file: Path, factory: str, weights: Path | None) -> nn.Module:
@@ -96,7 +108,8 @@ def _refuse_unless_hub_id(name: str) -> None:
     if not HUB_ID.fullmatch(name) or Path(name).exists():
         raise InputError(
             f"Unknown model {name!r}. {suggest(name, ARCHITECTURES)} A hub id such as "
-            "timm/resnet18.a1_in1k, an .onnx file or your own file.py:factory, will also do."
+            "timm/resnet18.a1_in1k, a folder with a config.json, an .onnx file or your own "
+            "file.py:factory will also do."
         )
 
 

@@ -1,0 +1,179 @@
+"""Text, the models of transformers, and perplexity."""
+
+import hashlib
+import json
+import math
+import shutil
+import sys
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+
+import cocolab
+from cocolab.errors import CocolabWarning, Error, FormatError, InputError
+from cocolab.zoo import TokenWindows, describe, preprocessing_for, text
+from tests.language import WORDS, Recurrent, prose, save_gpt2, windows, word_ids
+
+BYTES = TokenWindows(lambda words: list(words.encode()), 4)
+
+
+@pytest.fixture(scope="module")
+def saved(tmp_path_factory):
+    return save_gpt2(tmp_path_factory.mktemp("tiny-gpt2"))
+
+
+@pytest.fixture
+def folder(saved, tmp_path):
+    return shutil.copytree(saved, tmp_path / "copy")
+
+
+def spelled(data):
+    return [tuple(bytes(part.tolist()).decode() for part in pair) for pair in data]
+
+
+def test_windows_are_labelled_with_what_follows(tmp_path):
+    (tmp_path / "mine.txt").write_bytes(b"\xef\xbb\xbfabc\r\ndefghijk")
+    data = cocolab.load_dataset(tmp_path / "mine.txt", transform=BYTES)
+    assert spelled(data) == [("abc\n", "bc\nd"), ("defg", "efgh")]
+
+
+@pytest.mark.parametrize(
+    ("content", "transform", "message"),
+    [
+        (b"abcd", BYTES, "has 4 tokens, and one window needs 5"),
+        (b"", BYTES, "has 0 tokens"),
+        (b"caf\xe9 au lait", BYTES, "UTF-8"),
+        (b"a b c d", str.split, "TokenWindows"),
+        (b"a b c d", TokenWindows(str.split, 2), "whole numbers"),
+    ],
+)
+def test_unusable_text_is_explained(tmp_path, content, transform, message):
+    (tmp_path / "mine.txt").write_bytes(content)
+    with pytest.raises(Error, match=message):
+        cocolab.load_dataset(tmp_path / "mine.txt", transform=transform)
+
+
+def test_named_texts_are_fetched_checked_and_split(official_site, server, monkeypatch):
+    served = {"ptb.valid.txt": "valid", "ptb.test.txt": "tests"}
+    served["tinyshakespeare.txt"] = "x" * 45 + "final"
+    for number, (name, content) in enumerate(served.items()):
+        (official_site / str(number)).write_text(content)
+        address = f"{server.address}/{official_site.name}/{number}"
+        checksum = hashlib.sha256(content.encode()).hexdigest()
+        monkeypatch.setitem(text.FILES, name, (address, checksum))
+
+    def read(name, split):
+        return "".join(x for x, _ in spelled(cocolab.load_dataset(name, split, transform=BYTES)))
+
+    assert read("ptb", "train") == read("ptb", "val") == "vali"
+    assert read("tinyshakespeare", "test") == "fina"
+    assert read("tinyshakespeare", "train") == "x" * 44
+    (official_site / "1").write_text("tampered")
+    with pytest.raises(FormatError, match="checksum"):
+        read("ptb", "test")
+
+
+def test_the_checksums_are_those_of_the_real_texts(real_data):
+    folder = real_data("text")
+    for name, (_, checksum) in text.FILES.items():
+        assert hashlib.sha256((folder / name).read_bytes()).hexdigest() == checksum
+
+
+def test_a_folder_gives_its_own_class_and_tokenizer(saved, tmp_path):
+    model = cocolab.load_model(saved)
+    assert (type(model).__name__, model.training) == ("GPT2LMHeadModel", False)
+    assert model.lm_head.weight is model.transformer.wte.weight
+    assert describe(model).title == saved.name
+    (path := tmp_path / "mine.txt").write_text(prose(40))
+    data = cocolab.load_dataset(path, transform=preprocessing_for(model, path))
+    assert [x.tolist() for x, _ in data] == [word_ids(prose(40))[n : n + 16] for n in (0, 16)]
+    with pytest.raises(InputError, match="tokenizer of Recurrent is not known"):
+        preprocessing_for(Recurrent(), path)
+
+
+def test_perplexity_is_that_of_transformers_own_loss(saved):
+    model, (ids, following) = cocolab.load_model(saved), windows(37)
+    longer = torch.cat([ids, following[:, -1:]], 1)
+    padded = ids.clone()
+    padded[32:, 2:] = -100  # so that a mean over batches would be far off
+    for data, (x, labels) in [
+        ((ids, following), (longer, longer)),
+        (ids, (ids, ids)),
+        ((ids, padded), (ids, padded)),
+    ]:
+        wanted = math.exp(model(x, labels=labels).loss.item())
+        assert cocolab.evaluate(model, data) == pytest.approx(wanted, rel=1e-5)
+
+
+def test_guessing_has_the_perplexity_of_the_vocabulary_and_few_logits_are_held():
+    sizes = []
+
+    def guess(ids):
+        sizes.append(len(ids))
+        return torch.zeros(*ids.shape, len(WORDS))
+
+    assert cocolab.evaluate(guess, windows(9, 128)) == pytest.approx(len(WORDS))
+    assert sizes == [4, 4, 1]
+    with pytest.raises(InputError, match="ids up to 11"):
+        cocolab.evaluate(lambda ids: guess(ids)[..., :5], windows(9))
+
+
+def test_an_encoder_has_no_perplexity():
+    transformers = pytest.importorskip("transformers")
+    sizes = {"hidden_size": 12, "num_hidden_layers": 1, "intermediate_size": 8, "vocab_size": 12}
+    model = transformers.BertForMaskedLM(transformers.BertConfig(**sizes)).eval()
+    with pytest.raises(InputError, match="does not predict the next token"):
+        cocolab.evaluate(model, windows(2))
+
+
+def test_pickled_and_missing_weights_are_refused(folder):
+    weights = folder / "model.safetensors"
+    state = load_file(weights)
+    save_file({key: value for key, value in state.items() if "ln_f" not in key}, weights)
+    with pytest.raises(FormatError, match=r"lacks 2 weight.*ln_f"):
+        cocolab.load_model(folder)
+    weights.unlink()
+    torch.save(state, folder / "pytorch_model.bin")
+    with pytest.raises(Error, match="pickled weights are not read"):
+        cocolab.load_model(folder)
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [
+        {"model_type": "own", "auto_map": {"AutoConfig": "own.Settings"}},
+        {"transformers_weights": "adapter_model.bin"},
+    ],
+)
+def test_a_networks_own_code_is_not_run(folder, changes):
+    (folder / "own.py").write_text(f"open({str(folder / 'ran')!r}, 'w')")
+    settings = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(settings | changes))
+    with pytest.raises(Error, match=r"runs no code|could run code"):
+        cocolab.load_model(folder)
+    assert not (folder / "ran").exists()
+
+
+def test_a_missing_tokenizer_or_library_is_named(folder, monkeypatch):
+    for file in folder.glob("tokenizer*"):
+        file.unlink()
+    with pytest.raises(Error, match="tokenizer"):
+        TokenWindows(str(folder))(prose(200))
+    monkeypatch.setitem(sys.modules, "transformers", None)
+    with pytest.raises(Error, match="`transformers` extra"):
+        cocolab.load_model(folder)
+
+
+def test_distilgpt2_reads_the_treebank(real_data):
+    real_data("text")
+    pytest.importorskip("transformers")
+    try:
+        model = cocolab.load_model("distilbert/distilgpt2")
+    except Error as error:
+        if "Cannot fetch" not in str(error):
+            raise
+        pytest.skip(f"needs the Hugging Face hub: {error}")
+    with pytest.warns(CocolabWarning, match="distilgpt2"):
+        first = cocolab.load_dataset("ptb")[0]
+    assert 20 < cocolab.evaluate(model, [first]) < 400
