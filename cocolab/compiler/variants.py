@@ -12,11 +12,15 @@ from torch.utils import _pytree as pytree
 
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.parts import gains_by_parts, keeps_samples_apart
+from cocolab.compiler.shelf import Shelf
 from cocolab.compiler.stages import Build, build
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
+from cocolab.graph.lengths import has_picture, is_taken, one_and_several, too_long
 from cocolab.graph.node import fill
-from cocolab.graph.tracing import EXCLUSIVE, Freedom, trace
+from cocolab.graph.rewriting.queries import same_bits
+from cocolab.graph.sequence_layers import reads_sequences
+from cocolab.graph.tracing import EXCLUSIVE, Freedom, trace, usual_freedom
 from cocolab.runtime.executor import Executor
 from cocolab.runtime.plan import Transfer
 from cocolab.tuning import Report
@@ -33,8 +37,8 @@ _SMALL_PICTURE = 256 * 256
 class Variant:
     """The network for one set of input types."""
 
-    def __init__(self, graph: Graph, flags: Flags) -> None:
-        self.build: Build = build(graph, flags)
+    def __init__(self, graph: Graph, flags: Flags, shelf: Shelf | None = None) -> None:
+        self.build: Build = build(graph, flags, shelf)
         plan, self._results = self.build.plan, self.build.graph.output_names
         self._executor = (
             Executor(plan, flags.threads, self._results) if plan.target.runs_here else None
@@ -90,6 +94,7 @@ class Variants:
         self.traces, self._flags, self._module = traces, flags, module
         self._variants: dict[tuple[Graph, Types], Variant] = {}
         self._runners: dict[Types, Runner] = {}
+        self._shelf = Shelf()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Machine code and addresses cannot be copied or pickled, so the copy makes its own."""
@@ -123,9 +128,17 @@ class Variants:
             except InputError as refusal:
                 refusals.append(refusal)
         wanted = [source.dtype for source in self.traces[0].inputs]
-        if self._module is None or wanted != [given.dtype for given in types]:
+        if wanted != [given.dtype for given in types]:
             raise refusals[0]
-        traced = self._trace(self._module, types, Freedom.BATCH)
+        if self._module is None:
+            raise too_long(self.traces, types) or refusals[0]
+        is_sequence = reads_sequences(self._module) or not has_picture(types)
+        try:
+            traced = self._trace(self._module, types, Freedom.ALL if is_sequence else Freedom.BATCH)
+        except InputError as failure:
+            if (clearer := too_long(self.traces, types)) is None:
+                raise
+            raise clearer from failure
         self.traces = [self.traces[0], *self.traces[1:][1 - KEPT_VARIANTS :], traced]
         return traced.bind(types)
 
@@ -133,6 +146,8 @@ class Variants:
         """Traces that take these types and as many others as can be had without the module."""
         if self._module is None:
             return self.traces
+        if usual_freedom(self._module, types) is Freedom.ALL:
+            return self._for_every_length(self._module, types)
         traces = [self._trace(self._module, types, Freedom.ALL), *self.traces]
         first_shape = traces[0].inputs[0].shape or ()
         if first_shape[:1] == (1,):  # one sample is special, as it is to `squeeze()`
@@ -141,19 +156,36 @@ class Variants:
                 traces.append(self._trace(self._module, pair, Freedom.ALL))
         return traces
 
+    def _for_every_length(self, module: nn.Module, types: Types) -> list[Graph]:
+        traces = list(self.traces)
+        for probe in one_and_several(traces[0].inputs, types):
+            if not is_taken(traces, probe):
+                with contextlib.suppress(InputError):
+                    traces.append(self._trace(module, probe, Freedom.ALL))
+        return traces
+
     def _trace(self, module: nn.Module, types: Types, freedom: Freedom) -> Graph:
         first = self.traces[0]
         zeros = {
             source.name: torch.zeros(given.shape, dtype=given.dtype)
             for source, given in zip(first.inputs, types, strict=True)
         }
-        return trace(module, fill(first.signature, zeros.__getitem__), freedom)
+        traced = trace(module, fill(first.signature, zeros.__getitem__), freedom)
+        # A trace copies the tensors that are not in the module's state. One copy will do for all.
+        shared = {
+            name: known
+            for name, tensor in traced.constants.items()
+            if (known := first.constants.get(name)) is not None
+            and known.data_ptr() != tensor.data_ptr()
+            and same_bits(known, tensor)
+        }
+        return replace(traced, constants=traced.constants | shared)
 
     def _variant(self, graph: Graph, tune: float = 0) -> Variant:
         assert graph.traced is not None
         key = graph.traced, tuple(graph.types[source.name] for source in graph.inputs)
         flags = replace(self._flags, tune=tune)
-        return _remembered(self._variants, key, lambda: Variant(graph, flags))
+        return _remembered(self._variants, key, lambda: Variant(graph, flags, self._shelf))
 
     def _new_runner(self, types: Types, tune: float = 0) -> Runner:
         whole = self.bind(types)

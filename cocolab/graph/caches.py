@@ -20,7 +20,7 @@ class DynamicCache(cache_utils.DynamicCache):
 
 
 class EncoderDecoderCache(cache_utils.EncoderDecoderCache):
-    def __init__(self, own: DynamicCache, cross: DynamicCache) -> None:
+    def __init__(self, own: Any, cross: Any) -> None:
         self.self_attention_cache, self.cross_attention_cache = own, cross
         self.is_updated = {n: layer.is_initialized for n, layer in enumerate(cross.layers)}
 

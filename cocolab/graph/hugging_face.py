@@ -88,7 +88,7 @@ def output_of(origin: Origin, items: Mapping[str, Any]) -> Any:
     return PlainOutput(origin, items.items())
 
 
-def _descendants(kind: type) -> Iterator[type]:
+def _descendants(kind: Any) -> Iterator[type]:
     for child in kind.__subclasses__():
         yield child
         yield from _descendants(child)

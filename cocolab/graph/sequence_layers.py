@@ -48,7 +48,7 @@ class _Substitutions(TorchFunctionMode):
         if function in STAND_INS:
             return STAND_INS[function](*args, **kwargs)
         if function is functional.multi_head_attention_forward and kwargs.get("need_weights"):
-            fused, _ = function(*args, **kwargs | {"need_weights": False})
+            fused, _ = function(*args, **kwargs | {"need_weights": False, "is_causal": False})
             return torch.ops.cocolab.either_attention(fused, *function(*args, **kwargs))
         return function(*args, **kwargs)
 

@@ -97,6 +97,9 @@ def test_one_trace_takes_any_mask_and_length(name, exports):
     assert len(exports) == 1
     with pytest.raises(cocolab.Error, match="True in the example"):
         fast(**batch | {"output_hidden_states": False})
+    if name == "roberta":  # its positions start at 2, and depend on the tokens
+        with pytest.raises(cocolab.Error, match=f"rows 0 to {POSITIONS - 1}"):
+            fast(**batch | tokens(1, POSITIONS - 1))
 
 
 def test_pictures():
