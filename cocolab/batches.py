@@ -4,13 +4,15 @@ import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
 from numbers import Number
+from operator import itemgetter
 from os import PathLike
 from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader, IterableDataset, TensorDataset
+from torch.utils import _pytree as pytree
+from torch.utils.data import DataLoader, IterableDataset, StackDataset, TensorDataset
 
 from cocolab.errors import InputError
 from cocolab.options import whole_number
@@ -23,31 +25,34 @@ FORMS = "a Dataset, a DataLoader, a tensor of inputs or an (inputs, labels) pair
 class Batch(NamedTuple):
     """Samples stacked along the first axis. Unlabelled data has `None` for labels."""
 
-    inputs: Tensor
+    inputs: Any  # a tensor; or a dict of them by keyword, for a caller who takes `named` inputs
     labels: Tensor | None
 
 
-def batches(data: Any, size: int = 64, *, limit: int | None = None) -> Iterator[Batch]:
+def batches(
+    data: Any, size: int = 64, *, limit: int | None = None, named: bool = False
+) -> Iterator[Batch]:
     """The data in order, in batches of at most `size` samples, and at most `limit` in all.
 
     A limit takes evenly spaced samples, because data is often sorted by class. A DataLoader or
-    a stream cannot skip, and gives its first ones.
+    a stream cannot skip, and gives its first ones. With `named`, a dict of tensors may stand
+    wherever a tensor of inputs does.
     """
     size = whole_number("The batch size", size, 1, sys.maxsize)
     limit = sys.maxsize if limit is None else whole_number("limit", limit, 1, sys.maxsize)
-    source = source_of(data)
+    source = source_of(data, named=named)
     if isinstance(source, DataLoader):
-        return _some(_from_loader(source, size, limit))
+        return _some(_from_loader(source, size, limit), named)
     if not _has_index(source):
-        return _some(_stacked(islice(source, limit), size))
+        return _some(_stacked(islice(source, limit), size), named)
     taken = min(limit, len(source))
-    return _some(_stacked((source[i * len(source) // taken] for i in range(taken)), size))
+    return _some(_stacked((source[i * len(source) // taken] for i in range(taken)), size), named)
 
 
-def first_sample(data: Any) -> Batch:
+def first_sample(data: Any, *, named: bool = False) -> Batch:
     """A batch of one, with its input on the CPU, to serve as an example."""
-    inputs, labels = next(batches(data, 1, limit=1))
-    return Batch(inputs.cpu(), labels)
+    inputs, labels = next(batches(data, 1, limit=1, named=named))
+    return Batch(pytree.tree_map(Tensor.cpu, inputs), labels)
 
 
 def count(data: Any) -> int | None:
@@ -63,10 +68,15 @@ def count(data: Any) -> int | None:
     return len(source) * source.batch_size if source.drop_last else len(sampler)
 
 
-def source_of(data: Any) -> Any:
+def source_of(data: Any, *, named: bool = False) -> Any:
     """The data as a DataLoader, or as samples to index or to iterate over."""
     if isinstance(data, str | bytes | PathLike):
         raise InputError(f"Data must be {FORMS}. To read {data!r}, call cocolab.load_dataset.")
+    is_pair = isinstance(data, tuple | list) and len(data) == 2 and _is_array(data[1])
+    if named and isinstance(data[0] if is_pair else data, Mapping):
+        inputs, labels = _whole_batch(data)
+        samples = StackDataset[Any](**inputs)
+        return samples if labels is None else StackDataset(samples, labels)
     if _is_array(data) or _is_pair_of_arrays(data):
         return TensorDataset(*(part for part in _whole_batch(data) if part is not None))
     if isinstance(data, Mapping) or not (_has_index(data) or isinstance(data, Iterable)):
@@ -93,10 +103,11 @@ def _has_index(data: Any) -> bool:
 def _from_loader(loader: DataLoader, size: int, limit: int) -> Iterator[Batch]:
     for item in loader:
         inputs, labels = _whole_batch(item)
-        for start in range(0, min(len(inputs), limit), size):
-            part = slice(start, min(start + size, limit))
-            yield Batch(inputs[part], None if labels is None else labels[part])
-        limit -= len(inputs)
+        samples = len(pytree.tree_leaves(inputs)[0])
+        for start in range(0, min(samples, limit), size):
+            part = itemgetter(slice(start, min(start + size, limit)))
+            yield Batch(pytree.tree_map(part, inputs), None if labels is None else part(labels))
+        limit -= samples
         if limit <= 0:
             return
 
@@ -111,7 +122,11 @@ def _stacked(samples: Iterable[Any], size: int) -> Iterator[Batch]:
         yield Batch(inputs, _stack(labels, "labels") if labels else None)
 
 
-def _stack(tensors: Sequence[Tensor], what: str) -> Tensor:
+def _stack(tensors: Sequence[Any], what: str) -> Any:
+    if any(isinstance(each, dict) for each in tensors):
+        if not all(isinstance(each, dict) and each.keys() == tensors[0].keys() for each in tensors):
+            raise InputError("The samples differ in their keywords. Give each the same ones.")
+        return {name: _stack([each[name] for each in tensors], what) for name in tensors[0]}
     shapes = sorted({tuple(tensor.shape) for tensor in tensors})
     if len(shapes) > 1:
         raise InputError(
@@ -122,23 +137,30 @@ def _stack(tensors: Sequence[Tensor], what: str) -> Tensor:
 
 def _whole_batch(item: Any) -> Batch:
     inputs, labels = _parts(item)
-    if inputs.ndim == 0:
+    first, *others = pytree.tree_leaves(inputs)
+    if first.ndim == 0:
         raise InputError("The inputs are a single number. Stack samples along the first axis.")
-    if labels is not None and labels.shape[:1] != inputs.shape[:1]:
+    if any(other.shape[:1] != first.shape[:1] for other in others):
+        raise InputError(f"The inputs {list(inputs)} differ in their number of samples.")
+    if labels is not None and labels.shape[:1] != first.shape[:1]:
         raise InputError(
-            f"There are {len(inputs)} inputs, but the labels have shape {tuple(labels.shape)}. "
+            f"There are {len(first)} inputs, but the labels have shape {tuple(labels.shape)}. "
             "Give one label for each input."
         )
     return Batch(inputs, labels)
 
 
-def _parts(item: Any) -> tuple[Tensor, Tensor | None]:
+def _parts(item: Any) -> tuple[Any, Tensor | None]:
     """The input and the label of one sample, or of one batch."""
     inputs, *rest = item if isinstance(item, tuple | list) and item else [item]
     if len(rest) > 1:
         raise InputError(f"A sample must be an input or (input, label), not {len(item)} values.")
     labelled = bool(rest) and rest[0] is not None
-    return _tensor(inputs, "An input"), _tensor(rest[0], "A label") if labelled else None
+    if isinstance(inputs, Mapping) and inputs:
+        inputs = {name: _tensor(value, f"The input {name!r}") for name, value in inputs.items()}
+    else:
+        inputs = _tensor(inputs, "An input")
+    return inputs, _tensor(rest[0], "A label") if labelled else None
 
 
 def _tensor(value: Any, what: str) -> Tensor:
@@ -156,9 +178,11 @@ def _tensor(value: Any, what: str) -> Tensor:
     return tensor.float() if tensor.dtype == torch.float64 else tensor
 
 
-def _some(found: Iterator[Batch]) -> Iterator[Batch]:
+def _some(found: Iterator[Batch], named: bool) -> Iterator[Batch]:
     first = next(found, None)
     if first is None:
         raise InputError("The data is empty. Give at least one sample.")
+    if isinstance(first.inputs, dict) and not named:
+        raise InputError("An input must be a tensor here, not dict. Give one of its tensors.")
     yield first
     yield from found
