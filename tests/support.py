@@ -5,8 +5,10 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
 import torch
 from torch import nn
+from torch.utils import _pytree as pytree
 
 
 class Lambda(nn.Module):
@@ -28,6 +30,29 @@ def assert_matches(found, wanted):
     wanted = wanted.detach()
     largest = wanted.nan_to_num(0, 0, 0).abs().max().item() if wanted.numel() else 0
     torch.testing.assert_close(found, wanted, rtol=0, atol=1e-4 * largest, equal_nan=True)
+
+
+def assert_all_match(found, wanted):
+    for pair in zip(pytree.tree_leaves(found), pytree.tree_leaves(wanted), strict=True):
+        assert_matches(*pair)
+
+
+def on_one_target_each(seeds):
+    """Runs a test for so many seeds, with the width of vector changing from one to the next."""
+    cases = [(seed, ("avx512", "avx2", "neon")[(seed + seed // 3) % 3]) for seed in range(seeds)]
+    return pytest.mark.parametrize(("seed", "target"), cases, indirect=["target"])
+
+
+def kernels_of(compiled):
+    return set(compiled.explain()["kernel"])
+
+
+def with_blocks(model, keep, height=4):
+    """Random blocks of `height` filters in every matrix, made without cocolab's pruning."""
+    for weight in (weight for weight in model.parameters() if weight.ndim == 2):
+        kept = torch.rand_like(weight[::height]) < keep
+        weight.data *= kept.repeat_interleave(height, dim=0)[: len(weight)]
+    return model.eval()
 
 
 def with_patterns(model, count=8, entries=4, keep=0.5, seed=0):

@@ -24,7 +24,8 @@ from cocolab.graph.operators.sequences import SEQUENCES
 
 # With fewer tokens too many lanes are idle, and the kernel with filters across them is quicker.
 FEWEST_TOKENS = 5
-_ROWS_WORTH_A_COPY = 24  # of a plain matrix, which is more often a batch than a sequence
+_ROWS_WORTH_A_COPY = 24  # for a dense layer on a plain matrix
+_GLANCE = 16  # filters, which show whether a layer is dense
 _MOST_ROWS = 2**24  # of an embedding, whose numbers pass through float32
 _POINTWISE = {"stride": (1, 1), "padding": (0, 0, 0, 0), "dilation": (1, 1), "groups": 1}
 
@@ -59,7 +60,10 @@ class _Pass:
         x, weight, *bias = node.inputs
         shape = editor.shape(x)
         is_sequence = len(shape) > 2 or x in self.views or x in self.in_plan
-        if math.prod(shape[:-1]) < (FEWEST_TOKENS if is_sequence else _ROWS_WORTH_A_COPY):
+        rows, values = math.prod(shape[:-1]), editor.graph.constants[weight]
+        if rows < FEWEST_TOKENS:
+            return False
+        if not is_sequence and rows < _ROWS_WORTH_A_COPY and values[:_GLANCE].all():
             return False
         axes, filters = Axes.ending_in(1, len(shape)), editor.shape(weight)
         operands = self.views.picture(x, axes), editor.reshaped(weight, *filters, 1, 1), *bias

@@ -1,0 +1,191 @@
+"""Attention, norms, embeddings and 1-D convolutions, beside torch."""
+
+import math
+import random
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import cocolab
+from tests.emulation import needs_emulator, run_emulated
+from tests.support import (
+    Lambda,
+    assert_all_match,
+    assert_matches,
+    kernels_of,
+    on_one_target_each,
+    with_blocks,
+    with_statistics,
+)
+
+
+def checked(network, *inputs, **flags):
+    """The kernels of a network that has given torch's answer."""
+    fast = cocolab.compile(network, inputs, **flags)
+    assert_all_match(fast(*inputs), network(*inputs))
+    return kernels_of(fast)
+
+
+@on_one_target_each(16)
+def test_random_attention_matches_torch(seed, target):
+    rng = random.Random(seed)
+    samples, key_heads, sharing = rng.choice([1, 3]), rng.choice([1, 2]), rng.choice([1, 1, 2])
+    queries, keys = rng.choice([1, 7, 20, 50]), rng.choice([1, 5, 33, 70])
+    features, heads = rng.choice([1, 8, 13]), key_heads * sharing
+    inputs = [
+        3 * torch.randn(samples, heads, queries, features),
+        torch.randn(samples, key_heads, keys, features),
+        torch.randn(samples, key_heads, keys, rng.choice([3, 16])),
+    ]
+    options = {
+        "enable_gqa": sharing > 1,
+        "is_causal": seed % 4 == 0,
+        "scale": rng.choice([None, 2]),
+    }
+    if seed % 4 > 1:
+        shape = [rng.choice([1, side]) for side in (samples, heads, queries)] + [keys]
+        inputs.append(torch.randn(shape) if seed % 4 == 2 else torch.rand(shape) < 0.6)
+    network = Lambda(lambda _, *x: functional.scaled_dot_product_attention(*x, **options))
+    assert "attention" in checked(network, *inputs, target=target, threads=rng.choice([1, 2]))
+
+
+@pytest.mark.parametrize("shape", [(2, 9, 4), (2, 3, 9, 4)])
+def test_attention_that_is_written_out_is_found(shape):
+    def attend(_, q, k, v, mask):
+        return (mask + q @ k.transpose(-1, -2) / 2).softmax(-1) @ v
+
+    mask = torch.randn(9, 9)
+    mask[4] = -math.inf  # which gives NaN here, where torch's own call gives zeros
+    inputs = *(torch.randn(shape) for _ in range(3)), mask
+    assert "attention" in checked(Lambda(attend), *inputs, simplify=False)
+
+
+def test_attention_weights_that_are_also_returned_are_right():
+    layer, x = nn.MultiheadAttention(16, 2, batch_first=True), torch.randn(2, 11, 16)
+    assert "normalise" in checked(Lambda(lambda m, x: m.layer(x, x, x), layer=layer), x)
+
+
+@on_one_target_each(12)
+def test_random_norms_match_torch(seed, target):
+    rng = random.Random(seed)
+    shape = rng.choice([(6, 5), (1, 33, 130), (2, 9, 8), (2, 3, 7, 6), (5, 1, 1)])
+    axes, axis = (
+        rng.choice([1, 1, 2]),
+        -1 if shape[1] == 1 or len(shape) < 3 else rng.choice([1, -1]),
+    )
+    layer = [
+        nn.LayerNorm(shape[-axes:], bias=rng.random() < 0.7),
+        nn.RMSNorm(shape[-axes:]),
+        nn.Softmax(axis),
+        nn.LogSoftmax(axis),
+    ][seed % 4].eval()
+    for weight in layer.parameters():
+        weight.data.normal_()
+    assert "normalise" in checked(layer, 20 + 5 * torch.randn(shape), target=target, simplify=False)
+
+
+def test_norms_keep_their_digits_far_from_zero_and_over_a_vocabulary():
+    x = 1000 + torch.randn(1, 8, 768)
+    found = cocolab.compile(nn.LayerNorm(768).eval(), x)(x)
+    torch.testing.assert_close(
+        found.double(), functional.layer_norm(x.double(), [768]), rtol=0, atol=1e-3
+    )
+    x = 3 * torch.randn(1, 8, 50_000)
+    x[0, 0, :9], x[0, 1, 5], x[0, 2] = -math.inf, math.nan, -math.inf
+    found, wanted = cocolab.compile(nn.Softmax(-1).eval(), x)(x), x.double().softmax(-1)
+    torch.testing.assert_close(found.double(), wanted, rtol=1e-5, atol=0, equal_nan=True)
+
+
+@pytest.mark.parametrize(("features", "dtype"), [(1, torch.int64), (21, torch.int32)])
+def test_an_embedding_looks_up_rows_and_refuses_those_it_lacks(features, dtype):
+    layer, ids = nn.Embedding(30, features).eval(), torch.randint(30, (2, 9), dtype=dtype)
+    fast = cocolab.compile(layer, ids)
+    assert torch.equal(fast(ids), layer(ids))
+    assert kernels_of(fast) == {"embedding"}
+    for wrong in (-1, 30, 2**30):
+        ids[1, 3] = wrong
+        with pytest.raises(cocolab.Error, match=f"holds {wrong},.*rows 0 to 29"):
+            fast(ids)
+
+
+@pytest.mark.filterwarnings("ignore:Using padding='same'")
+@on_one_target_each(10)
+def test_random_1d_convolutions_match_torch(seed, target):
+    rng = random.Random(seed)
+    stride, groups = rng.choice([1, 1, 2, 3]), rng.choice([1, 1, 2, 8])
+    padding = rng.choice([0, 2, "same" if stride == 1 else 1])
+    network = nn.Sequential(
+        nn.Conv1d(8, 8, rng.choice([1, 3, 4, 9]), stride, padding, rng.choice([1, 2]), groups),
+        nn.BatchNorm1d(8),
+        rng.choice([nn.ReLU(), nn.GELU()]),
+        rng.choice([nn.MaxPool1d(3, 2, 1), nn.AvgPool1d(2), nn.AdaptiveAvgPool1d(5)]),
+        nn.Conv1d(8, 5, 3, bias=False),
+    )
+    x = torch.randn(rng.choice([1, 3]), 8, rng.choice([41, 100]))
+    assert "torch" not in checked(with_statistics(network), x, target=target)
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_random_moves_and_arithmetic_between_layers_match_torch(seed):
+    """Whichever of them the compiler takes for views of a picture."""
+    changes = [
+        lambda m, x: x.transpose(0, 1),
+        lambda m, x: x.transpose(1, 2),
+        lambda m, x: x.reshape(x.shape[1], x.shape[0], -1),
+        lambda m, x: torch.cat(x.chunk(2, -1)[::-1], -1),
+        lambda m, x: torch.cat([x[:, 1:], x[:, :1]], 1),
+        lambda m, x: x.unflatten(2, (2, 3)).transpose(2, 3).flatten(2),
+        lambda m, x: x * m.wide(x)[..., 3:9] + m.wide(x)[..., ::2],
+        lambda m, x: x + x[:, :1] * x[..., 2:3],
+        lambda m, x: torch.where(x > 0, x, m.table),
+        lambda m, x: x * m.table[0] - m.table[:, :1],
+        lambda m, x: x + x.transpose(0, 1),
+        lambda m, x: x.softmax(1),
+    ]
+    chosen = [changes[seed], *random.Random(seed).choices(changes, k=3)]
+
+    def forward(m, x):
+        for change in chosen:
+            x = m.layer(change(m, m.layer(x)))
+        return x
+
+    table = nn.Parameter(torch.randn(6, 6))
+    network = Lambda(forward, layer=nn.Linear(6, 6), wide=nn.Linear(6, 12), table=table)
+    assert "dense" in checked(network, torch.randn(6, 6, 6), simplify=seed % 2 == 0)
+
+
+def encoder(**options):
+    layer = nn.TransformerEncoderLayer(32, 4, 64, activation="gelu", batch_first=True, **options)
+    return with_blocks(layer, keep=0.3)
+
+
+@pytest.mark.parametrize(("samples", "tokens"), [(1, 1), (1, 37), (3, 10)])
+def test_an_encoder_layer_needs_no_torch(samples, tokens):
+    kernels = checked(encoder(norm_first=samples > 1), torch.randn(samples, tokens, 32))
+    assert {"block", "attention", "normalise"} <= kernels
+    assert "torch" not in kernels
+
+
+@pytest.mark.filterwarnings("ignore")
+def test_an_encoder_layer_from_onnx_has_kernels(tmp_path):
+    layer, x = encoder(), torch.randn(1, 20, 32)
+    torch.onnx.export(layer, (x,), tmp_path / "layer.onnx", dynamo=True, verbose=False)
+    fast = cocolab.compile(tmp_path / "layer.onnx", x)
+    assert_matches(fast(x), layer(x))
+    assert {"block", "attention", "normalise"} <= kernels_of(fast)
+
+
+@pytest.mark.parametrize("flag", ["fast_math", "vectorize", "fuse", "simplify"])
+def test_each_switch_leaves_the_answer(flag):
+    assert "block" in checked(encoder(), torch.randn(1, 9, 32), **{flag: False})
+
+
+@needs_emulator
+def test_a_gru_and_an_encoder_in_neon_give_torchs_answer_under_emulation(tmp_path):
+    parts = {"gru": with_blocks(nn.GRU(32, 32, batch_first=True), keep=0.3), "encoder": encoder()}
+    network = Lambda(lambda m, x: m.encoder(m.gru(x, x[:, :1])[0]), **parts)
+    x = torch.randn(1, 19, 32)
+    plan = cocolab.compile(network, x, target="neon")._plan
+    assert_matches(run_emulated(plan, [x], tmp_path), network(x))
