@@ -1,7 +1,7 @@
 """Lays a layer's weights out in the order in which its generated convolution reads them."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -25,8 +25,13 @@ class Packed:
     entries: np.ndarray  # in each group
 
 
-@once_for_each_weight
 def pack(storage: Storage, kernel: Convolution, block_channels: int) -> Packed:
+    # Narrow tiles come and go with the picture's width, and read the same weights.
+    return _packed(storage, replace(kernel, uneven=False), block_channels)
+
+
+@once_for_each_weight
+def _packed(storage: Storage, kernel: Convolution, block_channels: int) -> Packed:
     if isinstance(storage, Dense):
         return _pack_dense(storage, kernel, block_channels)
     if isinstance(storage, Fkw):

@@ -120,7 +120,7 @@ def test_any_operator_gives_torchs_answer_also_from_a_file(name, tmp_path):
             assert torch.equal(given, x)
 
 
-def test_recurrent_and_attention_layers_run_through_torch(tmp_path):
+def test_recurrent_and_attention_layers_need_no_torch(tmp_path):
     model = Lambda(
         lambda m, tokens: m.encoder(m.lstm(m.embed(tokens))[0]),
         embed=nn.Embedding(9, 8),
@@ -130,7 +130,7 @@ def test_recurrent_and_attention_layers_run_through_torch(tmp_path):
     tokens = torch.randint(9, (2, 5))
     fast = cocolab.compile(model, tokens)
     assert_matches(fast(tokens), model(tokens))
-    assert {"torch", "dense"} <= set(fast.explain()["kernel"])
+    assert "torch" not in set(fast.explain()["kernel"])
     fast.save(tmp_path / "net.coco")
     assert_matches(cocolab.load(tmp_path / "net.coco")(tokens), model(tokens))
     with pytest.raises(cocolab.Error, match="embed"):
