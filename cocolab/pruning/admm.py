@@ -16,7 +16,15 @@ from cocolab.pruning.jobs import Job
 from cocolab.pruning.layers import find_layers
 from cocolab.pruning.planner import Planner, check_weights
 from cocolab.pruning.recipe import Recipe
-from cocolab.pruning.schemes import Blocks, Kernels, Scheme, Slices, nothing
+from cocolab.pruning.schemes import (
+    Blocks,
+    Builtin,
+    ColumnsAndRows,
+    Kernels,
+    Scheme,
+    Slices,
+    nothing,
+)
 
 
 class Admm(Constraints):
@@ -44,6 +52,7 @@ class Admm(Constraints):
         require_module(model)
         self._model = _unwrapped(model)
         check_weights(find_layers(self._model))  # a copy would hide a weight that is computed
+        example = dict(example) if isinstance(example, Mapping) else example
         example = pytree.tree_map_only(Tensor, Tensor.cpu, example)
         # Planning runs the network, which must not move the user's generator.
         with torch.random.fork_rng(devices=[]), torch.no_grad():
@@ -80,7 +89,7 @@ class Admm(Constraints):
 
 
 def _as_plain(scheme: Scheme) -> list[Any]:
-    if isinstance(scheme, Kernels | Blocks | Slices):
+    if isinstance(scheme, Builtin):
         return [type(scheme).__name__, *astuple(scheme)]
     return ["nothing" if scheme is nothing else "own"]
 
@@ -91,6 +100,8 @@ def _from_plain(plain: list[Any], given: str | Scheme) -> Scheme:
             return Kernels(tuple(map(tuple, patterns)), rate)
         case ["Blocks", filters, channels, rate]:
             return Blocks(filters, channels, rate)
+        case ["ColumnsAndRows", filters, columns, run, rate]:
+            return ColumnsAndRows(filters, columns, run, rate)
         case ["Slices", axis, rate]:
             return Slices(axis, rate)
         case ["own"] if callable(given):

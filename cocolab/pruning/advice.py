@@ -20,7 +20,7 @@ def warn(message: str) -> None:
 
 def warn_if_little_is_reached(flow: Flow, reached: set[Layer], allowed: set[Layer]) -> None:
     """Say where the rest of the work is. Only the `allowed` layers may be pruned at all."""
-    work, last = flow.work, flow.last
+    work, heads = flow.work, flow.heads
     share = sum(work[layer] for layer in reached) / max(1, work.total())
     if share >= 1 / 2:
         return
@@ -30,11 +30,13 @@ def warn_if_little_is_reached(flow: Flow, reached: set[Layer], allowed: set[Laye
             return "is in layers that layers= leaves dense"
         if layer.kind is Kind.KERNELS:
             return "is in 3x3 layers: set patterns= or connectivity="
-        if layer.kind is Kind.POINTWISE and layer in last:
+        if layer.kind is Kind.POINTWISE and (layer in heads or layer.is_embedding):
             return f"is in an output head: set layers={{{layer.name!r}: {{'pointwise': ...}}}}"
         if layer.kind in (Kind.POINTWISE, Kind.INNER):
             return "is in 1x1, linear or recurrent layers: set pointwise="
-        return "is in depthwise layers or other kernel sizes, which no field reaches"
+        if layer.kind is Kind.WINDOW:
+            return "is in other kernel sizes: set pointwise=, with scheme='punched'"
+        return "is in depthwise or transposed layers, which no field reaches"
 
     missed = Counter[str]()
     for layer, amount in work.items():

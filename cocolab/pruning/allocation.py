@@ -89,7 +89,8 @@ def survey(
     jobs = plan(layers, with_rungs(recipe, {}), flow, scheme, own_scores)
     free = [job.layer for job in jobs if not any(map(job.layer.matches, recipe.layers))]
     ladders = {layer: ladder(layer, rule, is_first=layer in first) for layer in free}
-    pieces = {layer: _pieces(layer, rule, scheme) for layer in free if scheme != "pattern"}
+    is_coarse = scheme in SLICE_AXES or scheme in BLOCK_SHAPES
+    pieces = {layer: _pieces(layer, rule, scheme) for layer in free if is_coarse}
     ladders |= {layer: coarsened(ladders[layer], count) for layer, count in pieces.items()}
     ladders = {layer: rungs for layer, rungs in ladders.items() if work[layer] and rungs[1:]}
     options = {}
@@ -102,8 +103,7 @@ def survey(
 
 def _pieces(layer: Layer, rule: Rule, scheme: str) -> float:
     """How many slices or blocks the scheme cuts the layer into."""
-    weight = layer.weight
     if scheme in SLICE_AXES:
-        return weight.shape[SLICE_AXES[scheme]]
-    filters, channels = map(min, BLOCK_SHAPES[scheme](rule, weight), weight.shape)
-    return weight.numel() / (filters * channels)
+        return layer.shape[SLICE_AXES[scheme]]
+    filters, channels = map(min, BLOCK_SHAPES[scheme](rule, layer), layer.shape)
+    return layer.weight.numel() / (filters * channels)

@@ -6,6 +6,7 @@ so it also mends the errors before it. No labels are needed.
 
 import sys
 from collections.abc import Collection, Sequence
+from contextlib import closing, suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,20 +15,28 @@ from torch import Tensor, nn
 
 from cocolab.errors import InputError
 from cocolab.graph import Graph
+from cocolab.graph.modules import plain_copy
 from cocolab.options import whole_number
 from cocolab.progress import track
 from cocolab.pruning.advice import warn
 from cocolab.pruning.influence import filter_influence
+from cocolab.pruning.inputs import Inputs
 from cocolab.pruning.jobs import Job
 from cocolab.pruning.layer_fit import LayerFit
 from cocolab.pruning.least_squares import bytes_to_fit
 from cocolab.pruning.magnitude import by_magnitude
-from cocolab.pruning.samples import draw, single_precision_graph
+from cocolab.pruning.samples import PASS_FLOPS, draw, single_precision_graph
+from cocolab.pruning.sequence_fit import OutOfStep, Teacher, is_sequence_model
 from cocolab.pruning.sites import only_use, read_once, site_of
 from cocolab.pruning.stream import Stream, sources
+from cocolab.pruning.weight_pushes import influence_by_layer
 
 # Samples for the pass backwards that weighs the filters. A batch is never cut.
 WEIGHING_SAMPLES = 64
+
+UNUSUAL = "Calibration fits matrices and 1-D and 2-D convolutions that run only once."
+TOO_WIDE = "Their filters are too long to fit. Raise memory= to calibrate them."
+TOO_LARGE = "Its inputs are too large, or not finite. Normalise the data."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -47,13 +56,57 @@ class Calibration:
 
 
 def calibrate(
-    model: nn.Module, jobs: Sequence[Job], data: Any, example: Tensor, settings: Calibration
+    model: nn.Module, jobs: Sequence[Job], data: Any, example: Inputs, settings: Calibration
 ) -> None:
     """Prune `model` in place. `example` is a batch of one sample of the data."""
-    if not jobs:
-        return
     for job in jobs:  # an impossible recipe should fail now, not minutes from now
         job.mask_by_magnitude()
+    layers = [job.layer for job in jobs]
+    teacher = (
+        Teacher(model, layers, example) if jobs and is_sequence_model(layers, example) else None
+    )
+    # The graph shows the BatchNorm after a convolution, so a sequence model's front end goes there.
+    on_graph = [job for job in jobs if teacher is None or job.layer.weight.ndim == 4]
+    if on_graph and isinstance(example, Tensor):
+        _on_graph(model, on_graph, data, example, settings)
+        jobs = [job for job in jobs if job not in on_graph]
+    if teacher:
+        _as_it_runs(model, teacher, jobs, data, settings)
+
+
+def _as_it_runs(
+    model: nn.Module, teacher: Teacher, jobs: Sequence[Job], data: Any, settings: Calibration
+) -> None:
+    by_layer = {job.layer: job for job in jobs}
+    usual = [by_layer[layer] for layer in teacher.fittable if layer in by_layer]
+    too_wide = [job for job in usual if bytes_to_fit(job.layer) > settings.memory]
+    _fall_back([job for job in jobs if job not in usual], UNUSUAL)
+    _fall_back(too_wide, TOO_WIDE)
+    waiting = {job.layer: job for job in usual if job not in too_wide}
+    if not waiting:
+        return
+    layers, influence = list(waiting), {}
+    inputs = teacher.draw(data, settings.samples or teacher.affordable(PASS_FLOPS, settings.memory))
+    with suppress(RuntimeError):  # the network has no gradient, and all filters count alike
+        influence = influence_by_layer(teacher.model, layers, inputs)
+
+    pupil = plain_copy(model).float()
+    with suppress(OutOfStep), closing(teacher.problems(layers, inputs, pupil)) as problems:
+        for problem in track(problems, "Calibrating", total=len(layers)):
+            job = waiting.pop(problem.layer)
+            try:
+                changes = problem.changes(job, settings.rounds, influence.get(job.layer))
+            except (torch.linalg.LinAlgError, FloatingPointError):
+                _fall_back([job], TOO_LARGE)
+                changes = {job.layer.keys[0]: job.layer.weight - problem.weight}
+            for key, change in changes.items():
+                model.get_parameter(key).copy_(pupil.get_parameter(key).add_(change))
+    _fall_back(list(waiting.values()), str(OutOfStep()))
+
+
+def _on_graph(
+    model: nn.Module, jobs: Sequence[Job], data: Any, example: Tensor, settings: Calibration
+) -> None:
     try:
         graph = settings.graph or single_precision_graph(model, example)
     except InputError as error:
@@ -63,11 +116,9 @@ def calibrate(
 
     uses = {job: only_use(graph, job.layer.keys) for job in jobs}
     unusual = [job for job in jobs if not uses[job]]
-    too_wide = [
-        job for job in jobs if uses[job] and bytes_to_fit(job.layer.weight) > settings.memory
-    ]
-    _fall_back(unusual, "Calibration fits 2-D convolutions and linear layers that run only once.")
-    _fall_back(too_wide, "Their filters are too long to fit. Raise memory= to calibrate them.")
+    too_wide = [job for job in jobs if uses[job] and bytes_to_fit(job.layer) > settings.memory]
+    _fall_back(unusual, UNUSUAL)
+    _fall_back(too_wide, TOO_WIDE)
 
     fitted = {node.name: job for job, node in uses.items() if node and job not in too_wide}
     if not fitted:
@@ -120,7 +171,7 @@ def _fit_in_order(
             problem = LayerFit.gather(site, dense, pruned)
             found = problem.new_values(*problem.solve(job, rounds, influence.get(node.name)))
         except (torch.linalg.LinAlgError, FloatingPointError):
-            _fall_back([job], "Its inputs are too large, or not finite. Normalise the data.")
+            _fall_back([job], TOO_LARGE)
             found = {node.inputs[1]: job.layer.weight}
         for key, values in found.items():
             state[key].copy_(values)

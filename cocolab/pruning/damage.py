@@ -5,27 +5,30 @@ the fit did not see. The other rungs lie on lines through those.
 """
 
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
 from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor, nn
 
-from cocolab.batches import first_sample
 from cocolab.errors import InputError
 from cocolab.graph import run_node
 from cocolab.progress import track
 from cocolab.pruning.advice import warn
 from cocolab.pruning.calibration import Calibration
 from cocolab.pruning.influence import by_filter, filter_influence, pushes
+from cocolab.pruning.inputs import Inputs, count_samples, example_from
 from cocolab.pruning.jobs import Job
 from cocolab.pruning.ladder import Rung, nearest
 from cocolab.pruning.layer_fit import LayerFit
 from cocolab.pruning.layers import Layer
 from cocolab.pruning.least_squares import bytes_to_fit
 from cocolab.pruning.samples import draw, single_precision_graph
+from cocolab.pruning.sequence_fit import OutOfStep, Teacher, is_sequence_model
 from cocolab.pruning.sites import only_use, read_once, site_of
 from cocolab.pruning.stream import Stream
+from cocolab.pruning.weight_pushes import few_samples, influence_by_layer, weight_pushes
 
 PROBED_SHARES = (2 / 3, 4 / 9, 1 / 5, 1 / 14)
 ROUNDS = 4
@@ -55,7 +58,7 @@ def damages(
     if data is not None and probes:
         try:
             found = _measured(model, probes, data)
-        except (_CannotMeasure, RuntimeError, FloatingPointError) as error:
+        except (_CannotMeasure, OutOfStep, RuntimeError, FloatingPointError) as error:
             reason = str(error) or _TOO_LARGE
             warn(f"Sensitivity is judged from the weights, as it could not be measured. {reason}")
     found = found or {probe: _weight_lost(job) for probe, job in probes.items()}
@@ -71,18 +74,66 @@ def _weight_lost(job: Job) -> float:
 
 
 def _measured(model: nn.Module, probes: Mapping[Probe, Job], data: Any) -> dict[Probe, float]:
-    example = first_sample(data).inputs
+    example = example_from(data)
+    if isinstance(example, dict) or is_sequence_model([layer for layer, _ in probes], example):
+        found = _as_it_runs(model, probes, data, example)
+    else:
+        found = _on_graph(model, probes, data, example)
+    if not found:
+        raise _CannotMeasure("Calibration can fit none of the layers.")
+    if not np.isfinite(list(found.values())).all():
+        raise _CannotMeasure(_TOO_LARGE)
+    if max(found.values()) <= _TINY:
+        raise _CannotMeasure("Small changes to the layers do not move the network's answers.")
+    return found
+
+
+def _as_it_runs(
+    model: nn.Module, probes: Mapping[Probe, Job], data: Any, example: Inputs
+) -> dict[Probe, float]:
+    teacher, memory = Teacher(model, {layer for layer, _ in probes}, example), Calibration.memory
+    layers = [layer for layer in teacher.fittable if bytes_to_fit(layer) <= memory]
+    if not layers:
+        return {}
+    inputs = teacher.draw(data, teacher.affordable(PASS_FLOPS, memory), parts=3)
+    held_out, seen = _held_out_and_seen(inputs)
+    influence = influence_by_layer(teacher.model, layers, seen)
+
+    fits: dict[Probe, dict[str, Tensor]] = {}
+    with closing(teacher.problems(layers, seen)) as problems:
+        for problem in track(problems, "Probing layers", total=len(layers)):
+            for probe, job in probes.items():
+                if job.layer is problem.layer:
+                    fits[probe] = problem.changes(job, ROUNDS, influence.get(job.layer))
+
+    totals, held_out = dict.fromkeys(fits, 0.0), few_samples(held_out, share=2)
+    keys = list(dict.fromkeys(key for changes in fits.values() for key in changes))
+    for found in weight_pushes(teacher.model, keys, held_out):
+        for probe, changes in fits.items():
+            weight, *bias = (change * found[key] for key, change in changes.items())
+            effects = probe[0].turned(weight).flatten(1).sum(dim=1) + sum(bias)
+            totals[probe] += float(effects.square().sum()) / 2
+    return {probe: total / sum(map(count_samples, held_out)) for probe, total in totals.items()}
+
+
+def _held_out_and_seen(inputs: list[Any]) -> tuple[list[Any], list[Any]]:
+    return inputs[::3], [x for n, x in enumerate(inputs) if n % 3] or inputs
+
+
+def _on_graph(
+    model: nn.Module, probes: Mapping[Probe, Job], data: Any, example: Tensor
+) -> dict[Probe, float]:
     try:
         graph = single_precision_graph(model, example)
     except InputError as error:
         raise _CannotMeasure(error) from error
     memory, uses = Calibration.memory, {layer: only_use(graph, layer.keys) for layer, _ in probes}
-    layers = {n.name: k for k, n in uses.items() if n and bytes_to_fit(k.weight) <= memory}
+    layers = {n.name: k for k, n in uses.items() if n and bytes_to_fit(k) <= memory}
     if not layers:
-        raise _CannotMeasure("Calibration can fit none of the layers.")
+        return {}
     samples = min(max(int(PASS_FLOPS / max(1, graph.flops)), FEWEST_SAMPLES), MOST_SAMPLES)
     graph, inputs = draw(data, graph, layers, samples=samples, memory=memory, parts=3)
-    held_out, seen = inputs[::3], [x for n, x in enumerate(inputs) if n % 3] or inputs
+    held_out, seen = _held_out_and_seen(inputs)
     nodes = [node for node in graph.nodes if node.name in layers]
     private = read_once(graph, model.state_dict(keep_vars=True))
     influence, stream = filter_influence(graph, nodes, seen[::3]), Stream.start(graph, seen)
@@ -103,10 +154,6 @@ def _measured(model: nn.Module, probes: Mapping[Probe, Job], data: Any) -> dict[
             change = by_filter(node, change) + constant[:, None]
             # Errors at neighbouring places add up, while those of different filters hardly do.
             totals[probe] += float((change * found[number]).sum(dim=2).square().sum()) / 2
-    if not np.isfinite(list(totals.values())).all():
-        raise _CannotMeasure(_TOO_LARGE)
-    if max(totals.values()) <= _TINY:
-        raise _CannotMeasure("Small changes to the layers do not move the network's answers.")
     return {probe: total / sum(map(len, held_out)) for probe, total in totals.items()}
 
 

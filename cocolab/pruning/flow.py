@@ -26,6 +26,8 @@ from cocolab.pruning.layers import Layer
 
 # Parts of the names of torch's functions that multiply an input by a weight.
 PRODUCTS = ("conv", "linear", "matmul", "mm", "einsum", "attention", "lstm", "gru", "rnn")
+NORMS = ("layer_norm", "rms_norm")
+FEATURES = ("last_hidden_state", "pooler_output")  # as `transformers` names an encoder's outputs
 PICTURE_SIDES = (32, 28, 8, 16, 64, 96, 128, 224, 256, 299)
 
 
@@ -43,6 +45,7 @@ class Flow:
     uses: Sequence[Use]
     guessed: bool = False
     sums: Sequence[Sequence[frozenset[Use]]] = ()  # what lies upstream of each of the two terms
+    hidden: frozenset[Use] = frozenset()  # those that make features, even if no layer follows
 
     @property
     def first(self) -> set[Layer]:
@@ -52,6 +55,11 @@ class Flow:
     def last(self) -> set[Layer]:
         followed = frozenset[Use]().union(*(use.upstream for use in self.uses))
         return {use.layer for use in self.uses if use not in followed}
+
+    @property
+    def heads(self) -> set[Layer]:
+        """The last layers that give answers. A bare encoder has none."""
+        return self.last - {use.layer for use in self.hidden}
 
     @property
     def work(self) -> Counter[Layer]:
@@ -87,6 +95,7 @@ class _Watcher(TorchFunctionMode):
         super().__init__()
         self.uses: list[Use] = []
         self.sums: list[list[frozenset[Use]]] = []
+        self.hidden: set[Use] = set()
         # A tensor is either data, which has passed some uses, or weights, perhaps transposed.
         self.data = WeakIdKeyDictionary({tensor: frozenset() for tensor in inputs})
         self.weights = WeakIdKeyDictionary()
@@ -104,6 +113,8 @@ class _Watcher(TorchFunctionMode):
 
         if len(histories) == 2 and name.strip("_") in ("add", "iadd", "radd"):
             self.sums.append(histories)
+        if name in NORMS:
+            self.hidden |= upstream
         if histories and made and made[0].ndim and any(part in name for part in PRODUCTS):
             uses = [Use(layer, _positions(layer, made[0]), upstream) for layer in layers]
             self.uses += uses
@@ -119,8 +130,10 @@ class _Watcher(TorchFunctionMode):
 def _watch(model: nn.Module, layers: Sequence[Layer], args: Any, kwargs: Any) -> Flow:
     args, kwargs = pytree.tree_map_only(Tensor, torch.clone, (args, kwargs))  # it may be written to
     with _Watcher(layers, _tensors((args, kwargs))) as watcher:
-        model(*args, **kwargs)
-    return Flow(watcher.uses, sums=watcher.sums)
+        outputs = model(*args, **kwargs)
+    features = _tensors([getattr(outputs, name, None) for name in FEATURES])
+    hidden = frozenset(watcher.hidden).union(*(watcher.data.get(each, ()) for each in features))
+    return Flow(watcher.uses, sums=watcher.sums, hidden=hidden)
 
 
 def _positions(layer: Layer, output: Tensor) -> int:

@@ -45,7 +45,7 @@ def pushes(
             values = _forward(graph, arranged(graph, batch), names)
             answers = [values[name] for name in graph.output_names]
             answers = [answer for answer in answers if getattr(answer, "requires_grad", False)]
-            directions = [_direction(answer.detach(), generator) for answer in answers]
+            directions = [random_direction(answer.detach(), generator) for answer in answers]
             outputs = [values[name] for name in names]
             found = torch.autograd.grad(answers, outputs, directions, materialize_grads=True)
         yield values, [by_filter(node, push) for node, push in zip(nodes, found, strict=True)]
@@ -70,7 +70,7 @@ def filter_influence(
     }
 
 
-def _direction(answer: Tensor, generator: torch.Generator) -> Tensor:
+def random_direction(answer: Tensor, generator: torch.Generator) -> Tensor:
     signs = torch.randint(2, answer.shape, generator=generator) * 2.0 - 1
     if answer.ndim != 2 or answer.shape[1] < 2:
         size = answer.square().mean().sqrt().clamp(min=1e-12)

@@ -17,19 +17,30 @@ from cocolab.pruning.patterns import Pattern, most_frequent
 from cocolab.pruning.recipe import Recipe
 from cocolab.pruning.residual import layers_to_empty
 from cocolab.pruning.rule import Rule
-from cocolab.pruning.schemes import Blocks, Kernels, Scheme, Slices, nothing
+from cocolab.pruning.schemes import (
+    Blocks,
+    Builtin,
+    ColumnsAndRows,
+    Kernels,
+    Scheme,
+    Slices,
+    nothing,
+)
 
 WHOLE_KERNEL: Pattern = tuple(range(9))
 
 # Other shapes for the share of weights that the recipe keeps. Each is a function of the layer's
-# rule and weight to the filters and channels of a block.
-BLOCK_SHAPES: dict[str, Callable[[Rule, Tensor], tuple[int, int]]] = {
-    "unstructured": lambda rule, weight: (1, 1),
-    "block": lambda rule, weight: rule.block_shape,
-    "column": lambda rule, weight: (len(weight), 1),
+# rule and the layer to the filters and channels of a block.
+BLOCK_SHAPES: dict[str, Callable[[Rule, Layer], tuple[int, int]]] = {
+    "unstructured": lambda rule, layer: (1, 1),
+    "block": lambda rule, layer: rule.block_shape,
+    "punched": lambda rule, layer: rule.block_shape,
+    "column": lambda rule, layer: (layer.shape[0], 1),
 }
 SLICE_AXES = {"filter": 0, "channel": 1}
-SCHEMES = ("pattern", *BLOCK_SHAPES, *SLICE_AXES, "residual")
+SCHEMES = ("pattern", *BLOCK_SHAPES, "column-row", *SLICE_AXES, "residual")
+ANY_KERNEL_SIZE = ("punched", "column-row")  # under these, `pointwise` reaches other windows too
+RUNS_IN_A_BLOCK, COLUMNS_IN_A_BLOCK = 4, 16  # for "column-row", where `block` is one number
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,9 +56,16 @@ class Job:
         return self.mask(weight, weight.float().square())
 
     def mask(self, weight: Tensor, scores: Tensor) -> Tensor:
-        """The weights that stay, checked, because the scheme may be the user's."""
+        """The weights that stay. A scheme sees the filters first, however they are stored."""
+        turned = self.layer.turned
         scores = scores if self.scores is None else self.scores
-        if not isinstance(self.scheme, Kernels | Blocks | Slices):
+        if self.layer.filters_last:
+            weight, scores = turned(weight).contiguous(), turned(scores).contiguous()
+        return turned(self._checked_mask(weight, scores))
+
+    def _checked_mask(self, weight: Tensor, scores: Tensor) -> Tensor:
+        """The scheme may be the user's."""
+        if not isinstance(self.scheme, Builtin):
             weight, scores = weight.clone(), scores.clone()
         mask = self.scheme(weight, scores)
         mask = torch.from_numpy(mask.copy()) if isinstance(mask, np.ndarray) else mask
@@ -76,10 +94,11 @@ def plan(
 ) -> list[Job]:
     """A job for each layer that the recipe reaches. Only a user's own recipe needs advice."""
     first, last = flow.first, flow.last
+    heads = flow.heads | {layer for layer in layers if layer.is_embedding}
     rules = {
         layer: rule
         for layer in layers
-        if (rule := _rule(recipe, layer, first=layer in first, last=layer in last))
+        if (rule := _rule(recipe, layer, first=layer in first, head=layer in heads))
     }
 
     @cache
@@ -91,12 +110,12 @@ def plan(
     asked = {
         layer: own
         for layer, rule in rules.items()
-        if (own := _recipes_scheme(layer, rule, frequent))
+        if (own := _recipes_scheme(layer, rule, frequent, scheme in ANY_KERNEL_SIZE))
     }
     schemes: dict[Layer, Scheme]
     if callable(scheme):
         # Where the recipe asks for nothing itself, the user's scheme is all that is wanted.
-        inner = [layer for layer in rules if layer not in last or len(layers) == 1]
+        inner = [layer for layer in rules if layer not in heads or len(layers) == 1]
         schemes = dict.fromkeys(asked or inner, scheme)
     elif scheme == "residual":
         rates = {layer: _rate(own) for layer, own in asked.items()}
@@ -135,7 +154,7 @@ def check_scheme(scheme: object) -> None:
         raise InputError(f"scheme must be a name or f(weight, scores) -> mask, not {scheme!r}.")
 
 
-def _rule(recipe: Recipe, layer: Layer, *, first: bool, last: bool) -> Rule | None:
+def _rule(recipe: Recipe, layer: Layer, *, first: bool, head: bool) -> Rule | None:
     """What the recipe asks of the layer, or None if it says to leave it dense."""
     match = _match(recipe, layer)
     changes = {} if match is None else recipe.layers[match]
@@ -146,7 +165,7 @@ def _rule(recipe: Recipe, layer: Layer, *, first: bool, last: bool) -> Rule | No
     insisted = _insisted(recipe, layer)
     if first and "connectivity" not in insisted:
         rule = replace(rule, connectivity=1.0)
-    if last and layer.kind is Kind.POINTWISE and "pointwise" not in insisted:
+    if head and layer.kind is Kind.POINTWISE and "pointwise" not in insisted:
         rule = replace(rule, pointwise=1.0)
     return rule
 
@@ -162,9 +181,10 @@ def _insisted(recipe: Recipe, layer: Layer) -> Mapping[str, object]:
 
 
 def _recipes_scheme(
-    layer: Layer, rule: Rule, frequent: Callable[[int, int], tuple[Pattern, ...]]
+    layer: Layer, rule: Rule, frequent: Callable[[int, int], tuple[Pattern, ...]], any_size: bool
 ) -> Kernels | Blocks | None:
-    if layer.kind in (Kind.POINTWISE, Kind.INNER) and rule.pointwise > 1:
+    is_matrix = layer.kind in (Kind.POINTWISE, Kind.INNER)
+    if (is_matrix or (any_size and layer.kind is Kind.WINDOW)) and rule.pointwise > 1:
         return Blocks(*rule.block_shape, rule.pointwise)
     if layer.kind is not Kind.KERNELS:
         return None
@@ -181,7 +201,12 @@ def _named(name: str, own: Kernels | Blocks, layer: Layer, rule: Rule) -> Scheme
         return own
     if name in SLICE_AXES:
         return Slices(SLICE_AXES[name], _rate(own))
-    return Blocks(*BLOCK_SHAPES[name](rule, layer.weight), _rate(own))
+    if name in BLOCK_SHAPES:
+        return Blocks(*BLOCK_SHAPES[name](rule, layer), _rate(own))
+    if isinstance(rule.block, tuple):
+        return ColumnsAndRows(*rule.block, run=1, rate=_rate(own))
+    # So many filters share one mask, as under the other schemes, which the block kernels need.
+    return ColumnsAndRows(RUNS_IN_A_BLOCK * rule.block, COLUMNS_IN_A_BLOCK, rule.block, _rate(own))
 
 
 def _rate(own: Kernels | Blocks) -> float:

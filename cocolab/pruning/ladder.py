@@ -25,7 +25,7 @@ DENSE = Rung(1.0, None)
 
 def ladder(layer: Layer, rule: Rule, *, is_first: bool) -> list[Rung]:
     """In falling order of share, in the shapes that the rule allows, and at least as far as it."""
-    filters, channels = layer.weight.shape[:2]
+    filters, channels = layer.shape[:2]
     if layer.kind is not Kind.KERNELS:
         room = min(filters / rule.block_shape[0], channels / rule.block_shape[1])
         return [DENSE, *(Rung(1 / r, {"pointwise": r}) for r in _rates(rule.pointwise, room)[1:])]

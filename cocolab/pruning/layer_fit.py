@@ -1,6 +1,7 @@
 """One layer's least-squares problem: gathered once, and solved under any scheme."""
 
 from dataclasses import dataclass
+from typing import Any
 
 from torch import Tensor
 
@@ -33,8 +34,7 @@ class LayerFit:
             pairs = zip(targets, dense.get(site.shortcut), pruned.get(site.shortcut), strict=True)
             targets = [site.as_pictures(a - b).mul_(undo_gain).add_(y) for y, a, b in pairs]
         weight = dense.constants[key]
-        rows = max(LEAST_ROWS, ROWS_PER_UNKNOWN * weight[0].numel())
-        sums = moments(inputs, targets, site.window(weight), rows)
+        sums = moments(inputs, targets, site.window(weight), rows_to_fit(weight))
         if bias:
             sums = sums.with_targets_less(dense.constants[bias[0]])
         return cls(site, dense.constants, sums)
@@ -45,18 +45,16 @@ class LayerFit:
         `influence` is what an error in each filter costs. BatchNorm's gain can stand in for it.
         """
         site, weight = self.site, self.constants[self.site.node.inputs[1]]
-        importance = _floored(site.gain(self.constants) ** 2 if influence is None else influence)
-        present = weight != 0  # a weight that was pruned before stays so
-        worth = present * importance.reshape(-1, *[1] * (weight.ndim - 1))
-
-        def choose(candidate: Tensor, effects: Tensor) -> Tensor:
-            if not effects.sum().isfinite():
-                raise FloatingPointError
-            return job.mask(candidate, effects * worth) & present
-
+        influence = site.gain(self.constants) ** 2 if influence is None else influence
         centred = site.offset is not None
-        return fit(
-            self.sums, weight, choose, rounds=rounds, centred=centred, rectified=site.rectified
+        return solve(
+            job,
+            self.sums,
+            weight,
+            influence,
+            rounds=rounds,
+            centred=centred,
+            rectified=site.rectified,
         )
 
     def new_values(self, weight: Tensor, constant: Tensor) -> dict[str, Tensor]:
@@ -66,6 +64,28 @@ class LayerFit:
             return {key: weight}
         sign = 1 if offset in bias else -1  # BatchNorm subtracts its mean
         return {key: weight, offset: self.constants[offset] + sign * constant}
+
+
+def rows_to_fit(weight: Tensor) -> int:
+    return max(LEAST_ROWS, ROWS_PER_UNKNOWN * weight[0].numel())
+
+
+def solve(
+    job: Job, sums: Moments, weight: Tensor, influence: Tensor, **options: Any
+) -> tuple[Tensor, Tensor]:
+    """`least_squares.fit` under the job's scheme. The weight is taken and given as it is stored."""
+    turned = job.layer.turned
+    weight = turned(weight).contiguous()
+    present = weight != 0  # a weight that was pruned before stays so
+    worth = present * _floored(influence).reshape(-1, *[1] * (weight.ndim - 1))
+
+    def choose(candidate: Tensor, effects: Tensor) -> Tensor:
+        if not effects.sum().isfinite():
+            raise FloatingPointError
+        return turned(job.mask(turned(candidate), turned(effects * worth))) & present
+
+    found, constant = fit(sums, weight, choose, **options)
+    return turned(found), constant
 
 
 def _floored(importance: Tensor) -> Tensor:

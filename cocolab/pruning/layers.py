@@ -18,7 +18,8 @@ class Kind(Enum):
     POINTWISE = auto()  # a 1x1 convolution, or a linear layer
     INNER = auto()  # a matrix inside attention or a recurrent layer, which is never a head
     DEPTHWISE = auto()
-    OTHER = auto()  # a convolution of another size, or a transposed one
+    WINDOW = auto()  # a convolution of another size, in any number of dimensions
+    TRANSPOSED = auto()  # a transposed convolution
 
 
 @dataclass(eq=False)
@@ -29,10 +30,21 @@ class Layer:
     kind: Kind
     keys: list[str] = field(default_factory=list)
     source_names: list[str] = field(default_factory=list)  # in an ONNX file, if they are no paths
+    filters_last: bool = False  # it is stored as (channels, filters)
+    is_embedding: bool = False  # an embedding reads it too
 
     @property
     def name(self) -> str:
         return self.keys[0].removesuffix(".weight")
+
+    @property
+    def shape(self) -> torch.Size:
+        """With the filters first."""
+        return self.turned(self.weight).shape
+
+    def turned(self, values: Tensor) -> Tensor:
+        """From the order in which the weight is stored to that with the filters first, or back."""
+        return values.T if self.filters_last else values
 
     def is_called(self, name: str) -> bool:
         """Whether `name` is exactly the weight's or its module's."""
@@ -54,10 +66,13 @@ class Layer:
 def find_layers(model: nn.Module) -> list[Layer]:
     """The weights of convolutions and matrix products, in order of definition, each once."""
     layers: dict[int, Layer] = {}
+    tables = {id(part.weight) for part in model.modules() if isinstance(part, nn.Embedding)}
     for path, module in model.named_modules(remove_duplicate=False):
         for name, kind in _weights_of(module):
             weight = getattr(module, name)
-            layer = layers.setdefault(id(weight), Layer(weight, kind))
+            layer = Layer(weight, kind, filters_last=_is_gpt_linear(module))
+            layer = layers.setdefault(id(weight), layer)
+            layer.is_embedding = id(weight) in tables
             layer.keys.append(f"{path}.{name}" if path else name)
             if hasattr(module, SOURCE_NAME):
                 layer.source_names.append(getattr(module, SOURCE_NAME))
@@ -80,7 +95,7 @@ def _weights_of(module: nn.Module) -> Iterator[tuple[str, Kind]]:
         yield "weight", _convolution_kind(module)
     elif isinstance(module, nn.modules.linear.NonDynamicallyQuantizableLinear):
         yield "weight", Kind.INNER  # torch's class for attention's output projection
-    elif isinstance(module, nn.Linear):
+    elif isinstance(module, nn.Linear) or _is_gpt_linear(module):
         yield "weight", Kind.POINTWISE
     elif isinstance(module, nn.RNNBase | nn.RNNCellBase | nn.MultiheadAttention):
         for name, parameter in module.named_parameters(recurse=False, remove_duplicate=False):
@@ -88,11 +103,19 @@ def _weights_of(module: nn.Module) -> Iterator[tuple[str, Kind]]:
                 yield name.removesuffix("_orig"), Kind.INNER
 
 
+def _is_gpt_linear(module: nn.Module) -> bool:
+    """GPT-2's `Conv1D` is a linear layer. It is known by name, as `transformers` is optional."""
+    return any(
+        kind.__name__ == "Conv1D" and kind.__module__.startswith("transformers.")
+        for kind in type(module).__mro__
+    )
+
+
 def _convolution_kind(module: nn.modules.conv._ConvNd) -> Kind:
     if module.transposed:
-        return Kind.OTHER
+        return Kind.TRANSPOSED
     if module.groups == module.in_channels > 1:
         return Kind.DEPTHWISE
     if math.prod(module.kernel_size) == 1:
         return Kind.POINTWISE
-    return Kind.KERNELS if tuple(module.kernel_size) == (3, 3) else Kind.OTHER
+    return Kind.KERNELS if tuple(module.kernel_size) == (3, 3) else Kind.WINDOW

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 
 from cocolab.progress import checkpoint
+from cocolab.pruning.layers import Layer
 from cocolab.pruning.moments import Moments
 
 # RIDGE and RHO are relative to a Hessian with a unit diagonal.
@@ -55,9 +56,9 @@ def fit(
     return weight.reshape(dense.shape), constant.flatten()
 
 
-def bytes_to_fit(weight: Tensor) -> int:
+def bytes_to_fit(layer: Layer) -> int:
     """The Hessian is square in a filter's length, and four such matrices are held at once."""
-    return 4 * weight[0].numel() ** 2 * torch.float32.itemsize
+    return 4 * layer.shape[1:].numel() ** 2 * torch.float32.itemsize
 
 
 def _column_scales(hessian: Tensor, uncentred: Tensor) -> Tensor:

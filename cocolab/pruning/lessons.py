@@ -24,7 +24,7 @@ class Lessons:
     """
 
     def __init__(self, data: object, size: int | None, seed: int, device: torch.device) -> None:
-        self._data, self._seed, self._device = source_of(data), seed, device
+        self._data, self._seed, self._device = source_of(data, named=True), seed, device
         is_loader = isinstance(self._data, DataLoader)
         if is_loader and size not in (None, self._data.batch_size):
             raise InputError("A DataLoader makes its own batches. Leave batch_size out.")
@@ -44,11 +44,11 @@ class Lessons:
         order = torch.randperm(len(self._data)).split(self._size)
         for index in range(skipped, self.per_epoch):
             self._reseed(epoch, index + 1)
-            yield next(batches(Subset(self._data, order[index].tolist()), self._size))
+            yield next(batches(Subset(self._data, order[index].tolist()), self._size, named=True))
 
     def _in_order(self, epoch: int, skipped: int) -> Iterator[Batch]:
         """A loader or a stream cannot skip, so the batches already learnt are read again."""
-        stream = batches(self._data, self._size)
+        stream = batches(self._data, self._size, named=True)
         for index in range(self.per_epoch):
             self._reseed(epoch, index + 1)
             if (batch := next(stream, None)) is None:
@@ -62,7 +62,8 @@ class Lessons:
         if isinstance(self._data, DataLoader):
             with suppress(TypeError):  # it wraps a stream
                 return max(1, len(self._data))
-        return sum(1 for _ in track(batches(self._data, self._size), "Counting batches"))
+        stream = batches(self._data, self._size, named=True)
+        return sum(1 for _ in track(stream, "Counting batches"))
 
     def _reseed(self, *place: int) -> None:
         seed = int(np.random.SeedSequence([self._seed, *place]).generate_state(1)[0])

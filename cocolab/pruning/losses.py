@@ -30,6 +30,13 @@ def total_loss(outputs: Any, labels: Tensor | None, dense: Any, own: Loss | None
     ) / 2
 
 
+def networks_own_loss(outputs: Any, labels: Tensor) -> Tensor:
+    """What a model of `transformers` returns when its inputs hold labels."""
+    if (loss := getattr(outputs, "loss", None)) is None:
+        raise InputError("The inputs hold labels, but the network returns no .loss. Give loss=.")
+    return loss
+
+
 def batch_accuracy(outputs: Any, labels: Tensor | None) -> float | None:
     if labels is None or (axis := _class_axis(outputs, labels)) is None:
         return None

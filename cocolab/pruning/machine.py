@@ -7,10 +7,11 @@ from contextlib import contextmanager
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from cocolab.errors import InputError
 from cocolab.graph.modules import plain_copy
+from cocolab.pruning.inputs import Inputs, run, tensors_in
 
 
 def usable_device(name: Any) -> torch.device:
@@ -23,17 +24,20 @@ def usable_device(name: Any) -> torch.device:
     return device
 
 
-def bfloat16_is_faster(device: torch.device) -> bool:
+def bfloat16_is_faster(model: nn.Module, device: torch.device) -> bool:
     """Only with instructions for it. Emulated, it is several times slower than float32."""
+    # Under autocast, torch's recurrent layers refuse some processors and some mixtures of types.
+    if any(isinstance(part, nn.RNNBase | nn.RNNCellBase) for part in model.modules()):
+        return False
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     # Every processor with AMX has these instructions too.
     return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
 
 
-def working_copy(model: nn.Module, inputs: Tensor) -> nn.Module:
+def working_copy(model: nn.Module, inputs: Inputs) -> nn.Module:
     """A copy on the inputs' device, in float32 at least, with channels last if it allows that."""
-    twin = plain_copy(model).to(inputs.device)
+    twin = plain_copy(model).to(tensors_in(inputs)[0].device)
     if any(weight.dtype in (torch.float16, torch.bfloat16) for weight in twin.parameters()):
         twin.float()  # small steps would be rounded away
     filters = [weight for weight in twin.parameters() if weight.ndim == 4]
@@ -41,7 +45,7 @@ def working_copy(model: nn.Module, inputs: Tensor) -> nn.Module:
         weight.data = weight.data.to(memory_format=torch.channels_last)
     try:
         with torch.no_grad():
-            twin(inputs.clone())
+            run(twin, inputs)
     except RuntimeError:  # it calls .view on a picture
         for weight in filters:
             weight.data = weight.data.clone(memory_format=torch.contiguous_format)

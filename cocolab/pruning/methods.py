@@ -8,12 +8,12 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
-from cocolab.batches import first_sample
 from cocolab.errors import InputError
 from cocolab.graph.modules import require_eval
 from cocolab.options import refuse_unknown
 from cocolab.pruning.calibration import Calibration, calibrate
 from cocolab.pruning.data_free import DataFree, synthetic_inputs, without_data
+from cocolab.pruning.inputs import example_from
 from cocolab.pruning.jobs import Job
 from cocolab.pruning.magnitude import by_magnitude
 from cocolab.pruning.planner import Planner
@@ -54,11 +54,12 @@ def prune(
     Args:
         model: A network in eval mode. It is left as it is.
         recipe: What to prune, and how far.
-        data: Inputs like those that the network will see. Only "admm" uses labels.
+        data: Inputs like those that the network will see, as tensors or dicts of them. Only "admm"
+            uses labels.
         method: "magnitude" (the default without data), "calibrate" (the default with it), "admm",
             or "data-free".
-        scheme: "pattern" (the default), "block", "column", "unstructured", "filter", "channel" or
-            "residual"; or your own `f(weight, scores) -> mask`.
+        scheme: "pattern" (the default), "block", "punched", "column", "column-row",
+            "unstructured", "filter", "channel" or "residual"; or `f(weight, scores) -> mask`.
         scores: Importances by layer name, or `f(model, data)` that returns them.
         example: An input, which shows the first layer and the head when there is no data.
         **settings: The method's own: the fields of `Calibration`, `Training` or `DataFree`.
@@ -74,7 +75,7 @@ def prune(
             most = None if method == "admm" else settings.get("samples") or MOST_SAMPLES
             data = list(islice(data, most))
         if method == "calibrate" or (example is None and data is not None):
-            example = first_sample(data).inputs
+            example = example_from(data)
         planner = Planner(model, recipe, scheme, example)
         pruned, samples = planner.model, data
         importance = {} if scores is None else read_scores(scores, pruned, data, planner.layers)

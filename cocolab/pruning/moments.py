@@ -40,6 +40,14 @@ class Moments:
     y: Tensor  # groups, filters, 1
     y_variance: Tensor  # likewise
 
+    @classmethod
+    def of_groups(cls, groups: Sequence["Moments"]) -> "Moments":
+        """For a weight whose groups of filters have inputs of their own."""
+        means = zip(
+            *((each.xx, each.yx, each.x, each.y, each.y_variance) for each in groups), strict=True
+        )
+        return cls(min(each.positions for each in groups), *map(torch.cat, means))
+
     def with_targets_less(self, bias: Tensor) -> "Moments":
         bias = bias.reshape(self.y.shape)
         return replace(self, yx=self.yx - bias @ self.x, y=self.y - bias)
@@ -54,15 +62,14 @@ def moments(
     # Overlap makes a position about three times cheaper, but only if all of them are taken.
     if overlapping and positions <= 3 * rows:
         return _at_every_position(inputs, targets, window)
-    return _at_some_positions(
-        inputs, targets, window, math.ceil(min(rows, positions) / len(inputs))
-    )
+    return sampled_moments(inputs, targets, window, rows)
 
 
-def _at_some_positions(
-    inputs: Sequence[Tensor], targets: Sequence[Tensor], window: Window, rows_per_batch: int
+def sampled_moments(
+    inputs: Sequence[Tensor], targets: Sequence[Tensor], window: Window, rows: int
 ) -> Moments:
-    samples, filters, height, width = targets[0].shape
+    """The same, from positions chosen at random. The batches may differ in shape."""
+    positions, filters = sum(target[:, 0].numel() for target in targets), targets[0].shape[1]
     groups, columns = window.groups, inputs[0].shape[1] // window.groups * math.prod(window.size)
     zeros = inputs[0].new_zeros
     xx, yx = zeros(groups, columns, columns), zeros(groups, filters // groups, columns)
@@ -71,7 +78,9 @@ def _at_some_positions(
     generator = torch.Generator().manual_seed(0)
     for batch, target in zip(inputs, targets, strict=True):
         checkpoint()
-        chosen = torch.randperm(samples * height * width, generator=generator)[:rows_per_batch]
+        (height, width), here = target.shape[2:], target[:, 0].numel()
+        share = math.ceil(min(rows, positions) * here / max(1, positions))
+        chosen = torch.randperm(here, generator=generator)[:share]
         sample, row, column = chosen // (height * width), chosen // width % height, chosen % width
         x = _patches(batch, window, sample, row, column).unflatten(1, (groups, -1)).transpose(0, 1)
         y = target[sample, :, row, column].T.unflatten(0, (groups, -1))
@@ -79,9 +88,9 @@ def _at_some_positions(
         yx.baddbmm_(y, x)
         x_sum += x.sum(dim=1, keepdim=True)
         ys.append(y)
-    rows = rows_per_batch * len(inputs)
-    means = (total.div_(rows) for total in (_mirrored(xx), yx, x_sum))
-    return _with_targets(len(targets) * samples * height * width, *means, y=torch.cat(ys, dim=2))
+    y = torch.cat(ys, dim=2)
+    means = (total.div_(y.shape[2]) for total in (_mirrored(xx), yx, x_sum))
+    return _with_targets(positions, *means, y=y)
 
 
 def _patches(inputs: Tensor, window: Window, sample: Tensor, row: Tensor, column: Tensor) -> Tensor:

@@ -1,10 +1,12 @@
-"""The optimiser that training uses unless it is given one, and the schedule of any one's rate."""
+"""The optimisers that training knows by name, and the schedule of any one's rate."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import torch
 from torch import Tensor
 from torch.optim import Optimizer
+
+from cocolab.pruning.muon import Muon
 
 RELATIVE_RATE, VECTOR_RATE = 0.07, 3e-3
 WARM_UP = 0.03  # of the steps
@@ -19,6 +21,9 @@ def usual_optimiser(parameters: Sequence[Tensor]) -> Optimizer:
 
     groups = [{"params": [weight], "lr": rate(weight)} for weight in parameters]
     return torch.optim.Adam(groups, betas=(0.9, 0.99))
+
+
+OPTIMISERS: dict[str, Callable[[list[Tensor]], Optimizer]] = {"adam": usual_optimiser, "muon": Muon}
 
 
 def rate_share(step: int, pruning_step: int, steps: int) -> float:

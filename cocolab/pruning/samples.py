@@ -18,6 +18,7 @@ from cocolab.pruning.stream import held_bytes, size_in_bytes
 PASS_FLOPS = 1.2e12
 FEWEST_SAMPLES, MOST_SAMPLES = 256, 2048
 LARGEST_BATCH, BATCH_BYTES = 128, 64 * 2**20
+NOT_FINITE = "The data holds NaN or infinity. Calibrate on finite inputs."
 
 
 def single_precision_graph(model: nn.Module, example: Tensor) -> Graph:
@@ -48,7 +49,7 @@ def _read(data: Any, graph: Graph, samples: int) -> Tensor:
     some = track(batches(data, 32, limit=samples), "Reading samples", total=math.ceil(samples / 32))
     inputs = torch.cat([batch.inputs.detach().cpu() for batch in some]).to(graph.inputs[0].dtype)
     if not inputs.isfinite().all():
-        raise InputError("The data holds NaN or infinity. Calibrate on finite inputs.")
+        raise InputError(NOT_FINITE)
     return inputs
 
 

@@ -4,6 +4,7 @@ Scores add up. A scheme keeps the allowed mask with the largest total, so with s
 for scores it is the projection on the nearest weight of the allowed form.
 """
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -53,15 +54,35 @@ class Blocks:
 
         if height % block[0] or width % block[1]:
             sizes = torch.outer(heights, widths).expand_as(means)
-            filled = sizes.flatten()[means.flatten().argsort(descending=True, stable=True)]
-            totals = functional.pad(filled.cumsum(0), (1, 0)).double()
-            count = int((totals - weight.numel() / self.rate).abs().argmin())
+            count = _count_to_fill(means, sizes, weight.numel() / self.rate)
         else:
             count = round(means.numel() / self.rate)
 
         kept = largest(means, count).permute(1, 2, 0)
         spread = kept[:, None, :, None].expand(-1, block[0], -1, block[1], -1)
         return spread.flatten(2, 3).flatten(0, 1)[:height, :width].reshape(weight.shape)
+
+
+@dataclass(frozen=True)
+class ColumnsAndRows:
+    """Keep one weight in `rate`, so that what is left of each block is a small dense matrix.
+
+    The blocks are `filters` by `columns` of the matrix with a row for each filter. They lose whole
+    columns, at the square root of the rate, and then whole rows, `run` neighbours at a time
+    (Niu et al., GRIM, 2021). Each step keeps the best in the whole layer, but the two together
+    need not find the best of all such masks.
+    """
+
+    filters: int
+    columns: int
+    run: int
+    rate: float
+
+    def __call__(self, weight: Tensor, scores: Tensor) -> Tensor:
+        matrix = scores.reshape(len(weight), -1)
+        kept = torch.ones_like(matrix, dtype=torch.bool)
+        kept = _best_pieces(matrix, kept, (self.filters, 1), math.sqrt(self.rate))
+        return _best_pieces(matrix, kept, (self.run, self.columns), self.rate).reshape(weight.shape)
 
 
 @dataclass(frozen=True)
@@ -75,6 +96,10 @@ class Slices:
         others = [axis for axis in range(weight.ndim) if axis != self.axis]
         worth = scores.sum(others, keepdim=True)
         return largest(worth, round(worth.numel() / self.rate)).expand_as(weight).contiguous()
+
+
+# The project's own schemes, which are plain records and write to no argument.
+Builtin = Kernels | Blocks | ColumnsAndRows | Slices
 
 
 def nothing(weight: Tensor, scores: Tensor) -> Tensor:
@@ -91,6 +116,29 @@ def largest(values: Tensor, count: int) -> Tensor:
     kept = flat > threshold
     kept[np.flatnonzero(flat == threshold)[: count - np.count_nonzero(kept)]] = True
     return torch.from_numpy(kept).reshape(values.shape)
+
+
+def _best_pieces(scores: Tensor, kept: Tensor, piece: tuple[int, int], rate: float) -> Tensor:
+    """What stays of `kept` when its pieces of least mean score go, down to one weight in `rate`."""
+    height, width = scores.shape
+    piece = min(piece[0], height), min(piece[1], width)
+    totals, sizes = (
+        functional.avg_pool2d(each[None], piece, ceil_mode=True, divisor_override=1)[0]
+        for each in (scores * kept, kept.to(scores.dtype))
+    )
+    # A piece of zeros would use up the next step's share, so pruning twice would lose more.
+    sizes = sizes.long() * (totals != 0) if totals.any() else sizes.long()
+    means = torch.where(sizes > 0, totals / sizes, -torch.inf)
+    chosen = largest(means, _count_to_fill(means, sizes, scores.numel() / rate))
+    spread = chosen.repeat_interleave(piece[0], dim=0).repeat_interleave(piece[1], dim=1)
+    return kept & spread[:height, :width]
+
+
+def _count_to_fill(means: Tensor, sizes: Tensor, wanted: float) -> int:
+    """How many of the pieces with the largest means come nearest to so many weights."""
+    filled = sizes.flatten()[means.flatten().argsort(descending=True, stable=True)]
+    totals = functional.pad(filled.cumsum(0), (1, 0)).double()
+    return int((totals - wanted).abs().argmin())
 
 
 def _runs(length: int, step: int) -> Tensor:

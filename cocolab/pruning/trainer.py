@@ -10,11 +10,12 @@ from cocolab.batches import Batch
 from cocolab.errors import FormatError, InputError
 from cocolab.pruning.checkpoints import digest
 from cocolab.pruning.constraints import ROUNDS, Constraints
+from cocolab.pruning.inputs import LABELS, count_samples, each, run, tensors_in
 from cocolab.pruning.jobs import Job
 from cocolab.pruning.lessons import Lessons
-from cocolab.pruning.losses import batch_accuracy, total_loss
+from cocolab.pruning.losses import batch_accuracy, networks_own_loss, total_loss
 from cocolab.pruning.machine import bfloat16_is_faster, uninterrupted, working_copy
-from cocolab.pruning.optimisers import rate_share, usual_optimiser
+from cocolab.pruning.optimisers import OPTIMISERS, rate_share
 from cocolab.pruning.training_settings import Report, Training
 from cocolab.pruning.zeros import hold_zeros
 
@@ -28,7 +29,7 @@ class Trainer:
         self, dense: nn.Module, jobs: Sequence[Job], data: Any, settings: Training
     ) -> None:
         self.dense, self.settings, self.device = dense, settings, torch.device(settings.device)
-        faster = bfloat16_is_faster(self.device)
+        faster = bfloat16_is_faster(dense, self.device)
         self.bfloat16 = faster if settings.bfloat16 is None else settings.bfloat16
         self.lessons = Lessons(data, settings.batch_size, settings.seed, self.device)
         self.step, self.steps = 0, max(1, round(settings.epochs * self.lessons.per_epoch))
@@ -36,13 +37,15 @@ class Trainer:
         self.rounds = max(1, min(ROUNDS, self.pruning_step))
         self.between_steps = True  # false while the state is half changed, and not fit to save
 
-        inputs, labels = self._first_batch()
+        inputs, labels = first = self._first_batch()
+        imitates = settings.distil or (labels is None and not _has_own_loss(first))
         self.model = working_copy(dense, inputs)
-        self.teacher = working_copy(dense, inputs) if settings.distil or labels is None else None
+        self.teacher = working_copy(dense, inputs) if imitates else None
         if not any(weight.requires_grad for weight in self.model.parameters()):
             self.model.requires_grad_()  # it was frozen for inference, not to spare some layers
-        trained: list[Tensor] = [each for each in self.model.parameters() if each.requires_grad]
-        self.optimiser = (settings.optimiser or usual_optimiser)(trained)
+        trained: list[Tensor] = [part for part in self.model.parameters() if part.requires_grad]
+        make = settings.optimiser or "adam"
+        self.optimiser = (OPTIMISERS[make] if isinstance(make, str) else make)(trained)
         self.hold = hold_zeros(self.model, self.optimiser)
         if isinstance(self.optimiser, torch.optim.LBFGS):
             raise InputError("LBFGS needs the same batch at every step. Give another optimiser.")
@@ -73,7 +76,8 @@ class Trainer:
         weights = self.dense.state_dict().values()
         batch, again = (self._first_batch() for _ in range(2))
         # Data that draws from a generator of its own is never the same twice.
-        repeats = torch.equal(batch.inputs, again.inputs)
+        inputs, labels = tensors_in(batch.inputs), [] if batch.labels is None else [batch.labels]
+        repeats = all(map(torch.equal, inputs, tensors_in(again.inputs)))
         # Options that are off are left out, so that a torch which adds one can still resume.
         options = [
             [name, value]
@@ -83,16 +87,16 @@ class Trainer:
         ]
         return {
             "seed": int(settings.seed),
-            "batch_size or amount of data": [len(batch.inputs), self.lessons.per_epoch],
+            "batch_size or amount of data": [len(inputs[0]), self.lessons.per_epoch],
             "epochs": self.steps,
             "admm_share": self.pruning_step,
             "rho": [float(rho) for rho in settings.rho],
             "distil": self.teacher is not None,
             "bfloat16": settings.bfloat16,
-            "weights": digest(each for each in weights if isinstance(each, Tensor)),
+            "weights": digest(part for part in weights if isinstance(part, Tensor)),
             "recipe": digest(self.constraints.state_dict().values()),
             "optimiser": [type(optimiser).__name__, self.rates, options],
-            "data or augment": repeats and digest(part for part in batch if part is not None),
+            "data or augment": repeats and digest(inputs + labels),
             "loss": repeats and float(self._loss(batch)[0]),
         }
 
@@ -116,8 +120,9 @@ class Trainer:
             self._hold_zeros()
 
     def _find_gradients(self, batch: Batch) -> tuple[float, float | None]:
+        is_single = count_samples(batch.inputs) == 1
         for part in self.model.train().modules():
-            if isinstance(part, nn.modules.batchnorm._BatchNorm) and len(batch.inputs) == 1:
+            if isinstance(part, nn.modules.batchnorm._BatchNorm) and is_single:
                 part.eval()  # one sample has no spread
         self.model.zero_grad()
         with torch.enable_grad():
@@ -134,11 +139,12 @@ class Trainer:
         return loss.item(), batch_accuracy(outputs, batch.labels)
 
     def _loss(self, batch: Batch) -> tuple[Tensor, Any]:
-        # Copies, because a network may begin with a step in place.
         with torch.no_grad():
-            dense = None if self.teacher is None else self.teacher(batch.inputs.clone())
-        outputs = self.model(batch.inputs.clone())
-        return total_loss(outputs, batch.labels, dense, self.settings.loss), outputs
+            dense = None if self.teacher is None else run(self.teacher, batch.inputs)
+        outputs, labels, loss = run(self.model, batch.inputs), batch.labels, self.settings.loss
+        if _has_own_loss(batch):
+            labels, loss = batch.inputs[LABELS], loss or networks_own_loss
+        return total_loss(outputs, labels, dense, loss), outputs
 
     def _descend(self) -> None:
         share = rate_share(self.step, self.pruning_step, self.steps)
@@ -166,12 +172,22 @@ class Trainer:
         return self._prepared(next(self.lessons.starting_at(0)))
 
     def _prepared(self, batch: Batch) -> Batch:
-        inputs = batch.inputs.detach().to(self.device)
-        if inputs.dtype in (torch.float16, torch.bfloat16):
-            inputs = inputs.float()
+        def moved(tensor: Tensor) -> Tensor:
+            is_half = tensor.dtype in (torch.float16, torch.bfloat16)
+            return tensor.detach().to(self.device, torch.float32 if is_half else None)
+
+        inputs = each(moved, batch.inputs)
         if self.settings.augment is not None:
-            inputs = self.settings.augment(inputs.clone())
-            if not isinstance(inputs, Tensor) or inputs.shape[:1] != batch.inputs.shape[:1]:
+            inputs = self.settings.augment(each(Tensor.clone, inputs))
+            rows = {
+                part.shape[:1] if isinstance(part, Tensor) else () for part in tensors_in(inputs)
+            }
+            if rows != {(count_samples(batch.inputs),)}:
                 raise InputError("augment must give a tensor with a row for each input it gets.")
         labels = batch.labels
         return Batch(inputs, None if labels is None else labels.detach().to(self.device))
+
+
+def _has_own_loss(batch: Batch) -> bool:
+    """Only the network knows whether labels among its inputs are to be moved on by a token."""
+    return batch.labels is None and isinstance(batch.inputs, dict) and LABELS in batch.inputs

@@ -13,10 +13,11 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from cocolab.errors import InputError
-from cocolab.options import whole_number
+from cocolab.options import refuse_unknown, whole_number
 from cocolab.pruning.constraints import RHO, checked_rho
 from cocolab.pruning.losses import Loss
 from cocolab.pruning.machine import usable_device
+from cocolab.pruning.optimisers import OPTIMISERS
 
 
 class Report(NamedTuple):
@@ -39,11 +40,11 @@ class Training:
     rho: tuple[float, float] = RHO  # the penalty's first and last strength
     batch_size: int | None = None  # None is 64, or a DataLoader's own
     loss: Loss | None = None  # f(outputs, labels); None is cross-entropy or squared error
-    optimiser: Callable[[list[Tensor]], Optimizer] | None = None
+    optimiser: str | Callable[[list[Tensor]], Optimizer] | None = None  # None is "adam"
     distil: bool = False  # unlabelled data always does
-    augment: Callable[[Tensor], Tensor] | None = None  # of a batch of inputs
+    augment: Callable[[Any], Any] | None = None  # of a batch of inputs
     device: str | torch.device = "cpu"
-    bfloat16: bool | None = None  # None uses it where the device has instructions for it
+    bfloat16: bool | None = None  # None uses it where it is faster, but not for recurrent layers
     seed: int = 0
     checkpoint: str | PathLike[str] | None = None
     report: Callable[[Report], object] | None = None
@@ -70,7 +71,10 @@ class Training:
             "report": "f(report)",
         }.items():
             function = getattr(self, name)
-            require(name, function is None or callable(function), f"a function {form}")
+            if name == "optimiser" and isinstance(function, str):
+                refuse_unknown([function], OPTIMISERS, "optimiser")
+            else:
+                require(name, function is None or callable(function), f"a function {form}")
         usable_device(self.device)
 
 

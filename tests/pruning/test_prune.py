@@ -144,8 +144,7 @@ def test_pointwise_reaches_recurrent_layers_and_attention():
 
     torch.manual_seed(0)
     model, x = Sequence().eval(), torch.randn(8, 5, 8)
-    with pytest.warns(CocolabWarning, match="lstm.weight_hh_l0"):
-        calibrated = prune(model, Recipe(pointwise=4), data=x)
+    calibrated = prune(model, Recipe(pointwise=4), data=x)
     for pruned in (prune(model, Recipe(pointwise=4)), calibrated):
         assert kept(pruned) == {name: count // 4 for name, count in kept(model).items()}
         model_again = Sequence().eval()

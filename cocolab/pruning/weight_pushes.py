@@ -1,0 +1,72 @@
+"""`influence` for a network that is run as it is: the pushes are taken at its weights.
+
+A weight's gradient is the push on its filter times its input, summed over the positions. So it
+also tells of the gates inside a recurrent layer, whose outputs torch does not show.
+"""
+
+from collections.abc import Iterator, Sequence
+from operator import itemgetter
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from cocolab.errors import InputError
+from cocolab.progress import checkpoint
+from cocolab.pruning.influence import random_direction
+from cocolab.pruning.inputs import Inputs, count_samples, each, real_tokens, run
+from cocolab.pruning.layers import Layer
+
+MOST_SAMPLES, PUSHES = 64, 8
+
+
+def weight_pushes(
+    model: nn.Module, keys: Sequence[str], batches: Sequence[Inputs]
+) -> Iterator[dict[str, Tensor]]:
+    """For each batch, by key. Raises RuntimeError where torch cannot go backwards."""
+    generator = torch.Generator().manual_seed(0)
+    weights = [model.get_parameter(key).requires_grad_() for key in keys]
+    for batch in batches:
+        checkpoint()
+        with torch.enable_grad():
+            try:
+                answers = _answers(run(model, batch), real_tokens(batch))
+            except (IndexError, TypeError, ValueError) as error:
+                raise InputError(f"The network cannot run on some samples: {error}") from error
+            directions = [random_direction(answer.detach(), generator) for answer in answers]
+            found = torch.autograd.grad(answers, weights, directions, materialize_grads=True)
+        yield dict(zip(keys, found, strict=True))
+
+
+def few_samples(batches: Sequence[Inputs], share: int = 8) -> list[Inputs]:
+    """About one in `share`, in small batches, as a language model's logits are large."""
+    wanted = min(MOST_SAMPLES, sum(map(count_samples, batches)) // share)
+    size = max(1, wanted // PUSHES)
+    places = [(x, start) for x in batches for start in range(0, count_samples(x), size)]
+    chosen = places[:: max(1, len(places) // PUSHES)][:PUSHES]
+    return [each(itemgetter(slice(start, start + size)), batch) for batch, start in chosen]
+
+
+def influence_by_layer(
+    model: nn.Module, layers: Sequence[Layer], batches: Sequence[Inputs]
+) -> dict[Layer, Tensor]:
+    """The damage done by noise of one size in each filter's output, relative to the layer's."""
+    totals = {layer: torch.zeros(layer.shape[0]) for layer in layers}
+    for found in weight_pushes(model, [layer.keys[0] for layer in layers], few_samples(batches)):
+        for layer, total in totals.items():
+            squares = layer.turned(found[layer.keys[0]]).flatten(1).square()
+            # Each column has one vote, or a few large inputs would decide.
+            total += (squares / squares.mean(dim=0)).nan_to_num_(0, 0).sum(dim=1)
+    return {layer: total / total.mean() for layer, total in totals.items() if total.any()}
+
+
+def _answers(outputs: object, real: Tensor | None) -> list[Tensor]:
+    """Without padding. Logits get a row for each token, which makes each a classifier's answer."""
+    logits = getattr(outputs, "logits", None)
+    leaves = pytree.tree_leaves(outputs if logits is None else logits)
+    answers = [leaf for leaf in leaves if getattr(leaf, "requires_grad", False)]
+    if real is not None:
+        answers = [
+            x[real][None] if x.ndim > 2 and x.shape[:2] == real.shape else x for x in answers
+        ]
+    return [x.flatten(0, 1) if logits is not None and x.ndim == 3 else x for x in answers]
