@@ -68,10 +68,11 @@ def profile(network: Compiled, example: Tensor, threads: int) -> list[LayerTime]
 
 
 def kernels_of(network: Compiled, layer: str) -> list[Kernel]:
-    """The kernels that the layer's steps call."""
+    """The kernels that the layer's steps call. A module of several weights goes by those."""
     build, first = network._build, 0
-    for row in build.rows:
-        if row.name == layer and row.steps:
+    for row, node in zip(build.rows, build.graph.nodes, strict=False):
+        reads = [name.partition("~")[0] for name in node.inputs]  # a reshaped copy has a number
+        if row.steps and (layer in reads or (row.name == layer and row.flops)):
             return [build.plan.kernels[n] for n in build.plan.steps[first : first + row.steps, 0]]
         first += row.steps
     return []

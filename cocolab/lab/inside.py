@@ -18,6 +18,7 @@ from cocolab.kernels.convolution import Convolution
 from cocolab.kernels.layer import Layer
 from cocolab.kernels.machine_code import assembly
 from cocolab.kernels.matrix import Matrix
+from cocolab.kernels.recurrence import Recurrence
 from cocolab.kernels.scheduling import input_loads
 from cocolab.lab import plots
 from cocolab.lab.page import box, drawing, table, text
@@ -47,7 +48,7 @@ class Inside:
     @cached_property
     def weights(self) -> dict[str, np.ndarray]:
         layers = find_layers(self.study.pruned(self.settings))
-        return {layer.name: layer.weight.detach().float().numpy() for layer in layers}
+        return {each.name: each.turned(each.weight).detach().float().numpy() for each in layers}
 
     def patterns(self) -> PatternSet:
         """The largest set that any of the layers uses."""
@@ -91,7 +92,9 @@ class Inside:
     def _code(self, name: str) -> str:
         network, layer = self.study.compiled(self.settings), self._layer(name)
         kernels = [
-            k for k in kernels_of(network, _module_of(name)) if isinstance(k, Convolution | Matrix)
+            k
+            for k in kernels_of(network, _module_of(name))
+            if isinstance(k, Convolution | Matrix | Recurrence)
         ]
         if kernels:
             target = self.settings.flags.machine
@@ -105,8 +108,8 @@ class Inside:
                 inspect.getsource(getattr(plain, layer.storage).py_func),
             )
         else:
-            return text("No code is generated for this layer: torch runs it.")
-        record = str(layer) if layer else f"# A linear layer has no patterns.\n{kernels[0]}"
+            return text("No kernel goes by this name. Profile shows in grey what torch runs.")
+        record = str(layer) if layer else f"# This layer has no patterns.\n{kernels[0]}"
         listings = [
             box("", text(title, "coco-heading"), text(body, "coco-listing", "pre"))
             for title, body in (("Layerwise representation", record), (heading, code))
