@@ -7,6 +7,9 @@
 
 It holds traces rather than a plan, so it suits any target, and all that it holds passes the
 compiler's own checks again before any code runs.
+
+Version 2 adds int8: weights as codes with a scale for each filter, and the layers' ranges. A
+float32 network needs neither, and is still written as version 1.
 """
 
 import contextlib
@@ -18,24 +21,30 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor
 
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.ranges import Range, Site, ranges_in, with_ranges
+from cocolab.compiler.rounding import Axes, weights_to_round, with_rounded_weights
 from cocolab.compiler.weights import weight_of
 from cocolab.errors import FileError, FormatError, InputError
 from cocolab.files import write_whole
 from cocolab.graph import Graph, TensorType
 from cocolab.graph.as_json import decode_graph, decode_value, encode_graph, encode_value
 from cocolab.graph.folding import fold_constants
+from cocolab.storage.arrays import require
 from cocolab.storage.choice import FORMATS, smallest
+from cocolab.storage.integers import round_filters
 from cocolab.zoo import ModelCard, Preprocessing
 
-MAGIC, VERSION = b"\x89COCO\r\n\n", 1
+MAGIC = b"\x89COCO\r\n\n"
+VERSIONS = {"float32": 1, "int8": 2}
 MOST_EXPANDED_BYTES = 2**33
 _HEADER_BYTES = len(MAGIC) + 4 + hashlib.sha256().digest_size
-_DESCRIPTION = "description"
+_DESCRIPTION, _SHIFTS = "description", "shifts"
 _OF_THE_MACHINE = ("threads", "target")
 
 
@@ -47,7 +56,11 @@ class Contents(NamedTuple):
 
 
 def write(path: Path, contents: Contents) -> None:
-    traces = [fold_constants(trace, weights=False) for trace in contents.traces]
+    is_int8 = contents.flags.precision == "int8"
+    traces = [
+        with_rounded_weights(trace) if is_int8 else fold_constants(trace, weights=False)
+        for trace in contents.traces
+    ]
     pool: list[Tensor] = []  # the traces share their weights
     graphs = [
         {
@@ -61,13 +74,21 @@ def write(path: Path, contents: Contents) -> None:
         for trace, graph in zip(traces, graphs, strict=True)
         for name in _not_only_weights(trace)
     }
+    rounded = {
+        graph["constants"][name]: inside
+        for trace, graph in zip(traces, graphs, strict=True)
+        for name, inside in (weights_to_round(trace) if is_int8 else {}).items()
+    }
     arrays, stored = {}, []
     for number, tensor in enumerate(pool):
-        entry, parts = _as_it_is(tensor) if number in exact else _compressed(tensor)
+        if number in rounded:
+            entry, parts = _as_codes(tensor, rounded[number])
+        else:
+            entry, parts = _as_it_is(tensor) if number in exact else _compressed(tensor)
         stored.append(entry)
         for name, part in parts.items():
             arrays[f"{number}.{name}"] = part.clone(memory_format=torch.contiguous_format)
-    flags, card = dataclasses.asdict(contents.flags), dataclasses.asdict(contents.card)
+    flags, card = contents.flags.by_name, dataclasses.asdict(contents.card)
     description = {
         "graphs": graphs,
         "tensors": stored,
@@ -75,10 +96,15 @@ def write(path: Path, contents: Contents) -> None:
         "flags": {name: value for name, value in flags.items() if name not in _OF_THE_MACHINE},
         "card": encode_value({name: known for name, known in card.items() if known is not None}),
     }
+    if is_int8:
+        ranges = ranges_in(contents.flags)
+        description["ranges"] = [(r.site, r.low, r.high, len(r.shifts)) for r in ranges]
+        arrays[_SHIFTS] = torch.tensor([s for r in ranges for s in r.shifts], dtype=torch.float32)
     text = json.dumps(description, separators=(",", ":"))
     arrays[_DESCRIPTION] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
     body = safetensors.torch.save(arrays)
-    write_whole(path, MAGIC, VERSION.to_bytes(4, "little"), hashlib.sha256(body).digest(), body)
+    version = VERSIONS[contents.flags.precision].to_bytes(4, "little")
+    write_whole(path, MAGIC, version, hashlib.sha256(body).digest(), body)
 
 
 def read(path: Path) -> Contents:
@@ -99,7 +125,10 @@ def read(path: Path) -> Contents:
         card = decode_value(description["card"])
         if card.get("preprocessing"):
             card["preprocessing"] = Preprocessing(**card["preprocessing"])
-        return Contents(traces, types, Flags.of(description["flags"]), ModelCard(**card))
+        flags = Flags.of(description["flags"])
+        if flags.precision == "int8":
+            flags = with_ranges(flags, tuple(_ranges(description["ranges"], arrays[_SHIFTS])))
+        return Contents(traces, types, flags, ModelCard(**card))
 
 
 @contextlib.contextmanager
@@ -126,9 +155,10 @@ def _checked_body(path: Path) -> bytes:
     version, checksum = header[len(MAGIC) :][:4], header[len(MAGIC) + 4 :]
     if checksum != hashlib.sha256(body).digest():
         raise FormatError(f"{path} is cut off or corrupt: its checksum is wrong. Copy it again.")
-    if (number := int.from_bytes(version, "little")) != VERSION:
+    if (number := int.from_bytes(version, "little")) not in VERSIONS.values():
+        newest = max(VERSIONS.values())
         raise FormatError(
-            f"{path} has format version {number}, and this cocolab reads {VERSION}. "
+            f"{path} has format version {number}, and this cocolab reads up to {newest}. "
             "Upgrade cocolab, or copy the file again if it may be corrupt."
         )
     return body
@@ -150,7 +180,7 @@ def _not_only_weights(trace: Graph) -> set[str]:
     others = set(trace.output_names)
     for node in trace.nodes:
         others.update(set(node.inputs) - {weight_of(trace, node)})
-    return others & trace.constants.keys()
+    return (others & trace.constants.keys()) - weights_to_round(trace).keys()
 
 
 def _as_it_is(tensor: Tensor) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -160,6 +190,16 @@ def _as_it_is(tensor: Tensor) -> tuple[dict[str, Any], dict[str, Tensor]]:
 def _compressed(tensor: Tensor) -> tuple[dict[str, Any], dict[str, Tensor]]:
     if tensor.dtype != torch.float32 or tensor.ndim < 2 or not tensor.numel():
         return _as_it_is(tensor)
+    return _in_smallest_format(tensor)
+
+
+def _as_codes(tensor: Tensor, inside: Axes) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    codes, scales = map(torch.from_numpy, round_filters(tensor.numpy(), inside))
+    entry, arrays = _in_smallest_format(codes)
+    return entry, {**arrays, "scales": scales}
+
+
+def _in_smallest_format(tensor: Tensor) -> tuple[dict[str, Any], dict[str, Tensor]]:
     storage, entry = smallest(tensor.contiguous().numpy()), {}
     if tensor.ndim == 2 and storage.kind != "dense":  # a MatMul has its filters in columns
         turned = smallest(tensor.T.contiguous().numpy())
@@ -174,7 +214,24 @@ def _expand(entry: dict[str, Any], prefix: str, arrays: dict[str, Tensor]) -> Te
         return arrays[f"{prefix}weight"]
     form = FORMATS[entry["format"]]
     parts = {part.name: arrays[prefix + part.name].numpy() for part in dataclasses.fields(form)[1:]}
+    if (scales := arrays.get(f"{prefix}scales")) is not None:
+        require(parts["weight"].dtype == np.int8, "a weight with scales is not int8")
+        parts["weight"] = parts["weight"].astype(np.float32)
     storage = form(tuple(entry["shape"]), **parts)
     storage.check()
     weight = torch.from_numpy(storage.to_dense())
-    return weight.T.contiguous() if entry.get("transposed") else weight
+    weight = weight.T.contiguous() if entry.get("transposed") else weight
+    if scales is not None:
+        require(scales.dtype == torch.float32 and scales.ndim == weight.ndim, "a scale is odd")
+        weight *= scales  # in place, so that scales of a wrong shape are refused
+        require(weight.isfinite().all(), "a scale is not finite")
+    return weight
+
+
+def _ranges(entries: list[Any], shifts: Tensor) -> Iterator[Range]:
+    largest = float(np.finfo(np.float32).max)
+    require(shifts.ndim == 1 and shifts.isfinite().all(), "a bias correction is odd")
+    parts = shifts.split([filters for *_, filters in entries]) if entries else ()
+    for ((layer, magnitude), low, high, _), own in zip(entries, parts, strict=True):
+        require(-largest <= low <= 0 <= high <= largest, "a layer's range does not include zero")
+        yield Range(Site(str(layer), float(magnitude)), low, high, tuple(own.tolist()))

@@ -10,8 +10,10 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from cocolab.compiler import coco_file
+from cocolab.compiler.calibration import calibrate
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.lowering import Row
+from cocolab.compiler.ranges import ranges_in, with_ranges
 from cocolab.compiler.stages import Build
 from cocolab.compiler.variants import Types, Variants
 from cocolab.compiler.weights import named_after_weights
@@ -87,18 +89,26 @@ class Compiled:
         return f"<Compiled {describe(self).title}: {inputs}, threads={threads}>"
 
 
-def compile(model: Model, example: Any, **flags: Any) -> Compiled:
+def compile(model: Model, example: Any, *, data: Any = None, **flags: Any) -> Compiled:
     """Compile a network for inputs like `example`. Its zeros decide which kernels it gets.
 
     `model` is a module, a `Graph` or the path of an ONNX file. The flags are `threads`, `storage`,
-    `reorder`, `reuse_loads`, `vectorize`, `fuse`, `simplify`, `fast_math`, `tune` and `target`.
+    `reorder`, `reuse_loads`, `vectorize`, `fuse`, `simplify`, `fast_math`, `tune`, `target` and
+    `precision`. `precision="int8"` needs `data`, from which it learns the range of each layer.
     """
     avoid_lost_threads()
     settings, arguments = Flags.of(flags), arguments_of(example)
+    if settings.precision == "int8" and data is None:
+        raise InputError("precision='int8' needs data= to calibrate on: inputs like the real ones.")
+    if settings.precision != "int8" and data is not None:
+        raise InputError("data= is only for calibrating int8. Add precision='int8', or drop it.")
     module = private_copy(model) if isinstance(model, nn.Module) else None
     traced = _own_graph(model) if module is None else trace(module, arguments)
     types = tuple(traced.types_in(example))
     card = ModelCard(Path(model).name) if isinstance(model, str | os.PathLike) else describe(model)
+    if data is not None:
+        ranges = calibrate(Variants([traced], settings, module), types, settings, data)
+        settings = with_ranges(settings, ranges)
     return Compiled(Variants([traced], settings, module), types, settings, card)
 
 
@@ -115,10 +125,23 @@ def load(path: str | os.PathLike[str], **flags: Any) -> Compiled:
     avoid_lost_threads()
     Flags.of(flags)  # before a wrong flag can be blamed on the file
     contents = coco_file.read(_as_path(path))
-    settings = Flags.of(dataclasses.asdict(contents.flags) | {"tune": 0} | flags)
+    settings = Flags.of(contents.flags.by_name | {"tune": 0} | flags)
+    if settings.precision == "int8":
+        _require_its_calibration(path, contents.flags, settings)
+    settings = with_ranges(settings, ranges_in(contents.flags))
     with coco_file.blaming(Path(path)):
         variants = Variants(contents.traces, settings, None)
         return Compiled(variants, contents.example, settings, contents.card)
+
+
+def _require_its_calibration(path: object, saved: Flags, wanted: Flags) -> None:
+    """The other two flags decide which layers there are, and so what the ranges mean."""
+    for flag in ("precision", "simplify", "fast_math"):
+        if (value := getattr(saved, flag)) != getattr(wanted, flag):
+            raise InputError(
+                f"{path} was saved with {flag}={value!r}, and has no int8 ranges for another. "
+                "Compile the network again, with precision='int8' and data=."
+            )
 
 
 def _as_path(path: object) -> Path:

@@ -7,13 +7,17 @@ from typing import Any
 import numpy as np
 
 from cocolab.errors import InputError
-from cocolab.kernels.targets import TARGET_NAMES, Target, target_named
+from cocolab.kernels.targets import DOT_TARGETS, TARGET_NAMES, Target, target_named
 from cocolab.options import refuse_unknown, suggest, whole_number
 from cocolab.runtime.system import usable_cores
 from cocolab.storage.choice import FORMATS
 
 MOST_THREADS, LONGEST_TUNING = 1024, 1_000_000
-_CHOICES = {"storage": ("auto", *FORMATS), "target": TARGET_NAMES, "precision": ("float32",)}
+_CHOICES = {
+    "storage": ("auto", *FORMATS),
+    "target": (*TARGET_NAMES, *DOT_TARGETS),
+    "precision": ("float32", "int8"),
+}
 SWITCHES = ("reorder", "reuse_loads", "vectorize", "fuse", "simplify", "fast_math")
 
 
@@ -38,6 +42,11 @@ class Flags:
         if plain.get("threads", 1) is None:
             del plain["threads"]
         return cls(**plain)
+
+    @property
+    def by_name(self) -> dict[str, Any]:
+        """As `of` takes them, without what a subclass adds."""
+        return {flag.name: getattr(self, flag.name) for flag in fields(Flags)}
 
     @property
     def machine(self) -> Target:

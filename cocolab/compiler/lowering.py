@@ -14,6 +14,7 @@ from cocolab.compiler.move_steps import lower_move
 from cocolab.compiler.moves import MOVES
 from cocolab.compiler.placement import Placement
 from cocolab.compiler.program import Program
+from cocolab.compiler.ranges import ranges_by_node
 from cocolab.compiler.sequences.steps import SequenceSteps
 from cocolab.compiler.weights import is_matrix_product, other_methods
 from cocolab.graph import Graph, Node, node_flops
@@ -23,6 +24,7 @@ from cocolab.graph.operators.sequences import SEQUENCES
 from cocolab.graph.windows import Window
 from cocolab.kernels.convolution_steps import convolution_steps
 from cocolab.kernels.elementwise import map_step
+from cocolab.kernels.integer_scheduling import suits_int8
 from cocolab.kernels.kernel import Step
 from cocolab.kernels.layer import Layer
 from cocolab.kernels.layout import Grid, Layout, Stored, layouts_for_window
@@ -41,6 +43,7 @@ class Row(NamedTuple):
     name: str
     op: str
     kernel: str
+    precision: str  # of its arithmetic
     flops: int
     bytes: int
     index_bytes: int
@@ -66,6 +69,8 @@ class Lowering:
         self.program = Program(graph, flags.threads)
         self._sequences = SequenceSteps(self.program, graph, storages, self.lanes, flags.threads)
         self.placement = Placement(graph, flags)
+        self._ranges = ranges_by_node(graph, flags)
+        self._in_int8: set[str] = set()
         self.layers: list[Layer] = []
         self.rows: list[Row] = []
         self._counted: set[str] = set()
@@ -155,8 +160,12 @@ class Lowering:
             groups=node.attrs["groups"],
         )
         if self.flags.vectorize:
-            flags, work = self.flags, (layer, storage, reads, writes)
-            allowed = other_methods(flags, storage), flags.reorder, flags.reuse_loads
+            flags, methods = self.flags, other_methods(self.flags, storage)
+            if node.name in self._ranges and suits_int8(layer, storage, self.target, methods):
+                layer = replace(layer, dot=self.target.dot, levels=self._ranges[node.name].levels)
+                self._in_int8.add(node.name)
+            work = layer, storage, reads, writes
+            allowed = methods, flags.reorder, flags.reuse_loads
             task = self.tasks[node.name] = Task(*work, self.target, flags.threads, *allowed)
             layer = replace(layer, schedule=self._scheduler(task))
         self.layers.append(layer)
@@ -183,9 +192,11 @@ class Lowering:
 
     def _bias(self, node: Node) -> np.ndarray:
         bias = weighted_inputs(node, node.inputs)[2]
-        if bias is None:
-            return np.zeros(self.storages[node.name].shape[0], np.float32)
-        return self.graph.constants[bias].numpy()
+        zeros = np.zeros(self.storages[node.name].shape[0], np.float32)
+        values = zeros if bias is None else self.graph.constants[bias].numpy()
+        if known := self._ranges.get(node.name):
+            return values + np.array(known.shifts, np.float32)
+        return values
 
     def _sum(self, node: Node) -> Stored:
         layout = self.program.layout_of(node.inputs[0])
@@ -232,10 +243,14 @@ class Lowering:
         raw = set(node.inputs[:1] + node.inputs[2:] if storage else node.inputs) - self._counted
         self._counted |= raw
         nbytes = sum(self.graph.constants[n].nbytes for n in raw if n in self.graph.constants)
+        is_int8 = node.name in self._in_int8
+        if storage and is_int8:  # a byte for each weight, and a scale for each filter
+            nbytes += 4 * storage.shape[0] - 3 * storage.weight.size
         return Row(
             name=node.label,
             op=node.attrs.get("spelled", node.op),
             kernel=kernel,
+            precision="int8" if is_int8 else "float32",
             flops=node.attrs.get("flops") or node_flops(self.graph, node),
             bytes=nbytes + (storage.nbytes if storage else 0),
             index_bytes=storage.index_bytes if storage else 0,

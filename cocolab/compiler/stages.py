@@ -8,6 +8,7 @@ from cocolab.compiler.flags import Flags
 from cocolab.compiler.lowering import Lowering, Row
 from cocolab.compiler.placement import fuse_loops
 from cocolab.compiler.respelling import respell
+from cocolab.compiler.rounding import with_rounded_weights
 from cocolab.compiler.sequences import (
     signals_as_pictures,
     tokens_as_pictures,
@@ -45,6 +46,8 @@ class Build:
 
 
 def optimise(graph: Graph, flags: Flags) -> Graph:
+    if flags.precision == "int8":
+        graph = with_rounded_weights(graph.general).bind(graph.input_types)
     graph = fold_constants(graph)
     # Their kernels have arithmetic of their own, such as exp, which rounds differently.
     takes_sequences = flags.fast_math and flags.vectorize
@@ -82,7 +85,7 @@ def build(graph: Graph, flags: Flags, shelf: Shelf | None = None) -> Build:
     storages = store_weights(graph, flags, shelf)
     lower = partial(Lowering, graph, storages, flags)
     bounds = flags.storage, flags.fast_math, flags.reorder, flags.reuse_loads
-    task = NetworkTask(graph, storages, flags.machine, flags.threads, bounds)
+    task = NetworkTask(graph, storages, flags.machine, flags.threads, bounds, flags.precision)
     if flags.tune and flags.vectorize:
         scheduler, grid, report = tune(task, lambda *chosen: _network(lower(*chosen)), flags.tune)
     else:

@@ -17,6 +17,8 @@ from functools import partial, reduce
 from itertools import product
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from cocolab.graph.windows import Pair
 from cocolab.kernels.builder import Builder, Int, Pointer, Vector, Vectors
 from cocolab.kernels.epilogue import store_finished
@@ -55,6 +57,10 @@ class ConvolutionArguments(NamedTuple):
     tile_splits: Int32s  # a chunk is one run of tiles for one run of groups
     group_splits: Int32s
     chunk_runs: Int32s  # which two
+    # Only for int8: see `Quantiser`; then each filter's first sum, and the worth of a unit of it.
+    levels: Floats = np.zeros(0, np.float32)
+    starts: Int32s = np.zeros(0, np.int32)
+    scales: Floats = np.zeros(0, np.float32)
 
 
 @dataclass(frozen=True)
@@ -76,6 +82,9 @@ class Convolution(Kernel):
     def cell_of(self, channel: Any, tap: Any) -> Any:
         """Where an entry starts: in vectors into the patch, or else in channels."""
         return channel * self.patch.cells + self.patch.cell(0, 0, tap) if self.packed else channel
+
+    def patch_vectors(self, channels: Any) -> Any:
+        return channels * self.patch.cells
 
     @property
     def outputs(self) -> list[Pair]:
@@ -102,14 +111,14 @@ class Convolution(Kernel):
     def _tile(
         self, b: Builder, args: Any, top: Int, left: Int, first_group: Int, last_group: Int
     ) -> Vectors:
-        unfinished = b.scratch + args.block_channels * (self.patch.cells * b.lanes)
+        unfinished = b.scratch + self.patch_vectors(args.block_channels) * b.lanes
         share = (args.block_channels - 1) // (last_group - first_group) + 1
         with b.range(0, args.blocks) as block:
             start = block * args.block_channels
             count = (args.channels - start).at_most(args.block_channels)
             source = args.source + start * args.source_stride
             if self.packed:
-                self.patch.emit_copy(b, args, source, count, top, left)
+                self._copy(b, args, source, count, top, left)
             inputs = b.scratch if self.packed else source + left * b.lanes
             with b.range(first_group, last_group) as group:
                 # The next tile's memory is fetched a little with each group, behind the sums.
@@ -125,6 +134,11 @@ class Convolution(Kernel):
                 finish = partial(self._finish, b, args, group, top, left, sums)
                 b.switch(block + 1 < args.blocks, [finish, partial(self._save, b, saved, sums)])
         return []
+
+    def _copy(
+        self, b: Builder, args: Any, source: Pointer, channels: Int, top: Int, left: Int
+    ) -> None:
+        self.patch.emit_copy(b, args, source, channels, top, left)
 
     def _prefetch_result(self, b: Builder, args: Any, group: Int, top: Int, left: Int) -> None:
         """The lines that this group will write in the next tile to the right."""

@@ -25,7 +25,7 @@ def convolution_steps(
     """The same steps serve every slice of the batch."""
     assert layer.schedule is not None
     rest = bias, source, result, residual, threads
-    if layer.schedule.method == "direct":
+    if layer.schedule.method == "direct" or layer.dot:
         first = direct_steps(layer, storage, *rest)
     elif layer.schedule.method == "taps":
         first = direct_steps(layer.by_taps, Csr.from_dense(storage.to_dense()), *rest)

@@ -7,6 +7,8 @@ import numpy as np
 
 from cocolab.kernels.convolution import Convolution, ConvolutionArguments
 from cocolab.kernels.epilogue import epilogue_arguments
+from cocolab.kernels.integer_convolution import IntegerConvolution
+from cocolab.kernels.integer_packing import pack_integers
 from cocolab.kernels.kernel import Step, ceil_div, share_out
 from cocolab.kernels.layer import Layer, Schedule
 from cocolab.kernels.layout import Stored
@@ -21,6 +23,8 @@ _WORK_FOR_A_COPY = 48
 
 
 def kernel_for(layer: Layer, schedule: Schedule) -> Convolution:
+    if layer.dot:
+        return integer_kernel_for(layer, schedule)
     layer = layer.by_taps if schedule.method == "taps" else layer
     patterns = layer.patterns or ((0,),)
     return Convolution(
@@ -37,6 +41,23 @@ def kernel_for(layer: Layer, schedule: Schedule) -> Convolution:
     )
 
 
+def integer_kernel_for(layer: Layer, schedule: Schedule) -> IntegerConvolution:
+    assert layer.dot is not None
+    return IntegerConvolution(
+        Patch.under(layer.windows, schedule.rows, schedule.cols),
+        schedule.filters,
+        patterns=((0,),),
+        live_taps=1,
+        dense=schedule.method == "dense",
+        reorder=True,
+        pool=schedule.pool,
+        unroll=schedule.unroll,
+        uneven=narrow_tiles(layer, schedule) > 0,
+        dot=layer.dot,
+        method=schedule.method,
+    )
+
+
 def narrow_tiles(layer: Layer, schedule: Schedule) -> int:
     """How many register tiles of a row give up a column, so that the last does not overhang.
 
@@ -44,7 +65,7 @@ def narrow_tiles(layer: Layer, schedule: Schedule) -> int:
     """
     width = layer.walked[1]
     overhang = -width % schedule.cols
-    has_patterns = layer.patterns and schedule.method != "taps"
+    has_patterns = layer.patterns and schedule.method == "direct"
     fits = overhang < ceil_div(width, schedule.cols)
     return overhang if fits and not has_patterns and not schedule.pool else 0
 
@@ -90,8 +111,13 @@ def _step(
     assert schedule is not None
     kernel = kernel_for(layer, schedule)
     filters, channels = layer.weight[:2]
-    packed = pack(storage, kernel, schedule.channels)
     layout = source.layout.flattened if layer.is_flat else source.layout
+    if isinstance(kernel, IntegerConvolution):
+        assert layer.levels is not None
+        sizes = schedule.channels, layout.grid.lanes
+        packed, scaling = pack_integers(storage, kernel, layer.levels, *sizes)
+    else:
+        packed, scaling = pack(storage, kernel, schedule.channels), {}
     corners = _corners(layer, schedule)
     tile_splits, group_splits = _splits(layer, kernel, packed.entries, len(corners), threads)
     runs = list(np.ndindex(len(tile_splits) - 1, len(group_splits) - 1))
@@ -118,9 +144,10 @@ def _step(
         tile_splits=tile_splits,
         group_splits=group_splits,
         chunk_runs=np.array(sorted(runs, key=lambda run: run[schedule.filters_first]), np.int32),
+        **scaling,
     )
     unfinished = int(np.diff(group_splits).max()) * schedule.filters * len(kernel.outputs)
-    vectors = schedule.channels * kernel.patch.cells + unfinished * (blocks > 1)
+    vectors = kernel.patch_vectors(schedule.channels) + unfinished * (blocks > 1)
     outputs = schedule.rows * (schedule.cols * len(corners) - corners[:, 2].sum())
     in_place = residual is not None and outputs == math.prod(layer.walked)
     return Step(kernel, arguments, len(runs), vectors * layout.grid.lanes, in_place)

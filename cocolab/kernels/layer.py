@@ -8,7 +8,9 @@ import yaml
 
 from cocolab.graph.node import Shape
 from cocolab.graph.windows import Pair, Window
+from cocolab.kernels.dot import Dot
 from cocolab.kernels.kernel import USUAL_CHUNKS
+from cocolab.storage.integers import Levels
 from cocolab.storage.patterns import PatternSet
 
 
@@ -24,7 +26,7 @@ class Schedule:
     reorder: bool = True
     pool: bool = False  # Whether a 2x2 pool is taken in registers.
     # Or "taps", which runs a pattern's weights one by one, in one loop; "depthwise"; or
-    # "winograd", whose `cols` counts squares of outputs.
+    # "winograd", whose `cols` counts squares of outputs. For int8, see `integer_convolution`.
     method: str = "direct"
     packed: bool = True  # Whether the input is copied to a patch, or read in place (1x1 only).
     unroll: int = 1  # Entries for each turn of the innermost loop.
@@ -51,6 +53,8 @@ class Layer:
     tile: Pair  # of the result, for each lane
     schedule: Schedule | None = None  # the plain kernels have none
     groups: int = 1
+    dot: Dot | None = None  # A layer that runs in int8 has its instruction...
+    levels: Levels | None = None  # ...and what its input is rounded to.
 
     @property
     def by_taps(self) -> "Layer":
@@ -73,4 +77,6 @@ class Layer:
 
     def __str__(self) -> str:
         fields = json.loads(json.dumps(dataclasses.asdict(self)))  # YAML has lists but no tuples
+        if self.dot is None:
+            del fields["dot"], fields["levels"]
         return yaml.safe_dump(fields, sort_keys=False, default_flow_style=None, width=100)

@@ -4,12 +4,14 @@ All filters read the same patch, so the copy is cheap beside them. It makes the 
 supplies the padding, and leaves the inner loops the same for every size of picture.
 """
 
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
 from cocolab.graph.windows import Window
-from cocolab.kernels.builder import Builder, Int, Pointer
+from cocolab.kernels.builder import Builder, Int, Pointer, Vector
 
 
 @dataclass(frozen=True)
@@ -70,6 +72,16 @@ class Patch:
         self, b: Builder, args: Any, source: Pointer, channels: Int, top: Int, left: Int
     ) -> None:
         """Fill the scratch memory with the patch of the tile whose first output is (top, left)."""
+        with self.each_row(b, args, top, left) as (row, read), b.range(0, channels) as channel:
+            packed = b.scratch + (channel * self.cells + row * self.width) * b.lanes
+            for col, cell in enumerate(read(source + channel * args.source_stride)):
+                b.store(packed + col * b.lanes, cell)
+
+    @contextmanager
+    def each_row(
+        self, b: Builder, args: Any, top: Int, left: Int
+    ) -> Iterator[tuple[Int, Callable[[Pointer], Iterator[Vector]]]]:
+        """A loop that gives the row, and a function that reads its cells from a channel's plane."""
         lanes = b.lanes
         columns = [left * self.across.window.stride + col for col in self.across.sources]
         offsets = [args.col_offsets[column] for column in columns]
@@ -77,12 +89,14 @@ class Patch:
             line = top * self.down.window.stride + args.patch_rows[row]
             row_mask = b.load(args.row_masks + line * lanes)
             masks = [b.both(row_mask, b.load(args.col_masks + col * lanes)) for col in columns]
-            first = source + args.row_offsets[line]
-            with b.range(0, channels) as channel:
-                plane = b.disguise(first + channel * args.source_stride)
-                packed = b.scratch + (channel * self.cells + row * self.width) * lanes
-                for col, (offset, mask) in enumerate(zip(offsets, masks, strict=True)):
-                    b.store(packed + col * lanes, b.keep(b.load(plane + offset), mask))
+            row_offset = args.row_offsets[line]
+
+            def read(plane: Pointer) -> Iterator[Vector]:
+                first = b.disguise(plane + row_offset)
+                for offset, mask in zip(offsets, masks, strict=True):
+                    yield b.keep(b.load(first + offset), mask)
+
+            yield row, read
 
     def emit_prefetch(self, b: Builder, args: Any, plane: Pointer, top: Int, left: Int) -> None:
         """Ask for the columns of one channel that the next tile to the right will add."""

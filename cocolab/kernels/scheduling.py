@@ -22,15 +22,15 @@ from cocolab.storage import Blocks
 
 # A patch is read over and over, and should stay in the first-level cache. But sums are saved and
 # fetched for each block of channels, so a very sparse layer does better to read from the second.
-_NEAR_PATCH_BYTES, _FEWEST_ENTRIES, LARGEST_PATCH = 26 * 1024, 8, 3072
+NEAR_PATCH_BYTES, FEWEST_ENTRIES, LARGEST_PATCH = 26 * 1024, 8, 3072
 _MOST_LOOPS, _MANY_TILES, _LONG_LOOP = 20_000, 16, 3
 _FEW_FILTERS, _FAR_BYTES = 32, 2**20
 _UNROLL = {"dense": 4, "block": 2, "fkw": 1, "csr": 1}
-_MOST_SUMS = 24  # with more, LLVM's scheduler runs out of registers and spills
+MOST_SUMS = 24  # with more, LLVM's scheduler runs out of registers and spills
 _LONGEST_STRIP = 14
 
 _LOAD, _BROADCAST, _ENTRY, _COPY, _SEPARATE_POOL = 0.5, 0.6, 1.5, 5, 12
-_NARROWING = 0.7  # of its share, that a column less saves
+NARROWING = 0.7  # of its share, that a column less saves
 _USUAL_DENSITY = {"dense": 1, "fkw": 1 / 8, "block": 1 / 4, "csr": 1 / 8}
 # For each stored weight, and each vector of outputs.
 _WEIGHT = {"dense": 1.15, "fkw": 1.35, "block": 1.35, "csr": 1.6}
@@ -71,7 +71,7 @@ def _is_learned(layer: Layer, schedule: Schedule, target: Target) -> bool:
 
     It comes to guess right if there are not too many loops, and each runs for many tiles.
     """
-    channels = channels_within(layer, schedule, _NEAR_PATCH_BYTES / (4 * target.lanes))
+    channels = channels_within(layer, schedule, NEAR_PATCH_BYTES / (4 * target.lanes))
     return _loops(layer, channels) <= _MOST_LOOPS and _count(layer, schedule) >= _MANY_TILES
 
 
@@ -89,7 +89,7 @@ def register_tiles(layer: Layer, target: Target) -> Iterator[Schedule]:
     taps, registers = len(layer.patterns[0]) if layer.patterns else 1, target.registers
     heights = {"dense": range(1, registers // 4 + 3), "block": [Blocks.height]}
     for filters in heights.get(layer.storage, [1]):
-        sizes = range(1, _MOST_SUMS // filters + 1)
+        sizes = range(1, MOST_SUMS // filters + 1)
         most = max((n for n in sizes if n * filters + min(n, filters) < registers), default=0)
         for rows in range(1, min(most, layer.walked[0]) + 1):
             for cols in range(1, min(most // rows, layer.walked[1]) + 1):
@@ -112,11 +112,11 @@ def _blocked(layer: Layer, schedule: Schedule, target: Target) -> Schedule:
     """What is left to choose is mostly data, and so may depend on how far the layer is pruned."""
     taps = len(layer.patterns[0]) if layer.patterns else 1
     entries = layer.kept / (taps * layer.weight[0] * layer.weight[1])  # a filter's, in a channel
-    near = _NEAR_PATCH_BYTES / (4 * target.lanes)
+    near = NEAR_PATCH_BYTES / (4 * target.lanes)
     if layer.is_flat and 4 * math.prod(layer.input[1:]) > _FAR_BYTES:
         near /= 2  # to leave room for the next patch, which is on its way
     # Patterns share their loads, and so can afford some from the second cache for longer loops.
-    fewest = _FEWEST_ENTRIES * (1.5 if layer.patterns else 1)
+    fewest = FEWEST_ENTRIES * (1.5 if layer.patterns else 1)
     sizes = [channels_within(layer, schedule, room) for room in (near, 2 * near, LARGEST_PATCH)]
     channels = next((size for size in sizes if size * entries >= fewest), sizes[-1])
     # With few filters to share it, a copy costs more than it saves.
@@ -136,7 +136,7 @@ def cost(layer: Layer, schedule: Schedule) -> float:
     tile += _COPY * layer.weight[1] * kernel.patch.cells
     tile += _SEPARATE_POOL * filters * outputs * (layer.pool and not schedule.pool)
     spared = narrow_tiles(layer, schedule) / layer.walked[1]
-    return tile * _count(layer, schedule) * (1 - _NARROWING * spared)
+    return tile * _count(layer, schedule) * (1 - NARROWING * spared)
 
 
 def _count(layer: Layer, schedule: Schedule) -> int:
@@ -181,7 +181,7 @@ def suits_winograd(layer: Layer) -> bool:
 
 def winograd_tiles(layer: Layer, target: Target) -> Iterator[Schedule]:
     for squares in range(1, min(_squares(layer), 4) + 1):
-        filters = min(target.registers - 1 - squares, _MOST_SUMS) // squares
+        filters = min(target.registers - 1 - squares, MOST_SUMS) // squares
         if squares <= filters:
             yield Schedule(1, squares, min(filters, 12), layer.weight[1], 1, method="winograd")
 

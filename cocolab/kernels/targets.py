@@ -1,10 +1,12 @@
 """The processors that code can be generated for."""
 
 import platform
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import llvmlite.binding as llvm
+
+from cocolab.kernels.dot import PMADDWD, PORTABLE, SDOT, VPDPBUSD, Dot
 
 
 @dataclass(frozen=True)
@@ -15,6 +17,7 @@ class Target:
     features: str
     lanes: int  # float32 values in a vector
     registers: int
+    dot: Dot = PORTABLE  # how it multiplies int8
 
     @property
     def runs_here(self) -> bool:
@@ -35,10 +38,31 @@ _VECTOR_UNITS = {
     "neon": ("aarch64", "+neon", 4, 32),
 }
 TARGET_NAMES = ("host", *_VECTOR_UNITS)
+# The same units with a dot product of bytes, which matters only to int8.
+DOT_TARGETS = {
+    "avx512-vnni": ("avx512", "avx512vnni"),
+    "avx2-vnni": ("avx2", "avxvnni"),
+    "neon-dot": ("neon", "dotprod"),
+}
 
 
 @cache
 def target_named(name: str) -> Target:
+    unit, feature = DOT_TARGETS.get(name, (name, None))
+    target = _vector_unit(unit)
+    if feature:
+        target = replace(target, name=name, features=f"{target.features},+{feature}")
+    return replace(target, dot=_dot_of(target))
+
+
+def _dot_of(target: Target) -> Dot:
+    features = target.features.split(",")
+    if _family(target.triple) != "x86_64":
+        return SDOT if "+dotprod" in features else PORTABLE
+    return VPDPBUSD if {16: "+avx512vnni", 8: "+avxvnni"}.get(target.lanes) in features else PMADDWD
+
+
+def _vector_unit(name: str) -> Target:
     triple = llvm.get_process_triple()
     if name == "host":
         units = [unit for unit in map(target_named, _VECTOR_UNITS) if unit.runs_here]

@@ -16,6 +16,8 @@ from cocolab.tuning.stopwatch import Stopwatch, clearly_faster, median_ratio
 from cocolab.tuning.task import NetworkTask
 
 _TRYING = 0.7  # of the time; the rest is for confirming
+# In int8, a float32 layer's last bit may change a code of the next, and so on down the network.
+_TOLERANCES = {"float32": TOLERANCE, "int8": 0.05}
 
 
 class LayoutSearch:
@@ -39,7 +41,7 @@ class LayoutSearch:
         best, least, seconds = None, 1.0, usual.whole(self._watch)
         for grid, other in self._others(network):
             rival, ratio = Rehearsal(other, threads), None
-            if all(_agrees(found, wanted[name]) for name, found in rival.answers().items()):
+            if all(self._agrees(found, wanted[name]) for name, found in rival.answers().items()):
                 ratio = median_ratio(*by_turns(rival, usual, Rehearsal.whole, self._watch))
                 if ratio < least:
                     best, least = (grid, rival), ratio
@@ -69,8 +71,8 @@ class LayoutSearch:
                 seen.append(other.layouts)
                 yield grid, other
 
-
-def _agrees(found: np.ndarray, wanted: np.ndarray) -> bool:
-    """Noise may be outside a function's domain, so NaN is right where the default has it."""
-    largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
-    return np.allclose(found, wanted, rtol=0, atol=TOLERANCE * largest, equal_nan=True)
+    def _agrees(self, found: np.ndarray, wanted: np.ndarray) -> bool:
+        """Noise may be outside a function's domain, so NaN is right where the default has it."""
+        largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
+        allowed = _TOLERANCES[self._task.precision] * largest
+        return np.allclose(found, wanted, rtol=0, atol=allowed, equal_nan=True)

@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from cocolab.kernels import scheduling
+from cocolab.kernels import integer_scheduling, scheduling
 from cocolab.kernels.kernel import USUAL_CHUNKS, ceil_div
 from cocolab.kernels.layer import Layer, Schedule
 from cocolab.tuning.task import Task
@@ -52,6 +52,8 @@ class Space:
     def tiles(self) -> dict[str, list[Schedule]]:
         """The register tiles of each method that the layer and the flags allow."""
         layer, target, allowed = self.task.layer, self.task.target, self.task.methods
+        if layer.dot:
+            return integer_scheduling.integer_tiles(layer, target, free=bool(allowed))
         if layer.is_depthwise:
             return {"depthwise": list(scheduling.strips(layer, target))}
         tiles = {"direct": list(scheduling.register_tiles(layer, target))}
@@ -76,7 +78,18 @@ class Space:
         if gene == "filters_first" and tile.method != "winograd":
             matters = tile.method == "depthwise" or shares_work or schedule.filter_blocks > 1
             return (False, True) if matters else (False,)
+        if self.task.layer.dot:
+            return self._integer_options(gene, tile)
         if tile.method in ("direct", "taps"):
+            return self._direct_options(gene, tile)
+        return (getattr(tile, gene),)
+
+    def _integer_options(self, gene: str, tile: Schedule) -> Sequence[Any]:
+        layer, target = self.task.layer, self.task.target
+        if gene == "channels":
+            most = integer_scheduling.most_channels(layer, tile, target, scheduling.LARGEST_PATCH)
+            return _equal_parts(layer.weight[1], most)
+        if gene in ("pool", "unroll", "filter_blocks"):
             return self._direct_options(gene, tile)
         return (getattr(tile, gene),)
 

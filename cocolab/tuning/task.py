@@ -11,6 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from cocolab.graph import Graph
+from cocolab.kernels.integer_scheduling import choose_integer_schedule
 from cocolab.kernels.layer import Layer, Schedule
 from cocolab.kernels.layout import Grid, Layout, grids_of
 from cocolab.kernels.machine_code import generator_version
@@ -35,6 +36,9 @@ class Task:
 
     @cached_property
     def default(self) -> Schedule:
+        if self.layer.dot:
+            free = bool(self.methods)
+            return choose_integer_schedule(self.layer, self.storage, self.target, free=free)
         flags = {"reorder": self.reorder, "reuse_loads": self.reuse_loads}
         return choose_schedule(self.layer, self.target, methods=self.methods, **flags)
 
@@ -47,6 +51,7 @@ class Task:
             "layer": [layer.weight, layer.groups, layer.input, windows, layer.pool],
             "layout": [self.writes.grid, layer.tile],
             "sparsity": [layer.storage, layer.patterns, _sparsity(layer.weight, layer.kept)],
+            "dot": layer.dot and dataclasses.astuple(layer.dot),
         }
         return _key(
             parts, self.target, self.threads, [self.methods, self.reorder, self.reuse_loads]
@@ -65,6 +70,7 @@ class NetworkTask:
     target: Target
     threads: int
     flags: tuple[object, ...]  # those that bear on the convolutions' kernels
+    precision: str = "float32"
 
     @cached_property
     def grids(self) -> list[Grid]:
@@ -84,7 +90,8 @@ class NetworkTask:
                 patterns = storage.pattern_set if isinstance(storage, Fkw) else ()
                 sparsity = _sparsity(storage.shape, storage.weight.size)
                 layers.append([storage.shape, *shapes, storage.kind, patterns, sparsity])
-        return _key({"network": layers}, self.target, self.threads, self.flags)
+        work = {"network": layers, "precision": self.precision}
+        return _key(work, self.target, self.threads, self.flags)
 
 
 def _sparsity(shape: tuple[int, ...], kept: int) -> int:

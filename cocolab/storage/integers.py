@@ -1,0 +1,35 @@
+"""Weights and activations as 8-bit integers."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+LARGEST_WEIGHT, LARGEST_ACTIVATION = 127, 255
+FEWEST_CHANNELS = 5  # with fewer, as in a stem or a depthwise layer, a convolution gains nothing
+SMALLEST_SCALE = 2.0**-60  # so that the product of two scales is still a normal float32
+_SCALE_BITS = 16
+
+
+@dataclass(frozen=True)
+class Levels:
+    """The 256 values that a layer's input is rounded to: `scale * (code - zero_point)`."""
+
+    scale: float
+    zero_point: int
+
+    @classmethod
+    def spanning(cls, low: float, high: float) -> "Levels":
+        """For a range that includes zero. Zero is a level, so that padding is exact."""
+        scale = float(np.float32(max((high - low) / LARGEST_ACTIVATION, SMALLEST_SCALE)))
+        return cls(scale, round(-low / scale))
+
+
+def round_filters(weight: np.ndarray, inside: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """Codes from -127 to 127, and a scale for each filter. `inside` are a filter's own axes.
+
+    A scale has so few bits that `codes * scales` is exact, so rounding again changes nothing.
+    """
+    fractions, exponents = np.frexp(np.abs(weight).max(inside, keepdims=True) / LARGEST_WEIGHT)
+    scales = np.ldexp(np.floor(fractions * 2**_SCALE_BITS), exponents - _SCALE_BITS)
+    scales = np.maximum(scales, SMALLEST_SCALE)
+    return np.rint(weight / scales).astype(np.int8), scales
