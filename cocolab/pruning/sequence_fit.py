@@ -91,7 +91,9 @@ class Teacher:
             sample = in_single_precision(unlabelled(batch.inputs))
             if not all(tensor.isfinite().all() for tensor in tensors_in(sample)):
                 raise InputError(NOT_FINITE)
-            by_shape[tuple(tensor.shape for tensor in tensors_in(sample))].append(sample)
+            if _shapes(sample).keys() != _shapes(self._example).keys():
+                raise InputError("The samples differ in their keywords. Give each the same ones.")
+            by_shape[frozenset(_shapes(sample).items())].append(sample)
         size = min(BATCH_BYTES // self._largest, sum(map(len, by_shape.values())) // parts)
         size = max(1, min(size, LARGEST_BATCH)) if self._takes_batches() else 1
         groups = [
@@ -174,6 +176,11 @@ def _moments(
         targets.append(theirs.as_pictures(target, real))
     rows = rows_to_fit(layer.turned(layer.weight))
     return sampled_moments(sources, targets, dense[0].window or Window(), rows)
+
+
+def _shapes(inputs: Inputs) -> dict[str, torch.Size]:
+    named = inputs if isinstance(inputs, dict) else {"": inputs}
+    return {name: tensor.shape for name, tensor in named.items()}
 
 
 def _joined(samples: Sequence[Any]) -> Inputs:
