@@ -110,7 +110,7 @@ class Teacher:
         """
         reals = list(map(real_tokens, inputs))
         names = Counter(tensor for _, tensor in self.model.named_parameters(remove_duplicate=False))
-        private = {
+        private: dict[Tensor | None, str] = {
             tensor: key for key, tensor in self.model.named_parameters() if names[tensor] == 1
         }
         with ExitStack() as stack:

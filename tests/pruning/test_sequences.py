@@ -169,12 +169,12 @@ def test_cancelling_leaves_no_thread():
 
 
 def test_sensitivity_foretells_the_damage_to_a_recurrent_network():
-    model, x = NETWORKS["gru"](), signals(192)
+    model, x = NETWORKS["gru"](), signals(384)
     table = cocolab.sensitivity(model, Recipe(pointwise=5), data=x)
     rows = table[table.kept == 1 / 5]
     assert len(rows) == 8
     for row in rows[::3].itertuples():
-        pruned = prune(model, Recipe(layers={row.layer: row.fields}), data=x[:96])
+        pruned = prune(model, Recipe(layers={row.layer: row.fields}), data=x[:128])
         true = (error(pruned, model, x) / float(model(x).detach().norm())) ** 2 / 2
         assert true / 3 < row.damage < 3 * true
 
