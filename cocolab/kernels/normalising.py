@@ -112,15 +112,15 @@ def total_of(b: Builder, x: Column, count: Int, lanes: int = LINE_FLOATS) -> Lan
     return Lanes(b, b.loop(0, batches, [zero], add_batch)[0])
 
 
-def normalising_step(
+def normalising_steps(
     kind: str,
     affine: list[np.ndarray],
     epsilon: float,
     source: Stored,
     result: Stored,
     threads: int,
-) -> Step:
-    """Both are one picture, in the same tiles. `affine` is a scale and a shift, or is empty."""
+) -> list[Step]:
+    """Both have the same tiles. `affine` is a scale and a shift, or is empty."""
     layout = source.layout
     channels = layout.shape[1]
     lines = ceil_div(layout.tile[0] * layout.row_stride, LINE_FLOATS)
@@ -137,4 +137,8 @@ def normalising_step(
         lines=lines,
         chunk_lines=chunk_lines,
     )
-    return Step(Normalising(kind), arguments, chunks)
+    slices = (
+        arguments._replace(source=source.place(n), result=result.place(n))
+        for n in range(layout.slices)
+    )
+    return [Step(Normalising(kind), each, chunks) for each in slices]

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cocolab.kernels.builder import I32, Builder, Int, Pointer, Vector, Vectors
-from cocolab.kernels.kernel import BUSY_SUMS, ceil_div
+from cocolab.kernels.kernel import BUSY_SUMS, LINE_FLOATS, ceil_div
 from cocolab.kernels.lanes import halves, joined
 from cocolab.kernels.reuse import once_for_each_weight
 from cocolab.storage import Storage
@@ -107,14 +107,23 @@ def packed_rows(storage: Storage, sums: RowSums) -> Rows:
     if not isinstance(storage, SparseRows):
         weights = stack_filters(storage.weight, sums.height).transpose(0, 2, 1)
         offset = np.arange(len(weights) + 1, dtype=np.int64) * storage.shape[1]
-        return Rows(np.ascontiguousarray(weights), np.zeros(0, np.uint16), offset)
+        return Rows(_on_a_line(weights), np.zeros(0, np.uint16), offset)
     counts = lengths(storage.offset)
     spare = -counts % (sums.abreast * _TURN_VECTORS)
     # The filling is zeros in the group's last column, so it reads nothing new.
     ends = np.repeat(storage.offset[1:].astype(np.int64), spare)
     columns = np.insert(storage.index, ends, storage.index[ends - 1])
     return Rows(
-        np.insert(storage.weight, ends, 0, axis=0),
+        _on_a_line(np.insert(storage.weight, ends, 0, axis=0)),
         columns.astype(np.int32 if sums.wide else np.uint16).view(np.uint16),
         running_total(counts + spare),
     )
+
+
+def _on_a_line(weights: np.ndarray) -> np.ndarray:
+    """A plan may read them where they lie, and a vector that straddles cache lines is two loads."""
+    room = np.empty(weights.size + LINE_FLOATS, np.float32)
+    start = -(room.ctypes.data // room.itemsize) % LINE_FLOATS
+    placed = room[start : start + weights.size].reshape(weights.shape)
+    placed[...] = weights
+    return placed

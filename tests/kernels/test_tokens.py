@@ -189,3 +189,74 @@ def test_a_gru_and_an_encoder_in_neon_give_torchs_answer_under_emulation(tmp_pat
     x = torch.randn(1, 19, 32)
     plan = cocolab.compile(network, x, target="neon")._plan
     assert_matches(run_emulated(plan, [x], tmp_path), network(x))
+
+
+@pytest.mark.parametrize("batch_first", [True, False])
+def test_a_batch_goes_through_torchs_decoder_without_a_copy_for_each_move(batch_first):
+    layer = nn.TransformerDecoderLayer(16, 2, 32, batch_first=batch_first, norm_first=True).eval()
+    shapes = [(3, 7, 16), (3, 3, 16)] if batch_first else [(7, 3, 16), (3, 3, 16)]
+    inputs = tuple(map(torch.randn, shapes))
+    fast = cocolab.compile(layer, inputs)
+    assert_matches(fast(*inputs), layer(*inputs))
+    assert list(fast.explain().kernel).count("copy") <= 1
+
+
+def test_a_linear_layer_on_swapped_tokens_gives_them_in_order():
+    def forward(m, x):
+        y = m.layer(m.layer(x).transpose(0, 1))
+        return y, y.softmax(-1), m.layer(y.flatten(0, 1))[2:], y * m.layer(x.transpose(0, 1))
+
+    checked(Lambda(forward, layer=nn.Linear(6, 6)), torch.randn(3, 5, 6), simplify=False)
+
+
+@pytest.mark.parametrize("axis", [-1, 1])
+def test_llamas_norm_and_repeated_keys_need_no_torch(axis):
+    def forward(m, x):
+        x = m.scale * (x * torch.rsqrt(x.pow(2).mean(axis, keepdim=True) + 0.5))
+        q, *shared = m.layer(x).view(2, 9, 8, 4).transpose(1, 2).split([4, 2, 2], 1)
+        k, v = (each[:, :, None].expand(2, 2, 2, 9, 4).reshape(2, 4, 9, 4) for each in shared)
+        return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
+
+    network = Lambda(forward, layer=nn.Linear(9, 32), scale=nn.Parameter(torch.randn(9)))
+    assert ("torch" in checked(network, torch.randn(2, 9, 9))) == (axis == 1)
+
+
+@pytest.mark.parametrize("filling", [-math.inf, torch.finfo().min, -2.0])
+def test_attention_with_unbind_and_masked_fill_is_found(filling):
+    def forward(m, x, hidden):
+        q, k, v = m.layer(x).view(2, 9, 3, 2, 4).permute(2, 0, 3, 1, 4).unbind(0)
+        return ((q * 3) @ (k / 5).mT / 2).masked_fill(hidden, filling).softmax(-1) @ v
+
+    hidden = torch.rand(9, 9) < 0.4
+    hidden[4] = True
+    kernels = checked(Lambda(forward, layer=nn.Linear(8, 24)), torch.randn(2, 9, 8), hidden)
+    assert ("torch" in kernels) == (filling == -2.0)  # which is no mask
+
+
+def test_a_convnext_block_stays_in_its_tiles():
+    def forward(m, x):
+        x = m.first(x)
+        y = m.mlp(m.first(x).permute(0, 2, 3, 1)).permute(0, 3, 1, 2)
+        return m.first(x + y), y
+
+    mlp = nn.Sequential(nn.LayerNorm(8), nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 8))
+    network = Lambda(forward, first=nn.Conv2d(8, 8, 3, padding=1), mlp=mlp)
+    assert not checked(network, torch.randn(1, 8, 8, 8)) & {"copy", "view", "torch"}
+    checked(network, torch.randn(3, 8, 5, 7))
+
+
+@pytest.mark.parametrize("samples", [1, 3, 8, 16])
+def test_a_softmax_over_channels_stays_in_its_tiles(samples):
+    x = torch.randn(samples, 3, 9, 11)
+    network = nn.Sequential(nn.Conv2d(3, 5, 3), nn.Softmax(1)).eval()
+    assert checked(network, x) == {"dense", "normalise"}
+    assert checked(network[1], x) == {"normalise"}
+
+
+def test_causal_1d_convolutions_need_no_torch():
+    def forward(m, x):
+        y = m.cropped(x)[:, :, :-4].contiguous().relu()
+        return torch.cat([m.padded(functional.pad(y, (2, 0))), y[:, 2:5]], 1)
+
+    layers = {"cropped": nn.Conv1d(8, 8, 3, padding=4, dilation=2), "padded": nn.Conv1d(8, 6, 3)}
+    assert "torch" not in checked(Lambda(forward, **layers), torch.randn(1, 8, 30))

@@ -1,6 +1,7 @@
 """Finds attention, as one call or written out, and says it on pictures of tokens."""
 
 import math
+from collections.abc import Sequence
 from typing import NamedTuple
 
 import torch
@@ -12,6 +13,7 @@ from cocolab.graph import Node
 from cocolab.graph.operators.base import with_rank
 
 ATTENTION_CALL = "aten.scaled_dot_product_attention.default"
+_DROWNS_A_SCORE = -1e30  # adding this or less is as good as putting it in the score's place
 
 
 class Attention(NamedTuple):
@@ -23,6 +25,18 @@ class Attention(NamedTuple):
     keys_are_turned: bool = False  # their last two axes are the other way round
     causal: bool = False
     forgiving: bool = False
+
+
+class Sides(NamedTuple):
+    samples: int
+    length: int
+    heads: int
+    features: int
+
+
+# By the rank of the tensors.
+_USUAL = {3: Axes((0, 1), (2,)), 4: Axes((0, 2), (1, 3))}
+_TURNED = {3: Axes((0, 2), (1,)), 4: Axes((0, 3), (1, 2))}
 
 
 class Attentions:
@@ -38,30 +52,59 @@ class Attentions:
         rank = len(editor.shape(node.name))
         if rank not in (3, 4) or any(len(editor.shape(name)) != rank for name in found.operands):
             return False
-        usual, turned = (
-            Axes((0, time), (1, feature)[4 - rank :])
-            for time, feature in ((rank - 2, rank - 1), (rank - 1, rank - 2))
-        )
+        operands, factors = zip(*(_unscaled(editor, x) for x in found.operands[:2]), strict=True)
+        operands += found.operands[2:]
+        operands = operands if found.keys_are_turned else self._sharing(*operands)
+        usual, turned = _USUAL[rank], _TURNED[rank]
         axes = [usual, turned if found.keys_are_turned else usual, usual]
-        sides = [own.sides(editor.shape(x)) for x, own in zip(found.operands, axes, strict=True)]
-        (size, *key_sizes), heads = [s[0] for s in sides], [math.prod(s[1][:-1]) for s in sides]
-        if heads[1] != heads[2] or heads[0] % heads[1] or {s[0] for s in key_sizes} != {size[0]}:
+        queries, keys, values = sides = list(map(self._sides, operands, axes))
+        same_samples = queries.samples == keys.samples == values.samples
+        if not same_samples or keys.heads != values.heads or queries.heads % keys.heads:
             return False  # some of them broadcast
-        scores = (size[0], heads[0], size[1], key_sizes[0][1])
+        scores = queries.samples, queries.heads, queries.length, keys.length
         if (mask := self._mask(found, rank, scores)) is None:
             return False
-        pictures = map(self._views.picture, found.operands, axes, (size, *key_sizes))
+        pictures = map(self._views.picture, operands, axes, (own[:2] for own in sides))
         picture = editor.add(
             "attention",
             *pictures,
             *mask,
-            heads=tuple(heads[:2]),
-            scale=found.scale,
+            heads=(queries.heads, keys.heads),
+            scale=found.scale * math.prod(factors),
             forgiving=found.forgiving,
-            flops=2 * math.prod(scores) * (sides[0][1][-1] + sides[2][1][-1]),
+            flops=2 * math.prod(scores) * (queries.features + values.features),
         )
         self._views.define(node.name, picture, usual)
         return True
+
+    def _sides(self, name: str, axes: Axes) -> Sides:
+        (samples, length), (*heads, features) = axes.sides(self._editor.shape(name))
+        return Sides(samples, length, math.prod(heads), features)
+
+    def _sharing(self, queries: str, keys: str, values: str) -> tuple[str, ...]:
+        """Llama repeats each head of its keys and values, where the kernel can share one."""
+        fewer = self._unrepeated(keys), self._unrepeated(values)
+        if len({self._editor.shape(name)[1] for name in fewer}) > 1:
+            return queries, keys, values
+        return queries, *fewer
+
+    def _unrepeated(self, name: str) -> str:
+        editor = self._editor
+        merged = editor.made_by(name, "reshape")
+        if merged is None or (repeated := editor.made_by(merged.inputs[0], "expand")) is None:
+            return name
+        (source,), shape = repeated.inputs, editor.shape(name)
+        if len(shape) != 4 or len(editor.shape(source)) != 5:
+            return name
+        samples, heads, _, *rest = editor.shape(repeated.name)
+        fewer = samples, heads, *rest
+        merges_heads = shape[:1] + shape[2:] == (samples, *rest)
+        if not merges_heads or editor.shape(source) != (samples, heads, 1, *rest):
+            return name
+        result = editor.reshaped(source, *fewer)
+        if source in self._views:
+            self._views.follow(result, source, lambda numbers: numbers.reshape(fewer))
+        return result
 
     def _mask(self, found: Attention, rank: int, scores: tuple[int, ...]) -> list[str] | None:
         """A picture of what to add to the scores, or no picture. None if it cannot be made."""
@@ -83,7 +126,7 @@ class Attentions:
             if shape[2:] != scores[2:]:
                 mask = editor.add("expand", mask, shape=shape[:2] + scores[2:])
             size = shape[0], scores[2]
-            self._masks[key] = self._views.picture(mask, Axes((0, 2), (1, 3)), size)
+            self._masks[key] = self._views.picture(mask, _USUAL[4], size)
         return [self._masks[key]]
 
 
@@ -108,12 +151,9 @@ def _written_out(editor: Editor, node: Node) -> Attention | None:
         or norm.axes != Axes.ending_in(1, len(norm.axes.order))
     ):
         return None
-    last, candidates = editor.makers.get(norm.x), [(norm.x, None)]
-    if last is not None and last.op == "add":
-        candidates = [last.inputs, last.inputs[::-1]]  # type: ignore[list-item]
-    for scores, mask in candidates:
-        product, scale = _unscaled(editor, scores)
-        if product is None or product.op != "matmul" or product.attrs["flipped"][0]:
+    for scores, mask in _unmasked(editor, norm.x):
+        unscaled, scale = _unscaled(editor, scores)
+        if (product := editor.made_by(unscaled, "matmul")) is None or product.attrs["flipped"][0]:
             continue
         if editor.graph.types[product.name] == editor.graph.types[norm.x]:
             turned = not product.attrs["flipped"][1]
@@ -121,12 +161,26 @@ def _written_out(editor: Editor, node: Node) -> Attention | None:
     return None
 
 
-def _unscaled(editor: Editor, name: str) -> tuple[Node | None, float]:
-    """The node that makes the value, but for a factor."""
-    node = editor.makers.get(name)
-    if node is not None and node.op in ("mul", "div"):
-        for x, number in [node.inputs, node.inputs[::-1]][: 2 if node.op == "mul" else 1]:
-            if editor.are_weights(number) and editor.graph.types[number].size == 1:
-                factor = editor.graph.constants[number]
-                return editor.makers.get(x), float(factor if node.op == "mul" else 1 / factor)
-    return node, 1.0
+def _unmasked(editor: Editor, name: str) -> Sequence[tuple[str, str | None]]:
+    """The ways to take the value for scores plus a mask."""
+    if total := editor.made_by(name, "add"):
+        first, second = total.inputs
+        return [(first, second), (second, first)]
+    fill = editor.made_by(name, "aten.masked_fill.Scalar")
+    if fill and isinstance(value := fill.attrs["value"], float) and value <= _DROWNS_A_SCORE:
+        numbers = editor.filled((), value), editor.filled((), 0)
+        return [(fill.attrs["self"].name, editor.add("where", fill.attrs["mask"].name, *numbers))]
+    return [(name, None)]
+
+
+def _unscaled(editor: Editor, name: str) -> tuple[str, float]:
+    """The value as another of its shape, and a factor."""
+    if product := editor.made_by(name, "mul"):
+        for x, other in (product.inputs, product.inputs[::-1]):
+            if (factor := editor.number(other)) and editor.shape(x) == editor.shape(name):
+                return x, factor
+    if quotient := editor.made_by(name, "div"):
+        x, other = quotient.inputs
+        if (divisor := editor.number(other)) and editor.shape(x) == editor.shape(name):
+            return x, 1 / divisor
+    return name, 1.0

@@ -25,6 +25,7 @@ class Editor:
         self.graph = replace(graph, constants=dict(graph.constants), types=dict(graph.types))
         self._nodes: list[Node] = []
         self._taken = dict.fromkeys(graph.types, 0)
+        self._renamed: dict[str, str] = {}
         self._is_redefined = False
 
     def __iter__(self) -> Iterator[Node]:
@@ -35,7 +36,7 @@ class Editor:
                 self._nodes.append(node)
 
     def finished(self) -> Graph:
-        return self.graph.rebuilt(self._nodes)
+        return self.graph.rebuilt(self._nodes, renamed=self._renamed)
 
     # Questions
 
@@ -48,6 +49,16 @@ class Editor:
     def are_weights(self, *names: str) -> bool:
         return self.are_floats(*names) and all(name in self.graph.constants for name in names)
 
+    def made_by(self, name: str, *ops: str) -> Node | None:
+        """The old node that gives the value, if it has one of these operators."""
+        node = self.makers.get(name)
+        return node if node is not None and node.op in ops else None
+
+    def number(self, name: str) -> float | None:
+        """The value, if it is a constant of one element."""
+        is_number = self.are_weights(name) and self.graph.types[name].size == 1
+        return float(self.graph.constants[name]) if is_number else None
+
     # New values
 
     def add(self, op: str, *inputs: str, **attrs: Any) -> str:
@@ -55,7 +66,7 @@ class Editor:
         node = Node(self._new_name(), op, inputs, attrs, self._current.label)
         if all(name in self.graph.constants for name in inputs):
             tensor = run_checked(node, [self.graph.constants[name] for name in inputs])
-            return self.constant(tensor, like=inputs[0])
+            return self.constant(tensor.contiguous(), like=inputs[0])
         return self._typed(node, result_type(node, [self.graph.types[name] for name in inputs]))
 
     def again(self, inputs: Sequence[str], shape: Shape) -> str:
@@ -77,6 +88,10 @@ class Editor:
         old, self._is_redefined = self._current, True
         shape = {"shape": self.shape(old.name)}
         self._nodes.append(Node(old.name, "reshape", (value,), shape, old.label))
+
+    def renamed(self, value: str) -> None:
+        """As `redefined`, for a new value of the same shape. This way it can stay in its tiles."""
+        self._renamed[self._current.name] = value
 
     def replaced(self, node: Node) -> None:
         self._is_redefined = True

@@ -1,4 +1,4 @@
-"""Reads the calls that normalise along some axes: LayerNorm, RMSNorm and softmax."""
+"""Finds what normalises along some axes: LayerNorm, RMSNorm and softmax."""
 
 from typing import NamedTuple
 
@@ -33,6 +33,8 @@ class Norm(NamedTuple):
 
 
 def norm_of(editor: Editor, node: Node) -> Norm | None:
+    if node.op == "mul":
+        return _written_out(editor, node)
     if node.op not in _STANDARDISING and node.op not in _SOFTMAXES:
         return None
     if not editor.are_floats(node.name, *node.inputs) or not editor.shape(node.name):
@@ -54,3 +56,42 @@ def norm_of(editor: Editor, node: Node) -> Norm | None:
         return None
     epsilon = torch.finfo(torch.float32).eps if attrs[eps] is None else attrs[eps]
     return Norm(kind, attrs[x].name, axes, affine, epsilon)
+
+
+def _written_out(editor: Editor, node: Node) -> Norm | None:
+    """`x * rsqrt(mean(x²) + eps)`, and perhaps times a weight: the RMSNorm of Llama and T5."""
+    if not editor.are_floats(node.name, *node.inputs) or not (shape := editor.shape(node.name)):
+        return None
+    for x, factor in (node.inputs, node.inputs[::-1]):
+        if editor.shape(x) != shape:
+            continue
+        if (eps := _epsilon_of(editor, factor, x)) is not None:
+            return Norm("rms_norm", x, Axes.ending_in(1, len(shape)), (None, None), eps)
+        is_a_scale = editor.are_weights(factor) and editor.shape(factor) == shape[-1:]
+        if is_a_scale and (inner := editor.made_by(x, "mul")):
+            norm = _written_out(editor, inner)
+            return norm._replace(affine=(factor, None)) if norm and not any(norm.affine) else None
+    return None
+
+
+def _epsilon_of(editor: Editor, factor: str, x: str) -> float | None:
+    """None unless the factor is `rsqrt(mean(x²) + eps)`."""
+    root = editor.made_by(factor, "aten.rsqrt.default")
+    if root is None or (total := editor.made_by(root.inputs[0], "add")) is None:
+        return None
+    for mean, eps in (total.inputs, total.inputs[::-1]):
+        if _is_mean_square(editor, mean, x):
+            return editor.number(eps)
+    return None
+
+
+def _is_mean_square(editor: Editor, name: str, x: str) -> bool:
+    mean = editor.made_by(name, "aten.mean.dim")
+    if mean is None or not mean.attrs["keepdim"]:
+        return False
+    if list(mean.attrs["dim"] or ()) not in ([-1], [len(editor.shape(x)) - 1]):
+        return False
+    if power := editor.made_by(mean.inputs[0], "pow"):
+        return power.inputs == (x,) and power.attrs["exponent"] == 2
+    product = editor.made_by(mean.inputs[0], "mul")
+    return product is not None and product.inputs == (x, x)

@@ -6,8 +6,10 @@ from cocolab.compiler.formulas import fits_a_loop
 from cocolab.compiler.sequences.editor import Editor, named
 from cocolab.graph import Graph, Node
 from cocolab.graph.node import Shape
+from cocolab.graph.operators.movement import WHOLE
 
 _POOLS = {"aten.max_pool1d.default": "max_pool2d", "aten.avg_pool1d.default": "avg_pool2d"}
+_MOVES = ("slice", "pad", "concat", "reshape")
 
 
 def signals_as_pictures(graph: Graph) -> Graph:
@@ -38,6 +40,8 @@ def signals_as_pictures(graph: Graph) -> Graph:
             lifted = editor.again(
                 [picture_of(node.inputs[0]), *node.inputs[1:]], _with_a_row(shape)
             )
+        elif (move := _move(editor, node)) is not None:
+            lifted = editor.add(node.op, *map(picture_of, node.inputs), **move)
         elif is_arithmetic(editor.graph, node):
             lifted = editor.again(list(map(picture_of, node.inputs)), _with_a_row(shape))
         else:
@@ -80,6 +84,20 @@ def _convolution(editor: Editor, node: Node) -> tuple[str, str, str | None, dict
         "spelled": "conv1d",
     }
     return x.name, weight.name, named(bias or None), geometry
+
+
+def _move(editor: Editor, node: Node) -> dict[str, Any] | None:
+    """The attributes for pictures of a crop, a pad or the like, as causal convolutions have."""
+    attrs, shape = node.attrs, editor.shape(node.name)
+    if node.op not in _MOVES or not editor.are_floats(*node.inputs):
+        return None
+    if node.op == "slice":
+        return {"index": (*attrs["index"][:2], WHOLE, attrs["index"][2])}
+    if node.op == "pad":
+        return {**attrs, "widths": (*attrs["widths"][:2], (0, 0), attrs["widths"][2])}
+    if node.op == "concat":
+        return dict(attrs) if attrs["axis"] == 1 else None
+    return {"shape": _with_a_row(shape)} if editor.shape(node.inputs[0]) == shape else None
 
 
 def _pool(node: Node) -> dict[str, Any]:

@@ -12,7 +12,7 @@ from cocolab.kernels.attention import attention_step
 from cocolab.kernels.copying import copy_step, lookup_step
 from cocolab.kernels.kernel import ceil_div
 from cocolab.kernels.layout import Grid, Layout, Stored
-from cocolab.kernels.normalising import normalising_step
+from cocolab.kernels.normalising import normalising_steps
 from cocolab.kernels.recurrence import recurrence_steps
 from cocolab.storage import Storage
 
@@ -54,7 +54,7 @@ class SequenceSteps:
         layout = self._program.layout_of(x) if self._program.is_tiled(x) else self._in_a_row(x)
         source, result = self._program.stored(x, layout), Stored.new(layout)
         settings = node.attrs["kind"], list(map(self._array, affine)), node.attrs["eps"]
-        self._program += [normalising_step(*settings, source, result, self._threads)]
+        self._program += normalising_steps(*settings, source, result, self._threads)
         return result
 
     def embedding(self, node: Node) -> Stored:

@@ -15,7 +15,7 @@ from cocolab.compiler.sequences.attention import ATTENTION_CALL, Attentions
 from cocolab.compiler.sequences.editor import Editor
 from cocolab.compiler.sequences.norms import norm_of
 from cocolab.compiler.sequences.signals import is_arithmetic
-from cocolab.compiler.sequences.views import Axes, Views
+from cocolab.compiler.sequences.views import AS_A_PICTURE, Axes, Views
 from cocolab.graph import Graph, Node
 from cocolab.graph.node import is_static
 from cocolab.graph.operators.base import with_rank
@@ -26,6 +26,8 @@ from cocolab.graph.operators.sequences import SEQUENCES
 FEWEST_TOKENS = 5
 _ROWS_WORTH_A_COPY = 24  # for a dense layer on a plain matrix
 _GLANCE = 16  # filters, which show whether a layer is dense
+_FEWEST_PIXELS = 16  # for a softmax to work on each picture of a batch as it lies
+_UNBIND = "aten.unbind.int"
 _MOST_ROWS = 2**24  # of an embedding, whose numbers pass through float32
 _POINTWISE = {"stride": (1, 1), "padding": (0, 0, 0, 0), "dilation": (1, 1), "groups": 1}
 
@@ -66,9 +68,11 @@ class _Pass:
         if not is_sequence and rows < _ROWS_WORTH_A_COPY and values[:_GLANCE].all():
             return False
         axes, filters = Axes.ending_in(1, len(shape)), editor.shape(weight)
-        operands = self.views.picture(x, axes), editor.reshaped(weight, *filters, 1, 1), *bias
+        swapped = self.views.is_swapped(x, axes)  # the order of its tokens is all one to it
+        source = self.views.as_it_lies(x, axes) if swapped else self.views.picture(x, axes)
+        operands = source, editor.reshaped(weight, *filters, 1, 1), *bias
         picture = editor.add("conv2d", *operands, **_POINTWISE, spelled="linear")
-        self.views.define(node.name, picture, axes)
+        self.views.define(node.name, picture, axes, swapped=swapped)
         return True
 
     def norm(self, node: Node) -> bool:
@@ -83,6 +87,9 @@ class _Pass:
             for name, neutral in zip(norm.affine, (1, 0), strict=False)
         ]
         attrs = {"kind": norm.kind, "eps": norm.eps, "spelled": norm.kind}
+        if norm.axes == AS_A_PICTURE and tokens >= _FEWEST_PIXELS * editor.shape(norm.x)[0]:
+            editor.replaced(Node(node.name, "normalise", (norm.x,), attrs, node.label))
+            return True  # as at the end of a network that segments
         picture = editor.add("normalise", self.views.picture(norm.x, norm.axes), *affine, **attrs)
         self.views.define(node.name, picture, norm.axes)
         return True
@@ -94,10 +101,12 @@ class _Pass:
         shape = editor.shape(node.name)
         axes = Axes.ending_in(min(1, len(shape)), len(shape))
         whole = [name for name in node.inputs if editor.shape(name) == shape]
-        size = next(filter(None, (views.size_of(name, axes) for name in whole)), None)
-        if size is None or not shape:
+        sizes = list(filter(None, (views.size_of(name, axes) for name in whole)))
+        swapped = (views.size_of(name, axes, swapped=True) for name in whole)
+        sizes += [(cols, rows) for rows, cols in filter(None, swapped)]
+        if not sizes or not shape:
             return False
-        operands = []
+        size, operands = sizes[0], []
         for name in node.inputs:
             *tokens, features = with_rank(editor.shape(name), len(shape))
             if name in whole:
@@ -137,6 +146,8 @@ class _Pass:
         }
         if node.op in moves and node.inputs[0] in self.views:
             self.views.follow(node.name, node.inputs[0], moves[node.op])
+            if self.views.leave(node.name):
+                return
         if node.op == "transpose":
             editor.redefined(editor.transposed(node.inputs[0], *attrs["order"]))
         elif node.op in ("slice", "concat"):
@@ -148,12 +159,14 @@ class _Pass:
         """One of the parts of a split."""
         types = self.editor.graph.types
         split = self.editor.makers.get(item.inputs[0]) if item.op == "operator.getitem" else None
-        if split is None or split.op not in SPLITS or not is_static(types[split.name]):
+        if split is None or split.op not in (*SPLITS, _UNBIND) or not is_static(types[split.name]):
             return None
-        shape, number = types[item.name].shape, item.attrs["args"][1]
-        axis = split.attrs[SPLITS[split.op]] % len(shape)
-        start = sum(part.shape[axis] for part in types[split.name][:number])
-        index: list[Any] = [WHOLE] * len(shape)
-        index[axis] = start, start + shape[axis], 1
-        source = split.attrs.get("self") or split.attrs["input"]
+        source, number = split.attrs.get("self") or split.attrs["input"], item.attrs["args"][1]
+        index: list[Any] = [WHOLE] * len(types[source.name].shape)
+        if split.op == _UNBIND:
+            index[split.attrs["dim"]] = number
+        else:
+            axis = split.attrs[SPLITS[split.op]]
+            start = sum(part.shape[axis] for part in types[split.name][:number])
+            index[axis] = start, start + types[item.name].shape[axis], 1
         return Node(item.name, "slice", (source.name,), {"index": tuple(index)}, split.label)

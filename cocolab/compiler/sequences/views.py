@@ -3,6 +3,9 @@
 A transformer reshapes, transposes and splits at every turn, to bring its heads to the front. None
 of that need move anything. The same moves are made on the elements' coordinates instead, and a
 layer then finds that what it wants is the picture as it lies, or some of its channels.
+
+A tensor is *swapped* if its tokens go down the picture's columns, and not along its rows. That is
+how torch's own attention layers have them: time first, and then samples.
 """
 
 import math
@@ -15,6 +18,7 @@ from cocolab.compiler.sequences.editor import Editor
 from cocolab.graph.node import Shape
 from cocolab.graph.operators.movement import WHOLE
 from cocolab.graph.windows import Pair
+from cocolab.kernels.turning import TO_CHANNELS, TO_ROWS
 
 
 class Axes(NamedTuple):
@@ -33,6 +37,9 @@ class Axes(NamedTuple):
 
     def sides(self, shape: Shape) -> tuple[Shape, Shape]:
         return tuple(shape[n] for n in self.tokens), tuple(shape[n] for n in self.features)
+
+
+AS_A_PICTURE = Axes((0, 2, 3), (1,))
 
 
 class View(NamedTuple):
@@ -56,48 +63,83 @@ class Views:
         picture, tokens, features = self._views[source]
         self._views[name] = View(picture, move(tokens), move(features))
 
-    def define(self, name: str, picture: str, axes: Axes) -> None:
+    def define(self, name: str, picture: str, axes: Axes, *, swapped: bool = False) -> None:
         """The current node's result is in this picture. Whoever wants it plain gets a copy."""
         editor, shape = self._editor, self._editor.shape(name)
-        spread = (np.broadcast_to(_counting(shape, own), shape) for own in axes)
-        self._views[name] = View(picture, *spread)
-        rows = editor.add("transpose", picture, order=(0, 2, 3, 1))
+        numbers = self._numbers(picture, shape, axes, swapped=swapped)
+        self._views[name] = View(picture, *(np.broadcast_to(each, shape) for each in numbers))
+        rows = editor.add("transpose", picture, order=TO_ROWS)
+        rows = editor.transposed(rows, 0, 2, 1, 3) if swapped else rows
         rows = editor.reshaped(rows, *(shape[axis] for axis in axes.order))
         editor.redefined(editor.transposed(rows, *np.argsort(axes.order).tolist()))
 
-    def size_of(self, name: str, axes: Axes) -> Pair | None:
+    def leave(self, name: str) -> bool:
+        """Whether the current node's result is a whole picture again, as after ConvNeXt's layers.
+
+        If so it is a view no more, and the convolutions that follow read it where it lies.
+        """
+        picture, shape = self._views[name].picture, self._editor.shape(name)
+        if shape != self._editor.shape(picture) or not self.size_of(name, AS_A_PICTURE):
+            return False
+        del self._views[name]
+        self._editor.renamed(picture)
+        return True
+
+    def size_of(self, name: str, axes: Axes, *, swapped: bool = False) -> Pair | None:
         """The rows and columns of the picture that holds the tensor in this way, if one does."""
-        if self._first_channel(name, axes) is None:
-            return None
-        return self._editor.shape(self._views[name].picture)[2:]
-
-    def picture(self, name: str, axes: Axes, size: Pair | None = None) -> str:
-        """The tensor as a picture: of this size, or else of whichever needs no copy."""
-        editor, known = self._editor, self.size_of(name, axes)
-        tokens, features = axes.sides(editor.shape(name))
-        size, channels = size or known or _usual_size(tokens), math.prod(features)
-        if size == known:
-            picture, first = self._views[name].picture, self._first_channel(name, axes) or 0
-            if channels == editor.shape(picture)[1]:
-                return picture
-            index = WHOLE, (first, first + channels, 1), WHOLE, WHOLE
-            return editor.add("slice", picture, index=index)
-        if (name, axes, size) not in self._entered:
-            rows = editor.reshaped(editor.transposed(name, *axes.order), 1, *size, channels)
-            self._entered[name, axes, size] = editor.add("transpose", rows, order=(0, 3, 1, 2))
-        return self._entered[name, axes, size]
-
-    def _first_channel(self, name: str, axes: Axes) -> int | None:
         if name not in self._views:
             return None
         (picture, tokens, features), shape = self._views[name], self._editor.shape(name)
-        first = int(features.flat[0])
-        fits = (
-            math.prod(axes.sides(shape)[0]) == math.prod(self._editor.shape(picture)[2:])
-            and (_compact(tokens) == _counting(shape, axes.tokens)).all()
-            and (_compact(features) == _counting(shape, axes.features) + first).all()
-        )
-        return first if fits else None
+        size = self._editor.shape(picture)[2:]
+        if math.prod(axes.sides(shape)[0]) != math.prod(size):
+            return None
+        wanted = self._numbers(picture, shape, axes, swapped=swapped)
+        found = _compact(tokens), _compact(features) - features.flat[0]
+        return size if all((a == b).all() for a, b in zip(found, wanted, strict=True)) else None
+
+    def is_swapped(self, name: str, axes: Axes) -> bool:
+        return not self.size_of(name, axes) and bool(self.size_of(name, axes, swapped=True))
+
+    def as_it_lies(self, name: str, axes: Axes) -> str:
+        """Those channels of its picture that hold a tensor, which `size_of` has found there."""
+        editor, (picture, _, features) = self._editor, self._views[name]
+        first, channels = int(features.flat[0]), math.prod(axes.sides(editor.shape(name))[1])
+        if channels == editor.shape(picture)[1]:
+            return picture
+        index = WHOLE, (first, first + channels, 1), WHOLE, WHOLE
+        return editor.add("slice", picture, index=index)
+
+    def picture(self, name: str, axes: Axes, size: Pair | None = None) -> str:
+        """The tensor as a picture: of this size, or else of whichever needs no copy."""
+        known = self.size_of(name, axes)
+        size = size or known or _usual_size(axes.sides(self._editor.shape(name))[0])
+        if size == known:
+            return self.as_it_lies(name, axes)
+        if (name, axes, size) not in self._entered:
+            self._entered[name, axes, size] = self._enter(name, axes, size)
+        return self._entered[name, axes, size]
+
+    def _enter(self, name: str, axes: Axes, size: Pair) -> str:
+        editor = self._editor
+        channels = math.prod(axes.sides(editor.shape(name))[1])
+        if self.size_of(name, axes, swapped=True) == size[::-1]:
+            return editor.add("transpose", self.as_it_lies(name, axes), order=(0, 1, 3, 2))
+        turn = editor.made_by(name, "transpose")
+        was_a_picture = turn and tuple(turn.attrs["order"][n] for n in axes.order) == TO_ROWS
+        if turn and was_a_picture and editor.shape(turn.inputs[0]) == (1, channels, *size):
+            return turn.inputs[0]
+        rows = editor.reshaped(editor.transposed(name, *axes.order), 1, *size, channels)
+        return editor.add("transpose", rows, order=TO_CHANNELS)
+
+    def _numbers(
+        self, picture: str, shape: Shape, axes: Axes, *, swapped: bool
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """The token and the feature of each element of a tensor that fills the picture."""
+        tokens, features = (_counting(shape, own) for own in axes)
+        if swapped:
+            rows, cols = self._editor.shape(picture)[2:]
+            tokens = tokens % rows * cols + tokens // rows
+        return tokens, features
 
 
 def _usual_size(tokens: Shape) -> Pair:
