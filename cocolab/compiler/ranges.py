@@ -68,7 +68,7 @@ def calls_by_site(graph: Graph) -> dict[Site, list[Node]]:
 
 def ranges_by_node(graph: Graph, flags: Flags) -> dict[str, Range]:
     """A layer that calibration never reached has none, and stays in float32."""
-    found, ranges = {}, ranges_in(flags)
+    found, ranges = dict[str, Range](), ranges_in(flags)
     for site, nodes in calls_by_site(graph).items() if ranges else ():
         filters = graph.types[nodes[0].inputs[1]].shape[0]
         own = [each for each in ranges if site.matches(each.site) and len(each.shifts) == filters]

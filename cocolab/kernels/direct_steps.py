@@ -128,7 +128,7 @@ def _step(
         *layout.lines(0, layer.windows[0], layer.walked[0]),
         *layout.lines(1, layer.windows[1], layer.walked[1]),
         patch_rows=np.array(kernel.patch.down.sources, np.int64),
-        **epilogue_arguments(layer, result, residual),
+        **epilogue_arguments(layer, result, residual) | scaling,
         bias=np.pad(bias, (0, -filters % schedule.filters)),
         weights=packed.weights,
         cells=packed.cells,
@@ -144,7 +144,6 @@ def _step(
         tile_splits=tile_splits,
         group_splits=group_splits,
         chunk_runs=np.array(sorted(runs, key=lambda run: run[schedule.filters_first]), np.int32),
-        **scaling,
     )
     unfinished = int(np.diff(group_splits).max()) * schedule.filters * len(kernel.outputs)
     vectors = kernel.patch_vectors(schedule.channels) + unfinished * (blocks > 1)

@@ -51,8 +51,9 @@ class Task:
             "layer": [layer.weight, layer.groups, layer.input, windows, layer.pool],
             "layout": [self.writes.grid, layer.tile],
             "sparsity": [layer.storage, layer.patterns, _sparsity(layer.weight, layer.kept)],
-            "dot": layer.dot and dataclasses.astuple(layer.dot),
         }
+        if layer.dot:
+            parts["int8"] = list(dataclasses.astuple(layer.dot))
         return _key(
             parts, self.target, self.threads, [self.methods, self.reorder, self.reuse_loads]
         )
@@ -90,8 +91,9 @@ class NetworkTask:
                 patterns = storage.pattern_set if isinstance(storage, Fkw) else ()
                 sparsity = _sparsity(storage.shape, storage.weight.size)
                 layers.append([storage.shape, *shapes, storage.kind, patterns, sparsity])
-        work = {"network": layers, "precision": self.precision}
-        return _key(work, self.target, self.threads, self.flags)
+        if self.precision != "float32":
+            layers.append(self.precision)
+        return _key({"network": layers}, self.target, self.threads, self.flags)
 
 
 def _sparsity(shape: tuple[int, ...], kept: int) -> int:
