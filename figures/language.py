@@ -7,9 +7,10 @@ The rivals run the same weights in the same rounds, on one window.
 """
 
 import argparse
+import copy
 from pathlib import Path
 
-from safetensors.torch import save_model
+from safetensors.torch import load_model, save_model
 
 import cocolab
 from cocolab.batches import batches
@@ -39,12 +40,14 @@ def main(options: argparse.Namespace) -> None:
     print("|---" * (5 + len(runtimes)) + "|")
     for rate in options.pointwise:
         model = dense
-        if rate > 1:
+        path = options.folder / f"{Path(options.model).name}-{rate:g}.safetensors"
+        if rate > 1 and options.reuse:
+            load_model(model := copy.deepcopy(dense), path)
+        elif rate > 1:
             recipe = cocolab.Recipe(pointwise=rate)
             model = cocolab.prune(dense, recipe, data=valid, samples=options.calibration)
             options.folder.mkdir(parents=True, exist_ok=True)
-            name = f"{Path(options.model).name}-{rate:g}.safetensors"
-            save_model(model, str(options.folder / name))
+            save_model(model, str(path))
         race = bench(
             Subject(model, example),
             ours={OURS: {}},
@@ -76,4 +79,5 @@ if __name__ == "__main__":
     parser.add_argument("--threads", type=int, nargs="+", default=[1, 2])
     parser.add_argument("--rounds", type=int, default=7)
     parser.add_argument("--folder", type=Path, default=Path("build/pruned"))
+    parser.add_argument("--reuse", action="store_true", help="the weights of an earlier run")
     main(parser.parse_args())

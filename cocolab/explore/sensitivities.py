@@ -5,11 +5,11 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
-from cocolab.batches import first_sample
 from cocolab.explore.study import repeatable
 from cocolab.graph.modules import require_eval
 from cocolab.pruning import Recipe
 from cocolab.pruning.allocation import survey
+from cocolab.pruning.inputs import example_from
 from cocolab.pruning.planner import Planner
 
 if TYPE_CHECKING:
@@ -27,7 +27,7 @@ def sensitivity(model: nn.Module, recipe: Recipe, *, data: Any) -> "pd.DataFrame
 
     require_eval(model)
     data = repeatable(data)
-    planner = Planner(model, recipe, None, first_sample(data).inputs)
+    planner = Planner(model, recipe, None, example_from(data))
     rows = [
         (name, rung.share, round(2 * each.work * rung.share), damage, rung.changes)
         for name, each in survey(planner.model, recipe, data, planner.example).options.items()

@@ -74,6 +74,15 @@ def test_threads_share_a_wide_layer_and_change_no_bit(kind):
     assert_all_match(shared(x), layer(x))
 
 
+@pytest.mark.parametrize("keepdim", [False, True])
+def test_the_mean_over_time_stays_in_the_plan(keepdim):
+    gru, x = nn.GRU(3, 10, batch_first=True), torch.randn(2, 7, 3)
+    network = Lambda(lambda m, x: m.gru(x)[0].mean(1, keepdim), gru=gru)
+    fast = cocolab.compile(network, x)
+    assert_matches(fast(x), network(x))
+    assert "torch" not in kernels_of(fast)
+
+
 def test_gates_saturate_and_nan_stays_in_its_sample():
     layer, x = nn.LSTM(3, 8, batch_first=True).eval(), 1e4 * torch.randn(3, 6, 3)
     x[1, 2, 0] = torch.nan

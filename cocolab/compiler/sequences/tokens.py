@@ -46,7 +46,8 @@ class _Pass:
             self.in_plan.update(source.name for source in graph.inputs)
 
     def run(self) -> Graph:
-        rewrites = self.linear, self.norm, self.attentions.rewrite, self.arithmetic, self.embedding
+        layers = self.linear, self.norm, self.attentions.rewrite, self.embedding
+        rewrites = *layers, self.arithmetic, self.mean_over_time
         for node in self.editor:
             if is_static(self.editor.graph.types[node.name]):
                 if node.op in SEQUENCES or any(rewrite(node) for rewrite in rewrites):
@@ -132,6 +133,18 @@ class _Pass:
         if editor.shape(table)[0] > _MOST_ROWS:
             return False
         editor.replaced(Node(node.name, "embedding", (numbers, table), {}, node.label))
+        return True
+
+    def mean_over_time(self, node: Node) -> bool:
+        editor, attrs = self.editor, node.attrs
+        if node.op != "aten.mean.dim" or node.inputs[0] not in self.in_plan:
+            return False
+        x, axes = node.inputs[0], [axis % 3 for axis in attrs["dim"] or ()]
+        if axes != [1] or not editor.are_floats(node.name, x) or len(editor.shape(x)) != 3:
+            return False
+        samples, length, features = editor.shape(x)
+        planes = editor.reshaped(x, samples, 1, length, features)
+        editor.redefined(editor.add("adaptive_avg_pool2d", planes, size=(1, features)))
         return True
 
     def follow(self, node: Node) -> None:
