@@ -75,8 +75,8 @@ def source_of(data: Any, *, named: bool = False) -> Any:
     is_pair = isinstance(data, tuple | list) and len(data) == 2 and _is_array(data[1])
     if named and isinstance(data[0] if is_pair else data, Mapping):
         inputs, labels = _whole_batch(data)
-        samples = StackDataset[Any](**inputs)
-        return samples if labels is None else StackDataset(samples, labels)
+        stack: Any = StackDataset  # its types ask for datasets, but tensors serve as those
+        return stack(**inputs) if labels is None else stack(stack(**inputs), labels)
     if _is_array(data) or _is_pair_of_arrays(data):
         return TensorDataset(*(part for part in _whole_batch(data) if part is not None))
     if isinstance(data, Mapping) or not (_has_index(data) or isinstance(data, Iterable)):
