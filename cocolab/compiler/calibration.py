@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from cocolab.batches import batches
 from cocolab.compiler.flags import Flags
@@ -30,14 +31,14 @@ _SHARES = np.geomspace(1, 1 / 64, 97)  # of the farthest value, that are tried a
 class _Seen:
     """What has gone into one call of a layer."""
 
-    lost: Tensor  # by rounding the weights: `[group, filter, channel]`, summed over the taps
+    lost: Tensor  # by rounding the weights: `[group, filter, channel and tap]`
+    taps: tuple[int, ...]
     counts: np.ndarray = field(default_factory=lambda: np.zeros(_BINS, np.int64))
-    means: list[Tensor] = field(default_factory=list)  # of each channel, in each batch
+    means: list[Tensor] = field(default_factory=list)  # of what each tap reads, in each batch
 
     def add(self, node: Node, x: Tensor) -> None:
         self.counts += _histogram(node, x)
-        channels = x.movedim(1 if node.op == "conv2d" else -1, 0)
-        self.means.append(channels.reshape(len(channels), -1).mean(dim=1))
+        self.means.append(_mean_of_each_tap(node, x, self.taps))
 
     def shifts(self) -> tuple[float, ...]:
         """Bias correction: inputs seldom average zero, so neither do the weights' errors."""
@@ -55,7 +56,8 @@ def calibrate(variants: Variants, example: Types, flags: Flags, data: Any) -> tu
         for site, nodes in calls_by_site(graph).items():
             for turn, node in enumerate(nodes):
                 if (site, turn) not in calls:
-                    calls[site, turn] = _Seen(_lost_by_rounding(node, graph, exact))
+                    taps = graph.constants[node.inputs[1]].shape[2:]
+                    calls[site, turn] = _Seen(_lost_by_rounding(node, graph, exact), taps)
                 watched[node.name] = calls[site, turn]
         return graph, watched
 
@@ -82,7 +84,17 @@ def _lost_by_rounding(node: Node, graph: Graph, exact: Graph) -> Tensor:
             if before.shape == weight.shape and torch.allclose(before, weight, rtol=0, atol=step):
                 lost = before - weight
     groups = node.attrs.get("groups", 1)
-    return lost.reshape(groups, len(weight) // groups, weight.shape[1], -1).sum(dim=3)
+    return lost.reshape(groups, len(weight) // groups, -1)
+
+
+def _mean_of_each_tap(node: Node, x: Tensor, taps: tuple[int, ...]) -> Tensor:
+    """Padding counts: on a small picture, it is most of what the outer taps read."""
+    if node.op != "conv2d":
+        return x.reshape(-1, x.shape[-1]).mean(dim=0)
+    top, left, bottom, right = node.attrs["padding"]
+    picture = functional.pad(x.mean(dim=0), (left, right, top, bottom))
+    read = functional.unfold(picture, taps, node.attrs["dilation"], stride=node.attrs["stride"])
+    return read.mean(dim=1)
 
 
 def best_range(counts: np.ndarray) -> tuple[float, float]:
@@ -153,4 +165,4 @@ def _by_name(batch: Tensor | dict[str, Tensor], trace: Graph) -> dict[str, Tenso
             f"The network's inputs are {list(keys.values())}, so data must be a dict of tensors "
             "with those keys, or samples that each are one."
         )
-    return {name: batch[key][0].cpu() for name, key in keys.items()}
+    return {name: batch[key][0].detach().cpu() for name, key in keys.items()}

@@ -67,7 +67,7 @@ def calls_by_site(graph: Graph) -> dict[Site, list[Node]]:
 
 
 def ranges_by_node(graph: Graph, flags: Flags) -> dict[str, Range]:
-    """A layer that calibration never reached has none, and stays in float32."""
+    """A layer that calibration never reached, or only with zeros, has none and stays in float32."""
     found, ranges = dict[str, Range](), ranges_in(flags)
     for site, nodes in calls_by_site(graph).items() if ranges else ():
         filters = graph.types[nodes[0].inputs[1]].shape[0]
@@ -76,4 +76,4 @@ def ranges_by_node(graph: Graph, flags: Flags) -> dict[str, Range]:
             low, high = min(each.low for each in own), max(each.high for each in own)
             own = [Range(site, low, high, (0.0,) * filters)] * len(nodes)
         found.update(zip((node.name for node in nodes), own, strict=False))
-    return found
+    return {name: own for name, own in found.items() if own.low < own.high}

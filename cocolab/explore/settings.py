@@ -62,8 +62,14 @@ class Settings:
 
     @property
     def as_scored(self) -> "Settings":
-        """Without the flags that change only the last bits of an answer."""
-        return dataclasses.replace(self, flags=Flags(precision=self.flags.precision))
+        """Without the flags that change only the last bits of an answer.
+
+        In int8 that is few of them, since the others decide which layers are rounded.
+        """
+        flags = Flags()
+        if self.flags.precision == "int8":
+            flags = dataclasses.replace(self.flags, threads=flags.threads, tune=flags.tune)
+        return dataclasses.replace(self, flags=flags)
 
     def __str__(self) -> str:
         return self.describe()

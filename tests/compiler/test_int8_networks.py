@@ -11,6 +11,8 @@ from torch import nn
 
 import cocolab
 from cocolab.compiler.calibration import best_range
+from cocolab.explore.settings import Settings
+from cocolab.explore.study import Study
 from cocolab.storage.integers import Levels, round_filters
 from cocolab.tuning import records
 from tests.compiler.test_coco_file import RELEASED, rewritten
@@ -148,6 +150,35 @@ def test_the_bias_makes_up_for_the_mean_of_the_weights_errors():
     data = 1 + torch.randn(8, 64, 6, 6) / 100
     data[:, 0] = 0
     assert error(in_int8(layer, data)(data[:1]), layer(data[:1])) < 0.01
+
+
+@pytest.mark.parametrize("options", [{"padding": 1}, {"padding": 2, "dilation": 2, "stride": 2}])
+def test_the_bias_makes_up_for_nothing_where_taps_read_padding(options):
+    layer = nn.Conv2d(64, 4, 3, groups=2, **options)
+    layer.weight.data[:] = 0.4
+    layer.weight.data[:, 0] = 127
+    data = 1 + torch.randn(8, 64, 2, 2) / 100
+    data[:, ::32] = 0
+    assert error(in_int8(layer, data)(data[:1]), layer(data[:1])) < 0.01
+
+
+def test_a_call_that_the_data_gave_only_zeros_is_not_rounded_to_zero():
+    model = Lambda(lambda m, a, b: (m.layer(a), m.layer(b)), layer=nn.Conv2d(8, 8, 1))
+    given = torch.randn(1, 8, 6, 6), torch.randn(1, 8, 6, 6)
+    data = {"inputs_0": 0 * given[0], "inputs_1": given[1].clone().requires_grad_()}
+    fast = cocolab.compile(model, given, precision="int8", data=data)
+    assert precisions(fast) == ["float32", "int8"]
+    assert max(map(error, fast(*given), model(*given))) < 0.02
+
+
+def test_a_study_scores_the_layers_that_its_flags_round():
+    model, x = nn.Conv2d(8, 8, 3, padding=1).eval(), torch.randn(1, 8, 6, 6)
+    study, flags = Study(model, x, calibration=x), {"precision": "int8", "threads": 1}
+    settings = [Settings().changed(flags | {"vectorize": on}) for on in (True, False)]
+    pruned = study.pruned(settings[0])
+    wanted = [error(in_int8(pruned, x, vectorize=on)(x), model(x)) for on in (True, False)]
+    assert wanted[0] != pytest.approx(wanted[1], rel=1e-4)
+    assert [study.score(each).distance for each in settings] == pytest.approx(wanted, rel=1e-5)
 
 
 def test_a_range_has_the_least_error_that_a_search_finds():
