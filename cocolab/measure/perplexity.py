@@ -12,6 +12,7 @@ from cocolab.zoo import ModelCard
 
 IGNORED = -100  # the label that torch and transformers skip
 MOST_TOKENS = 512  # in one call: GPT-2's logits for them take 100 MB
+_ROUNDING = 0.005  # how far from 1 probabilities may add up in bfloat16
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,9 @@ def next_tokens(batch: Batch, card: ModelCard) -> Tensor | None:
         return None
     # transformers' way: the labels are the inputs themselves, and the network shifts them.
     own = inputs if labels is None else labels
-    if card.causal and not is_text(batch) and own.shape == inputs.shape and _agree(own, inputs):
+    # Labels for the last place alone fit either way, and show no shift.
+    is_shifted = is_text(batch) and (own[:, :-1] != IGNORED).any()
+    if card.causal and not is_shifted and own.shape == inputs.shape and _agree(own, inputs):
         return torch.nn.functional.pad(own[:, 1:], (0, 1), value=IGNORED)
     return labels if is_text(batch) else None
 
@@ -77,9 +80,15 @@ def token_losses(logits: Tensor, targets: Tensor) -> Tensor:
             f"{int(targets.max())}. Use the network's own tokenizer, or give a metric=."
         )
     losses = torch.nn.functional.cross_entropy(
-        logits.flatten(0, 1).float(), targets.flatten(), reduction="none"
+        _as_logits(logits.flatten(0, 1).float()), targets.flatten(), reduction="none"
     ).view_as(targets)
     return losses.masked_fill(losses.isnan(), torch.inf).masked_fill(~scored, torch.nan)
+
+
+def _as_logits(rows: Tensor) -> Tensor:
+    """A network may end in a softmax, and a second one would flatten its answers."""
+    are_chances = rows.min() >= 0 and (rows.sum(dim=1) - 1).abs().max() < _ROUNDING
+    return rows.log() if are_chances else rows
 
 
 def _agree(labels: Tensor, tokens: Tensor) -> bool:

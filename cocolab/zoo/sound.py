@@ -23,7 +23,7 @@ def read_wav(file: File) -> Tensor:
     try:
         with wave.open(io.BytesIO(file.read())) as recording:
             form, content = recording.getparams(), recording.readframes(recording.getnframes())
-    except (wave.Error, EOFError) as error:
+    except (wave.Error, EOFError, RuntimeError) as error:  # the last, for a wrong chunk size
         raise FormatError(f"{file} is damaged, or is not a WAV file. Replace it.") from error
     if (form.nchannels, form.sampwidth, form.framerate) != (1, 2, RATE):
         raise FormatError(f"{file} is not mono, 16-bit sound at {RATE} Hz. Replace it.")

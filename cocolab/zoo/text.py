@@ -1,5 +1,6 @@
 """Text for language models: windows of token ids, each labelled with the ids that follow."""
 
+import io
 import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -104,6 +105,6 @@ def _locate(name: str) -> Path:
 
 def _read(path: Path) -> str:
     try:
-        return File(path).read().decode("utf-8-sig").replace("\r\n", "\n")
+        return io.TextIOWrapper(io.BytesIO(File(path).read()), encoding="utf-8-sig").read()
     except UnicodeDecodeError as error:
         raise FormatError(f"{path} is not text in UTF-8. Save it in that encoding.") from error

@@ -33,9 +33,9 @@ def spelled(data):
 
 
 def test_windows_are_labelled_with_what_follows(tmp_path):
-    (tmp_path / "mine.txt").write_bytes(b"\xef\xbb\xbfabc\r\ndefghijk")
+    (tmp_path / "mine.txt").write_bytes(b"\xef\xbb\xbfabc\r\nde\rghijk")
     data = cocolab.load_dataset(tmp_path / "mine.txt", transform=BYTES)
-    assert spelled(data) == [("abc\n", "bc\nd"), ("defg", "efgh")]
+    assert spelled(data) == [("abc\n", "bc\nd"), ("de\ng", "e\ngh")]
 
 
 @pytest.mark.parametrize(
@@ -97,10 +97,12 @@ def test_perplexity_is_that_of_transformers_own_loss(saved):
     longer = torch.cat([ids, following[:, -1:]], 1)
     padded = ids.clone()
     padded[32:, 2:] = -100  # so that a mean over batches would be far off
+    last = ids.masked_fill(torch.arange(8) < 7, -100)
     for data, (x, labels) in [
         ((ids, following), (longer, longer)),
         (ids, (ids, ids)),
         ((ids, padded), (ids, padded)),
+        ((ids, last), (ids, last)),
     ]:
         wanted = math.exp(model(x, labels=labels).loss.item())
         assert cocolab.evaluate(model, data) == pytest.approx(wanted, rel=1e-5)
@@ -117,6 +119,13 @@ def test_guessing_has_the_perplexity_of_the_vocabulary_and_few_logits_are_held()
     assert sizes == [4, 4, 1]
     with pytest.raises(InputError, match="ids up to 11"):
         cocolab.evaluate(lambda ids: guess(ids)[..., :5], windows(9))
+
+
+def test_probabilities_are_not_taken_for_logits():
+    chances = torch.tensor([0.5, 0.25, 0.25, 0])
+    data = torch.tensor([[1, 0, 2]]), torch.tensor([[0, 2, 0]])
+    found = cocolab.evaluate(lambda ids: chances.expand(*ids.shape, 4), data)
+    assert found == pytest.approx((2 * 4 * 2) ** (1 / 3))
 
 
 def test_an_encoder_has_no_perplexity():

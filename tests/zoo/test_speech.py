@@ -77,6 +77,13 @@ def test_bad_recordings_are_named(recordings):
         cocolab.load_dataset("fsdd")[0]
 
 
+def test_a_chunk_that_runs_past_the_file_is_named(recordings):
+    content = (path := recordings / "7_ann_0.wav").read_bytes()
+    path.write_bytes(content[:18] + b"\xff" + content[19:])
+    with pytest.raises(FormatError, match=r"7_ann_0\.wav is damaged"):
+        cocolab.load_dataset("fsdd")[0]
+
+
 def test_missing_recordings_and_options_for_pictures_are_explained():
     with pytest.raises(FileError, match="git clone"):
         cocolab.load_dataset("fsdd")
