@@ -75,7 +75,7 @@ def at_rate(rate: float) -> Recipe:
 
 def budget(options: argparse.Namespace) -> None:
     """`fit`, beside the most accurate uniform recipe that is about as quick."""
-    dense = cocolab.load_model("cifar-resnet")
+    dense = cocolab.load_model("cifar-vgg")
     train, test = cifar("train", CALIBRATION_SAMPLES)[0], cifar("test", 10_000)
     example = train[:1]
 

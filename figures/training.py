@@ -1,7 +1,7 @@
 """Print what pruning by training costs in accuracy, with 8x fewer convolution weights.
 
     python -m figures.training fashion
-    python -m figures.training cifar [--epochs 2] [--run NAME]... [--folder build/pruned]
+    python -m figures.training cifar [--epochs 6] [--run NAME]... [--folder build/pruned]
 
 Each network is scored once, compiled, on the test split. The CIFAR runs resume if repeated.
 """
@@ -124,12 +124,12 @@ def cifar(epochs: float, folder: Path, names: list[str]) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("part", choices=["fashion", "cifar"])
-    parser.add_argument("--epochs", type=float, default=2)
+    parser.add_argument("--epochs", type=float, help="by default 2 for fashion, and 6 for cifar")
     parser.add_argument("--folder", type=Path, default=Path("build/pruned"), help="for the weights")
     parser.add_argument("--run", action="append", choices=RUNS, help="of cifar; repeatable")
     given = parser.parse_args()
     given.folder.mkdir(parents=True, exist_ok=True)
     if given.part == "fashion":
-        fashion(given.epochs, given.folder)
+        fashion(given.epochs or 2, given.folder)
     else:
-        cifar(given.epochs, given.folder, given.run or list(RUNS))
+        cifar(given.epochs or 6, given.folder, given.run or list(RUNS))

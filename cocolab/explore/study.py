@@ -175,7 +175,7 @@ class Study:
         return self._stage("dense", usual, partial(self.compile, self.model, usual))
 
     def score(self, settings: Settings) -> Score:
-        """Through compiled code. The usual flags score for all others of the same precision."""
+        """Through compiled code. In float32, the usual flags score for all others."""
         usual = settings.as_scored
         return self._stage("score", usual, lambda: self.score_of(self.compiled(usual)))
 

@@ -130,8 +130,8 @@ def compare(
     """A DataFrame with a row for each network, compiled as it is and timed in the same rounds.
 
     Its `figure()` plots accuracy against latency, and its `save(path)` writes LaTeX, PDF or CSV.
-    Distances, and scores without labels, are from the first network. Given a `recipe`, `scheme`
-    or `scores`, each network is followed by a row for itself pruned that way.
+    Distances, and scores without labels, are from the first network in float32. Given a `recipe`,
+    `scheme` or `scores`, each network is followed by a row for itself pruned that way.
     """
     from cocolab.explore.results import Results
 
@@ -158,6 +158,8 @@ def compare(
             if chosen.precision != "int8":
                 check_answer(repr(label), *(scorer.run(n, scorer.example) for n in (fast, model)))
             outputs, labels = scorer.outputs(fast, "Scoring")
+            if reference is None and chosen.precision == "int8":  # its rounding is a distance too
+                reference, _ = scorer.outputs(compile(model, scorer.example), "Scoring")
             reference = outputs if reference is None else reference
             score = dataclasses.asdict(scorer.score(outputs, labels, reference))
             named = {"label": label, "network": describe(model).title}
