@@ -74,9 +74,3 @@ def test_the_workbench_takes_a_files_name(tmp_path, pictures):
         assert list(bench.history.network) == ["net.onnx"] and bench.history.distance[0] > 0
     finally:
         bench.close()
-
-
-def test_in_int8_the_first_network_is_at_a_distance_from_itself_in_float32():
-    model, x = nn.Conv2d(8, 8, 1).eval(), torch.randn(16, 8, 6, 6)
-    table = cocolab.compare({"only": model}, x, precision="int8", calibration=x, threads=1)
-    assert 1e-3 < table.distance[0] < 0.05

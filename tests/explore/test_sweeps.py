@@ -206,3 +206,9 @@ def test_a_grid_loses_no_values_and_gives_no_traceback(tmp_path):
     (tmp_path / "grid.yaml").write_text("entries: 2024-13-45")
     with pytest.raises(cocolab.Error, match="neither JSON nor YAML"):
         grid_from(tmp_path / "grid.yaml", None)
+
+
+def test_in_int8_the_first_network_is_at_a_distance_from_itself_in_float32():
+    model, x = nn.Conv2d(8, 8, 1).eval(), torch.randn(16, 8, 6, 6)
+    table = cocolab.compare({"only": model}, x, precision="int8", calibration=x, threads=1)
+    assert 1e-3 < table.distance[0] < 0.05
