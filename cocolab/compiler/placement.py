@@ -64,7 +64,8 @@ class Placement:
         if node.op == "reshape":
             return node.inputs[0] not in self._in_torch
         if node.op == "transpose":  # it is free only where the layout has to change anyway
-            return node.inputs[0] in self._in_tiles or node.name in self.wanted_in_tiles
+            is_wanted = node.name in self.wanted_in_tiles or "of_tokens" in node.attrs
+            return is_wanted or node.inputs[0] in self._in_tiles
         if node.op in _MAPS and self._in_torch.issuperset(node.inputs):
             return node.name in self._plan_reads or node.name not in self._torch_reads
         return True

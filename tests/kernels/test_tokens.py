@@ -188,7 +188,7 @@ def test_a_gru_and_an_encoder_in_neon_give_torchs_answer_under_emulation(tmp_pat
     network = Lambda(lambda m, x: m.encoder(m.gru(x, x[:, :1])[0]), **parts)
     x = torch.randn(1, 19, 32)
     plan = cocolab.compile(network, x, target="neon")._plan
-    assert_matches(run_emulated(plan, [x], tmp_path), network(x))
+    assert_matches(run_emulated(plan, x, tmp_path), network(x))
 
 
 @pytest.mark.parametrize("batch_first", [True, False])
@@ -218,7 +218,9 @@ def test_llamas_norm_and_repeated_keys_need_no_torch(axis):
         return functional.scaled_dot_product_attention(q, k, v, is_causal=True)
 
     network = Lambda(forward, layer=nn.Linear(9, 32), scale=nn.Parameter(torch.randn(9)))
-    assert ("torch" in checked(network, torch.randn(2, 9, 9))) == (axis == 1)
+    kernels = checked(network, torch.randn(2, 9, 9))
+    assert "torch" not in kernels
+    assert ("normalise" in kernels) == (axis == -1)  # over time it is no RMSNorm
 
 
 @pytest.mark.parametrize("filling", [-math.inf, torch.finfo().min, -2.0])

@@ -129,7 +129,7 @@ class Views:
         if turn and was_a_picture and editor.shape(turn.inputs[0]) == (1, channels, *size):
             return turn.inputs[0]
         rows = editor.reshaped(editor.transposed(name, *axes.order), 1, *size, channels)
-        return editor.add("transpose", rows, order=TO_CHANNELS)
+        return editor.add("transpose", rows, order=TO_CHANNELS, of_tokens=True)
 
     def _numbers(
         self, picture: str, shape: Shape, axes: Axes, *, swapped: bool
