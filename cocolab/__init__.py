@@ -7,6 +7,7 @@ from cocolab.errors import Error
 from cocolab.explore.budget import fit
 from cocolab.explore.sensitivities import sensitivity
 from cocolab.explore.sweeps import compare, sweep
+from cocolab.explore.wootz.searching import search
 from cocolab.graph import Graph
 from cocolab.graph.rewriting.checking import check_rule
 from cocolab.graph.rewriting.rule import Rule
@@ -43,6 +44,7 @@ __all__ = [
     "load_model",
     "masks",
     "prune",
+    "search",
     "sensitivity",
     "simplify",
     "sparsity",

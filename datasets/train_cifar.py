@@ -19,7 +19,7 @@ from cocolab.pruning.muon import orthogonalised
 from cocolab.zoo import cifar10, resnet, vgg
 
 # Each with its epochs, and the first size of a step beside that of the filters.
-NETWORKS = {"cifar-vgg": (vgg.cifar_vgg, 12, 0.035), "cifar-resnet": (resnet.CifarResNet, 8, 0.08)}
+NETWORKS = {"cifar-vgg": (vgg.cifar_vgg, 12, 0.035), "cifar-resnet": (resnet.ResNet14, 8, 0.08)}
 BATCH, HELD_OUT, SHIFT = 192, 2000, 2
 OTHER_RATE, MOMENTUM = 0.2, 0.8
 BUNDLED = Path(vgg.__file__).with_name("bundled")

@@ -55,6 +55,9 @@ FlagList = Annotated[
     ),
 ]
 
+Scheduler = Annotated[str | None, _option("Cluster", "The address of a Dask scheduler.")]
+Workers = Annotated[int | None, _option("Cluster", "Start so many Dask workers here.", min=1)]
+
 _PICTURES = "Preprocessing (by default, the network's own)"
 Size = Annotated[
     str | None,

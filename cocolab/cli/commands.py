@@ -11,10 +11,12 @@ from cocolab.cli import tables
 from cocolab.cli.benchmarks import ablation, bench
 from cocolab.cli.grids import grid_from, named_function
 from cocolab.cli.loading import Reading, at_most, load_split, require_writable
+from cocolab.cli.searching import search
 from cocolab.cli.simplifying import simplify
 from cocolab.cli.tuning import tune
 from cocolab.errors import InputError
 from cocolab.explore import sweeps
+from cocolab.explore.crews import connected
 from cocolab.explore.doctor import run_checks
 from cocolab.explore.job import run_job
 from cocolab.explore.settings import Settings, describe_recipe, has_3x3
@@ -131,6 +133,8 @@ def sweep(
     scores: Annotated[str | None, Option(help="file.py:function that gives importances.")] = None,
     samples: option.Samples = None,
     epochs: option.Epochs = None,
+    scheduler: option.Scheduler = None,
+    workers: option.Workers = None,
     size: option.Size = None,
     resize: option.Resize = None,
     mean: option.Mean = None,
@@ -151,7 +155,8 @@ def sweep(
     calibrates = scores is not None or any(point.reads_data for point in points)
     split = load_split(network, data, calibration, reading, calibrates=calibrates)
     own |= {"calibration": split.calibration, "calibration_samples": samples, "epochs": epochs}
-    results = sweeps.sweep(network, split.scored, axes, samples=scored, **own)
+    with connected(scheduler, workers) as client:
+        results = sweeps.sweep(network, split.scored, axes, samples=scored, client=client, **own)
     tables.show_results(results, split.note)
     results.save(*out or ())
 
@@ -172,6 +177,7 @@ def lab(
     launch.become(launch.jupyter_command(folder, context.args, first))
 
 
+app.command()(search)
 app.command()(bench)
 app.command()(ablation)
 app.command()(simplify)

@@ -1,7 +1,8 @@
-"""A sweep's grid, from a file and from the command line."""
+"""A sweep's grid and a search's configurations, from a file or from the command line."""
 
 import json
 import runpy
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -9,6 +10,7 @@ import yaml
 
 from cocolab.cli.arguments import read_small_file, value_of
 from cocolab.errors import Error, FormatError, InputError
+from cocolab.pruning import Recipe
 
 
 def grid_from(path: Path | None, varied: list[str] | None) -> dict[str, Any]:
@@ -41,19 +43,42 @@ def named_function(text: str | None) -> Any:
         raise InputError(f"Cannot get {name!r} from {file}: {error!r}") from error
 
 
+def configurations_from(text: str) -> Any:
+    """A search's: how many to draw, or those that a file lists."""
+    if isinstance(count := value_of(text), int | float):
+        return count
+
+    def choice(value: Any) -> Any:
+        return Recipe.from_json(json.dumps(value)) if isinstance(value, dict) else value
+
+    def rows(parsed: Any) -> Any:
+        if type(parsed) is not list or not all(type(row) is list for row in parsed):
+            raise FormatError(f"{text} must hold a list of lists, as in [[0.3, 0.5], [0.7, 0.3]].")
+        return [list(map(choice, row)) for row in _words(parsed)]
+
+    return _parsed(Path(text), "list of configurations", rows)
+
+
 def _read(path: Path) -> dict[str, Any]:
-    raw = read_small_file(path, "grid")
-    try:
-        try:
-            pairs = json.loads(raw, object_pairs_hook=_Pairs)
-        except ValueError:  # YAML is nearly a superset of JSON, but forbids tabs
-            pairs = yaml.load(raw, _PairsLoader)
+    def grid(pairs: Any) -> dict[str, Any]:
         if not isinstance(pairs, _Pairs):
             raise FormatError(f"{path} must map settings to values, as in connectivity: [1, 2, 4].")
         return {name: _words(value) for name, value in _unrepeated(pairs, _setting).items()}
+
+    return _parsed(path, "grid", grid)
+
+
+def _parsed(path: Path, kind: str, understand: Callable[[Any], Any]) -> Any:
+    raw = read_small_file(path, kind)
+    try:
+        try:
+            parsed = json.loads(raw, object_pairs_hook=_Pairs)
+        except ValueError:  # YAML is nearly a superset of JSON, but forbids tabs
+            parsed = yaml.load(raw, _PairsLoader)
+        return understand(parsed)
     except Error:
         raise
-    except (yaml.YAMLError, ValueError, RecursionError) as error:
+    except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
         raise FormatError(f"{path} is neither JSON nor YAML: {error}") from None
 
 

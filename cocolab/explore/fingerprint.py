@@ -1,8 +1,9 @@
 """A name for everything that a study's results depend on, to find them again by."""
 
 import hashlib
+import itertools
 import types
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
@@ -21,7 +22,7 @@ _DEEPEST, _CALIBRATION_PROBES = 6, 64
 
 def fingerprint(study: Study, *more: Any) -> str:
     """Equal in a later process only for the same network, data, functions and processor."""
-    graph, digest = study.graph, hashlib.sha256()
+    graph = study.graph
     parts = [repr(graph.nodes), graph.constants, study.metric, study.pruning, cpu_name(), *more]
     if study.calibration is not None:
         parts += [
@@ -29,10 +30,15 @@ def fingerprint(study: Study, *more: Any) -> str:
             count(study.calibration),
             *batches(study.calibration, limit=_CALIBRATION_PROBES),
         ]
-    for source in (parts, study.scorer.batches("Reading the data")):
-        for part in source:
-            for piece in _pieces(part, _DEEPEST):
-                digest.update(piece)
+    return digest_of(itertools.chain(parts, study.scorer.batches("Reading the data")))
+
+
+def digest_of(parts: Iterable[Any]) -> str:
+    """Of tensors, numbers, text, functions and containers of those."""
+    digest = hashlib.sha256()
+    for part in parts:
+        for piece in _pieces(part, _DEEPEST):
+            digest.update(piece)
     return digest.hexdigest()[:24]
 
 

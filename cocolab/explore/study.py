@@ -8,7 +8,7 @@ import dataclasses
 import threading
 import time
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -136,6 +136,16 @@ class Study:
     def pruned(self, settings: Settings) -> nn.Module:
         key = settings.recipe, settings.method
         return self._stage("prune", key, partial(self._prune, *key))
+
+    def adopt(
+        self, points: Sequence[Settings], weights: dict[str, Tensor], scores: Sequence[Score]
+    ) -> None:
+        """Take another study's work on points that share one pruned network."""
+        pruned = plain_copy(self.model)
+        pruned.load_state_dict(weights)
+        self._stage("prune", (points[0].recipe, points[0].method), lambda: pruned)
+        known = self._results.setdefault("score", OrderedDict())
+        known.update(zip((point.as_scored for point in points), scores, strict=True))
 
     def train(self, recipe: Recipe, **options: Any) -> nn.Module:
         """Pruned by ADMM with these settings of `prune`, and not remembered."""

@@ -14,10 +14,12 @@ from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
 from cocolab.explore.checked import compiler_options, size_of
+from cocolab.explore.crews import require_client
 from cocolab.explore.fingerprint import fingerprint
 from cocolab.explore.journal import Journal, results_folder
 from cocolab.explore.scoring import Scorer
 from cocolab.explore.settings import NAMES, Settings
+from cocolab.explore.spreading import RemoteStudy, prepared
 from cocolab.explore.study import Study, machine_to_myself, repeatable
 from cocolab.measure.agreement import check_answer
 from cocolab.measure.timing import race
@@ -43,7 +45,7 @@ def sweep(
     grid: Mapping[str, Any],
     *,
     calibration: Any = None,
-    client: None = None,
+    client: Any = None,
     metric: Metric | None = None,
     scheme: Any = None,
     scores: Any = None,
@@ -56,21 +58,21 @@ def sweep(
 
     With `calibration` the default method is "calibrate". `samples` and `calibration_samples`
     limit how many are used, and `epochs` is for the method "admm". If it is interrupted, the same
-    call goes on from the last finished row.
+    call goes on from the last finished row. With a Dask `client`, its workers prune and score, and
+    this machine times while they rest.
     """
     from cocolab.explore.results import Results
 
     refuse_unknown(unknown, list(sweep.__kwdefaults__ or ()), "option")
-    if client is not None:
-        raise InputError("client= is not available: a sweep runs on this machine.")
+    require_client(client)
     points = grid_points(grid, Settings(method="magnitude" if calibration is None else "calibrate"))
-    options = {"calibration": calibration, "metric": metric, "samples": samples}
-    options |= {"calibration_samples": calibration_samples, "epochs": epochs}
+    own = {"metric": metric, "samples": samples, "scheme": scheme, "scores": scores}
+    own |= {"calibration_samples": calibration_samples, "epochs": epochs}
     methods = {point.method for point in points}
     if epochs is not None and "admm" not in methods:
         raise InputError("epochs is for the method 'admm', which the grid does not list.")
     with machine_to_myself():
-        study = Study(model, data, scheme=scheme, scores=scores, **options)
+        study = Study(model, data, calibration=calibration, **own)
         for recipe in {point.recipe for point in points}:
             check_names(recipe, find_layers(study.model))
         for method in sorted(methods):
@@ -84,7 +86,12 @@ def sweep(
     first_seen = list(dict.fromkeys((point.recipe, point.method) for point in points))
     place = {key: number for number, key in enumerate(first_seen)}
     ordered = sorted(dict.fromkeys(points), key=lambda point: place[point.recipe, point.method])
-    for point in track([point for point in ordered if point not in rows], "Sweeping"):
+    left = [point for point in ordered if point not in rows]
+    remote = RemoteStudy(
+        partial(Study, study.model, data, **own | {"calibration": study.calibration})
+    )
+    ready = left if client is None else prepared(study, remote, left, client)
+    for point in track(ready, "Sweeping", total=len(left)):
         rows[point] = study.measure(point)
         journal.add(rows[point])
     journal.erase()  # or the same call would later give old timings as new

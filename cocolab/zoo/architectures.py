@@ -71,6 +71,12 @@ ARCHITECTURES = {
         head="head",
         bundled_weights=BUNDLED / "fashion-vgg.safetensors",
     ),
+    "fashion-resnet": Architecture(
+        resnet.fashion_resnet,
+        fashion_mnist.PREPROCESSING,
+        head="fc",
+        bundled_weights=BUNDLED / "fashion-resnet.safetensors",
+    ),
     "cifar-vgg": Architecture(
         vgg.cifar_vgg,
         cifar10.PREPROCESSING,
@@ -78,7 +84,7 @@ ARCHITECTURES = {
         bundled_weights=BUNDLED / "cifar-vgg.safetensors",
     ),
     "cifar-resnet": Architecture(
-        resnet.CifarResNet,
+        resnet.ResNet14,
         cifar10.PREPROCESSING,
         head="fc",
         bundled_weights=BUNDLED / "cifar-resnet.safetensors",

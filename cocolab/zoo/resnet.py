@@ -70,12 +70,12 @@ class ResNet(nn.Module):
         return self.fc(self.global_pool(x).flatten(1))
 
 
-class CifarResNet(nn.Module):
-    """ResNet-14 for pictures of 32x32: three narrow stages of two blocks each."""
+class ResNet14(nn.Module):
+    """For small pictures: three narrow stages of two blocks each."""
 
-    def __init__(self, classes: int = 10) -> None:
+    def __init__(self, classes: int = 10, channels: int = 3, stem_stride: int = 1) -> None:
         super().__init__()
-        self.conv1, self.bn1 = _normalised_convolution(3, 16, 3)
+        self.conv1, self.bn1 = _normalised_convolution(channels, 16, 3, stem_stride)
         self.layer1 = _stage(BasicBlock, 16, 16, 2, stride=1)
         self.layer2 = _stage(BasicBlock, 16, 32, 2, stride=2)
         self.layer3 = _stage(BasicBlock, 32, 64, 2, stride=2)
@@ -85,6 +85,10 @@ class CifarResNet(nn.Module):
     def forward(self, pictures: Tensor) -> Tensor:
         x = self.layer3(self.layer2(self.layer1(self.bn1(self.conv1(pictures)).relu())))
         return self.fc(self.global_pool(x).flatten(1))
+
+
+def fashion_resnet(classes: int = 10) -> ResNet14:
+    return ResNet14(classes, channels=1, stem_stride=2)
 
 
 def resnet18(classes: int = 1000) -> ResNet:

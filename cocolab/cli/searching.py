@@ -1,0 +1,159 @@
+"""`cocolab search`."""
+
+import math
+import statistics
+from pathlib import Path
+from typing import Annotated, Any
+
+import safetensors.torch
+import torch
+from torch.utils.data import Subset
+from typer import Option
+
+from cocolab.batches import batches
+from cocolab.cli import arguments as option
+from cocolab.cli import tables
+from cocolab.cli.grids import configurations_from
+from cocolab.cli.loading import Reading, load_split, require_writable
+from cocolab.compiler import compile
+from cocolab.errors import InputError
+from cocolab.explore.crews import connected
+from cocolab.explore.wootz import searching
+from cocolab.explore.wootz.findings import Search
+from cocolab.files import write_whole
+from cocolab.measure.quality import evaluate
+from cocolab.zoo import load_model
+
+_PROBES = 256
+_USUAL: Any = searching.search.__kwdefaults__
+
+
+def search(
+    model: option.Model,
+    data: Annotated[str, Option(help="Its train split is searched on, and its test split scores.")],
+    drop: Annotated[str, Option(help="Points of accuracy to give up, between commas.")] = "1",
+    objective: Annotated[str, Option(help="'smallest' or 'fastest'.")] = _USUAL["objective"],
+    configurations: Annotated[
+        str, Option(help="How many to draw, or a JSON or YAML file that lists them.")
+    ] = str(_USUAL["configurations"]),
+    choices: Annotated[str, Option(help="Shares of filters to remove.")] = "0.3,0.5,0.7",
+    blocks: Annotated[str, Option(help="'sequitur', 'modules' or 'none'.")] = _USUAL["blocks"],
+    baseline: Annotated[
+        bool, Option("--baseline", help="Also search with no blocks, and compare.")
+    ] = False,
+    screen: Annotated[bool, Option(help="Do not fine-tune hopeless candidates.")] = True,
+    steps: Annotated[int, Option(help="Of fine-tuning, in each trial.")] = _USUAL["steps"],
+    block_steps: Annotated[int, Option(help="Of pre-training.")] = _USUAL["block_steps"],
+    rate: Annotated[float, Option(help="Of fine-tuning.")] = _USUAL["rate"],
+    held_out: Annotated[int, Option(min=1, help="The last training samples, to choose on.")] = 2000,
+    seed: int = 0,
+    save: Annotated[Path | None, Option(help="A .safetensors file for the found weights.")] = None,
+    figure: Annotated[Path | None, Option(help="A .png, .svg or .pdf of the trials.")] = None,
+    scheduler: option.Scheduler = None,
+    workers: option.Workers = None,
+    weights: option.Weights = None,
+    classes: option.Classes = None,
+    size: option.Size = None,
+    resize: option.Resize = None,
+    mean: option.Mean = None,
+    deviation: option.Deviation = None,
+    scale: option.Scale = None,
+    channels: option.Channels = None,
+) -> None:
+    """Find how much to prune in each module. Run it again to resume after an interruption."""
+    for path, suffixes in ((save, [".safetensors"]), (figure, [".png", ".svg", ".pdf"])):
+        require_writable(path)
+        if path is not None and path.suffix.lower() not in suffixes:
+            raise InputError(f"{path} must end in {' or '.join(suffixes)}.")
+    settings = {
+        "drop": _listed("drop", drop),
+        "objective": option.value_of(objective),
+        "configurations": configurations_from(configurations),
+        "choices": _listed("choices", choices),
+        "screen": screen,
+        "steps": steps,
+        "block_steps": block_steps,
+        "rate": rate,
+        "seed": seed,
+    }
+    network = load_model(model, weights=weights)
+    reading = Reading(classes, size, resize, mean, deviation, scale, channels)
+    split = load_split(network, data, None, reading, calibrates=True)
+    sets = _with_some_held_out(split.calibration, held_out)
+    with connected(scheduler, workers) as client:
+        arms = [option.value_of(blocks), None][: 1 + baseline]
+        found, *other = (
+            searching.search(network, *sets, blocks=arm, client=client, **settings) for arm in arms
+        )
+    _show(found, other[0] if other else None, network, split.scored)
+    if figure is not None:
+        found.figure(*other).savefig(figure, dpi=130)
+    if save is not None:
+        state = {name: t.contiguous().clone() for name, t in found.model().state_dict().items()}
+        write_whole(save, safetensors.torch.save(state))
+        tables.say(f"Saved {save}.")
+
+
+def _listed(name: str, text: str) -> list[float]:
+    numbers = option.numbers(name, text, float)
+    return list(numbers) if isinstance(numbers, tuple) else [numbers]
+
+
+def _with_some_held_out(samples: Any, count: int) -> tuple[Subset[Any], Subset[Any]]:
+    """The last ones; but evenly spaced ones where the data is sorted by class."""
+    total = len(samples)
+    count = max(1, min(count, total // 4))
+    labels = next(batches(samples, _PROBES, limit=_PROBES)).labels
+    is_sorted = labels is not None and labels.ndim == 1 and _are_in_runs(labels)
+    held = range(0, total, total // count)[:count] if is_sorted else range(total - count, total)
+    return Subset(samples, [n for n in range(total) if n not in held]), Subset(samples, held)
+
+
+def _are_in_runs(labels: torch.Tensor) -> bool:
+    return len(labels.unique_consecutive()) == len(labels.unique())
+
+
+def _show(found: Search, baseline: Search | None, dense: torch.nn.Module, test: Any) -> None:
+    example = found.shop.training[0][:1]
+
+    def tested(network: torch.nn.Module) -> str:
+        return f"{evaluate(compile(network, example), test):.2%}"
+
+    def cells(search: Search, row: dict[str, Any], prefix: str) -> list[str]:
+        effort = [f"{row[prefix + name]:,.0f}" for name in ("tried", "tuned", "seconds")]
+        if (best := search.best(row["threshold"])) is None:
+            return [*effort, "never", ""]
+        latency = "" if math.isnan(best.latency_ms) else f", {best.latency_ms:.3g} ms"
+        return [*effort, f"{best.size:.1%}{latency}", tested(search.model(row["threshold"]))]
+
+    tables.say(
+        f"{len(found.configurations)} configurations of {len(found.modules)} modules "
+        f"({', '.join(found.modules)}). The dense network has {found.dense_accuracy:.2%} on the "
+        f"{len(found.shop.validation[0]):,} held-out samples, and {tested(dense)} on the test.",
+        "bold",
+    )
+    rows: Any = found.table(baseline).to_dict("records")
+    lines = []
+    for row in rows:
+        gain = f"{row['speed_up']:.1f}x" if baseline and not math.isnan(row["speed_up"]) else ""
+        gain = f"over {gain}" if gain and math.isnan(row["baseline_size"]) else gain
+        name = "blocks" if found.blocks else "baseline"
+        lines.append([f"{row['drop']:g}", name, *cells(found, row, ""), gain])
+        if baseline is not None:
+            lines.append(["", "baseline", *cells(baseline, row, "baseline_"), ""])
+    tables.table(["Drop", "Search", "Tried", "Tuned", "Seconds", "Size", "Test", "Speed-up"], lines)
+    for search in filter(None, (found, baseline)):
+        _show_effort(search)
+    if best := found.best():
+        shown = (c.to_json() if hasattr(c, "to_json") else f"{c:g}" for c in best.configuration)
+        tables.say(f"Found, for the smallest drop: {', '.join(shown)}")
+
+
+def _show_effort(search: Search) -> None:
+    trials, seconds = search.trials, sum(each.seconds for each in search.pretrained.values())
+    start = f"Pre-training {len(search.blocks)} blocks took {seconds:,.0f} core-seconds, which are "
+    start = f"{start}counted. Assembled" if search.blocks else "The baseline's"
+    if len(scores := trials.first_accuracy.dropna()):
+        tables.say(f"{start} networks began at a median of {statistics.median(scores):.1%}.", "dim")
+    if len(errors := trials.error[trials.error != ""]):
+        tables.complain("Warning", f"{len(errors)} trials failed. The first: {errors.iloc[0]}")

@@ -1,0 +1,145 @@
+"""Runs methods of one large object: here, or on the workers of a Dask cluster."""
+
+import pickle
+import warnings
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
+from typing import Any, NamedTuple
+
+from cocolab.errors import FileError, InputError
+
+CONNECTING_SECONDS = 15
+# Whoever can reach a scheduler can run code on it. It serves HTTP even with no dashboard.
+ON_LOOPBACK = {
+    "host": "127.0.0.1",
+    "dashboard_address": None,
+    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+}
+
+
+class Failure(NamedTuple):
+    error: BaseException
+
+    def __str__(self) -> str:
+        return f"{type(self.error).__name__}: {self.error}".strip().partition("\n")[0]
+
+
+class Crew:
+    """Here, one job at a time. `function(shared, *arguments)` is a job, and has a label."""
+
+    def __init__(self, shared: Any) -> None:
+        self._shared = shared
+        self._jobs: dict[Any, Any] = {}
+
+    @property
+    def hands(self) -> int:
+        """How many jobs can run at once."""
+        return 1
+
+    @property
+    def busy(self) -> int:
+        return len(self._jobs)
+
+    def start(self, label: Hashable, function: Callable[..., Any], *arguments: Any) -> None:
+        self._jobs[label] = function, arguments
+
+    def next_finished(self) -> tuple[Any, Any]:
+        """A job's label, and its result or its `Failure`."""
+        label = next(iter(self._jobs))
+        function, arguments = self._jobs.pop(label)
+        try:
+            return label, function(self._shared, *arguments)
+        except Exception as error:  # it may be the user's own code
+            return label, Failure(error)
+
+    def dismiss(self) -> None:
+        self._jobs.clear()
+
+
+class DaskCrew(Crew):
+    def __init__(self, shared: Any, client: Any) -> None:
+        import cloudpickle
+
+        self._client = client
+        try:
+            packed = cloudpickle.dumps(shared)
+        except Exception as error:
+            raise InputError(f"The work cannot be sent to the cluster: {error}") from error
+        # As a task's result it goes to each worker once, and is made again if they all die.
+        # Scattered data would be lost for good.
+        super().__init__(self._submit(pickle.loads, packed))
+
+    @property
+    def hands(self) -> int:
+        return max(1, len(self._client.nthreads()))
+
+    def start(self, label: Hashable, function: Callable[..., Any], *arguments: Any) -> None:
+        # Pickled, or Dask would search the arguments for tasks of its own, and rebuild tuples.
+        self._jobs[self._submit(_call, function, self._shared, pickle.dumps(arguments))] = label
+
+    def next_finished(self) -> tuple[Any, Any]:
+        from distributed import KilledWorker, wait
+
+        future = next(iter(wait(list(self._jobs), return_when="FIRST_COMPLETED").done))
+        label = self._jobs.pop(future)
+        try:
+            return label, future.result()
+        except KilledWorker as error:  # Dask has already tried it on others
+            return label, Failure(error)
+
+    def dismiss(self) -> None:
+        if self._client.status == "running":
+            self._client.cancel([*self._jobs, self._shared])
+        super().dismiss()
+
+    def _submit(self, *call: Any) -> Any:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "Sending large graph")
+            return self._client.submit(*call, pure=False)
+
+
+def _call(function: Callable[..., Any], shared: Any, arguments: bytes) -> Any:
+    try:
+        return function(shared, *pickle.loads(arguments))
+    except Exception as error:
+        return Failure(error)
+
+
+@contextmanager
+def crew_for(shared: Any, client: Any) -> Iterator[Crew]:
+    require_client(client)
+    crew = Crew(shared) if client is None else DaskCrew(shared, client)
+    try:
+        yield crew
+    finally:
+        crew.dismiss()
+
+
+def require_client(client: Any) -> None:
+    if client is not None and not all(hasattr(client, name) for name in ("submit", "nthreads")):
+        raise InputError(f"client must be a dask.distributed.Client, not {client!r:.60}.")
+
+
+@contextmanager
+def connected(scheduler: str | None, workers: int | None) -> Iterator[Any]:
+    """A client of the scheduler at this address, or of so many workers here, or None."""
+    if scheduler is not None and workers is not None:
+        raise InputError("Give --scheduler or --workers, not both.")
+    if scheduler is None and workers is None:
+        yield None
+        return
+    try:
+        from distributed import Client, LocalCluster
+    except ImportError:
+        raise InputError("A cluster needs Dask: pip install 'cocolab[dask]'.") from None
+    if workers is not None:
+        options: dict[str, Any] = {"threads_per_worker": 1, "memory_limit": 0, **ON_LOOPBACK}
+        with LocalCluster(n_workers=workers, **options) as cluster, Client(cluster) as client:
+            yield client
+        return
+    try:
+        client = Client(scheduler, timeout=CONNECTING_SECONDS)
+    except (OSError, ValueError) as error:
+        raise FileError(f"No Dask scheduler answers at {scheduler!r}: {error}") from error
+    with client:
+        yield client

@@ -1,0 +1,99 @@
+"""A search's figures."""
+
+from typing import TYPE_CHECKING, Any
+
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from cocolab.explore.tradeoff import BLUE, GREY, INK, ORANGE, add_legend, name_axes, new_figure
+from cocolab.explore.wootz.sequitur import START, Name
+from cocolab.explore.wootz.space import Block, Choice, Piece
+from cocolab.pruning import Recipe
+
+if TYPE_CHECKING:
+    from cocolab.explore.wootz.findings import Search
+
+MOST_ROWS, MOST_NAMES = 24, 8
+_TEXT: dict[str, Any] = {"color": INK, "fontsize": 8, "parse_math": False}
+
+
+def trials_figure(search: "Search", baseline: "Search | None") -> Figure:
+    figure, panels = new_figure(9, 3.8, 2, sharex=True)
+    column, scale, heading = ("size", 100, "Weights kept (%)")
+    if search.objective == "fastest":
+        column, scale, heading = ("latency_ms", 1, "Latency at batch 1 (ms)")
+    percent = 100 if search.shop.metric is None else 1
+    for axes, score in zip(panels, ("first_accuracy", "accuracy"), strict=True):
+        for each in filter(None, (baseline, search)):
+            colour, label = (BLUE, "From blocks") if each.blocks else (ORANGE, "Baseline")
+            trials = each.trials
+            points = scale * trials[column], percent * trials[score]
+            axes.plot(
+                *points, "o" if each.blocks else "s", color=colour, markersize=3.5, label=label
+            )
+        axes.axhline(percent * search.dense_accuracy, color=INK, linewidth=0.8, label="Dense")
+    for number, threshold in enumerate(search.thresholds):
+        style = {"linewidth": 0.8, "linestyle": "--", "label": None if number else "Wanted"}
+        panels[1].axhline(percent * threshold, color=GREY, **style)
+    name_axes(panels[0], heading, "Top-1 accuracy (%)" if percent > 1 else "Metric", "As assembled")
+    name_axes(panels[1], heading, title="After fine-tuning")
+    add_legend(panels[1], loc="lower right")
+    return figure
+
+
+def blocks_figure(search: "Search") -> Figure:
+    figure, (left, right) = new_figure(10, 6, 2, width_ratios=(3, 2))
+    choices = dict.fromkeys(choice for each in search.configurations for choice in each)
+    shares = sorted(choice for choice in choices if not isinstance(choice, Recipe))
+    recipes = [choice for choice in choices if isinstance(choice, Recipe)]
+    words: dict[Choice, str] = {share: f"{share:.0%}" for share in shares}
+    words |= {recipe: f"recipe {number}" for number, recipe in enumerate(recipes, 1)}
+    _draw_rules(left, search, words)
+    _draw_reuse(right, search, words)
+    return figure
+
+
+def _draw_rules(axes: Axes, search: "Search", words: dict[Choice, str]) -> None:
+    """A row for each rule, with a cell for each of its pieces."""
+    grammar, counts = search.grammar, search.grammar.frequencies()
+    rules = sorted(grammar.rules.keys() - {START}, key=lambda name: (-counts[name], name.number))
+    labels = []
+    for row, name in enumerate(rules[:MOST_ROWS]):
+        pieces = grammar.expansion(name)
+        for module, choice in pieces:
+            colour = colormaps["tab10"](list(words).index(choice) % 10)
+            axes.barh(row, 0.96, 0.84, module - 0.48, color=colour, alpha=0.35)
+            axes.text(module, row, words[choice], ha="center", va="center", **_TEXT)
+        if pieces in search.blocks:
+            axes.barh(row, len(pieces), 0.9, pieces[0].module - 0.5, fill=False, edgecolor=INK)
+        body = " ".join(_symbol(part, words) for part in grammar.rules[name])
+        labels.append(f"{name} → {body}  ({counts[name]}x)")
+    axes.set_yticks(range(len(labels)), labels, **_TEXT)
+    modules = [f"{number}\n{name}" for number, name in enumerate(search.modules, 1)]
+    if len(modules) > MOST_NAMES:
+        modules = [label.partition("\n")[0] for label in modules]
+    axes.set_xticks(range(len(modules)), modules, **_TEXT)
+    axes.set(xlim=(-0.6, len(modules) - 0.4), ylim=(max(len(labels), 8) - 0.4, -0.6))
+    title = f"The commonest {len(labels)} of {len(rules)} rules; a framed one is a block"
+    name_axes(axes, "Module", title=title)
+
+
+def _draw_reuse(axes: Axes, search: "Search", words: dict[Choice, str]) -> None:
+    uses = dict.fromkeys(search.blocks, 0)
+    for configuration in search.configurations:
+        for block in search.blocks_for(configuration):
+            uses[block] += 1
+    shown: list[Block] = sorted(uses, key=uses.__getitem__, reverse=True)[:MOST_ROWS]
+    axes.barh(range(len(shown)), [uses[block] for block in shown], 0.7, color=BLUE)
+    labels = [" ".join(_symbol(piece, words) for piece in block) for block in shown]
+    axes.set_yticks(range(len(shown)), labels, **_TEXT)
+    axes.set_ylim(max(len(shown), 8) - 0.4, -0.6)
+    title = f"The commonest {len(shown)} of {len(uses)} blocks"
+    name_axes(axes, f"Configurations that use it, of {len(search.configurations)}", title=title)
+
+
+def _symbol(symbol: Name | Piece, words: dict[Choice, str]) -> str:
+    return (
+        str(symbol) if isinstance(symbol, Name) else f"{symbol.module + 1}:{words[symbol.choice]}"
+    )

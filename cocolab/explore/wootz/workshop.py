@@ -1,0 +1,165 @@
+"""The two kinds of training, with all that they need: what is sent to each worker, once."""
+
+import math
+import time
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cocolab.errors import InputError
+from cocolab.explore.wootz.network import Network, State, merged
+from cocolab.explore.wootz.space import Block, Configuration, Piece, pieces_of
+from cocolab.measure.quality import accuracy_of, apply_metric
+from cocolab.progress import checkpoint
+from cocolab.pruning.losses import Loss, total_loss
+from cocolab.pruning.machine import denormals_flushed
+from cocolab.pruning.muon import Muon
+
+
+class Schedule(NamedTuple):
+    steps: int
+    rate: float  # Muon's, at first; it falls to zero
+
+
+class Trained(NamedTuple):
+    state: State
+    seconds: float  # of processor time
+    first_score: float = math.nan
+    score: float = math.nan
+    first_seconds: float = 0.0  # for the first score
+
+
+@dataclass(frozen=True)
+class Workshop:
+    """Its results depend on nothing else: not on the worker, nor on what ran before or beside."""
+
+    network: Network
+    inherited: dict[Piece, State]
+    training: tuple[Tensor, Tensor]
+    validation: tuple[Tensor, Tensor]
+    batch_size: int
+    pretraining: Schedule
+    tuning: Schedule
+    loss: Loss | None
+    metric: Callable[[Tensor, Tensor], Any] | None
+    seed: int
+    threads: int
+
+    def pretrain(self, blocks: Sequence[Block]) -> list[Trained]:
+        """Each block learns to give what the dense modules give, from what they are given.
+
+        One pass of the dense network teaches them all, and they share its time.
+        """
+        network, modules = self.network, self.network.modules
+        with self._working() as seconds:
+            states = (merged(self.inherited[piece] for piece in block) for block in blocks)
+            pupils = [_Pupil(network, state, self.pretraining) for state in states]
+            for inputs, _ in self._lessons(self.pretraining.steps):
+                with torch.no_grad():
+                    taught = network.run({}, inputs)
+                for block, pupil in zip(blocks, pupils, strict=True):
+                    span = [piece.module for piece in block]
+                    source, result = modules[span[0]].source, modules[span[-1]].result
+                    outputs = network.run(pupil.state, taught[source], span, training=True)
+                    pupil.learn(functional.mse_loss(outputs[result], taught[result]))
+            return [Trained(pupil.learnt(), seconds() / len(blocks)) for pupil in pupils]
+
+    def trial(
+        self, configuration: Configuration, blocks: Sequence[State], floor: float = -math.inf
+    ) -> Trained:
+        """Assemble a network from these blocks and inherited weights, and fine-tune it whole.
+
+        One that starts below `floor` is given up.
+        """
+        state = merged([self.assembled(configuration), *blocks])
+        with self._working() as seconds:
+            first_score, first_seconds = self._score(state), seconds()
+        if first_score < floor:
+            return Trained({}, 0.0, first_score, math.nan, first_seconds)
+        with self._working() as seconds:
+            pupil = _Pupil(self.network, state, self.tuning)
+            for inputs, labels in self._lessons(self.tuning.steps):
+                outputs = self.network.run(pupil.state, inputs, training=True)
+                pupil.learn(total_loss(outputs[self.network.result], labels, None, self.loss))
+            score = self._score(pupil.state)
+            return Trained(pupil.learnt(), seconds(), first_score, score, first_seconds)
+
+    def assembled(self, configuration: Configuration) -> State:
+        return merged(
+            [self.network.dense, *map(self.inherited.__getitem__, pieces_of(configuration))]
+        )
+
+    def dense_score(self) -> float:
+        with self._working():
+            return self._score({})
+
+    @torch.no_grad()
+    def _score(self, state: State) -> float:
+        (inputs, labels), size = self.validation, self.batch_size
+        # The graph is for one size of batch, so the last is filled up from the start.
+        order = torch.arange(len(inputs) + -len(inputs) % size) % len(inputs)
+        parts = (self.network.run(state, _laid_out(inputs[rows])) for rows in order.split(size))
+        outputs = torch.cat([part[self.network.result] for part in parts])[: len(inputs)]
+        if self.metric is None:
+            return accuracy_of([(outputs, labels)]).value
+        return apply_metric(self.metric, outputs, labels)
+
+    def _lessons(self, steps: int) -> Iterator[tuple[Tensor, Tensor]]:
+        (inputs, labels), rng = self.training, torch.Generator().manual_seed(self.seed)
+        order = torch.zeros(0, dtype=torch.int64)
+        for _ in range(steps):
+            checkpoint()
+            while len(order) < self.batch_size:
+                order = torch.cat([order, torch.randperm(len(inputs), generator=rng)])
+            rows, order = order[: self.batch_size], order[self.batch_size :]
+            yield _laid_out(inputs[rows]), labels[rows]
+
+    @contextmanager
+    def _working(self) -> Iterator[Callable[[], float]]:
+        """The number of threads changes the last bits of torch's sums, so it is fixed."""
+        usual, start = torch.get_num_threads(), time.process_time()
+        torch.set_num_threads(self.threads)
+        try:
+            with denormals_flushed(), torch.enable_grad():
+                yield lambda: time.process_time() - start
+        finally:
+            torch.set_num_threads(usual)
+
+
+class _Pupil:
+    """A copy of some tensors that is being trained, and keeps its zeros."""
+
+    def __init__(self, network: Network, state: State, schedule: Schedule) -> None:
+        self.state = {name: _laid_out(tensor.detach()).clone() for name, tensor in state.items()}
+        trained = [t.requires_grad_() for n, t in self.state.items() if n in network.trainable]
+        weights = (self.state[name] for name in network.weights & state.keys() & network.trainable)
+        self._zeros = [(weight, weight == 0) for weight in weights if not weight.all()]
+        self._optimiser = Muon(trained, schedule.rate) if trained else None
+        self._rates = (schedule.rate * (1 - n / schedule.steps) for n in range(schedule.steps))
+
+    def learn(self, loss: Tensor) -> None:
+        if not loss.isfinite():
+            raise InputError(f"The loss is {loss.item()}. Check the data, or lower the rate.")
+        if self._optimiser is None:  # the user has frozen all of it
+            return
+        self._optimiser.zero_grad()
+        loss.backward()
+        for weight, zeros in self._zeros:
+            weight.grad.masked_fill_(zeros, 0)  # type: ignore[union-attr]
+        self._optimiser.param_groups[0]["lr"] = next(self._rates)
+        self._optimiser.step()
+        for weight, zeros in self._zeros:
+            weight.detach().masked_fill_(zeros, 0)
+
+    def learnt(self) -> State:
+        return {name: tensor.detach().contiguous() for name, tensor in self.state.items()}
+
+
+def _laid_out(tensor: Tensor) -> Tensor:
+    """With channels last, in which torch's convolutions are quickest."""
+    return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor

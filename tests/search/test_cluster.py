@@ -1,0 +1,85 @@
+"""The search and sweeps on a real Dask cluster of two worker processes."""
+
+import os
+import signal
+from dataclasses import dataclass
+
+import pytest
+
+import cocolab
+from cocolab.explore.crews import Failure, connected, crew_for
+from tests.search.support import answers, searched, task
+
+pytest.importorskip("distributed")
+
+
+@pytest.fixture(scope="module")
+def client():
+    with connected(None, 2) as client:
+        yield client
+
+
+def test_it_listens_on_loopback_alone(client):
+    def listening(dask_scheduler=None, dask_worker=None):
+        import psutil
+
+        connections = psutil.Process().net_connections()
+        return {each.laddr.ip for each in connections if each.status == "LISTEN"}
+
+    assert listening().union(*client.run(listening).values()) == {"127.0.0.1"}
+
+
+def test_shared_data_is_unpacked_once_for_each_worker_and_failures_come_back(client):
+    @dataclass
+    class Tally:
+        calls: int = 0
+
+        def count(self, divisor):
+            self.calls += 1
+            return os.getpid(), id(self), 1 / divisor
+
+    with crew_for(Tally(), client) as crew:
+        for number in range(20):
+            crew.start(number, Tally.count, number)
+        outcomes = dict(crew.next_finished() for _ in range(20))
+    assert isinstance(failure := outcomes.pop(0), Failure)
+    assert str(failure) == "ZeroDivisionError: division by zero"
+    assert len({pair[:2] for pair in outcomes.values()}) == len({x[0] for x in outcomes.values()})
+
+
+def test_a_sweep_gives_the_same_rows_as_without(client):
+    model, data, validation = task()
+    grid = {"connectivity": [1, 2, 3], "threads": 1, "method": "magnitude"}
+    here, there = (cocolab.sweep(model, validation, grid, client=each) for each in (None, client))
+    same = ["connectivity", "accuracy", "flops", "bytes"]
+    assert here[same].equals(there[same])
+    assert there.latency_ms.min() > 0
+    with pytest.raises(cocolab.Error, match="would keep none"):
+        cocolab.sweep(model, data, {"connectivity": [1e6]}, client=client)
+
+
+def test_the_search_gives_the_same_answer_as_without_even_if_a_worker_is_killed(client, forget):
+    alone = searched()
+    forget()
+    victim, _ = client.run(os.getpid).values()
+
+    def kill_one(so_far):
+        if len(so_far.trials) == 2:
+            os.kill(victim, signal.SIGKILL)
+
+    assert answers(searched(client=client, report=kill_one)) == answers(alone)
+    assert victim not in client.run(os.getpid).values()
+    forget()
+    options = {"screen": True, "accuracy": alone.trials.accuracy.max()}
+    spread = searched(client=client, **options)
+    forget()
+    assert answers(spread) == answers(searched(**options))
+
+
+def test_the_command_reaches_a_scheduler_by_its_address(client, cli):
+    arguments = "sweep", "fashion-vgg", "--data", "fashion-mnist-sample", "--scored", 16
+    options = "--vary", "method=magnitude", "--scheduler"
+    code, out, _ = cli(*arguments, *options, client.scheduler.address)
+    assert (code, "Latency" in out) == (0, True)
+    code, _, err = cli(*arguments, *options, "nonsense://")
+    assert (code, "No Dask scheduler answers" in err) == (1, True)
