@@ -6,7 +6,7 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cocolab.explore.tradeoff import BLUE, GREY, INK, ORANGE, add_legend, name_axes, new_figure
+from cocolab.explore.tradeoff import BLUE, GREY, INK, ORANGE, name_axes, new_figure
 from cocolab.explore.wootz.sequitur import START, Name
 from cocolab.explore.wootz.space import Block, Choice, Piece
 from cocolab.pruning import Recipe
@@ -15,6 +15,7 @@ if TYPE_CHECKING:
     from cocolab.explore.wootz.findings import Search
 
 MOST_ROWS, MOST_NAMES = 24, 8
+_LEGEND: dict[str, Any] = {"ncols": 4, "frameon": False, "fontsize": 8.5, "labelcolor": INK}
 _TEXT: dict[str, Any] = {"color": INK, "fontsize": 8, "parse_math": False}
 
 
@@ -38,7 +39,7 @@ def trials_figure(search: "Search", baseline: "Search | None") -> Figure:
         panels[1].axhline(percent * threshold, color=GREY, **style)
     name_axes(panels[0], heading, "Top-1 accuracy (%)" if percent > 1 else "Metric", "As assembled")
     name_axes(panels[1], heading, title="After fine-tuning")
-    add_legend(panels[1], loc="lower right")
+    figure.legend(*panels[1].get_legend_handles_labels(), loc="outside lower center", **_LEGEND)
     return figure
 
 
