@@ -24,6 +24,10 @@ def emit_object(plan: Plan) -> bytes:
         raise InputError(f"These operators run through torch: {', '.join(in_torch)}.")
     if Plain() in plan.kernels:
         raise InputError("The plain kernels need Numba; compile with vectorize=True.")
+    if plan.borrowed:
+        raise InputError(
+            "This plan's weights lie outside its block, so it runs only in this process."
+        )
     walker = compiled_walk(use_cache=False)
     machine = plan.target.machine(reloc="pic", codemodel="small")
     module = llvm.parse_assembly(str(_module_with_entry(plan, walker.native_name)))

@@ -41,3 +41,9 @@ def test_a_plan_that_needs_torch_is_refused_by_operator():
     plan = cocolab.compile(nn.Sigmoid(), torch.ones(3))._plan
     with pytest.raises(cocolab.Error, match="torch: sigmoid"):
         emit_object(plan)
+
+
+def test_a_plan_that_borrows_its_weights_is_refused():
+    plan = cocolab.compile(nn.GRU(4, 128).eval(), torch.ones(2, 1, 4))._plan
+    with pytest.raises(cocolab.Error, match="outside its block"):
+        emit_object(plan)
