@@ -1,8 +1,9 @@
 """Checks on keyword options, with messages that say what would have been right."""
 
 import difflib
+import math
 from collections.abc import Collection, Iterable
-from numbers import Integral
+from numbers import Integral, Real
 
 from cocolab.errors import InputError
 
@@ -27,3 +28,7 @@ def whole_number(name: str, value: object, least: int, most: int) -> int:
     ):
         raise InputError(f"{name} must be a whole number from {least} to {most}, not {value!r}.")
     return int(value)
+
+
+def is_finite_number(value: object) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)

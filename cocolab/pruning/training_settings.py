@@ -1,10 +1,8 @@
 """What the method "admm" can be told, and what it tells in return."""
 
-import math
 import sys
 from collections.abc import Callable
 from dataclasses import dataclass
-from numbers import Real
 from os import PathLike
 from typing import Any, Literal, NamedTuple
 
@@ -13,7 +11,7 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from cocolab.errors import InputError
-from cocolab.options import refuse_unknown, whole_number
+from cocolab.options import is_finite_number, refuse_unknown, whole_number
 from cocolab.pruning.constraints import RHO, checked_rho
 from cocolab.pruning.losses import Loss
 from cocolab.pruning.machine import usable_device
@@ -54,9 +52,9 @@ class Training:
             if not holds:
                 raise InputError(f"{name} must be {what}, not {getattr(self, name)!r:.60}.")
 
-        require("epochs", _is_number(self.epochs) and self.epochs > 0, "a number above 0")
+        require("epochs", is_finite_number(self.epochs) and self.epochs > 0, "a number above 0")
         share = self.admm_share
-        require("admm_share", _is_number(share) and 0 <= share <= 1, "a number from 0 to 1")
+        require("admm_share", is_finite_number(share) and 0 <= share <= 1, "a number from 0 to 1")
         checked_rho(self.rho)
         if self.batch_size is not None:
             whole_number("batch_size", self.batch_size, 1, sys.maxsize)
@@ -76,7 +74,3 @@ class Training:
             else:
                 require(name, function is None or callable(function), f"a function {form}")
         usable_device(self.device)
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)

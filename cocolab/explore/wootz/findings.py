@@ -169,10 +169,7 @@ class Search:
 
     def _tuned_for(self, threshold: float) -> list[Trial]:
         """The trials that a search for this threshold alone would have fine-tuned."""
-        floor, (probes, rest) = (
-            self.floor(threshold),
-            (self._trials[:PROBES], self._trials[PROBES:]),
-        )
+        floor, probes, rest = self.floor(threshold), self._trials[:PROBES], self._trials[PROBES:]
         return probes + [trial for trial in rest if trial.first_accuracy >= floor]
 
     def _row(self, threshold: float) -> dict[str, Any]:

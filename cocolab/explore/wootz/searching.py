@@ -7,7 +7,6 @@ candidate that is assembled from those starts close to where it can end.
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from numbers import Real
 from typing import Any
 
 import torch
@@ -26,10 +25,10 @@ from cocolab.explore.wootz.space import Configuration
 from cocolab.explore.wootz.workshop import Schedule, Trained, Workshop
 from cocolab.graph.modules import plain_copy, require_module
 from cocolab.measure.timing import race
-from cocolab.options import refuse_unknown, whole_number
+from cocolab.options import is_finite_number, refuse_unknown, whole_number
 from cocolab.progress import track
 
-OBJECTIVES, BLOCKS = ("smallest", "fastest"), ("sequitur", "modules", None)
+OBJECTIVES, BLOCKS = ("smallest", "fastest"), ("sequitur", "modules")
 MOST_STEPS, MOST_DATA_BYTES = 10**8, 2**33
 BLOCKS_IN_A_PASS = 24  # more would spare little of the teacher's time, and lose more to a kill
 TIMING_ROUNDS, TURN_SECONDS = 3, 0.02
@@ -71,7 +70,7 @@ def search(
     """
     refuse_unknown(unknown, list(search.__kwdefaults__ or ()), "option")
     refuse_unknown([objective], OBJECTIVES, "objective")
-    refuse_unknown([] if blocks is None else [blocks], BLOCKS[:2], "kind of blocks")
+    refuse_unknown([] if blocks is None else [blocks], BLOCKS, "kind of blocks")
     require_module(model)
     require_client(client)
     targets, flags = _targets(accuracy, drop), dict(flags or {})
@@ -112,19 +111,15 @@ def _targets(accuracy: Any, drop: Any) -> Callable[[float], list[float]]:
         raise InputError("Give accuracy or drop, not both.")
     name, given = ("accuracy", accuracy) if accuracy is not None else ("drop", drop)
     numbers = list(given) if isinstance(given, list | tuple) else [1 if given is None else given]
-    if not numbers or not all(_is_number(number) for number in numbers):
+    if not numbers or not all(is_finite_number(number) for number in numbers):
         raise InputError(f"{name} must be a number or a list of them, not {given!r:.60}.")
     return lambda dense: [float(n) if name == "accuracy" else dense - n / 100 for n in numbers]
 
 
 def _schedule(prefix: str, steps: Any, rate: Any) -> Schedule:
-    if not _is_number(rate) or rate <= 0:
+    if not is_finite_number(rate) or rate <= 0:
         raise InputError(f"{prefix}rate must be a number above 0, not {rate!r:.60}.")
     return Schedule(whole_number(f"{prefix}steps", steps, 0, MOST_STEPS), float(rate))
-
-
-def _is_number(value: Any) -> bool:
-    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
 
 
 def _read(data: Any, name: str) -> tuple[Tensor, Tensor]:
