@@ -4,9 +4,10 @@ import pickle
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
+from functools import cached_property
 from typing import Any, NamedTuple
 
-from cocolab.errors import FileError, InputError
+from cocolab.errors import Error, FileError, InputError
 
 CONNECTING_SECONDS = 15
 # Whoever can reach a scheduler can run code on it. It serves HTTP even with no dashboard.
@@ -56,6 +57,26 @@ class Crew:
         self._jobs.clear()
 
 
+class _Parcel:
+    """Passes between workers as it was packed, whatever their jobs have since done to it."""
+
+    def __init__(self, packed: bytes) -> None:
+        self._packed = packed
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _Parcel, (self._packed,)
+
+    @cached_property
+    def contents(self) -> Any:
+        try:
+            return pickle.loads(self._packed)
+        except Exception as error:
+            raise InputError(
+                f"A worker cannot unpack the work. {Failure(error)}. Give every worker the same "
+                "cocolab, and the modules that your own classes and functions come from."
+            ) from error
+
+
 class DaskCrew(Crew):
     def __init__(self, shared: Any, client: Any) -> None:
         import cloudpickle
@@ -67,13 +88,17 @@ class DaskCrew(Crew):
             raise InputError(f"The work cannot be sent to the cluster: {error}") from error
         # As a task's result it goes to each worker once, and is made again if they all die.
         # Scattered data would be lost for good.
-        super().__init__(self._submit(pickle.loads, packed))
+        super().__init__(self._submit(_Parcel, packed))
+        self._anchors: list[Any] = []
 
     @property
     def hands(self) -> int:
         return max(1, len(self._client.nthreads()))
 
     def start(self, label: Hashable, function: Callable[..., Any], *arguments: Any) -> None:
+        # Dask drops the copies that no task waits for, as between two jobs. These wait for ever.
+        for _ in range(self.hands - len(self._anchors)):
+            self._anchors.append(self._submit(id, self._shared, resources={"cocolab-never": 1}))
         # Pickled, or Dask would search the arguments for tasks of its own, and rebuild tuples.
         self._jobs[self._submit(_call, function, self._shared, pickle.dumps(arguments))] = label
 
@@ -84,25 +109,31 @@ class DaskCrew(Crew):
         label = self._jobs.pop(future)
         try:
             return label, future.result()
-        except KilledWorker as error:  # Dask has already tried it on others
-            return label, Failure(error)
+        except KilledWorker:  # Dask has already tried it on others
+            return label, Failure(
+                Error("Every worker that tried it died. It may need more memory.")
+            )
 
     def dismiss(self) -> None:
         if self._client.status == "running":
-            self._client.cancel([*self._jobs, self._shared])
+            self._client.cancel([*self._jobs, *self._anchors, self._shared])
         super().dismiss()
 
-    def _submit(self, *call: Any) -> Any:
+    def _submit(self, *call: Any, **options: Any) -> Any:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "Sending large graph")
-            return self._client.submit(*call, pure=False)
+            return self._client.submit(*call, pure=False, **options)
 
 
-def _call(function: Callable[..., Any], shared: Any, arguments: bytes) -> Any:
+def _call(function: Callable[..., Any], parcel: _Parcel, arguments: bytes) -> Any:
+    shared = parcel.contents
     try:
         return function(shared, *pickle.loads(arguments))
     except Exception as error:
-        return Failure(error)
+        try:  # not every exception survives the journey back
+            return pickle.loads(pickle.dumps(Failure(error)))
+        except Exception:
+            return Failure(Error(str(Failure(error))))
 
 
 @contextmanager

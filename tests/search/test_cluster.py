@@ -2,6 +2,7 @@
 
 import os
 import signal
+import time
 from dataclasses import dataclass
 
 import pytest
@@ -45,6 +46,49 @@ def test_shared_data_is_unpacked_once_for_each_worker_and_failures_come_back(cli
     assert isinstance(failure := outcomes.pop(0), Failure)
     assert str(failure) == "ZeroDivisionError: division by zero"
     assert len({pair[:2] for pair in outcomes.values()}) == len({x[0] for x in outcomes.values()})
+
+
+def test_resting_workers_keep_the_shared_data_and_get_none_that_a_job_has_changed(client):
+    def held():
+        return sum(key.startswith("_Parcel") for keys in client.has_what().values() for key in keys)
+
+    def visit(visitors):
+        visitors.add(os.getpid())
+        time.sleep(0.1)
+        return frozenset(visitors)
+
+    with crew_for(set(), client) as crew:
+        crew.start(0, visit)
+        seen = {crew.next_finished()[1]}
+        for _ in range(20):  # until both have had a job
+            for number in range(2 * (len(seen) < 2)):
+                crew.start(number, visit)
+            seen |= {crew.next_finished()[1] for _ in range(crew.busy)}
+        assert list(map(len, seen)) == [1, 1]
+        client.amm.run_once()
+        time.sleep(0.2)
+        assert held() == 2
+
+
+def test_what_cannot_make_the_journey_is_reported(client):
+    class FussyError(Exception):
+        def __init__(self, what, why):
+            super().__init__(f"{what}, {why}")
+
+    class Foreign:
+        def __reduce__(self):
+            return __import__, ("a_module_that_workers_lack",)
+
+    def fail(_):
+        raise FussyError("no", "never")
+
+    with crew_for(None, client) as crew:
+        crew.start(0, fail)
+        assert "FussyError: no, never" in str(crew.next_finished()[1])
+    with crew_for(Foreign(), client) as crew:
+        crew.start(0, id)
+        with pytest.raises(cocolab.Error, match=r"cannot unpack.*a_module_that_workers_lack"):
+            crew.next_finished()
 
 
 def test_a_sweep_gives_the_same_rows_as_without(client):
