@@ -101,7 +101,7 @@ _PairsLoader.add_constructor(
 def _unrepeated(pairs: _Pairs, spelling: Any = str) -> dict[str, Any]:
     names = [spelling(name) for name, _ in pairs]
     if repeated := next((name for name in names if names.count(name) > 1), None):
-        raise FormatError(f"The grid gives {repeated!r} more than once. Keep one.")
+        raise FormatError(f"The file gives {repeated!r} more than once. Keep one.")
     return {name: value for name, (_, value) in zip(names, pairs, strict=True)}
 
 

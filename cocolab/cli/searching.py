@@ -1,7 +1,6 @@
 """`cocolab search`."""
 
 import math
-import statistics
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -10,7 +9,7 @@ import torch
 from torch.utils.data import Subset
 from typer import Option
 
-from cocolab.batches import batches
+from cocolab.batches import batches, first_sample
 from cocolab.cli import arguments as option
 from cocolab.cli import tables
 from cocolab.cli.grids import configurations_from
@@ -65,8 +64,9 @@ def search(
         require_writable(path)
         if path is not None and path.suffix.lower() not in suffixes:
             raise InputError(f"{path} must end in {' or '.join(suffixes)}.")
+    drops = _listed("drop", drop)
     settings = {
-        "drop": _listed("drop", drop),
+        "drop": drops,
         "objective": option.value_of(objective),
         "configurations": configurations_from(configurations),
         "choices": _listed("choices", choices),
@@ -85,13 +85,16 @@ def search(
         found, *other = (
             searching.search(network, *sets, blocks=arm, client=client, **settings) for arm in arms
         )
-    _show(found, other[0] if other else None, network, split.scored)
+    _show(found, other[0] if other else None, network, sets[1], split.scored)
     if figure is not None:
         found.figure(*other).savefig(figure, dpi=130)
     if save is not None:
-        state = {name: t.contiguous().clone() for name, t in found.model().state_dict().items()}
+        met = [threshold for threshold in found.thresholds if found.best(threshold)]
+        threshold = max(met or found.thresholds)
+        state = found.model(threshold).state_dict()
+        state = {name: tensor.contiguous().clone() for name, tensor in state.items()}
         write_whole(save, safetensors.torch.save(state))
-        tables.say(f"Saved {save}.")
+        tables.say(f"Saved {save}, for a drop of {drops[found.thresholds.index(threshold)]:g}.")
 
 
 def _listed(name: str, text: str) -> list[float]:
@@ -105,16 +108,19 @@ def _with_some_held_out(samples: Any, count: int) -> tuple[Subset[Any], Subset[A
     count = max(1, min(count, total // 4))
     labels = next(batches(samples, _PROBES, limit=_PROBES)).labels
     is_sorted = labels is not None and labels.ndim == 1 and _are_in_runs(labels)
-    held = range(0, total, total // count)[:count] if is_sorted else range(total - count, total)
-    return Subset(samples, [n for n in range(total) if n not in held]), Subset(samples, held)
+    spaced = [number * total // count for number in range(count)]
+    held = spaced if is_sorted else range(total - count, total)
+    return Subset(samples, sorted(set(range(total)) - set(held))), Subset(samples, held)
 
 
 def _are_in_runs(labels: torch.Tensor) -> bool:
     return len(labels.unique_consecutive()) == len(labels.unique())
 
 
-def _show(found: Search, baseline: Search | None, dense: torch.nn.Module, test: Any) -> None:
-    example = found.shop.training[0][:1]
+def _show(
+    found: Search, baseline: Search | None, dense: torch.nn.Module, held_out: Any, test: Any
+) -> None:
+    example = first_sample(held_out).inputs
 
     def tested(network: torch.nn.Module) -> str:
         return f"{evaluate(compile(network, example), test):.2%}"
@@ -129,7 +135,7 @@ def _show(found: Search, baseline: Search | None, dense: torch.nn.Module, test: 
     tables.say(
         f"{len(found.configurations)} configurations of {len(found.modules)} modules "
         f"({', '.join(found.modules)}). The dense network has {found.dense_accuracy:.2%} on the "
-        f"{len(found.shop.validation[0]):,} held-out samples, and {tested(dense)} on the test.",
+        f"{len(held_out):,} held-out samples, and {tested(dense)} on the test.",
         "bold",
     )
     rows: Any = found.table(baseline).to_dict("records")
@@ -137,23 +143,22 @@ def _show(found: Search, baseline: Search | None, dense: torch.nn.Module, test: 
     for row in rows:
         gain = f"{row['speed_up']:.1f}x" if baseline and not math.isnan(row["speed_up"]) else ""
         gain = f"over {gain}" if gain and math.isnan(row["baseline_size"]) else gain
-        name = "blocks" if found.blocks else "baseline"
+        name = "blocks" if len(found.blocks) else "baseline"
         lines.append([f"{row['drop']:g}", name, *cells(found, row, ""), gain])
         if baseline is not None:
             lines.append(["", "baseline", *cells(baseline, row, "baseline_"), ""])
     tables.table(["Drop", "Search", "Tried", "Tuned", "Seconds", "Size", "Test", "Speed-up"], lines)
     for search in filter(None, (found, baseline)):
         _show_effort(search)
-    if best := found.best():
-        shown = (c.to_json() if hasattr(c, "to_json") else f"{c:g}" for c in best.configuration)
-        tables.say(f"Found, for the smallest drop: {', '.join(shown)}")
+    for row in rows:
+        if best := found.best(row["threshold"]):
+            shown = (c.to_json() if hasattr(c, "to_json") else f"{c:g}" for c in best.configuration)
+            tables.say(f"For a drop of {row['drop']:g}: {', '.join(shown)}")
 
 
 def _show_effort(search: Search) -> None:
-    trials, seconds = search.trials, sum(each.seconds for each in search.pretrained.values())
-    start = f"Pre-training {len(search.blocks)} blocks took {seconds:,.0f} core-seconds, which are "
-    start = f"{start}counted. Assembled" if search.blocks else "The baseline's"
-    if len(scores := trials.first_accuracy.dropna()):
-        tables.say(f"{start} networks began at a median of {statistics.median(scores):.1%}.", "dim")
-    if len(errors := trials.error[trials.error != ""]):
-        tables.complain("Warning", f"{len(errors)} trials failed. The first: {errors.iloc[0]}")
+    blocks, scores = search.blocks, search.trials.first_accuracy.dropna()
+    start = f"Pre-training {len(blocks)} blocks took {blocks.seconds.sum():,.0f} core-seconds, "
+    start = f"{start}which are counted. Assembled" if len(blocks) else "The baseline's"
+    if len(scores):
+        tables.say(f"{start} networks began at a median of {scores.median():.1%}.", "dim")

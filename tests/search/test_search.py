@@ -12,8 +12,11 @@ import pytest
 import torch
 from torch import nn
 from torch.nn import functional
+from torch.utils.data import DataLoader, TensorDataset
 
 import cocolab
+from cocolab.cli.searching import _with_some_held_out
+from cocolab.errors import CocolabWarning
 from cocolab.explore.wootz.network import Inheritance, Network, merged
 from cocolab.explore.wootz.space import Piece
 from cocolab.explore.wootz.workshop import Workshop
@@ -60,12 +63,27 @@ def shared_layer():
     return Lambda(lambda m, x: m.c(m.a(m.b(m.a(x).relu()).relu())), **parts)
 
 
+def inverted_residual():
+    def forward(m, x):
+        wide = m.norm(m.depthwise(m.expand(x).relu()))
+        return m.head(x + m.project(wide * wide.sigmoid()))
+
+    parts = {"expand": conv(), "depthwise": nn.Conv2d(4, 4, 3, padding=1, groups=4)}
+    return Lambda(forward, **parts, norm=nn.BatchNorm2d(4), project=conv(), head=conv())
+
+
+def squares():
+    return nn.Sequential(conv(), Lambda(lambda m, x: x * x), conv(), conv())
+
+
 @pytest.mark.parametrize(
     ("build", "modules", "inner"),
     [
         (written_out_residuals, ["a to b", "c to d"], ["a.weight", "c.weight"]),
         (chain, ["0 to 5", "10 to 15"], ["0.weight", "10.weight"]),
         (shared_layer, ["a to a"], []),
+        (inverted_residual, ["expand to project"], ["expand.weight"]),
+        (squares, ["0 to 2"], ["0.weight"]),
     ],
 )
 def test_modules_come_from_the_graph_and_narrow_as_zeros_would(build, modules, inner):
@@ -92,6 +110,17 @@ def test_resnet50_has_sixteen_modules():
     assert [len(module.inner) for module in modules] == [2] * 16
 
 
+def test_a_module_that_cannot_narrow_gets_no_share_and_no_block(forget):
+    layers = conv(2), nn.GroupNorm(2, 4), conv(), conv(), nn.ReLU(), conv()
+    model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(144, 5))
+    options = QUICK | {"blocks": "modules", "block_steps": 1, "accuracy": 0}
+    found = cocolab.search(model, *task()[1:], **options)
+    assert found.configurations == [(0, 0.75), (0, 0.25)]
+    assert sorted(found.blocks.block) == [((1, 0.25),), ((1, 0.75),)]
+    with pytest.raises(cocolab.Error, match="none can be removed"):
+        cocolab.search(model, *task()[1:], **options | {"configurations": [[0.5, 0]]})
+
+
 def test_assembled_networks_start_more_accurate_and_pretraining_is_counted(forget):
     found, baseline = (searched(accuracy=[1, 0], blocks=kind) for kind in ("modules", None))
     assert found.trials["size"].is_monotonic_increasing
@@ -99,12 +128,22 @@ def test_assembled_networks_start_more_accurate_and_pretraining_is_counted(forge
     never, at_once = found.table(baseline).to_dict("records")
     assert (never["tried"], never["baseline_tried"], at_once["tried"]) == (8, 8, 1)
     assert found.table(baseline).speed_up.isna().tolist() == [True, False]
-    pretraining = sum(block.seconds for block in found.pretrained.values())
+    pretraining = found.blocks.seconds.sum()
+    assert (pretraining > 0, found.blocks.uses.tolist()) == (True, [4] * 6)
     assert at_once["seconds"] == pytest.approx(pretraining + found.trials.seconds[0])
     assert at_once["speed_up"] == pytest.approx(baseline.trials.seconds[0] / at_once["seconds"])
     with pytest.raises(cocolab.Error, match="None of the 8 trials"):
         found.model()
     assert len(found.figure(baseline).axes) == len(found.blocks_figure().axes) == 2
+
+
+def test_a_baseline_that_searched_for_something_else_is_refused(forget):
+    quick = {"configurations": 2, "blocks": None, "steps": 0}
+    found = searched(**quick)
+    with pytest.raises(cocolab.Error, match="something else"):
+        found.table(searched(**quick, choices=(0.1, 0.2)))
+    with pytest.raises(cocolab.Error, match="stopped early"):
+        found.table(searched(**quick, accuracy=0))
 
 
 @pytest.mark.parametrize(
@@ -166,6 +205,20 @@ def test_records_are_used_only_while_all_that_they_depend_on_is_the_same(work):
     assert done() == ["pretrain"]
 
 
+def test_a_loader_that_shuffles_and_augments_is_resumed(work):
+    def noisy(samples):
+        inputs, labels = torch.utils.data.default_collate(samples)
+        return inputs + torch.randn_like(inputs), labels
+
+    model, data, validation = task()
+    loader = DataLoader(TensorDataset(*data), 50, shuffle=True, collate_fn=noisy)
+    for seed in (1, 2):
+        before = torch.manual_seed(seed).get_state()
+        cocolab.search(model, loader, validation, **QUICK | {"blocks": None, "accuracy": 0})
+        assert torch.equal(torch.get_rng_state(), before)
+    assert work == ["trial"]
+
+
 @pytest.mark.skipif(sys.platform == "win32", reason="needs SIGKILL")
 def test_a_killed_search_goes_on_to_the_same_answer(work, forget):
     script = (
@@ -183,7 +236,10 @@ def test_a_trial_that_fails_is_recorded_and_the_rest_go_on(forget, monkeypatch):
     real, doomed = Workshop.trial, (0.75, 0.75, 0.75)
     with monkeypatch.context() as patch:
         patch.setattr(Workshop, "trial", lambda s, c, *a: 1 / 0 if c == doomed else real(s, c, *a))
-        trials = searched().trials
+        with pytest.warns(CocolabWarning, match="1 of 8 trials failed"):
+            found = searched()
+    trials, row = found.trials, found.table().iloc[0]
+    assert (row.tried, row.tuned) == (8, 7)
     assert trials.error.tolist() == ["ZeroDivisionError: division by zero"] + [""] * 7
     assert trials.accuracy.notna().tolist() == [False] + [True] * 7
     saved = [
@@ -191,6 +247,8 @@ def test_a_trial_that_fails_is_recorded_and_the_rest_go_on(forget, monkeypatch):
     ]
     assert [each["configuration"] for each in saved if "error" in each] == [list(doomed)]
     assert not searched().trials.error.any()
+    with pytest.warns(CocolabWarning), pytest.raises(cocolab.Error, match="Every trial"):
+        searched(configurations=1, loss=lambda *_: 1 / 0).model()
 
 
 @pytest.mark.parametrize(
@@ -204,6 +262,8 @@ def test_a_trial_that_fails_is_recorded_and_the_rest_go_on(forget, monkeypatch):
         ({"objective": "quickest"}, "fastest"),
         ({"client": "tcp://127.0.0.1:1"}, "must be a dask.distributed.Client"),
         ({"step": 1}, "steps"),
+        ({"loss": "mse"}, "loss must be a function"),
+        ({"metric": lambda *_: float("nan")}, "dense network scores nan"),
     ],
 )
 def test_bad_options_are_refused_before_any_training(options, complaint, work):
@@ -220,15 +280,23 @@ def test_a_network_without_modules_and_data_without_labels_are_refused():
         cocolab.search(model, data, validation[0])
 
 
+def test_every_class_of_sorted_data_is_held_out():
+    labels = torch.arange(990) // 99
+    rest, held = _with_some_held_out(TensorDataset(torch.zeros(990, 1), labels), 200)
+    assert labels[held.indices].bincount().tolist() == [20] * 10
+    assert sorted([*rest.indices, *held.indices]) == list(range(990))
+
+
 def test_the_command_prints_the_table_and_saves_weights_that_load(cli, tmp_path, forget):
     listed, saved = tmp_path / "configurations.yaml", tmp_path / "found.safetensors"
     listed.write_text("- [0.3, 0.3, 0.3, 0.3, 0.3, {connectivity: 2}]\n- [.5, .5, .5, .5, .5, 0]\n")
     code, out, _ = cli(
-        *("search", "fashion-resnet", "--data", "fashion-mnist-sample", "--drop", "100"),
+        *("search", "fashion-resnet", "--data", "fashion-mnist-sample", "--drop", "0,100"),
         *("--configurations", listed, "--steps", 1, "--block-steps", 1, "--held-out", 64),
         *("--blocks", "modules", "--baseline", "--save", saved),
     )
     assert code == 0
+    assert (out.count("never"), "for a drop of 100." in " ".join(out.split())) == (2, True)
     assert "2 configurations of 6 modules" in out
     size = 1 - cocolab.sparsity(cocolab.load_model("fashion-resnet", weights=saved))
     assert out.count(f" {size:.1%} ") >= 2

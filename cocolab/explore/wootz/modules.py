@@ -4,9 +4,11 @@ A residual block cannot be cut, as its shortcut is alive all through it, so it i
 plain chain every two layers are one.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise, takewhile
+
+from torch import Tensor
 
 from cocolab.errors import InputError
 from cocolab.graph import Graph, Node
@@ -89,10 +91,14 @@ def _inner(graph: Graph, layer: Node, result: str, state: Collection[str]) -> In
             others = [name for name in reader.inputs if name != value]
             if reader.op == layer.op and reader.inputs[0] == value and _is_whole(reader):
                 by_channel.append(reader.inputs[1])
-            elif reader.op in _KEEP_CHANNELS and (rank == 2 or layer.op == "conv2d"):
+            elif reader.name in carriers:  # it reads two of them, as in x * x.sigmoid()
+                continue
+            elif (reader.op in _KEEP_CHANNELS or is_depthwise(reader, graph.constants)) and (
+                rank == 2 or layer.op == "conv2d"
+            ):
                 by_filter += others
                 carriers.append(reader.name)
-            elif _is_a_plain_function(graph, reader, others):
+            elif _is_a_plain_function(graph, reader, [n for n in others if n not in carriers]):
                 carriers.append(reader.name)
             else:
                 return None
@@ -100,6 +106,12 @@ def _inner(graph: Graph, layer: Node, result: str, state: Collection[str]) -> In
     if not _is_whole(layer) or not all(n in state and len(readers[n]) == 1 for n in tensors):
         return None
     return Inner(layer.inputs[1], tuple(by_filter), tuple(by_channel))
+
+
+def is_depthwise(node: Node, constants: Mapping[str, Tensor]) -> bool:
+    """With one filter for each channel, which goes when that channel does."""
+    weight = constants.get(node.inputs[1]) if node.op == "conv2d" else None
+    return weight is not None and weight.shape[:2] == (node.attrs["groups"], 1) != (1, 1)
 
 
 def _is_whole(layer: Node) -> bool:

@@ -1,14 +1,13 @@
 """The user's network as nodes and a dict of tensors, which can be cut up, narrowed and trained."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cocolab.errors import InputError
-from cocolab.explore.wootz.modules import Module, find_modules, without_idle_nodes
-from cocolab.explore.wootz.space import Piece
+from cocolab.explore.wootz.modules import Module, find_modules, is_depthwise, without_idle_nodes
+from cocolab.explore.wootz.space import Configuration, Piece, pieces_of
 from cocolab.graph import Node
 from cocolab.graph.modules import plain_copy
 from cocolab.graph.operators import WEIGHTED, run_node
@@ -54,6 +53,9 @@ class Network:
                 x, scale, shift, mean, variance = inputs
                 eps = node.attrs["eps"]
                 result = functional.batch_norm(x, mean, variance, scale, shift, True, eps=eps)
+            elif is_depthwise(node, self.dense):  # it may have fewer channels than when traced
+                attrs = {**node.attrs, "groups": len(inputs[1])}
+                result = run_node(replace(node, attrs=attrs), inputs)
             else:
                 result = run_node(node, inputs)
             known[node.name] = values[node.name] = result
@@ -65,7 +67,7 @@ class Network:
         return {node.inputs[1] for node in self.nodes if node.op in WEIGHTED} & self.dense.keys()
 
     def size(self, state: State) -> int:
-        return sum(int(state[name].count_nonzero()) for name in self.weights)
+        return sum(int(state[name].count_nonzero()) for name in self.weights & state.keys())
 
 
 class Inheritance:
@@ -77,6 +79,16 @@ class Inheritance:
         self._model, self._network, self._example = model, network, example
         self._by_recipe: dict[Recipe, State] = {}
         self.states = {piece: self._state(piece) for piece in dict.fromkeys(pieces)}
+
+    def sizes(self, configurations: Iterable[Configuration]) -> list[float]:
+        """The weights that each keeps, as a share of the dense network's."""
+        size, dense = self._network.size, self._network.dense
+        whole = size(dense)
+        removed = {
+            piece: size({name: dense[name] for name in state}) - size(state)
+            for piece, state in self.states.items()
+        }
+        return [(whole - sum(removed[p] for p in pieces_of(c))) / whole for c in configurations]
 
     def as_module(self, pieces: Iterable[Piece], state: State) -> nn.Module:
         """A copy of the user's module that computes the same, with zeros for what was removed."""
@@ -115,15 +127,6 @@ class Inheritance:
             found += [(name, 0, kept) for name in inner.by_filter]
             found += [(name, 1, kept) for name in inner.by_channel]
         return found
-
-
-def require_filters_to_remove(network: Network, pieces: Iterable[Piece]) -> None:
-    asked = {module for module, choice in pieces if not isinstance(choice, Recipe) and choice}
-    if asked and not any(network.modules[number].inner for number in asked):
-        raise InputError(
-            "No module has filters that only its own layers read, so none can be removed. Give "
-            "recipes as choices, such as choices=[Recipe(connectivity=2), Recipe(connectivity=4)]."
-        )
 
 
 def merged(states: Iterable[Mapping[str, Tensor]]) -> State:

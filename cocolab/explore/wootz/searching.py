@@ -5,8 +5,11 @@ candidate that is assembled from those starts close to where it can end.
 """
 
 import math
-from collections.abc import Callable, Sequence
+import statistics
+import warnings
+from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from operator import attrgetter
 from typing import Any
 
 import torch
@@ -15,13 +18,17 @@ from torch import Tensor, nn
 from cocolab.batches import batches
 from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
-from cocolab.errors import InputError
+from cocolab.errors import CocolabWarning, InputError
 from cocolab.explore.crews import Crew, Failure, crew_for, require_client
+from cocolab.explore.scoring import in_fixed_order
+from cocolab.explore.study import machine_to_myself
 from cocolab.explore.wootz import space
 from cocolab.explore.wootz.findings import Search
-from cocolab.explore.wootz.network import Inheritance, Network, require_filters_to_remove
+from cocolab.explore.wootz.ledger import Candidate, Ledger
+from cocolab.explore.wootz.network import Inheritance, Network
 from cocolab.explore.wootz.records import Records
-from cocolab.explore.wootz.space import Configuration
+from cocolab.explore.wootz.sequitur import Grammar
+from cocolab.explore.wootz.space import Block, Configuration
 from cocolab.explore.wootz.workshop import Schedule, Trained, Workshop
 from cocolab.graph.modules import plain_copy, require_module
 from cocolab.measure.timing import race
@@ -76,32 +83,48 @@ def search(
     targets, flags = _targets(accuracy, drop), dict(flags or {})
     Flags.of(flags)
     schedules = _schedule("block_", block_steps, block_rate), _schedule("", steps, rate)
-    size, seed = (
-        whole_number("batch_size", batch_size, 2, 2**16),
-        whole_number("seed", seed, 0, 2**63),
-    )
+    size = whole_number("batch_size", batch_size, 2, 2**16)
+    seed = whole_number("seed", seed, 0, 2**63)
     threads = whole_number("threads", threads, 1, 1024)
-    model, sets = (
-        plain_copy(model).cpu().eval(),
-        (_read(data, "data"), _read(validation, "validation")),
-    )
+    for name, function in {"loss": loss, "metric": metric, "report": report}.items():
+        if function is not None and not callable(function):
+            raise InputError(f"{name} must be a function, not {function!r:.60}.")
+    model = plain_copy(model).cpu().eval()
+    sets = _read(data, "data"), _read(validation, "validation")
     inputs = sets[0][0]
 
     network = Network.of(model, inputs[torch.arange(size) % len(inputs)])
-    candidates = space.configurations_of(configurations, choices, len(network.modules), seed)
-    pieces = [piece for each in candidates for piece in space.pieces_of(each)]
-    require_filters_to_remove(network, pieces)
+    listed = space.configurations_of(configurations, choices, len(network.modules), seed)
+    listed = space.as_applied(listed, [bool(module.inner) for module in network.modules])
+    pieces = (piece for each in listed for piece in space.pieces_of(each))
     inheritance = Inheritance(model, network, pieces, inputs[:1])
     shop = Workshop(
         network, inheritance.states, *sets, size, *schedules, loss, metric, seed, threads
     )
-    found = Search(shop, inheritance, Records(shop), candidates, blocks, targets, objective)
-    found.screens = bool(screen and found.blocks)
+    records, dense = Records(shop), shop.dense_score()
+    thresholds = targets(dense)
+    if not math.isfinite(dense):
+        raise InputError(f"The dense network scores {dense}. Check the metric and the data.")
+    if metric is None and max(thresholds) > 1:
+        raise InputError(f"An accuracy of {max(thresholds):g} is over 1. For 90%, give 0.9.")
+
+    candidates = sorted(map(Candidate, listed, inheritance.sizes(listed)), key=attrgetter("size"))
     if objective == "fastest":  # before any worker is busy, as they may be on this machine
-        found.order_by(_latencies(found, inputs[:1], flags))
+        candidates = _by_latency(candidates, shop, inheritance, records, flags)
+    grammar = space.grammar_of(listed)
+    chosen = _blocks(blocks, listed, grammar)
+    ledger = Ledger(candidates, chosen, thresholds, screens=bool(screen and chosen))
+    names = [module.name for module in network.modules]
+    trained = partial(_trained, ledger, shop, inheritance, records)
+    found = Search(names, dense, ledger, grammar, trained, metric is None)
     with crew_for(shop, client) as crew:
-        _pretrain(found, crew)
-        _explore(found, crew, report or (lambda _: None))
+        _pretrain(ledger, records, crew)
+        for _ in _explored(ledger, records, crew):
+            if report is not None:
+                report(found)
+    if errors := ledger.errors:
+        message = f"{len(errors)} of {len(ledger.trials)} trials failed. The first: {errors[0]}"
+        warnings.warn(message, CocolabWarning, stacklevel=2)
     return found
 
 
@@ -122,9 +145,12 @@ def _schedule(prefix: str, steps: Any, rate: Any) -> Schedule:
     return Schedule(whole_number(f"{prefix}steps", steps, 0, MOST_STEPS), float(rate))
 
 
+@torch.random.fork_rng(devices=[])
 def _read(data: Any, name: str) -> tuple[Tensor, Tensor]:
+    """Shuffled and augmented the same way each time, or nothing saved would be found again."""
+    torch.default_generator.manual_seed(0)
     inputs, labels, total = [], [], 0
-    for batch in track(batches(data, 256), f"Reading the {name}"):
+    for batch in track(batches(in_fixed_order(data), 256), f"Reading the {name}"):
         if batch.labels is None:
             raise InputError(
                 f"The {name} has no labels, and a search fine-tunes and scores on them."
@@ -136,33 +162,53 @@ def _read(data: Any, name: str) -> tuple[Tensor, Tensor]:
     return torch.cat(inputs), torch.cat(labels)
 
 
-def _latencies(found: Search, example: Tensor, flags: dict[str, Any]) -> list[float]:
-    """Speed depends on where the zeros are and not on training, so it is known beforehand.
+def _blocks(kind: str | None, listed: list[Configuration], grammar: Grammar) -> list[Block]:
+    if kind is None:
+        return []
+    found = space.blocks_in(grammar) if kind == "sequitur" else space.a_block_for_each_piece(listed)
+    # What is left whole has nothing to learn.
+    return [block for block in found if any(piece.choice for piece in block)]
 
-    Each is timed in turn with one dense network, which takes the machine's drift out.
-    """
-    key = found.configurations, [repr(Flags.of(flags)), list(example.shape)]
-    if (known := found.records.latencies(*key)) is not None:
-        return known
-    dense = partial(compile(found.inheritance.as_module((), {}), example, **flags), example)
+
+def _by_latency(
+    candidates: list[Candidate],
+    shop: Workshop,
+    inheritance: Inheritance,
+    records: Records,
+    flags: dict[str, Any],
+) -> list[Candidate]:
+    """Speed depends on where the zeros are and not on training, so it is known beforehand."""
+    example, listed = shop.training[0][:1], [each.configuration for each in candidates]
+    key = listed, [repr(Flags.of(flags)), list(example.shape)]
+    if (latencies := records.latencies(*key)) is None:
+
+        def compiled(configuration: Configuration) -> Callable[[], Any]:
+            pieces, state = space.pieces_of(configuration), shop.assembled(configuration)
+            return partial(compile(inheritance.as_module(pieces, state), example, **flags), example)
+
+        with machine_to_myself():
+            latencies = _timed(compiled(()), map(compiled, track(listed, "Timing the candidates")))
+        records.add_latencies(*key, latencies)
+    timed = (each._replace(latency_ms=ms) for each, ms in zip(candidates, latencies, strict=True))
+    return sorted(timed, key=attrgetter("latency_ms"))
+
+
+def _timed(dense: Callable[[], Any], others: Iterator[Callable[[], Any]]) -> list[float]:
+    """Each is timed in turn with one dense network, which takes the machine's drift out."""
     shares, references = [], []
-    for configuration in track(found.configurations, "Timing the candidates"):
-        pieces, state = space.pieces_of(configuration), found.shop.assembled(configuration)
-        fast = compile(found.inheritance.as_module(pieces, state), example, **flags)
-        contenders = {"dense": dense, "pruned": partial(fast, example)}
-        times = race(contenders, TIMING_ROUNDS, turn_seconds=TURN_SECONDS)
+    for pruned in others:
+        times = race({"dense": dense, "pruned": pruned}, TIMING_ROUNDS, turn_seconds=TURN_SECONDS)
         shares.append(times["pruned"].median / times["dense"].median)
         references.append(times["dense"].median)
-    latencies = [share * sorted(references)[len(references) // 2] for share in shares]
-    found.records.add_latencies(*key, latencies)
-    return latencies
+    usual = statistics.median_high(references)
+    return [share * usual for share in shares]
 
 
-def _pretrain(found: Search, crew: Crew) -> None:
-    for block in found.blocks:
-        if known := found.records.block(block):
-            found.pretrained[block] = known
-    missing = [block for block in found.blocks if block not in found.pretrained]
+def _pretrain(ledger: Ledger, records: Records, crew: Crew) -> None:
+    for block in ledger.blocks:
+        if known := records.block(block):
+            ledger.pretrained[block] = known
+    missing = [block for block in ledger.blocks if block not in ledger.pretrained]
     passes = min(len(missing), max(crew.hands, math.ceil(len(missing) / BLOCKS_IN_A_PASS)))
     for number in range(passes):
         group = tuple(missing[number::passes])
@@ -172,38 +218,50 @@ def _pretrain(found: Search, crew: Crew) -> None:
         if isinstance(outcome, Failure):
             raise InputError(f"Blocks could not be pre-trained. {outcome}") from outcome.error
         for block, trained in zip(group, outcome, strict=True):
-            found.pretrained[block] = trained
-            found.records.add_block(block, trained)
+            ledger.pretrained[block] = trained
+            records.add_block(block, trained)
 
 
-def _explore(found: Search, crew: Crew, report: Callable[[Search], object]) -> None:
+def _explored(ledger: Ledger, records: Records, crew: Crew) -> Iterator[Configuration]:
     """Trials may end in any order, but count in the objective's. So workers change no answer."""
     ended: dict[Configuration, Trained | str] = {}
-    waiting = iter(found.configurations)
-    for configuration in track(found.configurations, "Trying configurations"):
+    waiting, is_over = iter(ledger.configurations), False
+    for configuration in track(ledger.configurations, "Trying configurations"):
+        if is_over:  # a bar that is left early stays in a notebook, in red
+            continue
         while configuration not in ended:
             if crew.busy < crew.hands and (following := next(waiting, None)):
                 # The floor only rises, so a trial that starts early does all that it would later.
-                blocks, floor = found.blocks_for(following), found.floor()
-                known = found.records.trial(following, blocks)
+                blocks, floor = ledger.blocks_for(following), ledger.floor()
+                known = records.trial(following, blocks)
                 if known and (known.first_score < floor or not math.isnan(known.score)):
                     ended[following] = known
                 else:
-                    states = [found.pretrained[block].state for block in blocks]
+                    states = [ledger.pretrained[block].state for block in blocks]
                     crew.start(following, Workshop.trial, following, states, floor)
             else:
                 finished, outcome = crew.next_finished()
-                ended[finished] = _recorded(found, finished, outcome)
-        found.add(configuration, ended.pop(configuration))
-        report(found)
-        if found.is_satisfied:
-            return
+                if isinstance(outcome, Failure):
+                    outcome = str(outcome)
+                elif not ledger.would_answer(outcome.score):
+                    outcome = outcome._replace(state={})
+                records.add_trial(finished, ledger.blocks_for(finished), outcome)
+                ended[finished] = outcome
+        ledger.add(ended.pop(configuration))
+        is_over = not ledger.unmet
+        yield configuration
 
 
-def _recorded(found: Search, configuration: Configuration, outcome: Any) -> Trained | str:
-    if isinstance(outcome, Failure):
-        outcome = str(outcome)
-    elif not found.would_answer(outcome.score):
-        outcome = outcome._replace(state={})
-    found.records.add_trial(configuration, found.blocks_for(configuration), outcome)
-    return outcome
+def _trained(
+    ledger: Ledger,
+    shop: Workshop,
+    inheritance: Inheritance,
+    records: Records,
+    configuration: Configuration,
+) -> nn.Module:
+    """Only the weights of an answer are saved. Others are trained again, to the same bits."""
+    blocks = ledger.blocks_for(configuration)
+    if (state := records.weights(configuration, blocks)) is None:
+        states = [ledger.pretrained[block].state for block in blocks]
+        state = shop.trial(configuration, states).state
+    return inheritance.as_module(space.pieces_of(configuration), state)

@@ -47,6 +47,23 @@ def configurations_of(given: Any, choices: Any, modules: int, seed: int) -> list
     return list(dict.fromkeys(found))
 
 
+def as_applied(
+    configurations: Sequence[Configuration], narrow: Sequence[bool]
+) -> list[Configuration]:
+    """With 0 for the share of each module that cannot narrow, so no network is tried twice."""
+
+    def applied(choice: Choice, can_narrow: bool) -> Choice:
+        return choice if can_narrow or isinstance(choice, Recipe) else 0.0
+
+    found = list(dict.fromkeys(tuple(map(applied, each, narrow)) for each in configurations))
+    if any(map(any, configurations)) and not any(map(any, found)):
+        raise InputError(
+            "No module has filters that only its own layers read, so none can be removed. Give "
+            "recipes as choices, such as choices=[Recipe(connectivity=2), Recipe(connectivity=4)]."
+        )
+    return found
+
+
 def _items(given: Any, what: str) -> list[Any]:
     given = given.tolist() if hasattr(given, "tolist") else given
     if isinstance(given, str | dict) or not isinstance(given, Iterable):

@@ -150,7 +150,8 @@ class _Pupil:
         self._optimiser.zero_grad()
         loss.backward()
         for weight, zeros in self._zeros:
-            weight.grad.masked_fill_(zeros, 0)  # type: ignore[union-attr]
+            if weight.grad is not None:  # it may serve only a second output
+                weight.grad.masked_fill_(zeros, 0)
         self._optimiser.param_groups[0]["lr"] = next(self._rates)
         self._optimiser.step()
         for weight, zeros in self._zeros:
