@@ -8,6 +8,7 @@ from typer import Argument, Option
 
 from cocolab.cli import arguments as option
 from cocolab.cli import tables
+from cocolab.cores import usable_cores
 from cocolab.errors import InputError
 from cocolab.explore import rivals
 from cocolab.explore.ablation import ablate
@@ -15,7 +16,6 @@ from cocolab.explore.bench import OURS
 from cocolab.explore.bench import bench as race_runtimes
 from cocolab.explore.settings import describe_recipe
 from cocolab.pruning import Recipe, prune
-from cocolab.runtime.system import usable_cores
 from cocolab.zoo import describe, load_model
 
 MODELS, RECIPE = ["vgg16-convs", "resnet18"], Recipe(connectivity=3.6)

@@ -10,6 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cocolab.compiler import Compiled
+from cocolab.cores import usable_cores
 from cocolab.explore.ablation import Rung
 from cocolab.explore.bench import OURS, Race
 from cocolab.explore.doctor import Check
@@ -21,7 +22,6 @@ from cocolab.measure.agreement import TOLERANCE
 from cocolab.measure.perplexity import Perplexity
 from cocolab.measure.quality import Accuracy
 from cocolab.measure.timing import Timing, cpu_name
-from cocolab.runtime.system import usable_cores
 
 _out = Console(markup=False, highlight=False, emoji=False)
 _errors = Console(markup=False, highlight=False, emoji=False, stderr=True)

@@ -6,10 +6,10 @@ from typing import Any
 
 import numpy as np
 
+from cocolab.cores import usable_cores
 from cocolab.errors import InputError
 from cocolab.kernels.targets import DOT_TARGETS, TARGET_NAMES, Target, target_named
 from cocolab.options import refuse_unknown, suggest, whole_number
-from cocolab.runtime.system import usable_cores
 from cocolab.storage.choice import FORMATS
 
 MOST_THREADS, LONGEST_TUNING = 1024, 1_000_000

@@ -8,13 +8,13 @@ import ipywidgets as widgets
 import numpy as np
 
 from cocolab.compiler.flags import SWITCHES
+from cocolab.cores import usable_cores
 from cocolab.kernels.targets import TARGET_NAMES, target_named
 from cocolab.lab.page import Showing, explained, text
 from cocolab.lab.pattern_editor import MOST_SHOWN, PatternEditor
 from cocolab.pruning.methods import METHODS
 from cocolab.pruning.patterns import PCONV
 from cocolab.pruning.rule import DEFAULT_ENTRIES
-from cocolab.runtime.system import usable_cores
 from cocolab.storage.choice import FORMATS
 from cocolab.storage.patterns import PatternSet
 
