@@ -1,0 +1,94 @@
+"""`compile_file`: a source file to object code, with a policy making the decisions."""
+
+import contextlib
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cocolab.errors import InputError
+from cocolab.files import write_whole
+from cocolab.mlgo.corpus import Unit, unit_from_file
+from cocolab.mlgo.episodes import EVICTION, INLINING, TIMEOUT, Episode, play, ready_for, seconds_of
+from cocolab.mlgo.flips import Laboratory
+from cocolab.mlgo.objects import size_of
+from cocolab.mlgo.policy import Policy, policy_for
+from cocolab.mlgo.process import CompilerError
+from cocolab.options import refuse_unknown, whole_number
+from cocolab.progress import checkpoint
+
+LONGEST_SEARCH = 100_000
+EXPERIMENTS = 3  # of a search, between one gathering of its gains and the next
+
+
+@dataclass(frozen=True)
+class ObjectFile:
+    contents: bytes = field(repr=False)
+    decided_by: str  # "policy", "search" or "llvm"
+
+    @property
+    def size(self) -> int:
+        """Bytes of machine code."""
+        return size_of(self.contents).code
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        write_whole(Path(path), self.contents)
+
+
+def compile_file(
+    source: str | os.PathLike[str] | Unit,
+    *,
+    problem: str = INLINING,
+    policy: Any = "learned",
+    keep_smaller: bool = False,
+    search: int = 0,
+    flags: Sequence[str] = (),
+    seed: int = 0,
+    timeout: float = TIMEOUT,
+    **unknown: Any,
+) -> ObjectFile:
+    """Compile C, C++, `.ll` or `.bc`: for size as -Oz does, or for "eviction" as -O2 does.
+
+    `policy` is "learned", "llvm" for the baseline, a `Policy` or its file. `keep_smaller` also
+    compiles the baseline, and keeps whichever costs less. `search` is how many more compilations
+    may be spent on bettering the policy's decisions. `flags` are for clang.
+    """
+    refuse_unknown(unknown, list(compile_file.__kwdefaults__ or ()), "option")
+    chosen, timeout = policy_for(problem, policy), seconds_of(timeout)
+    search = whole_number("search", search, 0, LONGEST_SEARCH)
+    seed = whole_number("seed", seed, 0, 2**63)
+    if search and chosen is None:
+        raise InputError("A search starts from a policy, so it cannot be given policy='llvm'.")
+    if not isinstance(source, Unit | str | os.PathLike):
+        raise InputError(f"source must be a file's path or a Unit, not {source!r:.60}.")
+    unit = source if isinstance(source, Unit) else unit_from_file(source, flags=flags)
+    # Through bitcode in every case, as that can reorder uses and so change the allocation.
+    unit = ready_for(problem, unit, timeout)
+    options: Any = {"logged": bool(keep_smaller) and problem == EVICTION, "timeout": timeout}
+
+    results = {}
+    if chosen is None or keep_smaller:  # first, so that it wins a tie
+        results["llvm"] = play(problem, unit, None, **options)
+    if chosen is not None and search:
+        results["search"] = searched(unit, chosen, search, seed, timeout)
+    elif chosen is not None:
+        results["policy"] = play(problem, unit, chosen, **options)
+    winner = min(results, key=lambda name: results[name].cost if keep_smaller else 0)
+    return ObjectFile(results[winner].object_code, winner)
+
+
+def searched(unit: Unit, policy: Policy, budget: int, seed: int, timeout: float) -> Episode:
+    """Never worse than the policy's own episode. It may take `budget` compilations besides that."""
+    lab = Laboratory(unit, policy, np.random.default_rng(seed), timeout)
+    while (left := budget + 1 - lab.compilations) > 0 and not lab.is_exhausted:
+        findings = []
+        for _ in range(max(1, min(EXPERIMENTS, left - 1))):
+            checkpoint()
+            with contextlib.suppress(CompilerError):  # it costs that experiment
+                findings += lab.experiment()
+        with contextlib.suppress(CompilerError):
+            lab.adopt(findings if left > 1 else [])
+    return lab.episode

@@ -1,0 +1,170 @@
+"""An episode: one module compiled, with every question, every answer and the cost."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any
+
+from cocolab.errors import InputError
+from cocolab.mlgo import remarks
+from cocolab.mlgo.channel import Question
+from cocolab.mlgo.corpus import Unit
+from cocolab.mlgo.objects import function_sizes, size_of
+from cocolab.mlgo.process import CompilerError, Llvm
+from cocolab.options import is_finite_number
+
+INLINING, EVICTION = PROBLEMS = ("inlining", "eviction")
+TIMEOUT, LONGEST_TIMEOUT = 600.0, 1_000_000
+
+Advisor = Callable[[Question], int]
+
+_ASKING = {
+    INLINING: (
+        "-enable-ml-inliner=release",
+        "-inliner-interactive-include-default",
+        "-inliner-interactive-channel-base={channel}",
+    ),
+    EVICTION: (
+        "-regalloc-enable-advisor=release",
+        "-regalloc-evict-interactive-channel-base={channel}",
+    ),
+}
+_EXPLAINING = {INLINING: remarks.NAMING_CALLS, EVICTION: remarks.COSTING_SPILLS}
+
+
+@dataclass
+class Episode:
+    problem: str
+    object_code: bytes = field(default=b"", repr=False)
+    # These are kept only if it is logged.
+    questions: list[Question] = field(default_factory=list, repr=False)
+    choices: list[int] = field(default_factory=list, repr=False)
+    callees: list[str] = field(default_factory=list, repr=False)
+    spill_costs: dict[str, float] = field(default_factory=dict, repr=False)
+
+    @cached_property
+    def costs(self) -> dict[str, float]:
+        """Of each function."""
+        return function_sizes(self.object_code) if self.problem == INLINING else self.spill_costs
+
+    @cached_property
+    def cost(self) -> float:
+        """Bytes of code, or the weighted count of spills, reloads and copies."""
+        if self.problem == INLINING:
+            return size_of(self.object_code).code
+        return sum(self.spill_costs.values())
+
+
+class Compilation:
+    """One that is under way. While there is a `question`, LLVM waits for the `answer`."""
+
+    def __init__(
+        self,
+        problem: str,
+        unit: Unit,
+        *,
+        asks: bool = True,
+        logged: bool = True,
+        timeout: float = TIMEOUT,
+        **settings: Any,
+    ) -> None:
+        self.episode = Episode(problem)
+        self.question: Question | None = None
+        self._name, self._asks, self._logged = unit.name, asks, logged
+        self._names_calls = logged and asks and problem == INLINING
+        explains = self._names_calls or (logged and problem == EVICTION)
+        settings = {
+            "triple": "",
+            "machine": {
+                "cpu": unit.cpu,
+                "features": unit.features,
+                "opt": 3 if unit.language == "kernel" else 2,
+                "reloc": "pic",
+                "codemodel": "small",
+            },
+            "optimise": not unit.optimised,
+            "for_speed": problem == EVICTION and not unit.optimised,
+            "show_linkage": problem == INLINING and asks and not unit.optimised,
+        } | settings
+        self._is_due = asks and (problem == EVICTION or settings["optimise"])
+        self._llvm: Llvm | None = Llvm.borrow(
+            _ASKING[problem] * asks + _EXPLAINING[problem] * explains
+        )
+        self._advance(lambda llvm: llvm.begin(unit.code, settings, timeout))
+
+    def answer(self, choice: int) -> None:
+        """LLVM would abort at an illegal one."""
+        if self.question is None:
+            raise InputError("The module is compiled, so there is no question to answer.")
+        if choice not in (legal := self.question.legal):
+            raise InputError(f"{choice!r} is not a legal answer here. Choose from {legal}.")
+        if self._logged:
+            self.episode.questions.append(self.question)
+            self.episode.choices.append(int(choice))
+        self._advance(lambda llvm: llvm.channel.answer(int(choice)))
+
+    def close(self) -> None:
+        """Give it up, if it is not finished."""
+        if self._llvm is not None:
+            self._llvm.close()
+        self._llvm = self.question = None
+
+    def _advance(self, prompt: Callable[[Llvm], None]) -> None:
+        llvm = self._llvm
+        assert llvm is not None
+        try:
+            prompt(llvm)
+            question = llvm.question()
+            self.question = self._named(question, llvm.printed()) if self._names_calls else question
+            if question is None:
+                self._finish(llvm)
+        except BaseException as error:
+            self.close()
+            if isinstance(error, CompilerError):
+                raise CompilerError(f"Cannot compile {self._name}. {error}") from None
+            raise
+
+    def _named(self, question: Question | None, printed: bytes) -> Question | None:
+        """LLVM prints a caller's name before its questions, and a callee's after the answer."""
+        caller = remarks.last_caller(printed)
+        if (previous := self.question) is not None:
+            self.episode.callees.append(remarks.callee_of(previous, printed))
+            caller = caller or previous.function
+        return question and question._replace(function=caller)
+
+    def _finish(self, llvm: Llvm) -> None:
+        self.episode.object_code = llvm.output
+        # LLVM ignores an option that it does not know, and its heuristic would pass for a policy.
+        if self._is_due and llvm.channel.layout is None and size_of(llvm.output).code:
+            raise CompilerError(f"This LLVM never asks about {self.episode.problem}.")
+        if self._logged and self.episode.problem == EVICTION:
+            self.episode.spill_costs = remarks.spill_costs(llvm.printed())
+        self._llvm = None
+        llvm.give_back()
+
+
+def play(problem: str, unit: Unit, advisor: Advisor | None, **options: Any) -> Episode:
+    """With no advisor, LLVM's own heuristic decides."""
+    compilation = Compilation(problem, unit, asks=advisor is not None, **options)
+    try:
+        while advisor is not None and compilation.question is not None:
+            compilation.answer(advisor(compilation.question))
+    finally:
+        compilation.close()
+    return compilation.episode
+
+
+def seconds_of(timeout: Any) -> float:
+    if not is_finite_number(timeout) or not 0 < timeout <= LONGEST_TIMEOUT:
+        raise InputError(
+            f"timeout must be over 0 and at most {LONGEST_TIMEOUT:,} seconds, not {timeout!r:.60}."
+        )
+    return float(timeout)
+
+
+def ready_for(problem: str, unit: Unit, timeout: float = TIMEOUT) -> Unit:
+    """With all done that comes before the first question, so that no episode repeats it."""
+    if problem == INLINING or unit.optimised:
+        return unit
+    bitcode = play(problem, unit, None, logged=False, timeout=timeout, emit=False).object_code
+    return replace(unit, code=bitcode, optimised=True)

@@ -1,0 +1,193 @@
+"""`train`: imitate LLVM's heuristic, and then improve on it."""
+
+import hashlib
+import math
+import os
+import statistics
+import time
+import warnings
+from collections import Counter, defaultdict
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, NamedTuple
+
+import numpy as np
+
+from cocolab.errors import CocolabWarning, InputError
+from cocolab.mlgo import experience, gradients, scoring
+from cocolab.mlgo.checkpoints import Checkpoint, checkpoint_in
+from cocolab.mlgo.corpus import Unit, load_corpus
+from cocolab.mlgo.episodes import PROBLEMS, ready_for, seconds_of
+from cocolab.mlgo.learners import LEARNERS
+from cocolab.mlgo.policy import Policy, digest_of, policy_for, untrained
+from cocolab.mlgo.workers import Workers
+from cocolab.options import refuse_unknown, whole_number
+from cocolab.progress import track
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+MOST_ROUNDS, MOST_MODULES = 10**6, 10**5
+IMITATION_STEPS = 800
+FULL_SHARE = 12  # modules
+POLICY_FILE = "policy.safetensors"
+
+
+class Training(NamedTuple):
+    policy: Policy  # of the round that did best on the validation modules, or else of the last
+    history: "pd.DataFrame"  # a row for each round; round 0 is the start
+
+
+def train(
+    problem: str,
+    corpus: Any = None,
+    *,
+    method: str = "flips",
+    rounds: int = 20,
+    modules: int = 16,
+    start: Any = None,
+    validation: Any = None,
+    validate_every: int = 5,
+    folder: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    timeout: float = 120,
+    jobs: int | None = None,
+    client: Any = None,
+    report: Callable[[Training], object] | None = None,
+    **unknown: Any,
+) -> Training:
+    """Train a policy for "inlining" or "eviction" on whatever `load_corpus` takes.
+
+    `method` is "flips", "ppo" or "es". Each round draws `modules` from the "train" split, evenly
+    from its projects. `start` is a policy to go on from, in place of imitating LLVM. With a
+    `folder`, the same call goes on after an interruption, and one with more `rounds` goes further.
+    """
+    refuse_unknown(unknown, list(train.__kwdefaults__ or ()), "option")
+    refuse_unknown([problem], PROBLEMS, "problem")
+    refuse_unknown([method], LEARNERS, "method")
+    rounds = whole_number("rounds", rounds, 0, MOST_ROUNDS)
+    every = whole_number("validate_every", validate_every, 1, MOST_ROUNDS)
+    given = None if start is None else policy_for(problem, start)
+    workers, timeout = Workers(jobs, client), seconds_of(timeout)
+    units, held_out = _sets(corpus, validation)
+    settings: dict[str, Any] = {
+        "problem": problem,
+        "method": method,
+        "number of modules": (modules := whole_number("modules", modules, 1, MOST_MODULES)),
+        "seed": (seed := whole_number("seed", seed, 0, 2**63)),
+        "start": given and digest_of(given),
+        "corpus": _digest(units),
+        "validation set": _digest(held_out),
+    }
+    place = None if folder is None else Path(folder).expanduser()
+    state = checkpoint_in(place, settings) if place else None
+
+    units = _prepared(problem, units, workers, timeout)
+    judge = _Judge(problem, _prepared(problem, held_out, workers, timeout), workers, timeout)
+    shape = given or untrained(problem, seed)
+    if state is None:
+        questions, first = _imitate(shape, units, workers, timeout, seed, fits=given is None)
+        state = Checkpoint(settings, [], questions, first.weights, first.weights, first.weights, {})
+    learner = LEARNERS[method](shape.with_weights(state.start), workers, timeout)
+    learner.policy, learner.memory = shape.with_weights(state.last), state.memory
+    lively = [unit for unit, count in zip(units, state.questions, strict=True) if count]
+
+    for number in track(range(len(state.history), rounds + 1), "Training"):
+        began, failed = time.monotonic(), len(workers.failures)
+        if number:
+            rng = np.random.default_rng([seed, number])  # so that a resumed run is the same run
+            learner.learn(_drawn(lively, modules, rng), rng)
+        change = judge(learner.policy) if number % every == 0 or number == rounds else math.nan
+        if not held_out or change <= _best_change(state.history):
+            state = state._replace(best=learner.policy.weights)
+        effort = {"failed": len(workers.failures) - failed, "seconds": time.monotonic() - began}
+        state.history.append({"round": number, "change": change, **effort})
+        state = state._replace(last=learner.policy.weights, memory=learner.memory)
+        if place:
+            shape.with_weights(state.best).save(place / POLICY_FILE)
+            state.save(place)
+        if report:
+            report(_result(shape, state))
+    if workers.failures:
+        message = f"{len(workers.failures)} episodes were lost. The first: {workers.failures[0]}"
+        warnings.warn(message, CocolabWarning, stacklevel=2)
+    return _result(shape, state)
+
+
+class _Judge:
+    """A policy's change from LLVM's cost on held-out modules: the mean of each project's."""
+
+    def __init__(self, problem: str, units: list[Unit], workers: Workers, timeout: float) -> None:
+        self._problem, self._units, self._workers, self._timeout = problem, units, workers, timeout
+        self._baselines: list[Any] = []
+
+    def __call__(self, policy: Policy) -> float:
+        self._baselines = self._baselines or self._scores(None)
+        by_project = defaultdict(list)
+        for unit, old, new in zip(self._units, self._baselines, self._scores(policy), strict=True):
+            if old and not new:  # it must not gain by failing where it would have done badly
+                return math.inf
+            if old:
+                by_project[unit.project].append((old, new))
+        changes = [scoring.change(self._problem, pairs) for pairs in by_project.values()]
+        return statistics.fmean(changes) if changes else math.nan
+
+    def _scores(self, policy: Policy | None) -> list[Any]:
+        arguments = [(unit, self._problem, policy, self._timeout) for unit in self._units]
+        return self._workers.map("Validating", scoring.score, arguments)
+
+
+def _sets(corpus: Any, validation: Any) -> tuple[list[Unit], list[Unit]]:
+    every = load_corpus(corpus)
+    if not (units := [unit for unit in every if unit.split == "train"]):
+        raise InputError("The corpus has no module in its 'train' split.")
+    if validation is None:
+        return units, [unit for unit in every if unit.split == "validation"]
+    return units, load_corpus(validation)
+
+
+def _digest(units: Sequence[Unit]) -> str:
+    parts = (hashlib.sha256(unit.project.encode() + unit.code).digest() for unit in units)
+    return hashlib.sha256(b"".join(parts)).hexdigest()
+
+
+def _prepared(problem: str, units: list[Unit], workers: Workers, timeout: float) -> list[Unit]:
+    """One that cannot be prepared stays, and fails when its turn comes."""
+    ready = workers.map("Preparing", ready_for, [(problem, unit, timeout) for unit in units])
+    return [new or old for old, new in zip(units, ready, strict=True)]
+
+
+def _imitate(
+    policy: Policy, units: list[Unit], workers: Workers, timeout: float, seed: int, fits: bool
+) -> tuple[np.ndarray, Policy]:
+    """Also counts each module's questions, so that no rollout is spent on one without."""
+    arguments = [(unit, policy, timeout, seed) for unit in units]
+    shown = workers.map("Watching LLVM", experience.demonstration, arguments)
+    if not any(shown):
+        cause = f" {workers.failures[0]}" if workers.failures else " Give more code, or larger."
+        raise InputError(f"No module of the corpus raises a question of {policy.problem}.{cause}")
+    if fits:
+        lessons, rng = experience.joined(list(filter(None, shown))), np.random.default_rng(seed)
+        policy = gradients.fitted(policy, gradients.imitation, lessons, rng, IMITATION_STEPS)
+    return np.array([len(each.choices) if each else 0 for each in shown]), policy
+
+
+def _drawn(units: list[Unit], count: int, rng: np.random.Generator) -> list[Unit]:
+    """A project's modules after the first few add nothing to its share, or it would teach all."""
+    sizes = Counter(unit.project for unit in units)
+    odds = np.array([1 / max(FULL_SHARE, sizes[unit.project]) for unit in units])
+    numbers = rng.choice(len(units), count, replace=count > len(units), p=odds / odds.sum())
+    drawn = [units[number] for number in numbers]
+    return sorted(drawn, key=lambda unit: -len(unit.code))  # so that workers finish together
+
+
+def _best_change(history: list[dict[str, Any]]) -> float:
+    return min(
+        (row["change"] for row in history if not math.isnan(row["change"])), default=math.inf
+    )
+
+
+def _result(shape: Policy, state: Checkpoint) -> Training:
+    import pandas as pd
+
+    return Training(shape.with_weights(state.best), pd.DataFrame(state.history))
