@@ -35,6 +35,7 @@ from cocolab.files import write_whole
 from cocolab.graph import Graph, TensorType
 from cocolab.graph.as_json import decode_graph, decode_value, encode_graph, encode_value
 from cocolab.graph.folding import fold_constants
+from cocolab.kernels.machine_code import AllocatorError
 from cocolab.storage.arrays import require
 from cocolab.storage.choice import FORMATS, smallest
 from cocolab.storage.integers import round_filters
@@ -45,7 +46,7 @@ VERSIONS = {"float32": 1, "int8": 2}
 MOST_EXPANDED_BYTES = 2**33
 _HEADER_BYTES = len(MAGIC) + 4 + hashlib.sha256().digest_size
 _DESCRIPTION, _SHIFTS = "description", "shifts"
-_OF_THE_MACHINE = ("threads", "target")
+_OF_THE_MACHINE = ("threads", "target", "eviction")
 
 
 class Contents(NamedTuple):
@@ -125,7 +126,7 @@ def read(path: Path) -> Contents:
         card = decode_value(description["card"])
         if card.get("preprocessing"):
             card["preprocessing"] = Preprocessing(**card["preprocessing"])
-        flags = Flags.of(description["flags"])
+        flags = Flags.of(description["flags"] | {"eviction": "llvm"})  # it may name no other file
         if flags.precision == "int8":
             flags = with_ranges(flags, tuple(_ranges(description["ranges"], arrays[_SHIFTS])))
         return Contents(traces, types, flags, ModelCard(**card))
@@ -136,6 +137,8 @@ def blaming(path: Path) -> Iterator[None]:
     """A file with a right checksum can still hold nonsense, which may fail in any way."""
     try:
         yield
+    except AllocatorError:
+        raise
     except Exception as error:
         cause = error if isinstance(error, InputError) else repr(error)
         raise FormatError(f"{path} does not hold a network that can run: {cause}") from error

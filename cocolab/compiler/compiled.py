@@ -93,8 +93,9 @@ def compile(model: Model, example: Any, *, data: Any = None, **flags: Any) -> Co
     """Compile a network for inputs like `example`. Its zeros decide which kernels it gets.
 
     `model` is a module, a `Graph` or the path of an ONNX file. The flags are `threads`, `storage`,
-    `reorder`, `reuse_loads`, `vectorize`, `fuse`, `simplify`, `fast_math`, `tune`, `target` and
-    `precision`. `precision="int8"` needs `data`, from which it learns the range of each layer.
+    `reorder`, `reuse_loads`, `vectorize`, `fuse`, `simplify`, `fast_math`, `tune`, `target`,
+    `eviction` and `precision`. `precision="int8"` needs `data`, from which it learns the range of
+    each layer.
     """
     avoid_lost_threads()
     settings, arguments = Flags.of(flags), arguments_of(example)

@@ -8,6 +8,7 @@ import numpy as np
 
 from cocolab.cores import usable_cores
 from cocolab.errors import InputError
+from cocolab.kernels.machine_code import Allocator
 from cocolab.kernels.targets import DOT_TARGETS, TARGET_NAMES, Target, target_named
 from cocolab.options import refuse_unknown, suggest, whole_number
 from cocolab.storage.choice import FORMATS
@@ -34,6 +35,7 @@ class Flags:
     tune: float = 0
     precision: str = "float32"
     target: str = "host"
+    eviction: str | Allocator = "llvm"  # `of` reads the policy that a name or a path stands for
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Flags":
@@ -41,6 +43,7 @@ class Flags:
         plain = {name: v.item() if isinstance(v, np.generic) else v for name, v in given.items()}
         if plain.get("threads", 1) is None:
             del plain["threads"]
+        plain["eviction"] = _allocator_for(plain.get("eviction", "llvm")) or "llvm"
         return cls(**plain)
 
     @property
@@ -49,9 +52,23 @@ class Flags:
         return {flag.name: getattr(self, flag.name) for flag in fields(Flags)}
 
     @property
+    def as_written(self) -> "Flags":
+        """As a row of results has them, with only the name of a policy."""
+        return replace(self, eviction=str(self.eviction))
+
+    @property
+    def allocator(self) -> Allocator | None:
+        return _allocator_for(self.eviction)
+
+    @property
     def machine(self) -> Target:
         target = target_named(self.target)
         return target if self.vectorize else replace(target, lanes=1)
+
+    def __repr__(self) -> str:
+        """Searches find their stored timings by this, those from before `eviction` too."""
+        shown = {name: v for name, v in self.by_name.items() if (name, v) != ("eviction", "llvm")}
+        return f"Flags({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
     def __post_init__(self) -> None:
         whole_number("threads", self.threads, 1, MOST_THREADS)
@@ -66,3 +83,11 @@ class Flags:
             raise InputError(
                 f"tune must be a number of seconds from 0 to {LONGEST_TUNING}, not {self.tune!r}."
             )
+
+
+def _allocator_for(eviction: Any) -> Allocator | None:
+    if isinstance(eviction, str) and eviction.lower() == "llvm":
+        return None
+    from cocolab.mlgo.allocating import allocator_for  # only those who use it wait for it
+
+    return allocator_for(eviction)

@@ -92,7 +92,7 @@ def build(graph: Graph, flags: Flags, shelf: Shelf | None = None) -> Build:
         scheduler, grid, report = stored_schedule, stored_grid(task), Report()
     lowering = lower(scheduler, grid)
     borrow = shelf is not None and lowering.target.runs_here
-    plan = assemble(lowering.program, lowering.target, borrow=borrow)
+    plan = assemble(lowering.program, lowering.target, borrow=borrow, allocator=flags.allocator)
     return Build(lowering.remainder(), plan, lowering.layers, lowering.rows, report)
 
 

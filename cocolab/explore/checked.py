@@ -1,6 +1,5 @@
 """What every experiment does with a compiled network before it reports a figure."""
 
-from dataclasses import asdict
 from typing import Any
 
 import torch
@@ -15,10 +14,10 @@ from cocolab.measure.agreement import check_answer
 def compiler_options(flags: Flags, calibration: Any) -> dict[str, Any]:
     """The keywords of `compile`."""
     if flags.precision != "int8":
-        return asdict(flags)
+        return flags.by_name
     if calibration is None:
         raise InputError("precision='int8' needs calibration data. Give calibration=.")
-    return asdict(flags) | {"data": calibration}
+    return flags.by_name | {"data": calibration}
 
 
 def checked(fast: Compiled, model: nn.Module, example: Tensor, flags: Flags) -> Compiled:

@@ -1,7 +1,7 @@
 """The main job: prune, compile, and measure the network before and after."""
 
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
@@ -65,7 +65,7 @@ def run_job(
     first = first_sample(data)
     example = first.inputs
     # The dense network first: data that does not suit it should fail before the long part.
-    dense = checked(compile(model, example, **asdict(exact)), model, example, exact)
+    dense = checked(compile(model, example, **exact.by_name), model, example, exact)
     scored = has_own_score(dense, first)
     samples = None if pruning.get("method") == "data-free" else calibration
     sparse = prune(model, recipe, data=samples, example=example, **pruning)

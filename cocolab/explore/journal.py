@@ -61,6 +61,7 @@ def _read(path: Path) -> Row | None:
     try:
         saved = json.loads(path.read_bytes())
         row = saved["row"]
+        row.setdefault("eviction", "llvm")  # it may be older than that flag
         if saved["version"] == FORMAT_VERSION and row.keys() >= _NEEDED:
             Settings.of_row(row)  # a newer cocolab may know values that this one does not
             if all(isinstance(row[name], int | float) for name in _NUMBERS):

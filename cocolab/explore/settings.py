@@ -31,12 +31,15 @@ class Settings:
 
     @classmethod
     def of_row(cls, row: Mapping[str, Any]) -> "Settings":
-        return cls().changed({name: row[name] for name in NAMES})
+        """Its policy stays a name, since a row outlives the policy's file."""
+        settings = cls().changed({name: row[name] for name in NAMES if name != "eviction"})
+        flags = dataclasses.replace(settings.flags, eviction=str(row.get("eviction", "llvm")))
+        return dataclasses.replace(settings, flags=flags)
 
     def changed(self, values: Mapping[str, Any]) -> "Settings":
         """With other values for some of the recipe's fields, the method or the flags."""
         refuse_unknown(values, NAMES, "setting")
-        everything = {**self.values(), **values}
+        everything = {**self.values(), **self.flags.by_name, **values}
         return Settings(
             recipe=Recipe(**{name: everything[name] for name in FIELDS}),
             method=everything["method"],
@@ -47,7 +50,7 @@ class Settings:
         """Every setting by name, in plain values that JSON can hold."""
         recipe = json.loads(self.recipe.to_json())
         pruning = {name: recipe[name] for name in FIELDS}
-        return {**pruning, "method": self.method, **dataclasses.asdict(self.flags)}
+        return {**pruning, "method": self.method, **self.flags.as_written.by_name}
 
     def unusual(self) -> dict[str, Any]:
         """The recipe's fields and the flags that differ from their defaults."""
@@ -61,6 +64,11 @@ class Settings:
         return measures or self.method in NEED_DATA or self.flags.precision == "int8"
 
     @property
+    def as_written(self) -> "Settings":
+        """What `of_row` gives for its row."""
+        return dataclasses.replace(self, flags=self.flags.as_written)
+
+    @property
     def as_scored(self) -> "Settings":
         """Without the flags that change only the last bits of an answer.
 
@@ -68,7 +76,7 @@ class Settings:
         """
         flags = Flags()
         if self.flags.precision == "int8":
-            flags = dataclasses.replace(self.flags, threads=flags.threads, tune=flags.tune)
+            flags = dataclasses.replace(self.flags, threads=flags.threads, tune=0, eviction="llvm")
         return dataclasses.replace(self, flags=flags)
 
     def __str__(self) -> str:

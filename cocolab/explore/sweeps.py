@@ -79,23 +79,31 @@ def sweep(
             study.require_data_for(method)
         for flags in {point.flags for point in points}:
             compiler_options(flags, calibration)  # a lack of data should show before any work
-        name = fingerprint(study, epochs, [repr(point.values()) for point in points])
+        name = fingerprint(study, epochs, [_identity(point) for point in points])
     journal = Journal(results_folder() / f"sweep-{name}")
     rows = {Settings.of_row(row): row for row in journal.rows}
     # Points that share a pruned network go together, so that it is made only once.
     first_seen = list(dict.fromkeys((point.recipe, point.method) for point in points))
     place = {key: number for number, key in enumerate(first_seen)}
-    ordered = sorted(dict.fromkeys(points), key=lambda point: place[point.recipe, point.method])
-    left = [point for point in ordered if point not in rows]
+    distinct = {point.as_written: point for point in points}
+    ordered = sorted(distinct.values(), key=lambda point: place[point.recipe, point.method])
+    left = [point for point in ordered if point.as_written not in rows]
     remote = RemoteStudy(
         partial(Study, study.model, data, **own | {"calibration": study.calibration})
     )
     ready = left if client is None else prepared(study, remote, left, client)
     for point in track(ready, "Sweeping", total=len(left)):
-        rows[point] = study.measure(point)
-        journal.add(rows[point])
+        rows[point.as_written] = row = study.measure(point)
+        journal.add(row)
     journal.erase()  # or the same call would later give old timings as new
-    return Results.of(rows[point] for point in points)
+    return Results.of(rows[point.as_written] for point in points)
+
+
+def _identity(point: Settings) -> str:
+    """A policy counts by its contents. Without one, a sweep older than `eviction` resumes too."""
+    values, allocator = point.values(), point.flags.allocator
+    del values["eviction"]
+    return repr(values) + (allocator.digest if allocator else "")
 
 
 def grid_points(grid: Mapping[str, Any], base: Settings) -> list[Settings]:
@@ -170,7 +178,7 @@ def compare(
             reference = outputs if reference is None else reference
             score = dataclasses.asdict(scorer.score(outputs, labels, reference))
             named = {"label": label, "network": describe(model).title}
-            rows.append({**named, **dataclasses.asdict(chosen), **score, **size_of(fast)})
+            rows.append({**named, **chosen.as_written.by_name, **score, **size_of(fast)})
             contenders[label] = partial(fast, scorer.example)
         for row, timing in zip(rows, race(contenders, COMPARISON_ROUNDS).values(), strict=True):
             row |= {"latency_ms": timing.median, "latency_spread_ms": timing.spread}

@@ -2,12 +2,15 @@
 
 import hashlib
 from collections import Counter
+from collections.abc import Hashable
 from functools import cache, lru_cache
 from pathlib import Path
+from typing import Protocol
 
 import llvmlite
 from llvmlite import ir
 
+from cocolab.errors import Error
 from cocolab.kernels.builder import Builder
 from cocolab.kernels.kernel import Kernel
 from cocolab.kernels.object_files import Routine, cached, loaded, object_code, parsed
@@ -20,6 +23,27 @@ KEPT_IN_MEMORY = 256
 history: Counter[str] = Counter()
 
 
+class Allocator(Hashable, Protocol):
+    """LLVM's back end, with a policy choosing which values leave the registers."""
+
+    @property
+    def digest(self) -> str:
+        """Of all that its choices depend on."""
+
+    @property
+    def source(self) -> str | None:
+        """The value of the flag that gives it again, if there is one."""
+
+    def object_code(self, module: str, target: Target, **options: str) -> bytes:
+        """`options` are those of `Target.machine`."""
+
+    def assembly(self, module: str, target: Target) -> str: ...
+
+
+class AllocatorError(Error, OSError):
+    """An allocator's process could not start or finish. The network is not to blame."""
+
+
 def module_of(kernels: dict[str, Kernel], target: Target) -> ir.Module:
     module = ir.Module(context=ir.Context())
     module.triple = target.triple
@@ -28,13 +52,16 @@ def module_of(kernels: dict[str, Kernel], target: Target) -> ir.Module:
     return module
 
 
-def assembly(kernel: Kernel, target: Target) -> str:
-    with parsed(module_of({"kernel": kernel}, target)) as module:
-        return target.machine().emit_assembly(module)
+def assembly(kernel: Kernel, target: Target, allocator: Allocator | None = None) -> str:
+    module = module_of({"kernel": kernel}, target)
+    if allocator is not None:
+        return allocator.assembly(str(module), target)
+    with parsed(module) as checked:
+        return target.machine().emit_assembly(checked)
 
 
 @lru_cache(maxsize=KEPT_IN_MEMORY)
-def routine_for(kernel: Kernel, target: Target) -> Routine:
+def routine_for(kernel: Kernel, target: Target, allocator: Allocator | None = None) -> Routine:
     if isinstance(kernel, Plain):
         return Routine(kernel.compiled().address, kernel.compiled())
     origin = "read"
@@ -42,9 +69,13 @@ def routine_for(kernel: Kernel, target: Target) -> Routine:
     def generate() -> bytes:
         nonlocal origin
         origin = "generated"
-        return object_code(module_of({"kernel": kernel}, target), target.machine())
+        module = module_of({"kernel": kernel}, target)
+        if allocator is not None:
+            return allocator.object_code(str(module), target)
+        return object_code(module, target.machine())
 
-    code = cached("kernels", f"{generator_version()} {kernel} {target}", generate)
+    policy = "" if allocator is None else f" {allocator.digest}"
+    code = cached("kernels", f"{generator_version()} {kernel} {target}{policy}", generate)
     history[origin] += 1
     return loaded(code, "kernel", target)
 

@@ -3,6 +3,7 @@
 import platform
 from dataclasses import dataclass, replace
 from functools import cache
+from typing import Any
 
 import llvmlite.binding as llvm
 
@@ -25,10 +26,14 @@ class Target:
         needed = {feature[1:] for feature in self.features.split(",") if feature.startswith("+")}
         return same_family and needed <= _host_features()
 
+    @property
+    def machine_settings(self) -> dict[str, Any]:
+        return {"cpu": self.cpu, "features": self.features, "opt": 3}
+
     def machine(self, **options: str) -> llvm.TargetMachine:
         _start_llvm()
         family = llvm.Target.from_triple(self.triple)
-        return family.create_target_machine(self.cpu, self.features, opt=3, **options)
+        return family.create_target_machine(**self.machine_settings, **options)
 
 
 # Family, features, lanes and registers; the widest first.

@@ -30,6 +30,7 @@ HINTS = {
     "precision": "int8 takes its ranges from the calibration data.",
     "storage": "The weight format, where it fits a layer.",
     "target": "The instruction set to generate code for.",
+    "eviction": "Who picks the values that leave the registers.",
     "reorder": "Sort kernels by pattern, so that loops need no branch.",
     "reuse_loads": "Load each input once, for all the taps that need it.",
     "vectorize": "Generated SIMD code. Off: plain Numba loops.",
@@ -63,7 +64,7 @@ class Controls:
         targets = tuple(name for name in TARGET_NAMES if target_named(name).runs_here)
         choices = {"method": QUICK_METHODS, "allocation": ("uniform", "global")}
         choices |= {"storage": ("auto", *FORMATS), "target": targets}
-        choices |= {"precision": ("float32", "int8")}
+        choices |= {"precision": ("float32", "int8"), "eviction": ("llvm", "learned")}
         sliders = limits | {"block": 16, "threads": max(2, usable_cores())}
         self.by_name: dict[str, widgets.Widget] = {
             **{name: _slider(name, most) for name, most in sliders.items()},
@@ -112,7 +113,8 @@ class Controls:
         ]
         self._only_with_3x3 += [kind, drawing]
         recipe = rows(self.by_name, *FOR_3X3, "pointwise", "block", "allocation", "method")
-        compiler = rows(self.by_name, "threads", "precision", "storage", "target", *SWITCHES)
+        choices = "precision", "storage", "target", "eviction"
+        compiler = rows(self.by_name, "threads", *choices, *SWITCHES)
         return {
             "Prune": widgets.VBox([*recipe, instead()]),
             "Patterns": widgets.VBox([kind, drawing, instead()]),
@@ -145,6 +147,8 @@ class Controls:
 
     def show(self) -> None:
         with self._showing:
+            if self.values["eviction"] not in (policies := self.by_name["eviction"]).options:
+                policies.options = (*policies.options, self.values["eviction"])  # the user's own
             for name, widget in self.by_name.items():
                 _set(widget, self.values[name])
             self._show_patterns(self.values["patterns"])

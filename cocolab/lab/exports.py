@@ -99,6 +99,9 @@ def python_for(study: Study, settings: Settings, sources: Sources) -> str:
     if settings.method == "calibrate" and study.calibration_samples:
         options["samples"] = repr(study.calibration_samples)
     lines = ["import torch", "", "import cocolab", "", *_loading(study, sources)]
+    if (allocator := settings.flags.allocator) and allocator.source is None:
+        lines.append("# As it was passed to bench.set: eviction")
+        flags["eviction"] = "eviction"
     lines += [
         f"example = torch.zeros({list(study.example.shape)}, dtype={study.example.dtype})",
         f"recipe = cocolab.Recipe({_arguments(recipe)})",

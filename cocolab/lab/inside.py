@@ -97,10 +97,11 @@ class Inside:
             if isinstance(k, Convolution | Matrix | Recurrence)
         ]
         if kernels:
-            target = self.settings.flags.machine
+            target, allocator = network._plan.target, network._plan.allocator
+            policy = f", with eviction={self.settings.flags.eviction}" if allocator else ""
             heading, code = (
-                f"Generated for {target.name}",
-                _hot_part_first(assembly(kernels[0], target)),
+                f"Generated for {target.name}{policy}",
+                _hot_part_first(assembly(kernels[0], target, allocator)),
             )
         elif layer is not None:
             heading, code = (

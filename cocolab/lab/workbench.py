@@ -22,6 +22,7 @@ from cocolab.explore.results import Results
 from cocolab.explore.settings import Settings
 from cocolab.explore.study import Row, Study
 from cocolab.explore.tradeoff import Baseline, tradeoff_figure
+from cocolab.kernels.machine_code import Allocator
 from cocolab.lab import cards, exports
 from cocolab.lab.controls import QUICK_METHODS, Controls
 from cocolab.lab.display import Display
@@ -81,6 +82,7 @@ class Workbench(widgets.VBox):
         self._options |= {"samples": samples, "calibration_samples": calibration_samples}
         self._loaded: tuple[Sources, Study, Journal] | None = None
         self._inside: Inside | None = None
+        self._policies: dict[str, Allocator] = {}  # those with no file, by their names in a row
 
         first = {"method": self._sources.usual_method, "connectivity": FIRST_RATE}
         self._controls = Controls(Settings().values() | first, self._request)
@@ -112,9 +114,11 @@ class Workbench(widgets.VBox):
 
     def set(self, **values: Any) -> None:
         """Move controls from code, as in `set(connectivity=4, reorder=False)`."""
-        settings = Settings().changed({**self._controls.values, **values})
+        settings = self._settings(**values)
         if settings.method not in QUICK_METHODS:
             raise InputError("Training is too slow to follow the controls. Call bench.train().")
+        if (allocator := settings.flags.allocator) and allocator.source is None:
+            self._policies[str(allocator)] = allocator
         self._controls.update(settings.values())
 
     def train(self, epochs: float | None = None) -> None:
@@ -124,9 +128,7 @@ class Workbench(widgets.VBox):
         if self._loaded is None or self._loaded[0] is not self._sources:
             raise InputError("The network and its data are not loaded yet. Wait, then train.")
         tab.epochs.value = epochs
-        self._trainer.start(
-            Course(self._loaded[1], Settings().changed(self._controls.values), epochs)
-        )
+        self._trainer.start(Course(self._loaded[1], self._settings(), epochs))
 
     def restore(self, row: int) -> None:
         """Go back to the setting in this row of the history."""
@@ -202,13 +204,20 @@ class Workbench(widgets.VBox):
     def _rows(self) -> list[Row]:
         return self._loaded[2].rows if self._loaded else []
 
+    def _settings(self, /, **changes: Any) -> Settings:
+        """A policy's file is read each time, so one that was trained further is noticed."""
+        values = self._controls.values | changes
+        if isinstance(name := values["eviction"], str):
+            values["eviction"] = self._policies.get(name, name)
+        return Settings().changed(values)
+
     # What the worker does.
 
     def _measure(self, sources: Sources) -> None:
         """The quickest answers first. Calibration moves the zeros but keeps their number, so
         FLOPs and a first latency come from pruning by magnitude, unless the allocation is slow."""
         study, journal = self._open(sources)
-        settings, view = Settings().changed(self._controls.values), self._view
+        settings, view = self._settings(), self._view
         view.status.name(study.card.title, settings.describe(has_3x3=study.has_3x3))
         direct = study.has_pruned(settings) or settings.recipe.allocation == "global"
         quick = settings if direct else replace(settings, method="magnitude")

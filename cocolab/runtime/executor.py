@@ -40,7 +40,9 @@ class Executor:
 
     def __init__(self, plan: Plan, threads: int, results: Collection[str]) -> None:
         self.plan, self.threads = plan, threads
-        self._routines = [routine_for(kernel, plan.target) for kernel in plan.kernels]
+        self._routines = [
+            routine_for(kernel, plan.target, plan.allocator) for kernel in plan.kernels
+        ]
         self._addresses = np.array([routine.address for routine in self._routines], np.int64)
         self._tables = [
             array.ctypes.data for array in (plan.steps, self._addresses, plan.constants)

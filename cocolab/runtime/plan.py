@@ -10,6 +10,7 @@ import numpy as np
 from cocolab.graph import Node
 from cocolab.graph.node import Shape
 from cocolab.kernels.kernel import Buffer, Kernel, Place, Places, Step, element_type
+from cocolab.kernels.machine_code import Allocator
 from cocolab.kernels.targets import Target
 from cocolab.runtime.memory import aligned, aligned_zeros, place_buffers
 
@@ -42,10 +43,15 @@ class Plan:
     arena_bytes: int
     scratch_bytes: int  # for each thread
     borrowed: tuple[np.ndarray, ...] = ()  # constants that lie outside the block
+    allocator: Allocator | None = None  # of the kernels' registers, in place of LLVM's own
 
 
 def assemble(
-    program: Sequence[Step | Transfer | Node], target: Target, *, borrow: bool = False
+    program: Sequence[Step | Transfer | Node],
+    target: Target,
+    *,
+    borrow: bool = False,
+    allocator: Allocator | None = None,
 ) -> Plan:
     """With `borrow`, large arrays stay where they are, so that several plans can share them."""
     steps = [item for item in program if isinstance(item, Step)]
@@ -88,6 +94,7 @@ def assemble(
         arena_bytes,
         aligned(4 * max((step.scratch_floats for step in steps), default=0)),
         tuple(array for _, array in loans),
+        allocator,
     )
 
 

@@ -18,6 +18,8 @@ from cocolab.kernels.plain_steps import Plain
 from cocolab.runtime.plan import Plan
 from cocolab.runtime.walker import compiled_walk
 
+_LINKABLE = {"reloc": "pic", "codemodel": "small"}
+
 
 def emit_object(plan: Plan) -> bytes:
     if in_torch := sorted({action.op for action in plan.actions if isinstance(action, Node)}):
@@ -29,7 +31,7 @@ def emit_object(plan: Plan) -> bytes:
             "This plan's weights lie outside its block, so it runs only in this process."
         )
     walker = compiled_walk(use_cache=False)
-    machine = plan.target.machine(reloc="pic", codemodel="small")
+    machine = plan.target.machine(**_LINKABLE)
     module = llvm.parse_assembly(str(_module_with_entry(plan, walker.native_name)))
     # The walker's IR is for the host, but holds nothing except int64 arithmetic and calls.
     walk = llvm.parse_assembly(re.sub(r'"(target|tune)-\w+"="[^"]*"', "", walker.inspect_llvm()))
@@ -40,6 +42,8 @@ def emit_object(plan: Plan) -> bytes:
         if not symbol.is_declaration and symbol.name != "cocolab_run":
             symbol.linkage = "internal"
     module.verify()
+    if plan.allocator is not None:
+        return plan.allocator.object_code(str(module), plan.target, **_LINKABLE)
     return machine.emit_object(module)
 
 
