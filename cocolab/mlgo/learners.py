@@ -36,9 +36,10 @@ class Learner:
         """With an Adam that goes on from round to round."""
         weights = torch.tensor(self.policy.weights, requires_grad=True)
         adam = torch.optim.Adam([weights], rate)
-        adam.state[weights].update({name: torch.tensor(x) for name, x in self.memory.items()})
+        kept = self.memory.keys() & {"step", "exp_avg", "exp_avg_sq"}
+        adam.state[weights].update({name: torch.tensor(self.memory[name]) for name in kept})
         descend(adam)
-        self.memory = {name: tensor.numpy() for name, tensor in adam.state[weights].items()}
+        self.memory |= {name: tensor.numpy() for name, tensor in adam.state[weights].items()}
         self.policy = self.policy.with_weights(weights.detach().numpy())
 
 
@@ -64,11 +65,12 @@ class Evolution(Learner):
     It looks at no decision and takes no derivative, and pays for that in compilations.
     """
 
-    RATE, SPREAD = 0.02, 0.1
+    LEAST_SPREAD, MOST_SPREAD = 0.05, 1.0
+    RATE = 0.2  # as a share of the spread
 
     def learn(self, units: Sequence[Unit], rng: np.random.Generator) -> None:
-        policy = self.policy
-        nudges = rng.normal(0, self.SPREAD, (len(units), len(policy.weights)))
+        policy, spread = self.policy, float(self.memory.get("spread", 2 * self.LEAST_SPREAD))
+        nudges = rng.normal(0, spread, (len(units), len(policy.weights)))
         arguments = [
             (unit, policy.problem, policy.with_weights(policy.weights + way), self._timeout)
             for unit, nudge in zip(units, nudges, strict=True)
@@ -77,15 +79,17 @@ class Evolution(Learner):
         scores = self._workers.map("Rollouts", scoring.score, arguments)
         pairs = zip(scores[::2], scores[1::2], strict=True)
         growths = np.log1p([scoring.change(policy.problem, [p]) if all(p) else 0 for p in pairs])
-        if not growths.any():
-            return
 
         def descend(adam: torch.optim.Optimizer) -> None:
             gradient = growths @ nudges / np.linalg.norm(growths)
             adam.param_groups[0]["params"][0].grad = torch.tensor(gradient, dtype=torch.float32)
             adam.step()
 
-        self._step(self.RATE, descend)
+        if growths.any():
+            self._step(self.RATE * spread, descend)
+        # A nudge that changes no decision teaches nothing, and a large one breaks everything.
+        wanted = spread * (1.5 if np.count_nonzero(growths) < len(units) / 2 else 0.9)
+        self.memory["spread"] = np.array(np.clip(wanted, self.LEAST_SPREAD, self.MOST_SPREAD))
 
 
 class Flips(Learner):

@@ -1,0 +1,142 @@
+"""LLVM in its child process: what it asks, what it makes, and what happens when it fails."""
+
+import io
+import os
+import random
+import signal
+import subprocess
+import sys
+import time
+
+import llvmlite.binding as llvm
+import psutil
+import pytest
+from elftools.elf.elffile import ELFFile
+
+import cocolab
+from cocolab import mlgo
+from cocolab.mlgo import episodes, process, remarks
+from cocolab.mlgo.episodes import EVICTION, INLINING, Compilation, play, ready_for
+from cocolab.mlgo.heuristics import heuristic
+from cocolab.mlgo.islands import calls_of
+from tests.mlgo.programs import beatable, calling, crowded, run, unit_of
+
+PROGRAMS = {INLINING: calling, EVICTION: crowded}
+
+
+def at_random(seed):
+    rng = random.Random(seed)
+    return lambda question: rng.choice(question.legal)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_echoing_the_default_gives_the_baseline_byte_for_byte(seed):
+    unit, _ = calling(seed)
+    echoed = play(INLINING, unit, heuristic)
+    assert echoed.choices and echoed.object_code == play(INLINING, unit, None).object_code
+
+
+@pytest.mark.parametrize("problem", PROGRAMS)
+def test_any_decisions_give_a_program_that_is_right(problem):
+    for seed in range(3):
+        unit, twin = PROGRAMS[problem](seed)
+        advisors = [None, mlgo.load_policy(problem), at_random(seed), at_random(-1)]
+        objects = [play(problem, unit, advisor).object_code for advisor in advisors]
+        assert len(set(objects)) > 1
+        assert [run(each, 12345, 7) for each in objects] == [twin(12345, 7)] * len(objects)
+
+
+def test_calls_are_named_and_sizes_are_the_symbol_tables():
+    episode = play(INLINING, beatable(0), lambda question: question.function == "user3")
+    assert set(calls_of(episode)) == {(f"user{n}", f"once{n}", n == 3) for n in range(12)}
+    file = ELFFile(io.BytesIO(episode.object_code))
+    symbols = file.get_section_by_name(".symtab").iter_symbols()
+    sizes = {s.name: s["st_size"] for s in symbols if s["st_info"]["type"] == "STT_FUNC"}
+    assert episode.costs == sizes and "once3" not in sizes and "once2" in sizes
+    assert episode.cost == sum(s["sh_size"] for s in file.iter_sections() if s["sh_flags"] & 4)
+
+
+def test_a_policy_can_tell_a_callee_that_must_stay_whatever_its_name():
+    text = beatable(0).code.decode().replace("linkonce_odr i64 @once1(", "i64 @once1(")
+    episode = play(INLINING, unit_of(text.replace("@once1(", '@"o\\22n 1é"(')), lambda _: 0)
+    counts = (question.features["callee_users"] for question in episode.questions)
+    users = dict(zip(episode.callees, counts, strict=True))
+    assert (users["once0"], users['o"n 1é']) == (2, 66)
+    assert b"outside.users" not in episode.object_code
+
+
+def test_spill_costs_are_weighed_and_put_down_to_their_function():
+    printed = (
+        b"remark: <unknown>:0:0: 9 reloads 9.0e+00 total reloads cost generated in loop\n"
+        b"remark: a.c:1:0: 3 spills 3.0e+00 total spills cost 1 folded reloads 2.5e+01 total folded"
+        b" reloads cost 14 virtual registers copies 1.0e+01 total copies cost generated in function\n"
+        b"remark: a.c:1:0: 72 stack bytes in function 'busy'\n"
+        b"remark: a.c:9:0: 0 stack bytes in function 'calm'\n"
+    )
+    assert remarks.spill_costs(printed) == {"busy": 3 + 4 * 25 + 0.2 * 10, "calm": 0}
+    costs = [play(EVICTION, crowded(0, values)[0], None).costs["main"] for values in (4, 36)]
+    assert costs[1] > 1000 > costs[0]
+
+
+def test_eviction_compiles_for_speed_what_was_marked_for_size():
+    assert b"minsize" in (unit := calling(0)[0]).code
+    assert "minsize" not in str(llvm.parse_bitcode(ready_for(EVICTION, unit).code))
+
+
+def test_an_illegal_answer_never_reaches_llvm():
+    compilation = Compilation(EVICTION, crowded(0)[0])
+    masked = min(set(range(33)) - set(compilation.question.legal))
+    with pytest.raises(cocolab.Error, match="not a legal answer"):
+        compilation.answer(masked)
+    compilation.answer(compilation.question.legal[0])
+    compilation.close()
+
+
+@pytest.mark.parametrize(
+    ("fate", "message"), [(signal.SIGSEGV, "Segmentation"), (signal.SIGSTOP, "did not finish")]
+)
+def test_a_crash_or_a_hang_costs_one_episode(fate, message):
+    unit, twin = calling(1)
+    play(INLINING, unit, heuristic)  # so that starting up is not part of the short time limit
+    compilation = Compilation(INLINING, unit, timeout=1.5)
+    child = compilation._llvm.child
+    child.send_signal(fate)
+    with pytest.raises(cocolab.Error, match=f"calls-1.*{message}"):
+        while True:
+            compilation.answer(0)
+    assert child.poll() is not None
+    assert run(play(INLINING, unit, heuristic).object_code, 1, 2) == twin(1, 2)
+
+
+def test_bad_ir_is_refused_in_llvms_words():
+    with pytest.raises(cocolab.Error, match=r"(?s)program.*undefined value '%y'"):
+        play(INLINING, unit_of("define i64 @f() { ret i64 %y }"), heuristic)
+
+
+def test_an_llvm_that_does_not_ask_is_not_taken_for_a_policy(monkeypatch):
+    monkeypatch.setitem(episodes._ASKING, INLINING, ())
+    with pytest.raises(cocolab.Error, match="never asks"):
+        play(INLINING, calling(0)[0], heuristic)
+
+
+def test_llvm_does_not_outlive_a_parent_that_is_killed_mid_question(tmp_path):
+    script = (
+        "import os; from cocolab.mlgo.episodes import *; from tests.mlgo.programs import calling\n"
+        "waiting = Compilation(INLINING, calling(0)[0])\n"
+        "print(waiting._llvm.child.pid, flush=True); os._exit(0)"
+    )
+    environment = os.environ | {"TMPDIR": str(tmp_path)}
+    child = int(subprocess.check_output([sys.executable, "-c", script], env=environment))
+    deadline = time.monotonic() + 20
+    with pytest.raises(psutil.NoSuchProcess):
+        while time.monotonic() < deadline:
+            if psutil.Process(child).status() == psutil.STATUS_ZOMBIE:
+                raise psutil.NoSuchProcess(child)
+            time.sleep(0.02)
+
+
+def test_without_fifos_the_error_says_so(monkeypatch):
+    monkeypatch.setattr(process, "_idle", type(process._idle)(list))
+    monkeypatch.delattr(os, "mkfifo")
+    with pytest.raises(cocolab.Error, match=r"FIFOs.*this system has none"):
+        mlgo.compile_file(calling(0)[0])

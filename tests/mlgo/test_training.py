@@ -1,0 +1,89 @@
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import cocolab
+from cocolab import mlgo
+from cocolab.explore.crews import connected
+from cocolab.mlgo.checkpoints import NAME, checkpoint_in
+from cocolab.mlgo.episodes import EVICTION, INLINING, play
+from cocolab.mlgo.heuristics import heuristic
+from cocolab.mlgo.policy import untrained
+from tests.mlgo.programs import beatable, calling, crowded, unit_of
+
+CORPUS, HELD_OUT = [beatable(seed) for seed in range(3)], beatable(9, "unseen")
+METHODS = ("flips", "ppo", "es")
+
+
+@pytest.fixture(scope="module")
+def imitator():
+    return mlgo.train(INLINING, [*CORPUS, calling(0)[0], calling(1)[0]], rounds=0).policy
+
+
+def test_imitation_makes_llvms_decisions_on_new_code(imitator):
+    episode = play(INLINING, calling(7)[0], heuristic)
+    assert len(set(episode.choices)) == 2
+    assert list(map(imitator, episode.questions)) == episode.choices
+
+
+@pytest.mark.parametrize(("method", "rounds"), [("flips", 1), ("ppo", 6), ("es", 8)])
+def test_each_method_learns_what_llvm_misses(imitator, method, rounds):
+    options = {"start": imitator, "validation": HELD_OUT, "modules": 6 if method == "es" else 2}
+    policy, history = mlgo.train(INLINING, CORPUS, method=method, rounds=rounds, **options)
+    assert history.change[0] == 0 and history.change.min() < -0.05
+    assert mlgo.evaluate(INLINING, HELD_OUT, policy=policy).change[0] == history.change.min()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_each_method_moves_an_eviction_policy(method):
+    start, corpus = untrained(EVICTION), [crowded(seed, 18)[0] for seed in range(2)]
+    policy, _ = mlgo.train(EVICTION, corpus, method=method, rounds=1, modules=2, start=start)
+    assert not np.array_equal(policy.weights, start.weights)
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_interrupted_run_ends_as_if_it_had_not_been(method, tmp_path):
+    def interrupt(so_far):
+        if len(so_far.history) == 2:
+            raise KeyboardInterrupt
+
+    start = untrained(INLINING)
+    start = start.with_weights(start.weights / 10)  # so unsure that any nudge changes a decision
+    options = {"method": method, "rounds": 2, "modules": 2, "start": start}
+    whole = mlgo.train(INLINING, CORPUS, jobs=1, **options).policy
+    with pytest.raises(KeyboardInterrupt):
+        mlgo.train(INLINING, CORPUS, folder=tmp_path, report=interrupt, **options)
+    rounds = []
+    resumed = mlgo.train(INLINING, CORPUS, folder=tmp_path, report=rounds.append, **options).policy
+    assert len(rounds) == 1 and not np.array_equal(whole.weights, start.weights)
+    assert np.array_equal(resumed.weights, whole.weights)
+    assert np.array_equal(mlgo.load_policy(tmp_path / "policy.safetensors").weights, whole.weights)
+    with pytest.raises(cocolab.Error, match="another corpus"):
+        mlgo.train(INLINING, CORPUS[:2], folder=tmp_path, **options)
+
+
+def test_a_cluster_trains_the_same_policy(imitator):
+    options = {"method": "ppo", "rounds": 1, "modules": 3, "start": imitator}
+    with connected(None, 2) as client:
+        there = mlgo.train(INLINING, CORPUS, client=client, **options).policy
+    assert np.array_equal(there.weights, mlgo.train(INLINING, CORPUS, **options).policy.weights)
+    assert not np.array_equal(there.weights, imitator.weights)
+
+
+def test_a_module_that_fails_is_lost_and_the_rest_go_on(imitator):
+    with pytest.warns(UserWarning, match="episodes were lost.*broken"):
+        policy, _ = mlgo.train(
+            INLINING, [*CORPUS, unit_of("nonsense", "broken")], rounds=1, modules=2, start=imitator
+        )
+    assert mlgo.evaluate(INLINING, HELD_OUT, policy=policy).change[0] < 0
+
+
+def test_a_checkpoint_of_version_1_opens(tmp_path):
+    formats = Path(__file__).parents[1] / "formats"
+    shutil.copy(formats / "mlgo-checkpoint-version-1.safetensors", tmp_path / NAME)
+    assert len(checkpoint_in(tmp_path, {"method": "ppo"}).history) == 2
+    options = {"method": "ppo", "modules": 2, "start": formats / "policy-version-1.safetensors"}
+    _, history = mlgo.train(INLINING, CORPUS, rounds=2, folder=tmp_path, **options)
+    assert history["round"].tolist() == [0, 1, 2]
