@@ -69,7 +69,7 @@ def test_spill_costs_are_weighed_and_put_down_to_their_function():
     printed = (
         b"remark: <unknown>:0:0: 9 reloads 9.0e+00 total reloads cost generated in loop\n"
         b"remark: a.c:1:0: 3 spills 3.0e+00 total spills cost 1 folded reloads 2.5e+01 total folded"
-        b" reloads cost 14 virtual registers copies 1.0e+01 total copies cost generated in function\n"
+        b" reloads cost 14 virtual registers copies 1e+01 total copies cost generated in function\n"
         b"remark: a.c:1:0: 72 stack bytes in function 'busy'\n"
         b"remark: a.c:9:0: 0 stack bytes in function 'calm'\n"
     )
