@@ -202,5 +202,8 @@ def test_whole_networks_stay_in_tiles(network):
     fast = cocolab.compile(with_statistics(model), x[:1])
     assert "torch" not in kernels(fast)
     plan = fast._build.plan
-    assert sum(plan.kernels[number] == Convert() for number in plan.steps[:, 0]) == 2  # in and out
+    conversions = sum(plan.kernels[number] == Convert() for number in plan.steps[:, 0])
+    # On 16 lanes the U-Net's second pool meets tiles of 7x7, so its bottom takes another grid.
+    regrids = 2 if network is u_net and plan.target.lanes == 16 else 0
+    assert conversions == 2 + regrids  # in and out
     assert_matches(fast(x), model(x))
