@@ -1,26 +1,30 @@
 """Prune a network into shapes that a compiler can exploit, and compile it to SIMD kernels."""
 
+import importlib
+import importlib.util
+import os
+import sys
 from typing import TYPE_CHECKING, Any
 
-from cocolab.compiler import Compiled, compile, load
-from cocolab.errors import Error
-from cocolab.explore.budget import fit
-from cocolab.explore.sensitivities import sensitivity
-from cocolab.explore.sweeps import compare, sweep
-from cocolab.explore.wootz.searching import search
-from cocolab.graph import Graph
-from cocolab.graph.rewriting.checking import check_rule
-from cocolab.graph.rewriting.rule import Rule
-from cocolab.graph.rewriting.rules import RULES
-from cocolab.graph.simplifier import simplify
-from cocolab.measure.quality import evaluate
-from cocolab.measure.work import flops
-from cocolab.pruning import Admm, Recipe, hold_zeros, masks, prune, sparsity
-from cocolab.zoo import load_dataset, load_model
-
 if TYPE_CHECKING:
+    from cocolab import mlgo
+    from cocolab.compiler import Compiled, compile, load
+    from cocolab.errors import Error
+    from cocolab.explore.budget import fit
+    from cocolab.explore.sensitivities import sensitivity
+    from cocolab.explore.sweeps import compare, sweep
+    from cocolab.explore.wootz.searching import search
+    from cocolab.graph import Graph
+    from cocolab.graph.rewriting.checking import check_rule
+    from cocolab.graph.rewriting.rule import Rule
+    from cocolab.graph.rewriting.rules import RULES
+    from cocolab.graph.simplifier import simplify
     from cocolab.lab.rewrite_explorer import RewriteExplorer
     from cocolab.lab.workbench import Workbench
+    from cocolab.measure.quality import evaluate
+    from cocolab.measure.work import flops
+    from cocolab.pruning import Admm, Recipe, hold_zeros, masks, prune, sparsity
+    from cocolab.zoo import load_dataset, load_model
 
 __all__ = [
     "RULES",
@@ -43,6 +47,7 @@ __all__ = [
     "load_dataset",
     "load_model",
     "masks",
+    "mlgo",
     "prune",
     "search",
     "sensitivity",
@@ -51,15 +56,59 @@ __all__ = [
     "sweep",
 ]
 
+# These are imported when asked for: `mlgo` runs without torch, and only `lab` needs Jupyter.
+_NAMES_IN = {
+    "compiler": ["Compiled", "compile", "load"],
+    "errors": ["Error"],
+    "explore.budget": ["fit"],
+    "explore.sensitivities": ["sensitivity"],
+    "explore.sweeps": ["compare", "sweep"],
+    "explore.wootz.searching": ["search"],
+    "graph": ["Graph"],
+    "graph.rewriting.checking": ["check_rule"],
+    "graph.rewriting.rule": ["Rule"],
+    "graph.rewriting.rules": ["RULES"],
+    "graph.simplifier": ["simplify"],
+    "lab.rewrite_explorer": ["RewriteExplorer"],
+    "lab.workbench": ["Workbench"],
+    "measure.quality": ["evaluate"],
+    "measure.work": ["flops"],
+    "pruning": ["Admm", "Recipe", "hold_zeros", "masks", "prune", "sparsity"],
+    "zoo": ["load_dataset", "load_model"],
+}
+_WITHOUT_TORCH = ("Error", "errors", "mlgo")
+
 
 def __getattr__(name: str) -> Any:
-    """The widgets need Jupyter and matplotlib, so each is imported only when it is asked for."""
-    if name == "Workbench":
-        from cocolab.lab.workbench import Workbench
+    found = _imported(name)
+    if name not in _WITHOUT_TORCH:
+        # The rest adds little to torch, and makes paths such as `cocolab.measure.quality` work.
+        for home in _NAMES_IN:
+            if not home.startswith("lab."):
+                importlib.import_module(f"cocolab.{home}")
+    globals()[name] = found
+    return found
 
-        return Workbench
-    if name == "RewriteExplorer":
-        from cocolab.lab.rewrite_explorer import RewriteExplorer
 
-        return RewriteExplorer
+def _imported(name: str) -> Any:
+    for home, names in _NAMES_IN.items():
+        if name in names:
+            return getattr(importlib.import_module(f"cocolab.{home}"), name)
+    may_be_a_module = name.isidentifier() and not name.startswith("_")  # `__main__` would run
+    if may_be_a_module and importlib.util.find_spec(f"cocolab.{name}"):
+        return importlib.import_module(f"cocolab.{name}")
     raise AttributeError(f"module 'cocolab' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*globals(), *__all__})
+
+
+def _note_who_has_torchs_threads() -> None:
+    """A forked child loses them, and can tell only if that module was imported by its parent."""
+    if sys.modules.get("torch"):
+        importlib.import_module("cocolab.runtime.system")
+
+
+if hasattr(os, "register_at_fork"):
+    os.register_at_fork(before=_note_who_has_torchs_threads)

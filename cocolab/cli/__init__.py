@@ -4,8 +4,7 @@ import sys
 import warnings
 from typing import Any
 
-from cocolab.cli.commands import app
-from cocolab.cli.tables import complain
+from cocolab.cli.console import complain
 from cocolab.errors import CocolabWarning, Error
 
 __all__ = ["main"]
@@ -24,7 +23,20 @@ def main(arguments: list[str] | None = None) -> None:
     with warnings.catch_warnings():
         warnings.showwarning = show
         try:
-            app(arguments, prog_name="cocolab")
+            _dispatch(arguments)
         except Error as error:
             complain("Error", str(error))
             sys.exit(1)
+
+
+def _dispatch(arguments: list[str] | None) -> None:
+    """A build runs `mlgo` once for each file, so it must not wait for the others' torch."""
+    words = sys.argv[1:] if arguments is None else arguments
+    if words[:1] == ["mlgo"]:
+        from cocolab.cli import mlgo
+
+        mlgo.app(words[1:], prog_name="cocolab mlgo")
+    else:
+        from cocolab.cli import commands
+
+        commands.app(arguments, prog_name="cocolab")

@@ -1,17 +1,23 @@
-"""The options that the commands share, and how their text becomes values."""
+"""The options that the commands share, and how their text becomes values.
+
+`cocolab mlgo` needs some of them and runs without torch, so what needs torch is imported late.
+"""
 
 import dataclasses
 import json
+import tempfile
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from cocolab.compiler.flags import Flags
 from cocolab.errors import FileError, InputError
-from cocolab.pruning import Recipe
+
+if TYPE_CHECKING:
+    from cocolab.pruning import Recipe
 
 MOST_FILE_BYTES = 2**20
+PATH_SETTINGS = ("eviction",)  # these may name a file, so they keep their letter case
 
 
 def _option(panel: str, text: str, *names: str, **more: Any) -> Any:
@@ -48,6 +54,12 @@ Allocation = Annotated[
 Samples = Annotated[int | None, _option("Pruning", "How many samples to calibrate on.")]
 
 Threads = Annotated[int | None, _option("Compiler", "By default, all usable cores.")]
+Eviction = Annotated[
+    str | None,
+    _option(
+        "Compiler", "Who allocates registers: 'llvm' (by default), 'learned' or a policy file."
+    ),
+]
 FlagList = Annotated[
     list[str] | None,
     _option(
@@ -70,26 +82,39 @@ Scale = Annotated[float | None, _option(_PICTURES, "The value of white, such as 
 Channels = Annotated[str | None, _option(_PICTURES, "'rgb', 'bgr' or 'grey'.")]
 
 
-def recipe_from(path: Path | None, usual: Recipe, patterns: str | None, **fields: Any) -> Recipe:
+def recipe_from(
+    path: Path | None, usual: "Recipe", patterns: str | None, **fields: Any
+) -> "Recipe":
     """The file's recipe, or else the usual one, with the options that were given."""
     given = {name: value for name, value in fields.items() if value is not None}
     if patterns is not None:
         given["patterns"] = value_of(patterns)
-    base = usual if path is None else Recipe.from_json(read_small_file(path, "recipe"))
+    base = usual if path is None else usual.from_json(read_small_file(path, "recipe"))
     return dataclasses.replace(base, **given)
 
 
-def flags_from(pairs: list[str] | None, threads: int | None) -> dict[str, Any]:
+def flags_from(
+    pairs: list[str] | None, threads: int | None, eviction: str | None
+) -> dict[str, Any]:
+    from cocolab.compiler.flags import Flags
+
     flags = {}
     for pair in pairs or ():
         name, equals, text = pair.partition("=")
         if not equals:
             raise InputError(f"--flag takes NAME=VALUE, such as reorder=false, not {pair!r}.")
-        flags[name.strip().replace("-", "_")] = value_of(text)
+        name = name.strip().replace("-", "_")
+        flags[name] = setting_of(name, text)
     if threads is not None:
         flags["threads"] = threads
+    if eviction is not None:
+        flags["eviction"] = eviction
     Flags.of(flags)  # refuses a wrong one now, before any long work
     return flags
+
+
+def setting_of(name: str, text: str) -> Any:
+    return text.strip() if name in PATH_SETTINGS else value_of(text)
 
 
 def value_of(text: str) -> Any:
@@ -123,3 +148,21 @@ def read_small_file(path: Path, kind: str) -> bytes:
     if len(text) > MOST_FILE_BYTES:
         raise InputError(f"{path} is over {MOST_FILE_BYTES >> 20} MiB, so it is no {kind}.")
     return text
+
+
+def require_writable(path: Path | None, *inputs: Path) -> None:
+    """Before the long work, rather than after it. It may not be any of the `inputs`."""
+    if path is None:
+        return
+    try:
+        # A file is renamed into place, and that would do away with a device such as /dev/null.
+        fits = path.parent.is_dir() and (path.is_file() or not path.exists())
+        is_input = path.exists() and any(each.exists() and path.samefile(each) for each in inputs)
+        if fits:
+            tempfile.TemporaryFile(dir=path.parent).close()
+    except OSError as error:
+        raise FileError(f"Cannot write {path}: {error.strerror}.") from error
+    if not fits:
+        raise FileError(f"Cannot write {path}: give a file name in a folder that exists.")
+    if is_input:
+        raise InputError(f"{path} is an input, and would be overwritten. Give another name.")

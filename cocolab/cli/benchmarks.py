@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from typer import Argument, Option
 
 from cocolab.cli import arguments as option
-from cocolab.cli import tables
+from cocolab.cli import console, tables
 from cocolab.cores import usable_cores
 from cocolab.errors import InputError
 from cocolab.explore import rivals
@@ -49,12 +49,13 @@ def bench(
     connectivity: option.Connectivity = None,
     pointwise: option.Pointwise = None,
     block: option.Block = None,
+    eviction: option.Eviction = None,
     flag: option.FlagList = None,
 ) -> None:
     """Time cocolab beside other runtimes, by default at patterns=8, connectivity=3.6."""
     ratios = {"entries": entries, "connectivity": connectivity, "pointwise": pointwise}
     chosen = option.recipe_from(recipe, RECIPE, patterns, block=block, **ratios)
-    flags = option.flags_from(flag, None)
+    flags = option.flags_from(flag, None, eviction)
     counts = [flags.pop("threads")] if "threads" in flags else []
     counts = sorted({*counts, *(threads or ())} or {1, usable_cores()})
     against = rival or rivals.installed()
@@ -62,7 +63,7 @@ def bench(
         against = [*against, "tvm"]
     for name, runtime in () if rival else rivals.RIVALS.items():
         if not runtime.needs_tuning and (advice := runtime.missing()):
-            tables.complain("Warning", f"{name} is not timed. {advice}")
+            console.complain("Warning", f"{name} is not timed. {advice}")
     for source in models or MODELS:
         network = load_model(source, weights=weights)
         example = example_for(network, shape)
@@ -76,7 +77,7 @@ def bench(
         subject = _describe(chosen, example)
         tables.show_race(describe(network).title, subject, race, flags.get("target", "host"))
         for (name, count), effort in race.efforts.items():
-            tables.say(f"{name} on {count} thread(s) {effort}")
+            console.say(f"{name} on {count} thread(s) {effort}")
 
 
 def ablation(
@@ -90,10 +91,11 @@ def ablation(
     recipe: option.RecipeFile = None,
     patterns: option.Patterns = None,
     connectivity: option.Connectivity = None,
+    eviction: option.Eviction = None,
 ) -> None:
     """Time the compiler's optimisations one on top of another, beside CSR and dense kernels."""
     chosen = option.recipe_from(recipe, RECIPE, patterns, connectivity=connectivity)
-    flags = option.flags_from([f"target={target}"], threads)
+    flags = option.flags_from([f"target={target}"], threads, eviction)
     network = load_model(model, weights=weights)
     example = example_for(network, shape)
     pruned = prune(network, chosen, example=example)

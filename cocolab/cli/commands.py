@@ -7,10 +7,10 @@ import typer
 from typer import Option
 
 from cocolab.cli import arguments as option
-from cocolab.cli import tables
+from cocolab.cli import console, mlgo, tables
 from cocolab.cli.benchmarks import ablation, bench
 from cocolab.cli.grids import grid_from, named_function
-from cocolab.cli.loading import Reading, at_most, load_split, require_writable
+from cocolab.cli.loading import Reading, at_most, load_split
 from cocolab.cli.searching import search
 from cocolab.cli.simplifying import simplify
 from cocolab.cli.tuning import tune
@@ -73,6 +73,7 @@ def run(
     samples: option.Samples = None,
     epochs: option.Epochs = None,
     threads: option.Threads = None,
+    eviction: option.Eviction = None,
     flag: option.FlagList = None,
     size: option.Size = None,
     resize: option.Resize = None,
@@ -86,9 +87,9 @@ def run(
     chosen = option.recipe_from(
         recipe, Recipe(), patterns, block=block, allocation=allocation, **ratios
     )
-    flags = option.flags_from(flag, threads)
+    flags = option.flags_from(flag, threads, eviction)
     settings = Settings(recipe=chosen, method=method).changed(flags)
-    require_writable(save)
+    option.require_writable(save)
     network = load_model(model, weights=weights)
     reading = Reading(classes, size, resize, mean, deviation, scale, channels)
     split = load_split(network, data, calibration, reading, calibrates=settings.reads_data)
@@ -111,7 +112,7 @@ def run(
         tables.show_layers(report.compiled)
     if save is not None:
         report.compiled.save(save)
-        tables.say(f"Saved {save} ({quantity(save.stat().st_size, 'B')}).")
+        console.say(f"Saved {save} ({quantity(save.stat().st_size, 'B')}).")
 
 
 @app.command()
@@ -148,7 +149,7 @@ def sweep(
     axes = grid_from(grid, vary)
     points = sweeps.grid_points(axes, Settings(method="calibrate"))
     for path in out or ():
-        require_writable(checked_suffix(path))
+        option.require_writable(checked_suffix(path))
     own = {"scheme": named_function(scheme), "scores": named_function(scores)}
     network = load_model(model, weights=weights)
     reading = Reading(classes, size, resize, mean, deviation, scale, channels)
@@ -172,7 +173,7 @@ def lab(
     if (model is None) != (data is None):
         raise InputError("Give --model and --data together, as in --model digits-gru --data fsdd.")
     for copy in launch.copy_notebooks(folder):
-        tables.say(f"Made {copy}, which is yours to edit.")
+        console.say(f"Made {copy}, which is yours to edit.")
     first = launch.notebook_for(folder, model, data) if model and data else launch.FIRST_NOTEBOOK
     launch.become(launch.jupyter_command(folder, context.args, first))
 
@@ -182,6 +183,7 @@ app.command()(bench)
 app.command()(ablation)
 app.command()(simplify)
 app.command()(tune)
+app.add_typer(mlgo.app, name="mlgo")
 
 
 @app.command()

@@ -8,7 +8,7 @@ from typing import Any
 
 import yaml
 
-from cocolab.cli.arguments import read_small_file, value_of
+from cocolab.cli.arguments import PATH_SETTINGS, read_small_file, setting_of, value_of
 from cocolab.errors import Error, FormatError, InputError
 from cocolab.pruning import Recipe
 
@@ -24,7 +24,8 @@ def grid_from(path: Path | None, varied: list[str] | None) -> dict[str, Any]:
         if _setting(name) in seen:
             raise InputError(f"--vary gives {name!r} more than once. List its values in one.")
         seen.add(_setting(name))
-        grid[_setting(name)] = [value_of(value) for value in values.split(",") if value.strip()]
+        words = filter(str.strip, values.split(","))
+        grid[_setting(name)] = [setting_of(_setting(name), word) for word in words]
     if not grid:
         raise InputError(
             "There is nothing to sweep. Give --vary connectivity=1,2,4, or --grid FILE."
@@ -63,7 +64,8 @@ def _read(path: Path) -> dict[str, Any]:
     def grid(pairs: Any) -> dict[str, Any]:
         if not isinstance(pairs, _Pairs):
             raise FormatError(f"{path} must map settings to values, as in connectivity: [1, 2, 4].")
-        return {name: _words(value) for name, value in _unrepeated(pairs, _setting).items()}
+        axes = _unrepeated(pairs, _setting).items()
+        return {name: value if name in PATH_SETTINGS else _words(value) for name, value in axes}
 
     return _parsed(path, "grid", grid)
 

@@ -1,13 +1,11 @@
 """From the options of `run` and `sweep` to a network and its data."""
 
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from torch import nn
 from torch.utils.data import Subset
 
 from cocolab.cli.arguments import numbers
-from cocolab.errors import FileError
 from cocolab.explore.splits import Split, split_for_calibration
 from cocolab.zoo import load_dataset, preprocessing_for
 
@@ -48,9 +46,3 @@ def at_most(count: int | None, data: Any) -> Any:
     if count is None or count >= len(data):
         return data
     return Subset(data, [number * len(data) // count for number in range(count)])
-
-
-def require_writable(path: Path | None) -> None:
-    """Before the long work, rather than after it."""
-    if path is not None and (path.is_dir() or not path.parent.is_dir()):
-        raise FileError(f"Cannot write {path}: give a file name in a folder that exists.")

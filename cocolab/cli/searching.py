@@ -11,9 +11,9 @@ from typer import Option
 
 from cocolab.batches import batches, first_sample
 from cocolab.cli import arguments as option
-from cocolab.cli import tables
+from cocolab.cli import console
 from cocolab.cli.grids import configurations_from
-from cocolab.cli.loading import Reading, load_split, require_writable
+from cocolab.cli.loading import Reading, load_split
 from cocolab.compiler import compile
 from cocolab.errors import InputError
 from cocolab.explore.crews import connected
@@ -61,7 +61,7 @@ def search(
 ) -> None:
     """Find how much to prune in each module. Run it again to resume after an interruption."""
     for path, suffixes in ((save, [".safetensors"]), (figure, [".png", ".svg", ".pdf"])):
-        require_writable(path)
+        option.require_writable(path)
         if path is not None and path.suffix.lower() not in suffixes:
             raise InputError(f"{path} must end in {' or '.join(suffixes)}.")
     drops = _listed("drop", drop)
@@ -94,7 +94,7 @@ def search(
         state = found.model(threshold).state_dict()
         state = {name: tensor.contiguous().clone() for name, tensor in state.items()}
         write_whole(save, safetensors.torch.save(state))
-        tables.say(f"Saved {save}, for a drop of {drops[found.thresholds.index(threshold)]:g}.")
+        console.say(f"Saved {save}, for a drop of {drops[found.thresholds.index(threshold)]:g}.")
 
 
 def _listed(name: str, text: str) -> list[float]:
@@ -132,7 +132,7 @@ def _show(
         latency = "" if math.isnan(best.latency_ms) else f", {best.latency_ms:.3g} ms"
         return [*effort, f"{best.size:.1%}{latency}", tested(search.model(row["threshold"]))]
 
-    tables.say(
+    console.say(
         f"{len(found.configurations)} configurations of {len(found.modules)} modules "
         f"({', '.join(found.modules)}). The dense network has {found.dense_accuracy:.2%} on the "
         f"{len(held_out):,} held-out samples, and {tested(dense)} on the test.",
@@ -147,13 +147,14 @@ def _show(
         lines.append([f"{row['drop']:g}", name, *cells(found, row, ""), gain])
         if baseline is not None:
             lines.append(["", "baseline", *cells(baseline, row, "baseline_"), ""])
-    tables.table(["Drop", "Search", "Tried", "Tuned", "Seconds", "Size", "Test", "Speed-up"], lines)
+    headings = ["Drop", "Search", "Tried", "Tuned", "Seconds", "Size", "Test", "Speed-up"]
+    console.table(headings, lines)
     for search in filter(None, (found, baseline)):
         _show_effort(search)
     for row in rows:
         if best := found.best(row["threshold"]):
             shown = (c.to_json() if hasattr(c, "to_json") else f"{c:g}" for c in best.configuration)
-            tables.say(f"For a drop of {row['drop']:g}: {', '.join(shown)}")
+            console.say(f"For a drop of {row['drop']:g}: {', '.join(shown)}")
 
 
 def _show_effort(search: Search) -> None:
@@ -161,4 +162,4 @@ def _show_effort(search: Search) -> None:
     start = f"Pre-training {len(blocks)} blocks took {blocks.seconds.sum():,.0f} core-seconds, "
     start = f"{start}which are counted. Assembled" if len(blocks) else "The baseline's"
     if len(scores):
-        tables.say(f"{start} networks began at a median of {scores.median():.1%}.", "dim")
+        console.say(f"{start} networks began at a median of {scores.median():.1%}.", "dim")

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from cocolab.cli import tables
-from cocolab.cli.loading import require_writable
+from cocolab.cli import console
+from cocolab.cli.arguments import require_writable
 from cocolab.errors import InputError
 
 if TYPE_CHECKING:
@@ -39,9 +39,9 @@ def simplify(
     outcome = simplify_file(source, target, check=check, **options)
     if explain:
         for number, fired in enumerate(outcome.rewrites, 1):
-            tables.say(f"{number}. {fired}")
+            console.say(f"{number}. {fired}")
     _show(outcome)
-    tables.say(f"Saved {target}.")
+    console.say(f"Saved {target}.")
 
 
 def _shapes(pairs: list[str]) -> dict[str, list[int]]:
@@ -62,18 +62,18 @@ def _show(outcome: "Outcome") -> None:
     rows = [row for row in rows if row[1] != row[2]]
     rows.append(("All nodes", before.total(), after.total()))
     rows += [("FLOPs", *outcome.flops)] if outcome.flops else []
-    tables.table(("", "Before", "After"), [(name, f"{a:,}", f"{b:,}") for name, a, b in rows])
+    console.table(("", "Before", "After"), [(name, f"{a:,}", f"{b:,}") for name, a, b in rows])
     if fired := Counter((each.rule, each.exact) for each in outcome.rewrites):
         rules = [(r, "exact" if e else "fast-math", f"{n:,}") for (r, e), n in fired.most_common()]
-        tables.table(("Rule", "Class", "Fired"), rules, text_columns=2)
+        console.table(("Rule", "Class", "Fired"), rules, text_columns=2)
     change = outcome.change
     if change is None:
         if outcome.note:
-            tables.complain("Warning", f"Not checked, as {outcome.note} Does --shape suit it?")
+            console.complain("Warning", f"Not checked, as {outcome.note} Does --shape suit it?")
     elif change.same_bits:
-        tables.say(f"The outputs have the same bits {outcome.note}.")
+        console.say(f"The outputs have the same bits {outcome.note}.")
     else:
         size = f"{change.largest:.2g}, where the largest is {change.scale:.2g}"
-        tables.say(f"The outputs differ by at most {size}, {outcome.note}.")
+        console.say(f"The outputs differ by at most {size}, {outcome.note}.")
         if change.non_finite or change.largest > _SUSPICIOUS * change.scale:
-            tables.complain("Warning", "That is more than rounding. Check it on your own data.")
+            console.complain("Warning", "That is more than rounding. Check it on your own data.")

@@ -1,14 +1,10 @@
-"""What the commands print. Markup is off throughout, so that users' names stay text."""
+"""What the commands print about networks."""
 
 from collections.abc import Iterable, Sequence
 from importlib.metadata import version
 from typing import Any
 
-from rich import box
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
+from cocolab.cli.console import say, table
 from cocolab.compiler import Compiled
 from cocolab.cores import usable_cores
 from cocolab.explore.ablation import Rung
@@ -22,18 +18,6 @@ from cocolab.measure.agreement import TOLERANCE
 from cocolab.measure.perplexity import Perplexity
 from cocolab.measure.quality import Accuracy
 from cocolab.measure.timing import Timing, cpu_name
-
-_out = Console(markup=False, highlight=False, emoji=False)
-_errors = Console(markup=False, highlight=False, emoji=False, stderr=True)
-
-
-def say(text: str, style: str = "") -> None:
-    _out.print(text, style=style, soft_wrap=True)
-
-
-def complain(kind: str, message: str) -> None:
-    colour = "bold red" if kind == "Error" else "bold yellow"
-    _errors.print(Text.assemble((f"{kind}: ", colour), message), soft_wrap=True)
 
 
 def show_report(title: str, pruning: str, data: str, report: Report) -> None:
@@ -163,14 +147,3 @@ def _score(accuracy: Accuracy) -> str:
 
 def _time(timing: Timing) -> str:
     return f"{with_spread(timing.median, timing.spread)} ms"
-
-
-def table(headings: Sequence[str], rows: Iterable[Sequence[str]], text_columns: int = 1) -> None:
-    grid = Table(box=box.SIMPLE_HEAD, pad_edge=False, collapse_padding=True)
-    for number, heading in enumerate(headings):
-        grid.add_column(
-            heading, justify="left" if number < text_columns else "right", overflow="fold"
-        )
-    for row in rows:
-        grid.add_row(*map(Text, row))
-    _out.print(grid)

@@ -7,7 +7,7 @@ from typing import Annotated
 from typer import Option
 
 from cocolab.cli import arguments as option
-from cocolab.cli import tables
+from cocolab.cli import console
 from cocolab.cli.benchmarks import RECIPE, Rounds, Shape, example_for
 from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
@@ -35,29 +35,30 @@ def tune(
     pointwise: option.Pointwise = None,
     block: option.Block = None,
     threads: option.Threads = None,
+    eviction: option.Eviction = None,
     flag: option.FlagList = None,
 ) -> None:
     """Search layouts and schedules here, by default at patterns=8, connectivity=3.6."""
     ratios = {"entries": entries, "connectivity": connectivity, "pointwise": pointwise}
     chosen = option.recipe_from(recipe, RECIPE, patterns, block=block, **ratios)
-    flags = {"tune": seconds} | option.flags_from(flag, threads)
+    flags = {"tune": seconds} | option.flags_from(flag, threads, eviction)
     cores = Flags.of(flags).threads
     network = load_model(model, weights=weights)
     card = describe(network)
     example = example_for(network, shape)
     pruned = prune(network, chosen, example=example)
-    tables.say(f"{card.title}: {describe_recipe(chosen)}; threads={cores}")
+    console.say(f"{card.title}: {describe_recipe(chosen)}; threads={cores}")
     with without_records() if again else nullcontext():
         tuned = checked(compile(pruned, example, **flags), pruned, example, Flags.of(flags))
     for report in tuned.tuning:
-        tables.table(*report.table(), text_columns=2)
-        tables.say(str(report))
+        console.table(*report.table(), text_columns=2)
+        console.say(str(report))
     if not tuned.tuning:
-        tables.say("Nothing was searched. Layers with records need more --seconds, or --again.")
+        console.say("Nothing was searched. Layers with records need more --seconds, or --again.")
     with without_records():
         untuned = compile(pruned, example, **flags | {"tune": 0})
     times = race({"Untuned": partial(untuned, example), "Tuned": partial(tuned, example)}, rounds)
     rows = [(name, f"{each.median:.3f}", f"{each.spread:.3f}") for name, each in times.items()]
-    tables.table(("From input to output", "Median ms", "Spread ms"), rows)
+    console.table(("From input to output", "Median ms", "Spread ms"), rows)
     gain = median_ratio(times["Untuned"].rounds, times["Tuned"].rounds)
-    tables.say(f"Tuned runs at {gain:.2f}x the speed. Records are in {cache_folder('tuning')}.")
+    console.say(f"Tuned runs at {gain:.2f}x the speed. Records are in {cache_folder('tuning')}.")
