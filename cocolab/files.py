@@ -18,6 +18,8 @@ def write_whole(path: Path, *parts: bytes) -> None:
     """Write under a temporary name and rename, so that no reader sees half a file."""
     temporary = path.parent / f".{uuid.uuid4().hex}.part"
     try:
+        if path.exists() and not path.is_file() and not path.is_dir():  # renaming would destroy it
+            raise OSError(0, "it is not a plain file")
         with temporary.open("xb") as file:
             file.writelines(parts)
         temporary.replace(path)

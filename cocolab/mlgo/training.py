@@ -108,6 +108,8 @@ def train(
             state.save(place)
         if report:
             report(_result(shape, state))
+    if place and not (place / POLICY_FILE).exists():
+        shape.with_weights(state.best).save(place / POLICY_FILE)
     if workers.failures:
         message = f"{len(workers.failures)} episodes were lost. The first: {workers.failures[0]}"
         warnings.warn(message, CocolabWarning, stacklevel=2)

@@ -180,7 +180,7 @@ def test_code_for_another_machine_is_not_run():
 
 
 def test_importing_loads_no_plotting_notebook_or_rival():
-    loaded = in_new_process("import cocolab, sys; print(*sys.modules)").split()
+    loaded = in_new_process("import cocolab, sys; cocolab.compile; print(*sys.modules)").split()
     heavy = {"matplotlib", "IPython", "ipywidgets", "dask", "onnxruntime", "openvino", "pandas"}
     assert "torch" in loaded
     assert not heavy & set(loaded)

@@ -1,5 +1,6 @@
 """`compile_file`, its search, and `evaluate`."""
 
+import os
 import random
 import shutil
 import subprocess
@@ -172,3 +173,10 @@ def test_spill_costs_are_compared_by_geometric_mean_where_there_was_a_choice():
 def test_bad_options_are_refused(options, message):
     with pytest.raises(cocolab.Error, match=message):
         mlgo.compile_file(beatable(0), **options)
+
+
+def test_saving_does_not_replace_a_device_or_a_pipe(tmp_path):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(cocolab.Error, match="not a plain file"):
+        mlgo.compile_file(beatable(0)).save(tmp_path / "pipe")
+    assert (tmp_path / "pipe").is_fifo()
