@@ -98,9 +98,8 @@ class Inside:
         ]
         if kernels:
             target, allocator = network._plan.target, network._plan.allocator
-            policy = f", with eviction={self.settings.flags.eviction}" if allocator else ""
             heading, code = (
-                f"Generated for {target.name}{policy}",
+                f"Generated for {target.name}",
                 _hot_part_first(assembly(kernels[0], target, allocator)),
             )
         elif layer is not None:
