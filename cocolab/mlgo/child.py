@@ -26,10 +26,11 @@ def compile_module(
     machine: dict[str, Any],
     optimise: bool,
     emit: bool = True,
+    assembly: bool = False,
     for_speed: bool = False,
     show_linkage: bool = False,
 ) -> bytes:
-    """Object code, or else bitcode. Before any question, the parent is told about the module."""
+    """Object code, assembly or bitcode. Before any question, the parent is told of the module."""
     with llvm.create_context() as context, _parsed(code, context, for_speed) as module:
         module.verify()
         known = module.triple not in ("", "unknown-unknown-unknown")
@@ -44,6 +45,8 @@ def compile_module(
             module.link_in(llvm.parse_assembly(_outside_users(kept, module), context))
         if optimise:
             _optimise(module, target, drop_holder=bool(kept))
+        if assembly:
+            return target.emit_assembly(module).encode()
         return target.emit_object(module) if emit else module.as_bitcode()
 
 

@@ -7,11 +7,10 @@ import signal
 import subprocess
 import sys
 import tempfile
-import threading
 import time
 import weakref
 from collections import defaultdict
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from multiprocessing import Pipe
 from pathlib import Path
 from typing import Any
@@ -62,10 +61,9 @@ class Llvm:
 
     @classmethod
     def borrow(cls, options: tuple[str, ...]) -> "Llvm":
-        with _lock:
-            idle = _idle[os.getpid(), options]
-            while idle:
-                if (llvm := idle.pop()).child.poll() is None:
+        with suppress(IndexError):  # a list's pop is atomic, so threads need no lock
+            while True:
+                if (llvm := _idle[os.getpid(), options].pop()).child.poll() is None:
                     return llvm
         return cls(options)
 
@@ -73,8 +71,7 @@ class Llvm:
         """Only between modules. One that is part way through must be closed."""
         if self._modules >= MODULES_IN_A_LIFE:
             self.close()
-            return
-        with _lock:
+        else:
             _idle[self._home].append(self)
 
     def begin(self, code: bytes, settings: dict[str, Any], seconds: float) -> None:
@@ -136,4 +133,3 @@ def _release(owner: int, resources: ExitStack) -> None:
 
 
 _idle: defaultdict[tuple[int, tuple[str, ...]], list[Llvm]] = defaultdict(list)
-_lock = threading.Lock()

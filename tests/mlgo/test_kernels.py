@@ -22,11 +22,13 @@ from cocolab.compiler import coco_file
 from cocolab.compiler.flags import Flags
 from cocolab.explore import sweeps
 from cocolab.explore.journal import results_folder
+from cocolab.explore.settings import Settings
 from cocolab.explore.study import Study
 from cocolab.kernels import machine_code
 from cocolab.kernels.convolution import Convolution
 from cocolab.kernels.object_files import object_code
 from cocolab.kernels.targets import TARGET_NAMES, target_named
+from cocolab.lab.inside import Inside
 from cocolab.mlgo import process
 from cocolab.mlgo.allocating import compiled_in_child
 from cocolab.mlgo.policy import untrained
@@ -110,6 +112,16 @@ def test_code_is_kept_by_the_contents_of_its_policy(layer, saved, empty_cache):
     assert made(str(saved)) == {"read": kernels}
     OTHER.save(saved)
     assert made(saved) == {"generated": kernels}
+
+
+def test_the_assembly_on_show_is_the_policys():
+    study = Study(*small_task())
+    usual, chosen = (
+        Inside(study, Settings().changed({"eviction": policy})).views()["Code"]("0")
+        for policy in ("llvm", RANDOM)
+    )
+    usual, chosen = (view.partition("The whole kernel")[2] for view in (usual, chosen))
+    assert "kernel:" in chosen and chosen != usual
 
 
 def test_a_standalone_object_follows_the_policy(layer):
@@ -244,7 +256,7 @@ def test_keys_from_before_the_flag_are_unchanged():
     )
     assert repr(Flags.of({"threads": 1, "eviction": "LLVM"})) == f"Flags({flags})"
     assert repr(Flags.of({"eviction": RANDOM})) != repr(Flags.of({"eviction": OTHER}))
-    assert sweeps._identity(sweeps.Settings()).endswith("'float32', 'target': 'host'}")
+    assert sweeps._identity(Settings()).endswith("'float32', 'target': 'host'}")
 
 
 def test_the_workbench_keeps_restores_and_exports_it(saved, tmp_path):
