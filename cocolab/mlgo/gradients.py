@@ -16,6 +16,8 @@ from cocolab.mlgo.policy import Policy, layer_shapes
 DOUBT = {INLINING: 0.05, EVICTION: 0.02}
 # What a nat of entropy is worth, as a share of the usual stake.
 ENTROPY = {INLINING: 0.02, EVICTION: 0.002}
+# What a change of mind must be expected to gain, as a share of the usual stake.
+CAUTION = {INLINING: 0.04, EVICTION: 0.15}
 CLIP = 0.2
 BATCH, DECAY = 256, 0.1
 SCHEDULE = ((3e-3, 0.7), (6e-4, 0.3))  # rates, and their shares of the steps
@@ -69,10 +71,14 @@ def preference(policy: Policy, weights: Tensor, batch: Batch) -> Tensor:
 
     It does not matter who played, so no experience is ever out of date. At best a call's logit is
     the log of what inlining it can be expected to win, over what it can be expected to lose.
+    Where there is no evidence, it stays with `policy`.
     """
-    logs = _chosen(log_probabilities(policy, weights, batch), batch)
-    leads = torch.zeros(len(batch.stakes)).index_add(0, batch.contests, batch.sides * logs)
-    return (batch.stakes * functional.softplus(-leads)).mean()
+    logs = log_probabilities(policy, weights, batch)
+    likelihoods = batch.sides * _chosen(logs, batch)
+    leads = torch.zeros(len(batch.stakes)).index_add(0, batch.contests, likelihoods)
+    habit = log_probabilities(policy, torch.tensor(policy.weights), batch).exp()
+    straying = -(habit * logs).sum(1).mean()
+    return (batch.stakes * functional.softplus(-leads)).mean() + CAUTION[policy.problem] * straying
 
 
 def fitted(
