@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from cocolab.graph.rewriting.rule import Rule
     from cocolab.graph.rewriting.rules import RULES
     from cocolab.graph.simplifier import simplify
+    from cocolab.lab.mlgo import EvictionExplorer, InliningExplorer
     from cocolab.lab.rewrite_explorer import RewriteExplorer
     from cocolab.lab.workbench import Workbench
     from cocolab.measure.quality import evaluate
@@ -31,7 +32,9 @@ __all__ = [
     "Admm",
     "Compiled",
     "Error",
+    "EvictionExplorer",
     "Graph",
+    "InliningExplorer",
     "Recipe",
     "RewriteExplorer",
     "Rule",
@@ -69,6 +72,7 @@ _NAMES_IN = {
     "graph.rewriting.rule": ["Rule"],
     "graph.rewriting.rules": ["RULES"],
     "graph.simplifier": ["simplify"],
+    "lab.mlgo": ["EvictionExplorer", "InliningExplorer"],
     "lab.rewrite_explorer": ["RewriteExplorer"],
     "lab.workbench": ["Workbench"],
     "measure.quality": ["evaluate"],

@@ -1,9 +1,10 @@
 """Photograph the widgets at 1366x768, in the light and the dark theme.
 
-    python -m figures.screenshots FOLDER [workbench] [training] [rewrites] [light] [dark]
+    python -m figures.screenshots FOLDER [workbench] [training] [rewrites] [mlgo] [light] [dark]
 
 `workbench.png` and `inside.png` here are `light-results.png` and `dark-kernels.png`, cropped.
 `rewrites.png` is `light-rewrites.png`, and `training.png` is `light-training.png`.
+`mlgo.png` is `light-mlgo.png`.
 """
 
 import re
@@ -61,11 +62,28 @@ def photograph_rewrites(lab: Lab, theme: str, folder: Path) -> None:
     explorer.screenshot(path=folder / f"{theme}-rules.png")
 
 
+def photograph_mlgo(lab: Lab, theme: str, folder: Path) -> None:
+    def play(explorer: int, view: str, *clicks: str) -> None:
+        panel = lab.page.locator(".coco").nth(explorer)
+        for words in clicks:
+            panel.get_by_text(words, exact=True).first.click()
+            lab.page.wait_for_timeout(1000)
+        panel.screenshot(path=folder / f"{theme}-{view}.png")
+
+    play(0, "mlgo", "Inline", "Inline", "Keep the call", "Keep the call", "Inline")
+    play(0, "mlgo-sizes", "Inline", "Finish as LLVM")
+    lab.run_cell(1)
+    play(1, "mlgo-eviction", "Follow LLVM", "Follow LLVM")
+    play(1, "mlgo-ranges", "Live ranges")
+    play(1, "mlgo-spills", "rbx", "Finish as LLVM")
+
+
 # The notebook to open, and what to do in it.
 SCENES = {
     "workbench": ("workbench", photograph_workbench),
     "training": ("workbench", photograph_training),
     "rewrites": ("rewrites", photograph_rewrites),
+    "mlgo": ("mlgo", photograph_mlgo),
 }
 
 

@@ -1,0 +1,1 @@
+"""LLVM's two problems as games, with all that a player is shown. Start reading at `games.py`."""

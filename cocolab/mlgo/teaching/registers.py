@@ -1,0 +1,24 @@
+"""Which names stand for parts of one register, on x86-64 and on AArch64."""
+
+import re
+from functools import cache
+
+_WHOLES = {
+    r"\$[re]?([abcd])[xlh]": r"$r\1x",
+    r"\$[re]?(si|di|bp)l?": r"$r\1",
+    r"\$(r\d+)[dwb]": r"$\1",
+    r"\$[xyz]mm(\d+)": r"$xmm\1",
+    r"\$w(\d+)": r"$x\1",
+    r"\$fp": "$x29",
+    r"\$lr": "$x30",
+    r"\$[bhsd](\d+)": r"$q\1",
+}
+
+
+@cache
+def whole(register: str) -> str:
+    """`$eax` and `$al` are in `$rax`. A vector register goes by one name, whatever its width."""
+    for part, name in _WHOLES.items():
+        if found := re.fullmatch(part, register):
+            return found.expand(name)
+    return register
