@@ -59,13 +59,12 @@ class Channel:
         # Held open both ways, they never block an open, and last from one module to the next.
         self._answers, self._questions = (os.open(p, os.O_RDWR | os.O_NONBLOCK) for p in paths)
         self._unread = b""
-        self.begin({})
+        self.begin()
 
-    def begin(self, facts: dict[str, int]) -> None:
-        """For a new module, whose `facts` are added to the features of every question."""
+    def begin(self) -> None:
+        """For a new module."""
         self.layout: np.dtype[Any] | None = None
-        self._facts, self._function = facts, ""
-        self._packed_facts = struct.pack(f"={len(facts)}q", *facts.values())
+        self._function = ""
 
     def fileno(self) -> int:
         return self._questions
@@ -77,11 +76,9 @@ class Channel:
             if newline and not line.startswith(b'{"observation"'):
                 self._note(json.loads(line.decode(errors="replace")))
                 self._unread = rest
-            elif newline and self.layout is not None and len(rest) > self._size:
-                self._unread = rest[self._size + 1 :]
-                return Question(
-                    rest[: self._size] + self._packed_facts, self.layout, self._function
-                )
+            elif newline and self.layout is not None and len(rest) > (size := self.layout.itemsize):
+                self._unread = rest[size + 1 :]
+                return Question(rest[:size], self.layout, self._function)
             elif not self._read_more():
                 return None
 
@@ -105,5 +102,4 @@ class Channel:
                 (each["name"], _TYPES[each["type"]], tuple(n for n in each["shape"] if n > 1))
                 for each in message["features"]
             ]
-            self.layout = np.dtype([*fields, *((name, np.int64) for name in self._facts)])
-            self._size = self.layout.itemsize - len(self._packed_facts)
+            self.layout = np.dtype(fields)

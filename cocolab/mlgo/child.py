@@ -39,7 +39,7 @@ def compile_module(
         module.triple, module.data_layout = target.triple, str(target.target_data)
 
         defined = [function for function in module.functions if not function.is_declaration]
-        parent.send({"percent_linkonce": _percent_linkonce(defined)})
+        parent.send({f.name: f.linkage.name for f in defined if show_linkage})
         kept = [f.name for f in defined if f.linkage in _ALWAYS_KEPT and f.name and show_linkage]
         if kept:
             module.link_in(llvm.parse_assembly(_outside_users(kept, module), context))
@@ -72,13 +72,6 @@ def _without_size_attributes(line: re.Match[str]) -> str:
     kept_or_dropped = r'("[^"]*")| (?:minsize|optsize)(?= )'
     plain = re.sub(kept_or_dropped, lambda found: found[1] or "", line[0])
     return re.sub(r"= \{ *\}", '= { "speed" }', plain)  # a group may not be empty
-
-
-def _percent_linkonce(defined: list[llvm.ValueRef]) -> int:
-    """Of the functions that go once nothing calls them: C++'s inline ones, against static ones."""
-    linkages = [function.linkage for function in defined]
-    linkonce, static = map(linkages.count, (llvm.Linkage.linkonce_odr, llvm.Linkage.internal))
-    return 100 * linkonce // max(1, linkonce + static)
 
 
 def _outside_users(names: list[str], module: llvm.ModuleRef) -> str:

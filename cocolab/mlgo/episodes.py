@@ -9,6 +9,7 @@ from cocolab.errors import InputError
 from cocolab.mlgo import remarks
 from cocolab.mlgo.channel import Question
 from cocolab.mlgo.corpus import Unit
+from cocolab.mlgo.linkage import Linkages
 from cocolab.mlgo.objects import function_sizes, size_of
 from cocolab.mlgo.process import CompilerError, Llvm
 from cocolab.options import is_finite_number
@@ -18,11 +19,12 @@ TIMEOUT, LONGEST_TIMEOUT = 600.0, 1_000_000
 
 Advisor = Callable[[Question], int]
 
-_ASKING = {
+ASKING = {
     INLINING: (
         "-enable-ml-inliner=release",
         "-inliner-interactive-include-default",
         "-inliner-interactive-channel-base={channel}",
+        remarks.NAMING_REFUSALS,
     ),
     EVICTION: (
         "-regalloc-enable-advisor=release",
@@ -56,7 +58,10 @@ class Episode:
 
 
 class Compilation:
-    """One that is under way. While there is a `question`, LLVM waits for the `answer`."""
+    """One that is under way. While there is a `question`, LLVM waits for the `answer`.
+
+    Given an `llvm` of the caller's own, it adds nothing to that one's options.
+    """
 
     def __init__(
         self,
@@ -66,31 +71,25 @@ class Compilation:
         asks: bool = True,
         logged: bool = True,
         timeout: float = TIMEOUT,
+        llvm: Llvm | None = None,
         **settings: Any,
     ) -> None:
         self.episode = Episode(problem)
         self.question: Question | None = None
-        self._name, self._asks, self._logged = unit.name, asks, logged
+        self.printed = b""  # by LLVM, on its way to this question or to the end
+        self._name, self._logged, self._remarks = unit.name, logged, list[bytes]()
         self._names_calls = logged and asks and problem == INLINING
         explains = self._names_calls or (logged and problem == EVICTION)
-        settings = {
-            "triple": "",
-            "machine": {
-                "cpu": unit.cpu,
-                "features": unit.features,
-                "opt": 3 if unit.language == "kernel" else 2,
-                "reloc": "pic",
-                "codemodel": "small",
-            },
-            "optimise": not unit.optimised,
-            "for_speed": problem == EVICTION and not unit.optimised,
-            "show_linkage": problem == INLINING and asks and not unit.optimised,
-        } | settings
+        settings = _settings(problem, unit, asks) | settings
         self._is_due = asks and (problem == EVICTION or settings["optimise"])
-        self._llvm: Llvm | None = Llvm.borrow(
-            _ASKING[problem] * asks + _EXPLAINING[problem] * explains
-        )
-        self._advance(lambda llvm: llvm.begin(unit.code, settings, timeout))
+        self._is_borrowed = llvm is None
+        options = ASKING[problem] * asks + _EXPLAINING[problem] * explains
+        self._llvm: Llvm | None = llvm or Llvm.borrow(options)
+
+        def begin(llvm: Llvm) -> None:
+            self._linkages = Linkages(llvm.begin(unit.code, settings, timeout))
+
+        self._advance(begin)
 
     def answer(self, choice: int) -> None:
         """LLVM would abort at an illegal one."""
@@ -114,8 +113,12 @@ class Compilation:
         assert llvm is not None
         try:
             prompt(llvm)
-            question = llvm.question()
-            self.question = self._named(question, llvm.printed()) if self._names_calls else question
+            question, self.printed = llvm.question(), llvm.printed()
+            if self.episode.problem == INLINING:
+                question = self._completed(question, self.printed)
+            elif self._logged:
+                self._remarks.append(self.printed)
+            self.question = question
             if question is None:
                 self._finish(llvm)
         except BaseException as error:
@@ -124,8 +127,11 @@ class Compilation:
                 raise CompilerError(f"Cannot compile {self._name}. {error}") from None
             raise
 
-    def _named(self, question: Question | None, printed: bytes) -> Question | None:
+    def _completed(self, question: Question | None, printed: bytes) -> Question | None:
         """LLVM prints a caller's name before its questions, and a callee's after the answer."""
+        question = question and self._linkages.added_to(question, printed)
+        if not self._names_calls:
+            return question
         caller = remarks.last_caller(printed)
         if (previous := self.question) is not None:
             self.episode.callees.append(remarks.callee_of(previous, printed))
@@ -137,10 +143,22 @@ class Compilation:
         # LLVM ignores an option that it does not know, and its heuristic would pass for a policy.
         if self._is_due and llvm.channel.layout is None and size_of(llvm.output).code:
             raise CompilerError(f"This LLVM never asks about {self.episode.problem}.")
-        if self._logged and self.episode.problem == EVICTION:
-            self.episode.spill_costs = remarks.spill_costs(llvm.printed())
+        self.episode.spill_costs = remarks.spill_costs(b"".join(self._remarks))
         self._llvm = None
-        llvm.give_back()
+        if self._is_borrowed:
+            llvm.give_back()
+
+
+def _settings(problem: str, unit: Unit, asks: bool) -> dict[str, Any]:
+    """For `child.compile_module`."""
+    machine = {"cpu": unit.cpu, "features": unit.features, "reloc": "pic", "codemodel": "small"}
+    return {
+        "triple": "",
+        "machine": machine | {"opt": 3 if unit.language == "kernel" else 2},
+        "optimise": not unit.optimised,
+        "for_speed": problem == EVICTION and not unit.optimised,
+        "show_linkage": problem == INLINING and asks and not unit.optimised,
+    }
 
 
 def play(problem: str, unit: Unit, advisor: Advisor | None, **options: Any) -> Episode:

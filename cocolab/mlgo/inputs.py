@@ -34,6 +34,7 @@ _INLINING = [
     *_each([1], "inlining_default last_call_to_static_bonus is_multiple_blocks num_loops"),
     *_each([1], "cold_cc_penalty nested_inlines is_callee_avail_external is_caller_avail_external"),
     *_each([1], "load_elimination constant_args constant_offset_ptr_args nr_ctant_params"),
+    *_each([1], "callee_is_linkonce"),
     *_each([3], "dead_blocks callsite_height threshold"),
     *_each([20], "sroa_losses indirect_call_penalty jump_table_penalty case_cluster_penalty"),
     *_each([20], "switch_penalty percent_linkonce"),

@@ -74,8 +74,8 @@ class Llvm:
         else:
             _idle[self._home].append(self)
 
-    def begin(self, code: bytes, settings: dict[str, Any], seconds: float) -> None:
-        """`seconds` limits LLVM's own time, and not that of whoever answers."""
+    def begin(self, code: bytes, settings: dict[str, Any], seconds: float) -> dict[str, str]:
+        """Gives the functions' linkages. `seconds` limits LLVM's own time, not the answerer's."""
         self._modules += 1
         self._limit, self._waited, self._printed = seconds, 0.0, 0
         self._stderr.truncate(0)
@@ -84,7 +84,8 @@ class Llvm:
         except OSError:
             raise self._crash() from None
         self._wait()
-        self.channel.begin(self._reply())
+        self.channel.begin()
+        return self._reply()
 
     def question(self) -> Question | None:
         while True:

@@ -4,13 +4,15 @@ import re
 
 from cocolab.mlgo.channel import Question
 
-NAMING_CALLS = ("-opt-bisect-limit=-1", "-pass-remarks=inline-ml", "-pass-remarks-missed=inline-ml")
+NAMING_REFUSALS = "-pass-remarks-missed=^inline$"
+NAMING_CALLS = ("-opt-bisect-limit=-1", "-pass-remarks=inline-ml", "-pass-remarks-missed=^inline")
 COSTING_SPILLS = ("-pass-remarks-missed=regalloc", "-pass-remarks-analysis=prologepilog")
 # For each time that one runs, as in MLGO.
 WEIGHTS = {b"reloads": 4.0, b"spills": 1.0, b"copies": 0.2}
 
 _INLINER = b") inline on ("
 _REMARK = re.compile(rb"^remark: .*?:\d+:\d+: (.*)(?:true|false)$", re.MULTILINE)
+_REFUSAL = re.compile(rb"'(.*)' not inlined into '")
 _COST = re.compile(rb"(\S+) total (?:folded )?(spills|reloads|copies) cost")
 _FRAME = re.compile(rb"stack bytes in function '(.*)'$")
 
@@ -19,6 +21,12 @@ def last_caller(printed: bytes) -> str:
     """The function that the inliner last began on. Mutually recursive ones come as "f, g"."""
     _, found, rest = printed.rpartition(_INLINER)
     return rest.partition(b")\n")[0].decode(errors="replace") if found else ""
+
+
+def last_refused(printed: bytes) -> str:
+    """Just before a question, LLVM's heuristic names the callee if it would leave the call."""
+    refusal = _REFUSAL.search(printed[:-1].rpartition(b"\n")[2])
+    return refusal[1].decode(errors="replace") if refusal else ""
 
 
 def callee_of(question: Question, printed_next: bytes) -> str:

@@ -65,6 +65,17 @@ def test_a_policy_can_tell_a_callee_that_must_stay_whatever_its_name():
     assert b"outside.users" not in episode.object_code
 
 
+@pytest.mark.parametrize("logged", [True, False])
+def test_a_policy_can_tell_an_inline_function_from_a_static_one_with_as_many_users(logged):
+    text = beatable(0).code.decode().replace("linkonce_odr i64 @once1(", "internal i64 @once1(")
+    seen = []
+    unit = unit_of(text.replace("call i64 @once2(", "call i64 @once1("))
+    play(INLINING, unit, lambda question: seen.append(question.features) or 0, logged=logged)
+    pairs = sorted((each["callee_is_linkonce"], each["callee_users"]) for each in seen)
+    assert pairs == [(-1, 2)] * 2 + [(1, 2)] * 10
+    assert {each["percent_linkonce"] for each in seen} == {100 * 11 // 12}
+
+
 def test_spill_costs_are_weighed_and_put_down_to_their_function():
     printed = (
         b"remark: <unknown>:0:0: 9 reloads 9.0e+00 total reloads cost generated in loop\n"
@@ -114,7 +125,7 @@ def test_bad_ir_is_refused_in_llvms_words():
 
 
 def test_an_llvm_that_does_not_ask_is_not_taken_for_a_policy(monkeypatch):
-    monkeypatch.setitem(episodes._ASKING, INLINING, ())
+    monkeypatch.setitem(episodes.ASKING, INLINING, ())
     with pytest.raises(cocolab.Error, match="never asks"):
         play(INLINING, calling(0)[0], heuristic)
 

@@ -15,6 +15,7 @@ from cocolab.mlgo.teaching.call_graphs import CallGraph
 MEANINGS = {
     "cost_estimate": "LLVM's guess at the growth, about 5 for an instruction",
     "callee_users": "uses when LLVM first looked, plus 1 unless static",
+    "callee_is_linkonce": "1 or -1; 0 if LLVM would inline, and does not say",
     "last_call_to_static_bonus": "1 for the last call to a static function",
     "nr_ctant_params": "arguments that are constants",
     "simplified_instructions": "of the callee's, those that would fold away",

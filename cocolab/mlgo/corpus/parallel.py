@@ -1,11 +1,11 @@
 """Compile many files at once, and go on past those that fail."""
 
-import os
 import warnings
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+from cocolab.cores import usable_cores
 from cocolab.errors import CocolabWarning, Error, InputError
 from cocolab.progress import track
 
@@ -19,7 +19,7 @@ class Task(NamedTuple):
 
 def compile_all(tasks: Sequence[Task], *, jobs: int | None = None) -> list[Any]:
     """The result of each, or None. Failures give one warning, or an error if nothing is left."""
-    pool = ThreadPoolExecutor(jobs or _cores())  # Threads will do: each waits for a process.
+    pool = ThreadPoolExecutor(jobs or usable_cores())  # Threads will do: each waits for a process.
     try:
         outcomes = list(track(pool.map(_attempt, tasks), "Compiling", total=len(tasks)))
     finally:
@@ -45,7 +45,3 @@ def _report(failures: list[tuple[str, Error]], total: int) -> None:
     more = ", ..." if len(failures) > NAMES_SHOWN else ""
     message = f"Left out {len(failures)} of {total} files ({names}{more}). {first}"
     warnings.warn(message, CocolabWarning, stacklevel=4)
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

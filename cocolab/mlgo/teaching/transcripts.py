@@ -6,8 +6,8 @@ from typing import Any, NamedTuple
 from cocolab.errors import InputError
 from cocolab.mlgo.channel import Question
 from cocolab.mlgo.corpus import Unit
-from cocolab.mlgo.episodes import _ASKING, EVICTION, Advisor
-from cocolab.mlgo.process import MODULES_IN_A_LIFE, CompilerError, Llvm
+from cocolab.mlgo.episodes import ASKING, EVICTION, Advisor, Compilation
+from cocolab.mlgo.process import MODULES_IN_A_LIFE, Llvm
 
 MOST_QUESTIONS, MOST_SECONDS = 3000, 20
 
@@ -24,7 +24,7 @@ class Transcriber:
 
     def __init__(self, problem: str, printing: tuple[str, ...], *, asks: bool) -> None:
         self._problem, self._asks = problem, asks
-        self._options = _ASKING[problem] * asks + printing
+        self._options = ASKING[problem] * asks + printing
         self._llvm: Llvm | None = None
         self._modules = 0
 
@@ -40,38 +40,26 @@ class Transcriber:
             self.close()
         llvm = self._llvm = self._llvm or Llvm(self._options)
         questions, choices, printed = list[Question](), list[int](), list[bytes]()
+        options: Any = {"asks": self._asks, "logged": False, "timeout": MOST_SECONDS, **changes}
         try:
-            llvm.begin(unit.code, self._settings(unit) | changes, MOST_SECONDS)
-            while (question := llvm.question()) is not None and advisor is not None:
+            compilation = Compilation(self._problem, unit, llvm=llvm, **options)
+            while (question := compilation.question) is not None and advisor is not None:
                 if len(questions) == MOST_QUESTIONS:
                     raise InputError(
                         f"{unit.name} raises over {MOST_QUESTIONS:,} questions, which is too many "
                         "to play through. Give a smaller module."
                     )
-                printed.append(llvm.printed())
+                printed.append(compilation.printed)
                 questions.append(question)
                 choices.append(advisor(question))
-                llvm.channel.answer(choices[-1])
-        except BaseException as error:
+                compilation.answer(choices[-1])
+        except BaseException:
             self.close()  # or it would spin, waiting for an answer
-            if isinstance(error, CompilerError):
-                raise CompilerError(f"Cannot compile {unit.name}. {error}") from None
             raise
-        return Transcript(questions, choices, [*printed, llvm.printed()], llvm.output)
+        output = compilation.episode.object_code
+        return Transcript(questions, choices, [*printed, compilation.printed], output)
 
     def close(self) -> None:
         if self._llvm is not None:
             self._llvm.close()
         self._llvm = None
-
-    def _settings(self, unit: Unit) -> dict[str, Any]:
-        """Those of an episode, so that the costs are the same."""
-        is_raw, is_eviction = not unit.optimised, self._problem == EVICTION
-        machine = {"cpu": unit.cpu, "features": unit.features, "reloc": "pic", "codemodel": "small"}
-        return {
-            "triple": "",
-            "machine": machine | {"opt": 3 if unit.language == "kernel" else 2},
-            "optimise": is_raw,
-            "for_speed": is_raw and is_eviction,
-            "show_linkage": is_raw and self._asks and not is_eviction,
-        }
