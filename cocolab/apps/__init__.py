@@ -1,0 +1,1 @@
+"""Style transfer, colouring and super-resolution, on pictures and video."""
