@@ -11,7 +11,10 @@ import numpy as np
 
 from cocolab.errors import InputError
 from cocolab.files import write_whole
+from cocolab.mlgo.constructors import with_init_arrays
 from cocolab.mlgo.corpus import Unit, unit_from_file
+from cocolab.mlgo.corpus.flags import refuse_unfulfilled
+from cocolab.mlgo.corpus.source_files import checked_flags
 from cocolab.mlgo.episodes import EVICTION, INLINING, TIMEOUT, Episode, play, ready_for, seconds_of
 from cocolab.mlgo.flips import Laboratory
 from cocolab.mlgo.objects import size_of
@@ -64,6 +67,7 @@ def compile_file(
         raise InputError("A search starts from a policy, so it cannot be given policy='llvm'.")
     if not isinstance(source, Unit | str | os.PathLike):
         raise InputError(f"source must be a file's path or a Unit, not {source!r:.60}.")
+    refuse_unfulfilled(checked_flags(flags))
     unit = source if isinstance(source, Unit) else unit_from_file(source, flags=flags)
     # Through bitcode in every case, as that can reorder uses and so change the allocation.
     unit = ready_for(problem, unit, timeout)
@@ -77,7 +81,7 @@ def compile_file(
     elif chosen is not None:
         results["policy"] = play(problem, unit, chosen, **options)
     winner = min(results, key=lambda name: results[name].cost if keep_smaller else 0)
-    return ObjectFile(results[winner].object_code, winner)
+    return ObjectFile(with_init_arrays(results[winner].object_code), winner)
 
 
 def searched(unit: Unit, policy: Policy, budget: int, seed: int, timeout: float) -> Episode:

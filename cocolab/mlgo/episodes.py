@@ -141,12 +141,23 @@ class Compilation:
     def _finish(self, llvm: Llvm) -> None:
         self.episode.object_code = llvm.output
         # LLVM ignores an option that it does not know, and its heuristic would pass for a policy.
-        if self._is_due and llvm.channel.layout is None and size_of(llvm.output).code:
+        if (
+            self._is_due
+            and llvm.channel.layout is None
+            and not _can_ask(llvm, self.episode.problem)
+        ):
             raise CompilerError(f"This LLVM never asks about {self.episode.problem}.")
         self.episode.spill_costs = remarks.spill_costs(b"".join(self._remarks))
         self._llvm = None
         if self._is_borrowed:
             llvm.give_back()
+
+
+def _can_ask(llvm: Llvm, problem: str) -> bool:
+    """An advisor may keep quiet about a trivial module, but it lists its features for this one."""
+    probe = Unit("", "", "IR", b"define i32 @f(i32 %x) { %y = mul i32 %x, %x  ret i32 %y }")
+    llvm.begin(probe.code, _settings(problem, probe, asks=True), TIMEOUT)
+    return llvm.question() is None and llvm.channel.layout is not None
 
 
 def _settings(problem: str, unit: Unit, asks: bool) -> dict[str, Any]:

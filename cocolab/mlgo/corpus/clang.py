@@ -14,6 +14,7 @@ from cocolab.errors import FileError, InputError
 OLDEST = 15  # The first whose pointers are opaque, as llvmlite's are.
 TIMEOUT_SECONDS = 300
 MESSAGE_LINES = 12
+BITCODE_STARTS = (b"BC\xc0\xde", b"\xde\xc0\x17\x0b")  # bare, and in Apple's wrapper
 
 # -Oz marks functions `minsize optsize`; no pass runs, so every inlining decision is still open.
 BEFORE_OPTIMISATION = ("-Oz", "-fPIC", "-g0", "-Xclang", "-disable-llvm-passes", "-emit-llvm", "-c")
@@ -47,6 +48,11 @@ class Clang:
             lines = done.stderr.decode(errors="replace").splitlines()
             lines = [line for line in lines if not line.startswith("In file included from")]
             raise InputError("\n".join([f"clang cannot compile {source}:", *lines[:MESSAGE_LINES]]))
+        if not done.stdout.startswith(BITCODE_STARTS):
+            raise InputError(
+                f"clang made no bitcode of {source}. Leave out flags that ask for something else, "
+                "such as -E, -fsyntax-only and --version."
+            )
         return done.stdout
 
     def takes(self, flag: str, language: str, target: str = "") -> bool:

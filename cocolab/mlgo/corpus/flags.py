@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from cocolab.errors import FileError, FormatError
+from cocolab.errors import FileError, FormatError, InputError
 
 MOST_RESPONSE_FILES = 100  # for one command
 
@@ -38,6 +38,19 @@ _KEPT_IF_TAKEN = re.compile(
     )(=[\w.-]+)?""",
     re.VERBOSE,
 )
+# What these ask for is done after the front end, by parts of clang that llvmlite does not offer.
+_UNFULFILLED = re.compile(
+    r"""-fsanitize=(.*,)?(
+        [\w-]*address | [\w-]*memory | thread | dataflow | fuzzer.* | (local-)?bounds | k?cfi.*
+        | memtag.* | numerical | type | realtime | alloc-token
+    )(,.*)?
+    | --?coverage | -mllvm(=.*)? | -mcmodel=(?!(small|medlow|medany)$).*
+    | -f(
+        sanitize-coverage | (cs-)?profile-(arcs|generate|instr-generate) | test-coverage
+        | memory-profile | pass-plugin | emulated-tls | (sjlj|wasm)-exceptions
+    )(=.*)?""",
+    re.VERBOSE,
+)
 
 
 class FrontEnd(NamedTuple):
@@ -63,6 +76,15 @@ def front_end(arguments: Sequence[str], folder: Path) -> FrontEnd:
         elif option in _KEPT_WITH_A_VALUE and not value.startswith("@"):
             flags += [option, value]
     return FrontEnd(flags, if_taken, language)
+
+
+def refuse_unfulfilled(flags: Sequence[str]) -> None:
+    """Clang would take such a flag, and the object would silently lack what it asks for."""
+    if flag := next(filter(_UNFULFILLED.fullmatch, _unwrapped(flags, Path())), None):
+        raise InputError(
+            f"{flag} needs clang's own back end, and only its front end runs here. "
+            "Leave it out, or compile this build with clang itself."
+        )
 
 
 def with_absolute_paths(flags: Iterable[str]) -> list[str]:
