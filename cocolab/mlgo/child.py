@@ -1,4 +1,4 @@
-"""The program that compiles: `python child.py DESCRIPTOR LLVM_OPTION...`.
+"""The program that compiles: `python child.py DESCRIPTOR FOLDER LLVM_OPTION...`.
 
 LLVM's options hold for a whole process, and a bad answer aborts it, so it gets one of its own.
 This imports nothing of cocolab's, and so starts quickly.
@@ -6,6 +6,7 @@ This imports nothing of cocolab's, and so starts quickly.
 
 import os
 import re
+import shutil
 import sys
 import threading
 from multiprocessing.connection import Connection
@@ -102,20 +103,28 @@ def _optimise(module: llvm.ModuleRef, target: llvm.TargetMachine, drop_holder: b
         module.get_global_variable(_HOLDER).linkage = "available_externally"  # is never emitted
 
 
-def _end_with_the_parent() -> None:
-    """Left waiting for an answer, LLVM would spin for ever."""
+def _end_with_the_parent(folder: str) -> None:
+    """Left waiting for an answer, LLVM would spin for ever. A killed parent cannot tidy up."""
     os.read(0, 1)
+    shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)
 
 
-def main(descriptor: str, *options: str) -> None:
-    threading.Thread(target=_end_with_the_parent, daemon=True).start()
+def main(descriptor: str, folder: str, *options: str) -> None:
+    watcher = threading.Thread(target=_end_with_the_parent, args=[folder], daemon=True)
+    watcher.start()
     for option in options:
         llvm.set_option("cocolab", option)
     llvm.initialize_all_targets()
     llvm.initialize_all_asmprinters()
     llvm.initialize_native_asmparser()
-    parent = Connection(int(descriptor))
+    try:
+        _serve(Connection(int(descriptor)))
+    except (EOFError, ConnectionError):  # the parent has gone
+        watcher.join()
+
+
+def _serve(parent: Connection) -> None:
     while True:
         code, settings = parent.recv()
         try:

@@ -44,7 +44,7 @@ class Llvm:
             self._pipe, theirs = map(resources.enter_context, Pipe())
             arguments = [each.replace("{channel}", str(folder / "channel")) for each in options]
             self.child = subprocess.Popen(
-                [sys.executable, "-P", _CHILD, str(theirs.fileno()), *arguments],
+                [sys.executable, "-P", _CHILD, str(theirs.fileno()), folder, *arguments],
                 stdin=subprocess.PIPE,
                 stdout=subprocess.DEVNULL,
                 stderr=self._stderr,

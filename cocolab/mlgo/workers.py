@@ -1,15 +1,17 @@
 """Runs jobs that compile: on this machine's cores, or on a Dask cluster."""
 
 import pickle
+import threading
 from collections.abc import Callable, Iterable
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import CancelledError, ThreadPoolExecutor
+from functools import partial
 from typing import Any
 
 from cocolab.cores import usable_cores
 from cocolab.errors import InputError
 from cocolab.mlgo.process import CompilerError
 from cocolab.options import whole_number
-from cocolab.progress import track
+from cocolab.progress import listening, track
 
 MOST_JOBS = 1024
 
@@ -27,16 +29,30 @@ class Workers:
         # Threads will do here, as the work is in their child processes.
         is_here = self._client is None
         pool = ThreadPoolExecutor(self._jobs) if is_here else self._client.get_executor(pure=False)
+        is_over = threading.Event()
+        attempt = partial(_attempt_until, is_over) if is_here else _attempt
         # Pickled, or Dask would search the arguments for tasks of its own.
-        futures = [pool.submit(_attempt, pickle.dumps((job, each))) for each in arguments]
+        futures = [pool.submit(attempt, pickle.dumps((job, each))) for each in arguments]
         try:
             outcomes = [future.result() for future in track(futures, label)]
         finally:
+            is_over.set()
             for future in futures:
                 future.cancel()
             pool.shutdown(wait=False)
         self.failures += [each for each in outcomes if isinstance(each, CompilerError)]
         return [None if isinstance(each, CompilerError) else each for each in outcomes]
+
+
+def _attempt_until(is_over: threading.Event, packed: bytes) -> Any:
+    """Ctrl-C does not reach a thread, and Python would wait for a whole search before it left."""
+
+    def stop_if_over(_: object) -> None:
+        if is_over.is_set():
+            raise CancelledError
+
+    with listening(stop_if_over):
+        return _attempt(packed)
 
 
 def _attempt(packed: bytes) -> Any:

@@ -6,7 +6,9 @@ import random
 import signal
 import subprocess
 import sys
+import threading
 import time
+from concurrent.futures import CancelledError
 
 import llvmlite.binding as llvm
 import psutil
@@ -15,10 +17,11 @@ from elftools.elf.elffile import ELFFile
 
 import cocolab
 from cocolab import mlgo
-from cocolab.mlgo import episodes, process, remarks
+from cocolab.mlgo import episodes, process, remarks, workers
 from cocolab.mlgo.episodes import EVICTION, INLINING, Compilation, play, ready_for
 from cocolab.mlgo.heuristics import heuristic
 from cocolab.mlgo.islands import calls_of
+from cocolab.progress import checkpoint, listening
 from tests.mlgo.programs import beatable, calling, crowded, run, unit_of
 
 PROGRAMS = {INLINING: calling, EVICTION: crowded}
@@ -124,15 +127,17 @@ def test_bad_ir_is_refused_in_llvms_words():
         play(INLINING, unit_of("define i64 @f() { ret i64 %y }"), heuristic)
 
 
-def test_an_llvm_that_does_not_ask_is_not_taken_for_a_policy(monkeypatch):
-    monkeypatch.setitem(episodes.ASKING, INLINING, ())
+@pytest.mark.parametrize("problem", PROGRAMS)
+def test_an_llvm_that_does_not_ask_is_not_taken_for_a_policy(problem, monkeypatch):
+    monkeypatch.setitem(episodes.ASKING, problem, ())
     with pytest.raises(cocolab.Error, match="never asks"):
-        play(INLINING, calling(0)[0], heuristic)
+        play(problem, calling(0)[0], heuristic)
 
 
 def test_llvm_does_not_outlive_a_parent_that_is_killed_mid_question(tmp_path):
     script = (
         "import os; from cocolab.mlgo.episodes import *; from tests.mlgo.programs import calling\n"
+        "play(INLINING, calling(0)[0], None)  # which leaves an idle one too\n"
         "waiting = Compilation(INLINING, calling(0)[0])\n"
         "print(waiting._llvm.child.pid, flush=True); os._exit(0)"
     )
@@ -144,6 +149,31 @@ def test_llvm_does_not_outlive_a_parent_that_is_killed_mid_question(tmp_path):
             if psutil.Process(child).status() == psutil.STATUS_ZOMBIE:
                 raise psutil.NoSuchProcess(child)
             time.sleep(0.02)
+    while list(tmp_path.glob("cocolab-llvm-*")):
+        assert time.monotonic() < deadline, "their folders are left"
+        time.sleep(0.02)
+
+
+def test_an_interruption_stops_the_jobs_that_are_under_way(monkeypatch):
+    started, stopped = threading.Event(), threading.Event()
+
+    def job(_):
+        started.set()
+        try:
+            for _ in range(2000):
+                checkpoint()
+                time.sleep(0.01)
+        except CancelledError:
+            stopped.set()
+
+    def interrupt(_):
+        started.wait()
+        raise KeyboardInterrupt
+
+    monkeypatch.setattr(workers, "_attempt", job)
+    with pytest.raises(KeyboardInterrupt), listening(interrupt):
+        workers.Workers(1).map("Searching", print, [()])
+    assert stopped.wait(20)
 
 
 def test_without_fifos_the_error_says_so(monkeypatch):
