@@ -1,0 +1,221 @@
+"""Video files, cameras and stream addresses, as shots."""
+
+import re
+import sys
+import time
+from collections.abc import Generator, Iterator
+from dataclasses import replace
+from fractions import Fraction
+from pathlib import Path
+from typing import Any
+
+import av
+import numpy as np
+from av.container import InputContainer
+
+from cocolab.apps.frames import Yuv
+from cocolab.apps.media.pictures import MOST_PIXELS, Size, Wrapping, check_size, fitted
+from cocolab.apps.media.planes import Converter, colour_of, evened, planes_of, tag
+from cocolab.apps.media.shots import Look, Shot, Source, Wanted
+from cocolab.errors import FileError, FormatError, InputError
+
+ONE_THREAD_PIXELS = 1280 * 720  # up to here a codec's threads would only disturb the network's
+_SILENCE_SECONDS = 10.0  # after which an address is given up
+_LIVE_SCHEMES = ("rtsp", "rtmp", "rtp", "udp", "srt")
+_MOST_PACKETS = 256  # of sound that wait for a frame
+_MICROSECOND = Fraction(1, av.time_base)
+
+
+def open_file(path: Path, wanted: Wanted) -> Source:
+    # The prefix keeps a name with a colon from being taken for an address.
+    return _Reader(_opened(f"file:{path.absolute()}", str(path)), str(path), wanted).source
+
+
+def open_address(address: str, wanted: Wanted) -> Source:
+    name = re.sub(r"(?<=://)[^/]*@|\?.*", "", address)  # messages show no password
+    container = _opened(address, name, timeout=_SILENCE_SECONDS)
+    source = _Reader(container, name, wanted).source
+    source.live = address.lower().startswith(_LIVE_SCHEMES) or container.format.name == "mpjpeg"
+    source.endless = True
+    return source
+
+
+def open_camera(camera: int | str, wanted: Wanted, system: str = sys.platform) -> Source:
+    name, options = f"camera {camera}", {}
+    if system == "darwin":
+        # Its default of 29.97 frames a second is one that most cameras refuse.
+        driver, device, options = "avfoundation", f"{camera}:none", {"framerate": "30"}
+    elif system != "win32":
+        driver, device = "v4l2", f"/dev/video{camera}" if isinstance(camera, int) else camera
+    elif isinstance(camera, str):
+        driver, device = "dshow", camera
+    else:
+        raise InputError('On Windows a camera goes by name, as in "video=Integrated Camera".')
+    source = _Reader(_opened(device, name, format=driver, options=options), name, wanted).source
+    source.live = source.endless = True
+    return source
+
+
+def _opened(target: str, name: str, **how: Any) -> InputContainer:
+    try:
+        return av.open(target, "r", metadata_errors="replace", **how)
+    except (av.InvalidDataError, av.EOFError) as error:
+        raise FormatError(f"{name} is not a video, or is damaged or cut short.") from error
+    except av.ExitError:
+        raise FileError(f"Cannot open {name}: no answer in {_SILENCE_SECONDS:g} s.") from None
+    except (av.FFmpegError, ValueError) as error:  # the cause would show the whole address
+        raise FileError(f"Cannot open {name}: {getattr(error, 'strerror', error)}.") from None
+
+
+class _Reader:
+    def __init__(self, container: InputContainer, name: str, wanted: Wanted) -> None:
+        cover = av.stream.Disposition.attached_pic
+        videos = [
+            s for s in container.streams.video if s.codec_context and not s.disposition & cover
+        ]
+        if not videos:
+            container.close()
+            raise FormatError(f"{name} holds no video that can be decoded.")
+        self._container, self._wanted = container, wanted
+        best = container.streams.best("video")
+        self._video = video = next((s for s in videos if s is best), videos[0])
+        video.thread_type = "AUTO"
+        video.thread_count = 1 if video.width * video.height <= ONE_THREAD_PIXELS else 0
+        video.codec_context.options["max_pixels"] = str(2 * MOST_PIXELS)
+        self._sound: list[av.Packet] = []
+        self._reached = self._shift = Fraction(0)
+        self._damaged = 0
+
+        is_raw = container.format.flags & av.format.Flags.no_timestamps.value
+        stated_rate = video.codec_context.framerate if is_raw else video.average_rate
+        self.source = Source(
+            self._shots(),
+            name,
+            rate=stated_rate or video.guessed_rate or Fraction(30),
+            tick=video.time_base or _MICROSECOND,
+            total=video.frames or None,
+            start=(container.start_time or 0) * _MICROSECOND,
+            sound=[s for s in container.streams.audio if s.codec_context and s.channels],
+        )
+        if container.format.name == "mpjpeg":  # which has no clock, and claims 25 frames a second
+            self.source.tick = Fraction(1, 1000)
+        if not wanted.stills and len(self.source.sound) < len(container.streams.audio):
+            self.source.remarks.append(f"A sound track of {name} is in an unknown form: left out.")
+        if not wanted.stills and container.streams.subtitles:
+            self.source.remarks.append(f"The subtitles of {name} are left out.")
+
+    def _shots(self) -> Generator[Shot, None, None]:
+        shaper, moment, step = None, None, 1 / self.source.rate
+        with self._container:
+            for picture in self._pictures():
+                if picture is None:
+                    yield Shot(None, moment or self.source.start, step, self._taken_sound())
+                    continue
+                shaper = shaper or _Shaper(picture, self._video, self._wanted)
+                moment = self._time_of(picture, moment)
+                duration = (picture.duration or 0) * (self._video.time_base or 0) or step
+                yield replace(shaper.shot(picture, moment, duration), sound=self._taken_sound())
+            if shaper is None:
+                raise FormatError(f"No frame of {self.source.name} could be decoded.")
+            self._remark_on_damage()
+
+    def _pictures(self) -> Iterator[av.VideoFrame | None]:
+        """None stands where sound must go on without a picture."""
+        tracks = {stream.index for stream in self.source.sound}
+        try:
+            for packet in self._container.demux():
+                if not packet.size:
+                    continue
+                if packet.pts is not None:
+                    end = (packet.pts + (packet.duration or 0)) * packet.time_base
+                    self._reached = max(self._reached, end)
+                if packet.stream_index == self._video.index:
+                    yield from self._decoded(packet)
+                elif packet.stream_index in tracks:
+                    self._sound.append(packet)
+                if len(self._sound) >= _MOST_PACKETS:
+                    yield None
+        except av.FFmpegError as error:
+            self.source.remarks.append(f"{self.source.name} broke off: {error.strerror}.")
+        yield from self._decoded(None)
+        if self._sound:
+            yield None
+
+    def _decoded(self, packet: av.Packet | None) -> list[av.VideoFrame]:
+        try:
+            pictures = self._video.decode(packet)
+        except av.FFmpegError:
+            self._damaged += 1
+            return []
+        self._damaged += sum(picture.is_corrupt for picture in pictures)
+        return pictures
+
+    def _taken_sound(self) -> tuple[av.Packet, ...]:
+        sound, self._sound = tuple(self._sound), []
+        return sound
+
+    def _time_of(self, picture: av.VideoFrame, last: Fraction | None) -> Fraction:
+        """Always later than the last, whatever the stream says."""
+        form, step = self._container.format.name, 1 / self.source.rate
+        if form == "mpjpeg" and self.source.live:
+            return Fraction(time.monotonic())
+        stamp = picture.dts if form == "avi" else picture.pts  # AVI stores no order of showing
+        if stamp is None:
+            return self.source.start if last is None else last + step
+        tick = self._video.time_base or _MICROSECOND
+        if form == "avi" and last is None:  # the decoder's delay is no part of the video
+            self._shift = ((self._video.start_time or 0) - stamp) * tick
+        moment = stamp * tick + self._shift
+        if last is not None and moment < last - step:  # as where two recordings were joined
+            self._shift += last + step - moment
+            return last + step
+        return moment if last is None else max(moment, last + self.source.tick)
+
+    def _remark_on_damage(self) -> None:
+        name, remarks = self.source.name, self.source.remarks
+        stated = (self._container.duration or 0) * _MICROSECOND + min(self.source.start, 0)
+        if 0 < self._reached < stated - max(Fraction(1, 4), 2 / self.source.rate):
+            ends = f"it ends at {float(self._reached):.1f} s of {float(stated):.1f} s"
+            remarks.append(f"{name} is cut short: {ends}.")
+        elif self._damaged:
+            remarks.append(f"{name} is damaged or cut short in {self._damaged:,} of its frames.")
+
+
+class _Shaper:
+    """Turns pictures upright and brings them to the wanted form, as the first one decides."""
+
+    def __init__(self, first: av.VideoFrame, video: av.VideoStream, wanted: Wanted) -> None:
+        check_size((first.width, first.height), "The video")
+        self._converter, self._stills = Converter(), wanted.stills
+        self._colour = colour_of(first)
+        # A display matrix takes the point (x, y) to (ax + cy, bx + dy).
+        matrix = first.side_data.get("DISPLAYMATRIX")
+        a, b, _, c, d = np.frombuffer(bytes(matrix), np.int32)[:5] if matrix else (1, 0, 0, 0, 1)
+        self._swap = bool(abs(b) > abs(a))
+        self._steps = [-1 if entry < 0 else 1 for entry in ((b, c) if self._swap else (d, a))]
+
+        self._size: Size = first.width, first.height  # before turning
+        aspect = video.sample_aspect_ratio or Fraction(1)
+        if wanted.size or (wanted.square and aspect != 1):
+            shape = max(1, round(first.width * aspect)), first.height
+            box = shape if not wanted.size else wanted.size[::-1] if self._swap else wanted.size
+            self._size, aspect = fitted(shape, box), Fraction(1)
+        upright_aspect = 1 / aspect if self._swap else aspect
+        self._look = Look(upright_aspect, first.color_primaries, first.color_trc)
+
+    def shot(self, picture: av.VideoFrame, moment: Fraction, duration: Fraction) -> Shot:
+        tag(picture)
+        if self._stills:
+            rgb = self._upright(self._converter.rgb(picture, self._size))
+            return Shot(rgb, moment, duration, wrapping=Wrapping(dtype=rgb.dtype))
+        planes = planes_of(self._converter.planar(picture, self._size, self._colour))
+        y, u, v = map(self._upright, planes)
+        frame = evened(Yuv(y, u, v, *self._colour))
+        shown = y.shape[0] / frame.y.shape[0], y.shape[1] / frame.y.shape[1]
+        return Shot(frame, moment, duration, look=self._look, shown=shown)
+
+    def _upright(self, array: np.ndarray) -> np.ndarray:
+        if not self._swap and self._steps == [1, 1]:
+            return array
+        turned = array.swapaxes(0, 1) if self._swap else array
+        return np.ascontiguousarray(turned[:: self._steps[0], :: self._steps[1]])
