@@ -7,7 +7,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cocolab import mlgo
+    from cocolab import apps, mlgo
     from cocolab.compiler import Compiled, compile, load
     from cocolab.errors import Error
     from cocolab.explore.budget import fit
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from cocolab.graph.rewriting.rule import Rule
     from cocolab.graph.rewriting.rules import RULES
     from cocolab.graph.simplifier import simplify
+    from cocolab.lab.apps import AppPlayer
     from cocolab.lab.mlgo import EvictionExplorer, InliningExplorer
     from cocolab.lab.rewrite_explorer import RewriteExplorer
     from cocolab.lab.workbench import Workbench
@@ -30,6 +31,7 @@ if TYPE_CHECKING:
 __all__ = [
     "RULES",
     "Admm",
+    "AppPlayer",
     "Compiled",
     "Error",
     "EvictionExplorer",
@@ -39,6 +41,7 @@ __all__ = [
     "RewriteExplorer",
     "Rule",
     "Workbench",
+    "apps",
     "check_rule",
     "compare",
     "compile",
@@ -72,6 +75,7 @@ _NAMES_IN = {
     "graph.rewriting.rule": ["Rule"],
     "graph.rewriting.rules": ["RULES"],
     "graph.simplifier": ["simplify"],
+    "lab.apps": ["AppPlayer"],
     "lab.mlgo": ["EvictionExplorer", "InliningExplorer"],
     "lab.rewrite_explorer": ["RewriteExplorer"],
     "lab.workbench": ["Workbench"],

@@ -1,10 +1,11 @@
 """Photograph the widgets at 1366x768, in the light and the dark theme.
 
-    python -m figures.screenshots FOLDER [workbench] [training] [rewrites] [mlgo] [light] [dark]
+    python -m figures.screenshots FOLDER [workbench] [training] [rewrites] [mlgo] [apps]
+        [light] [dark]
 
 `workbench.png` and `inside.png` here are `light-results.png` and `dark-kernels.png`, cropped.
 `rewrites.png` is `light-rewrites.png`, and `training.png` is `light-training.png`.
-`mlgo.png` is `light-mlgo.png`.
+`mlgo.png` is `light-mlgo.png`, and `player.png` is `light-player.png`.
 """
 
 import re
@@ -78,12 +79,25 @@ def photograph_mlgo(lab: Lab, theme: str, folder: Path) -> None:
     play(1, "mlgo-spills", "rbx", "Finish as LLVM")
 
 
+def photograph_apps(lab: Lab, theme: str, folder: Path) -> None:
+    player = lab.page.locator(".coco")
+    lab.press("Play")
+    lab.page.wait_for_timeout(2000)
+    lab.press("Pause")
+    player.screenshot(path=folder / f"{theme}-player.png")
+    player.locator("select").select_option(label="super-resolution")
+    player.get_by_label("Zoom in").check()
+    lab.settle()
+    lab.page.screenshot(path=folder / f"{theme}-player-zoomed.png")
+
+
 # The notebook to open, and what to do in it.
 SCENES = {
     "workbench": ("workbench", photograph_workbench),
     "training": ("workbench", photograph_training),
     "rewrites": ("rewrites", photograph_rewrites),
     "mlgo": ("mlgo", photograph_mlgo),
+    "apps": ("apps", photograph_apps),
 }
 
 

@@ -7,7 +7,7 @@ from collections.abc import Generator, Iterator
 from dataclasses import replace
 from fractions import Fraction
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import av
 import numpy as np
@@ -23,6 +23,7 @@ ONE_THREAD_PIXELS = 1280 * 720  # up to here a codec's threads would only distur
 _SILENCE_SECONDS = 10.0  # after which an address is given up
 _LIVE_SCHEMES = ("rtsp", "rtmp", "rtp", "udp", "srt")
 _MOST_PACKETS = 256  # of sound that wait for a frame
+_NO_TIMESTAMPS = cast(int, av.format.Flags.no_timestamps.value)
 _MICROSECOND = Fraction(1, av.time_base)
 
 
@@ -84,15 +85,15 @@ class _Reader:
         video.codec_context.options["max_pixels"] = str(2 * MOST_PIXELS)
         self._sound: list[av.Packet] = []
         self._reached = self._shift = Fraction(0)
-        self._damaged = 0
+        self._damaged, self._unit = 0, video.time_base or _MICROSECOND
 
-        is_raw = container.format.flags & av.format.Flags.no_timestamps.value
+        is_raw = container.format.flags & _NO_TIMESTAMPS
         stated_rate = video.codec_context.framerate if is_raw else video.average_rate
         self.source = Source(
             self._shots(),
             name,
             rate=stated_rate or video.guessed_rate or Fraction(30),
-            tick=video.time_base or _MICROSECOND,
+            tick=self._unit,
             total=video.frames or None,
             start=(container.start_time or 0) * _MICROSECOND,
             sound=[s for s in container.streams.audio if s.codec_context and s.channels],
@@ -113,7 +114,7 @@ class _Reader:
                     continue
                 shaper = shaper or _Shaper(picture, self._video, self._wanted)
                 moment = self._time_of(picture, moment)
-                duration = (picture.duration or 0) * (self._video.time_base or 0) or step
+                duration = (picture.duration or 0) * self._unit or step
                 yield replace(shaper.shot(picture, moment, duration), sound=self._taken_sound())
             if shaper is None:
                 raise FormatError(f"No frame of {self.source.name} could be decoded.")
@@ -162,10 +163,9 @@ class _Reader:
         stamp = picture.dts if form == "avi" else picture.pts  # AVI stores no order of showing
         if stamp is None:
             return self.source.start if last is None else last + step
-        tick = self._video.time_base or _MICROSECOND
         if form == "avi" and last is None:  # the decoder's delay is no part of the video
-            self._shift = ((self._video.start_time or 0) - stamp) * tick
-        moment = stamp * tick + self._shift
+            self._shift = ((self._video.start_time or 0) - stamp) * self._unit
+        moment = stamp * self._unit + self._shift
         if last is not None and moment < last - step:  # as where two recordings were joined
             self._shift += last + step - moment
             return last + step
@@ -173,7 +173,9 @@ class _Reader:
 
     def _remark_on_damage(self) -> None:
         name, remarks = self.source.name, self.source.remarks
-        stated = (self._container.duration or 0) * _MICROSECOND + min(self.source.start, 0)
+        stated = (self._container.duration or 0) * _MICROSECOND + min(
+            self.source.start, Fraction(0)
+        )
         if 0 < self._reached < stated - max(Fraction(1, 4), 2 / self.source.rate):
             ends = f"it ends at {float(self._reached):.1f} s of {float(stated):.1f} s"
             remarks.append(f"{name} is cut short: {ends}.")

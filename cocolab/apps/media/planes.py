@@ -1,6 +1,7 @@
 """Between FFmpeg's pictures and frames. Ordinary 8-bit 4:2:0 video passes without conversion."""
 
 from dataclasses import replace
+from typing import cast
 
 import av
 import numpy as np
@@ -78,7 +79,7 @@ def range_tag(full_range: bool) -> int:
 def planes_of(picture: av.VideoFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """Views, which keep the picture alive."""
     y, u, v = (
-        np.frombuffer(plane, np.uint8).reshape(plane.height, -1)[:, : plane.width]
+        np.frombuffer(cast(bytes, plane), np.uint8).reshape(plane.height, -1)[:, : plane.width]
         for plane in picture.planes
     )
     return y, u, v
