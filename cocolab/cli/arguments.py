@@ -54,6 +54,9 @@ Allocation = Annotated[
 Samples = Annotated[int | None, _option("Pruning", "How many samples to calibrate on.")]
 
 Threads = Annotated[int | None, _option("Compiler", "By default, all usable cores.")]
+Target = Annotated[
+    str | None, _option("Compiler", "'host' (by default), a set such as 'avx2', or 'opencl'.")
+]
 Eviction = Annotated[
     str | None,
     _option(
@@ -94,9 +97,10 @@ def recipe_from(
 
 
 def flags_from(
-    pairs: list[str] | None, threads: int | None, eviction: str | None
+    pairs: list[str] | None, threads: int | None, eviction: str | None, target: str | None = None
 ) -> dict[str, Any]:
     from cocolab.compiler.flags import Flags
+    from cocolab.opencl.device import chosen_device
 
     flags = {}
     for pair in pairs or ():
@@ -109,7 +113,10 @@ def flags_from(
         flags["threads"] = threads
     if eviction is not None:
         flags["eviction"] = eviction
-    Flags.of(flags)  # refuses a wrong one now, before any long work
+    if target is not None:
+        flags["target"] = value_of(target)
+    if Flags.of(flags).is_opencl:  # refuses a wrong one now, before any long work
+        chosen_device()  # and so does this, if there is none
     return flags
 
 

@@ -12,8 +12,8 @@ from cocolab.cores import usable_cores
 from cocolab.errors import InputError
 from cocolab.explore import rivals
 from cocolab.explore.ablation import ablate
-from cocolab.explore.bench import OURS
 from cocolab.explore.bench import bench as race_runtimes
+from cocolab.explore.bench import entries_for
 from cocolab.explore.settings import describe_recipe
 from cocolab.pruning import Recipe, prune
 from cocolab.zoo import describe, load_model
@@ -42,6 +42,7 @@ def bench(
     tvm_seconds: Annotated[
         int, Option(min=0, help="Adds tvm, tuned so long for each network and count of threads.")
     ] = 0,
+    target: option.Target = None,
     rounds: Rounds = 9,
     recipe: option.RecipeFile = None,
     patterns: option.Patterns = None,
@@ -55,7 +56,7 @@ def bench(
     """Time cocolab beside other runtimes, by default at patterns=8, connectivity=3.6."""
     ratios = {"entries": entries, "connectivity": connectivity, "pointwise": pointwise}
     chosen = option.recipe_from(recipe, RECIPE, patterns, block=block, **ratios)
-    flags = option.flags_from(flag, None, eviction)
+    flags = option.flags_from(flag, None, eviction, target)
     counts = [flags.pop("threads")] if "threads" in flags else []
     counts = sorted({*counts, *(threads or ())} or {1, usable_cores()})
     against = rival or rivals.installed()
@@ -69,13 +70,16 @@ def bench(
         example = example_for(network, shape)
         race = race_runtimes(
             rivals.Subject(prune(network, chosen, example=example), example, tvm_seconds),
-            ours={OURS: flags},
+            ours=entries_for(flags),
             against=against,
             thread_counts=counts,
             rounds=rounds,
         )
-        subject = _describe(chosen, example)
-        tables.show_race(describe(network).title, subject, race, flags.get("target", "host"))
+        title, subject = describe(network).title, _describe(chosen, example)
+        if flags.get("target") == "opencl":
+            tables.show_device_race(title, subject, race, flags.get("precision", "float32"))
+        else:
+            tables.show_race(title, subject, race, flags.get("target", "host"))
         for (name, count), effort in race.efforts.items():
             console.say(f"{name} on {count} thread(s) {effort}")
 
@@ -96,6 +100,11 @@ def ablation(
     """Time the compiler's optimisations one on top of another, beside CSR and dense kernels."""
     chosen = option.recipe_from(recipe, RECIPE, patterns, connectivity=connectivity)
     flags = option.flags_from([f"target={target}"], threads, eviction)
+    if flags["target"] == "opencl":
+        raise InputError(
+            "The ablation counts the loads of the CPU's kernels. To turn an optimisation off on a "
+            "device, run `cocolab bench --target opencl --flag reorder=false`."
+        )
     network = load_model(model, weights=weights)
     example = example_for(network, shape)
     pruned = prune(network, chosen, example=example)

@@ -8,7 +8,8 @@ from cocolab.cli.console import say, table
 from cocolab.compiler import Compiled
 from cocolab.cores import usable_cores
 from cocolab.explore.ablation import Rung
-from cocolab.explore.bench import OURS, Race
+from cocolab.explore.bench import DENSE, OURS, Race
+from cocolab.explore.checked import tolerance_for
 from cocolab.explore.doctor import Check
 from cocolab.explore.job import Report
 from cocolab.explore.rivals import RIVALS
@@ -18,6 +19,7 @@ from cocolab.measure.agreement import TOLERANCE
 from cocolab.measure.perplexity import Perplexity
 from cocolab.measure.quality import Accuracy
 from cocolab.measure.timing import Timing, cpu_name
+from cocolab.opencl.device import DeviceError, chosen_device
 
 
 def show_report(title: str, pruning: str, data: str, report: Report) -> None:
@@ -48,6 +50,8 @@ def show_report(title: str, pruning: str, data: str, report: Report) -> None:
     table(("", "Dense", "Pruned, compiled", "Change"), rows)
     say(f"Scored through the compiled code on {data}.", "dim")
     say(f"Latency: batch 1, {report.threads} thread(s), {_HOW_TIMED}, on {cpu_name()}.", "dim")
+    if report.compiled._flags.is_opencl:
+        say(f"cocolab ran on the OpenCL device {chosen_device()}. torch ran on the CPU.", "dim")
     _say_if_unsteady([report.dense_on_torch, dense.latency, pruned.latency])
 
 
@@ -69,6 +73,8 @@ def show_results(results: Any, calibration: str) -> None:
     say(results.notes() + (f" Calibration: {calibration}." if calibration else ""), "bold")
     table(list(summary), summary.itertuples(index=False))
     say(f"Latency: batch 1, {_HOW_TIMED}, on {cpu_name()}.", "dim")
+    if (results["target"] == "opencl").any():
+        say(f"With target=opencl, on the OpenCL device {chosen_device()}.", "dim")
 
 
 def show_race(title: str, subject: str, race: Race, target: str) -> None:
@@ -96,6 +102,41 @@ def show_race(title: str, subject: str, race: Race, target: str) -> None:
     for rival, reason in race.left_out.items():
         say(f"{rival} is not timed. {reason}", "yellow")
     _say_how_raced([result.timing for result in results], target)
+
+
+def show_device_race(title: str, subject: str, race: Race, precision: str) -> None:
+    device, on_device = chosen_device(), (OURS, DENSE)
+    results = sorted(race.results, key=lambda result: result.runtime not in on_device)
+    rows = []
+    for result in results:
+        name, is_there = result.runtime, result.runtime in on_device
+        is_comparable = name != OURS and (is_there or precision == "float32")
+        rows.append(
+            (
+                f"{name} {RIVALS[name].version}" if name in RIVALS else name,
+                f"OpenCL {device.kind}" if is_there else f"CPU, {result.threads} thread(s)",
+                precision if is_there else "float32",
+                _time(result.timing),
+                f"{result.timing.median / results[0].timing.median:.2f}x" if is_comparable else "",
+                f"{result.error:.0e}",
+            )
+        )
+    say(title, "bold")
+    say(subject)
+    table(("Runtime", "Ran on", "Precision", "Latency", "Speed-up", "Error"), rows, text_columns=3)
+    say(f"The OpenCL device is {device}. Its times include the transfers to it and back.")
+    if device.kind == "CPU":
+        say("No GPU was timed, and these figures say nothing of one.", "yellow")
+    if precision != "float32":
+        sums = "float16" if device.computes_halves else "float32, as it lacks cl_khr_fp16"
+        say(f"It stores float16, and its convolutions compute in {sums}.")
+    layers = next(n for (name, _), n in race.networks.items() if name == OURS).explain()
+    if in_torch := int((layers["kernel"] == "torch").sum()):
+        say(f"{in_torch} of cocolab's {len(layers)} layers ran in torch, on the CPU.", "yellow")
+    for rival, reason in race.left_out.items():
+        say(f"{rival} is not timed. {reason}", "yellow")
+    say("The speed-up is the first row's, over each row of the same precision.", "dim")
+    _say_how_raced([result.timing for result in results], "host")
 
 
 def show_ablation(title: str, subject: str, rungs: Sequence[Rung], target: str) -> None:
@@ -127,10 +168,17 @@ def _say_how_raced(timings: Sequence[Timing], target: str) -> None:
 def show_checks(checks: Sequence[Check]) -> None:
     say(_machine("host"), "bold")
     say(", ".join(f"{name} {version(name)}" for name in ("cocolab", "torch", "numba", "llvmlite")))
+    try:
+        device = chosen_device()
+        say(f"OpenCL: {device}, {'with' if device.computes_halves else 'without'} cl_khr_fp16")
+    except DeviceError as lack:
+        say(f"OpenCL is not checked: {lack}")
     rows = [(c.target, c.subject, f"{c.error:.0e}", "ok" if c.passed else "WRONG") for c in checks]
     table(("Target", "Check", "Error", ""), rows, text_columns=2)
     passed = sum(check.passed for check in checks)
-    say(f"{passed} of {len(checks)} are within {TOLERANCE:.0e} of torch's largest output.")
+    has_halves = any(check.tolerance != TOLERANCE for check in checks)
+    halves = f", or in float16 {tolerance_for('float16'):.0e}" * has_halves
+    say(f"{passed} of {len(checks)} are within {TOLERANCE:.0e} of torch's largest output{halves}.")
 
 
 _HOW_TIMED = "median ± half the interquartile range"

@@ -15,6 +15,7 @@ from cocolab.explore.checked import checked
 from cocolab.explore.settings import describe_recipe
 from cocolab.files import cache_folder
 from cocolab.measure.timing import race
+from cocolab.opencl.device import chosen_device
 from cocolab.pruning import prune
 from cocolab.tuning import without_records
 from cocolab.tuning.stopwatch import median_ratio
@@ -35,21 +36,23 @@ def tune(
     pointwise: option.Pointwise = None,
     block: option.Block = None,
     threads: option.Threads = None,
+    target: option.Target = None,
     eviction: option.Eviction = None,
     flag: option.FlagList = None,
 ) -> None:
     """Search layouts and schedules here, by default at patterns=8, connectivity=3.6."""
     ratios = {"entries": entries, "connectivity": connectivity, "pointwise": pointwise}
     chosen = option.recipe_from(recipe, RECIPE, patterns, block=block, **ratios)
-    flags = {"tune": seconds} | option.flags_from(flag, threads, eviction)
-    cores = Flags.of(flags).threads
+    flags = {"tune": seconds} | option.flags_from(flag, threads, eviction, target)
+    settings = Flags.of(flags)
+    where = f"on {chosen_device()}" if settings.is_opencl else f"threads={settings.threads}"
     network = load_model(model, weights=weights)
     card = describe(network)
     example = example_for(network, shape)
     pruned = prune(network, chosen, example=example)
-    console.say(f"{card.title}: {describe_recipe(chosen)}; threads={cores}")
+    console.say(f"{card.title}: {describe_recipe(chosen)}; {where}")
     with without_records() if again else nullcontext():
-        tuned = checked(compile(pruned, example, **flags), pruned, example, Flags.of(flags))
+        tuned = checked(compile(pruned, example, **flags), pruned, example, settings)
     for report in tuned.tuning:
         console.table(*report.table(), text_columns=2)
         console.say(str(report))

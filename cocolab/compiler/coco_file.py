@@ -36,6 +36,7 @@ from cocolab.graph import Graph, TensorType
 from cocolab.graph.as_json import decode_graph, decode_value, encode_graph, encode_value
 from cocolab.graph.folding import fold_constants
 from cocolab.kernels.machine_code import AllocatorError
+from cocolab.opencl.device import DeviceError
 from cocolab.storage.arrays import require
 from cocolab.storage.choice import FORMATS, smallest
 from cocolab.storage.integers import round_filters
@@ -89,7 +90,9 @@ def write(path: Path, contents: Contents) -> None:
         stored.append(entry)
         for name, part in parts.items():
             arrays[f"{number}.{name}"] = part.clone(memory_format=torch.contiguous_format)
-    flags, card = contents.flags.by_name, dataclasses.asdict(contents.card)
+    # Halves are a device's matter, and the file keeps the weights as they were given.
+    flags = contents.flags.by_name | {"precision": "int8" if is_int8 else "float32"}
+    card = dataclasses.asdict(contents.card)
     description = {
         "graphs": graphs,
         "tensors": stored,
@@ -104,7 +107,7 @@ def write(path: Path, contents: Contents) -> None:
     text = json.dumps(description, separators=(",", ":"))
     arrays[_DESCRIPTION] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
     body = safetensors.torch.save(arrays)
-    version = VERSIONS[contents.flags.precision].to_bytes(4, "little")
+    version = VERSIONS[flags["precision"]].to_bytes(4, "little")
     write_whole(path, MAGIC, version, hashlib.sha256(body).digest(), body)
 
 
@@ -137,7 +140,7 @@ def blaming(path: Path) -> Iterator[None]:
     """A file with a right checksum can still hold nonsense, which may fail in any way."""
     try:
         yield
-    except AllocatorError:
+    except (AllocatorError, DeviceError):
         raise
     except Exception as error:
         cause = error if isinstance(error, InputError) else repr(error)

@@ -16,10 +16,13 @@ from cocolab.storage.choice import FORMATS
 MOST_THREADS, LONGEST_TUNING = 1024, 1_000_000
 _CHOICES = {
     "storage": ("auto", *FORMATS),
-    "target": (*TARGET_NAMES, *DOT_TARGETS),
-    "precision": ("float32", "int8"),
+    "target": (*TARGET_NAMES, *DOT_TARGETS, "opencl"),
+    "precision": ("float32", "int8", "float16"),
 }
 SWITCHES = ("reorder", "reuse_loads", "vectorize", "fuse", "simplify", "fast_math")
+ONLY_FOR_THE_CPU = (
+    "This works on the CPU's kernels, and target='opencl' has none. Use target='host'."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -61,7 +64,18 @@ class Flags:
         return _allocator_for(self.eviction)
 
     @property
+    def is_opencl(self) -> bool:
+        return self.target == "opencl"
+
+    @property
+    def on_the_host(self) -> "Flags":
+        """For the stages that OpenCL shares with the CPU, which know only the CPU's targets."""
+        return replace(self, target="host", precision="float32", vectorize=True)
+
+    @property
     def machine(self) -> Target:
+        if self.is_opencl:
+            raise InputError(ONLY_FOR_THE_CPU)
         target = target_named(self.target)
         return target if self.vectorize else replace(target, lanes=1)
 
@@ -83,6 +97,15 @@ class Flags:
             raise InputError(
                 f"tune must be a number of seconds from 0 to {LONGEST_TUNING}, not {self.tune!r}."
             )
+        self._check_the_target()
+
+    def _check_the_target(self) -> None:
+        if self.precision == "float16" and not self.is_opencl:
+            raise InputError("precision='float16' is only for target='opencl'.")
+        if self.precision == "int8" and self.is_opencl:
+            raise InputError("target='opencl' has no int8. Give precision='float32' or 'float16'.")
+        if self.is_opencl and str(self.eviction).lower() != "llvm":
+            raise InputError("With target='opencl' the driver allocates registers. Drop eviction=.")
 
 
 def _allocator_for(eviction: Any) -> Allocator | None:

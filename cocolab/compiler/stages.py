@@ -1,11 +1,15 @@
 """The compiler, as a row of stages."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
 from cocolab.compiler.channels import remove_dead_channels
-from cocolab.compiler.flags import Flags
+from cocolab.compiler.flags import ONLY_FOR_THE_CPU, Flags
 from cocolab.compiler.lowering import Lowering, Row
+from cocolab.compiler.opencl.lowering import DeviceLowering
+from cocolab.compiler.opencl.placement import fuse_device_loops
+from cocolab.compiler.opencl.records import scheduled
+from cocolab.compiler.opencl.tuner import tune as tune_on_device
 from cocolab.compiler.placement import fuse_loops
 from cocolab.compiler.respelling import respell
 from cocolab.compiler.rounding import with_rounded_weights
@@ -24,6 +28,9 @@ from cocolab.graph.node import is_static
 from cocolab.graph.operators.sequences import SEQUENCES
 from cocolab.graph.simplifier import Simplifier
 from cocolab.kernels.layer import Layer
+from cocolab.opencl.device import chosen_device
+from cocolab.opencl.runner import DevicePlan
+from cocolab.opencl.tasks import Task
 from cocolab.runtime.plan import Plan, assemble
 from cocolab.tuning.network import tune
 from cocolab.tuning.records import stored_grid, stored_schedule
@@ -39,18 +46,27 @@ class Build:
     """What the compiler makes of one static graph."""
 
     graph: Graph  # optimised, and with only the constants that torch needs at run time
-    plan: Plan
+    runs: Plan | DevicePlan
     layers: list[Layer]
     rows: list[Row]
     tuning: Report
 
+    @property
+    def plan(self) -> Plan:
+        if not isinstance(self.runs, Plan):
+            raise InputError(ONLY_FOR_THE_CPU)
+        return self.runs
+
 
 def optimise(graph: Graph, flags: Flags) -> Graph:
+    is_opencl = flags.is_opencl
+    if is_opencl:
+        flags = flags.on_the_host
     if flags.precision == "int8":
         graph = with_rounded_weights(graph.general).bind(graph.input_types)
     graph = fold_constants(graph)
     # Their kernels have arithmetic of their own, such as exp, which rounds differently.
-    takes_sequences = flags.fast_math and flags.vectorize
+    takes_sequences = flags.fast_math and flags.vectorize and not is_opencl
     if takes_sequences:
         graph = signals_as_pictures(graph)
     if flags.simplify:
@@ -64,7 +80,7 @@ def optimise(graph: Graph, flags: Flags) -> Graph:
     graph = respell(graph, flags)
     if flags.fuse:
         graph = fuse(graph, partial(has_kernel, graph, flags))
-        graph = fuse_loops(graph, flags)
+        graph = (fuse_device_loops if is_opencl else fuse_loops)(graph, flags)
     return graph
 
 
@@ -81,6 +97,8 @@ def build(graph: Graph, flags: Flags, shelf: Shelf | None = None) -> Build:
                 "memory. Give a smaller input."
             )
     graph = optimise(graph, flags)
+    if flags.is_opencl:
+        return _for_the_device(graph, flags)
     shelf = shelf if any(node.op in SEQUENCES for node in graph.nodes) else None
     storages = store_weights(graph, flags, shelf)
     lower = partial(Lowering, graph, storages, flags)
@@ -94,6 +112,20 @@ def build(graph: Graph, flags: Flags, shelf: Shelf | None = None) -> Build:
     borrow = shelf is not None and lowering.target.runs_here
     plan = assemble(lowering.program, lowering.target, borrow=borrow, allocator=flags.allocator)
     return Build(lowering.remainder(), plan, lowering.layers, lowering.rows, report)
+
+
+def _for_the_device(graph: Graph, flags: Flags) -> Build:
+    device = chosen_device()
+    lowering = DeviceLowering(graph, store_weights(graph, flags.on_the_host), flags, device)
+    program = lowering.program
+    tasks = [item for item in program if isinstance(item, Task)]
+    tuned, report = tune_on_device(tasks, flags.tune) if flags.tune else ({}, Report())
+    chosen = {task: scheduled(task, tuned.get(task.key)) for task in tasks}
+    actions = tuple(chosen[item][1] if isinstance(item, Task) else item for item in program)
+    layers: list[Layer] = [task.described(*chosen[task]) for task in lowering.convolutions]
+    used = {name: graph.constants[name] for name in program.tensors_used & graph.constants.keys()}
+    plan = DevicePlan(device, lowering.numbers, actions)
+    return Build(replace(graph, constants=used), plan, layers, lowering.rows, report)
 
 
 def _network(lowering: Lowering) -> Network:

@@ -15,12 +15,14 @@ from cocolab.compiler.parts import gains_by_parts, keeps_samples_apart
 from cocolab.compiler.shelf import Shelf
 from cocolab.compiler.stages import Build, build
 from cocolab.errors import InputError
-from cocolab.graph import Graph, TensorType
+from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.lengths import has_picture, is_taken, one_and_several, too_long
 from cocolab.graph.node import fill
 from cocolab.graph.rewriting.queries import same_bits
 from cocolab.graph.sequence_layers import reads_sequences
 from cocolab.graph.tracing import EXCLUSIVE, Freedom, trace, usual_freedom
+from cocolab.opencl.runner import DevicePlan, Download
+from cocolab.opencl.runner import Runner as DeviceRunner
 from cocolab.runtime.executor import Executor
 from cocolab.runtime.plan import Transfer
 from cocolab.tuning import Report
@@ -32,6 +34,7 @@ Runner = Callable[[Tensors], Any]
 KEPT_VARIANTS = 8
 # With pictures up to this size, a batch runs with one sample in each lane, which wastes none.
 _SMALL_PICTURE = 256 * 256
+_SAMPLES_ON_A_DEVICE = 16  # of such pictures, in one launch
 
 
 class Variant:
@@ -39,12 +42,17 @@ class Variant:
 
     def __init__(self, graph: Graph, flags: Flags, shelf: Shelf | None = None) -> None:
         self.build: Build = build(graph, flags, shelf)
-        plan, self._results = self.build.plan, self.build.graph.output_names
-        self._executor = (
-            Executor(plan, flags.threads, self._results) if plan.target.runs_here else None
-        )
-        taken = {a.name for a in plan.actions if isinstance(a, Transfer) and not a.inward}
-        self._fresh = taken if all(isinstance(a, Transfer | range) for a in plan.actions) else set()
+        plan, results = self.build.runs, self.build.graph.output_names
+        self._executor: Executor | DeviceRunner | None
+        if isinstance(plan, DevicePlan):
+            self._executor = DeviceRunner(plan, results)
+            taken = {a.name for a in plan.actions if isinstance(a, Download)}
+        else:
+            self._executor = (
+                Executor(plan, flags.threads, results) if plan.target.runs_here else None
+            )
+            taken = {a.name for a in plan.actions if isinstance(a, Transfer) and not a.inward}
+        self._fresh = set() if any(isinstance(a, Node) for a in plan.actions) else taken
 
     def __call__(self, inputs: Tensors) -> Any:
         if self._executor is None:
@@ -194,8 +202,11 @@ class Variants:
         single = self._part(whole, types, 1) if gains else None
         if single is None:
             return self._variant(whole, tune)
-        lanes = self._flags.machine.lanes
+        on_device = self._flags.is_opencl
+        lanes = _SAMPLES_ON_A_DEVICE if on_device else self._flags.machine.lanes
         small = types[0].size // batch <= _SMALL_PICTURE * (*types[0].shape, 1)[1]
+        if on_device and small and batch <= lanes:
+            return self._variant(whole, tune)
         grouped = self._part(whole, types, lanes) if small and batch >= lanes else None
         parts, rest = [], 0
         tune /= 2 if grouped is not None and batch % lanes else 1

@@ -9,12 +9,14 @@ import torch
 
 from cocolab.compiler import Compiled, compile
 from cocolab.errors import InputError
+from cocolab.explore.checked import check_in
 from cocolab.explore.rivals import RIVALS, Contender, Subject, Tuned
-from cocolab.measure.agreement import TOLERANCE, check_answer, relative_error
+from cocolab.measure.agreement import TOLERANCE, relative_error
 from cocolab.measure.timing import Timing, race
 from cocolab.options import refuse_unknown
 
 OURS = "cocolab"
+DENSE, ON_THE_CPU = "cocolab, dense kernels", "cocolab, CPU kernels"
 
 Entry = tuple[str, int]  # a runtime and its threads
 
@@ -35,6 +37,14 @@ class Race:
     efforts: dict[Entry, str]  # the search that each tuned rival had
 
 
+def entries_for(flags: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
+    """On a device, cocolab also races its own dense kernels there, and its kernels for the CPU."""
+    if flags.get("target") != "opencl":
+        return {OURS: flags}
+    on_the_cpu = {**flags, "target": "host", "precision": "float32"}
+    return {OURS: flags, DENSE: {**flags, "storage": "dense"}, ON_THE_CPU: on_the_cpu}
+
+
 def bench(
     subject: Subject,
     *,
@@ -43,7 +53,7 @@ def bench(
     thread_counts: Sequence[int],
     rounds: int,
 ) -> Race:
-    """Each time runs from the input tensor to the output tensor, conversions included.
+    """Each time runs from the input tensor to the output tensor, with conversions and transfers.
 
     `ours` gives a name and the compiler's flags for each of cocolab's own entries.
     """
@@ -63,11 +73,15 @@ def bench(
         (name, threads): compile(model, example, **flags, threads=threads)
         for threads in thread_counts
         for name, flags in ours.items()
+        if flags.get("target") != "opencl" or threads == thread_counts[0]  # a device has its own
     }
     contenders: dict[Entry, Contender] = {
         entry: partial(network, example) for entry, network in networks.items()
     }
-    errors = {entry: check_answer(entry[0], run(), wanted) for entry, run in contenders.items()}
+    errors = {
+        (name, threads): check_in(ours[name].get("precision", "float32"), name, run(), wanted)
+        for (name, threads), run in contenders.items()
+    }
     left_out = {}
     for rival in against:
         try:

@@ -1,14 +1,20 @@
 """Checks each kind of kernel against torch, on every target that this machine can run."""
 
+import math
+import warnings
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from cocolab.compiler import compile
+from cocolab.errors import CocolabWarning
+from cocolab.explore.checked import tolerance_for
 from cocolab.kernels.targets import TARGET_NAMES, target_named
 from cocolab.measure.agreement import TOLERANCE, relative_error
+from cocolab.opencl.device import DeviceError, chosen_device
 from cocolab.progress import track
 from cocolab.pruning import Recipe, prune
 
@@ -19,16 +25,21 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "dense kernels": {"storage": "dense"},
     "every optimisation off": dict.fromkeys(("reorder", "reuse_loads", "fuse", "simplify"), False),
 }
+# A driver is slow to build kernels. With this storage, the patient has block and dense ones too.
+_ON_A_DEVICE: dict[str, dict[str, Any]] = {
+    precision: {"storage": "fkw", "precision": precision} for precision in ("float32", "float16")
+}
 
 
 class Check(NamedTuple):
     target: str
     subject: str
     error: float
+    tolerance: float = TOLERANCE
 
     @property
     def passed(self) -> bool:
-        return self.error <= TOLERANCE
+        return self.error <= self.tolerance
 
 
 class _Patient(nn.Module):
@@ -56,6 +67,14 @@ def run_checks() -> Iterator[Check]:
     targets = [name for name in TARGET_NAMES if target_named(name).runs_here]
     cases = [(target, *setting) for target in targets for setting in _SETTINGS.items()]
     cases.append(("host", "plain Numba kernels", {"vectorize": False}))
+    with suppress(DeviceError):
+        chosen_device()
+        cases += [("opencl", *setting) for setting in _ON_A_DEVICE.items()]
     for target, subject, flags in track(cases, "Checking"):
-        answer = compile(network, pictures, target=target, **flags)(pictures)
-        yield Check(target, subject, relative_error(answer, wanted))
+        try:
+            answer = compile(network, pictures, target=target, **flags)(pictures)
+            error = relative_error(answer, wanted)
+        except DeviceError as failure:  # the other checks still have their worth
+            warnings.warn(str(failure), CocolabWarning, stacklevel=1)
+            error = math.inf
+        yield Check(target, subject, error, tolerance_for(flags.get("precision", "float32")))

@@ -2,21 +2,24 @@
 
 import math
 import time
-from collections.abc import Collection
-from typing import Any
+from collections.abc import Collection, Hashable, Iterable, Sequence
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 
 from cocolab.errors import InputError
 from cocolab.graph import Node
+from cocolab.graph.node import Shape
 from cocolab.graph.operators import run_checked
 from cocolab.kernels.machine_code import routine_for
 from cocolab.runtime.memory import aligned_zeros
-from cocolab.runtime.plan import Plan, Transfer
+from cocolab.runtime.plan import Action, Plan, Transfer
 from cocolab.runtime.system import give_way_address
 from cocolab.runtime.team import team
 from cocolab.runtime.walker import COUNTER_BYTES, compiled_walk
+
+Used = TypeVar("Used", bound=Hashable)
 
 
 class Workspace:
@@ -49,7 +52,7 @@ class Executor:
         ]
         self._walk = compiled_walk().ctypes
         self._idle: list[Workspace] = []
-        self._finished_with = _last_uses(plan, results)
+        self._finished_with = last_uses(list(map(_tensors_of, plan.actions)), results)
 
     def run(self, values: dict[str, Any], moments: list[float] | None = None) -> dict[str, Any]:
         """From the inputs and torch's constants by name, to the results by name.
@@ -91,13 +94,17 @@ class Executor:
         team.run(work, self.threads)
 
 
-def _as_planned(transfer: Transfer, tensor: torch.Tensor) -> np.ndarray:
-    if tensor.shape != transfer.shape:  # the copy would broadcast it, and say nothing
+def checked_array(name: str, shape: Shape, tensor: torch.Tensor) -> np.ndarray:
+    if tensor.shape != shape:  # a copy would broadcast it, and say nothing
         raise InputError(
-            f"{transfer.name.lstrip('%')!r} has the shape {list(tensor.shape)}, but by its "
-            f"operator's rule it should have {list(transfer.shape)}."
+            f"{name.lstrip('%')!r} has the shape {list(tensor.shape)}, but by its "
+            f"operator's rule it should have {list(shape)}."
         )
-    array = tensor.numpy(force=True)
+    return tensor.numpy(force=True)
+
+
+def _as_planned(transfer: Transfer, tensor: torch.Tensor) -> np.ndarray:
+    array = checked_array(transfer.name, transfer.shape, tensor)
     if transfer.below is None:
         return array
     array = array.copy()  # or another thread could change it between the check and the kernel
@@ -109,14 +116,17 @@ def _as_planned(transfer: Transfer, tensor: torch.Tensor) -> np.ndarray:
     return array
 
 
-def _last_uses(plan: Plan, results: Collection[str]) -> list[list[str]]:
-    """For each action, the tensors that nothing needs after it."""
-    last: dict[str, int] = {}
-    for moment, action in enumerate(plan.actions):
-        if not isinstance(action, range):
-            reads = action.inputs if isinstance(action, Node) else ()
-            last |= dict.fromkeys((*reads, action.name), moment)
-    finished: list[list[str]] = [[] for _ in plan.actions]
-    for name in last.keys() - results:
-        finished[last[name]].append(name)
+def last_uses(uses: Sequence[Iterable[Used]], kept: Collection[Used]) -> list[list[Used]]:
+    """From what each moment uses, to what nothing needs after it."""
+    last = {thing: moment for moment, things in enumerate(uses) for thing in things}
+    finished: list[list[Used]] = [[] for _ in uses]
+    for thing, moment in last.items():
+        if thing not in kept:
+            finished[moment].append(thing)
     return finished
+
+
+def _tensors_of(action: Action) -> tuple[str, ...]:
+    if isinstance(action, range):
+        return ()
+    return (*action.inputs, action.name) if isinstance(action, Node) else (action.name,)

@@ -1,0 +1,75 @@
+"""A device's program under construction, which knows where each value is."""
+
+from collections import defaultdict
+
+from torch import Tensor
+
+from cocolab.graph import Graph, Node
+from cocolab.graph.node import Shape
+from cocolab.graph.windows import Padding
+from cocolab.opencl.elementwise import map_launch
+from cocolab.opencl.numbers import Numbers
+from cocolab.opencl.places import NO_MARGIN, Buffer, Place
+from cocolab.opencl.runner import Action, Download, Upload
+from cocolab.opencl.tasks import Task
+
+
+class Program(list[Action | Task]):
+    """A value may be a torch tensor, or lie on the device, or both."""
+
+    def __init__(self, graph: Graph, on_device: set[str], numbers: Numbers) -> None:
+        super().__init__()
+        self._graph, self._numbers = graph, numbers
+        self._tensors = {source.name for source in graph.inputs} | set(graph.constants)
+        self._places: dict[str, Place] = {}
+        self.tensors_used: set[str] = set()
+        # Whoever writes a picture leaves the margin that its convolutions will want.
+        self._margins: dict[str, Padding] = defaultdict(lambda: NO_MARGIN)
+        for node in graph.nodes:
+            if node.op == "conv2d" and node.name in on_device:
+                sides = map(max, self._margins[node.inputs[0]], node.attrs["padding"])
+                self._margins[node.inputs[0]] = tuple(sides)  # type: ignore[assignment]
+
+    def define(self, name: str, place: Place) -> None:
+        self._places[name] = place
+
+    def new(self, name: str) -> Place:
+        self._places[name] = Buffer(self._graph.types[name].shape, self._margins[name]).place
+        return self._places[name]
+
+    def place(self, name: str) -> Place:
+        if name not in self._places:
+            self.append(Upload(name, self.new(name)))
+            self.tensors_used.add(name)
+        return self._places[name]
+
+    def picture(self, name: str, padding: Padding = NO_MARGIN) -> Place:
+        """With each row in one piece, inside a margin for this padding."""
+        place = self.place(name)
+        has_whole_rows = place.strides[-1] == 1 or place.shape[-1] == 1
+        if not (has_whole_rows and place.has_margin(padding)):
+            self.move(place, self.new(name))
+        return self._places[name]
+
+    def reshaped(self, name: str, shape: Shape) -> Place:
+        place = self.place(name)
+        try:
+            return place.viewed(Tensor.view, shape)
+        except RuntimeError:  # no strides can say it
+            self.move(place, plain := Buffer(place.shape).place)
+            return plain.viewed(Tensor.view, shape)
+
+    def move(self, source: Place, result: Place) -> None:
+        self.append(map_launch([], [source], result, self._numbers))
+
+    def call_torch(self, node: Node) -> None:
+        for name in node.inputs:
+            self.need_tensor(name)
+        self.append(node)
+        self._tensors.add(node.name)
+
+    def need_tensor(self, name: str) -> None:
+        if name not in self._tensors:
+            self.append(Download(name, self._places[name]))
+            self._tensors.add(name)
+        self.tensors_used.add(name)

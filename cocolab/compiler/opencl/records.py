@@ -1,0 +1,39 @@
+"""The schedules that tuning has found on a device, kept as those for the CPU are."""
+
+import dataclasses
+import json
+from typing import Any, NamedTuple
+
+from cocolab.opencl.convolution import Schedule
+from cocolab.opencl.launch import Launch
+from cocolab.opencl.tasks import Task
+from cocolab.tuning import records
+
+
+class Record(NamedTuple):
+    schedule: Schedule
+    budget: float  # the `tune=` that found it; only a larger one searches again
+
+
+def look_up(task: Task) -> Record | None:
+    def parse(contents: dict[str, Any], budget: float) -> Record:
+        if not task.allows(schedule := Schedule(**contents["schedule"])):
+            raise ValueError("its schedule is not legal for the layer")
+        return Record(schedule, budget)
+
+    return records._look_up(task, parse)  # type: ignore[arg-type]
+
+
+def store(task: Task, record: Record) -> None:
+    contents = {"schedule": dataclasses.asdict(record.schedule), "budget": record.budget}
+    path = records.path_of(task)  # type: ignore[arg-type]
+    records.write_file(path, {"key": json.loads(task.key), **contents})
+
+
+def scheduled(task: Task, tuned: Schedule | None) -> tuple[Schedule, Launch]:
+    """As just tuned, or as on record, unless these weights are too many for that schedule."""
+    if tuned is None and (record := look_up(task)):
+        tuned = record.schedule
+    if tuned and task.device.takes(launch := task.launch(tuned)):
+        return tuned, launch
+    return task.default, task.launch(task.default)
