@@ -1,6 +1,7 @@
 """Runs a plan for AArch64 under qemu."""
 
 import math
+import os
 import shutil
 import subprocess
 
@@ -11,19 +12,28 @@ import torch
 from cocolab.runtime.standalone import emit_object
 from cocolab.runtime.walker import COUNTER_BYTES
 
-needs_emulator = pytest.mark.skipif(
-    not (shutil.which("qemu-aarch64") and shutil.which("aarch64-linux-gnu-gcc")),
-    reason="needs qemu-user and gcc-aarch64-linux-gnu",
-)
+
+def needs(*programs):
+    """With CI set, a test that lacks its programs fails instead."""
+    lacking = [name for name in programs if not shutil.which(name)]
+    skips = bool(lacking) and not os.environ.get("CI")
+    return pytest.mark.skipif(skips, reason=f"needs {' and '.join(lacking)} on the PATH")
+
+
+needs_emulator = needs("qemu-aarch64", "aarch64-linux-gnu-gcc")
 
 # Reads the constants and the arena from standard input, and writes the arena back.
 DRIVER = """
 #include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
-void cocolab_run(char *, char *, char *, char *);
+void cocolab_run(long, long, char *, char *, char *, long, long, char *, long *, long);
 static _Alignas(64) char constants[CONSTANTS], arena[ARENA], scratch[2][SCRATCH], counts[COUNTERS];
-static void *work(void *own) { cocolab_run(constants, arena, own, counts); return 0; }
+static long bell;
+static void *work(void *own) {
+    cocolab_run(0, STEPS, constants, arena, own, own != scratch[0], 2, counts, &bell, 0);
+    return 0;
+}
 int main(void) {
     pthread_t helper;
     if (!fread(constants, CONSTANTS, 1, stdin) || !fread(arena, ARENA, 1, stdin)) return 1;
@@ -43,6 +53,7 @@ def run_emulated(plan, x, folder):
         "CONSTANTS": plan.constants.size,
         "ARENA": plan.arena_bytes,
         "SCRATCH": plan.scratch_bytes,
+        "STEPS": len(plan.steps),
         "COUNTERS": len(plan.steps) * COUNTER_BYTES,
     }
     link = ["aarch64-linux-gnu-gcc", "-static", "-pthread", "driver.c", "network.o", "-o", "run"]

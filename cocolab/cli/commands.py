@@ -9,6 +9,7 @@ from typer import Option
 from cocolab.cli import arguments as option
 from cocolab.cli import console, mlgo, tables
 from cocolab.cli.benchmarks import ablation, bench
+from cocolab.cli.exporting import export
 from cocolab.cli.grids import grid_from, named_function
 from cocolab.cli.loading import Reading, at_most, load_split
 from cocolab.cli.searching import search
@@ -183,6 +184,7 @@ app.command()(bench)
 app.command()(ablation)
 app.command()(simplify)
 app.command()(tune)
+app.command()(export)
 app.add_typer(mlgo.app, name="mlgo")
 
 

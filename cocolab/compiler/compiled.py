@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from cocolab.compiler import coco_file
 from cocolab.compiler.calibration import calibrate
+from cocolab.compiler.export import Machine, export
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.lowering import Row
 from cocolab.compiler.ranges import ranges_in, with_ranges
@@ -21,7 +22,7 @@ from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
 from cocolab.graph.signature import arguments_of, as_array, as_tensor, match
 from cocolab.graph.simplifier import Model, imported
-from cocolab.graph.tracing import private_copy, trace
+from cocolab.graph.tracing import EXCLUSIVE, private_copy, trace
 from cocolab.kernels.layer import Layer
 from cocolab.runtime.plan import Plan
 from cocolab.runtime.system import avoid_lost_threads
@@ -75,6 +76,31 @@ class Compiled:
         flags = dataclasses.replace(self._flags, tune=0)
         contents = coco_file.Contents(traces, self._example, flags, describe(self))
         coco_file.write(_as_path(path), contents)
+
+    def export(
+        self,
+        folder: str | os.PathLike[str],
+        *,
+        target: str | None = None,
+        system: str = "linux",
+        name: str = "network",
+        threads: int | None = None,
+    ) -> list[Path]:
+        """Write an object file, C sources and weights that run it without Python, and list them.
+
+        Args:
+            folder: It is made if need be. An earlier export of the same name is replaced.
+            target: As for `compile`. By default the network's own, or `"neon"` for Android.
+            system: `"linux"` or `"android"`.
+            name: Begins the name of every file and function, so that networks can share a program.
+            threads: How many to divide the work for. By default, as many as it was compiled for.
+        """
+        avoid_lost_threads()
+        machine, path = Machine.of(target, system, self._flags), _as_path(folder, "a folder")
+        threads = self._flags.threads if threads is None else threads
+        flags = dataclasses.replace(self._flags, threads=threads)
+        with EXCLUSIVE:
+            return export(self._variants.bind(self._example), flags, machine, path, name)
 
     @property
     def _build(self) -> Build:
@@ -145,7 +171,7 @@ def _require_its_calibration(path: object, saved: Flags, wanted: Flags) -> None:
             )
 
 
-def _as_path(path: object) -> Path:
+def _as_path(path: object, kind: str = "a .coco file") -> Path:
     if not isinstance(path, str | os.PathLike):
-        raise InputError(f"Expected the path of a .coco file, not {type(path).__name__}.")
+        raise InputError(f"Expected the path of {kind}, not {type(path).__name__}.")
     return Path(path).expanduser()

@@ -1,8 +1,12 @@
 """A whole plan as one object file that needs nothing but the C library.
 
-It defines `void cocolab_run(char *constants, char *arena, char *scratch, char *counters)`. The
-counters are `COUNTER_BYTES` of zeros for each step. Any number of threads may make the same call,
-each with its own scratch, and will share the work.
+It defines one function, which takes `count` of the plan's steps, from `first` on:
+
+    void entry(int64_t first, int64_t count, char *constants, char *arena, char *scratch,
+               int64_t seat, int64_t seats, char *counters, int64_t *bell, int64_t until)
+
+The other arguments are those of `walker.walk`. Any number of threads may take the same steps, each
+with its own seat and scratch, and will share the work.
 """
 
 import re
@@ -16,12 +20,12 @@ from cocolab.kernels.builder import I32, I64, POINTER
 from cocolab.kernels.machine_code import module_of
 from cocolab.kernels.plain_steps import Plain
 from cocolab.runtime.plan import Plan
-from cocolab.runtime.walker import compiled_walk
+from cocolab.runtime.walker import WORD, compiled_walk
 
 _LINKABLE = {"reloc": "pic", "codemodel": "small"}
 
 
-def emit_object(plan: Plan) -> bytes:
+def emit_object(plan: Plan, entry: str = "cocolab_run") -> bytes:
     if in_torch := sorted({action.op for action in plan.actions if isinstance(action, Node)}):
         raise InputError(f"These operators run through torch: {', '.join(in_torch)}.")
     if Plain() in plan.kernels:
@@ -32,14 +36,14 @@ def emit_object(plan: Plan) -> bytes:
         )
     walker = compiled_walk(use_cache=False)
     machine = plan.target.machine(**_LINKABLE)
-    module = llvm.parse_assembly(str(_module_with_entry(plan, walker.native_name)))
+    module = llvm.parse_assembly(str(_module_with_entry(plan, entry, walker.native_name)))
     # The walker's IR is for the host, but holds nothing except int64 arithmetic and calls.
     walk = llvm.parse_assembly(re.sub(r'"(target|tune)-\w+"="[^"]*"', "", walker.inspect_llvm()))
     for part in (module, walk):
         part.triple, part.data_layout = plan.target.triple, str(machine.target_data)
     module.link_in(walk)
     for symbol in (*module.functions, *module.global_variables):
-        if not symbol.is_declaration and symbol.name != "cocolab_run":
+        if not symbol.is_declaration and symbol.name != entry:
             symbol.linkage = "internal"
     module.verify()
     if plan.allocator is not None:
@@ -47,25 +51,26 @@ def emit_object(plan: Plan) -> bytes:
     return machine.emit_object(module)
 
 
-def _module_with_entry(plan: Plan, walker_name: str) -> ir.Module:
+def _module_with_entry(plan: Plan, entry_name: str, walker_name: str) -> ir.Module:
     kernels = {f"kernel_{number}": kernel for number, kernel in enumerate(plan.kernels)}
     module = module_of(kernels, plan.target)
 
     def array(name: str, element: ir.Type, values: list[ir.Value]) -> ir.Value:
         variable = ir.GlobalVariable(module, ir.ArrayType(element, len(values)), name)
         variable.initializer = ir.Constant(variable.value_type, values)
+        variable.global_constant = True
         return variable
 
     steps = array("steps", I64, [I64(word) for word in plan.steps.ravel().tolist()])
     addresses = array("kernels", POINTER, [module.get_global(name) for name in kernels])
-    bell = array("bell", I64, [I64(0)])
     give_way = ir.Function(module, ir.FunctionType(I32, []), "sched_yield")
     walk = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64] * 12), walker_name)
-    entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [POINTER] * 4), "cocolab_run")
+    # Pointers and int64 are passed alike on every target.
+    entry = ir.Function(module, ir.FunctionType(ir.VoidType(), [I64] * 10), entry_name)
     code = ir.IRBuilder(entry.append_basic_block())
-    table, *memory = (code.ptrtoint(p, I64) for p in (steps, addresses, *entry.args[:3]))
-    signals = [code.ptrtoint(p, I64) for p in (entry.args[3], give_way, bell)]
-    seat, seats, until = I64(0), I64(1), I64(0)  # the callers share one counter for each step
-    code.call(walk, [table, I64(len(plan.steps)), *memory, seat, seats, *signals, until])
+    first, count, *memory_and_seat, bell, until = entry.args
+    table, routines, yielding = (code.ptrtoint(p, I64) for p in (steps, addresses, give_way))
+    start = code.add(table, code.mul(first, I64(plan.steps.shape[1] * WORD)))
+    code.call(walk, [start, count, routines, *memory_and_seat, yielding, bell, until])
     code.ret_void()
     return module

@@ -1,0 +1,131 @@
+"""`cocolab export`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+from torch import nn
+from typer import Argument, Option
+
+from cocolab.batches import first_sample
+from cocolab.cli import arguments as option
+from cocolab.cli import console
+from cocolab.cli.benchmarks import Shape, example_for
+from cocolab.cli.loading import Reading
+from cocolab.compiler import Compiled, compile, load
+from cocolab.compiler.export import Machine, require_room
+from cocolab.compiler.flags import Flags
+from cocolab.errors import InputError
+from cocolab.explore.settings import describe_recipe, has_3x3
+from cocolab.explore.wording import quantity
+from cocolab.pruning import Recipe, prune
+from cocolab.zoo import describe, load_dataset, load_model
+
+Source = Annotated[str, Argument(help="A .coco file, or a network as for `run`.")]
+Target = Annotated[
+    str | None, Option(help="host, avx2, avx512 or neon. By default its own, or neon for Android.")
+]
+Calibration = Annotated[
+    str | None, Option("--data", "--calibration", help="What to calibrate pruning and int8 on.")
+]
+Method = Annotated[
+    str | None,
+    Option(
+        help="By default 'calibrate' with --data, or else 'magnitude'.", rich_help_panel="Pruning"
+    ),
+]
+
+
+def export(
+    model: Source,
+    out: Annotated[Path, Option(help="The folder to write to.")],
+    target: Target = None,
+    system: Annotated[str, Option(help="linux or android.")] = "linux",
+    name: Annotated[str, Option(help="Begins the name of each file and C function.")] = "network",
+    weights: option.Weights = None,
+    shape: Shape = None,
+    data: Calibration = None,
+    recipe: option.RecipeFile = None,
+    patterns: option.Patterns = None,
+    entries: option.Entries = None,
+    connectivity: option.Connectivity = None,
+    pointwise: option.Pointwise = None,
+    block: option.Block = None,
+    allocation: option.Allocation = None,
+    method: Method = None,
+    samples: option.Samples = None,
+    epochs: option.Epochs = None,
+    threads: option.Threads = None,
+    eviction: option.Eviction = None,
+    flag: option.FlagList = None,
+    size: option.Size = None,
+    resize: option.Resize = None,
+    mean: option.Mean = None,
+    deviation: option.Deviation = None,
+    scale: option.Scale = None,
+    channels: option.Channels = None,
+) -> None:
+    """Write a network as C and an object file, for a PC or a phone. It is pruned only if asked."""
+    flags = option.flags_from(flag, threads, eviction)
+    flags |= _given({"target": target})
+    Machine.of(flags.get("target"), system, Flags())  # refuses a wrong one before the long work
+    require_room(out, name)
+    rates = {"entries": entries, "connectivity": connectivity, "pointwise": pointwise}
+    fields = rates | {"block": block, "allocation": allocation}
+    pruning = _given({"method": method, "samples": samples, "epochs": epochs})
+    is_pruned = bool(pruning or _given({"recipe": recipe, "patterns": patterns} | fields))
+    reading = Reading(None, size, resize, mean, deviation, scale, channels)
+    if Path(model).suffix.lower() == ".coco":
+        if is_pruned or any(each is not None for each in (weights, shape, data, *reading)):
+            raise InputError(
+                f"{model} is pruned and shaped already, so it takes no options for that, nor "
+                "weights or data. To change it, start from the network that it was made of."
+            )
+        fast = load(model, **flags)
+    else:
+        chosen = option.recipe_from(recipe, Recipe(), patterns, **fields) if is_pruned else None
+        network = load_model(model, weights=weights)
+        inputs = _calibration(network, data, reading)
+        fast = _compiled(network, shape, inputs, chosen, pruning, flags)
+    for path in fast.export(out, system=system, name=name):
+        console.say(f"Wrote {path} ({quantity(path.stat().st_size, 'B')}).")
+    machine = Machine.of(None, system, fast._flags)
+    console.say(
+        f"It is for {machine}, with threads={fast._flags.threads}. In {out}, build it with:"
+    )
+    sources = f"{name}_example.c {name}.c {name}_kernels.o"
+    console.say(f"  {machine.compiler} -O2 -pthread {sources} -o {name}_example")
+
+
+def _given(options: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in options.items() if value is not None}
+
+
+def _calibration(network: nn.Module, data: str | None, reading: Reading) -> Any:
+    if data is None:
+        if any(each is not None for each in reading):
+            raise InputError("Preprocessing is only for --data. The input's shape is --shape.")
+        return None
+    return load_dataset(data, "train", **reading.options_for(network, data))
+
+
+def _compiled(
+    network: nn.Module,
+    shape: str | None,
+    data: Any,
+    recipe: Recipe | None,
+    pruning: dict[str, Any],
+    flags: dict[str, Any],
+) -> Compiled:
+    is_int8 = flags.get("precision") == "int8"
+    if is_int8 and data is None:
+        raise InputError("precision=int8 needs --data to calibrate on: inputs like the real ones.")
+    has_sample = shape is None and data is not None
+    example = first_sample(data).inputs if has_sample else example_for(network, shape)
+    title, what = describe(network).title, "as it is"
+    if recipe is not None:
+        method = pruning.get("method", "magnitude" if data is None else "calibrate")
+        what = f"{describe_recipe(recipe, has_3x3=has_3x3(network))}, by the method {method!r}"
+        samples = None if method == "data-free" else data
+        network = prune(network, recipe, data=samples, example=example, **pruning)
+    console.say(f"{title}: {what}")
+    return compile(network, example, data=data if is_int8 else None, **flags)

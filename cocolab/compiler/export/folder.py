@@ -1,0 +1,105 @@
+"""Builds a network for another machine, and writes all that it needs there into one folder."""
+
+import re
+from collections import defaultdict
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+from cocolab.compiler.export.heading import Heading
+from cocolab.compiler.export.machines import Machine
+from cocolab.compiler.export.ports import inputs_of, outputs_of
+from cocolab.compiler.export.sample import expected_outputs, sample_inputs
+from cocolab.compiler.export.script import Script, raw_bytes
+from cocolab.compiler.export.sources import BANNER, Sources
+from cocolab.compiler.export.timings import architecture_id
+from cocolab.compiler.flags import Flags
+from cocolab.compiler.stages import Build, build
+from cocolab.errors import FileError, InputError
+from cocolab.files import write_whole
+from cocolab.graph import Graph
+from cocolab.kernels.machine_code import generator_version
+from cocolab.runtime.standalone import emit_object
+from cocolab.tuning import without_records
+
+_LAYERS_NAMED = 3  # for each operator, in a refusal
+
+
+def export(bound: Graph, flags: Flags, machine: Machine, folder: Path, name: str) -> list[Path]:
+    """Everything is made before anything is written, so a refusal leaves the folder as it was."""
+    require_room(folder, name)
+    if not flags.vectorize:
+        raise InputError("The kernels of vectorize=False need Numba, so they cannot be exported.")
+    # What tuning found here holds only for the target that it was asked about, on this system.
+    is_tuned_for_it = machine.asked == flags.target and machine.system == "linux"
+    precision = "int8" if flags.precision == "int8" else "float32"  # float16 is only OpenCL's
+    flags = replace(flags, target=machine.asked, tune=0, precision=precision)
+    with nullcontext() if is_tuned_for_it else without_records():
+        built = build(bound, flags)  # with no shelf, its plan borrows nothing
+    _refuse_torch(built)
+    files = _files(bound, built, flags, machine, name)
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+    for file, contents in files.items():
+        write_whole(folder / file, contents)
+    return [folder / file for file in files]
+
+
+def require_room(folder: Path, name: object) -> None:
+    """An earlier export may be replaced, but not the user's own source."""
+    if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,63}", name):
+        raise InputError(
+            "name begins every name in C, so it must be a letter and then at most 63 letters, "
+            f"digits or underscores, not {name!r}."
+        )
+    try:
+        if folder.exists() and not folder.is_dir():
+            raise OSError(0, "it is a file, not a folder")
+        for path in (folder / (name + end) for end in (".h", ".c", "_example.c")):
+            if path.exists() and not (path.is_file() and _is_ours(path)):
+                raise OSError(0, f"its {path.name} is not cocolab's. Choose another folder or name")
+    except OSError as error:
+        raise FileError(f"Cannot export to {folder}: {error.strerror}.") from error
+
+
+def _is_ours(source: Path) -> bool:
+    with source.open(errors="replace") as file:
+        return file.read(len(BANNER)) == BANNER
+
+
+def _refuse_torch(built: Build) -> None:
+    layers = defaultdict[str, list[str]](list)
+    for row in built.rows:
+        if row.kernel == "torch":
+            layers[row.op].append(repr(row.name))
+    for names in layers.values():
+        if (more := len(names) - _LAYERS_NAMED) > 0:
+            names[_LAYERS_NAMED:] = [f"and {more} more"]
+    if layers:
+        listed = "; ".join(f"{op} (in {', '.join(names)})" for op, names in layers.items())
+        raise InputError(
+            f"The network cannot be exported, as these operators run through torch: {listed}. "
+            "Replace them, or export the network without them and do their work in your program."
+        )
+
+
+def _files(
+    bound: Graph, built: Build, flags: Flags, machine: Machine, name: str
+) -> dict[str, bytes]:
+    plan = replace(built.plan, target=machine.target)
+    inputs, outputs = inputs_of(built.graph), outputs_of(built.graph, bound.general)
+    script = Script(built, inputs, outputs)
+    weights = bytes(script.weights)
+    code = generator_version(), plan.target, plan.kernels, plan.steps.tolist(), script.actions
+    heading = Heading.of(weights, repr(code))
+    network = built, inputs, outputs, script, heading, architecture_id(bound)
+    files = Sources(name, machine, flags, *network).by_file()
+    files[f"{name}_kernels.o"] = emit_object(plan, f"{name}_walk_{heading.identity}")
+    files[f"{name}.weights"] = heading.packed() + weights
+    given = sample_inputs(built)
+    sample = {"input": given.values(), "expected": expected_outputs(bound, built, flags, given)}
+    for kind, tensors in sample.items():
+        files |= {f"{name}_{kind}_{n}.raw": raw_bytes(each) for n, each in enumerate(tensors)}
+    return files

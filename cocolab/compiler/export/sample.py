@@ -1,0 +1,61 @@
+"""An input, and torch's answer to it, with which the example program checks itself."""
+
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from cocolab.compiler.flags import Flags
+from cocolab.compiler.ranges import Range, ranges_by_node
+from cocolab.compiler.stages import Build, optimise
+from cocolab.graph import Graph, Node
+from cocolab.graph.operators import run_checked, weighted_inputs
+from cocolab.measure.agreement import TOLERANCE
+from cocolab.runtime.plan import Transfer
+from cocolab.storage.integers import LARGEST_ACTIVATION
+
+# In int8, a last bit now and then tips an activation to the next level, and later layers follow.
+TOLERANCES = {"float32": TOLERANCE, "int8": 0.05}
+
+
+def sample_inputs(build: Build) -> dict[str, Tensor]:
+    """Floats from 0 to 1, which suit most networks, and indices that every embedding has."""
+    generator, inputs = torch.Generator().manual_seed(0), {}
+    transfers = [action for action in build.plan.actions if isinstance(action, Transfer)]
+    for source, kind in zip(build.graph.inputs, build.graph.input_types, strict=True):
+        limits = [each.below for each in transfers if each.name == source.name and each.below]
+        if kind.dtype == torch.float32:
+            values = torch.rand(kind.shape, generator=generator, dtype=kind.dtype)
+        else:
+            usual = 256 if kind.dtype == torch.uint8 else 2
+            values = torch.randint(min(limits, default=usual), kind.shape, generator=generator)
+        inputs[source.name] = values.to(kind.dtype)
+    return inputs
+
+
+@torch.no_grad()
+def expected_outputs(
+    bound: Graph, build: Build, flags: Flags, inputs: dict[str, Tensor]
+) -> list[Tensor]:
+    """From the graph before any rewrite; but int8 is defined on the layers that rewrites leave."""
+    graph = optimise(bound, flags) if flags.precision == "int8" else bound
+    ranges = ranges_by_node(graph, flags)
+    rows = zip(build.graph.nodes, build.rows, strict=True)
+    in_int8 = {node.name for node, row in rows if row.precision == "int8"}
+    values = graph.constants | inputs
+    for node in graph.nodes:
+        operands = [values[name] for name in node.inputs]
+        if node.name in ranges:
+            operands = _calibrated(node, operands, ranges[node.name], node.name in in_int8)
+        values[node.name] = run_checked(node, operands, graph.types[node.name])
+    return [values[name] for name in graph.output_names]
+
+
+def _calibrated(node: Node, operands: list[Any], known: Range, is_int8: bool) -> list[Any]:
+    """With the bias corrected, and the input rounded to its levels."""
+    x, weight, bias, residual = weighted_inputs(node, operands)
+    if is_int8:
+        scale, zero = known.levels.scale, known.levels.zero_point
+        x = scale * (x / scale).round().clamp(-zero, LARGEST_ACTIVATION - zero)
+    bias = torch.tensor(known.shifts, dtype=weight.dtype) + (0 if bias is None else bias)
+    return [x, weight, bias] + ([] if residual is None else [residual])

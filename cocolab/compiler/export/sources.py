@@ -1,0 +1,162 @@
+"""Fills in the C templates. In those, `net` stands for the name that the user chose."""
+
+import itertools
+import re
+import textwrap
+from collections.abc import Iterable
+from dataclasses import dataclass
+from importlib.resources import files
+from string import Template
+from typing import Any
+
+from cocolab.compiler.export.heading import Heading
+from cocolab.compiler.export.machines import Machine
+from cocolab.compiler.export.ports import C_TYPES, Port
+from cocolab.compiler.export.sample import TOLERANCES
+from cocolab.compiler.export.script import Script
+from cocolab.compiler.export.timings import TIMINGS_VERSION, Timed
+from cocolab.compiler.flags import MOST_THREADS, Flags
+from cocolab.compiler.stages import Build
+from cocolab.runtime.memory import ALIGNMENT
+from cocolab.runtime.walker import COUNTER_BYTES
+
+BANNER = "/* Written by cocolab, which replaces this file at the next export. */\n\n"
+COPYING = "(inputs and outputs)"
+
+# Where CPUID reports each feature (leaf, part, register and bit), and its bit in Linux's HWCAP.
+_CPUID = {
+    "fma": "1, 0, ECX, 12",
+    "movbe": "1, 0, ECX, 22",
+    "bmi": "7, 0, EBX, 3",
+    "avx2": "7, 0, EBX, 5",
+    "bmi2": "7, 0, EBX, 8",
+    "avx512f": "7, 0, EBX, 16",
+    "avx512dq": "7, 0, EBX, 17",
+    "avx512bw": "7, 0, EBX, 30",
+    "avx512vl": "7, 0, EBX, 31",
+    "avx512vnni": "7, 0, ECX, 11",
+    "avxvnni": "7, 1, EAX, 4",
+    "lzcnt": "0x80000001, 0, ECX, 5",
+}
+_HWCAP = {"neon": "1", "dotprod": "20"}
+
+
+@dataclass(frozen=True)
+class Sources:
+    name: str
+    machine: Machine
+    flags: Flags
+    build: Build
+    inputs: list[Port]
+    outputs: list[Port]
+    script: Script
+    heading: Heading
+    architecture: str
+
+    def by_file(self) -> dict[str, bytes]:
+        templates = {
+            ".h": ["net.h"],
+            ".c": ["plan.c", f"{self.machine.family}.c", "weights.c", "team.c", "model.c", "run.c"],
+            "_example.c": ["example.c"],
+        }
+        values = self._interface() | self._plan() | self._layers() | self._checks()
+        return {
+            self.name + end: Template(self._text(parts)).substitute(values).encode()
+            for end, parts in templates.items()
+        }
+
+    def _text(self, templates: list[str]) -> str:
+        folder = files(__package__) / "templates"
+        text = BANNER + "\n".join((folder / name).read_text("utf-8") for name in templates)
+        names = {"net": self.name, "NET": self.name.upper()}
+        return re.sub(r"\b(net|NET)(?=[_.])", lambda found: names[found[0]], text)
+
+    def _interface(self) -> dict[str, Any]:
+        parameters = [
+            f"{qualifier}{C_TYPES[port.type.dtype]} *{port.identifier}"
+            for qualifier, ports in (("const ", self.inputs), ("", self.outputs))
+            for port in ports
+        ]
+        values: dict[str, Any] = {
+            "machine": self.machine,
+            "target": self.machine.name,
+            "compiler": self.machine.compiler,
+            "threads": self.flags.threads,
+            "most_threads": MOST_THREADS,
+            "parameters": ",\n    ".join(parameters),
+            "shapes": "\n".join(map(self._shape, self.inputs + self.outputs)),
+        }
+        for kind, ports in (("input", self.inputs), ("output", self.outputs)):
+            values[f"{kind}s"] = _table(map(_description, ports))
+            values[f"{kind}_count"] = len(ports)
+            values[f"{kind}_names"] = ", ".join(port.identifier for port in ports)
+        return values
+
+    def _shape(self, port: Port) -> str:
+        macro = f"{self.name}_{port.identifier}".upper()
+        return f"#define {macro}_SHAPE {_sides(port)}\n#define {macro}_SIZE {port.type.size}"
+
+    def _plan(self) -> dict[str, Any]:
+        plan = self.build.plan
+        return {
+            "actions": _table(self.script.actions),
+            "alignment": ALIGNMENT,
+            "weight_bytes": self.heading.size,
+            "arena_bytes": plan.arena_bytes,
+            "scratch_bytes": plan.scratch_bytes,
+            "counter_bytes": COUNTER_BYTES,
+            "steps": len(plan.steps),
+        }
+
+    def _layers(self) -> dict[str, Any]:
+        rows = [row for row in self.build.rows if row.steps or row.flops]
+        layers = [*map(Timed.of, rows), Timed(COPYING, "copy", "float32", 0, 0)]
+        ends = [*itertools.accumulate(row.steps for row in rows), len(self.build.plan.steps)]
+        return {
+            "layers": _table(
+                (*map(_literal, texts), flops, nbytes) for *texts, flops, nbytes, _ in layers
+            ),
+            "layer_count": len(layers),
+            "layer_ends": textwrap.indent(textwrap.fill(", ".join(map(str, ends)), 96), "    "),
+        }
+
+    def _checks(self) -> dict[str, Any]:
+        features = self.machine.features
+        bits = (_HWCAP.get(name) or f"{{{_CPUID[name]}}}" for name in features)
+        return {
+            "features": "\n".join(map("    {}, /* {} */".format, bits, features)),
+            "saved_registers": "0xe6" if "avx512f" in features else "0x06",
+            "magic": ", ".join(map(repr, self.heading.magic.decode())),
+            "version": self.heading.version,
+            "checksum": hex(self.heading.checksum),
+            "identity": self.heading.identity,
+            "network": self.architecture,
+            "timings_version": TIMINGS_VERSION,
+            "tolerance": TOLERANCES[self.flags.precision],
+        }
+
+
+def _description(port: Port) -> tuple[Any, ...]:
+    dtype, rank = str(port.type.dtype).removeprefix("torch."), len(port.type.shape) or 1
+    shape = f"(const int64_t[]){_sides(port)}"
+    return _literal(port.name), _literal(dtype), rank, shape, port.type.nbytes
+
+
+def _sides(port: Port) -> str:
+    """C has no empty arrays, so a scalar has the shape {1}."""
+    return _initialiser(port.type.shape or (1,))
+
+
+def _table(rows: Iterable[tuple[Any, ...]]) -> str:
+    return "\n".join(f"    {_initialiser(row)}," for row in rows)
+
+
+def _initialiser(value: Any) -> str:
+    return f"{{{', '.join(map(_initialiser, value))}}}" if isinstance(value, tuple) else str(value)
+
+
+def _literal(text: str) -> str:
+    """Any byte that could mean something to C is written in octal."""
+    contents = text.replace("\0", " ").encode(errors="replace")
+    escaped = re.sub(rb"[^\w .()/:-]", lambda found: b"\\%03o" % ord(found[0]), contents)
+    return f'"{escaped.decode()}"'

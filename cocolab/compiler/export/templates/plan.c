@@ -1,0 +1,66 @@
+/* The plan: what to copy where, and which steps of net_kernels.o to take in between. */
+
+#define _DEFAULT_SOURCE /* POSIX, even under -std=c99 */
+
+#include <pthread.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+#include <unistd.h>
+
+#include "net.h"
+
+#if NET_EXPORT_ID != 0x$identity
+#error "net.h comes from another export than net.c."
+#endif
+
+/* Its name holds the export's number, so that another export's object does not link. */
+void net_walk_$identity(int64_t first, int64_t count, char *constants, char *arena,
+    char *scratch, int64_t seat, int64_t seats, char *counters, int64_t *bell, int64_t until);
+#define walk_steps net_walk_$identity
+
+#define ALIGNMENT $alignment
+#define WEIGHT_BYTES ((size_t)$weight_bytes)
+#define ARENA_BYTES ((size_t)$arena_bytes)
+#define SCRATCH_BYTES ((size_t)$scratch_bytes)
+#define COUNTER_BYTES ((size_t)$counter_bytes)
+#define STEPS $steps
+
+typedef enum { WALK, COPY, FROM_INT64, FROM_INT32, FROM_UINT8, FROM_BOOL } Verb;
+enum { ARENA, WEIGHTS, INPUT, OUTPUT = INPUT + NET_INPUTS, SPACES = OUTPUT + NET_OUTPUTS };
+
+typedef struct {
+    int space;
+    int64_t offset;
+} Place;
+
+typedef struct {
+    Verb verb;
+    int64_t first, count; /* steps for WALK, bytes for COPY, and otherwise elements */
+    Place from, to;
+    int64_t below; /* unless it is 0, the elements pick rows of a table that has so many */
+} Action;
+
+static const Action actions[] = {
+$actions
+};
+
+/* The step at which each layer ends. */
+static const int64_t layer_ends[NET_LAYERS] = {
+$layer_ends
+};
+
+const net_layer net_layers[NET_LAYERS] = {
+$layers
+};
+
+const net_tensor net_inputs[NET_INPUTS] = {
+$inputs
+};
+
+const net_tensor net_outputs[NET_OUTPUTS] = {
+$outputs
+};
+
+#define COUNT(array) (sizeof(array) / sizeof *(array))
