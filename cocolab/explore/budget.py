@@ -15,6 +15,8 @@ from cocolab.batches import batches
 from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
+from cocolab.explore.device_clock import DeviceClock
+from cocolab.explore.device_timings import Paths, read_timings
 from cocolab.explore.layer_clock import TIMED_SHARES, LayerClock
 from cocolab.explore.scoring import Scorer
 from cocolab.explore.study import machine_to_myself
@@ -41,6 +43,7 @@ def fit(
     latency_ms: float,
     metric: Metric | None = None,
     recipe: Recipe | None = None,
+    timings: Paths | None = None,
     **flags: Any,
 ) -> Recipe:
     """The most accurate recipe found whose compiled network answers `example` within the budget.
@@ -49,10 +52,12 @@ def fit(
         model: A network in eval mode. It is left as it is.
         example: The input to time, batch and all.
         data: Inputs to calibrate on. Do not report accuracy on them.
-        latency_ms: The budget, on this machine.
+        latency_ms: The budget, on this machine or the device of `timings`.
         metric: `f(outputs, targets)`, higher for better, which judges the last two recipes.
             Without one, the lower perplexity wins, or else the outputs nearer to the dense ones.
         recipe: Gives the shapes (`patterns`, `entries`, `block`), and in `layers` what is fixed.
+        timings: The CSV file that the example program of an export wrote on a device, or several,
+            from exports at different recipes. Latency is estimated from them, and not timed here.
         **flags: As for `compile`.
     """
     require_eval(model)
@@ -63,19 +68,23 @@ def fit(
     recipe = Recipe() if recipe is None else recipe
     require_recipe(recipe)
     model = plain_copy(model).cpu()
-    clock = LayerClock(model, torch.as_tensor(example).cpu(), Flags.of(flags))
+    example = torch.as_tensor(example).cpu()
+    if timings is None:
+        clock = LayerClock(model, example, Flags.of(flags))
+    else:
+        clock = DeviceClock.of(model, example, flags, read_timings(timings))
     fitting, judge = _split(data, metric, describe(model))
     rough = _survey(clock, recipe, None)
 
     with machine_to_myself():
         if (longest := clock.latency(rough.at_share(1))) <= latency_ms:
-            return rough.at_share(1)
+            return clock.vouched_for(rough.at_share(1))
         dense, _ = judge.outputs(model, "Judging")  # unsuitable data fails before the long work
         costs = clock.costs(rough)
         quickest = rough.within(costs, 0)
         if (shortest := min(clock.latency(quickest), longest)) > latency_ms:
             raise InputError(
-                f"No recipe meets latency_ms={latency_ms:g}: the best possible on this machine is "
+                f"No recipe meets latency_ms={latency_ms:g}: the best possible {clock.where} is "
                 f"{shortest:.3g} ms. Allow that much, or use more threads or a smaller input."
             )
         careful = _survey(clock, recipe, fitting)
@@ -88,7 +97,7 @@ def fit(
         pruned = compile(prune(model, finalist, data=fitting), judge.example)
         return judge.score(*judge.outputs(pruned, "Judging"), dense).merit
 
-    return max(finalists, key=merit)
+    return clock.vouched_for(max(finalists, key=merit))
 
 
 def _survey(clock: LayerClock, recipe: Recipe, data: Any) -> Survey:
@@ -121,7 +130,7 @@ def _even(found: Survey, size: float) -> Recipe:
 def _meet(
     budget: float, family: Callable[[float], Recipe], clock: LayerClock, low: float, high: float
 ) -> Recipe | None:
-    """The largest recipe of the family that is measured within the budget, by false position."""
+    """The largest recipe of the family that the clock puts within the budget, by false position."""
     (small, quick), (large, slow), best = (0.0, low), (1.0, high), None
     goal = max(math.sqrt(NEAR_ENOUGH) * budget, low)
     for _ in range(MOST_TRIES):

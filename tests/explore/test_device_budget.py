@@ -1,0 +1,165 @@
+"""`fit(timings=...)`, with the times of a made-up device."""
+
+import re
+from pathlib import Path
+
+import pytest
+import torch
+from torch import nn
+
+import cocolab
+from cocolab.compiler.export.timings import Timed
+from cocolab.explore import layer_clock
+from cocolab.explore.device_clock import Curve, DeviceClock
+from cocolab.explore.device_timings import read_timings
+from cocolab.pruning.allocation import survey
+
+pytestmark = pytest.mark.filterwarnings("ignore:The recipe reaches only", "error:Of this recipe")
+DENSE = Path(__file__).parents[1] / "formats" / "timings-version-1.csv"
+TEXT = DENSE.read_text()
+PRICES = {"0": 0, "1": 1 / 3712, "3": 10 / 3712}  # milliseconds for a byte; a layer has 9,280
+OVERHEAD, COPYING = 0.25, 2.0
+
+
+def network(channels=16):
+    torch.manual_seed(0)
+    middle = nn.Conv2d(16, channels, 3, padding=1), nn.ReLU(), nn.Conv2d(channels, 16, 3, padding=1)
+    return nn.Sequential(nn.Conv2d(3, 16, 5), *middle).eval()
+
+
+MODEL = network()
+DATA = torch.randn(64, 3, 12, 12)
+X = DATA[:1]
+
+
+def on_the_device(recipe):
+    layers = cocolab.compile(cocolab.prune(MODEL, recipe, example=X), X, target="neon").explain()
+    layers["stored"] = layers["bytes"] - layers["index_bytes"]
+    return layers.assign(ms=OVERHEAD + layers["name"].map(PRICES) * layers["stored"])
+
+
+def latency(recipe):
+    return on_the_device(recipe)["ms"].sum() + COPYING
+
+
+def timed(folder, rate):
+    heading, *lines, copying = TEXT.splitlines()
+    layers, run = on_the_device(cocolab.Recipe(connectivity=rate)), lines[0].split(",", 6)[6]
+    rows = (f"{r.name},{r.kernel},float32,1,{r.stored},{r.ms},{run}" for r in layers.itertuples())
+    (path := folder / f"{rate}.csv").write_text("\n".join([heading, *rows, copying]))
+    return path
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory):
+    return [DENSE, *(timed(tmp_path_factory.mktemp("timings"), rate) for rate in (1.1, 8))]
+
+
+def clock_for(paths, model=MODEL, example=X, **flags):
+    return DeviceClock.of(model, example, flags, read_timings(paths))
+
+
+def test_it_meets_the_devices_budget(files, monkeypatch):
+    monkeypatch.setattr(layer_clock, "TIMED_SHARES", (1, 0.4, 0.02))
+    monkeypatch.setattr(layer_clock, "race", None)  # nothing may be timed here
+    assert 0.9 * 7 <= latency(cocolab.fit(MODEL, X, DATA, latency_ms=7, timings=files)) <= 7
+
+
+def test_the_pruner_is_told_what_is_dear_on_the_device(files, monkeypatch):
+    monkeypatch.setattr(layer_clock, "TIMED_SHARES", (1, 0.3))
+    costs = clock_for(files).costs(survey(MODEL, cocolab.Recipe(connectivity=2), None, X))
+    assert costs["3"] - OVERHEAD == pytest.approx(10 * (costs["1"] - OVERHEAD))
+    assert costs["1"][0] == pytest.approx(2.75) and costs["1"][-1] < 1.1
+
+
+def test_between_two_timed_rates_the_estimate_is_the_devices_time(files):
+    recipe, clock = cocolab.Recipe(connectivity=3), clock_for(files)
+    assert clock.latency(clock.vouched_for(recipe)) == pytest.approx(latency(recipe))
+
+
+def test_beyond_the_timed_rates_it_follows_their_line_and_warns(tmp_path):
+    clock = clock_for([timed(tmp_path, rate) for rate in (2, 4)])
+    lighter, heavier = (cocolab.Recipe(connectivity=rate) for rate in (1.3, 8))
+    assert clock.latency(heavier) == pytest.approx(latency(heavier))
+    assert latency(lighter) < clock.latency(lighter) < 1.1 * latency(lighter)
+    with pytest.warns(UserWarning, match="extrapolated"):
+        clock.vouched_for(heavier)
+
+
+def test_one_file_gives_its_own_latency_and_a_guess_at_others():
+    clock = clock_for(DENSE)
+    assert clock.latency(cocolab.Recipe(layers={"*": None})) == pytest.approx(30.25)
+    with pytest.warns(UserWarning, match="fit again with that file added"):
+        assert (
+            COPYING < clock.latency(clock.vouched_for(cocolab.Recipe(connectivity=8))) < 30.25 / 2
+        )
+
+
+def test_zeros_that_a_kernel_stores_or_transforms_save_no_time(files):
+    lightly = cocolab.Recipe(entries=8)
+    assert set(on_the_device(lightly)["kernel"]) == {"dense"}
+    assert clock_for(files).latency(lightly) == pytest.approx(30.25)
+    curve = Curve("conv2d", 900)
+    curve.add([Timed("", "winograd", "float32", 900, 900, ms=3)])
+    assert curve.estimate([Timed("", "winograd", "float32", 400, 400)]) == (3, True)
+
+
+def test_layers_that_ran_as_one_share_their_time(tmp_path):
+    (path := tmp_path / "pair.csv").write_text(TEXT.replace("2.750000", "0"))
+    curves = clock_for(path).curves
+    for name in ("1", "3"):
+        assert list(curves[name].times.values()) == [[pytest.approx(25.25 / 2)]]
+
+
+def test_timings_of_something_else_are_refused(tmp_path):
+    (fewer := tmp_path / "fewer.csv").write_text(TEXT.replace(",4,neon", ",1,neon"))
+    (renamed := tmp_path / "renamed.csv").write_text(TEXT.replace('"3"', "3.0"))
+    for arguments, flags, cause in [
+        ((DENSE, network(channels=8)), {}, "another network"),
+        ((DENSE, MODEL, DATA[:2]), {}, r"another shape of input than \[2, 3, 12, 12\]"),
+        ((DENSE,), {"threads": 2}, "threads=4, but fit was given threads=2"),
+        (([DENSE, fewer],), {}, "threads=1, but .*version-1.csv with threads=4"),
+        ((renamed,), {}, "no row with weights for the layer '3'"),
+    ]:
+        with pytest.raises(cocolab.Error, match=cause):
+            clock_for(*arguments, **flags)
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [
+        (TEXT.replace("\n", "\r\n"), "utf-8-sig"),
+        (TEXT.replace(",", ";").replace(".", ","), "cp1252"),
+        ("Times on my phone\n\n" + TEXT.replace(",", "\t").upper(), "utf-16"),
+    ],
+)
+def test_a_file_may_have_been_through_a_spreadsheet(text, encoding, tmp_path):
+    (path := tmp_path / "saved.csv").write_bytes(text.encode(encoding))
+    (timings,) = read_timings(str(path))
+    assert timings[1:4] == read_timings(DENSE)[0][1:4]
+    assert [layer.ms for layer in timings.layers] == [0.25, 2.75, 25.25, 2]
+
+
+@pytest.mark.parametrize(
+    ("pattern", "replacement", "cause"),
+    [
+        ("(?s).*", "", "no rows under the columns"),
+        ('"3".*\n', "", "has 3 rows, but was written with 4"),
+        (",1\n$", "", "line 5 .* format is ''"),
+        ("25.250000", "-1", "line 4 .* ms is '-1'"),
+        ("25.250000", "nan", "ms is 'nan'"),
+        ("25.250000", '"1,350"', "ms is '1,350'"),
+        (",1\n", ",2\n", "format 2. Upgrade"),
+        ("neon", "opencl", "target is 'opencl'"),
+    ],
+)
+def test_a_damaged_file_is_refused_with_the_cause(pattern, replacement, cause, tmp_path):
+    (path := tmp_path / "damaged.csv").write_text(re.sub(pattern, replacement, TEXT))
+    with pytest.raises(cocolab.Error, match=cause):
+        cocolab.fit(MODEL, X, DATA, latency_ms=5, timings=path)
+
+
+@pytest.mark.parametrize("timings", [[], 3, "nowhere.csv"])
+def test_timings_must_be_files(timings):
+    with pytest.raises(cocolab.Error, match="timings"):
+        cocolab.fit(MODEL, X, DATA, latency_ms=5, timings=timings)
