@@ -12,6 +12,7 @@ from cocolab.compiler.flags import Flags
 from cocolab.compiler.loops import lower_loop
 from cocolab.compiler.move_steps import lower_move
 from cocolab.compiler.moves import MOVES
+from cocolab.compiler.pairing import pairs_in
 from cocolab.compiler.placement import Placement
 from cocolab.compiler.program import Program
 from cocolab.compiler.ranges import ranges_by_node
@@ -24,11 +25,13 @@ from cocolab.graph.operators.sequences import SEQUENCES
 from cocolab.graph.windows import Window
 from cocolab.kernels.convolution_steps import convolution_steps
 from cocolab.kernels.elementwise import map_step
+from cocolab.kernels.instance_norm import instance_norm_step
 from cocolab.kernels.integer_scheduling import suits_int8
 from cocolab.kernels.kernel import Step
 from cocolab.kernels.layer import Layer
 from cocolab.kernels.layout import Grid, Layout, Stored, layouts_for_window
 from cocolab.kernels.matrix import matrix_step
+from cocolab.kernels.pairs import Member, in_a_pair, pair_steps
 from cocolab.kernels.plain_steps import plain_steps
 from cocolab.kernels.pooling import max_pool_step
 from cocolab.storage import Fkw, Storage
@@ -71,6 +74,8 @@ class Lowering:
         self.placement = Placement(graph, flags)
         self._ranges = ranges_by_node(graph, flags)
         self._in_int8: set[str] = set()
+        self._paired = pairs_in(graph, storages, flags)
+        self._waiting: dict[str, tuple[Member, Stored]] = {}  # the first of a pair, and its input
         self.layers: list[Layer] = []
         self.rows: list[Row] = []
         self._counted: set[str] = set()
@@ -100,11 +105,15 @@ class Lowering:
         if node.op in SEQUENCES:
             self.program.define(node.name, getattr(self._sequences, node.op)(node))
             return self.storages[node.name].kind if node.op == "recurrence" else node.op
+        if node.name in self._paired or self._paired.intersection(node.inputs):
+            self._half_of_pair(node)
+            return self.storages[node.name].kind
         op = "linear" if is_matrix_product(self.graph, self.flags, node) else node.op
         kernel, lower = {
             "conv2d": ("", self._convolution),
             "linear": ("", self._linear),
             "batch_norm": ("map", self._batch_norm),
+            "instance_norm": ("instance_norm", self._instance_norm),
             "clamp": ("map", self._sum),
             "add": ("map", self._sum),
             "loop": ("loop", self._loop),
@@ -127,7 +136,8 @@ class Lowering:
         shape = (samples, storage.shape[0], *map(Window.positions, windows, sides))
         current = self.program.layout_of(x)
         reads, writes = layouts_for_window(current, shape, windows, self.lanes, self._grid)
-        layer = self._layer(node, storage, reads, writes)
+        layer = self._scheduled(node, self._layer(node, writes), reads, writes)
+        self.layers.append(layer)
         source = self.program.stored(x, reads)
         other = self.program.stored(residual, writes) if residual else None
         pooled = layer.schedule is not None and layer.schedule.pool
@@ -143,8 +153,27 @@ class Lowering:
             return self._pool_largest(node, result, (_HALVING, _HALVING))
         return result
 
-    def _layer(self, node: Node, storage: Storage, reads: Layout, writes: Layout) -> Layer:
-        layer = Layer(
+    def _half_of_pair(self, node: Node) -> None:
+        """The first waits for the second, which has the steps of both."""
+        first, source = self._waiting.pop(node.inputs[0], None) or (None, self._tiled(node))
+        writes = replace(source.layout, shape=self.graph.types[node.name].shape)
+        self.layers.append(in_a_pair(self._layer(node, writes), self.target))
+        member = Member(self.layers[-1], self.storages[node.name], self._bias(node))
+        if first is None:
+            self._waiting[node.name] = member, source
+        else:
+            self.program.define(node.name, result := Stored.new(writes))
+            self.program += pair_steps((first, member), source, result, self.flags.threads)
+
+    def _tiled(self, node: Node) -> Stored:
+        """The input of a node that works in any tiles."""
+        current, windows = self.program.layout_of(node.inputs[0]), (Window(), Window())
+        reads, _ = layouts_for_window(current, current.shape, windows, self.lanes, self._grid)
+        return self.program.stored(node.inputs[0], reads)
+
+    def _layer(self, node: Node, writes: Layout) -> Layer:
+        storage = self.storages[node.name]
+        return Layer(
             name=node.label,
             storage=storage.kind,
             weight=storage.shape,
@@ -159,17 +188,19 @@ class Lowering:
             tile=writes.tile,
             groups=node.attrs["groups"],
         )
-        if self.flags.vectorize:
-            flags, methods = self.flags, other_methods(self.flags, storage)
-            if node.name in self._ranges and suits_int8(layer, storage, self.target, methods):
-                layer = replace(layer, dot=self.target.dot, levels=self._ranges[node.name].levels)
-                self._in_int8.add(node.name)
-            work = layer, storage, reads, writes
-            allowed = methods, flags.reorder, flags.reuse_loads
-            task = self.tasks[node.name] = Task(*work, self.target, flags.threads, *allowed)
-            layer = replace(layer, schedule=self._scheduler(task))
-        self.layers.append(layer)
-        return layer
+
+    def _scheduled(self, node: Node, layer: Layer, reads: Layout, writes: Layout) -> Layer:
+        flags, storage = self.flags, self.storages[node.name]
+        if not flags.vectorize:
+            return layer
+        methods = other_methods(flags, storage)
+        if node.name in self._ranges and suits_int8(layer, storage, self.target, methods):
+            layer = replace(layer, dot=self.target.dot, levels=self._ranges[node.name].levels)
+            self._in_int8.add(node.name)
+        work = layer, storage, reads, writes
+        allowed = methods, flags.reorder, flags.reuse_loads
+        task = self.tasks[node.name] = Task(*work, self.target, flags.threads, *allowed)
+        return replace(layer, schedule=self._scheduler(task))
 
     @staticmethod
     def _halved(layout: Layout) -> Layout:
@@ -214,6 +245,15 @@ class Lowering:
         statistics = [self.graph.constants[name] for name in node.inputs[1:]]
         affine = torch.stack(scale_and_shift(statistics, node.attrs["eps"]), dim=1).numpy()
         return self._map(node, [self.program.stored(node.inputs[0])], affine)
+
+    def _instance_norm(self, node: Node) -> Stored:
+        _, *affine, residual = weighted_inputs(node, node.inputs)
+        source = self._tiled(node)
+        other = self.program.stored(residual, source.layout) if residual else None
+        result, weights = Stored.new(source.layout), [self.graph.constants[n] for n in affine]
+        settings = [w.numpy() for w in weights], node.attrs["eps"], node.attrs.get("clamp")
+        self.program += [instance_norm_step(*settings, source, result, other, self.flags.threads)]
+        return result
 
     def _map(self, node: Node, sources: list[Stored], affine: np.ndarray | None = None) -> Stored:
         result, clamp = Stored.new(sources[0].layout), node.attrs.get("clamp", UNBOUNDED)

@@ -1,7 +1,7 @@
 """Whether a batch may be cut up and run in parts."""
 
 from cocolab.compiler.moves import kind_of_move
-from cocolab.compiler.respelling import is_mean_of_planes, is_split_of_channels
+from cocolab.compiler.respelling import is_instance_norm, is_mean_of_planes, is_split_of_channels
 from cocolab.compiler.transposed import TRANSPOSED
 from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.operators import ELEMENTWISE, WEIGHTED, is_elementwise, is_random
@@ -77,7 +77,8 @@ def _works_on_each_picture(node: Node, graph: Graph, fixed: set[str]) -> bool:
         picture = node.attrs[TRANSPOSED[node.op].split()[0]].name
         return len(graph.types[picture].shape) == 4 and set(node.inputs) - fixed == {picture}
     moves_pixels = kind_of_move(graph, node) in ("shuffle", "resample")
-    return moves_pixels or is_mean_of_planes(graph, node) or is_split_of_channels(graph, node)
+    kinds = is_mean_of_planes, is_split_of_channels, is_instance_norm
+    return moves_pixels or any(is_of_kind(graph, node) for is_of_kind in kinds)
 
 
 def _is_rows_by_a_matrix(node: Node, graph: Graph, fixed: set[str]) -> bool:

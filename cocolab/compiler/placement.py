@@ -17,7 +17,7 @@ from cocolab.graph.operators import is_elementwise
 # The time for a pass of arithmetic over a tensor, and for a bare copy of it.
 _PASS, _COPY = 5, 3
 _MAPS, _VIEWS = ("add", "clamp"), ("reshape", "transpose")
-_MAKE_TILES = ("conv2d", "max_pool2d", "attention", "normalise", *MOVES)
+_MAKE_TILES = ("conv2d", "max_pool2d", "attention", "normalise", "instance_norm", *MOVES)
 
 
 class Placement:

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import torch
+
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.moves import numbers_of
 from cocolab.compiler.transposed import TRANSPOSED, Respelling, as_convolution
@@ -17,6 +19,11 @@ SPLITS = {
     "aten.split_with_sizes.default": "dim",
     "onnx.Split": "axis",
 }
+# What each calls its picture, scale, shift and epsilon.
+_INSTANCE_NORMS = {
+    "aten.instance_norm.default": ("input", "weight", "bias", "eps"),
+    "onnx.InstanceNormalization": ("input", "scale", "B", "epsilon"),
+}
 _MEANS = {"aten.mean.dim": "dim", "onnx.ReduceMean": "axes"}
 
 
@@ -30,6 +37,8 @@ def respell(graph: Graph, flags: Flags) -> Graph:
         new = None
         if node.op in TRANSPOSED:
             new = as_convolution(graph, node)
+        elif flags.fast_math and flags.vectorize and is_instance_norm(graph, node):
+            new = _as_instance_norm(graph, node)
         elif node.name in downstream and is_mean_of_planes(graph, node):
             new = _as_pool(graph, node)
         elif node.name in downstream and node.op == "operator.getitem":
@@ -56,9 +65,29 @@ def is_split_of_channels(graph: Graph, node: Node) -> bool:
     return are_known and _reads_a_picture(graph, node) and node.attrs[SPLITS[node.op]] % 4 == 1
 
 
+def is_instance_norm(graph: Graph, node: Node) -> bool:
+    """With fixed weights, and no running statistics to use or to keep."""
+    if node.op not in _INSTANCE_NORMS or node.attrs.get("running_mean") is not None:
+        return False
+    weights = [graph.constants.get(name) for name in node.inputs[1:]]
+    are_fixed = all(weight is not None and weight.dtype == torch.float32 for weight in weights)
+    return are_fixed and _reads_a_picture(graph, node)
+
+
 def _reads_a_picture(graph: Graph, node: Node) -> bool:
     kind = graph.types[node.inputs[0]]
     return suits_a_kernel(kind) and kind.is_static and len(kind.shape) == 4
+
+
+def _as_instance_norm(graph: Graph, node: Node) -> Respelling:
+    x, scale, shift, epsilon = (node.attrs[name] for name in _INSTANCE_NORMS[node.op])
+    channels = graph.types[x.name].shape[1]
+    affine = {
+        f"{node.name}.scale": graph.constants[scale.name] if scale else torch.ones(channels),
+        f"{node.name}.shift": graph.constants[shift.name] if shift else torch.zeros(channels),
+    }
+    norm = Node(node.name, "instance_norm", (x.name, *affine), {"eps": epsilon}, node.layer)
+    return Respelling([norm], {name: tensor.float() for name, tensor in affine.items()}, {})
 
 
 def _as_pool(graph: Graph, node: Node) -> Respelling:

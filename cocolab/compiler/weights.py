@@ -61,7 +61,7 @@ def named_after_weights(graph: Graph) -> Graph:
 
 def has_kernel(graph: Graph, flags: Flags, node: Node) -> bool:
     """Whether the node can run in the plan. Otherwise torch runs it."""
-    if node.op == "loop" or node.op in SEQUENCES:  # none is made that could not
+    if node.op in ("loop", "instance_norm", *SEQUENCES):  # none is made that could not
         return True
     if node.op in MOVES:  # one that blends pixels rounds differently
         return kind_of_move(graph, node) is not None and (flags.fast_math or not reach_of(node))

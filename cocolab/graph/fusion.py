@@ -14,6 +14,7 @@ from cocolab.graph.node import Body, Node
 from cocolab.graph.operators import WEIGHTED
 
 LONGEST_CHAIN = 48
+_WITH_EPILOGUE = (*WEIGHTED, "instance_norm")
 _HALVING = {"taps": (2, 2), "stride": (2, 2), "padding": (0, 0, 0, 0), "dilation": (1, 1)}
 
 
@@ -39,14 +40,14 @@ def _absorb(graph: Graph, layer: Node, after: Node) -> Node | None:
     if (
         after.op == "add"
         and len({graph.types[name] for name in after.inputs}) == 1
-        and layer.op in WEIGHTED
+        and layer.op in _WITH_EPILOGUE
         and not done & {"residual", "clamp", "pool"}
     ):
         (residual,) = (name for name in after.inputs if name != layer.name)
         inputs = (*layer.inputs, residual)
         return replace(layer, inputs=inputs, attrs={**layer.attrs, "residual": True})
     # A clamp commutes with a maximum, so it may come before or after the pool.
-    if after.op == "clamp" and layer.op in (*WEIGHTED, "add") and "clamp" not in done:
+    if after.op == "clamp" and layer.op in (*_WITH_EPILOGUE, "add") and "clamp" not in done:
         return replace(layer, attrs={**layer.attrs, **after.attrs})
     if after.op == "max_pool2d" and layer.op == "conv2d" and not done & {"residual", "pool"}:
         has_odd_side = any(side % 2 for side in graph.types[layer.name].shape[2:])

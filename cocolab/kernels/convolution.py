@@ -108,6 +108,12 @@ class Convolution(Kernel):
             top, left, is_narrow = (args.corners[3 * tile + n] for n in range(3))
             b.switch(is_narrow, [partial(w._tile, b, args, top, left, *groups) for w in widths])
 
+    def emit_pointwise(self, b: Builder, args: Any) -> None:
+        """All the filters of a 1x1 layer, on the one tile at `args.source`, read in place."""
+        with b.range(0, args.groups) as group:
+            sums = self._accumulate(b, args, args.source, group, self._biases(b, args, group))
+            self._finish(b, args, group, group * 0, group * 0, sums)
+
     def _tile(
         self, b: Builder, args: Any, top: Int, left: Int, first_group: Int, last_group: Int
     ) -> Vectors:
@@ -154,14 +160,14 @@ class Convolution(Kernel):
     def _start(self, b: Builder, args: Any, block: Int, group: Int, saved: Pointer) -> Vectors:
         """The sums, filter by filter: the bias at first, later what the last block left."""
 
-        def from_bias() -> Vectors:
-            bias = args.bias + args.first_filters[group]
-            return [b.splat(bias[f]) for f in range(self.filters) for _ in self.outputs]
-
         def resumed() -> Vectors:
             return [b.load(saved + n * b.lanes) for n in range(self.sums)]
 
-        return b.switch(block > 0, [from_bias, resumed])
+        return b.switch(block > 0, [partial(self._biases, b, args, group), resumed])
+
+    def _biases(self, b: Builder, args: Any, group: Int) -> Vectors:
+        bias = args.bias + args.first_filters[group]
+        return [b.splat(bias[f]) for f in range(self.filters) for _ in self.outputs]
 
     def _save(self, b: Builder, saved: Pointer, sums: Vectors) -> Vectors:
         for n, total in enumerate(sums):

@@ -123,7 +123,7 @@ def depthwise_steps(
     windows = window.unpadded, layer.windows[across].unpadded
     kernel = Depthwise(*windows, outputs, masked, lines_first=bool(along) != schedule.filters_first)
     steps = result.layout.row_stride, result.layout.grid.lanes
-    epilogue = epilogue_arguments(layer, result, residual)
+    epilogue = epilogue_arguments(layer.clamp, result, residual)
     epilogue["result_pitch"] = steps[across]
     work = weight[0].size * layer.tile[0] * layer.tile[1]
     chunks, chunk_planes = share_out(filters, work, threads, schedule.chunks)

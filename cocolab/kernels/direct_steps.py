@@ -128,7 +128,7 @@ def _step(
         *layout.lines(0, layer.windows[0], layer.walked[0]),
         *layout.lines(1, layer.windows[1], layer.walked[1]),
         patch_rows=np.array(kernel.patch.down.sources, np.int64),
-        **epilogue_arguments(layer, result, residual) | scaling,
+        **epilogue_arguments(layer.clamp, result, residual) | scaling,
         bias=np.pad(bias, (0, -filters % schedule.filters)),
         weights=packed.weights,
         cells=packed.cells,

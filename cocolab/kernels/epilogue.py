@@ -9,19 +9,25 @@ import numpy as np
 
 from cocolab.graph.operators import UNBOUNDED
 from cocolab.kernels.builder import Builder, Int, Vector, Vectors
-from cocolab.kernels.layer import Layer
 from cocolab.kernels.layout import Stored
 
+Clamp = tuple[float, float] | None
 
-def epilogue_arguments(layer: Layer, result: Stored, residual: Stored | None) -> dict[str, Any]:
+
+def epilogue_arguments(clamp: Clamp, result: Stored, residual: Stored | None) -> dict[str, Any]:
     """Those that every kernel with an epilogue has, for the first slice of the batch."""
-    low, high = layer.clamp or UNBOUNDED
-    return {
+    return clamp_arguments(clamp) | {
         "result": result.place(),
         "result_stride": result.layout.channel_stride,
         "result_pitch": result.layout.row_stride,
         "residual": (residual or result).place(),
         "has_residual": residual is not None,
+    }
+
+
+def clamp_arguments(clamp: Clamp) -> dict[str, Any]:
+    low, high = clamp or UNBOUNDED
+    return {
         "clamp": np.array((low, high), np.float32),
         "clamped_sides": 2 if high < math.inf else int(low > -math.inf),
     }
@@ -34,7 +40,9 @@ def finished(b: Builder, args: Any, sums: Vectors, places: Sequence[Int]) -> Vec
         pairs = zip(sums, places, strict=True)
         return [b.add(total, b.load(args.residual + place)) for total, place in pairs]
 
-    totals = b.switch(args.has_residual > 0, [lambda: sums, with_residual])
+    totals = sums
+    if args.residual is not None:
+        totals = b.switch(args.has_residual > 0, [lambda: sums, with_residual])
 
     def bounded(limit: Callable[..., Vector], sides: int) -> Vectors:
         bounds = [b.splat(args.clamp[side]) for side in range(sides)]

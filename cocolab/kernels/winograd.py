@@ -212,7 +212,7 @@ def winograd_steps(
         phases,
         *source.layout.lines(0, windows[0], sides[0]),
         *source.layout.lines(1, windows[1], sides[1]),
-        **epilogue_arguments(layer, result, residual),
+        **epilogue_arguments(layer.clamp, result, residual),
         bias=bias,
         weights=_transformed(weight, kernel),
         filters=filters,

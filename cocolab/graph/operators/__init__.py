@@ -15,6 +15,7 @@ from cocolab.graph.node import Node, TensorType, is_static
 from cocolab.graph.onnx import calls as onnx_calls
 from cocolab.graph.operators.base import Operator, broadcast_shapes
 from cocolab.graph.operators.elementwise import ELEMENTWISE
+from cocolab.graph.operators.instance_norm import InstanceNorm
 from cocolab.graph.operators.layers import (
     LAYERS,
     UNBOUNDED,
@@ -51,6 +52,7 @@ __all__ = [
 ]
 
 OPERATORS: dict[str, Operator] = {**LAYERS, **ELEMENTWISE, **MOVEMENT, **SEQUENCES}
+OPERATORS["instance_norm"] = InstanceNorm()
 RUN_ERRORS = (RuntimeError, IndexError, TypeError, ValueError, ArithmeticError)
 
 _ELEMENTWISE_IN_ONNX = frozenset(
