@@ -36,17 +36,19 @@ class Roofs(NamedTuple):
     bytes_per_second: float
 
 
-def profile(network: Compiled, example: Tensor, threads: int) -> list[LayerTime]:
+def profile(network: Compiled, example: Tensor | tuple[Tensor, ...], threads: int) -> list[LayerTime]:
     """Each layer's median time, in the course of whole runs that stop after every layer."""
     build = network._build
     graph, ends = build.graph, list(itertools.accumulate(row.steps for row in build.rows))
     actions = tuple(part for action in build.plan.actions for part in _cut(action, ends))
     executor = Executor(replace(build.plan, actions=actions), threads, graph.output_names)
+    tensors = example if isinstance(example, tuple) else (example,)
+    inputs = {source.name: x for source, x in zip(graph.inputs, tensors, strict=False)}
     runs = []
     for _ in range(1 + REPEATS):
         checkpoint()
         moments = [time.perf_counter()]
-        executor.run({**graph.constants, graph.inputs[0].name: example}, moments)
+        executor.run(graph.constants | inputs, moments)
         runs.append(np.diff(moments))
     numbers = {node.name: number for number, node in enumerate(graph.nodes)}
     seconds = np.zeros(len(ends) + 1)  # the last is for converting the results

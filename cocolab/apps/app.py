@@ -1,0 +1,150 @@
+"""An application: a network, and the whole of its work on a frame as one compiled graph."""
+
+import math
+import statistics
+import time
+from collections.abc import Iterable, Iterator
+from functools import lru_cache
+from typing import Any
+
+import numpy as np
+import torch
+from torch import nn
+
+from cocolab.apps import media
+from cocolab.apps.contract import Contract, Model, Size, contract_of, network_from
+from cocolab.apps.forms import Form, form_of
+from cocolab.apps.frames import MATRICES, Frame, Yuv, size_of
+from cocolab.apps.pipelines import PIPELINES
+from cocolab.apps.tiles import in_tiles
+from cocolab.compiler import Compiled, compile
+from cocolab.compiler.flags import Flags
+from cocolab.errors import InputError
+from cocolab.explore.profile import profile
+from cocolab.graph.tracing import private_copy
+from cocolab.options import is_finite_number, refuse_unknown
+
+NAMES = tuple(PIPELINES)
+KEPT_SIZES, TILE, LARGEST_UNTILED, MOST_PIXELS = 4, (360, 640), 1280 * 720, 2**28
+
+
+class App:
+    """Made by `load`. Each size and kind of frame is compiled on first use."""
+
+    def __init__(self, name: str, contract: Contract, flags: dict[str, Any]) -> None:
+        self.name, self._contract, self._flags = name, contract, flags
+        self._compiled = lru_cache(KEPT_SIZES)(self._compile)
+
+    @property
+    def network(self) -> nn.Module:
+        """A copy, without the conversions around it."""
+        return private_copy(self._contract.network)
+
+    def __call__(self, picture: Any) -> Any:
+        """From a PIL image, an array or a path, to an image or an array like it."""
+        return media.process_picture(self.process, picture)
+
+    def stream(self, frames: Iterable[Any]) -> Iterator[Any]:
+        """A result for each frame, in constant memory."""
+        return media.stream(self.process, frames)
+
+    def convert(self, source: Any, destination: Any, **options: Any) -> "media.Report":
+        """From a picture, a folder, a video, a camera or frames, to files."""
+        return media.convert(self.process, source, destination, **options)
+
+    def process(self, frame: Frame) -> Frame:
+        """One frame: bytes of RGB as `[height, width, 3]`, or a `Yuv`."""
+        _check(frame, self._contract.zoom)
+        if (tile := self._tile_for(frame)) is None:
+            return self._whole(frame)
+        return in_tiles(self._whole, frame, tile, self._contract.zoom)
+
+    def compiled(self, frame: Frame) -> Compiled:
+        """The graph for frames like this, or for each of their tiles: to explain or to export."""
+        _check(frame, self._contract.zoom)
+        return self._compiled(form_of(frame), self._tile_for(frame) or size_of(frame))
+
+    def flops(self, frame: Frame) -> int:
+        """Of that graph, with zero weights left out."""
+        return int(self.compiled(frame).explain().flops.sum())
+
+    def profile(self, frame: Frame) -> dict[str, float]:
+        """The seconds of each part of `process`, in order."""
+        fast = self.compiled(frame)
+        if fast._flags.target == "opencl" or self._tile_for(frame):
+            return {"all": self._seconds(frame)}
+        planes = tuple(map(torch.from_numpy, form_of(frame).planes_of(frame)))
+        parts = dict.fromkeys(("colour and scale in", "network", "colour and scale out"), 0.0)
+        before, inside, after = parts
+        for layer in profile(fast, planes, fast._flags.threads):
+            outside = after if parts[inside] else before
+            parts[inside if layer.name.startswith("network") else outside] += float(layer.ms) / 1e3
+        return parts | {"copies": max(0.0, self._seconds(frame) - sum(parts.values()))}
+
+    def _seconds(self, frame: Frame) -> float:
+        def once() -> float:
+            start = time.perf_counter()
+            self.process(frame)
+            return time.perf_counter() - start
+
+        return statistics.median(once() for _ in range(9))
+
+    def _tile_for(self, frame: Frame) -> Size | None:
+        if self.name != "super-resolution":
+            return None
+        height, width = size_of(frame)
+        snug = min(height, TILE[0]), min(width, TILE[1])
+        return self._contract.only_size or (snug if height * width > LARGEST_UNTILED else None)
+
+    def _whole(self, frame: Frame) -> Frame:
+        form = form_of(frame)
+        return form.frame_of(self._compiled(form, size_of(frame))(*form.planes_of(frame)))
+
+    def _compile(self, form: Form, size: Size) -> Compiled:
+        pipeline = PIPELINES[self.name](self._contract, form, size).eval()
+        return compile(pipeline, tuple(map(torch.zeros, form.shapes(*size))), **self._flags)
+
+    def __repr__(self) -> str:
+        return f"<App {self.name}>"
+
+
+def load(
+    name: str, *, model: Model | None = None, pruned: bool = True, scale: float = 1.0, **flags: Any
+) -> App:
+    """One of the applications in `NAMES`.
+
+    Args:
+        name: `"style"`, `"colour"` or `"super-resolution"`.
+        model: In place of the bundled weights: a file that `train` wrote, a module in eval mode,
+            an `.onnx` or `.coco` file, or `file.py:factory`.
+        pruned: Which of the two networks to take from bundled or trained weights.
+        scale: The value of white for `model`, such as 255.
+        **flags: As for `cocolab.compile`.
+    """
+    refuse_unknown([name], NAMES, "application")
+    if Flags.of(flags).precision == "int8":
+        raise InputError("An application cannot be compiled for precision='int8'.")
+    if not is_finite_number(scale) or scale <= 0:
+        raise InputError(f"scale is the value of white, such as 1 or 255, not {scale!r}.")
+    network = private_copy(network_from(name, model, pruned=pruned))
+    return App(name, contract_of(name, network, float(scale)), flags)
+
+
+def _check(frame: Frame, zoom: int) -> None:
+    if isinstance(frame, Yuv):
+        refuse_unknown([frame.matrix], MATRICES, "matrix")
+        planes, sides = [frame.y, frame.u, frame.v], np.shape(frame.y)
+        doubled = {tuple(2 * side for side in np.shape(plane)) for plane in planes[1:]}
+        fits = len(sides) == 2 and doubled == {sides}
+    else:
+        planes = [frame]
+        fits = isinstance(frame, np.ndarray) and frame.shape[2:] == (3,)
+    if not fits or not all(
+        isinstance(p, np.ndarray) and p.dtype == np.uint8 and p.size for p in planes
+    ):
+        raise InputError(
+            "A frame is an array of bytes as [height, width, 3], or a Yuv of bytes whose chroma "
+            "has half of luma's sides. For other pictures, call the application itself."
+        )
+    if math.prod(size_of(frame)) * zoom**2 > MOST_PIXELS:
+        raise InputError(f"The result would have over {MOST_PIXELS:,} pixels. Give a smaller one.")

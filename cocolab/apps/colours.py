@@ -1,0 +1,32 @@
+"""Between RGB, and luma with chroma. Each conversion is a 1x1 convolution, so it compiles."""
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cocolab.apps.frames import MATRICES
+
+
+def from_rgb(matrix: str = "bt601") -> np.ndarray:
+    """Rows for luma, from 0 to 1, and for Cb and Cr, from -0.5 to 0.5."""
+    red, blue = MATRICES[matrix]
+    luma = np.array([red, 1 - red - blue, blue])
+    cb, cr = (np.eye(3)[2] - luma) / (2 - 2 * blue), (np.eye(3)[0] - luma) / (2 - 2 * red)
+    return np.stack([luma, cb, cr])
+
+
+def to_rgb(matrix: str = "bt601") -> np.ndarray:
+    return np.linalg.inv(from_rgb(matrix))
+
+
+def mixed(pictures: Tensor, rows: np.ndarray, offset: float = 0.0) -> Tensor:
+    """A channel for each row: the sum of the old ones by that row's weights, plus the offset."""
+    weight = torch.tensor(rows.tolist(), dtype=torch.float32, device=pictures.device)
+    return functional.conv2d(
+        pictures, weight[..., None, None], weight.new_full([len(rows)], offset)
+    )
+
+
+def luma_and_chroma(rgb: Tensor, matrix: str = "bt601") -> tuple[Tensor, Tensor]:
+    return mixed(rgb, from_rgb(matrix)[:1]), mixed(rgb, from_rgb(matrix)[1:])
