@@ -5,7 +5,7 @@
 
 `workbench.png` and `inside.png` here are `light-results.png` and `dark-kernels.png`, cropped.
 `rewrites.png` is `light-rewrites.png`, and `training.png` is `light-training.png`.
-`mlgo.png` is `light-mlgo.png`, and `player.png` is `light-player.png`.
+`mlgo.png` is `light-mlgo.png`.
 """
 
 import re
@@ -81,6 +81,7 @@ def photograph_mlgo(lab: Lab, theme: str, folder: Path) -> None:
 
 def photograph_apps(lab: Lab, theme: str, folder: Path) -> None:
     player = lab.page.locator(".coco")
+    player.locator(".coco-times svg").wait_for()
     lab.press("Play")
     lab.page.wait_for_timeout(2000)
     lab.press("Pause")

@@ -44,7 +44,8 @@ def run(
         Option("--output", "-o", help="The picture, video or folder to write."),
     ] = None,
     model: Annotated[
-        Path | None, Option(help="Weights from `cocolab app train`, or an .onnx or .coco file.")
+        Path | None,
+        Option(help="Weights from `train`, an .onnx or .coco file, or file.py:factory."),
     ] = None,
     scale: Annotated[float, Option(help="The value of white for that model: 1 or 255.")] = 1.0,
     dense: Annotated[bool, Option("--dense", help="Run the unpruned network.")] = False,

@@ -25,6 +25,7 @@ def time_chart(report: Report, parts: Mapping[str, float], *, title: str = "") -
     has_timeline = bool(report._spans.get("process"))
     height = max(2.3, 1 + 0.19 * len(costs))
     figure, _ = new_figure(10 if has_timeline else 6, height, 1 + has_timeline)
+    figure.set_layout_engine("constrained", wspace=0.06)
     _draw_costs(figure.axes[-1], costs)
     if has_timeline:
         _draw_timeline(figure.axes[0], report._spans)

@@ -18,7 +18,7 @@ from cocolab.apps.media.planes import checked_yuv
 from cocolab.apps.media.report import Report, Stopwatch
 from cocolab.apps.media.shots import Shot, Source, Wanted
 from cocolab.apps.media.sources import Shots, checked_size, open_source
-from cocolab.apps.media.threads import ahead, behind
+from cocolab.apps.media.threads import Ahead, behind
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.options import is_finite_number, whole_number
 from cocolab.progress import track
@@ -73,8 +73,8 @@ def convert(
     return report
 
 
-def read_ahead(source: Source, shots: Shots) -> Shots:
-    return ahead(shots, Shot.overtaken_by if source.live else None)
+def read_ahead(source: Source, shots: Shots) -> Ahead[Shot]:
+    return Ahead(shots, Shot.overtaken_by if source.live else None)
 
 
 def give_remarks(source: Source) -> None:
@@ -108,7 +108,11 @@ class _Conversion:
             return self._report()
 
     def _pump(
-        self, shots: Shots, write: Callable[[Shot], None], frames: float, seconds: Fraction | float
+        self,
+        shots: Ahead[Shot],
+        write: Callable[[Shot], None],
+        frames: float,
+        seconds: Fraction | float,
     ) -> bool:
         """Says whether a limit cut the source short."""
         source, start = self._source, None
@@ -133,7 +137,9 @@ class _Conversion:
                 return True
         return False
 
-    def _pass_late_sound(self, shots: Shots, write: Callable[[Shot], None], end: Fraction) -> None:
+    def _pass_late_sound(
+        self, shots: Ahead[Shot], write: Callable[[Shot], None], end: Fraction
+    ) -> None:
         if self._source.sound and not self._source.live:
             for shot in takewhile(lambda shot: shot.time < end, shots):
                 write(replace(shot, frame=None))

@@ -5,8 +5,7 @@ import statistics
 import tempfile
 import time
 from collections import deque
-from collections.abc import Generator, Iterator, Mapping
-from contextlib import closing
+from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Protocol
@@ -20,8 +19,9 @@ from cocolab.apps.media.pipeline import convert, give_remarks, read_ahead
 from cocolab.apps.media.planes import Converter, checked_yuv, picture_of
 from cocolab.apps.media.report import Report
 from cocolab.apps.media.samples import panning
-from cocolab.apps.media.shots import Wanted
+from cocolab.apps.media.shots import Shot, Wanted
 from cocolab.apps.media.sources import open_source
+from cocolab.apps.media.threads import Ahead
 
 _REHEARSED_FRAMES = 30
 _RECENT_TIMES = 15
@@ -39,15 +39,16 @@ class Feed:
 
     def __init__(self, source: Any, size: Size) -> None:
         self.rate, self.live = 30.0, False
-        self._source, self._size = source, size
-        self._frames: Generator[Yuv, None, None] | None = None
+        self._given, self._size, self._converter = source, size, Converter()
+        self._shots: Ahead[Shot] | None = None
 
     def next(self) -> Yuv | None:
         for _ in range(2):
-            self._frames = self._frames or self._read()
-            if (frame := next(self._frames, None)) is not None:
-                return frame
-            self._frames = None
+            for shot in self._shots or self._opened():
+                if shot.frame is not None:
+                    return self._converter.yuv(shot.frame, size_of(shot.frame)[::-1])
+            give_remarks(self._source)
+            self.close()
         return None
 
     def rest(self) -> None:
@@ -56,19 +57,16 @@ class Feed:
             self.close()
 
     def close(self) -> None:
-        if self._frames is not None:
-            self._frames.close()
-        self._frames = None
+        if self._shots is not None:
+            self._shots.close()
+        self._shots = None
 
-    def _read(self) -> Generator[Yuv, None, None]:
-        given = panning(self._size) if self._source is None else self._source
-        source, converter = open_source(given, Wanted(self._size, square=True)), Converter()
+    def _opened(self) -> Ahead[Shot]:
+        given = panning(self._size) if self._given is None else self._given
+        self._source = source = open_source(given, Wanted(self._size, square=True))
         self.rate, self.live = float(source.rate), source.live
-        with closing(read_ahead(source, source.shots)) as shots:
-            for shot in shots:
-                if shot.frame is not None:
-                    yield converter.yuv(shot.frame, size_of(shot.frame)[::-1])
-        give_remarks(source)
+        self._shots = read_ahead(source, source.shots)
+        return self._shots
 
 
 class Comparison:

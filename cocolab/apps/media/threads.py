@@ -5,7 +5,7 @@ from collections import deque
 from collections.abc import Callable, Generator, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
-from typing import Generic, TypeVar
+from typing import TypeVar
 
 from cocolab.progress import checkpoint
 
@@ -16,21 +16,59 @@ DEPTH = 4
 _PATIENCE_SECONDS = 2  # a source that blocks for longer is left to end on its own
 
 
-def ahead(
-    items: Generator[Item, None, None], merge: Merge[Item] | None = None
-) -> Generator[Item, None, None]:
+class Ahead(Iterator[Item]):
     """The items, made on another thread, which also closes their generator.
 
     With `merge`, that thread never waits: it merges each item into the one that is still queued.
     """
-    queue = _Queue(merge)
-    thread = threading.Thread(target=queue.fill, args=(items,), name="cocolab read", daemon=True)
-    thread.start()
-    try:
-        yield from queue
-    finally:
-        queue.close()
-        thread.join(_PATIENCE_SECONDS)
+
+    def __init__(self, items: Generator[Item, None, None], merge: Merge[Item] | None) -> None:
+        self._merge = merge
+        self._queue = deque[Item]()
+        self._changed = threading.Condition()
+        self._ended = False
+        self._error: BaseException | None = None
+        self._thread = threading.Thread(None, self._fill, "cocolab read", [items], daemon=True)
+        self._thread.start()
+
+    def __next__(self) -> Item:
+        with self._changed:
+            while not self._changed.wait_for(lambda: self._queue or self._ended, 0.1):
+                checkpoint()
+            if self._queue:
+                self._changed.notify_all()
+                return self._queue.popleft()
+        error, self._error = self._error, None
+        raise error or StopIteration
+
+    def close(self) -> None:
+        self._end()
+        self._thread.join(_PATIENCE_SECONDS)
+
+    def _fill(self, items: Generator[Item, None, None]) -> None:
+        try:
+            for item in items:
+                if not self._put(item):
+                    items.close()
+        except BaseException as error:
+            self._error = error
+        finally:
+            self._end()
+
+    def _put(self, item: Item) -> bool:
+        """Says whether more is wanted."""
+        with self._changed:
+            if self._merge and self._queue:
+                item = self._merge(self._queue.pop(), item)
+            self._queue.append(item)
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: len(self._queue) < DEPTH or self._ended)
+            return not self._ended
+
+    def _end(self) -> None:
+        with self._changed:
+            self._ended = True
+            self._changed.notify_all()
 
 
 @contextmanager
@@ -51,50 +89,3 @@ def behind(write: Callable[[Item], None]) -> Iterator[Callable[[Item], None]]:
             pending.result()
     finally:
         thread.shutdown(cancel_futures=True)
-
-
-class _Queue(Generic[Item]):
-    def __init__(self, merge: Merge[Item] | None) -> None:
-        self._merge = merge
-        self._items = deque[Item]()
-        self._changed = threading.Condition()
-        self._closed = False
-        self._error: BaseException | None = None
-
-    def fill(self, items: Generator[Item, None, None]) -> None:
-        try:
-            for item in items:
-                if not self._put(item):
-                    items.close()
-        except BaseException as error:
-            self._error = error
-        finally:
-            self.close()
-
-    def close(self) -> None:
-        with self._changed:
-            self._closed = True
-            self._changed.notify_all()
-
-    def __iter__(self) -> Iterator[Item]:
-        while True:
-            with self._changed:
-                while not self._changed.wait_for(lambda: self._items or self._closed, 0.1):
-                    checkpoint()
-                if not self._items:
-                    break
-                item = self._items.popleft()
-                self._changed.notify_all()
-            yield item
-        if self._error is not None:
-            raise self._error
-
-    def _put(self, item: Item) -> bool:
-        """Says whether more is wanted."""
-        with self._changed:
-            if self._merge and self._items:
-                item = self._merge(self._items.pop(), item)
-            self._items.append(item)
-            self._changed.notify_all()
-            self._changed.wait_for(lambda: len(self._items) < DEPTH or self._closed)
-            return not self._closed

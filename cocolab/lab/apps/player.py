@@ -126,6 +126,7 @@ class AppPlayer(widgets.VBox):
         """Compiled and timed, with the current frame and the chart on show."""
         screen = self._screen
         if self._frame is None:
+            self._step("Reading", 0)
             self._frame = self._feed.next()
         if self._frame is None:
             raise InputError("No frame came from the source.")
@@ -152,7 +153,7 @@ class AppPlayer(widgets.VBox):
             for _ in range(_FIRST_TIMINGS):
                 comparison.run(who, given)
         self._step("Timing the pipeline", 3)
-        chart = time_chart(*comparison.rehearse(given), title="Pruned, from file to file")
+        chart = time_chart(*comparison.rehearse(given), title="Pruned, on a test clip")
         self._charts[name] = drawing(chart)
 
     def _step(self, label: str, done: int) -> None:

@@ -206,6 +206,24 @@ def test_a_camera_or_address_is_recorded(tmp_path, devices, source):
     assert (len(devices), report.frames, report.size) == (1, 5, (128, 96))
 
 
+def test_a_live_recording_starts_at_nought_and_keeps_its_sound(tmp_path, monkeypatch):
+    really_open = av.open
+
+    def pretend(target, *mode, **how):
+        if target.startswith("file:"):
+            return really_open(target, *mode, **how)
+        camera = (
+            "testsrc=s=64x48:r=25,setpts=PTS+100/TB,realtime[out0];sine,asetpts=PTS+100/TB[out1]"
+        )
+        return really_open(camera, format="lavfi")
+
+    monkeypatch.setattr(av, "open", pretend)
+    report = convert(same, "rtsp://camera.invalid/live", tmp_path / "out.mp4", frames=8)
+    result = read_clip(tmp_path / "out.mp4")
+    assert report.frames == len(result.rgb) == 8 and result.times[0] == 0
+    assert len(result.sound[0].wave) / 48000 == pytest.approx(result.times[-1], abs=0.1)
+
+
 def test_an_address_is_named_without_its_secrets(tmp_path, monkeypatch):
     def refuse(target, *_, **__):
         raise av.error.ConnectionRefusedError(111, "Connection refused", target)
