@@ -2,8 +2,8 @@
 
 import math
 import statistics
-import time
-from collections.abc import Iterable, Iterator
+import timeit
+from collections.abc import Callable, Iterator
 from functools import lru_cache
 from typing import Any
 
@@ -44,9 +44,9 @@ class App:
         """From a PIL image, an array or a path, to an image or an array like it."""
         return media.process_picture(self.process, picture)
 
-    def stream(self, frames: Iterable[Any]) -> Iterator[Any]:
+    def stream(self, frames: Any, **options: Any) -> Iterator[Any]:
         """A result for each frame, in constant memory."""
-        return media.stream(self.process, frames)
+        return media.stream(self.process, frames, **options)
 
     def convert(self, source: Any, destination: Any, **options: Any) -> "media.Report":
         """From a picture, a folder, a video, a camera or frames, to files."""
@@ -72,22 +72,16 @@ class App:
         """The seconds of each part of `process`, in order."""
         fast = self.compiled(frame)
         if fast._flags.target == "opencl" or self._tile_for(frame):
-            return {"all": self._seconds(frame)}
-        planes = tuple(map(torch.from_numpy, form_of(frame).planes_of(frame)))
+            return {"all": _seconds(lambda: self.process(frame))}
+        form = form_of(frame)
+        planes = tuple(map(torch.from_numpy, form.planes_of(frame)))
         parts = dict.fromkeys(("colour and scale in", "network", "colour and scale out"), 0.0)
         before, inside, after = parts
         for layer in profile(fast, planes, fast._flags.threads):
             outside = after if parts[inside] else before
             parts[inside if layer.name.startswith("network") else outside] += float(layer.ms) / 1e3
-        return parts | {"copies": max(0.0, self._seconds(frame) - sum(parts.values()))}
-
-    def _seconds(self, frame: Frame) -> float:
-        def once() -> float:
-            start = time.perf_counter()
-            self.process(frame)
-            return time.perf_counter() - start
-
-        return statistics.median(once() for _ in range(9))
+        made = fast(*form.planes_of(frame))
+        return parts | {"casts": _seconds(lambda: (form.planes_of(frame), form.frame_of(made)))}
 
     def _tile_for(self, frame: Frame) -> Size | None:
         if self.name != "super-resolution":
@@ -128,6 +122,10 @@ def load(
         raise InputError(f"scale is the value of white, such as 1 or 255, not {scale!r}.")
     network = private_copy(network_from(name, model, pruned=pruned))
     return App(name, contract_of(name, network, float(scale)), flags)
+
+
+def _seconds(work: Callable[[], object]) -> float:
+    return statistics.median(timeit.repeat(work, number=1, repeat=9))
 
 
 def _check(frame: Frame, zoom: int) -> None:

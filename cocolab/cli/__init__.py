@@ -30,16 +30,12 @@ def main(arguments: list[str] | None = None) -> None:
 
 
 def _dispatch(arguments: list[str] | None) -> None:
-    """The groups load only what they need: a build runs `mlgo` once for each file."""
+    """A build runs `mlgo` once for each file, so it must not wait for the others' torch."""
     words = sys.argv[1:] if arguments is None else arguments
     if words[:1] == ["mlgo"]:
         from cocolab.cli import mlgo
 
         mlgo.app(words[1:], prog_name="cocolab mlgo")
-    elif words[:1] == ["app"]:
-        from cocolab.cli import apps
-
-        apps.app(words[1:], prog_name="cocolab app")
     else:
         from cocolab.cli import commands
 

@@ -6,8 +6,8 @@ from typing import Annotated
 import typer
 from typer import Option
 
+from cocolab.cli import apps, console, mlgo, tables
 from cocolab.cli import arguments as option
-from cocolab.cli import console, mlgo, tables
 from cocolab.cli.benchmarks import ablation, bench
 from cocolab.cli.exporting import export
 from cocolab.cli.grids import grid_from, named_function
@@ -185,6 +185,7 @@ app.command()(ablation)
 app.command()(simplify)
 app.command()(tune)
 app.command()(export)
+app.add_typer(apps.app, name="app")
 app.add_typer(mlgo.app, name="mlgo")
 
 

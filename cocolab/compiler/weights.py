@@ -32,7 +32,7 @@ _WITH_KERNELS = (
 )
 
 # The time for each stored weight, beside a dense kernel's.
-_COST = {
+WEIGHT_COST = {
     "conv2d": {"dense": 1.0, "fkw": 1.25, "block": 1.2, "csr": 1.7},
     "linear": {"dense": 1.0, "block": 1.6, "csr": 5.0},
 }
@@ -159,5 +159,5 @@ def _choose(node: Node, weight: np.ndarray, patterns: PatternSet | None, flags: 
         counts.pop("block", None)  # a block would span two groups
     if flags.storage in counts:
         return flags.storage
-    costs = _COST["linear" if weight.ndim == 2 else "conv2d"]
+    costs = WEIGHT_COST["linear" if weight.ndim == 2 else "conv2d"]
     return min(counts, key=lambda kind: counts[kind] * costs[kind])

@@ -17,7 +17,7 @@ from torch import Tensor, nn
 from cocolab.compiler import Compiled
 from cocolab.compiler.export.timings import Timed, architecture_id
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.weights import _COST
+from cocolab.compiler.weights import WEIGHT_COST
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.explore.device_timings import Timings
 from cocolab.explore.layer_clock import LayerClock
@@ -72,7 +72,7 @@ class Curve:
     def _work_of(self, call: Timed) -> float:
         if call.kernel == "winograd":  # whatever the zeros
             return WINOGRAD_SHARE * self.dense_bytes
-        costs = _COST["conv2d" if self.op == "conv2d" else "linear"]
+        costs = WEIGHT_COST["conv2d" if self.op == "conv2d" else "linear"]
         return _as_floats(call) * costs.get(call.kernel, 1)
 
 

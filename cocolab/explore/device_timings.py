@@ -13,7 +13,7 @@ from cocolab.compiler.export.machines import TARGETS
 from cocolab.compiler.export.timings import TIMINGS_VERSION, Timed
 from cocolab.compiler.flags import MOST_THREADS
 from cocolab.errors import FileError, FormatError, InputError
-from cocolab.zoo.label_tables import MOST_TITLE_ROWS, SEPARATORS, _cells, _text
+from cocolab.zoo.label_tables import MOST_TITLE_ROWS, SEPARATORS, decoded, rows_of
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Line = tuple[int, dict[str, str]]
@@ -77,7 +77,7 @@ def _lines(path: Path) -> list[Line]:
         raise FormatError(f"{path} is over {LARGEST_FILE >> 20} MiB. {_AGAIN}")
     try:
         for separator in SEPARATORS:
-            rows = _cells(_text(contents), separator)
+            rows = rows_of(decoded(contents), separator)
             for _, heading in islice(rows, MOST_TITLE_ROWS):
                 names = [cell.lower() for cell in heading]
                 if all(names.count(column) == 1 for column in _COLUMNS):

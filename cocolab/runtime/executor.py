@@ -69,7 +69,7 @@ class Executor:
             elif isinstance(action, Node):
                 values[action.name] = run_checked(action, [values[name] for name in action.inputs])
             elif action.inward:  # with numpy, as torch's copy would wake torch's threads
-                np.copyto(workspace.views[action], _as_planned(action, values[action.name]))
+                np.copyto(workspace.views[action], as_planned(action, values[action.name]))
             else:
                 values[action.name] = torch.from_numpy(workspace.views[action].copy())
             for name in finished:
@@ -103,7 +103,7 @@ def checked_array(name: str, shape: Shape, tensor: torch.Tensor) -> np.ndarray:
     return tensor.numpy(force=True)
 
 
-def _as_planned(transfer: Transfer, tensor: torch.Tensor) -> np.ndarray:
+def as_planned(transfer: Transfer, tensor: torch.Tensor) -> np.ndarray:
     array = checked_array(transfer.name, transfer.shape, tensor)
     if transfer.below is None:
         return array

@@ -25,10 +25,10 @@ class Row(NamedTuple):
 
 
 def read(table: File) -> list[Row]:
-    text = _text(table.read())
+    text = decoded(table.read())
     try:
         for separator in SEPARATORS:
-            rows = _cells(text, separator)
+            rows = rows_of(text, separator)
             for _, heading in islice(rows, MOST_TITLE_ROWS):
                 if columns := _columns(heading):
                     body = (
@@ -40,7 +40,7 @@ def read(table: File) -> list[Row]:
     raise FormatError(f"{table} needs a first row that names the columns 'file' and 'label'.")
 
 
-def _text(content: bytes) -> str:
+def decoded(content: bytes) -> str:
     if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
         return content.decode("utf-16", errors="replace")
     try:
@@ -49,7 +49,7 @@ def _text(content: bytes) -> str:
         return content.decode("cp1252", errors="replace")  # Excel's choice on Windows.
 
 
-def _cells(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
+def rows_of(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     for cells in reader:
         yield reader.line_num, [cell.strip() for cell in cells]

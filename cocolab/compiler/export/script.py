@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cocolab.compiler.export.ports import Port
 from cocolab.compiler.stages import Build
-from cocolab.runtime.executor import _as_planned
+from cocolab.runtime.executor import as_planned
 from cocolab.runtime.memory import aligned
 from cocolab.runtime.plan import Transfer
 
@@ -70,7 +70,7 @@ class Script:
 
     def _put(self, transfer: Transfer, arena: Place) -> Action:
         if transfer.name not in self._inputs:
-            floats = _as_planned(transfer, self._graph.constants[transfer.name]).astype(np.float32)
+            floats = as_planned(transfer, self._graph.constants[transfer.name]).astype(np.float32)
             return Action("COPY", 0, floats.nbytes, self._kept(floats.tobytes()), arena)
         kind, source = self._graph.types[transfer.name], self._inputs[transfer.name]
         if kind.dtype == torch.float32:
