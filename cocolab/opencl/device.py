@@ -116,7 +116,8 @@ class Device:
         )
 
     def _build(self, source: str) -> Any:
-        options, folder = ["-cl-std=CL1.2", "-w"], str(cache_folder("opencl"))
+        # OpenCL C 1.2 is every driver's default. Asking for it makes PoCL 7 forget its images.
+        options, folder = ["-w"], str(cache_folder("opencl"))
         try:
             return self.cl.Program(self.context, source).build(options, cache_dir=folder)
         except self.cl.Error as error:

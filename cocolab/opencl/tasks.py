@@ -123,8 +123,8 @@ class Task:
         return Launch("convolve", *self._kernel(schedule, packed), self.numbers, items, group)
 
     def described(self, schedule: Schedule, launch: Launch) -> DeviceLayer:
-        known = dict(vars(self.layer), schedule=schedule, tile=(schedule.rows, schedule.cols))
-        return DeviceLayer(**known, numbers=self.numbers, source=launch.source)
+        layer = DeviceLayer(**vars(self.layer), numbers=self.numbers, source=launch.source)
+        return replace(layer, schedule=schedule, tile=(schedule.rows, schedule.cols))
 
     @property
     def outputs(self) -> Pair:

@@ -6,7 +6,14 @@ import torch
 from torch import nn
 
 import cocolab
+from cocolab.compiler.flags import Flags
+from cocolab.compiler.opencl.lowering import DeviceLowering
+from cocolab.compiler.stages import optimise
+from cocolab.compiler.weights import store_weights
 from cocolab.graph import capture
+from cocolab.opencl.device import chosen_device
+from cocolab.opencl.runner import DevicePlan, Runner
+from cocolab.opencl.tasks import Task
 from tests.support import with_patterns
 
 
@@ -16,6 +23,22 @@ def on_device(model, x, **flags):
 
 def actions_of(fast, kind):
     return [action for action in fast._build.runs.actions if isinstance(action, kind)]
+
+
+def lowered(model, inputs, **given):
+    """The network's one task, and a function that runs it with any launch."""
+    flags, device = Flags(target="opencl", **given), chosen_device()
+    graph = optimise(capture(model, inputs), flags)
+    lowering = DeviceLowering(graph, store_weights(graph, flags.on_the_host), flags, device)
+    (task,) = (item for item in lowering.program if isinstance(item, Task))
+
+    def run(launch):
+        actions = tuple(launch if item is task else item for item in lowering.program)
+        runner = Runner(DevicePlan(device, lowering.numbers, actions), graph.output_names)
+        values = dict(zip((source.name for source in graph.inputs), inputs, strict=True))
+        return runner.run(graph.constants | values)[next(iter(graph.output_names))]
+
+    return task, run
 
 
 @cache

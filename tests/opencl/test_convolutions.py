@@ -1,4 +1,3 @@
-import os
 import re
 import shutil
 import subprocess
@@ -14,39 +13,15 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
-from cocolab.compiler.flags import Flags
-from cocolab.compiler.opencl.lowering import DeviceLowering
-from cocolab.compiler.stages import optimise
-from cocolab.compiler.weights import store_weights
-from cocolab.graph import capture
 from cocolab.measure.agreement import relative_error
 from cocolab.opencl.convolution import Schedule
-from cocolab.opencl.device import chosen_device
 from cocolab.opencl.numbers import Numbers
 from cocolab.opencl.packing import pack
-from cocolab.opencl.runner import DevicePlan, Runner
-from cocolab.opencl.tasks import Task
 from cocolab.storage.choice import encode
-from tests.opencl.support import on_device, pruned_as, small
+from tests.opencl.support import lowered, on_device, pruned_as, small
 from tests.support import Lambda, assert_matches, with_patterns
 
 STORAGES = ["fkw", "block", "csr", "dense"]
-
-
-def lowered(model, inputs, **given):
-    """The network's one task, and a function that runs it with any launch."""
-    flags, device = Flags(target="opencl", **given), chosen_device()
-    graph = optimise(capture(model, inputs), flags)
-    lowering = DeviceLowering(graph, store_weights(graph, flags.on_the_host), flags, device)
-    (task,) = (item for item in lowering.program if isinstance(item, Task))
-
-    def run(launch):
-        actions = tuple(launch if item is task else item for item in lowering.program)
-        runner = Runner(DevicePlan(device, lowering.numbers, actions), graph.output_names)
-        values = dict(zip((source.name for source in graph.inputs), inputs, strict=True))
-        return runner.run(graph.constants | values)[next(iter(graph.output_names))]
-
-    return task, run
 
 
 def any_layer(random, storage):
@@ -70,7 +45,7 @@ def any_layer(random, storage):
 
 
 @pytest.mark.parametrize("storage", STORAGES)
-@settings(max_examples=int(os.environ.get("N", 4)))
+@settings(max_examples=4)
 @given(seed=st.integers(0, 2**32))
 def test_every_schedule_gives_torchs_answer(storage, seed):
     random = Random(f"{storage} {seed}")

@@ -13,8 +13,7 @@ from cocolab.opencl.convolution import Schedule
 from cocolab.opencl.tasks import Task
 from cocolab.tuning import without_records
 from cocolab.tuning.records import path_of
-from tests.opencl.support import on_device, small
-from tests.opencl.test_convolutions import lowered
+from tests.opencl.support import lowered, on_device, small
 from tests.support import assert_matches
 
 
