@@ -121,7 +121,7 @@ def compile(model: Model, example: Any, *, data: Any = None, **flags: Any) -> Co
     `model` is a module, a `Graph` or the path of an ONNX file. The flags are `threads`, `storage`,
     `reorder`, `reuse_loads`, `vectorize`, `fuse`, `simplify`, `fast_math`, `tune`, `target`,
     `eviction` and `precision`. `precision="int8"` needs `data`, from which it learns the range of
-    each layer.
+    each layer. `target="opencl"` compiles for a GPU, and also takes `precision="float16"`.
     """
     avoid_lost_threads()
     settings, arguments = Flags.of(flags), arguments_of(example)

@@ -38,7 +38,7 @@ def lower_move(program: Program, graph: Graph, node: Node, lanes: int, threads: 
     if kind == "shuffle":
         down, across = (Taps.shuffling(n, shape[2] // reads.shape[2]) for n in reads.shape[2:])
     else:
-        down, across = (_taps(graph, node, axis) for axis in (2, 3))
+        down, across = (taps_of(graph, node, axis) for axis in (2, 3))
     result = Stored.new(_snug(shape, like.grid))
     program.append(resample_step(down, across, source, result, threads))
     return result
@@ -49,7 +49,7 @@ def _snug(shape: Shape, grid: Grid) -> Layout:
     return Layout(shape, grid, (ceil_div(shape[2], grid.rows), ceil_div(shape[3], grid.cols)))
 
 
-def _taps(graph: Graph, node: Node, axis: int) -> Taps:
+def taps_of(graph: Graph, node: Node, axis: int) -> Taps:
     """Found by running the operator on stripes, so its own rule for coordinates holds, ties too.
 
     A ramp shows which pixel is nearest to each output. Then stripes that light every third pixel,

@@ -2,6 +2,7 @@
 
 import hashlib
 import itertools
+import os
 import types
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
@@ -23,7 +24,7 @@ _DEEPEST, _CALIBRATION_PROBES = 6, 64
 def fingerprint(study: Study, *more: Any) -> str:
     """Equal in a later process only for the same network, data, functions and processor."""
     graph = study.graph
-    parts = [repr(graph.nodes), graph.constants, study.metric, study.pruning, cpu_name(), *more]
+    parts = [repr(graph.nodes), graph.constants, study.metric, study.pruning, *hardware(), *more]
     if study.calibration is not None:
         parts += [
             study.calibration_samples,
@@ -31,6 +32,11 @@ def fingerprint(study: Study, *more: Any) -> str:
             *batches(study.calibration, limit=_CALIBRATION_PROBES),
         ]
     return digest_of(itertools.chain(parts, study.scorer.batches("Reading the data")))
+
+
+def hardware() -> list[str]:
+    """What a stored time holds for: the processor, and the OpenCL device if one was picked."""
+    return [cpu_name(), *filter(None, [os.environ.get("COCOLAB_OPENCL_DEVICE")])]
 
 
 def digest_of(parts: Iterable[Any]) -> str:

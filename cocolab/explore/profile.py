@@ -36,7 +36,9 @@ class Roofs(NamedTuple):
     bytes_per_second: float
 
 
-def profile(network: Compiled, example: Tensor | tuple[Tensor, ...], threads: int) -> list[LayerTime]:
+def profile(
+    network: Compiled, example: Tensor | tuple[Tensor, ...], threads: int
+) -> list[LayerTime]:
     """Each layer's median time, in the course of whole runs that stop after every layer."""
     build = network._build
     graph, ends = build.graph, list(itertools.accumulate(row.steps for row in build.rows))

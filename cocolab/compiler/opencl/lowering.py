@@ -9,7 +9,7 @@ from torch import Tensor
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.formulas import Read, formula_of
 from cocolab.compiler.lowering import Row, _fused
-from cocolab.compiler.move_steps import _taps
+from cocolab.compiler.move_steps import taps_of
 from cocolab.compiler.moves import kind_of_move
 from cocolab.compiler.opencl.placement import AVERAGES, VIEWS, is_a_map, nodes_on_device
 from cocolab.compiler.opencl.program import Program
@@ -200,7 +200,7 @@ class DeviceLowering:
     def _move(self, node: Node) -> None:
         source, result = self.program.picture(node.inputs[0]), self.program.new(node.name)
         if kind_of_move(self._graph, node) == "resample":
-            taps = [_taps(self._graph, node, axis) for axis in (2, 3)]
+            taps = [taps_of(self._graph, node, axis) for axis in (2, 3)]
             self.program.append(planes.resample_launch(taps, source, result, self.numbers))
             return
         # A pixel shuffle is a copy between two views of six axes.

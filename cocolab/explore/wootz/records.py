@@ -11,13 +11,12 @@ import safetensors.torch
 import torch
 
 from cocolab.errors import CocolabWarning, FileError
-from cocolab.explore.fingerprint import digest_of
+from cocolab.explore.fingerprint import digest_of, hardware
 from cocolab.explore.journal import results_folder
 from cocolab.explore.wootz.network import State
 from cocolab.explore.wootz.space import Block, Configuration
 from cocolab.explore.wootz.workshop import Trained, Workshop
 from cocolab.files import cache_folder, write_whole
-from cocolab.measure.timing import cpu_name
 from cocolab.pruning import Recipe
 
 VERSION = 1  # of the files, and of the training that fills them
@@ -91,7 +90,7 @@ class Records:
         )
 
     def _latencies_path(self, configurations: Sequence[Configuration], flags: Any) -> Path:
-        name = digest_of([self._network, repr([_plain(configurations), flags]), cpu_name()])
+        name = digest_of([self._network, repr([_plain(configurations), flags]), *hardware()])
         return results_folder() / f"search-{self._tuning}" / f"latencies-{name}.json"
 
 
