@@ -75,7 +75,7 @@ class Lowering:
         self._ranges = ranges_by_node(graph, flags)
         self._in_int8: set[str] = set()
         self._paired = pairs_in(graph, storages, flags)
-        self._waiting: dict[str, tuple[Member, Stored]] = {}  # the first of a pair, and its input
+        self._waiting: dict[str, tuple[Member, str]] = {}  # the first of a pair, and its input
         self.layers: list[Layer] = []
         self.rows: list[Row] = []
         self._counted: set[str] = set()
@@ -155,21 +155,22 @@ class Lowering:
 
     def _half_of_pair(self, node: Node) -> None:
         """The first waits for the second, which has the steps of both."""
-        first, source = self._waiting.pop(node.inputs[0], None) or (None, self._tiled(node))
-        writes = replace(source.layout, shape=self.graph.types[node.name].shape)
+        first, x = self._waiting.pop(node.inputs[0], (None, node.inputs[0]))
+        reads = self._any_tiles(x)
+        writes = replace(reads, shape=self.graph.types[node.name].shape)
         self.layers.append(in_a_pair(self._layer(node, writes), self.target))
         member = Member(self.layers[-1], self.storages[node.name], self._bias(node))
         if first is None:
-            self._waiting[node.name] = member, source
+            self._waiting[node.name] = member, x
         else:
+            source = self.program.stored(x, reads)
             self.program.define(node.name, result := Stored.new(writes))
             self.program += pair_steps((first, member), source, result, self.flags.threads)
 
-    def _tiled(self, node: Node) -> Stored:
-        """The input of a node that works in any tiles."""
-        current, windows = self.program.layout_of(node.inputs[0]), (Window(), Window())
-        reads, _ = layouts_for_window(current, current.shape, windows, self.lanes, self._grid)
-        return self.program.stored(node.inputs[0], reads)
+    def _any_tiles(self, name: str) -> Layout:
+        """For the input of a node that works in any tiles."""
+        current, windows = self.program.layout_of(name), (Window(), Window())
+        return layouts_for_window(current, current.shape, windows, self.lanes, self._grid)[0]
 
     def _layer(self, node: Node, writes: Layout) -> Layer:
         storage = self.storages[node.name]
@@ -247,8 +248,8 @@ class Lowering:
         return self._map(node, [self.program.stored(node.inputs[0])], affine)
 
     def _instance_norm(self, node: Node) -> Stored:
-        _, *affine, residual = weighted_inputs(node, node.inputs)
-        source = self._tiled(node)
+        x, *affine, residual = weighted_inputs(node, node.inputs)
+        source = self.program.stored(x, self._any_tiles(x))
         other = self.program.stored(residual, source.layout) if residual else None
         result, weights = Stored.new(source.layout), [self.graph.constants[n] for n in affine]
         settings = [w.numpy() for w in weights], node.attrs["eps"], node.attrs.get("clamp")

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.weights import is_matrix_product
 from cocolab.graph import Graph, Node
 from cocolab.graph.operators import windows_of
 from cocolab.graph.windows import Window
@@ -21,6 +22,8 @@ def pairs_in(graph: Graph, storages: Mapping[str, Storage], flags: Flags) -> set
 
     def is_pointwise(node: Node) -> bool:
         if node.op != "conv2d" or node.name not in storages or node.attrs["groups"] > 1:
+            return False
+        if is_matrix_product(graph, flags, node):
             return False
         windows = windows_of(node, graph.types[node.inputs[1]].shape)
         is_bare = not node.attrs.keys() & {"residual", "pool"}

@@ -37,8 +37,13 @@ def test_it_matches_torch_in_every_format(seed, target, _any_size):
     layers = pointwise(9, 70, heights[seed % 3]), nn.ReLU6(), pointwise(70, 7, heights[seed // 3])
     model = nn.Sequential(*layers, nn.ReLU() if seed % 2 else nn.Identity()).eval()
     fast = cocolab.compile(model, x, target=target, threads=1 + seed % 2)
-    assert is_paired(fast)
+    assert is_paired(fast) and fast.explain().steps[0] == 0
     assert_matches(fast(x), model(x))
+
+
+def test_layers_on_one_pixel_stay_matrix_products(_any_size):
+    model, x = nn.Sequential(pointwise(4, 32), nn.ReLU(), pointwise(32, 4)), torch.randn(1, 4, 1, 1)
+    assert_matches(cocolab.compile(model.eval(), x)(x), model(x))
 
 
 def test_only_a_large_wide_tensor_is_worth_it():
