@@ -2,6 +2,7 @@
 
 import os
 import random
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -9,10 +10,11 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cocolab.errors import FileError, InputError
+from cocolab.errors import CocolabWarning, FileError, InputError
 from cocolab.zoo import listings, pictures
 
 KEPT_BYTES = 2**31  # of decoded pictures; the rest are decoded each time
+MOST_WARNINGS = 10
 
 
 class Album:
@@ -27,8 +29,11 @@ class Album:
         names = sorted(filter(pictures.is_picture, self._files))
         self.held_out = names[::hold_out] if hold_out else []
         self.names = sorted(set(names) - set(self.held_out))
-        if not self.names:
+        if not names:
             raise InputError(f"{path} holds no pictures to train on, such as .jpg or .png files.")
+        if not self.names:
+            raise InputError(f"hold_out={hold_out} leaves no pictures to train on.")
+        self._path, self._unreadable = path, set[str]()
         self._kept: dict[str, Image.Image] = {}
         self._room = KEPT_BYTES
 
@@ -40,6 +45,25 @@ class Album:
             self._kept[name], self._room = picture, self._room - size
         return picture
 
+    def _readable(self, name: str, rng: random.Random) -> Image.Image:
+        """That picture, or else another: one bad file should not end a run of hours."""
+        while True:
+            if name not in self._unreadable:
+                try:
+                    return self.picture(name)
+                except FileError as error:
+                    self._leave_out(name, error)
+            name = rng.choice(self.names)
+
+    def _leave_out(self, name: str, error: FileError) -> None:
+        self._unreadable.add(name)
+        if len(self._unreadable) == len(self.names) or not self._path.exists():
+            raise FileError(f"No picture in {self._path} can be read. {error}") from error
+        if (count := len(self._unreadable)) <= MOST_WARNINGS:
+            more = " So will any others, with no more warnings." * (count == MOST_WARNINGS)
+            reason = str(error).rpartition(". ")[0] or str(error).rstrip(".")  # less the advice
+            warnings.warn(f"{reason}. It will be left out.{more}", CocolabWarning, stacklevel=2)
+
     def crops(
         self, rng: random.Random, count: int, side: int, shorter: tuple[int, int] | None
     ) -> Tensor:
@@ -49,10 +73,10 @@ class Album:
         """
         squares = []
         for name in rng.choices(self.names, k=count):
-            picture = self.picture(name)
+            picture = self._readable(name, rng)
             most = min(picture.size)
             zoom = rng.uniform(*shorter) / most if shorter else rng.choice([1, 1, 0.8, 0.6])
-            span = min(round(side / zoom), most)
+            span = min(max(round(side / zoom), 1), most)
             left, top = (rng.randint(0, length - span) for length in picture.size)
             box = left, top, left + span, top + span
             square = as_tensor(picture.resize((side, side), Image.Resampling.BICUBIC, box))

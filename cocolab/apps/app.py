@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 from cocolab.apps import media
-from cocolab.apps.contract import Contract, Model, Size, contract_of, network_from
+from cocolab.apps.contract import Contract, Model, Size, contract_of, is_trained_here, network_from
 from cocolab.apps.forms import Form, form_of
 from cocolab.apps.frames import MATRICES, Frame, Yuv, size_of
 from cocolab.apps.pipelines import PIPELINES
@@ -88,7 +88,10 @@ class App:
             return None
         height, width = size_of(frame)
         snug = min(height, TILE[0]), min(width, TILE[1])
-        return self._contract.only_size or (snug if height * width > LARGEST_UNTILED else None)
+        if only := self._contract.only_size:
+            step = 2 if isinstance(frame, Yuv) else 1  # a tile holds whole pixels of chroma
+            return only[0] - only[0] % step, only[1] - only[1] % step
+        return snug if height * width > LARGEST_UNTILED else None
 
     def _whole(self, frame: Frame) -> Frame:
         form = form_of(frame)
@@ -120,6 +123,8 @@ def load(
         raise InputError("An application cannot be compiled for precision='int8'.")
     if not is_finite_number(scale) or scale <= 0:
         raise InputError(f"scale is the value of white, such as 1 or 255, not {scale!r}.")
+    if scale != 1 and is_trained_here(model):
+        raise InputError("scale is for a network of your own. These weights have white at 1.")
     network = private_copy(network_from(name, model, pruned=pruned))
     return App(name, contract_of(name, network, float(scale)), flags)
 

@@ -2,6 +2,7 @@
 
 import os
 from dataclasses import dataclass, replace
+from itertools import product
 from pathlib import Path
 
 import torch
@@ -17,6 +18,8 @@ from cocolab.zoo.cards import attach
 Size = tuple[int, int]
 Model = nn.Module | str | os.PathLike[str]
 _PROBES = (64, 96), (96, 64)
+_MULTIPLES = 1, 2, 4, 8, 16, 32  # of a side; the probes' sides are multiples of them all
+_REFUSALS = (*RUN_ERRORS, AssertionError)
 # The channels that a network may take, and give.
 _CHANNELS = {
     "style": [(3, 3)],
@@ -32,7 +35,14 @@ class Contract:
     gives: int
     zoom: int
     white: float
-    only_size: Size | None  # if it takes no other
+    only_size: Size | None = None  # if it takes no other
+    multiple: int = 1  # of the sides that it takes: 16 for a U-Net that halves them four times
+
+
+def is_trained_here(model: Model | None) -> bool:
+    """The bundled weights, or those that `train` wrote."""
+    is_path = isinstance(model, str | os.PathLike)
+    return model is None or (is_path and Path(str(model)).suffix.lower() == weights.SUFFIX)
 
 
 def network_from(name: str, model: Model | None, *, pruned: bool) -> nn.Module:
@@ -43,7 +53,7 @@ def network_from(name: str, model: Model | None, *, pruned: bool) -> nn.Module:
     if not isinstance(model, str | os.PathLike):
         raise InputError(f"model is a module or the path of a file, not {type(model).__name__}.")
     path = Path(model).expanduser()
-    if path.suffix.lower() == ".safetensors":
+    if path.suffix.lower() == weights.SUFFIX:
         return weights.read(path, name, pruned=pruned)
     if path.suffix.lower() == ".coco":
         contents = coco_file.read(path)
@@ -57,19 +67,20 @@ def contract_of(name: str, network: nn.Module, white: float) -> Contract:
     stated = (describe(network).input_shape or ())[1:]
     trials = [_PROBES, *([((stated[0], stated[1]),)] if len(stated) == 2 else [])]
     failure: Exception | None = None
-    for sizes in trials:
-        for takes in (3, 1):
-            try:
-                with torch.no_grad():
-                    results = [network(torch.zeros(1, takes, *size)) for size in sizes]
-            except RUN_ERRORS as error:
-                failure = failure or error
-                continue
-            gives, zoom = _read_result(name, takes, sizes[0], results[0])
-            if (takes, gives) in _CHANNELS[name]:
-                only_size = None if sizes is _PROBES else sizes[0]
-                return Contract(network, takes, gives, zoom, white, only_size)
-            failure = InputError(f"it turns {takes} channels into {gives}")
+    for sizes, takes in product(trials, (3, 1)):
+        try:
+            shapes = [_shape_given(name, network, takes, size) for size in sizes]
+        except _REFUSALS as error:
+            failure = error if isinstance(error, _UnsuitableError) else failure or error
+            continue
+        if len(trials) > 1 and len(set(shapes)) < len(shapes):  # it resizes all to its own size
+            continue
+        gives, height, _ = shapes[0]
+        zoom = height // sizes[0][0] if name == "super-resolution" else 1
+        if sizes is _PROBES:
+            multiple = next(m for m in _MULTIPLES if _takes_multiples(name, network, takes, m))
+            return Contract(network, takes, gives, zoom, white, multiple=multiple)
+        return Contract(network, takes, gives, zoom, white, only_size=sizes[0])
     choices = " or ".join(f"{takes} into {gives}" for takes, gives in _CHANNELS[name])
     raise InputError(
         f"A network for {name} takes pictures as [1, channels, height, width], and turns "
@@ -77,16 +88,30 @@ def contract_of(name: str, network: nn.Module, white: float) -> Contract:
     )
 
 
-def _read_result(name: str, takes: int, size: Size, result: object) -> tuple[int, int]:
+class _UnsuitableError(InputError):
+    """The network runs, but its result is not what the application needs."""
+
+
+def _takes_multiples(name: str, network: nn.Module, takes: int, multiple: int) -> bool:
+    try:
+        _shape_given(name, network, takes, (64 + multiple, 64 + multiple))
+    except _REFUSALS:
+        return multiple == _MULTIPLES[-1]
+    return True
+
+
+def _shape_given(name: str, network: nn.Module, takes: int, size: Size) -> tuple[int, ...]:
+    """The channels, height and width of its result."""
+    with torch.no_grad():
+        result = network(torch.zeros(1, takes, *size))
     if not isinstance(result, Tensor) or result.ndim != 4:
         shown = list(result.shape) if isinstance(result, Tensor) else f"a {type(result).__name__}"
-        raise InputError(f"A network for {name} gives one picture, but this one gives {shown}.")
-    if name != "super-resolution":
-        return result.shape[1], 1
-    zoom = result.shape[2] // size[0]
-    if result.shape[2:] != (zoom * size[0], zoom * size[1]):
-        raise InputError(
-            f"A network for {name} multiplies both sides by a whole number, but this one turns "
-            f"{list(size)} into {list(result.shape[2:])}."
+        raise _UnsuitableError(f"it gives {shown}, and a suitable one gives one picture.")
+    _, gives, *sides = result.shape
+    if (takes, gives) not in _CHANNELS[name]:
+        raise _UnsuitableError(f"it turns {takes} channels into {gives}.")
+    if name == "super-resolution" and sides != [sides[0] // size[0] * side for side in size]:
+        raise _UnsuitableError(
+            f"it turns {list(size)} into {sides}, but must multiply both sides by a whole number."
         )
-    return result.shape[1], zoom
+    return gives, *sides

@@ -18,14 +18,27 @@ class Pipeline(nn.Module):
         super().__init__()
         self.network, self._contract = contract.network, contract
         self._form, self._size = form, size
+        self._multiple = max(_MULTIPLE, contract.multiple)
 
     def _run(self, picture: Tensor) -> Tensor:
         white = self._contract.white
         return self.network(picture) if white == 1 else self.network(picture * white) / white
 
     def _working_size(self, zoom: float) -> Size:
-        height, width = (max(round(side * zoom / _MULTIPLE), 1) * _MULTIPLE for side in self._size)
+        multiple = self._multiple
+        height, width = (max(round(side * zoom / multiple), 1) * multiple for side in self._size)
         return self._contract.only_size or (max(height, _SHORTEST), max(width, _SHORTEST))
+
+    def _run_padded(self, picture: Tensor, multiple: int, shortest: int) -> Tensor:
+        """Sides that the network cannot take are padded, as resizing by a pixel would blur."""
+        (height, width), zoom = self._size, self._contract.zoom
+        fitting = (max(side + -side % multiple, shortest) for side in self._size)
+        tall, wide = self._contract.only_size or fitting
+        is_padded = (tall, wide) != self._size
+        if is_padded:
+            picture = functional.pad(picture, (0, wide - width, 0, tall - height), mode="replicate")
+        made = resized(self._run(picture), (zoom * tall, zoom * wide), "bicubic")
+        return made[..., : zoom * height, : zoom * width] if is_padded else made
 
 
 class Style(Pipeline):
@@ -36,12 +49,7 @@ class Style(Pipeline):
             working = self._working_size((STYLED_PIXELS / height / width) ** 0.5)
             styled = self._run(resized(rgb, working))
             return self._form.from_rgb(resized(styled, self._size, "bicubic"))
-        # Odd sides are padded, as resizing by a pixel or two would blur.
-        down, across = (max(-side % _MULTIPLE, _SHORTEST - side) for side in self._size)
-        if down or across:
-            rgb = functional.pad(rgb, (0, across, 0, down), mode="replicate")
-        styled = resized(self._run(rgb), rgb.shape[2:], "bicubic")
-        return self._form.from_rgb(styled[..., :height, :width] if down or across else styled)
+        return self._form.from_rgb(self._run_padded(rgb, self._multiple, _SHORTEST))
 
 
 class Colour(Pipeline):
@@ -59,10 +67,12 @@ class Colour(Pipeline):
 
 class SuperResolution(Pipeline):
     def forward(self, *planes: Tensor) -> Planes:
-        form = self._form
-        if self._contract.takes == 3:
-            return form.from_rgb(self._run(form.rgb(planes)))
-        return form.from_luma(self._run(form.luma(planes)), form.chroma(planes), "bicubic")
+        form, takes_rgb = self._form, self._contract.takes == 3
+        picture = form.rgb(planes) if takes_rgb else form.luma(planes)
+        larger = self._run_padded(picture, self._contract.multiple, shortest=1)
+        if takes_rgb:
+            return form.from_rgb(larger)
+        return form.from_luma(larger, form.chroma(planes), "bicubic")
 
 
 PIPELINES = {"style": Style, "colour": Colour, "super-resolution": SuperResolution}

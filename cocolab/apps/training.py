@@ -51,8 +51,9 @@ def train(
 
     Args:
         name: One of `NAMES`.
-        pictures: A folder or a tar of photographs, of any number and size.
-        output: The safetensors file to write.
+        pictures: A folder or a tar of photographs, of any number and size. One that cannot be read
+            is left out, with a warning.
+        output: The `.safetensors` file to write, or to replace once the run is over.
         style: The painting, for `"style"`.
         steps: For each of the two networks. They share half, so the run takes 1.5 times as many.
         batch_size: Crops in a step.
@@ -74,6 +75,8 @@ def train(
     path, place = Path(output).expanduser(), usable_device(device)
     if path.is_dir():
         raise InputError(f"output is the file to write, but {path} is a folder.")
+    if path.suffix.lower() != weights.SUFFIX:
+        raise InputError(f"output must end in {weights.SUFFIX}, by which `load` knows the file.")
     if (name == "style") != (style is not None):
         raise InputError("style names a painting. 'style' needs one, and the others take none.")
     painting = None if style is None else read_painting(style)

@@ -12,7 +12,7 @@ from cocolab.apps.lessons import LESSONS
 from cocolab.errors import FileError, FormatError, InputError
 from cocolab.files import write_whole
 
-FORMAT, VERSION = "cocolab-app", 1
+FORMAT, VERSION, SUFFIX = "cocolab-app", 1, ".safetensors"
 BUNDLED = Path(__file__).parent / "bundled"
 
 

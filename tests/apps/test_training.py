@@ -1,5 +1,6 @@
 """Training the applications, for a few steps on a few small pictures."""
 
+import random
 from pathlib import Path
 
 import pytest
@@ -11,6 +12,7 @@ import cocolab
 from cocolab import apps
 from cocolab.apps import style_loss, training, weights
 from cocolab.apps.album import Album, as_tensor
+from cocolab.errors import CocolabWarning
 from cocolab.zoo.resnet import resnet18
 
 
@@ -55,8 +57,9 @@ def test_an_interrupted_run_ends_with_the_same_weights(album, tmp_path, monkeypa
     monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
 
     def train(name, **options):
-        apps.train("colour", album, output=tmp_path / name, steps=4, batch_size=2, **options)
-        return weights.read(tmp_path / name, "colour", pruned=True).state_dict()
+        output = tmp_path / f"{name}.safetensors"
+        apps.train("colour", album, output=output, steps=4, batch_size=2, **options)
+        return weights.read(output, "colour", pruned=True).state_dict()
 
     def interrupt(step, *_):
         if step == stop_at:
@@ -92,6 +95,25 @@ def test_held_out_pictures_are_not_trained_on(album):
     assert (some.held_out, some.names) == (["cat.JPG"], ["tiny.png"])
 
 
+def test_unreadable_pictures_are_left_out_alike_in_a_resumed_run(album, tmp_path):
+    def crops(source, seed):
+        return source.crops(random.Random(seed), 12, 8, (200, 320))
+
+    (tmp_path / "cut.jpg").write_bytes((album / "cat.JPG").read_bytes()[:2000])
+    (tmp_path / "phone.heic").write_bytes(b"\0\0\0\x18ftypheic")
+    with pytest.warns(CocolabWarning), pytest.raises(cocolab.Error, match="No picture in"):
+        crops(Album(tmp_path), 0)
+    for shade in (100, 200):
+        Image.new("L", (1, 1), shade).save(tmp_path / f"{shade}.png")
+    running = Album(tmp_path)
+    with pytest.warns(CocolabWarning, match="It will be left out") as warned:
+        crops(running, 0)
+        resumed = crops(Album(tmp_path), 1)
+    assert "cut.jpg" in " ".join(str(each.message) for each in warned)
+    assert torch.equal(crops(running, 1), resumed)
+    assert (255 * resumed).round().unique().tolist() == [100, 200]
+
+
 def test_a_file_of_version_1_opens():
     path = Path(__file__).parents[1] / "formats" / "app-version-1.safetensors"
     network = apps.load("super-resolution", model=path).network
@@ -109,7 +131,8 @@ def test_a_file_of_version_1_opens():
         ("style", {"style": "missing.jpg"}, "Cannot read the painting"),
         ("colour", {"steps": 0}, "steps must be"),
         ("colour", {"device": "abacus"}, "abacus"),
-        ("colour", {"hold_out": 1}, "no pictures"),
+        ("colour", {"hold_out": 1}, "leaves no pictures"),
+        ("colour", {"output": "own.pt"}, "must end in .safetensors"),
         ("colour", {"output": "missing/own.safetensors", "batch_size": 2}, "Cannot write"),
     ],
 )
