@@ -4,6 +4,7 @@ import math
 import statistics
 import timeit
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from functools import lru_cache
 from typing import Any
 
@@ -16,11 +17,13 @@ from cocolab.apps.contract import Contract, Model, Size, contract_of, is_trained
 from cocolab.apps.forms import Form, form_of
 from cocolab.apps.frames import MATRICES, Frame, Yuv, size_of
 from cocolab.apps.pipelines import PIPELINES
+from cocolab.apps.splicing import spliced
 from cocolab.apps.tiles import in_tiles
 from cocolab.compiler import Compiled, compile
 from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
 from cocolab.explore.profile import profile
+from cocolab.graph.to_torch.module import is_as_built
 from cocolab.graph.tracing import private_copy
 from cocolab.options import is_finite_number, refuse_unknown
 
@@ -98,8 +101,12 @@ class App:
         return form.frame_of(self._compiled(form, size_of(frame))(*form.planes_of(frame)))
 
     def _compile(self, form: Form, size: Size) -> Compiled:
-        pipeline = PIPELINES[self.name](self._contract, form, size).eval()
-        return compile(pipeline, tuple(map(torch.zeros, form.shapes(*size))), **self._flags)
+        def around(network: Any) -> nn.Module:
+            return PIPELINES[self.name](replace(self._contract, network=network), form, size).eval()
+
+        network, planes = self._contract.network, tuple(map(torch.zeros, form.shapes(*size)))
+        whole = spliced(around, network, planes) if is_as_built(network) else around(network)
+        return compile(whole, planes, **self._flags)
 
     def __repr__(self) -> str:
         return f"<App {self.name}>"

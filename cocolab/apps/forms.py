@@ -106,7 +106,8 @@ def resized(pictures: Tensor, size: tuple[int, ...], mode: str = "bilinear") -> 
     """Shrinking begins with averages of whole pixels, since interpolation alone would alias."""
     factors = [max(1, old // new) for old, new in zip(pictures.shape[2:], size, strict=True)]
     if max(factors) > 1:  # a convolution, as an average pool would leave the tiles
-        weight = torch.eye(pictures.shape[1])[..., None, None].repeat(1, 1, *factors)
+        weight = torch.eye(pictures.shape[1], device=pictures.device)
+        weight = weight[..., None, None].repeat(1, 1, *factors)
         pictures = functional.conv2d(pictures, weight / math.prod(factors), stride=factors)
     if pictures.shape[2:] == tuple(size):
         return pictures

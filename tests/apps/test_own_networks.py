@@ -3,11 +3,12 @@
 import numpy as np
 import pytest
 import torch
+from torch import nn
 from torch.nn import functional
 
 import cocolab
 from cocolab import apps
-from tests.support import Lambda
+from tests.support import Lambda, kernels_of
 
 RGB = np.random.default_rng(0).integers(16, 236, (22, 38, 3), np.uint8)
 
@@ -49,6 +50,19 @@ def test_a_file_whose_result_has_one_size_gets_the_size_that_it_states(tmp_path)
     path = as_file(lambda x: functional.interpolate(x, (48, 48)), (1, 3, 24, 24), tmp_path)
     made = apps.load("super-resolution", model=path).process(RGB)
     assert np.array_equal(made, RGB.repeat(2, 0).repeat(2, 1))
+
+
+@pytest.mark.filterwarnings("ignore")  # the old exporter's, which made most published files
+def test_an_onnx_file_keeps_its_kernels_and_can_be_exported(tmp_path):
+    layers = nn.Conv2d(3, 4, 3, 2, 1), nn.InstanceNorm2d(4), nn.Upsample(scale_factor=2)
+    model, path = nn.Sequential(*layers, nn.Conv2d(4, 3, 1)).eval(), tmp_path / "own.onnx"
+    free = {"input_names": ["x"], "dynamic_axes": {"x": {2: "height", 3: "width"}}}
+    torch.onnx.export(model, (torch.zeros(1, 3, 8, 8),), path, dynamo=False, **free)
+    app, rgb = apps.load("style", model=path), RGB[:20, :36]
+    wanted = model(torch.tensor(rgb).permute(2, 0, 1)[None] / 255)[0].permute(1, 2, 0)
+    assert np.abs(app.process(rgb) - 255 * wanted.detach().clamp(0, 1).numpy()).max() < 0.6
+    assert "instance_norm" in kernels_of(app.compiled(rgb)) and app.profile(rgb)["network"] > 0
+    assert app.compiled(rgb).export(tmp_path / "exported")
 
 
 def test_scale_is_refused_for_weights_whose_white_is_known():
