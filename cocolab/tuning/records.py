@@ -60,11 +60,11 @@ def stored_grid(task: NetworkTask) -> Grid | None:
 
 
 def look_up(task: Task) -> Record | None:
-    return look_up(task, lambda contents, budget: _record_in(contents, budget, task))
+    return parsed(task, lambda contents, budget: _record_in(contents, budget, task))
 
 
 def look_up_grid(task: NetworkTask) -> GridRecord | None:
-    return look_up(task, lambda contents, budget: GridRecord(_grid_in(contents, task), budget))
+    return parsed(task, lambda contents, budget: GridRecord(_grid_in(contents, task), budget))
 
 
 def store(task: Task, record: Record) -> None:
@@ -82,7 +82,7 @@ def path_of(task: Task | NetworkTask) -> Path:
     return cache_folder("tuning") / f"{hashlib.sha256(task.key.encode()).hexdigest()[:32]}.json"
 
 
-def look_up(
+def parsed(
     task: Task | NetworkTask, parse: Callable[[dict[str, Any], float], Found]
 ) -> Found | None:
     if _ignored.get():

@@ -230,8 +230,8 @@ def test_tuning_keeps_the_answer_and_the_precisions_records_apart(tmp_path, monk
     assert not [each for each in caught if "another answer" in str(each.message)]
     assert torch.equal(tuned(x), wanted)
 
-    found, look_up = [], records.look_up
-    monkeypatch.setattr(records, "look_up", lambda *given: found.append(look_up(*given)))
+    found, look_up = [], records.parsed
+    monkeypatch.setattr(records, "parsed", lambda *given: found.append(look_up(*given)))
     cocolab.compile(model, x, threads=1)
     assert found == [None, None]
     in_int8(model, x, threads=1)

@@ -21,7 +21,7 @@ def look_up(task: Task) -> Record | None:
             raise ValueError("its schedule is not legal for the layer")
         return Record(schedule, budget)
 
-    return records.look_up(task, parse)  # type: ignore[arg-type]
+    return records.parsed(task, parse)  # type: ignore[arg-type]
 
 
 def store(task: Task, record: Record) -> None:
