@@ -295,13 +295,13 @@ class Lowering:
             flops=node.attrs.get("flops") or node_flops(self.graph, node),
             bytes=nbytes + (storage.nbytes if storage else 0),
             index_bytes=storage.index_bytes if storage else 0,
-            fused=" ".join(_fused(node)) if kernel != "torch" and node.op != "clamp" else "",
+            fused=" ".join(fused_into(node)) if kernel != "torch" and node.op != "clamp" else "",
             output="" if result is None or isinstance(result, list | tuple) else str(result),
             steps=steps,
         )
 
 
-def _fused(node: Node) -> list[str]:
+def fused_into(node: Node) -> list[str]:
     if node.op == "loop":
         return [part for inner in node.attrs["body"].nodes for part in _parts(inner)]
     is_relu = node.attrs.get("clamp") == (0, math.inf)
@@ -312,4 +312,4 @@ def _fused(node: Node) -> list[str]:
 def _parts(node: Node) -> list[str]:
     """What to call an operator inside a loop: `silu` for `aten.silu.default`."""
     own = [] if node.op == "clamp" else [node.op.split(".")[1] if "." in node.op else node.op]
-    return own + _fused(node)
+    return own + fused_into(node)

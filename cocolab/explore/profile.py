@@ -11,8 +11,10 @@ import numpy as np
 from torch import Tensor
 
 from cocolab.compiler import Compiled
+from cocolab.compiler.lowering import Row
 from cocolab.graph import Node, TensorType
 from cocolab.kernels.kernel import Buffer, Kernel, Place, Step
+from cocolab.kernels.pairs import Pair
 from cocolab.kernels.roofs import SUMS, Roof, RoofArguments
 from cocolab.kernels.targets import Target
 from cocolab.progress import checkpoint
@@ -59,6 +61,10 @@ def profile(
             seconds[np.searchsorted(ends, action.start, side="right")] += taken
         elif isinstance(action, Node):
             seconds[numbers[action.name]] += taken
+    for number, (row, after) in enumerate(itertools.pairwise(build.rows)):
+        if _runs_within_the_next(row):  # the two share its time, by their weights
+            seconds[number] = seconds[number + 1] * row.bytes / (row.bytes + after.bytes)
+            seconds[number + 1] -= seconds[number]
 
     def moved(node: Node) -> int:
         reads = node.inputs if node.op in ("add", "loop") else node.inputs[:1]
@@ -75,11 +81,19 @@ def kernels_of(network: Compiled, layer: str) -> list[Kernel]:
     """The kernels that the layer's steps call. A module of several weights goes by those."""
     build, first = network._build, 0
     for row, node in zip(build.rows, build.graph.nodes, strict=False):
+        if row.name == layer and _runs_within_the_next(row):
+            later = (build.plan.kernels[n] for n in build.plan.steps[first:, 0])
+            return [next(kernel for kernel in later if isinstance(kernel, Pair))]
         reads = [name.partition("~")[0] for name in node.inputs]  # a reshaped copy has a number
         if row.steps and (layer in reads or (row.name == layer and row.flops)):
             return [build.plan.kernels[n] for n in build.plan.steps[first : first + row.steps, 0]]
         first += row.steps
     return []
+
+
+def _runs_within_the_next(row: Row) -> bool:
+    """The first layer of a pair."""
+    return row.op == "conv2d" and row.kernel != "torch" and not row.steps
 
 
 def _cut(action: Action, ends: list[int]) -> Iterator[Any]:

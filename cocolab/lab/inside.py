@@ -18,6 +18,7 @@ from cocolab.kernels.convolution import Convolution
 from cocolab.kernels.layer import Layer
 from cocolab.kernels.machine_code import assembly
 from cocolab.kernels.matrix import Matrix
+from cocolab.kernels.pairs import Pair
 from cocolab.kernels.recurrence import Recurrence
 from cocolab.kernels.scheduling import input_loads
 from cocolab.lab import plots
@@ -94,7 +95,7 @@ class Inside:
         kernels = [
             k
             for k in kernels_of(network, _module_of(name))
-            if isinstance(k, Convolution | Matrix | Recurrence)
+            if isinstance(k, Convolution | Matrix | Pair | Recurrence)
         ]
         if kernels:
             target, allocator = network._plan.target, network._plan.allocator

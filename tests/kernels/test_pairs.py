@@ -8,6 +8,7 @@ from torch import nn
 
 import cocolab
 from cocolab.compiler import pairing
+from cocolab.explore import profile
 from cocolab.kernels.pairs import Pair
 from tests.support import Lambda, assert_all_match, assert_matches, on_one_target_each
 
@@ -68,3 +69,10 @@ def test_layers_with_more_to_do_stay_apart(function, _any_size):
     model = Lambda(function, widen=pointwise(4, 32), narrow=pointwise(32, 4))
     x = torch.randn(1, 4, 12, 9)
     assert_all_match(cocolab.compile(model, x)(x), model(x))
+
+
+def test_both_layers_show_the_pair_as_their_kernel(_any_size):
+    model = nn.Sequential(pointwise(4, 32), nn.ReLU(), pointwise(32, 4)).eval()
+    fast = cocolab.compile(model, torch.randn(1, 4, 12, 9))
+    for name in fast.explain().name:
+        assert any(isinstance(kernel, Pair) for kernel in profile.kernels_of(fast, name))

@@ -142,7 +142,7 @@ def one_of_two(rank, folder):
 def test_two_processes_prune_as_one_does(tmp_path, monkeypatch):
     monkeypatch.setenv("GLOO_SOCKET_IFNAME", "lo0" if sys.platform == "darwin" else "lo")
     context = multiprocessing.get_context("forkserver")
-    context.set_forkserver_preload(["cocolab.pruning", "torch._dynamo"])  # once, since that is the cost
+    context.set_forkserver_preload(["cocolab.pruning", "torch._dynamo"])  # once, as they are slow
     workers = [context.Process(target=one_of_two, args=(r, tmp_path), daemon=True) for r in (0, 1)]
     for worker in workers:
         worker.start()

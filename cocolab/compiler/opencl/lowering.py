@@ -8,7 +8,7 @@ from torch import Tensor
 
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.formulas import Read, formula_of
-from cocolab.compiler.lowering import Row, _fused
+from cocolab.compiler.lowering import Row, fused_into
 from cocolab.compiler.move_steps import taps_of
 from cocolab.compiler.moves import kind_of_move
 from cocolab.compiler.opencl.placement import AVERAGES, VIEWS, is_a_map, nodes_on_device
@@ -225,7 +225,7 @@ class DeviceLowering:
             flops=node.attrs.get("flops") or node_flops(graph, node),
             bytes=weights + index_bytes + others,
             index_bytes=index_bytes,
-            fused=" ".join(_fused(node)) if kernel != "torch" and node.op != "clamp" else "",
+            fused=" ".join(fused_into(node)) if kernel != "torch" and node.op != "clamp" else "",
             output="" if result is None or isinstance(result, list | tuple) else str(result),
             steps=steps,
         )
