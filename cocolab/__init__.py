@@ -7,7 +7,7 @@ import sys
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from cocolab import apps, mlgo
+    from cocolab import apps, course, mlgo, papers
     from cocolab.compiler import Compiled, compile, load
     from cocolab.errors import Error
     from cocolab.explore.budget import fit
@@ -45,6 +45,7 @@ __all__ = [
     "check_rule",
     "compare",
     "compile",
+    "course",
     "evaluate",
     "fit",
     "flops",
@@ -54,6 +55,7 @@ __all__ = [
     "load_model",
     "masks",
     "mlgo",
+    "papers",
     "prune",
     "search",
     "sensitivity",

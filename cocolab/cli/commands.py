@@ -12,6 +12,7 @@ from cocolab.cli.benchmarks import ablation, bench
 from cocolab.cli.exporting import export
 from cocolab.cli.grids import grid_from, named_function
 from cocolab.cli.loading import Reading, at_most, load_split
+from cocolab.cli.papers import reproduce
 from cocolab.cli.searching import search
 from cocolab.cli.simplifying import simplify
 from cocolab.cli.tuning import tune
@@ -185,6 +186,7 @@ app.command()(ablation)
 app.command()(simplify)
 app.command()(tune)
 app.command()(export)
+app.command()(reproduce)
 app.add_typer(apps.app, name="app")
 app.add_typer(mlgo.app, name="mlgo")
 
