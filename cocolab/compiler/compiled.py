@@ -2,6 +2,7 @@
 
 import dataclasses
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +13,7 @@ from torch.utils import _pytree as pytree
 from cocolab.compiler import coco_file
 from cocolab.compiler.calibration import calibrate
 from cocolab.compiler.export import Machine, export
-from cocolab.compiler.flags import Flags
+from cocolab.compiler.flags import Flags, WithKernel
 from cocolab.compiler.lowering import Row
 from cocolab.compiler.ranges import ranges_in, with_ranges
 from cocolab.compiler.stages import Build
@@ -115,16 +116,26 @@ class Compiled:
         return f"<Compiled {describe(self).title}: {inputs}, threads={threads}>"
 
 
-def compile(model: Model, example: Any, *, data: Any = None, **flags: Any) -> Compiled:
+def compile(
+    model: Model,
+    example: Any,
+    *,
+    data: Any = None,
+    kernel: Callable[..., Any] | None = None,
+    **flags: Any,
+) -> Compiled:
     """Compile a network for inputs like `example`. Its zeros decide which kernels it gets.
 
     `model` is a module, a `Graph` or the path of an ONNX file. The flags are `threads`, `storage`,
     `reorder`, `reuse_loads`, `vectorize`, `fuse`, `simplify`, `fast_math`, `tune`, `target`,
     `eviction` and `precision`. `precision="int8"` needs `data`, from which it learns the range of
     each layer. `target="opencl"` compiles for a GPU, and also takes `precision="float16"`.
+    `kernel(out, x, fkw)` is a function of your own, to compute the pattern layers of stride 1.
     """
     avoid_lost_threads()
     settings, arguments = Flags.of(flags), arguments_of(example)
+    if kernel is not None:
+        settings = WithKernel(**settings.by_name, kernel=kernel)
     if settings.precision == "int8" and data is None:
         raise InputError("precision='int8' needs data= to calibrate on: inputs like the real ones.")
     if settings.precision != "int8" and data is not None:

@@ -1,6 +1,6 @@
 """The compiler's flags."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -106,6 +106,22 @@ class Flags:
             raise InputError("target='opencl' has no int8. Give precision='float32' or 'float16'.")
         if self.is_opencl and str(self.eviction).lower() != "llvm":
             raise InputError("With target='opencl' the driver allocates registers. Drop eviction=.")
+
+
+@dataclass(frozen=True, kw_only=True)
+class WithKernel(Flags):
+    """The flags of a network whose pattern layers run the user's function."""
+
+    kernel: Callable[..., Any]
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not callable(self.kernel):
+            raise InputError(f"kernel must be a function (out, x, fkw), not {self.kernel!r:.60}.")
+        if self.is_opencl or self.precision != "float32":
+            raise InputError("kernel= is for float32 on the CPU. Drop target= or precision=.")
+        if self.tune:
+            raise InputError("A kernel of your own has no schedule to tune. Drop tune=.")
 
 
 def _allocator_for(eviction: Any) -> Allocator | None:

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from cocolab.compiler.averages import lower_average
-from cocolab.compiler.flags import Flags
+from cocolab.compiler.flags import Flags, WithKernel
 from cocolab.compiler.loops import lower_loop
 from cocolab.compiler.move_steps import lower_move
 from cocolab.compiler.moves import MOVES
@@ -17,7 +17,7 @@ from cocolab.compiler.placement import Placement
 from cocolab.compiler.program import Program
 from cocolab.compiler.ranges import ranges_by_node
 from cocolab.compiler.sequences.steps import SequenceSteps
-from cocolab.compiler.weights import is_matrix_product, other_methods
+from cocolab.compiler.weights import is_matrix_product, other_methods, takes_own_kernel
 from cocolab.graph import Graph, Node, node_flops
 from cocolab.graph.folding import scale_and_shift
 from cocolab.graph.operators import UNBOUNDED, weighted_inputs, windows_of
@@ -34,6 +34,7 @@ from cocolab.kernels.matrix import matrix_step
 from cocolab.kernels.pairs import Member, in_a_pair, pair_steps
 from cocolab.kernels.plain_steps import plain_steps
 from cocolab.kernels.pooling import max_pool_step
+from cocolab.runtime.own_kernel import own_step
 from cocolab.storage import Fkw, Storage
 from cocolab.tuning.task import Scheduler, Task
 
@@ -108,6 +109,9 @@ class Lowering:
         if node.name in self._paired or self._paired.intersection(node.inputs):
             self._half_of_pair(node)
             return self.storages[node.name].kind
+        if takes_own_kernel(self.flags, node, self.storages.get(node.name)):
+            self.program.define(node.name, self._own_convolution(node))
+            return "own"
         op = "linear" if is_matrix_product(self.graph, self.flags, node) else node.op
         kernel, lower = {
             "conv2d": ("", self._convolution),
@@ -152,6 +156,21 @@ class Lowering:
         if layer.pool and not pooled:
             return self._pool_largest(node, result, (_HALVING, _HALVING))
         return result
+
+    def _own_convolution(self, node: Node) -> Stored:
+        x, _, _, residual = weighted_inputs(node, node.inputs)
+        storage, source = self.storages[node.name], self.program.plain(x)
+        assert isinstance(self.flags, WithKernel) and isinstance(storage, Fkw)
+        samples, _, *sides = source.layout.shape
+        sides = list(map(Window.positions, windows_of(node, storage.shape), sides))
+        result = Stored.new(Layout.plain((samples, storage.shape[0], *sides)))
+        self.layers.append(layer := self._layer(node, result.layout))
+        others = [self.program.plain(residual)] if residual else []
+        step = own_step(self.flags.kernel, layer, storage, self._bias(node), source, result)
+        self.program.append(step)
+        if others or layer.clamp:
+            result = self._map(node, [result, *others])
+        return self._pool_largest(node, result, (_HALVING, _HALVING)) if layer.pool else result
 
     def _half_of_pair(self, node: Node) -> None:
         """The first waits for the second, which has the steps of both."""

@@ -4,7 +4,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 from cocolab.compiler.channels import remove_dead_channels
-from cocolab.compiler.flags import ONLY_FOR_THE_CPU, Flags
+from cocolab.compiler.flags import ONLY_FOR_THE_CPU, Flags, WithKernel
 from cocolab.compiler.lowering import Lowering, Row
 from cocolab.compiler.opencl.lowering import DeviceLowering
 from cocolab.compiler.opencl.placement import fuse_device_loops
@@ -109,6 +109,11 @@ def build(graph: Graph, flags: Flags, shelf: Shelf | None = None) -> Build:
     else:
         scheduler, grid, report = stored_schedule, stored_grid(task), Report()
     lowering = lower(scheduler, grid)
+    if isinstance(flags, WithKernel) and all(row.kernel != "own" for row in lowering.rows):
+        raise InputError(
+            "kernel= would run nothing: no 3x3 layer of stride 1, dilation 1 and one group is "
+            "stored as FKW. Prune the network to patterns, or give storage='fkw'."
+        )
     borrow = shelf is not None and lowering.target.runs_here
     plan = assemble(lowering.program, lowering.target, borrow=borrow, allocator=flags.allocator)
     return Build(lowering.remainder(), plan, lowering.layers, lowering.rows, report)

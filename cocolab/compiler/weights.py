@@ -5,14 +5,14 @@ from dataclasses import replace
 
 import numpy as np
 
-from cocolab.compiler.flags import Flags
+from cocolab.compiler.flags import Flags, WithKernel
 from cocolab.compiler.moves import MOVES, kind_of_move, reach_of
 from cocolab.compiler.shelf import Shelf
 from cocolab.graph import Graph, Node, Ref
 from cocolab.graph.node import Shape
 from cocolab.graph.operators import WEIGHTED, suits_a_kernel, weighted_inputs, windows_of
 from cocolab.graph.operators.sequences import SEQUENCES
-from cocolab.storage import Blocks, Storage
+from cocolab.storage import Blocks, Fkw, Storage
 from cocolab.storage.choice import encode, is_3x3, stored_weights
 from cocolab.storage.patterns import PatternSet, masks_of, patterns_of, share_patterns
 
@@ -107,6 +107,12 @@ def _takes_its_groups(node: Node, weight: Shape, flags: Flags) -> bool:
         return True
     fits = math.prod(weight[2:]) <= LARGEST_DEPTHWISE if weight[1] == 1 else groups <= MOST_GROUPS
     return fits and flags.vectorize  # the plain kernels know no groups
+
+
+def takes_own_kernel(flags: Flags, node: Node, storage: Storage | None) -> bool:
+    if not (isinstance(flags, WithKernel) and isinstance(storage, Fkw)):
+        return False
+    return {*node.attrs["stride"], *node.attrs["dilation"], node.attrs["groups"]} == {1}
 
 
 def other_methods(flags: Flags, storage: Storage) -> tuple[str, ...]:

@@ -14,6 +14,7 @@ from cocolab.graph.node import Shape
 from cocolab.graph.operators import run_checked
 from cocolab.kernels.machine_code import routine_for
 from cocolab.runtime.memory import aligned_zeros
+from cocolab.runtime.own_kernel import Own
 from cocolab.runtime.plan import Action, Plan, Transfer
 from cocolab.runtime.system import give_way_address
 from cocolab.runtime.team import team
@@ -44,8 +45,11 @@ class Executor:
     def __init__(self, plan: Plan, threads: int, results: Collection[str]) -> None:
         self.plan, self.threads = plan, threads
         self._routines = [
-            routine_for(kernel, plan.target, plan.allocator) for kernel in plan.kernels
+            k.routine if isinstance(k, Own) else routine_for(k, plan.target, plan.allocator)
+            for k in plan.kernels
         ]
+        in_order = enumerate(plan.kernels[number] for number in plan.steps[:, 0].tolist())
+        self._own = {step: kernel for step, kernel in in_order if isinstance(kernel, Own)}
         self._addresses = np.array([routine.address for routine in self._routines], np.int64)
         self._tables = [
             array.ctypes.data for array in (plan.steps, self._addresses, plan.constants)
@@ -92,6 +96,10 @@ class Executor:
             self._walk(*shared, *own, counters.ctypes.data, give_way_address(), bell, until)
 
         team.run(work, self.threads)
+        if self._own:
+            endings = [k.ending(workspace.arena) for n, k in self._own.items() if n in steps]
+            if failure := next(filter(None, endings), None):
+                raise failure
 
 
 def checked_array(name: str, shape: Shape, tensor: torch.Tensor) -> np.ndarray:

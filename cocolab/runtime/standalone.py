@@ -19,6 +19,7 @@ from cocolab.graph import Node
 from cocolab.kernels.builder import I32, I64, POINTER
 from cocolab.kernels.machine_code import module_of
 from cocolab.kernels.plain_steps import Plain
+from cocolab.runtime.own_kernel import Own
 from cocolab.runtime.plan import Plan
 from cocolab.runtime.walker import WORD, compiled_walk
 
@@ -30,6 +31,8 @@ def emit_object(plan: Plan, entry: str = "cocolab_run") -> bytes:
         raise InputError(f"These operators run through torch: {', '.join(in_torch)}.")
     if Plain() in plan.kernels:
         raise InputError("The plain kernels need Numba; compile with vectorize=True.")
+    if any(isinstance(kernel, Own) for kernel in plan.kernels):
+        raise InputError("A kernel of your own needs Python; compile without kernel=.")
     if plan.borrowed:
         raise InputError(
             "This plan's weights lie outside its block, so it runs only in this process."
