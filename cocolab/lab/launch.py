@@ -9,12 +9,15 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from cocolab.errors import FileError
+from cocolab.errors import FileError, FormatError
 from cocolab.files import write_whole
 from cocolab.zoo.architectures import ARCHITECTURES
 from cocolab.zoo.datasets import NAMED
 
 FIRST_NOTEBOOK = "workbench.ipynb"
+COURSE = "course"
+_SOLUTION = re.compile(r"# BEGIN SOLUTION$.*?# END SOLUTION$", re.DOTALL | re.MULTILINE)
+_BLANK = "raise NotImplementedError  # your answer goes here"
 
 
 def shipped_notebooks() -> Path:
@@ -23,9 +26,9 @@ def shipped_notebooks() -> Path:
     return next(path for home in (package, package.parent) if (path := home / "notebooks").is_dir())
 
 
-def copy_notebooks(folder: Path) -> list[Path]:
+def copy_notebooks(folder: Path, *, part: str = "", solutions: bool = False) -> list[Path]:
     """Copy those that are missing. One that is there may hold the user's edits, and is left."""
-    shipped, copied = shipped_notebooks(), []
+    shipped, copied = shipped_notebooks() / part, []
     for source in sorted(shipped.rglob("*.ipynb")):
         copy = folder / source.relative_to(shipped)
         if ".ipynb_checkpoints" in source.parts or os.path.lexists(copy):
@@ -34,9 +37,23 @@ def copy_notebooks(folder: Path) -> list[Path]:
             copy.parent.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise FileError(f"Cannot make the folder {copy.parent}: {error.strerror}.") from error
-        write_whole(copy, source.read_bytes())
+        is_for_students = source.parent.name == COURSE and not solutions
+        write_whole(copy, without_solutions(source) if is_for_students else source.read_bytes())
         copied.append(copy)
     return copied
+
+
+def without_solutions(master: Path) -> bytes:
+    """A lesson as a student gets it: blanks for answers, and no outputs to give them away."""
+    notebook = json.loads(master.read_bytes())
+    cells = [c for c in notebook["cells"] if "solution" not in c["metadata"].get("tags", ())]
+    for cell in cells:
+        if cell["cell_type"] == "code":
+            source = _SOLUTION.sub(_BLANK, "".join(cell["source"]))
+            if re.search("(BEGIN|END) SOLUTION", source):
+                raise FormatError(f"A solution in {master} lacks its BEGIN or its END line.")
+            cell.update(source=source.splitlines(keepends=True), outputs=[], execution_count=None)
+    return json.dumps(notebook | {"cells": cells}, indent=1).encode()
 
 
 def notebook_for(folder: Path, model: str, data: str) -> str:

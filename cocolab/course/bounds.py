@@ -1,0 +1,74 @@
+"""Bounds checks for a student's Numba function, and the name of the array that it overran."""
+
+import contextlib
+import inspect
+import traceback
+from collections.abc import Callable
+from types import FunctionType
+from typing import Any
+
+import numpy as np
+
+
+def checked(function: Any, callers: tuple[Any, ...] = ()) -> Any:
+    """A Numba function again, with bounds checks in it and in the Numba functions that it calls.
+
+    NUMBA_BOUNDSCHECK would put them into cocolab's own functions too, and so into their cache.
+    """
+    if not hasattr(function, "py_func") or function in callers:
+        return function
+    import numba
+
+    plain, names = function.py_func, dict(function.py_func.__globals__)
+    for name in set(plain.__code__.co_names) & set(names):
+        names[name] = checked(names[name], (*callers, function))
+    twin = FunctionType(plain.__code__, names, None, plain.__defaults__, plain.__closure__)
+    return numba.njit(boundscheck=True)(twin)
+
+
+def call(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Numba does not say which index was bad, so Python is then asked to take the same steps."""
+    try:
+        return function(*arguments)
+    except IndexError:
+        if hasattr(function, "py_func"):
+            watched(function, *arguments)
+        raise
+
+
+def watched(function: Callable[..., Any], *arguments: Any) -> Any:
+    """Runs it as plain Python, on arrays that refuse a bad index by name, a negative one too."""
+    plain = getattr(function, "py_func", function)
+    named = inspect.signature(plain).bind(*arguments).arguments
+    return plain(*(_Named.of(name, value) for name, value in named.items()))
+
+
+class _Named(np.ndarray):
+    name = ""  # a part of the array has none, and is left to NumPy
+
+    @classmethod
+    def of(cls, name: str, value: Any) -> Any:
+        if isinstance(value, np.ndarray):
+            value = value.view(cls)
+            value.name = name
+        return value
+
+    def __getitem__(self, index: Any) -> Any:
+        self._refuse_outside(index)
+        return super().__getitem__(index)
+
+    def __setitem__(self, index: Any, value: Any) -> None:
+        self._refuse_outside(index)
+        super().__setitem__(index, value)
+
+    def _refuse_outside(self, index: Any) -> None:
+        places = index if isinstance(index, tuple) else (index,)
+        if not self.name or not all(isinstance(place, int | np.integer) for place in places):
+            return
+        if not all(0 <= place < side for place, side in zip(places, self.shape, strict=False)):
+            where = ""
+            with contextlib.suppress(IndexError):
+                frame = traceback.extract_stack(limit=3)[-3]
+                where = f" (line {frame.lineno})"
+            element = f"{self.name}[{', '.join(map(str, places))}]"
+            raise IndexError(f"{element} is outside {self.name}, of shape {self.shape}{where}.")

@@ -1,0 +1,141 @@
+"""What a checker is written with: `exercise`, `Trial` and `Wrong`."""
+
+import copy
+import traceback
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from cocolab.course import bounds, worker
+from cocolab.course.patience import Impatient, patience
+from cocolab.course.verdict import BLANK, PASSED, WRONG, Verdict
+
+Answer = Callable[..., Any]
+_UNSAID: Any = object()
+_MOST_CHARACTERS = 1200
+
+
+class Wrong(Exception):
+    """Raised by a checker, with the counter-example."""
+
+    def __init__(
+        self, reason: str, *, input: Any = _UNSAID, given: Any = _UNSAID, wanted: Any = _UNSAID
+    ) -> None:
+        super().__init__(reason)
+        parts = {"input": input, "given": given, "wanted": wanted}
+        self.example = {name: as_text(part) for name, part in parts.items() if part is not _UNSAID}
+
+
+class Trial:
+    """One call of an answer, on copies of these arguments. They are passed in order."""
+
+    def __init__(self, answer: Answer, /, **inputs: Any) -> None:
+        self.described = "\n".join(_named(name, value) for name, value in inputs.items())
+        self.inputs = copy.deepcopy(inputs)
+        worker.note(self.described)
+        try:
+            self.given = bounds.call(answer, *self.inputs.values())
+        except NotImplementedError:
+            raise
+        except Impatient:
+            raise Wrong(worker.ENDLESS, input=self.described or _UNSAID) from None
+        except Exception as error:
+            raise Wrong(complaint(error), input=self.described or _UNSAID) from None
+
+    def expect(
+        self, wanted: Any, hint: str = "", *, given: Any = _UNSAID, tolerance: float = 1e-4
+    ) -> None:
+        """That the result, or else `given`, is this. Only floats are allowed the tolerance."""
+        given = self.given if given is _UNSAID else given
+        if not _agree(given, wanted, tolerance):
+            raise self.wrong(hint, given=given, wanted=wanted)
+
+    def wrong(self, reason: str, *, given: Any = _UNSAID, wanted: Any = _UNSAID) -> Wrong:
+        given = self.given if given is _UNSAID else given
+        if given is None:
+            reason = "It gives None. Is a `return` missing?"
+        return Wrong(reason, input=self.described or _UNSAID, given=given, wanted=wanted)
+
+
+@dataclass(frozen=True)
+class Exercise:
+    name: str
+    checker: Callable[[Answer], None]
+    isolated: bool = False
+
+    def check(self, answer: Answer) -> Verdict:
+        if not self.isolated:
+            return self.check_here(answer)
+        try:
+            return worker.KEPT.run(self.check_here, answer)
+        except Exception as error:
+            return self.stopped(error)
+
+    def check_here(self, answer: Answer) -> Verdict:
+        try:
+            with patience(worker.SECONDS):
+                self.checker(bounds.checked(answer))
+        except NotImplementedError:
+            return Verdict(self.name, BLANK)
+        except Wrong as wrong:
+            return Verdict(self.name, WRONG, str(wrong), wrong.example)
+        except Impatient:
+            return Verdict(self.name, WRONG, worker.ENDLESS)
+        except (Exception, SystemExit) as error:  # a result that the checker can make nothing of
+            return Verdict(self.name, WRONG, complaint(error))
+        return Verdict(self.name, PASSED)
+
+    def stopped(self, error: Exception) -> Verdict:
+        if not isinstance(error, worker.Stopped):
+            return Verdict(self.name, WRONG, complaint(error))
+        return Verdict(self.name, WRONG, str(error), {"input": error.note} if error.note else {})
+
+
+def exercise(checker: Callable[[Answer], None] | None = None, *, isolated: bool = False) -> Any:
+    """Marks a function that takes an answer, and raises `Wrong` unless it is right."""
+    if checker is None:
+        return partial(exercise, isolated=isolated)
+    return Exercise(checker.__name__, checker, isolated)
+
+
+def complaint(error: BaseException) -> str:
+    """The error, with the last of the student's own lines that led to it."""
+    frames = traceback.extract_tb(error.__traceback__)
+    own = [frame for frame in frames if "ipykernel_" in Path(frame.filename).parent.name]
+    where = f" at `{own[-1].line}`" if own and own[-1].line else ""
+    return f"It raised {type(error).__name__}{where}: {str(error)[:_MOST_CHARACTERS]}"
+
+
+def as_text(value: Any) -> str:
+    if hasattr(value, "detach"):
+        value = value.detach().numpy()
+    if hasattr(value, "readers"):
+        from cocolab.course.listing import listing  # which loads torch
+
+        text = listing(value)
+    elif isinstance(value, np.ndarray):
+        text = np.array2string(value, 90, precision=4, suppress_small=True, threshold=200)
+    else:
+        text = str(value)
+    return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]} ..."
+
+
+def _named(name: str, value: Any) -> str:
+    text = as_text(value)
+    return f"{name} =\n{text}" if "\n" in text else f"{name} = {text}"
+
+
+def _agree(given: Any, wanted: Any, tolerance: float) -> bool:
+    if isinstance(wanted, list | tuple):
+        fits = isinstance(given, list | tuple | np.ndarray) and len(given) == len(wanted)
+        return fits and all(_agree(*pair, tolerance) for pair in zip(given, wanted, strict=True))
+    given, wanted = (np.asarray(v.detach() if hasattr(v, "detach") else v) for v in (given, wanted))
+    if given.shape != wanted.shape:
+        return False
+    if wanted.dtype.kind == "f" and given.dtype.kind in "fiu":
+        return bool(np.allclose(given, wanted, tolerance, tolerance, equal_nan=True))
+    return bool(np.array_equal(given, wanted))
