@@ -7,6 +7,7 @@ import typer
 from typer import Argument, Option
 
 from cocolab.cli import console
+from cocolab.cli.arguments import require_writable
 from cocolab.errors import Error, InputError
 from cocolab.options import refuse_unknown
 
@@ -23,10 +24,14 @@ def reproduce(
         list[str] | None, Option("--set", help="OPTION=VALUE, for those that take it. Repeatable.")
     ] = None,
     out: Annotated[Path | None, Option(help="A folder for the tables and figures.")] = None,
+    scorecard: Annotated[
+        Path | None, Option(help="A Markdown page to write, of all the results in --out.")
+    ] = None,
 ) -> None:
     """Measure a paper's result again. Run it again to resume after an interruption."""
     from cocolab.papers import catalogue
     from cocolab.papers.reproduction import made
+    from cocolab.papers.scorecard import write_scorecard
 
     if listing or not names:
         rows = [(r.name, r.title, ", ".join(r.options)) for r in catalogue.RESULTS.values()]
@@ -41,6 +46,9 @@ def reproduce(
     options = [r.checked({n: given[n] for n in given if n in r.options}) for r in results]
     if out is not None:
         made(out)
+    elif scorecard is not None:
+        raise InputError("The scorecard links to the tables and figures. Give --out for those.")
+    require_writable(scorecard)
 
     finished = []
     for result, own in zip(results, options, strict=True):
@@ -53,6 +61,8 @@ def reproduce(
         if out is not None:
             found.save(out)
         finished.append(run)
+    if out is not None and scorecard is not None:
+        write_scorecard(out, scorecard)
     for run in finished:  # only now, so that an interrupted `all` does not start from nothing
         catalogue.close(run)
     if len(finished) < len(results):

@@ -14,14 +14,39 @@ import torch
 from cocolab.errors import CocolabWarning, FileError, FormatError
 from cocolab.explore.journal import results_folder
 from cocolab.options import refuse_unknown, whole_number
-from cocolab.papers import formats
+from cocolab.papers import (
+    chains,
+    compression,
+    formats,
+    learned,
+    loads,
+    patterns,
+    reorder,
+    schemes,
+    wootz,
+)
 from cocolab.papers.published import Published
 from cocolab.papers.reproduction import FORMAT, FORMAT_VERSION, Reproduction
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import SCALES, Run, machine, now, versions
 from cocolab.papers.verdicts import MEANINGLESS, Line
 
-RESULTS = {result.name: result for result in (formats.FKW_AGAINST_CSR,)}
+RESULTS = {
+    result.name: result
+    for result in (
+        patterns.ACCURACY_BY_PATTERNS,
+        patterns.PCONV_PATTERNS,
+        schemes.ACCURACY_BY_SCHEME,
+        compression.COMPRESSION,
+        reorder.FILTER_LENGTHS,
+        loads.LOAD_COUNTS,
+        formats.FKW_AGAINST_CSR,
+        wootz.WOOTZ,
+        learned.MLGO_SIZE,
+        learned.MLGO_SPEED,
+        chains.MATRIX_CHAIN,
+    )
+}
 
 
 def names() -> list[str]:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cocolab.explore.tradeoff import GREY, add_legend, name_axes, new_figure
+from cocolab.papers.result import Findings
 from cocolab.papers.verdicts import Line
 
 if TYPE_CHECKING:
@@ -38,3 +39,9 @@ def grouped_bars(axes: Any, groups: Sequence[str], series: Mapping[str, Sequence
     for number, (label, values) in enumerate(series.items()):
         axes.bar(places - 0.4 + (number + 0.5) * width, values, width * 0.92, label=label)
     axes.set_xticks(places, groups)
+
+
+def title_of(findings: Findings, width: int = 85) -> str:
+    """Our set-up, or else why there is none."""
+    first = findings.lines[0]
+    return textwrap.fill(first.setup or f"Not measured: {first.reason}", width)

@@ -1,24 +1,26 @@
 """What FKW's index saves over CSR's, on VGG-16's convolutions (PatDNN's Figure 16)."""
 
-import warnings
 from functools import partial
 from typing import TYPE_CHECKING
 
 import numpy as np
+from torch import nn
 
 from cocolab.explore.tradeoff import add_legend, name_axes, new_figure
-from cocolab.papers.drawing import grouped_bars
+from cocolab.papers.drawing import grouped_bars, title_of
+from cocolab.papers.networks import by_magnitude, convolutions, loaded
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
 from cocolab.papers.verdicts import Claim
-from cocolab.pruning import Recipe, prune
+from cocolab.pruning import Recipe
 from cocolab.storage import Csr, Fkw
-from cocolab.zoo import load_model
+from cocolab.zoo import describe
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SAVING = Claim("%", neutral=0)
+CONNECTIVITIES = (3.6, 8)
 FORMS = {"wide": "CSR, 32-bit index", "csr": "CSR, narrowest index", "fkw": "FKW"}
 
 
@@ -33,22 +35,26 @@ def index_bytes(weights: list[np.ndarray]) -> dict[str, int]:
     }
 
 
-def _pruned_bytes(network: str, connectivity: float) -> dict[str, int]:
-    with warnings.catch_warnings(action="ignore"):
-        pruned = prune(load_model(network), Recipe(connectivity=connectivity))
-    return index_bytes([w.detach().numpy() for w in pruned.parameters() if w.ndim == 4])
+def _pruned_bytes(network: nn.Module, connectivity: float) -> dict[str, int]:
+    return index_bytes(convolutions(by_magnitude(network, Recipe(connectivity=connectivity))))
 
 
 def fkw_against_csr(run: Run) -> Findings:
-    network = run.pick(smoke="fashion-vgg", quick="vgg16-convs", full="vgg16-convs")
-    lines, sizes = [], {}
-    for rate in (3.6, 8):
+    network = loaded(run.pick(smoke="fashion-vgg", quick="vgg16-convs", full="vgg16-convs"))
+    lines, sizes, setup = [], {}, f"{describe(network).title}; 8 patterns, by magnitude"
+    for rate in CONNECTIVITIES:
         size = sizes[f"{rate:g}"] = run.step(f"{rate}", partial(_pruned_bytes, network, rate))
-        for form in ("wide", "csr"):
-            what = f"Index saved over {FORMS[form]}, connectivity {rate:g}"
-            saved = 100 * (1 - size["fkw"] / size[form])
-            lines.append(SAVING.judge(what, None, saved, setup=f"{network}, 8 patterns"))
-    return Findings(lines, data=sizes)
+        shares = {
+            "Index saved over 32-bit CSR": size["fkw"] / size["wide"],
+            "Index saved over the narrowest CSR": size["fkw"] / size["csr"],
+            "All bytes saved over the narrowest CSR": (size["values"] + size["fkw"])
+            / (size["values"] + size["csr"]),
+        }
+        for what, share in shares.items():
+            what = f"{what}, connectivity {rate:g}"
+            lines.append(SAVING.judge(what, None, 100 * (1 - share), setup=setup))
+    notes = ["FKW takes the narrowest integers that fit each array. Weights are float32 in both."]
+    return Findings(lines, notes, sizes)
 
 
 def draw(findings: Findings) -> "Figure":
@@ -56,7 +62,7 @@ def draw(findings: Findings) -> "Figure":
     sizes = findings.data
     series = {name: [size[form] / 1e6 for size in sizes.values()] for form, name in FORMS.items()}
     grouped_bars(axes, list(sizes), series)
-    name_axes(axes, "Connectivity rate", "Index (MB)", findings.lines[0].setup)
+    name_axes(axes, "Connectivity rate", "Index (MB)", title_of(findings))
     add_legend(axes, loc="upper right")
     return figure
 

@@ -1,7 +1,7 @@
 """Figures as the papers give them, each with its source."""
 
 import csv
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 
@@ -27,6 +27,12 @@ class Published:
     @property
     def setup(self) -> str:
         return "; ".join(filter(None, [self.model, self.dataset, self.setting]))
+
+    def less(self, other: "Published") -> "Published":
+        """The difference between two accuracies of one table, in points."""
+        points = (self.value - other.value) * {"%": 1, "fraction": 100}[self.unit]
+        setting = f"{self.metric} of '{self.setting}' less that of '{other.setting}'"
+        return replace(self, setting=setting, value=round(points, 6), unit="points")
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 """A measured result: its table, figure and LaTeX, and the file that keeps it."""
 
+import base64
+import io
 import json
 import os
 from dataclasses import asdict, dataclass
@@ -87,7 +89,10 @@ class Reproduction:
         return path
 
     def _repr_html_(self) -> str:
-        return typesetting.html(self.title, self._findings.lines, self.notes())
+        self.figure().savefig(drawn := io.BytesIO(), format="png", dpi=144)
+        picture = f"data:image/png;base64,{base64.b64encode(drawn.getvalue()).decode()}"
+        table = typesetting.html(self.title, self._findings.lines, self.notes())
+        return f'{table}<p><img src="{picture}" alt="The figure" style="max-width: 46em"></p>'
 
     def __repr__(self) -> str:
         rows, sources = typesetting.arranged(self._findings.lines)

@@ -82,6 +82,8 @@ class Claim:
         if self.neutral is None:
             return NOT_MEASURABLE, "an absolute number from another set-up"
         effect, claimed = ours - self.neutral, published.value - self.neutral
+        if max(abs(effect), abs(ours - published.value)) <= margin:
+            return NOT_MEASURABLE, "our margin holds both no effect and the paper's"
         if abs(effect) <= margin:
             return NOT_REPRODUCED, "no effect beyond our margin"
         if effect * claimed <= 0:

@@ -1,0 +1,87 @@
+"""Accuracy and compression under each scheme of pruning, at the same rates."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from cocolab.explore.tradeoff import GREY, add_legend, name_axes, new_figure
+from cocolab.papers.classifiers import BUNDLED_DATA, BUNDLED_NETWORK, classifier
+from cocolab.papers.drawing import title_of
+from cocolab.papers.published import PUBLISHED
+from cocolab.papers.result import Findings, Result
+from cocolab.papers.runs import Run
+from cocolab.papers.verdicts import Claim
+from cocolab.pruning import Recipe
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+CHANGE = Claim("points", neutral=0, tolerance=0.5)
+SCHEMES = ("pattern", "unstructured", "block", "column", "filter", "channel")
+PAPERS_RATE, PAPERS_NETWORK, PAPERS_DATA = 8.1, "vgg16-cifar", "cifar10"
+
+
+def at_rate(rate: float) -> Recipe:
+    """The same in every 3x3 layer: patterns as large as the rate allows, and then connectivity."""
+    entries = max(4, int(9 / rate))
+    return Recipe(entries=entries, connectivity=max(1.0, rate * entries / 9))
+
+
+def accuracy_by_scheme(
+    run: Run,
+    *,
+    model: str | None = None,
+    weights: Path | None = None,
+    data: str | None = None,
+    epochs: float | None = None,
+    device: str = "cpu",
+) -> Findings:
+    theirs = PUBLISHED.find(model="VGG-16", dataset="CIFAR-10", setting="PatDNN", unit="points")
+    is_full = run.scale == "full"
+    if is_full and model is None and weights is None:
+        reason = f"the full scale needs weights= for {PAPERS_NETWORK}, or a trained model="
+        return Findings([CHANGE.unmeasured("pattern, at 8x", theirs, reason)])
+    model = model or (PAPERS_NETWORK if is_full else BUNDLED_NETWORK)
+    data = data or (PAPERS_DATA if is_full else BUNDLED_DATA)
+    task = classifier(run, model, weights, data, epochs, device)
+    same = is_full and (model, data, epochs) == (PAPERS_NETWORK, PAPERS_DATA, None)
+    rates = run.pick(smoke=[PAPERS_RATE], quick=[2.25, 4, PAPERS_RATE], full=[PAPERS_RATE])
+    dense, lines, curves = task.dense_marks(), [], {}
+    for scheme in SCHEMES[:2] if run.scale == "smoke" else SCHEMES:
+        marks = [task.marks(at_rate(rate), scheme) for rate in rates]
+        curves[scheme] = [[each.compression, *each.over(dense)] for each in marks]
+        fewer, gain, margin = curves[scheme][-1]
+        what = f"{scheme}, {fewer:.1f}x fewer weights, beside dense"
+        published = theirs if scheme == "pattern" else None
+        lines.append(
+            CHANGE.judge(what, published, gain, margin=margin, setup=task.setup, same_setup=same)
+        )
+    fewer = PUBLISHED.find(model="VGG-16", dataset="CIFAR-10", setting="PatDNN", unit="x").value
+    notes = [
+        f"Our dense network scores {dense.percent:.1f}%. The published network has {fewer:g}x "
+        "fewer weights, and is retrained. Margins are 95%, over pictures and not over seeds.",
+        "Compression counts the zeros in convolutions, and not the weights that a removed filter "
+        "or channel leaves idle in the next or last layer.",
+    ]
+    return Findings(lines, notes, {"ours": curves, "theirs": [fewer, theirs.value]})
+
+
+def draw(findings: Findings) -> "Figure":
+    figure, axes = new_figure(6.5, 4)
+    if findings.data:
+        for (scheme, points), marker in zip(findings.data["ours"].items(), "osD^vP", strict=False):
+            line = {"fmt": f"{marker}-", "markersize": 4.5, "linewidth": 1.2, "label": scheme}
+            axes.errorbar(*np.transpose(points), **line)
+        label = "PatDNN: VGG-16, CIFAR-10, retrained"
+        axes.plot(*findings.data["theirs"], "*", color=GREY, markersize=11, label=label)
+        axes.axhline(0, color=GREY, linewidth=0.8)
+        add_legend(axes, loc="lower left")
+    across, up = "Convolution weights, for each that is kept", "Accuracy beside dense (points)"
+    name_axes(axes, across, up, title_of(findings))
+    return figure
+
+
+ACCURACY_BY_SCHEME = Result(
+    "accuracy-by-scheme", "Accuracy and compression by scheme", accuracy_by_scheme, draw
+)
