@@ -14,21 +14,11 @@ from torch import Tensor, nn
 import cocolab
 from cocolab.explore.bench import OURS, bench
 from cocolab.explore.rivals import Subject
+from cocolab.explore.rivals.subject import FirstOutput
 from cocolab.measure.timing import cpu_name
 
 UNITS, FRAMES, TOKENS = 1024, 100, 128
 RIVALS, THREADS = ("torch", "onnxruntime"), (1, 2)
-
-
-class FirstOutput(nn.Module):
-    """The rivals' adapters take one tensor and give one."""
-
-    def __init__(self, network: nn.Module) -> None:
-        super().__init__()
-        self.network = network
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return self.network(inputs)[0]
 
 
 def recurrent(kind: type[nn.RNNBase], frames: int) -> tuple[nn.Module, Tensor, float]:

@@ -49,15 +49,23 @@ def ablate(
     model: nn.Module, example: Tensor, *, tune: float, rounds: int, flags: Mapping[str, Any]
 ) -> list[Rung]:
     tuned = {f"+ tuning, {tune:g} s": {"tune": tune}} if tune else {}
-    rows = STEPS | tuned | BESIDE
+    networks, errors = checked_rows(model, example, STEPS | tuned | BESIDE, flags)
+    timings = race({name: partial(fast, example) for name, fast in networks.items()}, rounds)
+    return [Rung(name, timings[name], work_of(networks[name]), errors[name]) for name in networks]
+
+
+def checked_rows(
+    model: nn.Module, example: Tensor, rows: Mapping[str, Any], flags: Mapping[str, Any]
+) -> tuple[dict[str, Compiled], dict[str, float]]:
+    """The network under each row's own flags, and each one's error beside torch."""
     with without_records():  # or the untuned rows would take up the schedules of earlier tuning
         networks = {name: compile(model, example, **flags, **own) for name, own in rows.items()}
     with torch.no_grad():
         wanted = model(example.clone())
-    runs = {name: partial(network, example) for name, network in networks.items()}
-    errors = {name: check_answer(f"cocolab ({name})", run(), wanted) for name, run in runs.items()}
-    timings = race(runs, rounds)
-    return [Rung(name, timings[name], work_of(networks[name]), errors[name]) for name in runs]
+    answers = {name: network(example) for name, network in networks.items()}
+    return networks, {
+        name: check_answer(f"cocolab ({name})", answers[name], wanted) for name in rows
+    }
 
 
 def work_of(network: Compiled) -> Work:

@@ -37,6 +37,21 @@ class Race:
     efforts: dict[Entry, str]  # the search that each tuned rival had
 
 
+@dataclass(frozen=True)
+class Lineup:
+    """Contenders that have given torch's answer, and are ready to be timed."""
+
+    contenders: dict[Entry, Contender]
+    errors: dict[Entry, float]
+    left_out: dict[str, str]
+    networks: dict[Entry, Compiled]
+
+    @property
+    def efforts(self) -> dict[Entry, str]:
+        runs = self.contenders.items()
+        return {entry: run.effort for entry, run in runs if isinstance(run, Tuned)}
+
+
 def entries_for(flags: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
     """On a device, cocolab also races its own dense kernels there, and its kernels for the CPU."""
     if flags.get("target") != "opencl":
@@ -57,6 +72,20 @@ def bench(
 
     `ours` gives a name and the compiler's flags for each of cocolab's own entries.
     """
+    ready = line_up(subject, ours=ours, against=against, thread_counts=thread_counts)
+    timings = race(ready.contenders, rounds)
+    entries = sorted(timings, key=lambda entry: entry[1])
+    results = [Result(*entry, timings[entry], ready.errors[entry]) for entry in entries]
+    return Race(results, ready.left_out, ready.networks, ready.efforts)
+
+
+def line_up(
+    subject: Subject,
+    *,
+    ours: Mapping[str, Mapping[str, Any]],
+    against: Sequence[str],
+    thread_counts: Sequence[int],
+) -> Lineup:
     refuse_unknown(against, RIVALS, "rival")
     for rival in against:
         if RIVALS[rival].needs_tuning and not subject.tuning_seconds > 0:
@@ -94,7 +123,4 @@ def bench(
             left_out[rival] = f"It differs from torch by {worst:.1e} of the largest output."
         else:
             contenders |= runs
-    timings = race(contenders, rounds)
-    entries = sorted(contenders, key=lambda entry: entry[1])
-    efforts = {entry: run.effort for entry, run in contenders.items() if isinstance(run, Tuned)}
-    return Race([Result(*e, timings[e], errors[e]) for e in entries], left_out, networks, efforts)
+    return Lineup(contenders, errors, left_out, networks)

@@ -29,6 +29,17 @@ class ConversionError(Error):
     """A rival cannot take this network."""
 
 
+class FirstOutput(nn.Module):
+    """The rivals' adapters take one tensor and give one."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.network(inputs)[0]
+
+
 @dataclass(frozen=True)
 class Tuned:
     """A contender whose time means nothing without the search that it had."""

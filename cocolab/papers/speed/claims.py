@@ -1,0 +1,66 @@
+"""How times become lines of a table. The tolerances here were fixed before anything was timed."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+from cocolab.measure.timing import Timing
+from cocolab.papers.published import Published, Source
+from cocolab.papers.verdicts import Claim, Line
+
+PUBLISHED = Source(Path(__file__).with_name("published.csv"))
+SPEED_UP = Claim("x", neutral=1, tolerance=0.25, relative=True)
+MILLISECONDS = Claim("ms")  # never judged: they do not carry over from one device to another
+LEAST_MARGIN = 0.05  # of a ratio: steady rounds do not show what differs from run to run
+MARGINS = (
+    "Times are medians of the rounds. A time's margin is the distance between its quartiles. A "
+    f"ratio's joins those of its two times, and is at least {LEAST_MARGIN:.0%}."
+)
+
+Rounds = Sequence[float]  # milliseconds
+
+
+def median(rounds: Rounds) -> float:
+    return Timing(tuple(rounds)).median
+
+
+def spread(rounds: Rounds) -> float:
+    return Timing(tuple(rounds)).spread
+
+
+def ratio(before: Rounds, after: Rounds) -> tuple[float, float]:
+    """How many times quicker `after` is, and the margin of that."""
+    times = median(before) / median(after)
+    doubt = math.hypot(*(spread(rounds) / median(rounds) for rounds in (before, after)))
+    return times, times * max(doubt, LEAST_MARGIN)
+
+
+def speed_up(
+    what: str,
+    published: Published | None,
+    before: Rounds,
+    after: Rounds,
+    *,
+    setup: str,
+    same_setup: bool = False,
+) -> Line:
+    """`same_setup`: the network, its pruning rate and the rival are the paper's."""
+    times, margin = ratio(before, after)
+    return SPEED_UP.judge(what, published, times, setup=setup, margin=margin, same_setup=same_setup)
+
+
+def milliseconds(what: str, published: Published | None, rounds: Rounds, *, setup: str) -> Line:
+    return MILLISECONDS.judge(what, published, median(rounds), setup=setup, margin=spread(rounds))
+
+
+def published_ratio(theirs: Published, own: Published) -> Published:
+    """Of two latencies in one figure. It is as doubtful as the more doubtful of them."""
+    return replace(
+        own,
+        setting=f"{theirs.setting}'s {theirs.value:g} ms over {own.setting}'s {own.value:g} ms",
+        metric="speed-up",
+        value=float(f"{theirs.value / own.value:.3g}"),
+        unit="x",
+        checked=own.checked if theirs.checked == "paper" else theirs.checked,
+    )

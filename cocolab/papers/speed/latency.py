@@ -1,0 +1,163 @@
+"""Three networks in two sizes against TFLite, TVM and MNN (PatDNN's Figure 12)."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from cocolab.errors import InputError
+from cocolab.explore.bench import DENSE, OURS, entries_for
+from cocolab.explore.rivals import RIVALS
+from cocolab.explore.tradeoff import name_axes, new_figure
+from cocolab.measure.work import flops
+from cocolab.opencl.device import DeviceError, chosen_device
+from cocolab.options import refuse_unknown
+from cocolab.papers.published import Published
+from cocolab.papers.result import Findings, Result
+from cocolab.papers.runs import Run
+from cocolab.papers.speed import claims, drawing, networks, races
+from cocolab.papers.speed.claims import MILLISECONDS, PUBLISHED, SPEED_UP, Rounds
+from cocolab.papers.verdicts import Line
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+Case = tuple[str, str]  # a model and a dataset, as the paper names them
+
+IN_THE_PAPER = {"LiteRT": "TFLite", "TVM": "TVM", "MNN": "MNN"}
+FASTEST = "the fastest rival"
+CPU, GPU = "Galaxy S10 CPU (Kryo 485)", "Galaxy S10 GPU (Adreno 640)"
+FULL_TVM_SECONDS = 1800
+UNTUNED_TVM = (
+    "TVM is a fair rival only when tuned, which takes half an hour for each network. Give "
+    f"tvm_seconds={FULL_TVM_SECONDS}, or take the full scale."
+)
+NOTES = (
+    "LiteRT is TFLite's present name. The rivals are today's versions, not the paper's, and run "
+    "the pruned weights as dense ones. cocolab is not tuned.",
+    "The pruning rates are PatDNN's as Gong et al. (arXiv 2111.11581) list them in Table 4, second-"
+    "hand. They leave 1x1 layers dense, and so MobileNet-V2 all but unpruned.",
+    "The paper's ratios on the GPU are left out: cocolab runs its rivals only on the CPU.",
+)
+
+
+def latency(
+    run: Run,
+    *,
+    threads: int | None = None,
+    rounds: int | None = None,
+    rivals: str | None = None,
+    tvm_seconds: float | None = None,
+) -> Findings:
+    """`rivals` are names with commas between. `tvm_seconds` of tuning go to each network."""
+    method = races.Method.of(run, threads, rounds)
+    if tvm_seconds is None:
+        tvm_seconds = run.pick(smoke=0, quick=0, full=FULL_TVM_SECONDS)
+    against, notes = _rivals(run, rivals, tvm_seconds)
+    gpu, why_not = _gpu()
+    lines: list[Line] = []
+    cases = list(networks.IN_THE_ZOO)[: 1 if run.scale == "smoke" else None]
+    for case in cases:
+        work = partial(_measure, run, case, against, method, tvm_seconds, gpu)
+        found = run.step(f"{case} against {against} on {gpu}", work)
+        lines += cpu_lines(case, found["cpu"]["rounds"], f"{found['network']}; {method}")
+        lines += gpu_lines(case, found.get("gpu"), f"{found['network']}; {gpu}, float32", why_not)
+        notes += found["cpu"]["remarks"]
+    return Findings(lines, [races.FAIRNESS, *NOTES, *notes], {"cases": cases})
+
+
+def _rivals(run: Run, given: str | None, tvm_seconds: float) -> tuple[list[str], list[str]]:
+    """Those to time, and notes on why any of the paper's three is not among them."""
+    if tvm_seconds < 0:
+        raise InputError(f"tvm_seconds must be 0 or more, not {tvm_seconds:g}.")
+    usual = run.pick(smoke="onnxruntime", quick="litert,mnn,onnxruntime", full=",".join(RIVALS))
+    names = (usual if given is None else given).lower().replace(",", " ").split()
+    refuse_unknown(names, RIVALS, "rival")
+    if given and "tvm" in names and not tvm_seconds:
+        raise InputError("TVM is a rival only when tuned. Give tvm_seconds, such as 1800.")
+    wanted = [name for name in RIVALS if (tvm_seconds if name == "tvm" else name in names)]
+    ready, notes = races.at_hand(wanted)
+    for name in ("litert", "mnn"):
+        if name not in wanted:
+            notes.append(f"{races.spelled(name)} was not asked for. Add {name} to rivals.")
+    if not tvm_seconds:
+        notes.append(f"{UNTUNED_TVM} {RIVALS['tvm'].missing()}".strip())
+    return ready, notes
+
+
+def _gpu() -> tuple[str, str]:
+    """Its name, or else why there is none. OpenCL on the CPU is no GPU."""
+    try:
+        device = chosen_device()
+    except DeviceError:
+        return "", "no GPU through OpenCL; `cocolab doctor` says why"
+    return (device.name, "") if device.kind == "GPU" else ("", "OpenCL's device is no GPU")
+
+
+def _measure(
+    run: Run, case: Case, against: Sequence[str], method: races.Method, seconds: float, gpu: str
+) -> dict[str, Any]:
+    name, rate = networks.zoo_name(run, *case), networks.published_rate(*case)
+    subject = replace(networks.convolutional(name, rate, run.seed), tuning_seconds=seconds)
+    found: dict[str, Any] = {"cpu": races.timed({name: subject}, against, method)[name]}
+    if gpu:
+        entries = entries_for({"target": "opencl"})
+        on_it = {who: entries[who] for who in (OURS, DENSE)}
+        found["gpu"] = races.timed({name: subject}, [], method, on_it)[name]["rounds"]
+    found["network"] = (
+        f"{name}, untrained, {networks.compression(subject.model):.2f}x fewer convolution weights "
+        f"(published: {rate:g}x), {flops(subject.model, subject.example) / 1e9:.3g} GFLOPs left"
+    )
+    return found
+
+
+def _published(case: Case, who: str, device: str = CPU) -> Published:
+    return PUBLISHED.find(model=case[0], dataset=case[1], setting=who, device=device)
+
+
+def _what(case: Sequence[str], aspect: str) -> str:
+    return f"{case[0]}, {case[1]}: {aspect}"
+
+
+def cpu_lines(case: Case, rounds: Mapping[str, Rounds], setup: str) -> Iterator[Line]:
+    setup, own = f"{setup}; {races.listed(rounds)}", _published(case, "PatDNN")
+    yield claims.milliseconds(_what(case, "on the CPU"), own, rounds[OURS], setup=setup)
+    theirs = {ours: _published(case, name) for ours, name in IN_THE_PAPER.items()}
+    theirs[FASTEST] = min(theirs.values(), key=lambda row: row.value)
+    for name, row in theirs.items():
+        what, published = _what(case, f"over {name}"), claims.published_ratio(row, own)
+        rival = races.fastest_rival(rounds) if name == FASTEST else name
+        if rival is None or rival not in rounds:
+            yield SPEED_UP.unmeasured(what, published, "not timed; the notes say why")
+            continue
+        # The fastest of other rivals than the paper's is another measure.
+        same = name != FASTEST or (rival in IN_THE_PAPER and IN_THE_PAPER.keys() <= rounds.keys())
+        times = rounds[rival], rounds[OURS]
+        yield claims.speed_up(what, published, *times, setup=setup, same_setup=same)
+
+
+def gpu_lines(
+    case: Case, rounds: Mapping[str, Rounds] | None, setup: str, why_not: str
+) -> Iterator[Line]:
+    what, published = _what(case, "on the GPU"), _published(case, "PatDNN", GPU)
+    if rounds is None:
+        yield MILLISECONDS.unmeasured(what, published, why_not)
+        return
+    setup = f"{setup}, transfers included; {races.listed(rounds)}"
+    yield claims.milliseconds(what, published, rounds[OURS], setup=setup)
+    gain = f"{what}, over cocolab's dense kernels"
+    yield claims.speed_up(gain, None, rounds[DENSE], rounds[OURS], setup=setup)
+
+
+def draw(findings: Findings) -> "Figure":
+    cases, by_name = findings.data["cases"], {line.what: line for line in findings.lines}
+    figure, panels = new_figure(11, 4.4, 4, sharey=True)
+    for axes, rival in zip(panels, (*IN_THE_PAPER, FASTEST), strict=True):
+        lines = [by_name[_what(case, f"over {rival}")] for case in cases]
+        drawing.beside_published(axes, ["\n".join(case) for case in cases], lines)
+        name_axes(axes, "Speed-up on the CPU (times)", "", f"Over {rival}")
+    drawing.legend_below(panels[0], 2)
+    return figure
+
+
+LATENCY = Result("latency", "Latency against TFLite, TVM and MNN", latency, draw)

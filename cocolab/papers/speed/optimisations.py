@@ -1,0 +1,76 @@
+"""What each of the compiler's optimisations gains on VGG-16's layers (PatDNN's Figure 13)."""
+
+from functools import partial
+from itertools import pairwise
+from typing import TYPE_CHECKING
+
+from cocolab.errors import InputError
+from cocolab.explore.ablation import STEPS, checked_rows
+from cocolab.explore.profile import REPEATS, profile
+from cocolab.explore.tradeoff import name_axes, new_figure
+from cocolab.papers.result import Findings, Result
+from cocolab.papers.runs import Run
+from cocolab.papers.speed import claims, drawing, layers, networks
+from cocolab.papers.speed.claims import Rounds
+from cocolab.papers.speed.races import Method
+from cocolab.progress import track
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+NOTES = (
+    "Each gain is over the step before it. The first step is pattern code that already has "
+    "vectors, register tiles and cache blocking. The choice of kernel is cocolab's, not PatDNN's.",
+    f"{layers.IN_PLACE} A round is the median of {REPEATS} runs, and the steps take turns. Every "
+    "step's answer is checked against torch's.",
+    claims.MARGINS,
+)
+
+
+def optimisations(
+    run: Run, *, threads: int | None = None, rounds: int | None = None, tune: float | None = None
+) -> Findings:
+    """`tune` is the seconds of tuning for the whole network; 0 leaves that step out."""
+    method = Method.of(run, threads, rounds)
+    tune = run.pick(smoke=0.3, quick=8, full=600) if tune is None else tune
+    if tune < 0:
+        raise InputError(f"tune must be 0 or more seconds, not {tune:g}.")
+    times = run.step("all", partial(_measure, run, method, tune))
+    setup = f"{networks.zoo_name(run)}, untrained, 8 patterns, 8x fewer weights; {method}"
+    setup += f"; {tune:g} s of tuning for all layers together" if tune else ""
+    first, *_, last = times
+    lines = []
+    for shape in times[first]:
+        pairs = {after: (before, after) for before, after in pairwise(times)}
+        for name, (before, after) in (pairs | {"in all": (first, last)}).items():
+            compared = times[before][shape], times[after][shape]
+            lines.append(claims.speed_up(f"{shape}: {name}", None, *compared, setup=setup))
+    return Findings(lines, list(NOTES), {"times": times, "setup": setup})
+
+
+def _measure(run: Run, method: Method, tune: float) -> dict[str, dict[str, Rounds]]:
+    """By step, and then by distinct layer."""
+    subject, threads = networks.pruned_vgg(run), method.threads
+    steps = STEPS | ({"+ tuning": {"tune": tune}} if tune else {})
+    compiled, _ = checked_rows(subject.model, subject.example, steps, {"threads": threads})
+    laps: dict[str, list[layers.Lap]] = {step: [] for step in steps}
+    for _ in track(range(method.rounds), "Timing"):
+        for step, network in compiled.items():
+            laps[step].append({t.name: t.ms for t in profile(network, subject.example, threads)})
+    return {
+        step: layers.by_shape(laps[step], layers.distinct(compiled[step].layers)) for step in steps
+    }
+
+
+def draw(findings: Findings) -> "Figure":
+    (_, plain), *steps = findings.data["times"].items()
+    figure, axes = new_figure(10, 3.9)
+    series = {step: [claims.ratio(plain[s], times[s]) for s in plain] for step, times in steps}
+    drawing.gains(axes, layers.on_two_lines(plain), series)
+    axes.tick_params(axis="x", labelsize=7.5)
+    name_axes(axes, "", "Speed-up over plain pattern code (times)", findings.data["setup"])
+    drawing.legend_below(axes, len(series))
+    return figure
+
+
+OPTIMISATIONS = Result("optimisations", "The gain from each optimisation", optimisations, draw)

@@ -1,0 +1,105 @@
+"""cocolab and its rivals in the same rounds, with the outcome in a form that JSON keeps."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any, TypedDict
+
+from cocolab.compiler.flags import MOST_THREADS
+from cocolab.cores import usable_cores
+from cocolab.explore.bench import OURS, line_up
+from cocolab.explore.rivals import RIVALS, Subject
+from cocolab.measure.agreement import TOLERANCE
+from cocolab.measure.timing import race
+from cocolab.options import whole_number
+from cocolab.papers.runs import Run
+from cocolab.papers.speed.claims import MARGINS, Rounds, median
+from cocolab.tuning import without_records
+
+SPELLED = {
+    "litert": "LiteRT",
+    "tvm": "TVM",
+    "mnn": "MNN",
+    "onnxruntime": "ONNX Runtime",
+    "openvino": "OpenVINO",
+}
+USUAL_THREADS, FEWEST_ROUNDS, MOST_ROUNDS = 8, 3, 1000
+FAIRNESS = (
+    "Every runtime has the same weights, threads and float32, and takes its turn in each round. A "
+    "time runs from the input tensor to the output tensor, with all changes of layout. Every "
+    f"answer is within {TOLERANCE:.0e} of torch's largest output. {MARGINS}"
+)
+
+
+class Outcome(TypedDict):
+    rounds: dict[str, list[float]]  # by runtime, as it is spelled
+    remarks: list[str]  # on rivals that failed, and on those that were tuned
+
+
+@dataclass(frozen=True)
+class Method:
+    threads: int
+    rounds: int
+
+    @classmethod
+    def of(cls, run: Run, threads: int | None, rounds: int | None) -> "Method":
+        if threads is None:
+            threads = 1 if run.scale == "smoke" else min(usable_cores(), USUAL_THREADS)
+        if rounds is None:
+            rounds = run.pick(smoke=FEWEST_ROUNDS, quick=5, full=25)
+        return cls(
+            whole_number("threads", threads, 1, MOST_THREADS),
+            whole_number("rounds", rounds, FEWEST_ROUNDS, MOST_ROUNDS),  # fewer have no spread
+        )
+
+    def __str__(self) -> str:
+        return f"batch 1, float32, {self.threads} thread(s), {self.rounds} rounds"
+
+
+def spelled(rival: str) -> str:
+    return SPELLED.get(rival, rival)
+
+
+def at_hand(rivals: Iterable[str]) -> tuple[list[str], list[str]]:
+    """Those that can run, and notes with their versions and with how to get the others."""
+    advice = {rival: RIVALS[rival].missing() for rival in rivals}
+    ready = [rival for rival in advice if not advice[rival]]
+    versions = ", ".join(f"{spelled(rival)} {RIVALS[rival].version}" for rival in ready)
+    absent = [f"{spelled(rival)} is absent. {why}" for rival, why in advice.items() if why]
+    return ready, [f"Rivals: {versions or 'none'}.", *absent]
+
+
+def timed(
+    subjects: Mapping[str, Subject],
+    against: Sequence[str],
+    method: Method,
+    ours: Mapping[str, Mapping[str, Any]] | None = None,
+) -> dict[str, Outcome]:
+    """All subjects share the rounds, so that any two of the times may be compared."""
+    ours, threads = ours or {OURS: {}}, [method.threads]
+    with without_records():  # or the result would depend on what was once tuned on this machine
+        lineups = {
+            name: line_up(subject, ours=ours, against=against, thread_counts=threads)
+            for name, subject in subjects.items()
+        }
+    contenders = {
+        (name, spelled(runtime)): contender
+        for name, lineup in lineups.items()
+        for (runtime, _), contender in lineup.contenders.items()
+    }
+    timings = race(contenders, method.rounds)
+    outcomes = {}
+    for name, lineup in lineups.items():
+        rounds = {who: list(t.rounds) for (on, who), t in timings.items() if on == name}
+        remarks = [f"{spelled(r)} is not timed. {why}" for r, why in lineup.left_out.items()]
+        remarks += [f"{spelled(r)} {effort}" for (r, _), effort in lineup.efforts.items()]
+        outcomes[name] = Outcome(rounds=rounds, remarks=[f"{name}: {each}" for each in remarks])
+    return outcomes
+
+
+def fastest_rival(rounds: Mapping[str, Rounds]) -> str | None:
+    rivals = (who for who in rounds if not who.startswith(OURS))
+    return min(rivals, key=lambda who: median(rounds[who]), default=None)
+
+
+def listed(rounds: Mapping[str, Rounds]) -> str:
+    return ", ".join(f"{who} {median(taken):.3g} ms" for who, taken in rounds.items())
