@@ -6,8 +6,6 @@ import symtable
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-from IPython.core.inputtransformer2 import TransformerManager
-
 _WRAPPING_MAGIC = re.compile(r"\A\s*%%(time|capture)\b.*")
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
@@ -30,6 +28,11 @@ def needed_for(names: Iterable[str], cells: Iterable[str]) -> list[str]:
         wanted = more
 
 
+def defines(cell: str, name: str) -> bool:
+    """By its text alone, which may not parse."""
+    return bool(re.search(rf"^\s*(def {name}\b|{name}\s*=)", cell, re.MULTILINE))
+
+
 def syntax_error(cell: str) -> str:
     """What is wrong with the cell, or nothing."""
     try:
@@ -40,6 +43,8 @@ def syntax_error(cell: str) -> str:
 
 
 def _parsed(cell: str) -> ast.Module:
+    from IPython.core.inputtransformer2 import TransformerManager
+
     source = TransformerManager().transform_cell(_WRAPPING_MAGIC.sub("", cell))
     compile(source, "its cell", "exec")  # which finds more than parsing does
     return ast.parse(source)
@@ -50,9 +55,9 @@ def _statements(cells: Iterable[str]) -> Iterator[Statement]:
     for cell in cells:
         for node in [] if syntax_error(cell) else _parsed(cell).body:
             source, inside = ast.unparse(node), list(ast.walk(node))
-            symbols = symtable.symtable(source, "its cell", "exec").get_symbols()
-            sets = {s.get_name() for s in symbols if s.is_assigned() or s.is_imported()}
-            reads = set(_globals_in(symtable.symtable(source, "its cell", "exec")))
+            table = symtable.symtable(source, "its cell", "exec")
+            sets = {s.get_name() for s in table.get_symbols() if s.is_assigned() or s.is_imported()}
+            reads = set(_globals_in(table))
             if isinstance(node, _DEFINITIONS):
                 declared = (part.names for part in inside if isinstance(part, ast.Global))
                 set_by_calling[node.name] = set().union(*declared)
@@ -62,7 +67,7 @@ def _statements(cells: Iterable[str]) -> Iterator[Statement]:
 
 
 def _globals_in(table: symtable.SymbolTable) -> Iterator[str]:
-    yield from (symbol.get_name() for symbol in table.get_symbols() if symbol.is_global())
+    yield from (s.get_name() for s in table.get_symbols() if s.is_global() and s.is_referenced())
     for child in table.get_children():
         yield from _globals_in(child)
 

@@ -39,11 +39,11 @@ class Trial:
         worker.note(self.described)
         try:
             self.given = bounds.call(answer, *self.inputs.values())
-        except NotImplementedError:
-            raise
         except Impatient:
             raise Wrong(worker.ENDLESS, input=self.described or _UNSAID) from None
         except Exception as error:
+            if _is_blank(error):
+                raise
             raise Wrong(complaint(error), input=self.described or _UNSAID) from None
 
     def expect(
@@ -75,17 +75,17 @@ class Exercise:
         except Exception as error:
             return self.stopped(error)
 
-    def check_here(self, answer: Answer) -> Verdict:
+    def check_here(self, answer: Answer, seconds: float = 0) -> Verdict:
         try:
-            with patience(worker.SECONDS):
+            with patience(seconds or worker.SECONDS):
                 self.checker(bounds.checked(answer))
-        except NotImplementedError:
-            return Verdict(self.name, BLANK)
         except Wrong as wrong:
             return Verdict(self.name, WRONG, str(wrong), wrong.example)
         except Impatient:
             return Verdict(self.name, WRONG, worker.ENDLESS)
         except (Exception, SystemExit) as error:  # a result that the checker can make nothing of
+            if _is_blank(error):
+                return Verdict(self.name, BLANK)
             return Verdict(self.name, WRONG, complaint(error))
         return Verdict(self.name, PASSED)
 
@@ -117,11 +117,19 @@ def as_text(value: Any) -> str:
         from cocolab.course.listing import listing  # which loads torch
 
         text = listing(value)
+    elif isinstance(value, tuple) and any(hasattr(part, "shape") for part in value):
+        text = ",\n".join(map(as_text, value))
     elif isinstance(value, np.ndarray):
+        value = value.astype(int) if value.dtype == bool else value
         text = np.array2string(value, 90, precision=4, suppress_small=True, threshold=200)
     else:
         text = str(value)
     return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]} ..."
+
+
+def _is_blank(error: BaseException) -> bool:
+    """A library that raises this error gives a reason."""
+    return isinstance(error, NotImplementedError) and not error.args
 
 
 def _named(name: str, value: Any) -> str:

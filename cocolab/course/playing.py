@@ -2,13 +2,21 @@
 
 import base64
 import html
+import inspect
 import io
+import os
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 from cocolab.errors import Error
 
+Size = TypeVar("Size")
 _DOTS_PER_PIXEL = 2
+
+
+def scaled(usual: Size, *, smoke: Size) -> Size:
+    """The smaller size is for a run that only asks whether the notebook works."""
+    return smoke if os.environ.get("COCOLAB_SCALE") == "smoke" else usual
 
 
 def show(*things: Any) -> None:
@@ -24,8 +32,6 @@ def play(view: Callable[..., Any], **controls: Any) -> Any:
     A control is a widget, a list to choose from, a bool, or a slider's (least, most, step). It
     starts at the argument's default.
     """
-    import inspect
-
     import ipywidgets as widgets
 
     parameters, made = inspect.signature(view).parameters, {}
@@ -39,11 +45,15 @@ def play(view: Callable[..., Any], **controls: Any) -> Any:
         made[name] = control
     panel = widgets.HTML()
 
-    def redraw(_: Any = None) -> None:
+    def redraw(change: Any = None) -> None:
         try:
             panel.value = _as_html(view(**{name: made[name].value for name in made}))
         except Error as error:
             panel.value = _as_html(str(error))
+        except Exception as error:
+            if change is None:
+                raise
+            panel.value = _as_html(repr(error))  # Jupyter would hide it, and keep the old picture
 
     for control in made.values():
         control.observe(redraw, "value")

@@ -39,7 +39,9 @@ class Worker:
         self._folder = folder
         self._process: subprocess.Popen[bytes] | None = None
 
-    def run(self, function: Callable[..., Any], *arguments: Any, seconds: float = 0) -> Any:
+    def run(
+        self, function: Callable[..., Any], *arguments: Any, seconds: float = 0, quiet: bool = False
+    ) -> Any:
         """What the function returns or raises over there. What it prints is printed here."""
         seconds = seconds or SECONDS + _GRACE
         request = pickle.dumps((seconds, cloudpickle.dumps((function, arguments))))
@@ -48,7 +50,7 @@ class Worker:
         except BaseException:  # an interrupt too, or the reply would answer the next request
             self.stop()
             raise
-        print(printed, end="")
+        print("" if quiet else printed, end="")
         if failed:
             raise result
         return result
@@ -79,6 +81,7 @@ class Worker:
         return pickle.loads(message)
 
     def _start(self) -> None:
+        self.stop()
         # multiprocessing would fork a process that has threads, or else run `__main__` again.
         command = [sys.executable, "-c", f"from {__name__} import serve; serve()"]
         paths = os.pathsep.join(filter(None, sys.path))

@@ -1,0 +1,161 @@
+"""Handing out and grading."""
+
+import csv
+import json
+
+import pytest
+
+import cocolab
+from cocolab.course import Lesson, grading
+from cocolab.course.answers import needed_for
+from cocolab.course.exercise import Exercise, Trial
+from cocolab.course.submissions import submissions_in
+from cocolab.lab import launch
+from tests.course.answers import master
+
+RIGHT = "def double(x):\n    return 2 * x", "def square(x):\n    return x * x"
+
+
+def hand_in(path, *cells):
+    output = {"output_type": "stream", "name": "stdout", "text": "double: passed."}
+    cells = [{"cell_type": "code", "source": cell, "outputs": [output]} for cell in cells]
+    path.parent.mkdir(parents=True, exist_ok=True)
+    path.write_text(json.dumps({"cells": cells}))
+
+
+def rows_of(path):
+    with path.open(encoding="utf-8-sig", newline="") as file:
+        return {row["student"]: row for row in csv.DictReader(file)}
+
+
+@pytest.fixture
+def _light_lessons(monkeypatch):
+    """Lessons whose checkers need no torch, which every student's process would have to load."""
+
+    def exercises(lesson):
+        wanted = {1: {"double": 6, "square": 9}, 2: {"cube": 27}}.get(lesson.number, {})
+        return {
+            name: Exercise(name, lambda answer, n=n: Trial(answer, x=3).expect(n, "Think again."))
+            for name, n in wanted.items()
+        }
+
+    monkeypatch.setattr(Lesson, "exercises", property(exercises))
+
+
+def test_copies_hold_no_solution_and_overwrite_nothing(cli, tmp_path):
+    first = tmp_path / "class" / master(1).name
+    assert cli("course", "copy", first.parent)[0] == 0
+    for text in (path.read_text() for path in first.parent.iterdir()):
+        assert "raise NotImplementedError" in text
+        assert "SOLUTION" not in text
+        assert "For the teacher" not in text
+    assert "one_filter" in master(1).read_text()
+    assert "one_filter" not in first.read_text()
+    first.write_text("my work")
+    assert f"Left {first}" in cli("course", "copy", first.parent, "--solutions")[1]
+    assert first.read_text() == "my work"
+    cli("course", "copy", tmp_path / "teacher", "--solutions")
+    assert (tmp_path / "teacher" / first.name).read_bytes() == master(1).read_bytes()
+    assert "holds the solutions" in cli("course", "copy", tmp_path / "teacher")[2]
+
+
+def test_the_lab_copies_sub_folders_and_no_solution(tmp_path):
+    shipped = launch.shipped_notebooks()
+    copied = {path.relative_to(tmp_path) for path in launch.copy_notebooks(tmp_path)}
+    assert copied >= {path.relative_to(shipped) for path in shipped.glob("[!.]*/*.ipynb")}
+    assert not any("SOLUTION" in (tmp_path / path).read_text() for path in copied)
+
+
+@pytest.mark.parametrize(
+    "source", ["# BEGIN SOLUTION\n42", "# BEGIN SOLUTION\n1\n# BEGIN SOLUTION"]
+)
+def test_a_solution_with_no_end_is_not_handed_out(tmp_path, source):
+    cell = {"cell_type": "code", "metadata": {}, "source": source}
+    (tmp_path / "master").write_text(json.dumps({"cells": [cell]}))
+    with pytest.raises(cocolab.Error, match="END"):
+        launch.without_solutions(tmp_path / "master")
+
+
+def test_the_master_gets_full_marks_and_the_blank_none(cli, tmp_path):
+    (tmp_path / f"ada_{master(4).name}").write_bytes(master(4).read_bytes())
+    (tmp_path / f"ada_{master(5).name}").write_bytes(launch.without_solutions(master(5)))
+    out = tmp_path / "grades.csv"
+    assert cli("course", "grade", tmp_path, "--out", out)[0] == 0
+    marks = [*["passed"] * 3, *["not attempted"] * 3]
+    assert list(rows_of(out)["ada"].values()) == ["ada", "3", "6", *marks, ""]
+    assert "--replace" in cli("course", "grade", tmp_path, "--out", out)[2]
+
+
+@pytest.mark.usefixtures("_light_lessons")
+def test_a_class_as_it_really_hands_in(cli, tmp_path):
+    folder, out = tmp_path / "class", tmp_path / "grades.csv"
+    hand_in(folder / "Zoë" / "work" / "Untitled.ipynb", "%%time\n" + RIGHT[0], RIGHT[1], "1 / 0")
+    hand_in(folder / "Zoë" / "draft.ipynb", RIGHT[0])
+    hand_in(folder / "Zoë" / "b.ipynb", "!echo hi\nn = 3", "def cube(x):\n    return x**n")
+    hand_in(folder / "=1+1" / ".ipynb_checkpoints" / "a-checkpoint.ipynb", *RIGHT)
+    hand_in(folder / "=1+1" / "a.ipynb", "def double(x):\n    return x", "def square(x)\n    1")
+    crash = "import os\ndef double(x):\n    os._exit(1)"
+    hand_in(folder / "crash.ipynb", crash, "square = os._exit(1)", "square = 1 / 0", RIGHT[1])
+    (folder / "007").mkdir()
+    (folder / "007" / "a.ipynb").write_text('{"cells": [')
+    (folder / "007" / "a.zip").touch()
+    assert cli("course", "grade", folder, "--out", out)[0] == 0
+    rows = rows_of(out)
+    assert {name: list(row.values())[1:-1] for name, row in rows.items()} == {
+        "'007": ["0", "3", "missing", "missing", "missing"],
+        "'=1+1": ["0", "3", "wrong", "wrong", "missing"],
+        "crash": ["1", "3", "wrong", "passed", "missing"],
+        "Zoë": ["3", "3", "passed", "passed", "passed"],
+    }
+    assert "a.ipynb cannot be read" in rows["'007"]["notes"]
+    assert "a.zip was not opened" in rows["'007"]["notes"]
+    assert "SyntaxError" in rows["'=1+1"]["notes"]
+    assert "Left out `square = os._exit(1)`" in rows["crash"]["notes"]
+
+
+@pytest.mark.usefixtures("_light_lessons")
+def test_an_endless_answer_costs_only_its_own_mark(tmp_path):
+    sleeper = "import time\ndef double(x):\n    while True:\n        time.sleep(1)"
+    hand_in(tmp_path / "a.ipynb", sleeper, "square = time.sleep(1e5)", RIGHT[1])
+    (marks,) = grading.grade(tmp_path, lessons=[1, 2], seconds=3)
+    assert marks.statuses == {"01 double": "wrong", "01 square": "passed", "02 cube": "missing"}
+
+
+@pytest.mark.parametrize(
+    ("path", "student"),
+    [
+        ("ada_01-graphs-and-flops.ipynb", "ada"),
+        ("ada_b_01-graphs-and-flops (1).ipynb", "ada_b"),
+        ("01-graphs-and-flops - ada.ipynb", "ada"),
+        ("ada_LATE_123_4567_01-graphs-and-flops-1.ipynb", "ada_123"),
+        ("ada-Lesson 1.ipynb", "ada"),
+        ("student1.ipynb", "student1"),
+        ("Ada B_12_assignsubmission_file/x.ipynb", "Ada B_12"),
+        ("01-graphs-and-flops.ipynb", "inbox"),
+    ],
+)
+def test_whose_notebook_it_is(tmp_path, path, student):
+    hand_in(tmp_path / "inbox" / path, RIGHT[0])
+    hand_in(tmp_path / "inbox" / "__MACOSX" / "x.ipynb", RIGHT[0])
+    assert list(submissions_in(tmp_path / "inbox", {1: ["double"]})) == [student]
+
+
+@pytest.mark.usefixtures("_light_lessons")
+def test_nothing_to_grade_is_an_error_and_no_file(cli, tmp_path):
+    out = tmp_path / "grades.csv"
+    assert "not a folder" in cli("course", "grade", tmp_path / "absent", "--out", out)[2]
+    assert "no notebook" in cli("course", "grade", tmp_path, "--out", out)[2]
+    assert "no lesson 77" in cli("course", "grade", tmp_path, "--out", out, "--lesson", 77)[2]
+    assert not out.exists()
+
+
+def test_only_what_an_answer_needs_is_run():
+    needed = [
+        "from math import *",
+        "table = {}",
+        "for n in range(3):\n    table[n] = n",
+        "def set_up():\n    global scale\n    scale = 2",
+        "set_up()",
+        "def answer(x):\n    return scale * table[x]",
+    ]
+    assert needed_for(["answer"], ["x = train()", *needed, "print(answer(x))"]) == needed

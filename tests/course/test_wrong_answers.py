@@ -1,0 +1,39 @@
+"""Each slip is made in the master's own solution, and must get a counter-example."""
+
+import pytest
+
+from tests.course.answers import verdict_with_slip
+
+SLIPS = [
+    (1, "count_flops", "total += 2 * ", "total += ", "counts as two"),
+    (1, "peak_bytes", "finished - set(graph.output_names)", "finished", "never freed"),
+    (1, "share_duplicates", "node.reading(renamed).inputs", "node.inputs", "reveal the next"),
+    (1, "share_duplicates", ", repr(node.attrs)", "", "attrs"),
+    (2, "law_breakers", "1e30", "-3", "holds for this number"),
+    (2, "absolute_rule", "x.abs(), exact=True", "x.abs()", "too modest"),
+    (2, "mean_first_rule", "x.mean(0) @ w", "x.mean(0) @ w, exact=True", "changes bits"),
+    (2, "mean_first_rule", "x.mean(0) @ w", "x.sum(0) @ w", "changes the answer"),
+    (3, "fold_batch_norm", "(variance + eps).sqrt()", "(variance.sqrt() + eps)", "under the root"),
+    (3, "fold_batch_norm", "shift - mean * factor", "shift - mean", "bias is not"),
+    (3, "fuse_clamps", " and layer.name not in graph.output_names", "", "returned too"),
+    (3, "fuse_clamps", "len(readers[layer.name]) == 1 and ", "", "unclamped value"),
+    (3, "fuse_clamps", ' and "clamp" not in layer.attrs', "", "room for one"),
+    (3, "into_lanes", "transpose(1, 3, 0, 2)", "transpose(1, 3, 2, 0)", "numbered by rows"),
+    (4, "to_csr", "[0, *np.cumsum", "[*np.cumsum", "start at 0"),
+    (4, "stored_in_runs", "(runs != 0).any(axis=1)", "(runs.sum(axis=1) != 0)", "all are zero"),
+    (4, "runs_of_four", ".sum(1, keepdim=True)", ".amax(1, keepdim=True)", "largest sums"),
+    (5, "natural_pattern", "flatten().abs()", "flatten()", "sign"),
+    (5, "best_mask", "worth.topk(keep)", "scores.sum(1).topk(keep)", "under its best pattern"),
+    (5, "admm_round", "project(w + u)", "project(w)", "first project"),
+    (9, "tuning_blocks", "block[-1][0] + 1 == piece[0] and ", "", "neighbours"),
+    (9, "usable_blocks", "if all(configuration", "if any(configuration", "Every piece"),
+    (9, "least_hope", "sorted(tuned)[-3:]", "tuned[-3:]", "started best"),
+]
+
+
+@pytest.mark.parametrize(("number", "exercise", "old", "new", "hint"), SLIPS)
+def test_a_slip_gets_a_counter_example(number, exercise, old, new, hint):
+    verdict = verdict_with_slip(number, exercise, old, new)
+    assert verdict.status == "wrong"
+    assert hint in verdict.reason
+    assert "input" in verdict.example
