@@ -10,7 +10,6 @@ from cocolab import apps
 from cocolab.explore.bench import OURS
 from cocolab.explore.rivals import Subject
 from cocolab.explore.tradeoff import add_legend, name_axes, new_figure
-from cocolab.measure.work import flops
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
 from cocolab.papers.speed import claims, drawing, races
@@ -66,9 +65,10 @@ def _measure(
     example = torch.rand(shape, generator=torch.Generator().manual_seed(seed))
     forms = {form: apps.load(name, pruned=form == PRUNED).network for form in (UNPRUNED, PRUNED)}
     subjects = {form: Subject(network, example) for form, network in forms.items()}
-    work = " to ".join(f"{flops(network, example) / 1e9:.3g}" for network in forms.values())
+    outcomes = races.timed(subjects, against, method)
+    work = " to ".join(f"{outcome['flops'] / 1e9:.3g}" for outcome in outcomes.values())
     network = f"the bundled {name!r} on {shape[3]}x{shape[2]} pixels, pruned from {work} GFLOPs"
-    return {**races.timed(subjects, against, method), "network": network}
+    return {**outcomes, "network": network}
 
 
 def arms(

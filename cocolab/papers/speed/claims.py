@@ -21,6 +21,11 @@ MARGINS = (
 Rounds = Sequence[float]  # milliseconds
 
 
+def short(value: float) -> str:
+    """Three figures, with no exponent for thousands."""
+    return f"{float(f'{value:.3g}'):g}"
+
+
 def median(rounds: Rounds) -> float:
     return Timing(tuple(rounds)).median
 
@@ -60,7 +65,7 @@ def published_ratio(theirs: Published, own: Published) -> Published:
         own,
         setting=f"{theirs.setting}'s {theirs.value:g} ms over {own.setting}'s {own.value:g} ms",
         metric="speed-up",
-        value=float(f"{theirs.value / own.value:.3g}"),
+        value=float(short(theirs.value / own.value)),
         unit="x",
         checked=own.checked if theirs.checked == "paper" else theirs.checked,
     )

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cocolab.explore.tradeoff import GREY, INK
+from cocolab.papers.speed.claims import short
 from cocolab.papers.verdicts import Line
 
 Bar = tuple[float, float]  # a value and its margin
@@ -27,7 +28,7 @@ def bars(axes: Any, groups: Sequence[str], series: Mapping[str, Sequence[Bar]]) 
             places, values, 0.92 * width, yerr=margins, error_kw=_WHISKERS, label=label
         )
         if len(groups) * len(series) <= MOST_LABELS:
-            axes.bar_label(drawn, fmt="{:.3g}", padding=1, **_SMALL)
+            axes.bar_label(drawn, fmt=short, padding=1, **_SMALL)
     axes.set_xticks(range(len(groups)), groups)
     axes.set_xlim(-0.6, len(groups) - 0.4)
 
@@ -43,10 +44,10 @@ def beside_published(axes: Any, names: Sequence[str], lines: Sequence[Line]) -> 
     theirs = [line.published.value if line.published else math.nan for line in lines]
     ours, margins = np.array([(line.ours, line.margin) for line in lines], float).T
     above = axes.barh(rows - 0.19, theirs, 0.36, color=GREY, label="published, on a Galaxy S10")
-    axes.bar_label(above, fmt="{:.3g}", padding=2, **_SMALL)
+    axes.bar_label(above, fmt=short, padding=2, **_SMALL)
     axes.barh(rows + 0.19, ours, 0.36, xerr=margins, error_kw=_WHISKERS, color="C0", label="ours")
     for row, value, margin in zip(rows + 0.19, ours, margins, strict=True):
-        end, words = (1, "not measured") if math.isnan(value) else (value + margin, f"{value:.3g}")
+        end, words = (1, "not measured") if math.isnan(value) else (value + margin, short(value))
         axes.text(end, row, f" {words}", va="center", **_SMALL)
     axes.axvline(1, **_NO_GAIN)
     axes.set_yticks(rows, names)

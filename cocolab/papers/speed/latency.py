@@ -9,7 +9,6 @@ from cocolab.errors import InputError
 from cocolab.explore.bench import DENSE, OURS, entries_for
 from cocolab.explore.rivals import RIVALS
 from cocolab.explore.tradeoff import name_axes, new_figure
-from cocolab.measure.work import flops
 from cocolab.opencl.device import DeviceError, chosen_device
 from cocolab.options import refuse_unknown
 from cocolab.papers.published import Published
@@ -31,6 +30,11 @@ FULL_TVM_SECONDS = 1800
 UNTUNED_TVM = (
     "TVM is a fair rival only when tuned, which takes half an hour for each network. Give "
     f"tvm_seconds={FULL_TVM_SECONDS}, or take the full scale."
+)
+QUICK_RIVALS = "litert,mnn,onnxruntime"
+SLOW_CONVERTER = (
+    "LiteRT's converter is slow, so the quick scale gives it only VGG-16. For all six networks, "
+    f"give rivals={QUICK_RIVALS}."
 )
 NOTES = (
     "LiteRT is TFLite's present name. The rivals are today's versions, not the paper's, and run "
@@ -55,11 +59,15 @@ def latency(
         tvm_seconds = run.pick(smoke=0, quick=0, full=FULL_TVM_SECONDS)
     against, notes = _rivals(run, rivals, tvm_seconds)
     gpu, why_not = _gpu()
+    spare_litert = run.scale == "quick" and rivals is None and "litert" in against
+    notes += [SLOW_CONVERTER] if spare_litert else []
     lines: list[Line] = []
     cases = list(networks.IN_THE_ZOO)[: 1 if run.scale == "smoke" else None]
     for case in cases:
-        work = partial(_measure, run, case, against, method, tvm_seconds, gpu)
-        found = run.step(f"{case} against {against} on {gpu}", work)
+        spared = ["litert"] if spare_litert and case[0] != "VGG-16" else []
+        these = [rival for rival in against if rival not in spared]
+        work = partial(_measure, run, case, these, method, tvm_seconds, gpu)
+        found = run.step(f"{case} against {these} on {gpu}", work)
         lines += cpu_lines(case, found["cpu"]["rounds"], f"{found['network']}; {method}")
         lines += gpu_lines(case, found.get("gpu"), f"{found['network']}; {gpu}, float32", why_not)
         notes += found["cpu"]["remarks"]
@@ -70,7 +78,7 @@ def _rivals(run: Run, given: str | None, tvm_seconds: float) -> tuple[list[str],
     """Those to time, and notes on why any of the paper's three is not among them."""
     if tvm_seconds < 0:
         raise InputError(f"tvm_seconds must be 0 or more, not {tvm_seconds:g}.")
-    usual = run.pick(smoke="onnxruntime", quick="litert,mnn,onnxruntime", full=",".join(RIVALS))
+    usual = run.pick(smoke="torch", quick=QUICK_RIVALS, full=",".join(RIVALS))
     names = (usual if given is None else given).lower().replace(",", " ").split()
     refuse_unknown(names, RIVALS, "rival")
     if given and "tvm" in names and not tvm_seconds:
@@ -106,7 +114,7 @@ def _measure(
         found["gpu"] = races.timed({name: subject}, [], method, on_it)[name]["rounds"]
     found["network"] = (
         f"{name}, untrained, {networks.compression(subject.model):.2f}x fewer convolution weights "
-        f"(published: {rate:g}x), {flops(subject.model, subject.example) / 1e9:.3g} GFLOPs left"
+        f"(published: {rate:g}x), {found['cpu']['flops'] / 1e9:.3g} GFLOPs left"
     )
     return found
 

@@ -53,8 +53,7 @@ NOTES = (
 def loop_orders(run: Run, *, threads: int | None = None, rounds: int | None = None) -> Findings:
     method = Method.of(run, threads, rounds)
     found = run.step("all", partial(_measure, run, method))
-    times, name = found["times"], networks.zoo_name(run)
-    setup = f"{name}, untrained, 8 patterns, 8x fewer weights, storage='fkw'; {method}"
+    times, setup = found["times"], f"{networks.vgg_in_words(run)}, storage='fkw'; {method}"
     own = times[OWN][layers.ALL]
     lines = [
         claims.speed_up(f"Own schedule over {other}", None, each[layers.ALL], own, setup=setup)

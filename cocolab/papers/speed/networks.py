@@ -52,6 +52,11 @@ def pruned_vgg(run: Run) -> Subject:
     return convolutional(zoo_name(run), published_rate("VGG-16", "ImageNet"), run.seed)
 
 
+def vgg_in_words(run: Run) -> str:
+    rate = published_rate("VGG-16", "ImageNet")
+    return f"{zoo_name(run)}, untrained, 8 patterns, {rate:g}x fewer weights"
+
+
 def compression(model: nn.Module) -> float:
     weights = [layer.weight for layer in _convolutions(model)]
     return sum(map(torch.numel, weights)) / sum(int(each.count_nonzero()) for each in weights)
@@ -71,8 +76,8 @@ def _convolutions(model: nn.Module) -> list[nn.Conv2d]:
 
 
 def gru_sizes(run: Run) -> tuple[int, int]:
-    """Its units, and the frames of one call."""
-    return run.pick(smoke=(64, 4), quick=(1024, 100), full=(1024, 100))
+    """Its units, and the frames of one call. Exporting it for a rival is slow with many."""
+    return run.pick(smoke=(64, 4), quick=(1024, 25), full=(1024, 100))
 
 
 def gru(run: Run, rate: float | None) -> Subject:

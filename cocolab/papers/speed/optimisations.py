@@ -4,6 +4,7 @@ from functools import partial
 from itertools import pairwise
 from typing import TYPE_CHECKING
 
+from cocolab.compiler import Compiled
 from cocolab.errors import InputError
 from cocolab.explore.ablation import STEPS, checked_rows
 from cocolab.explore.profile import REPEATS, profile
@@ -18,6 +19,7 @@ from cocolab.progress import track
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+TUNED = "+ tuning"
 NOTES = (
     "Each gain is over the step before it. The first step is pattern code that already has "
     "vectors, register tiles and cache blocking. The choice of kernel is cocolab's, not PatDNN's.",
@@ -35,9 +37,8 @@ def optimisations(
     tune = run.pick(smoke=0.3, quick=8, full=600) if tune is None else tune
     if tune < 0:
         raise InputError(f"tune must be 0 or more seconds, not {tune:g}.")
-    times = run.step("all", partial(_measure, run, method, tune))
-    setup = f"{networks.zoo_name(run)}, untrained, 8 patterns, 8x fewer weights; {method}"
-    setup += f"; {tune:g} s of tuning for all layers together" if tune else ""
+    times, notes = run.step("all", partial(_measure, run, method, tune))
+    setup = f"{networks.vgg_in_words(run)}; {method}"
     first, *_, last = times
     lines = []
     for shape in times[first]:
@@ -45,21 +46,31 @@ def optimisations(
         for name, (before, after) in (pairs | {"in all": (first, last)}).items():
             compared = times[before][shape], times[after][shape]
             lines.append(claims.speed_up(f"{shape}: {name}", None, *compared, setup=setup))
-    return Findings(lines, list(NOTES), {"times": times, "setup": setup})
+    return Findings(lines, [*NOTES, *notes], {"times": times, "setup": setup})
 
 
-def _measure(run: Run, method: Method, tune: float) -> dict[str, dict[str, Rounds]]:
-    """By step, and then by distinct layer."""
+def _measure(
+    run: Run, method: Method, tune: float
+) -> tuple[dict[str, dict[str, Rounds]], list[str]]:
+    """The times by step and then by distinct layer, and a note on what tuning did."""
     subject, threads = networks.pruned_vgg(run), method.threads
-    steps = STEPS | ({"+ tuning": {"tune": tune}} if tune else {})
+    steps = STEPS | ({TUNED: {"tune": tune}} if tune else {})
     compiled, _ = checked_rows(subject.model, subject.example, steps, {"threads": threads})
     laps: dict[str, list[layers.Lap]] = {step: [] for step in steps}
     for _ in track(range(method.rounds), "Timing"):
         for step, network in compiled.items():
             laps[step].append({t.name: t.ms for t in profile(network, subject.example, threads)})
-    return {
-        step: layers.by_shape(laps[step], layers.distinct(compiled[step].layers)) for step in steps
-    }
+    shapes = layers.distinct(network.layers)
+    times = {step: layers.by_shape(laps[step], shapes) for step in steps}
+    return times, [_what_changed(*list(compiled.values())[-2:], tune)] if tune else []
+
+
+def _what_changed(untuned: Compiled, tuned: Compiled, seconds: float) -> str:
+    changed = sum(old != new for old, new in zip(untuned.layers, tuned.layers, strict=True))
+    return (
+        f"Tuning had {seconds:g} s for all {len(tuned.layers)} layers, and changed {changed} of "
+        "them. For any other, its row compares the same code twice."
+    )
 
 
 def draw(findings: Findings) -> "Figure":

@@ -7,12 +7,13 @@ from typing import Any, TypedDict
 from cocolab.compiler.flags import MOST_THREADS
 from cocolab.cores import usable_cores
 from cocolab.explore.bench import OURS, line_up
+from cocolab.explore.checked import size_of
 from cocolab.explore.rivals import RIVALS, Subject
 from cocolab.measure.agreement import TOLERANCE
 from cocolab.measure.timing import race
 from cocolab.options import whole_number
 from cocolab.papers.runs import Run
-from cocolab.papers.speed.claims import MARGINS, Rounds, median
+from cocolab.papers.speed.claims import MARGINS, Rounds, median, short
 from cocolab.tuning import without_records
 
 SPELLED = {
@@ -32,6 +33,7 @@ FAIRNESS = (
 
 class Outcome(TypedDict):
     rounds: dict[str, list[float]]  # by runtime, as it is spelled
+    flops: int  # with zeros left out
     remarks: list[str]  # on rivals that failed, and on those that were tuned
 
 
@@ -92,7 +94,11 @@ def timed(
         rounds = {who: list(t.rounds) for (on, who), t in timings.items() if on == name}
         remarks = [f"{spelled(r)} is not timed. {why}" for r, why in lineup.left_out.items()]
         remarks += [f"{spelled(r)} {effort}" for (r, _), effort in lineup.efforts.items()]
-        outcomes[name] = Outcome(rounds=rounds, remarks=[f"{name}: {each}" for each in remarks])
+        outcomes[name] = Outcome(
+            rounds=rounds,
+            flops=size_of(lineup.networks[OURS, method.threads])["flops"],
+            remarks=[f"{name}: {each}" for each in remarks],
+        )
     return outcomes
 
 
@@ -102,4 +108,4 @@ def fastest_rival(rounds: Mapping[str, Rounds]) -> str | None:
 
 
 def listed(rounds: Mapping[str, Rounds]) -> str:
-    return ", ".join(f"{who} {median(taken):.3g} ms" for who, taken in rounds.items())
+    return ", ".join(f"{who} {short(median(taken))} ms" for who, taken in rounds.items())
