@@ -147,15 +147,19 @@ class Convolution(Kernel):
         self.patch.emit_copy(b, args, source, channels, top, left)
 
     def _prefetch_result(self, b: Builder, args: Any, group: Int, top: Int, left: Int) -> None:
-        """The lines that this group will write in the next tile to the right."""
+        """The lines that this group will write, or add, in the next tile to the right."""
         shrink = 2 if self.pool else 1
         rows, cols = self.patch.down.outputs // shrink, self.patch.across.outputs // shrink
-        corner = args.result + (
-            top // shrink * args.result_pitch + (left // shrink + cols) * b.lanes
-        )
-        for f, row in product(range(self.filters), range(rows)):
-            line = (args.first_filters[group] + f) * args.result_stride + args.result_pitch * row
-            b.prefetch(corner + line, cols * b.lanes, write=True)
+        corner = top // shrink * args.result_pitch + (left // shrink + cols) * b.lanes
+        lines = [
+            corner + (args.first_filters[group] + f) * args.result_stride + args.result_pitch * row
+            for f, row in product(range(self.filters), range(rows))
+        ]
+        for line in lines:
+            b.prefetch(args.result + line, cols * b.lanes, write=True)
+        with b.when(b.code.icmp_unsigned("!=", args.residual.address, args.result.address)):
+            for line in lines:
+                b.prefetch(args.residual + line, cols * b.lanes)
 
     def _start(self, b: Builder, args: Any, block: Int, group: Int, saved: Pointer) -> Vectors:
         """The sums, filter by filter: the bias at first, later what the last block left."""

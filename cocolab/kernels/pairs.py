@@ -22,6 +22,7 @@ from cocolab.kernels.scheduling import MOST_SUMS
 from cocolab.kernels.targets import Target
 from cocolab.storage import Blocks, Storage
 
+_AHEAD = 3  # tiles
 _LAYER_FIELDS = {
     **dict.fromkeys(("weights", "bias", "clamp"), Floats),
     **dict.fromkeys(("bounds", "first_filters"), Int32s),
@@ -31,6 +32,7 @@ _LAYER_FIELDS = {
 _FIELDS = {
     **dict.fromkeys(("source", "result"), Place),
     **dict.fromkeys(("source_stride", "result_stride", "vectors", "tiles", "chunk_tiles"), int),
+    "channels": int,
     **{f"{name}_{n}": kind for n in (0, 1) for name, kind in _LAYER_FIELDS.items()},
 }
 PairArguments: Any = NamedTuple("PairArguments", list(_FIELDS.items()))  # type: ignore[misc]
@@ -57,6 +59,11 @@ class Pair(Kernel):
             left = (tile * cols).at_most(args.vectors - cols) * b.lanes
             source = args.source + left, args.source_stride
             result = args.result + left, args.result_stride
+            # There are more channels than streams that the processor follows by itself.
+            for (start_of, stride), count in ((source, args.channels), (result, args.filters_1)):
+                with b.range(0, count) as channel:
+                    ahead = start_of + (channel * stride + _AHEAD * cols * b.lanes)
+                    b.prefetch(ahead, cols * b.lanes)
             self.first.emit_pointwise(b, _view(args, 0, source, between))
             self.second.emit_pointwise(b, _view(args, 1, between, result))
 
@@ -95,6 +102,7 @@ def pair_steps(
     work = cols * sum(member.layer.kept for member in members)
     chunks, chunk_tiles = share_out(tiles, work, threads)
     fields |= {"vectors": vectors, "tiles": tiles, "chunk_tiles": chunk_tiles}
+    fields["channels"] = source.layout.shape[1]
     fields["source_stride"] = source.layout.channel_stride
     fields["result_stride"] = result.layout.channel_stride
     scratch = len(members[0].bias) * cols * source.layout.grid.lanes
