@@ -1,9 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+INSTALL := $(BIN)/python -m pip install --quiet --no-compile --constraint constraints.txt --editable
 
-.PHONY: lab demo bench test
+.PHONY: lab demo bench test lint suite
 
 lab: $(VENV)/installed
 	$(BIN)/cocolab lab
@@ -15,11 +15,16 @@ bench: $(VENV)/installed-test
 	$(BIN)/cocolab bench
 
 test: $(VENV)/installed-test
+	$(MAKE) --jobs 2 lint suite
+
+lint: $(VENV)/installed-test
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
-	OMP_NUM_THREADS=1 COCOLAB_RESULTS="$$(mktemp -d)" \
+
+suite: $(VENV)/installed-test
+	OMP_NUM_THREADS=1 COCOLAB_SCALE=smoke COCOLAB_RESULTS="$$(mktemp -d)" \
 		$(BIN)/pytest --numprocesses 2 --dist loadfile --nbmake tests notebooks
 
 $(BIN)/python:
