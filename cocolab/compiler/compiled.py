@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-from collections.abc import Callable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -117,12 +116,7 @@ class Compiled:
 
 
 def compile(
-    model: Model,
-    example: Any,
-    *,
-    data: Any = None,
-    kernel: Callable[..., Any] | None = None,
-    **flags: Any,
+    model: Model, example: Any, *, data: Any = None, kernel: Any = None, **flags: Any
 ) -> Compiled:
     """Compile a network for inputs like `example`. Its zeros decide which kernels it gets.
 

@@ -35,7 +35,7 @@ class FkwArrays(NamedTuple):
 
     offset: np.ndarray
     reorder: np.ndarray
-    index: np.ndarray
+    index: np.ndarray  # type: ignore[assignment]  # it hides the tuple's method
     stride: np.ndarray
     patterns: np.ndarray
     weight: np.ndarray
@@ -133,7 +133,7 @@ def _compare_with_torch(kernel: Own, fkw: Fkw) -> None:
 
 
 def _floats_at(address: int, shape: tuple[int, ...]) -> np.ndarray:
-    memory = (ctypes.c_float * math.prod(shape)).from_address(address)
+    memory: Any = (ctypes.c_float * math.prod(shape)).from_address(address)
     return np.frombuffer(memory, np.float32).reshape(shape)
 
 
@@ -154,7 +154,7 @@ def _with_bounds_checks(thing: Any, copies: dict[Any, Any]) -> Any:
         source = thing.py_func
         names, cells = dict(source.__globals__), [CellType() for _ in source.__closure__ or ()]
         copy = FunctionType(source.__code__, names, None, source.__defaults__, tuple(cells))
-        options = thing.targetoptions | {"boundscheck": True, "parallel": False}
+        options: Any = thing.targetoptions | {"boundscheck": True, "parallel": False}
         copies[thing] = numba.jit(locals=thing.locals, **options)(copy)
         names.update({name: _with_bounds_checks(value, copies) for name, value in names.items()})
         for cell, old in zip(cells, source.__closure__ or (), strict=True):

@@ -1,0 +1,25 @@
+import re
+from pathlib import Path
+
+import cocolab
+from tests.support import assert_matches
+
+ROOT = Path(cocolab.__file__).parent.parent
+PAGE = (ROOT / "docs" / "extending.md").read_text()
+
+
+def test_the_examples_run_and_agree_with_torch():
+    page = {"__name__": "__main__"}
+    for block in re.findall(r"```python\n(.*?)```", PAGE, re.DOTALL):
+        exec(block, page)
+    x = page["example"]
+    assert_matches(page["own"](x), page["pruned"](x))
+    assert_matches(page["in_the_plan"](x), page["soft"](x))
+    assert_matches(page["gate"](x), page["Gate"]()(x))
+    assert "softsign" in [rewrite.rule for rewrite in page["graph"].rewrites]
+
+
+def test_the_files_that_it_names_know_the_operator():
+    for name in re.findall(r"`([\w/]+/\w+\.py)`", PAGE):
+        text = (ROOT / name if name.startswith("tests") else ROOT / "cocolab" / name).read_text()
+        assert name.endswith("builder.py") or re.search("instance.?norm", text, re.IGNORECASE), name
