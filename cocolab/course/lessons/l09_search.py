@@ -77,6 +77,6 @@ def workshop_for(
     pieces = [piece for each in configurations for piece in space.pieces_of(each)]
     inherited = Inheritance(model, network, pieces, training[0][:1])
     schedules = Schedule(block_steps, BLOCK_RATE), Schedule(steps, RATE)
-    rest = None, None, 0, torch.get_num_threads()  # the usual loss and metric, and a seed
-    shop = Workshop(network, inherited.states, training, validation, BATCH, *schedules, *rest)
+    settings: Any = {"loss": None, "metric": None, "seed": 0, "threads": torch.get_num_threads()}
+    shop = Workshop(network, inherited.states, training, validation, BATCH, *schedules, **settings)
     return shop, inherited.sizes(configurations)
