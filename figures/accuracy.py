@@ -21,6 +21,8 @@ import cocolab
 from cocolab import Recipe
 from cocolab.explore.tradeoff import GREY, add_legend, name_axes, new_figure
 from cocolab.measure.timing import race
+from cocolab.papers.schemes import SCHEMES as WITHIN_LAYERS
+from cocolab.papers.schemes import at_rate
 from cocolab.zoo import cifar10, describe
 
 RESNET18, RESNET50 = "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"
@@ -30,7 +32,7 @@ IMAGENET = {  # each with its samples
     "resnet18-third": (RESNET18, SPREAD(connectivity=1.65), 1000),
     "resnet50-half": (RESNET50, SPREAD(pointwise=2), 600),
 }
-SCHEMES = ("pattern", "unstructured", "block", "column", "filter", "channel", "residual")
+SCHEMES = (*WITHIN_LAYERS, "residual")
 RATES = (1.5, 2.25, 4, 8)  # dense weights for each that is kept
 CALIBRATION_SAMPLES, SCORED_SAMPLES = 1000, 4000
 Pictures = tuple[Tensor, Tensor]
@@ -65,12 +67,6 @@ def cifar(split: str, count: int) -> Pictures:
     samples = cocolab.load_dataset("cifar10", split, transform=cifar10.PREPROCESSING)
     pictures, labels = zip(*(samples[n] for n in range(count)), strict=True)
     return torch.stack(pictures), torch.tensor(labels)
-
-
-def at_rate(rate: float) -> Recipe:
-    """The same in every 3x3 layer: patterns as large as the rate allows, and then connectivity."""
-    entries = max(4, int(9 / rate))
-    return Recipe(entries=entries, connectivity=max(1.0, rate * entries / 9))
 
 
 def budget(options: argparse.Namespace) -> None:

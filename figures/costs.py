@@ -17,7 +17,8 @@ import torch  # noqa: E402
 
 import cocolab  # noqa: E402
 from cocolab.kernels.machine_code import history  # noqa: E402
-from cocolab.storage import Csr, Fkw  # noqa: E402
+from cocolab.papers.formats import index_bytes  # noqa: E402
+from cocolab.papers.networks import convolutions  # noqa: E402
 
 
 def compiling() -> None:
@@ -28,11 +29,9 @@ def compiling() -> None:
         cocolab.compile(pruned, example)
         seconds, generated = time.perf_counter() - start, history["generated"] - before
         print(f"{connectivity=}: compiled in {seconds:.1f} s, {generated} kernels generated")
-    weights = [weight.detach().numpy() for weight in pruned.parameters() if weight.ndim == 4]
-    for form in (Fkw, Csr):
-        stored = [form.from_dense(weight) for weight in weights]
-        index, total = sum(s.index_bytes for s in stored), sum(s.nbytes for s in stored)
-        print(f"{form.kind}: {index:,} bytes of index, {total:,} in all")
+    sizes = index_bytes(convolutions(pruned))
+    for form in ("fkw", "csr"):
+        print(f"{form}: {sizes[form]:,} bytes of index, {sizes[form] + sizes['values']:,} in all")
 
 
 def answering() -> None:

@@ -20,6 +20,7 @@ from torch.nn import functional
 
 import cocolab
 from cocolab.measure.quality import accuracy
+from cocolab.papers.networks import compression
 from cocolab.pruning.muon import Muon
 from cocolab.zoo import cifar10, fashion_mnist
 from datasets.train_cifar import BATCH, HELD_OUT, augmented
@@ -47,10 +48,6 @@ def read(name: str, split: str, transform: object) -> Pictures:
     return torch.stack(pictures), torch.tensor(labels)
 
 
-def convolution_weights(model: nn.Module) -> int:
-    return sum(int(mask.sum()) for mask in cocolab.masks(model).values() if mask.ndim == 4)
-
-
 def live_flops(model: nn.Module, example: Tensor) -> int:
     """Of a chain of convolutions, in which a zero filter takes the next layer's channel with it."""
     twin = copy.deepcopy(model)
@@ -66,7 +63,7 @@ def show(name: str, model: nn.Module, dense: nn.Module, test: Pictures) -> None:
     low, high = score.interval
     print(
         f"{name}: {score.value:.2%} (95% interval {low:.2%} to {high:.2%}), "
-        f"{convolution_weights(dense) / convolution_weights(model):.2f}x fewer convolution "
+        f"{compression(dense, model):.2f}x fewer convolution "
         f"weights, {live_flops(model, example) / 1e6:.2f} MFLOPs",
         flush=True,
     )

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 from typer import Option
 
-from cocolab.cli import apps, console, mlgo, tables
+from cocolab.cli import apps, console, course, mlgo, tables
 from cocolab.cli import arguments as option
 from cocolab.cli.benchmarks import ablation, bench
 from cocolab.cli.exporting import export
@@ -189,6 +189,7 @@ app.command()(export)
 app.command()(reproduce)
 app.add_typer(apps.app, name="app")
 app.add_typer(mlgo.app, name="mlgo")
+app.add_typer(course.app, name="course")
 
 
 @app.command()

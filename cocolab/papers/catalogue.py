@@ -23,6 +23,7 @@ from cocolab.papers import (
     patterns,
     reorder,
     schemes,
+    speed,
     wootz,
 )
 from cocolab.papers.published import Published
@@ -41,6 +42,7 @@ RESULTS = {
         reorder.FILTER_LENGTHS,
         loads.LOAD_COUNTS,
         formats.FKW_AGAINST_CSR,
+        *speed.RESULTS,
         wootz.WOOTZ,
         learned.MLGO_SIZE,
         learned.MLGO_SPEED,

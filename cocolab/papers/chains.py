@@ -51,7 +51,7 @@ def _costs(sides: list[int]) -> tuple[int, int, int]:
 
 
 def matrix_chain(run: Run) -> Findings:
-    longest, each = run.pick(smoke=(4, 1), quick=(8, 8), full=(12, 100))
+    longest, each = run.pick(smoke=(3, 1), quick=(8, 4), full=(12, 100))
     rng, chains = random.Random(run.seed), []
     for length in range(3, longest + 1):
         for number in range(each):

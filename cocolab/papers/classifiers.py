@@ -23,7 +23,7 @@ from cocolab.pruning import Recipe, prune
 from cocolab.zoo import describe, load_dataset, preprocessing_for
 
 BUNDLED_NETWORK, BUNDLED_DATA = "fashion-vgg", "fashion-mnist-sample"
-SMOKE_SAMPLES, CALIBRATION_SAMPLES = 32, 1000
+SMOKE_SAMPLES, CALIBRATION_SAMPLES = 8, 256  # few, as a result prunes many times
 FULL_EPOCHS = 200  # PatDNN's Figure 5 sketches 100 of ADMM; as many again retrain
 
 
@@ -69,14 +69,19 @@ class Classifier:
 
     @property
     def setup(self) -> str:
-        how = f"{self.epochs:g} epochs of ADMM and retraining" if self.epochs else "no retraining"
+        count = min(CALIBRATION_SAMPLES, len(self.training))
+        how = f"calibrated on {count} others, with no retraining"
+        if self.epochs is not None:
+            how = f"{self.epochs:g} epochs of ADMM and retraining"
+        elif self.run.scale == "smoke":
+            how = "pruned by magnitude"
         return (
             f"{describe(self.dense).title}; top-{self.top} on {len(self.scored):,} pictures of "
-            f"{self.data} that pruning never saw; {how if self.epochs else f'calibrated, {how}'}"
+            f"{self.data}, unseen in pruning; {how}"
         )
 
     def dense_marks(self) -> Marks:
-        return Marks(self.run.step("dense", lambda: marked(self.dense, self.scored, self.top)))
+        return Marks(self.run.step("dense", lambda: self.marked(self.dense, self.scored)))
 
     def marks(self, recipe: Recipe, scheme: str | None = None) -> Marks:
         label = f"{scheme} {recipe.to_json()}"
@@ -86,14 +91,20 @@ class Classifier:
                 warnings.filterwarnings("ignore", "The recipe reaches")
                 settings = self._settings(label)
                 pruned = prune(self.dense, recipe, data=self.training, scheme=scheme, **settings)
-            return Marks(marked(pruned, self.scored, self.top), compression(self.dense, pruned))
+            return Marks(self.marked(pruned, self.scored), compression(self.dense, pruned))
 
         return Marks(*self.run.step(label, work))
+
+    def marked(self, network: nn.Module, data: Any) -> str:
+        """Through compiled code, which only the smoke scale has no time for."""
+        if self.run.scale == "smoke":
+            return marks_of(network, data, self.top)
+        return marks_of(compile(network, first_sample(data).inputs), data, self.top)
 
     def _settings(self, label: str) -> dict[str, Any]:
         if self.epochs is None:
             is_smoke = self.run.scale == "smoke"
-            return {"rounds": 1} if is_smoke else {"samples": CALIBRATION_SAMPLES}
+            return {"method": "magnitude"} if is_smoke else {"samples": CALIBRATION_SAMPLES}
         settings = {"method": "admm", "epochs": self.epochs, "device": self.device}
         return settings | {"seed": self.run.seed, "checkpoint": self.run.file(label, ".checkpoint")}
 
@@ -123,12 +134,12 @@ def classifier(
     return Classifier(run, dense, training, scored, Path(test.name).name, epochs, device, top)
 
 
-def marked(network: nn.Module, data: Any, top: int = 1) -> str:
-    compiled, right = compile(network, first_sample(data).inputs), []
+def marks_of(network: quality.Network, data: Any, top: int) -> str:
+    right = []
     for inputs, labels in track(batches(data, quality.BATCH), "Scoring"):
         if labels is None:
             raise InputError("The data has no labels to score against.")
-        outputs = quality.run(compiled, inputs)
+        outputs = quality.run(network, inputs)
         quality.check_class_count(data, outputs)
         quality.accuracy_of([(outputs, labels)])  # which refuses labels that do not suit
         best = outputs.flatten(1).topk(min(top, outputs.shape[1])).indices

@@ -50,8 +50,8 @@ def compression_by_network(run: Run) -> Findings:
     what, setup = "ResNet-50's weights in 3x3 layers", "resnet50; of all its parameters"
     lines.append(SHARE.judge(what, theirs, shares["resnet50"], setup=setup, same_setup=True))
     notes = [
-        "Compression is of the convolutions' weights, and says nothing of accuracy. Patterns reach "
-        "only 3x3 layers that are not depthwise."
+        "Compression is of the convolutions' weights. It follows from the recipe and the shapes, "
+        "and says nothing of accuracy. Patterns reach only 3x3 layers that are not depthwise."
     ]
     return Findings(lines, notes)
 

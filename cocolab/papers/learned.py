@@ -63,12 +63,15 @@ def _gains(problem: str, corpus: Path | None, is_smoke: bool) -> Gains:
         units = [unit for unit in units if problem == EVICTION or not unit.optimised]
     unseen = [unit for unit in units if unit.split == "test"]
     table = mlgo.evaluate(problem, unseen or units).assign(gain=lambda t: 0 - 100 * t.change)
-    projects, totals = table[table.project != EVERY], table[table.project == EVERY]
+    projects, overall = table[table.project != EVERY], float(table.gain.iloc[-1])
+    languages = dict(zip(table.language, table.gain, strict=True))  # each one's total comes last
+    if projects.language.nunique() == 1:
+        languages = {projects.language.iloc[0]: overall}
     which = "its test split" if unseen else "which the policy may have seen in training"
     return Gains(
         dict(zip(projects.project, projects.gain, strict=True)),
-        dict(zip(totals.language, totals.gain, strict=True)),
-        float(table.gain.iloc[-1]),
+        languages,
+        overall,
         f"{projects.modules.sum()} module(s) of {name}, {which}; bundled policy, no fallback",
         bool(unseen),
     )
@@ -108,7 +111,11 @@ def mlgo_size(run: Run, *, corpus: Path | None = None) -> Findings:
 
 def _by_project(what: str, gains: Gains) -> list[Line]:
     named = ({"all": gains.overall} if len(gains.projects) > 1 else {}) | gains.projects
-    return [GAIN.judge(f"{what}, {name}", None, named[name], setup=gains.setup) for name in named]
+    caveat = "" if gains.is_unseen else " (perhaps seen in training)"
+    return [
+        GAIN.judge(f"{what}, {name}{caveat}", None, gain, setup=gains.setup)
+        for name, gain in named.items()
+    ]
 
 
 def _kernel_gain(name: str, rounds: int) -> tuple[float, float]:
@@ -161,7 +168,9 @@ def mlgo_speed(run: Run, *, corpus: Path | None = None) -> Findings:
 def draw(findings: Findings) -> "Figure":
     setups = dict.fromkeys(line.setup for line in findings.lines if line.setup)
     title = "\n".join(textwrap.fill(setup, 70) for setup in setups)
-    return side_by_side(findings.lines, "Gain over LLVM's heuristic (%)", title)
+    return side_by_side(
+        findings.lines, "Gain over LLVM's heuristic (%), each in its own measure", title
+    )
 
 
 MLGO_SIZE = Result("mlgo-size", "MLGO's learned inlining, for size", mlgo_size, draw)

@@ -47,7 +47,9 @@ def accuracy_by_patterns(
 ) -> Findings:
     is_full = run.scale == "full"
     model = model or ("vgg16" if is_full else BUNDLED_NETWORK)
-    pairs = {f"{count} patterns, beside dense": (count, None) for count in PAPERS_COUNTS}
+    pairs: dict[str, tuple[int, int | None]] = {
+        f"{count} patterns, beside dense": (count, None) for count in PAPERS_COUNTS
+    }
     pairs["12 patterns, beside 6"] = (12, 6)
     theirs = {what: _table_3(model, a).less(_table_3(model, b)) for what, (a, b) in pairs.items()}
     if is_full and data is None:
@@ -55,7 +57,7 @@ def accuracy_by_patterns(
 
     top = 5 if is_full else 1
     task = classifier(run, model, weights, data or BUNDLED_DATA, epochs, device, top)
-    counts = run.pick(smoke=PAPERS_COUNTS, quick=(1, 2, 4, 6, 8, 12, 24), full=PAPERS_COUNTS)
+    counts = run.pick(smoke=PAPERS_COUNTS, quick=(1, 2, 4, 6, 8, 12), full=PAPERS_COUNTS)
     marks = {None: task.dense_marks()} | {n: task.marks(Recipe(patterns=n)) for n in counts}
     is_papers = model in PAPERS_NAMES and len(task.scored) == IMAGENET_SCORED
     same, setup, lines = is_full and is_papers and epochs is None, task.setup, []

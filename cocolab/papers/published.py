@@ -42,7 +42,7 @@ class Source:
     def rows(self) -> list[Published]:
         with self.path.open(encoding="utf-8", newline="") as file:
             rows: list[dict] = list(csv.DictReader(file))
-        return [Published(**row | {"value": float(row["value"])}) for row in rows]
+        return [replace(Published(**row), value=float(row["value"])) for row in rows]
 
     def find(self, **columns: str) -> Published:
         """The one row that has exactly these values."""

@@ -19,7 +19,7 @@ from cocolab.zoo import describe
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
-SHARE, COUNT = Claim("%"), Claim("")
+SAVING, SHARE, COUNT = Claim("points", neutral=0), Claim("%"), Claim("")
 GROUP = 8  # neighbouring filters that run in step, one for each of the paper's threads
 SHOWN = 3  # the paper draws VGG-16's fourth layer
 
@@ -47,12 +47,12 @@ def filter_lengths(run: Run, *, model: str | None = None, weights: Path | None =
     if not layers:
         raise InputError(f"{model} has no 3x3 layers to reorder. Try model=cifar-vgg.")
     setup = f"{describe(dense).title}; 8 patterns and connectivity 3.6, by magnitude"
-    idle, changes, shown = [], [], {}
+    idle, changes, shown = {}, [], {}
     for when, reorder in (("before", False), ("after", True)):
         forms = [Fkw.from_dense(weight, reorder=reorder) for weight in layers]
         sizes = [lengths(form.offset).astype(int) for form in forms]
         what = f"Idle turns in groups of {GROUP} filters, {when}"
-        idle.append(SHARE.judge(what, None, waiting(sizes), setup=setup))
+        idle[what] = waiting(sizes)
         total = sum(pattern_changes(form, by_channel=not reorder) for form in forms)
         what = f"Changes of pattern in a filter, {when}"
         changes.append(COUNT.judge(what, None, total / sum(map(len, sizes)), setup=setup))
@@ -61,7 +61,10 @@ def filter_lengths(run: Run, *, model: str | None = None, weights: Path | None =
         "The table is over all 3x3 layers but the first, and the figure is of one. These are "
         "counts from the stored weights, and not times."
     ]
-    return Findings([*idle, *changes], notes, shown)
+    before, after = idle.values()
+    lines = [SAVING.judge("Idle turns that reorder saves", None, before - after, setup=setup)]
+    lines += [SHARE.judge(what, None, share, setup=setup) for what, share in idle.items()]
+    return Findings([*lines, *changes], notes, shown)
 
 
 def draw(findings: Findings) -> "Figure":

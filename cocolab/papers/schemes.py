@@ -46,9 +46,9 @@ def accuracy_by_scheme(
     data = data or (PAPERS_DATA if is_full else BUNDLED_DATA)
     task = classifier(run, model, weights, data, epochs, device)
     same = is_full and (model, data, epochs) == (PAPERS_NETWORK, PAPERS_DATA, None)
-    rates = run.pick(smoke=[PAPERS_RATE], quick=[2.25, 4, PAPERS_RATE], full=[PAPERS_RATE])
+    rates = run.pick(smoke=[PAPERS_RATE], quick=[2.25, PAPERS_RATE], full=[PAPERS_RATE])
     dense, lines, curves = task.dense_marks(), [], {}
-    for scheme in SCHEMES[:2] if run.scale == "smoke" else SCHEMES:
+    for scheme in SCHEMES[:1] if run.scale == "smoke" else SCHEMES:
         marks = [task.marks(at_rate(rate), scheme) for rate in rates]
         curves[scheme] = [[each.compression, *each.over(dense)] for each in marks]
         fewer, gain, margin = curves[scheme][-1]
@@ -62,21 +62,21 @@ def accuracy_by_scheme(
         f"Our dense network scores {dense.percent:.1f}%. The published network has {fewer:g}x "
         "fewer weights, and is retrained. Margins are 95%, over pictures and not over seeds.",
         "Compression counts the zeros in convolutions, and not the weights that a removed filter "
-        "or channel leaves idle in the next or last layer.",
+        "or channel leaves idle in its neighbour.",
     ]
     return Findings(lines, notes, {"ours": curves, "theirs": [fewer, theirs.value]})
 
 
 def draw(findings: Findings) -> "Figure":
-    figure, axes = new_figure(6.5, 4)
+    figure, axes = new_figure(7.5, 4)
     if findings.data:
         for (scheme, points), marker in zip(findings.data["ours"].items(), "osD^vP", strict=False):
             line = {"fmt": f"{marker}-", "markersize": 4.5, "linewidth": 1.2, "label": scheme}
             axes.errorbar(*np.transpose(points), **line)
-        label = "PatDNN: VGG-16, CIFAR-10, retrained"
+        label = "PatDNN: VGG-16,\nCIFAR-10, retrained"
         axes.plot(*findings.data["theirs"], "*", color=GREY, markersize=11, label=label)
         axes.axhline(0, color=GREY, linewidth=0.8)
-        add_legend(axes, loc="lower left")
+        add_legend(axes, loc="upper left", bbox_to_anchor=(1, 1))
     across, up = "Convolution weights, for each that is kept", "Accuracy beside dense (points)"
     name_axes(axes, across, up, title_of(findings))
     return figure

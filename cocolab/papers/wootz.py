@@ -15,7 +15,7 @@ from cocolab.errors import InputError
 from cocolab.explore.tradeoff import BLUE, GREY, ORANGE, add_legend, name_axes, new_figure
 from cocolab.explore.wootz.searching import search
 from cocolab.measure.quality import NORMAL_95
-from cocolab.papers.classifiers import BUNDLED_DATA, Classifier, Marks, classifier, marked
+from cocolab.papers.classifiers import BUNDLED_DATA, Classifier, Marks, classifier
 from cocolab.papers.drawing import title_of
 from cocolab.papers.published import PUBLISHED, Published
 from cocolab.papers.result import Findings, Result
@@ -87,7 +87,7 @@ def _arm(task: Classifier, plan: Plan, blocks: str | None) -> dict[str, Any]:
         "seconds": float(found.table().seconds[0]),
         "reached": found.best() is not None,
         "wanted": 100 * found.thresholds[0],
-        "hardest": marked(hardest, scoring),
+        "hardest": task.marked(hardest, scoring),
     }
 
 
@@ -133,23 +133,30 @@ def wootz(
         "pre-training. This is the time to find a network, and not to run one.",
         f"The speed-up's margin allows {CLOCK:.0%} for the clock, and one more or fewer of the "
         "baseline's trials. Another seed may move it by more.",
-        f"Accuracy as assembled is the median over the {len(both)} that both searches tried.",
+        f"Accuracy as assembled is the median over the {len(both)} that both searches tried. "
+        "Margins of accuracy are 95%, over pictures and not over seeds.",
     ]
+    if len(baseline["trials"]) == 1:
+        notes.append("The baseline's first trial was good enough, so blocks could save none.")
     trials = {name: arm["trials"] for name, arm in arms.items()}
-    return Findings(lines, notes, {"trials": trials, "wanted": blocks["wanted"]})
+    seconds = {name: arm["seconds"] for name, arm in arms.items()}
+    shown = {"trials": trials, "seconds": seconds, "wanted": blocks["wanted"]}
+    return Findings(lines, notes, shown)
 
 
 def draw(findings: Findings) -> "Figure":
-    figure, (left, right) = new_figure(8.5, 3.8, 2, sharex=True)
+    figure, (left, right, times) = new_figure(9, 3.8, 3, width_ratios=(3, 3, 2))
     if findings.data:
         styles = zip(findings.data["trials"].items(), (ORANGE, BLUE), "so", strict=True)
         for (name, trials), colour, marker in styles:
             sizes, *scores = zip(*trials, strict=True)
             for axes, score in zip((left, right), scores, strict=True):
                 axes.plot(sizes, score, marker, color=colour, markersize=5, label=name)
+            times.bar(name, findings.data["seconds"][name], 0.6, color=colour)
         right.axhline(findings.data["wanted"], color=GREY, linestyle="--", label="wanted")
         add_legend(right, loc="best")
-    name_axes(left, "Weights kept (%)", "Top-1 as assembled (%)", title_of(findings, 60))
+    name_axes(left, "Weights kept (%)", "Top-1 as assembled (%)", title_of(findings, 48))
+    name_axes(times, "", "Core-seconds to search")
     name_axes(right, "Weights kept (%)", "Top-1 after fine-tuning (%)")
     return figure
 
