@@ -40,6 +40,7 @@ ORDERS: dict[str, dict[str, Any]] = {
     "filters outermost, largest channel blocks": _FILTERS_OUTSIDE | _WHOLE,
 }
 TILES = {f"tile {r}x{c}": {"rows": r, "cols": c} for r, c in ((1, 1), (2, 1), (2, 2), (4, 2))}
+SCHEDULES: dict[str, dict[str, Any]] = {OWN: {}, **ORDERS, **TILES}
 NOTES = (
     "The compiler's own schedule loops over tiles of the picture, then blocks of channels that fit "
     "the first-level cache, then filters. With filters outermost, each of 16 runs of filters meets "
@@ -76,7 +77,7 @@ def _measure(run: Run, method: Method) -> dict[str, Any]:
     graph = stages.optimise(trace(model, arguments_of(example)).bind_to(example), flags)
     storages, given = store_weights(graph, flags), graph.constants | {graph.inputs[0].name: example}
     lowered: dict[str, Network] = {}
-    for name, changes in ({OWN: {}} | ORDERS | TILES).items():
+    for name, changes in SCHEDULES.items():
         lowering = Lowering(graph, storages, flags, partial(changed, changes))
         lowered[name] = stages._network(lowering)
         values = Executor(lowered[name].plan, flags.threads, graph.output_names).run(dict(given))

@@ -62,7 +62,8 @@ def _measure(
             laps[step].append({t.name: t.ms for t in profile(network, subject.example, threads)})
     shapes = layers.distinct(network.layers)
     times = {step: layers.by_shape(laps[step], shapes) for step in steps}
-    return times, [_what_changed(*list(compiled.values())[-2:], tune)] if tune else []
+    *_, untuned, tuned = compiled.values()
+    return times, [_what_changed(untuned, tuned, tune)] if tune else []
 
 
 def _what_changed(untuned: Compiled, tuned: Compiled, seconds: float) -> str:
