@@ -71,11 +71,11 @@ def checked_rows(
 def work_of(network: Compiled) -> Work:
     """For one slice of the batch. Depthwise layers have no entries, and are not counted."""
     layers = [layer for layer in network.layers if layer.schedule and not layer.is_depthwise]
-    each = [_layer_work(layer) for layer in layers]
+    each = [layer_work(layer) for layer in layers]
     return Work(sum(work.loads for work in each), sum(work.multiply_adds for work in each))
 
 
-def _layer_work(layer: Layer) -> Work:
+def layer_work(layer: Layer) -> Work:
     schedule = layer.schedule
     assert schedule is not None
     if schedule.method == "winograd":  # each transformed input serves a group of filters

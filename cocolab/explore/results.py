@@ -119,10 +119,12 @@ class Results(pd.DataFrame):
         """A `tabular` that needs the booktabs package."""
         table = self.summary()
         lines = [
-            " & ".join(map(_latex, cells)) + r" \\"
+            " & ".join(map(as_latex, cells)) + r" \\"
             for cells in [table.columns, *table.itertuples(index=False)]
         ]
-        notes = rf"\multicolumn{{{table.shape[1]}}}{{l}}{{\footnotesize {_latex(self.notes())}}} \\"
+        notes = (
+            rf"\multicolumn{{{table.shape[1]}}}{{l}}{{\footnotesize {as_latex(self.notes())}}} \\"
+        )
         begin = rf"\begin{{tabular}}{{l{'r' * (table.shape[1] - 1)}}}"
         body = [r"\toprule", lines[0], r"\midrule", *lines[1:], r"\bottomrule", notes]
         return "\n".join([begin, *body, r"\end{tabular}", ""])
@@ -188,5 +190,5 @@ def _figures(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
 
 
-def _latex(text: str) -> str:
+def as_latex(text: str) -> str:
     return "".join(_LATEX.get(sign, sign) for sign in text).replace("±", r"$\pm$")

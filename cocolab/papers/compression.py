@@ -3,6 +3,7 @@
 The counts depend on the shapes alone, so untrained networks give the trained ones' figures.
 """
 
+from dataclasses import replace
 from functools import partial
 from typing import TYPE_CHECKING
 
@@ -11,7 +12,7 @@ from cocolab.papers.networks import by_magnitude, compression, convolutions, loa
 from cocolab.papers.published import PUBLISHED
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
-from cocolab.papers.verdicts import Claim
+from cocolab.papers.verdicts import NOT_MEASURABLE, Claim
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,6 +26,10 @@ NETWORKS = {  # the table's name and data for each
     "vgg16-cifar": ("VGG-16", "CIFAR-10"),
     "resnet50-cifar": ("ResNet-50", "CIFAR-10"),
     "mobilenet-v2-cifar": ("MobileNet-V2", "CIFAR-10"),
+}
+NO_TEST = {  # these would agree with the table whatever the truth
+    "VGG-16": "the recipe sets this rate, so agreement shows nothing",
+    "MobileNet-V2": "the recipe leaves it all but dense, so agreement shows nothing",
 }
 
 
@@ -43,22 +48,26 @@ def compression_by_network(run: Run) -> Findings:
         fewer, shares[name] = run.step(name, partial(_counts, name))
         theirs = PUBLISHED.find(model=model, dataset=data, setting="PatDNN", unit="x")
         setup = "the same architecture; 8 patterns, and connectivity 3.6 in all but the first layer"
-        lines.append(
-            FEWER.judge(f"{model} for {data}", theirs, fewer, setup=setup, same_setup=True)
-        )
+        line = FEWER.judge(f"{model} for {data}", theirs, fewer, setup=setup)
+        if model in NO_TEST:
+            line = replace(line, verdict=NOT_MEASURABLE, reason=NO_TEST[model])
+        lines.append(line)
     theirs = PUBLISHED.find(metric="share of weights in 3x3 layers")
     what, setup = "ResNet-50's weights in 3x3 layers", "resnet50; of all its parameters"
     lines.append(SHARE.judge(what, theirs, shares["resnet50"], setup=setup, same_setup=True))
     notes = [
         "Compression is of the convolutions' weights. It follows from the recipe and the shapes, "
-        "and says nothing of accuracy. Patterns reach only 3x3 layers that are not depthwise."
+        "and says nothing of accuracy. Patterns reach only 3x3 layers that are not depthwise.",
+        "Connectivity 3.6 is our setting: we hold no checked figure for PatDNN's in each network.",
     ]
     return Findings(lines, notes)
 
 
 def draw(findings: Findings) -> "Figure":
     lines = [line for line in findings.lines if line.unit == "x"]
-    return side_by_side(lines, "Convolution weights, for each that is kept", "PatDNN's recipe")
+    return side_by_side(
+        lines, "Convolution weights, for each that is kept", "Patterns and connectivity"
+    )
 
 
 COMPRESSION = Result("compression", "Compression by architecture", compression_by_network, draw)

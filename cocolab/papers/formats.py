@@ -1,4 +1,4 @@
-"""What FKW's index saves over CSR's, on VGG-16's convolutions (PatDNN's Figure 16)."""
+"""What FKW's index saves over CSR's, on VGG-16's convolutions, after PatDNN."""
 
 from functools import partial
 from typing import TYPE_CHECKING

@@ -43,13 +43,14 @@ SIZES = {
 
 
 class Gains(NamedTuple):
-    """In percent. Only a corpus's test split is known to be new to the policies."""
+    """In percent. Only a corpus's test split is both real projects and new to the policies."""
 
     projects: dict[str, float]
     languages: dict[str, float]
     overall: float
     setup: str
     is_unseen: bool
+    caveat: str = ""
 
 
 def _gains(problem: str, corpus: Path | None, is_smoke: bool) -> Gains:
@@ -67,13 +68,21 @@ def _gains(problem: str, corpus: Path | None, is_smoke: bool) -> Gains:
     languages = dict(zip(table.language, table.gain, strict=True))  # each one's total comes last
     if projects.language.nunique() == 1:
         languages = {projects.language.iloc[0]: overall}
-    which = "its test split" if unseen else "which the policy may have seen in training"
+    if unseen:
+        which, caveat = "its test split", ""
+    elif corpus is not None or is_smoke:
+        which, caveat = "which the policy may have seen in training", " (perhaps seen in training)"
+    elif problem == EVICTION:
+        which, caveat = "on which the policy was trained", " (seen in training)"
+    else:
+        which, caveat = "on which the policy was not trained", ""
     return Gains(
         dict(zip(projects.project, projects.gain, strict=True)),
         languages,
         overall,
         f"{projects.modules.sum()} module(s) of {name}, {which}; bundled policy, no fallback",
         bool(unseen),
+        caveat,
     )
 
 
@@ -111,9 +120,8 @@ def mlgo_size(run: Run, *, corpus: Path | None = None) -> Findings:
 
 def _by_project(what: str, gains: Gains) -> list[Line]:
     named = ({"all": gains.overall} if len(gains.projects) > 1 else {}) | gains.projects
-    caveat = "" if gains.is_unseen else " (perhaps seen in training)"
     return [
-        GAIN.judge(f"{what}, {name}{caveat}", None, gain, setup=gains.setup)
+        GAIN.judge(f"{what}, {name}{gains.caveat}", None, gain, setup=gains.setup)
         for name, gain in named.items()
     ]
 
@@ -151,7 +159,7 @@ def mlgo_speed(run: Run, *, corpus: Path | None = None) -> Findings:
         smoke=("fashion-vgg", 2), quick=("cifar-vgg", 11), full=("resnet18", 41)
     )
     gain, margin = run.step("kernels", partial(_kernel_gain, name, rounds))
-    setup = f"{name}, pruned 8x, on one thread; the policy may have seen such kernels in training"
+    setup = f"{name}, pruned 8x, on one thread; the policy was trained on such kernels"
     timed = GAIN.judge("Faster kernels", None, gain, margin=margin, setup=setup)
     lines.append(
         replace(timed, reason="no effect beyond our margin" if abs(gain) <= margin else "")

@@ -1,4 +1,4 @@
-"""Loads of input, with and without load elimination, in VGG-16's layers (PatDNN's Figure 14)."""
+"""Loads of input, with and without load elimination, in VGG-16's layers, after PatDNN."""
 
 from functools import partial
 from typing import TYPE_CHECKING
@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from cocolab.compiler import compile
-from cocolab.explore.ablation import STEPS, _layer_work
+from cocolab.explore.ablation import STEPS, layer_work
 from cocolab.explore.tradeoff import add_legend, name_axes, new_figure
 from cocolab.kernels.targets import target_named
 from cocolab.papers.drawing import grouped_bars, title_of
@@ -34,7 +34,7 @@ def _loads(network: nn.Module, flags: dict) -> dict[str, float]:
     for layer in layers:
         if layer.patterns:
             name = f"{layer.weight[0]}, {layer.weight[1]}, {layer.input[-1]}"
-            found.setdefault(name, _layer_work(layer).loads)
+            found.setdefault(name, layer_work(layer).loads)
     return found
 
 

@@ -1,4 +1,4 @@
-"""Filters' lengths before and after filter-kernel reorder (PatDNN's Figure 14)."""
+"""Filters' lengths before and after filter-kernel reorder, after PatDNN."""
 
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -20,8 +20,8 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
 SAVING, SHARE, COUNT = Claim("points", neutral=0), Claim("%"), Claim("")
-GROUP = 8  # neighbouring filters that run in step, one for each of the paper's threads
-SHOWN = 3  # the paper draws VGG-16's fourth layer
+GROUP = 8  # neighbouring filters that run in step, as if each had a thread
+SHOWN = 3  # which of the layers the figure draws
 
 
 def waiting(filter_lengths: list[np.ndarray]) -> float:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from html import escape
 
-from cocolab.explore.results import _latex
+from cocolab.explore.results import as_latex
 from cocolab.papers.published import Published
 from cocolab.papers.verdicts import UNPUBLISHED, Line
 
@@ -54,12 +54,12 @@ def ours(line: Line) -> str:
 def latex(lines: Sequence[Line], notes: Sequence[str]) -> str:
     rows, footnotes = arranged(lines)
     head, *body = (
-        " & ".join(rf"\raggedright {_latex(cell)}" for cell in row) + r" \tabularnewline"
+        " & ".join(rf"\raggedright {as_latex(cell)}" for cell in row) + r" \tabularnewline"
         for row in [HEADINGS, *rows]
     )
     columns = "".join(rf"p{{{width}\linewidth}}" for width in _WIDTHS)
     below = (
-        rf"\multicolumn{{4}}{{@{{}}p{{0.97\linewidth}}@{{}}}}{{\footnotesize {_latex(note)}}} \\"
+        rf"\multicolumn{{4}}{{@{{}}p{{0.97\linewidth}}@{{}}}}{{\footnotesize {as_latex(note)}}} \\"
         for note in [*footnotes, *notes]
     )
     table = [r"\toprule", head, r"\midrule", *body, r"\bottomrule", *below]

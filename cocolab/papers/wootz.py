@@ -119,12 +119,12 @@ def wootz(
         f"{plan.steps:,} steps a trial"
     )
     both = list(zip(blocks["trials"], baseline["trials"], strict=False))
-    start = statistics.median(ours[1] - other[1] for ours, other in both)
+    from_blocks, plain = (statistics.median(t[1] for t in arm) for arm in zip(*both, strict=True))
     widest = 100 * NORMAL_95 * math.sqrt(0.5 / (len(task.scored) // 2))  # two scores of a half
     end, margin = Marks(blocks["hardest"]).over(Marks(baseline["hardest"]))
     lines = [
         _speed_up(theirs[SEARCH], baseline, blocks, setup),
-        GAIN.judge(START, theirs[START], start, margin=widest, setup=setup),
+        GAIN.judge(START, theirs[START], from_blocks - plain, margin=widest, setup=setup),
         GAIN.judge(END, theirs[END], end, margin=margin, setup=setup),
     ]
     notes = [
@@ -133,7 +133,7 @@ def wootz(
         "pre-training. This is the time to find a network, and not to run one.",
         f"The speed-up's margin allows {CLOCK:.0%} for the clock, and one more or fewer of the "
         "baseline's trials. Another seed may move it by more.",
-        f"Accuracy as assembled is the median over the {len(both)} that both searches tried. "
+        f"Accuracy as assembled is a difference of medians, over the {len(both)} that both tried. "
         "Margins of accuracy are 95%, over pictures and not over seeds.",
     ]
     if len(baseline["trials"]) == 1:

@@ -7,7 +7,7 @@ import torch
 from scipy import stats
 
 import cocolab
-from cocolab.papers import chains, classifiers, formats, learned, reorder
+from cocolab.papers import chains, classifiers, compression, formats, learned, reorder
 from cocolab.papers.classifiers import Marks
 from cocolab.papers.runs import Run
 from cocolab.storage import Fkw
@@ -87,6 +87,14 @@ def test_the_full_scale_says_what_it_needs(name):
     assert table.ours.isna().all() and table.published.notna().all()
     assert table.reason.str.contains("needs").all()
     found.figure()
+
+
+def test_a_rate_that_the_recipe_sets_is_not_reproduced(monkeypatch):
+    rates = {"vgg": 8.0, "res": 1.56, "mob": 1.0}
+    monkeypatch.setattr(compression, "_counts", lambda name: (rates[name[:3]], 44.3))
+    table = cocolab.papers.reproduce("compression", scale="quick").table()
+    rows = ["not measurable here", "same trend", "not measurable here"]
+    assert list(table.verdict) == [*rows, *rows, "reproduced"]
 
 
 def test_an_untrained_network_is_not_scored():

@@ -41,6 +41,8 @@ NOTES = (
     "the pruned weights as dense ones. cocolab is not tuned.",
     "The pruning rates are PatDNN's as Gong et al. (arXiv 2111.11581) list them in Table 4, second-"
     "hand. They leave 1x1 layers dense, and so MobileNet-V2 all but unpruned.",
+    "Our VGG-16 for ImageNet is its convolutions alone, for every runtime. PatDNN's time on the "
+    "GPU is of those too; we take its times on the CPU, and its rivals', to be so as well.",
     "Published ratios are worked out from the figure's milliseconds, and so differ a little from "
     "the abstract's. Those on the GPU are left out: cocolab runs its rivals only on the CPU.",
 )

@@ -1,4 +1,4 @@
-"""Loop orders, cache blocking and register tiles on VGG-16's layers (PatDNN's Figure 15)."""
+"""Loop orders, cache blocking and register tiles on VGG-16's layers, after PatDNN."""
 
 from collections import Counter
 from collections.abc import Mapping

@@ -1,4 +1,4 @@
-"""What each of the compiler's optimisations gains on VGG-16's layers (PatDNN's Figure 13)."""
+"""What each of the compiler's optimisations gains on VGG-16's layers, after PatDNN."""
 
 from functools import partial
 from itertools import pairwise
