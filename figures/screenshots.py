@@ -5,7 +5,7 @@
 
 `workbench.png` and `inside.png` here are `light-results.png` and `dark-kernels.png`, cropped.
 `rewrites.png` is `light-rewrites.png`, and `training.png` is `light-training.png`.
-`mlgo.png` is `light-mlgo.png`.
+`mlgo.png` is `light-mlgo.png`, and `player.png` is `light-player.png`.
 """
 
 import re

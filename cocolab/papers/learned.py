@@ -51,6 +51,7 @@ class Gains(NamedTuple):
     setup: str
     is_unseen: bool
     caveat: str = ""
+    summed: float | None = None  # for eviction, whose other figures are geometric means
 
 
 def _gains(problem: str, corpus: Path | None, is_smoke: bool) -> Gains:
@@ -83,6 +84,7 @@ def _gains(problem: str, corpus: Path | None, is_smoke: bool) -> Gains:
         f"{projects.modules.sum()} module(s) of {name}, {which}; bundled policy, no fallback",
         bool(unseen),
         caveat,
+        -100 * float(table.total_change.iloc[-1]) if problem == EVICTION else None,
     )
 
 
@@ -164,9 +166,14 @@ def mlgo_speed(run: Run, *, corpus: Path | None = None) -> Findings:
     lines.append(
         replace(timed, reason="no effect beyond our margin" if abs(gain) <= margin else "")
     )
-    lines += _by_project("Lower spill cost", _measured(run, EVICTION, corpus))
+    gains = _measured(run, EVICTION, corpus)
+    lines += _by_project("Lower spill cost", gains)
+    if gains.summed is not None:
+        what = f"Lower spill cost, as a sum{gains.caveat}"
+        lines.append(GAIN.judge(what, None, gains.summed, setup=gains.setup))
     notes = [
-        "Spill cost is LLVM's own estimate, as a geometric mean over functions, and is not a time.",
+        "Spill cost is LLVM's own estimate, and is not a time. It is a geometric mean over "
+        "functions, except in the sum, which a few deep loops rule.",
         f"The time's margin is half the spread between quartiles, plus the drift of a control, and "
         f"at least {PLACEMENT}%.",
     ]

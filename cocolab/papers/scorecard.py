@@ -14,7 +14,7 @@ from cocolab.papers.verdicts import VERDICTS, Line
 INTRODUCTION = """# Scorecard
 
 The papers' results beside ours, as `cocolab reproduce` wrote them. Each row gives a result's first
-line, and counts the verdicts on all of its lines, which are in its table. Most set-ups are far
+comparison, and counts the verdicts on all of its lines, which are in its table. Most set-ups are far
 smaller than the paper's. [The manual](papers.md) says how a verdict is reached.
 """
 
@@ -41,9 +41,8 @@ def write_scorecard(folder: Path, page: Path) -> None:
 
 
 def _first(found: Reproduction) -> Line:
-    """The first that was measured. It is never chosen by its verdict."""
-    lines = found._findings.lines
-    return next((line for line in lines if line.ours is not None), lines[0])
+    """The first that was measured, and if possible has a tolerance. Never chosen by its verdict."""
+    return min(found._findings.lines, key=lambda line: (line.ours is None, not line.tolerance))
 
 
 def _tally(lines: list[Line]) -> str:
