@@ -58,11 +58,12 @@ def _statements(cells: Iterable[str]) -> Iterator[Statement]:
             table = symtable.symtable(source, "its cell", "exec")
             sets = {s.get_name() for s in table.get_symbols() if s.is_assigned() or s.is_imported()}
             reads = set(_globals_in(table))
+            changed = {name for part in inside for name in _changed_by(part)}
             if isinstance(node, _DEFINITIONS):
                 declared = (part.names for part in inside if isinstance(part, ast.Global))
-                set_by_calling[node.name] = set().union(*declared)
+                set_by_calling[node.name] = (changed & reads).union(*declared)
             else:
-                sets.update(*map(_changed_by, inside), *(set_by_calling.get(n, ()) for n in reads))
+                sets.update(changed, *(set_by_calling.get(n, ()) for n in reads))
             yield Statement(source, frozenset(sets), frozenset(reads))
 
 

@@ -24,8 +24,11 @@ class Sitting:
         self.name, self.notes = name, list[str]()
         self._worker, self._cells, self._seconds = worker, cells, seconds
         self._statements = needed_for(lesson.exercises, cells)
-        self._is_defined = False
+        self._is_defined, self._left_out = False, set[str]()
         self.verdicts = {each.name: self._check(each) for each in lesson.exercises.values()}
+        for name, exercise in lesson.exercises.items():
+            if self.verdicts[name].status == WRONG and self._passes_at_its_cell(exercise):
+                self.verdicts[name] = Verdict(name, PASSED)
         for verdict in self.verdicts.values():
             if verdict.reason:
                 self._note(f"{verdict.exercise}: {verdict.reason}")
@@ -50,6 +53,17 @@ class Sitting:
             return Verdict(exercise.name, WRONG, why)
         return Verdict(exercise.name, BLANK, "The notebook has nothing of that name.")
 
+    def _passes_at_its_cell(self, exercise: Exercise) -> bool:
+        """As the student saw it. A later cell may reuse the name of one of its helpers."""
+        cells, names = list(self._cells), [exercise.name]
+        while cells and not defines(cells[-1], exercise.name):
+            cells.pop()
+        if (statements := needed_for(names, cells)) == needed_for(names, self._cells):
+            return False
+        self._statements = [each for each in statements if each not in self._left_out]
+        self._is_defined = False
+        return bool(self._check(exercise))
+
     def _define(self) -> bool:
         """Whether the child lived through it. If not, the next try has one statement fewer."""
         self._worker.run(_forget)
@@ -64,6 +78,7 @@ class Sitting:
 
     def _leave_out(self, statement: str, why: str) -> None:
         self._statements.remove(statement)
+        self._left_out.add(statement)
         self._note(f"Left out `{statement.splitlines()[0][:60]}`. {why}")
 
     def _ask(self, *call: Any) -> Any:

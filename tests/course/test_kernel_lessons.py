@@ -36,6 +36,7 @@ SLIPS = [
     (8, "climb", "while len(times) < budget", "while True", "over the budget"),
     (8, "climb", " if other not in times]", "]", "only once"),
     (8, "climb", "neighbours(best) if", "neighbours(start) if", "budget left"),
+    (8, "climb", "other in neighbours(best)", "t in times for other in neighbours(t)", "next to"),
     (10, "should_inline", ' or call["callee_is_linkonce"] == 1', "", "span into underline"),
     (10, "evolve", "np.mean(steps", "np.sum(steps", "mean"),
     (10, "evict", "weight[n] < weight.get", "weight[n] <= weight.get", ""),

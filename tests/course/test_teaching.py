@@ -121,6 +121,16 @@ def test_an_endless_answer_costs_only_its_own_mark(tmp_path):
     assert marks.statuses == {"01 double": "wrong", "01 square": "passed", "02 cube": "missing"}
 
 
+@pytest.mark.usefixtures("_light_lessons")
+def test_a_later_cell_may_reuse_a_helpers_name(tmp_path):
+    double = "def helper(x):\n    return 2 * x\ndef double(x):\n    return helper(x)"
+    square = "def helper(x):\n    return x * x\ndef square(x):\n    return helper(x)"
+    spoilt = "def square(x):\n    return helper(x) + 1"
+    hand_in(tmp_path / "a.ipynb", double, square, spoilt, "helper = None")
+    (marks,) = grading.grade(tmp_path)
+    assert marks.statuses == {"01 double": "passed", "01 square": "wrong"}
+
+
 @pytest.mark.parametrize(
     ("path", "student"),
     [
@@ -156,6 +166,8 @@ def test_only_what_an_answer_needs_is_run():
         "for n in range(3):\n    table[n] = n",
         "def set_up():\n    global scale\n    scale = 2",
         "set_up()",
+        "def enter(n):\n    table[n] = n",
+        "enter(3)",
         "def answer(x):\n    return scale * table[x]",
     ]
     assert needed_for(["answer"], ["x = train()", *needed, "print(answer(x))"]) == needed

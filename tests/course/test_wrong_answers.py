@@ -4,9 +4,11 @@ import pytest
 
 from tests.course.answers import verdict_with_slip
 
+NEAR = "{node.name, *node.inputs, *graph.output_names}"
 SLIPS = [
     (1, "count_flops", "total += 2 * ", "total += ", "counts as two"),
     (1, "peak_bytes", "finished - set(graph.output_names)", "finished", "never freed"),
+    (1, "peak_bytes", "name in live)", f"name in live & {NEAR})", "waits"),
     (1, "share_duplicates", "node.reading(renamed).inputs", "node.inputs", "reveal the next"),
     (1, "share_duplicates", ", repr(node.attrs)", "", "attrs"),
     (2, "law_breakers", "1e30", "-3", "holds for this number"),
@@ -21,6 +23,8 @@ SLIPS = [
     (3, "into_lanes", "transpose(1, 3, 0, 2)", "transpose(1, 3, 2, 0)", "numbered by rows"),
     (4, "to_csr", "[0, *np.cumsum", "[*np.cumsum", "start at 0"),
     (4, "stored_in_runs", "(runs != 0).any(axis=1)", "(runs.sum(axis=1) != 0)", "all are zero"),
+    (4, "stored_in_runs", "reshape(-1, 4, matrix.shape[1])", "reshape(-1, 4)", "one column"),
+    (4, "stored_in_runs", "(-1, 4, matrix.shape[1])", "(4, -1).T", "rows 0 to 3"),
     (4, "runs_of_four", ".sum(1, keepdim=True)", ".amax(1, keepdim=True)", "largest sums"),
     (5, "natural_pattern", "flatten().abs()", "flatten()", "sign"),
     (5, "best_mask", "worth.topk(keep)", "scores.sum(1).topk(keep)", "under its best pattern"),
@@ -28,6 +32,7 @@ SLIPS = [
     (9, "tuning_blocks", "block[-1][0] + 1 == piece[0] and ", "", "neighbours"),
     (9, "usable_blocks", "if all(configuration", "if any(configuration", "Every piece"),
     (9, "least_hope", "sorted(tuned)[-3:]", "tuned[-3:]", "started best"),
+    (9, "least_hope", "sorted(tuned)", "sorted(tuned, key=lambda pair: pair[1])", "started best"),
 ]
 
 

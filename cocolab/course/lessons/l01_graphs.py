@@ -30,6 +30,7 @@ def peak_bytes(answer: Answer) -> None:
         (lambda x: x.sin().cos() + x, 3, "The input is needed until the sum."),
         (lambda x: (y := x.sin(), y.cos().exp()), 3, "What the graph returns is never freed."),
         (lambda x: torch.cat([y := x * x, y]).sin()[:1], 4, "A node may read a value twice."),
+        (lambda x: torch.cat([y := x.sin(), y]).cos()[:2] + x, 5, "A value that waits counts too."),
         (lambda x: x * 3, 2, "Constants are not counted."),
     ]
     for function, tensors, hint in cases:

@@ -26,8 +26,10 @@ def to_csr(answer: Answer) -> None:
 def stored_in_runs(answer: Answer) -> None:
     one, scattered = np.zeros((4, 2), np.float32), np.eye(8, 4, -2, np.float32)
     one[:2, 0] = 1, -1
-    for matrix in np.eye(4, 1, dtype=np.float32), one, scattered, np.ones((8, 3), np.float32):
-        hint = "A run is 4 rows of one column, and all 4 are stored unless all are zero."
+    runs = np.zeros((8, 4), np.float32)
+    runs[:4, 0] = runs[4:, 2] = runs[3:5, 3] = 1  # the last two are neighbours, but in two runs
+    for matrix in np.eye(4, 1, dtype=np.float32), one, scattered, np.ones((8, 3), np.float32), runs:
+        hint = "A run is rows 0 to 3, 4 to 7... of one column. All 4 stay unless all are zero."
         Trial(answer, matrix=matrix).expect(Blocks.from_dense(matrix).weight.size, hint)
 
 

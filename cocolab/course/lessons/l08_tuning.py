@@ -1,5 +1,7 @@
 """Lesson 8: tiling, roofline and auto-tuning."""
 
+from itertools import accumulate
+
 from cocolab.course.exercise import Answer, Trial, exercise
 
 
@@ -39,6 +41,7 @@ def climb(answer: Answer) -> None:
         ([5, 4, 3, 2, 6], 0, 9),
         ([1, 2, 3, 4, 5], 3, 9),
         ([2, 2, 2], 1, 9),
+        ([5, 4, 3, 2, 1], 2, 9),
         ([9, 8, 7, 6, 5, 4], 0, 3),
         ([7, 5, 6], 1, 2),
     ]
@@ -77,6 +80,9 @@ def _try_to_climb(answer: Answer, times: list[int], start: int, budget: int) -> 
     best = min(measured or [start], key=times.__getitem__)
     if start not in measured:
         raise trial.wrong(f"{story} Measure the start too.")
+    leaders = accumulate(measured, lambda best, place: min(place, best, key=times.__getitem__))
+    if strays := set(measured) - {start}.union(*map(neighbours, leaders)):
+        raise trial.wrong(f"{story} But {min(strays)} was never next to the best so far.")
     if trial.given not in measured or times[trial.given] > times[best]:
         raise trial.wrong(f"{story} Give the best of those.", wanted=best)
     if len(measured) < budget and (left := set(neighbours(trial.given)) - set(measured)):

@@ -53,7 +53,7 @@ def least_hope(answer: Answer) -> None:
     for pairs, wanted, hint in [
         (tuned, 0.75, "Take the largest gain from the threshold."),
         (tuned[:2], -math.inf, "Under three trials are too few to rule anything out."),
-        ([tuned[0], (0.2, 0.7), *tuned[1:]], 0.75, "Only the three that started best count."),
+        ([tuned[0], (0.2, 0.88), *tuned[1:]], 0.75, "Only the three that started best count."),
         ([(0.7, 0.6), (0.8, 0.7), (0.75, 0.7)], 0.9, "A loss counts as a gain of 0."),
     ]:
         Trial(answer, tuned=pairs, threshold=0.9).expect(wanted, hint)
