@@ -1,7 +1,5 @@
 """Lesson 8: tiling, roofline and auto-tuning."""
 
-from itertools import accumulate
-
 from cocolab.course.exercise import Answer, Trial, exercise
 
 
@@ -80,7 +78,8 @@ def _try_to_climb(answer: Answer, times: list[int], start: int, budget: int) -> 
     best = min(measured or [start], key=times.__getitem__)
     if start not in measured:
         raise trial.wrong(f"{story} Measure the start too.")
-    leaders = accumulate(measured, lambda best, place: min(place, best, key=times.__getitem__))
+    seen = [times[place] for place in measured]
+    leaders = [measured[n] for n, time in enumerate(seen) if time == min(seen[: n + 1])]
     if strays := set(measured) - {start}.union(*map(neighbours, leaders)):
         raise trial.wrong(f"{story} But {min(strays)} was never next to the best so far.")
     if trial.given not in measured or times[trial.given] > times[best]:
