@@ -66,7 +66,7 @@ class Device:
             match argument:
                 case Table(array, "constant") if array.nbytes > self.constant_bytes:
                     return False
-                case Local() if launch.local_bytes(argument) > self.local_bytes:
+                case Local() if launch.local_bytes(argument) > self._spare_local_bytes(launch):
                     return False
                 case Image(buffer) if not self._has_image(buffer.size, launch.numbers):
                     return False
@@ -103,9 +103,16 @@ class Device:
 
     def _most_items(self, launch: Launch) -> int:
         """A kernel that needs many registers may have fewer than the device allows."""
-        size = self.cl.kernel_work_group_info.WORK_GROUP_SIZE
+        return min(self.group_size, self._asked(launch, "WORK_GROUP_SIZE"))
+
+    def _spare_local_bytes(self, launch: Launch) -> int:
+        """A driver may keep some for itself."""
+        return self.local_bytes - self._asked(launch, "LOCAL_MEM_SIZE")
+
+    def _asked(self, launch: Launch, question: str) -> int:
+        code = getattr(self.cl.kernel_work_group_info, question)
         with self.reporting():
-            return min(self.group_size, self.kernel(launch).get_work_group_info(size, self._handle))
+            return self.kernel(launch).get_work_group_info(code, self._handle)
 
     def _has_image(self, size: int, numbers: Numbers) -> bool:
         if self.kind == "CPU" and numbers.stored == "half":

@@ -9,7 +9,9 @@ import cocolab
 from cocolab.explore.profile import profile
 from cocolab.opencl import device as devices
 from cocolab.opencl.convolution import Convolution
-from tests.opencl.support import on_device, small
+from cocolab.opencl.launch import Launch, Local
+from cocolab.opencl.numbers import Numbers
+from tests.opencl.support import actions_of, on_device, small
 
 NETWORK = """
 from torch import nn
@@ -96,6 +98,23 @@ def test_a_device_with_small_work_groups(device, monkeypatch):
     schedule = fast.layers[0].schedule
     assert schedule.group_tiles * schedule.group_filters == 4
     torch.testing.assert_close(fast(x), model(x))
+
+
+def test_instance_norm_keeps_to_a_small_work_group(device, monkeypatch):
+    model, x = torch.nn.InstanceNorm2d(5).eval(), small()[2]
+    monkeypatch.setattr(device, "group_size", 6)
+    fast = on_device(model, x)
+    assert [launch.group for launch in actions_of(fast, Launch)] == [(4, 1, 1)]
+    torch.testing.assert_close(fast(x), model(x))
+
+
+def test_the_drivers_own_local_memory_is_counted(device, monkeypatch):
+    staged = {"staged": Local(device.local_bytes // 4)}
+    launch = Launch("full", [], staged, Numbers(), (1,))
+    for own, fits in (0, True), (4, False):
+        answers = {"LOCAL_MEM_SIZE": own, "WORK_GROUP_SIZE": 64}
+        monkeypatch.setattr(device, "_asked", lambda _, question, a=answers: a[question])
+        assert device.takes(launch) == fits
 
 
 @pytest.fixture

@@ -1,6 +1,7 @@
 """From an optimised graph to launches, with torch for whatever has no kernel."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import torch
@@ -173,8 +174,10 @@ class DeviceLowering:
         places = self.program.picture(x), self.program.new(node.name), other
         weights = np.stack([self._graph.constants[name].numpy() for name in affine])
         settings = weights, node.attrs["eps"], node.attrs.get("clamp", UNBOUNDED)
-        items = min(USUAL_GROUP, self._device.group_sides[0])
-        self.program.append(instance_norm_launch(*settings, places, self.numbers, items))
+        launch = partial(instance_norm_launch, *settings, places, self.numbers)
+        # The code is the same for any size of work-group, and the driver says how large one may be.
+        items, *_ = self._device.group_of(replace(launch(USUAL_GROUP), group=None))
+        self.program.append(launch(items))
 
     def _max_pool(self, node: Node) -> None:
         places = self.program.picture(node.inputs[0]), self.program.new(node.name)
