@@ -14,8 +14,8 @@ from cocolab.papers.verdicts import VERDICTS, Line
 INTRODUCTION = """# Scorecard
 
 The papers' results beside ours, as `cocolab reproduce` wrote them. Each row gives a result's first
-comparison, and counts the verdicts on all of its lines, which are in its table. Most set-ups are far
-smaller than the paper's. [The manual](papers.md) says how a verdict is reached.
+comparison, and counts the verdicts on all of its lines, which are in its table. Most set-ups are
+far smaller than the paper's. [The manual](papers.md) says how a verdict is reached.
 """
 
 
