@@ -12,6 +12,7 @@ from cocolab.explore.crews import Failure, connected, crew_for
 from tests.search.support import answers, searched, task
 
 pytest.importorskip("distributed")
+dask = pytest.importorskip("dask")
 
 
 @pytest.fixture(scope="module")
@@ -54,16 +55,14 @@ def test_resting_workers_keep_the_shared_data_and_get_none_that_a_job_has_change
 
     def visit(visitors):
         visitors.add(os.getpid())
-        time.sleep(0.1)
         return frozenset(visitors)
 
     with crew_for(set(), client) as crew:
-        crew.start(0, visit)
-        seen = {crew.next_finished()[1]}
-        for _ in range(20):  # until both have had a job
-            for number in range(2 * (len(seen) < 2)):
-                crew.start(number, visit)
-            seen |= {crew.next_finished()[1] for _ in range(crew.busy)}
+        seen = set()
+        for worker in client.nthreads():  # left to itself, Dask may give one worker every job
+            with dask.annotate(workers=[worker]):
+                crew.start(worker, visit)
+            seen.add(crew.next_finished()[1])
         assert list(map(len, seen)) == [1, 1]
         client.amm.run_once()
         time.sleep(0.2)
