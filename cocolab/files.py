@@ -1,4 +1,4 @@
-"""Where cocolab keeps its caches, and how it writes a file."""
+"""Where cocolab keeps its caches, and how it reads and writes a file."""
 
 import os
 import uuid
@@ -12,6 +12,15 @@ from cocolab.errors import FileError
 def cache_folder(topic: str) -> Path:
     """`$COCOLAB_CACHE/topic`, or the same under the user's cache folder. It may not exist yet."""
     return Path(os.environ.get("COCOLAB_CACHE") or platformdirs.user_cache_dir("cocolab")) / topic
+
+
+def read_start(path: Path, count: int, kind: str) -> bytes:
+    """At most `count` bytes, so that a huge file costs nothing to refuse."""
+    try:
+        with path.open("rb") as file:
+            return file.read(count)
+    except OSError as error:
+        raise FileError(f"Cannot read the {kind} {path}: {error.strerror}.") from error
 
 
 def write_whole(path: Path, *parts: bytes) -> None:

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from cocolab.errors import FileError, InputError
+from cocolab.files import read_start
 
 if TYPE_CHECKING:
     from cocolab.pruning import Recipe
@@ -147,11 +148,7 @@ def numbers(option: str, text: str | None, kind: type) -> Any:
 
 
 def read_small_file(path: Path, kind: str) -> bytes:
-    try:
-        with path.open("rb") as file:
-            text = file.read(MOST_FILE_BYTES + 1)
-    except OSError as error:
-        raise FileError(f"Cannot read the {kind} {path}: {error.strerror}.") from error
+    text = read_start(path, MOST_FILE_BYTES + 1, kind)
     if len(text) > MOST_FILE_BYTES:
         raise InputError(f"{path} is over {MOST_FILE_BYTES >> 20} MiB, so it is no {kind}.")
     return text

@@ -12,7 +12,8 @@ from typing import Any, NamedTuple
 from cocolab.compiler.export.machines import TARGETS
 from cocolab.compiler.export.timings import TIMINGS_VERSION, Timed
 from cocolab.compiler.flags import MOST_THREADS
-from cocolab.errors import FileError, FormatError, InputError
+from cocolab.errors import FormatError, InputError
+from cocolab.files import read_start
 from cocolab.zoo.label_tables import MOST_TITLE_ROWS, SEPARATORS, decoded, rows_of
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
@@ -68,11 +69,7 @@ def _timings_in(path: Path) -> Timings:
 
 
 def _lines(path: Path) -> list[Line]:
-    try:
-        with path.open("rb") as file:
-            contents = file.read(LARGEST_FILE + 1)
-    except OSError as error:
-        raise FileError(f"Cannot read the timings {path}: {error.strerror}.") from error
+    contents = read_start(path, LARGEST_FILE + 1, "timings")
     if len(contents) > LARGEST_FILE:
         raise FormatError(f"{path} is over {LARGEST_FILE >> 20} MiB. {_AGAIN}")
     try:
