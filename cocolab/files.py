@@ -1,12 +1,23 @@
 """Where cocolab keeps its caches, and how it reads and writes a file."""
 
+import contextlib
+import csv
+import errno
+import io
 import os
+import re
+import shutil
 import uuid
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
 import platformdirs
 
-from cocolab.errors import FileError
+from cocolab.errors import FileError, FormatError, InputError
+
+Name = str | os.PathLike[str]
+
+_FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
 def cache_folder(topic: str) -> Path:
@@ -23,17 +34,112 @@ def read_start(path: Path, count: int, kind: str) -> bytes:
         raise FileError(f"Cannot read the {kind} {path}: {error.strerror}.") from error
 
 
+def decoded(content: bytes, source: object) -> str:
+    """A user's text, by its byte-order mark, or else as UTF-8 or as Windows saves it."""
+    from bs4 import UnicodeDammit  # slow to import
+
+    text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
+    if text is None:
+        raise FormatError(f"{source} is not text. Save it as UTF-8.")
+    return text
+
+
+def as_csv(rows: Iterable[Iterable[object]]) -> str:
+    """Rows as CSV. Text that a spreadsheet would run as a formula gets an apostrophe."""
+    writer = csv.writer(text := io.StringIO())  # its CRLF makes it quote either character
+    for row in rows:
+        writer.writerow(f"'{c}" if isinstance(c, str) and _FORMULA.match(c) else c for c in row)
+    return text.getvalue()
+
+
+def require_writable(path: Path | None, *inputs: Name | None) -> None:
+    """Refuse an output before the long work, if it cannot be written or is one of the `inputs`."""
+    if path is None:
+        return
+    refuse_to_overwrite(path, *inputs)
+    with _writing(path):
+        if not _resolved(path).parent.is_dir() or path.is_dir():
+            raise FileError(f"Cannot write {path}: give a file name in a folder that exists.")
+        Replacement(path).discard()
+
+
+def refuse_to_overwrite(path: Path, *inputs: Name | None) -> None:
+    """Refuse an output that is one of the `inputs`, under any name. Those need not exist."""
+    for each in filter(None, inputs):
+        with contextlib.suppress(OSError):
+            if path.samefile(Path(each).expanduser()):
+                raise InputError(
+                    f"{path} is an input, and would be overwritten. Give another name."
+                )
+
+
 def write_whole(path: Path, *parts: bytes) -> None:
-    """Write under a temporary name and rename, so that no reader sees half a file."""
-    temporary = path.parent / f".{uuid.uuid4().hex}.part"
+    """Write a file so that no reader sees half of it, and a failure leaves the old one."""
+    write_together({path: parts})
+
+
+def write_together(files: Mapping[Path, bytes | Iterable[bytes]]) -> None:
+    """Write files that belong together. None is replaced until all are on the disk."""
+    with contextlib.ExitStack() as stack:
+        replacements = []
+        for path, contents in files.items():
+            replacements.append(replacement := Replacement(path))
+            stack.callback(replacement.discard)
+            with _writing(path), replacement.temporary.open("wb") as file:
+                file.writelines([contents] if isinstance(contents, bytes) else contents)
+        for replacement in replacements:
+            replacement.commit()
+
+
+class Replacement:
+    """An empty file beside `path`, which takes its place once it is filled.
+
+    It has the old file's permissions from the start. If `path` is a link, its target is replaced.
+    """
+
+    def __init__(self, path: Path) -> None:
+        self._path = path
+        with _writing(path):
+            self._target = _resolved(path)
+            self.temporary = self._target.with_name(f".{uuid.uuid4().hex}.part")
+            if not self._target.exists():
+                self.temporary.touch(exist_ok=False)
+                return
+            if not self._target.is_file():  # renaming would do away with a device
+                raise OSError(0, "it is not a plain file")
+            if not os.access(self._target, os.W_OK):
+                raise OSError(errno.EACCES, "it is read-only")
+            self.temporary.touch(0o600, exist_ok=False)
+            self._copy_permissions()
+
+    def commit(self) -> None:
+        with _writing(self._path):
+            self.temporary.replace(self._target)
+
+    def discard(self) -> None:
+        self.temporary.unlink(missing_ok=True)
+
+    def _copy_permissions(self) -> None:
+        """As far as this user and this file system may."""
+        old = self._target.stat()
+        if hasattr(os, "chown"):
+            with contextlib.suppress(OSError):
+                os.chown(self.temporary, -1, old.st_gid)
+                os.chown(self.temporary, old.st_uid, -1)
+        with contextlib.suppress(OSError):
+            shutil.copymode(self._target, self.temporary)
+
+
+def _resolved(path: Path) -> Path:
+    """Unlike `Path.resolve`, this raises nothing for a circle of links."""
+    return Path(os.path.realpath(path))
+
+
+@contextlib.contextmanager
+def _writing(path: Path) -> Iterator[None]:
     try:
-        if path.exists() and not path.is_file() and not path.is_dir():  # renaming would destroy it
-            raise OSError(0, "it is not a plain file")
-        with temporary.open("xb") as file:
-            file.writelines(parts)
-        temporary.replace(path)
+        yield
+    except FileError:
+        raise
     except OSError as error:
         raise FileError(f"Cannot write {path}: {error.strerror}.") from error
-    finally:
-        if temporary.exists():
-            temporary.unlink()

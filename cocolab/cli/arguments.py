@@ -5,14 +5,14 @@
 
 import dataclasses
 import json
-import tempfile
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any
 
 from typer import Argument, Option
 
-from cocolab.errors import FileError, InputError
+from cocolab.errors import InputError
 from cocolab.files import read_start
+from cocolab.files import require_writable as require_writable
 
 if TYPE_CHECKING:
     from cocolab.pruning import Recipe
@@ -152,21 +152,3 @@ def read_small_file(path: Path, kind: str) -> bytes:
     if len(text) > MOST_FILE_BYTES:
         raise InputError(f"{path} is over {MOST_FILE_BYTES >> 20} MiB, so it is no {kind}.")
     return text
-
-
-def require_writable(path: Path | None, *inputs: Path) -> None:
-    """Before the long work, rather than after it. It may not be any of the `inputs`."""
-    if path is None:
-        return
-    try:
-        # A file is renamed into place, and that would do away with a device such as /dev/null.
-        fits = path.parent.is_dir() and (path.is_file() or not path.exists())
-        is_input = path.exists() and any(each.exists() and path.samefile(each) for each in inputs)
-        if fits:
-            tempfile.TemporaryFile(dir=path.parent).close()
-    except OSError as error:
-        raise FileError(f"Cannot write {path}: {error.strerror}.") from error
-    if not fits:
-        raise FileError(f"Cannot write {path}: give a file name in a folder that exists.")
-    if is_input:
-        raise InputError(f"{path} is an input, and would be overwritten. Give another name.")
