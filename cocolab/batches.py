@@ -12,14 +12,15 @@ import numpy as np
 import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
-from torch.utils.data import DataLoader, IterableDataset, StackDataset, TensorDataset
+from torch.utils.data import DataLoader, IterableDataset, StackDataset, Subset, TensorDataset
 
 from cocolab.errors import InputError
 from cocolab.options import whole_number
 
-__all__ = ["Batch", "batches", "count", "first_sample", "source_of"]
+__all__ = ["Batch", "batches", "count", "first_sample", "pool_size", "pooled", "source_of"]
 
 FORMS = "a Dataset, a DataLoader, a tensor of inputs or an (inputs, labels) pair"
+POOL = 2048
 
 
 class Batch(NamedTuple):
@@ -47,6 +48,21 @@ def batches(
         return _some(_stacked(islice(source, limit), size), named)
     taken = min(limit, len(source))
     return _some(_stacked((source[i * len(source) // taken] for i in range(taken)), size), named)
+
+
+def pooled(data: Any, limit: int | None) -> Any:
+    """The samples that calibration draws from: `POOL` evenly spaced ones, or `limit` if more.
+
+    So whatever number it can afford, a check of the pool covers them, and need not read a million.
+    """
+    source, size = source_of(data, named=True), pool_size(limit)
+    if not _has_index(source) or len(source) <= size:
+        return source
+    return Subset(source, [i * len(source) // size for i in range(size)])
+
+
+def pool_size(limit: int | None) -> int:
+    return POOL if limit is None else max(POOL, whole_number("samples", limit, 1, sys.maxsize))
 
 
 def first_sample(data: Any, *, named: bool = False) -> Batch:

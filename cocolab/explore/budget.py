@@ -21,8 +21,9 @@ from cocolab.explore.layer_clock import TIMED_SHARES, LayerClock
 from cocolab.explore.scoring import Scorer
 from cocolab.explore.study import machine_to_myself
 from cocolab.graph.modules import plain_copy, require_eval
+from cocolab.measure.metrics import Metric
+from cocolab.measure.overlap import sample_digest
 from cocolab.measure.perplexity import next_tokens
-from cocolab.measure.quality import Metric
 from cocolab.pruning import Recipe, prune
 from cocolab.pruning.allocation import Costs, Survey, survey
 from cocolab.pruning.recipe import require_recipe
@@ -53,8 +54,9 @@ def fit(
         example: The input to time, batch and all.
         data: Inputs to calibrate on. Do not report accuracy on them.
         latency_ms: The budget, on this machine or the device of `timings`.
-        metric: `f(outputs, targets)`, higher for better, which judges the last two recipes.
-            Without one, the lower perplexity wins, or else the outputs nearer to the dense ones.
+        metric: `f(outputs, targets)`, which judges the last two recipes: one of torch's losses,
+            or your own in `cocolab.higher_is_better` or `cocolab.lower_is_better`. Without one,
+            the lower perplexity wins, or else the outputs nearer to the dense ones.
         recipe: Gives the shapes (`patterns`, `entries`, `block`), and in `layers` what is fixed.
         timings: The CSV file that the example program of an export wrote on a device, or several,
             from exports at different recipes. Latency is estimated from them, and not timed here.
@@ -107,9 +109,13 @@ def _survey(clock: LayerClock, recipe: Recipe, data: Any) -> Survey:
 
 
 def _split(data: Any, metric: Metric | None, card: ModelCard) -> tuple[list[Tensor], Scorer]:
-    samples = [(x[0], y if y is None else y[0]) for x, y in batches(data, 1, limit=MOST_SAMPLES)]
+    """Samples to fit to, and a judge with others. One that is repeated is taken once."""
+    read = [(x[0], y if y is None else y[0]) for x, y in batches(data, 1, limit=MOST_SAMPLES)]
+    samples = list({sample_digest(sample[0]): sample for sample in read}.values())
     if len(samples) < HELD_OUT:
-        raise InputError(f"fit needs at least {HELD_OUT} samples, and does best with hundreds.")
+        raise InputError(
+            f"fit needs at least {HELD_OUT} samples that differ, and does best with hundreds."
+        )
     fitting = [inputs for number, (inputs, _) in enumerate(samples) if number % HELD_OUT]
     held_out = samples[::HELD_OUT]
     if metric is None and next_tokens(next(batches(held_out)), card) is None:

@@ -59,5 +59,6 @@ class Course:
         """Named by all that the training depends on, so that a later process finds it too."""
         with suppress(OSError):  # training says so, if it cannot write there
             results_folder().mkdir(parents=True, exist_ok=True)
-        name = fingerprint(self.study, self.settings.recipe.to_json(), float(self.epochs))
+        plan = self.settings.recipe.to_json(), float(self.epochs)
+        name = fingerprint(self.study, *plan, trains=True)
         return results_folder() / f"training-{name}.safetensors"

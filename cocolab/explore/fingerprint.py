@@ -1,10 +1,10 @@
-"""A name for everything that a study's results depend on, to find them again by."""
+"""Names by which a study's results are found again."""
 
 import hashlib
 import itertools
 import os
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from contextlib import suppress
 from functools import partial
 from pathlib import PurePath
@@ -14,24 +14,52 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cocolab.batches import batches, count
+from cocolab.batches import POOL, batches, count, pool_size
+from cocolab.explore.digests import digest_of
 from cocolab.explore.study import Study
+from cocolab.measure.metrics import Directed
 from cocolab.measure.timing import cpu_name
+from cocolab.progress import track
 
 _DEEPEST, _CALIBRATION_PROBES = 6, 64
 
 
-def fingerprint(study: Study, *more: Any) -> str:
-    """Equal in a later process only for the same network, data, functions and processor."""
-    graph = study.graph
+def fingerprint(study: Study, *more: Any, trains: bool = False) -> str:
+    """Equal in a later process only for the same network, data, functions and processor.
+
+    Training reads all of the calibration data, and other methods only its pool.
+    """
+    graph, data = study.graph, study.calibration
     parts = [repr(graph.nodes), graph.constants, study.metric, study.pruning, *hardware(), *more]
+    samples = [study.scorer.batches("Reading the data")]
+    if data is not None:
+        parts += [study.calibration_samples, count(data)]
+        pools = sorted({POOL, pool_size(study.calibration_samples)})
+        for limit in [None] if trains else pools:
+            samples.append(track(batches(data, 1, limit=limit), "Reading the calibration data"))
+    return digest_of(itertools.chain(parts, map(tuple, itertools.chain(*samples))))
+
+
+def history_name(study: Study) -> str:
+    """The name of a workbench's folder of rows, from an outline of the study.
+
+    Saved rows are found by it, so it must never change. It outlasts a mended sample or helper
+    function, and only `fingerprint` tells whether a row in the folder still holds.
+    """
+    graph, metric = study.graph, study.metric
+    metric = metric.function if isinstance(metric, Directed) else metric
+    parts = [repr(graph.nodes), graph.constants, metric, study.pruning, *hardware()]
     if study.calibration is not None:
         parts += [
             study.calibration_samples,
             count(study.calibration),
             *batches(study.calibration, limit=_CALIBRATION_PROBES),
         ]
-    return digest_of(itertools.chain(parts, study.scorer.batches("Reading the data")))
+    digest = hashlib.sha256()
+    for part in itertools.chain(parts, study.scorer.batches("Reading the data")):
+        for piece in _outline(part, _DEEPEST):
+            digest.update(piece)
+    return digest.hexdigest()[:24]
 
 
 def hardware() -> list[str]:
@@ -39,16 +67,7 @@ def hardware() -> list[str]:
     return [cpu_name(), *filter(None, [os.environ.get("COCOLAB_OPENCL_DEVICE")])]
 
 
-def digest_of(parts: Iterable[Any]) -> str:
-    """Of tensors, numbers, text, functions and containers of those."""
-    digest = hashlib.sha256()
-    for part in parts:
-        for piece in _pieces(part, _DEEPEST):
-            digest.update(piece)
-    return digest.hexdigest()[:24]
-
-
-def _pieces(value: Any, depth: int) -> Iterator[bytes]:
+def _outline(value: Any, depth: int) -> Iterator[bytes]:
     if isinstance(value, Tensor):
         yield f"{value.dtype}{value.shape}".encode()
         yield value.detach().cpu().contiguous().flatten().view(torch.uint8).numpy().tobytes()
@@ -59,11 +78,11 @@ def _pieces(value: Any, depth: int) -> Iterator[bytes]:
     else:
         yield getattr(value, "__qualname__", type(value).__qualname__).encode()
         for part in _parts(value) if depth else ():
-            yield from _pieces(part, depth - 1)
+            yield from _outline(part, depth - 1)
 
 
 def _parts(value: Any) -> list[Any]:
-    """What decides how a value behaves. For a function, that includes the globals that it names."""
+    """What a value holds. For a function, that includes the globals that it names."""
     if isinstance(value, Mapping):
         return [part for item in value.items() for part in item]
     if isinstance(value, list | tuple):

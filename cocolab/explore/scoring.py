@@ -11,8 +11,9 @@ from torch import Tensor
 from torch.utils.data import DataLoader
 
 from cocolab.batches import Batch, batches, count
-from cocolab.errors import InputError
 from cocolab.measure import quality
+from cocolab.measure.metrics import Metric
+from cocolab.measure.overlap import require_apart, require_distinct
 from cocolab.measure.perplexity import Perplexity, are_tokens, is_text, next_tokens, windows_at_once
 from cocolab.options import whole_number
 from cocolab.progress import track
@@ -25,9 +26,13 @@ MOST_FEATURES = 256  # of each token, held to measure a distance
 
 @dataclass(frozen=True)
 class Score:
-    """`measure` says what `accuracy` is. Only a share of samples has an interval."""
+    """`measure` says what `accuracy` is. Only a share of samples has an interval.
 
-    measure: str  # "top-1", "perplexity", "agreement" with the dense network, "metric", or "none"
+    It is "top-1", "perplexity", "agreement" with the dense network, "none", or for the user's own
+    function "metric" if higher is better and "loss" if lower is.
+    """
+
+    measure: str
     accuracy: float
     accuracy_low: float
     accuracy_high: float
@@ -37,7 +42,7 @@ class Score:
     @property
     def merit(self) -> float:
         """Higher for better."""
-        if self.measure == "perplexity":
+        if self.measure in ("perplexity", "loss"):
             return -self.accuracy
         return self.accuracy if self.measure in ("top-1", "metric") else -self.distance
 
@@ -46,10 +51,9 @@ class Scorer:
     """Reads the data once and holds it, if it fits, since decoding it can cost more than a run."""
 
     def __init__(
-        self, data: Any, metric: quality.Metric | None, samples: int | None, card: ModelCard
+        self, data: Any, metric: Metric | None, samples: int | None, card: ModelCard
     ) -> None:
-        if metric is not None and not callable(metric):
-            raise InputError(f"metric must be a function of (outputs, targets), not {metric!r}.")
+        self.metric_measure = "metric"
         if samples is not None:
             samples = whole_number("samples", samples, 1, sys.maxsize)
         self._data, self._metric, self._limit = in_fixed_order(data), metric, samples
@@ -78,6 +82,12 @@ class Scorer:
     def batches(self, label: str) -> Any:
         source = self._held or batches(self._data, BATCH, limit=self._limit)
         return track(source, label, total=self._batch_count)
+
+    def require_apart(self, calibration: Any, limit: int | None) -> None:
+        """Refuse calibration data of which `limit` samples, or all, include those scored here."""
+        require_distinct(self._data, calibration)
+        scored = (sample for batch in self.batches("Reading the data") for sample in batch.inputs)
+        require_apart(scored, calibration, limit=limit)
 
     def run(self, network: quality.Network, inputs: Tensor) -> Tensor:
         for_distance = self._metric is None and not self.labelled
@@ -111,7 +121,9 @@ class Scorer:
         near = quality.closeness_of(zip(outputs.split(BATCH), dense.split(BATCH), strict=True))
         if self._metric is not None:
             value = quality.apply_metric(self._metric, outputs, dense if labels is None else labels)
-            return Score("metric", value, math.nan, math.nan, len(outputs), near.distance)
+            return Score(
+                self.metric_measure, value, math.nan, math.nan, len(outputs), near.distance
+            )
         if labels is None and near.agreement is None:
             return Score("none", math.nan, math.nan, math.nan, len(outputs), near.distance)
         targets = dense.flatten(1).argmax(1) if labels is None else labels

@@ -14,6 +14,7 @@ from torch.utils.data import DataLoader, Subset
 
 from cocolab.batches import Batch, batches, count
 from cocolab.errors import CocolabWarning, Error, InputError
+from cocolab.measure.metrics import Metric, require_metric
 from cocolab.measure.perplexity import (
     Perplexity,
     are_tokens,
@@ -26,7 +27,6 @@ from cocolab.progress import track
 from cocolab.zoo import ModelCard, describe
 
 Network = Callable[[Tensor], Any]
-Metric = Callable[[Tensor, Tensor], Any]
 
 BATCH = 32
 NORMAL_95 = 1.959964  # Of a normal distribution, 95% lies within this many deviations.
@@ -87,8 +87,7 @@ def evaluate(model: Network, data: Any, *, metric: Metric | None = None) -> floa
         ):
             score.warn_if_near_chance()
         return score.value
-    if not callable(metric):
-        raise InputError(f"metric must be a function of (outputs, targets), not {metric!r}.")
+    require_metric(metric)
     outputs, targets = map(
         torch.cat, zip(*_answers(model, data, _scored(model, data)), strict=True)
     )

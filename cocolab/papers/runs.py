@@ -1,7 +1,6 @@
 """One run of one result: its scale, where it ran, and the steps that it has finished."""
 
 import contextlib
-import functools
 import json
 import os
 import platform
@@ -13,7 +12,8 @@ from typing import Any, TypeVar
 
 from cocolab.cores import usable_cores
 from cocolab.errors import FileError
-from cocolab.explore.fingerprint import digest_of, hardware
+from cocolab.explore.digests import digest_of, package_digest
+from cocolab.explore.fingerprint import hardware
 from cocolab.explore.journal import results_folder
 from cocolab.files import write_whole
 
@@ -30,7 +30,7 @@ class Run:
         self.resumed: list[str] = []  # when each step that was not done now was done
         given = {option: _identity(value) for option, value in options.items()}
         data = os.environ.get("COCOLAB_DATA")
-        key = digest_of([scale, seed, given, data, machine(), versions(), _package_digest()])
+        key = digest_of([scale, seed, given, data, machine(), versions(), package_digest()])
         self.folder = results_folder() / "papers" / "unfinished" / f"{name}-{key}"
 
     def pick(self, *, smoke: Value, quick: Value, full: Value) -> Value:
@@ -75,9 +75,3 @@ def _identity(value: Any) -> Any:
     if isinstance(value, Path) and value.exists():
         return str(value.resolve()), value.stat().st_mtime_ns
     return value
-
-
-@functools.cache
-def _package_digest() -> str:
-    """The version number stays the same while someone edits the compiler."""
-    return digest_of(path.read_bytes() for path in sorted(Path(__file__).parents[1].rglob("*.py")))

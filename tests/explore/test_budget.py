@@ -7,6 +7,7 @@ from torch import nn
 import cocolab
 from cocolab.explore import layer_clock
 from cocolab.explore.profile import LayerTime
+from cocolab.measure.metrics import higher_is_better
 from tests.support import Lambda
 
 pytestmark = pytest.mark.filterwarnings("ignore:The recipe reaches only")
@@ -47,6 +48,7 @@ def test_it_meets_the_budget_by_pruning_the_dear_layer(task, priced):
 
 
 def test_the_users_metric_judges_the_last_two(task, priced):
+    @higher_is_better
     def perverse(outputs, targets):
         return (outputs - targets).square().mean()
 

@@ -11,7 +11,8 @@ import safetensors.torch
 import torch
 
 from cocolab.errors import CocolabWarning, FileError
-from cocolab.explore.fingerprint import digest_of, hardware
+from cocolab.explore.digests import digest_of
+from cocolab.explore.fingerprint import hardware
 from cocolab.explore.journal import results_folder
 from cocolab.explore.wootz.network import State
 from cocolab.explore.wootz.space import Block, Configuration

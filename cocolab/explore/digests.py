@@ -1,0 +1,182 @@
+"""A digest of a value that changes whenever the value could behave otherwise.
+
+The user's own code is followed wherever it leads: into the functions, classes and modules that it
+names. An installed library is known by its version and the file in use. Files that the code
+opens as it runs cannot be seen.
+"""
+
+import dis
+import hashlib
+import importlib
+import site
+import sys
+import sysconfig
+import uuid
+from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
+from functools import cache, cached_property
+from pathlib import Path
+from types import CodeType, FunctionType, MappingProxyType, MethodType, ModuleType
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+_OURS = Path(__file__).resolve().parents[1]
+_LIBRARIES = [
+    Path(folder).resolve()
+    for folder in (
+        sysconfig.get_path("stdlib"),
+        site.getusersitepackages(),
+        *site.getsitepackages(),
+    )
+]
+# What Python notes in a class or a module for itself. Some of it comes and goes with use.
+_BOOKKEEPING = {
+    *("__builtins__", "__cached__", "__dict__", "__doc__", "__file__", "__firstlineno__"),
+    *("__loader__", "__path__", "__slotnames__", "__spec__", "__warningregistry__", "__weakref__"),
+    *("__annotations__", "_abc_impl"),
+}
+
+
+def digest_of(parts: Iterable[Any]) -> str:
+    """Equal in a later process for equal parts, which may be data, functions or any objects."""
+    digest = hashlib.sha256()
+    for part in parts:
+        try:
+            digest.update(_Walk().digest(part))
+        except RecursionError:  # what cannot be read to its end matches nothing
+            digest.update(uuid.uuid4().bytes)
+    return digest.hexdigest()[:24]
+
+
+@cache
+def package_digest() -> str:
+    """Of cocolab's source, since the version stays the same while someone edits it."""
+    return digest_of(path.read_bytes() for path in sorted(_OURS.rglob("*.py")))
+
+
+class _Walk:
+    """Reads each object once, however many others refer to it."""
+
+    def __init__(self) -> None:
+        self._seen: dict[int, tuple[Any, bytes]] = {}  # the object is held, so its id stays its own
+
+    def digest(self, value: Any) -> bytes:
+        if id(value) not in self._seen:
+            self._seen[id(value)] = value, b"itself"  # for the parts that lead back to it
+            digest = hashlib.sha256(type(value).__qualname__.encode())
+            digest.update(self._contents(value))
+            self._seen[id(value)] = value, digest.digest()
+        return self._seen[id(value)][1]
+
+    def _contents(self, value: Any) -> Any:
+        """As bytes, or as an array of them."""
+        if type(value) is bytes:
+            return value
+        if value is None or type(value) in (str, bool, float, complex):
+            return ascii(value).encode()
+        if type(value) is int:
+            return hex(value).encode()
+        if type(value) is np.ndarray and not value.dtype.hasobject:
+            values = np.ascontiguousarray(value).reshape(-1).view(np.uint8)
+            return f"{value.dtype}{value.shape}".encode() + hashlib.sha256(values.data).digest()
+        if type(value) in (set, frozenset):  # their order differs from one process to the next
+            return b"".join(sorted(map(self.digest, value)))
+        return b"".join(map(self.digest, _parts(value)))
+
+
+def _parts(value: Any) -> list[Any]:
+    """What decides how a value behaves."""
+    if type(value) in (list, tuple):
+        return list(value)
+    if type(value) in (dict, MappingProxyType):
+        return [part for item in list(value.items()) for part in item]
+    if isinstance(value, Tensor) and value.layout == torch.strided and not value.is_quantized:
+        flat = value.detach().cpu().resolve_conj().contiguous().flatten()
+        return [str(value.dtype), tuple(value.shape), flat.view(torch.uint8).numpy()]
+    if isinstance(value, CodeType):
+        arguments = value.co_argcount, value.co_kwonlyargcount, value.co_varnames
+        return [value.co_code, value.co_consts, value.co_names, value.co_exceptiontable, arguments]
+    if isinstance(value, FunctionType):
+        return _of_function(value)
+    if isinstance(value, MethodType):
+        return [value.__func__, value.__self__]
+    if isinstance(value, ModuleType):
+        return [value.__name__, _release(vars(value)) or _members(vars(value))]
+    if isinstance(value, type):
+        release = _release(getattr(sys.modules.get(value.__module__), "__dict__", {}))
+        return [value.__qualname__, release or [value.__bases__, _members(vars(value))]]
+    if isinstance(value, property):
+        return [value.fget, value.fset]
+    if isinstance(value, cached_property):
+        return [value.func]
+    if isinstance(value, staticmethod | classmethod):
+        return [value.__func__]
+    return [type(value), *_state(value)]
+
+
+def _of_function(function: FunctionType) -> list[Any]:
+    """A library's function has a closure too, in which a decorator keeps the user's."""
+    closed = []
+    for cell in function.__closure__ or ():
+        with suppress(ValueError):  # a variable that has no value yet
+            closed.append(cell.cell_contents)
+    code, scope = function.__code__, function.__globals__
+    own = [code, function.__defaults__, function.__kwdefaults__, closed]
+    return [*own, _release(scope) or [vars(function), *_named_in(code, scope)]]
+
+
+def _named_in(code: CodeType, scope: Mapping[str, Any]) -> Iterator[Any]:
+    """The globals that the code reads and the modules that it imports, inner functions included."""
+    steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+    for number, step in enumerate(steps):
+        if step.opname in ("LOAD_GLOBAL", "LOAD_NAME"):
+            yield scope.get(step.argval)
+        elif step.opname == "IMPORT_NAME":
+            level, names = (earlier.argval for earlier in steps[number - 2 : number])
+            with suppress(ImportError):  # the code may be ready to do without it
+                yield importlib.__import__(step.argval, scope, None, names or (), level)
+    for inner in code.co_consts:
+        if isinstance(inner, CodeType):
+            yield from _named_in(inner, scope)
+
+
+def _state(value: Any) -> list[Any]:
+    """What `pickle` would save of an object, or else its attributes, as for a lock or a file."""
+    with suppress(Exception):  # each class refuses in its own way
+        saved = value.__reduce_ex__(4)
+        if not isinstance(saved, str):
+            items = [list(each) for each in saved[3:5] if each is not None]
+            return [*saved[:3], *items]
+    return [getattr(value, "__qualname__", None), getattr(value, "__dict__", None)]
+
+
+def _members(scope: Mapping[str, Any]) -> list[Any]:
+    return [(name, scope[name]) for name in sorted(scope.keys() - _BOOKKEEPING)]
+
+
+def _release(scope: Mapping[str, Any]) -> list[str] | None:
+    """What tells one release of an installed module from another. `None` for the user's own."""
+    name, file = str(scope.get("__name__")), scope.get("__file__")
+    package = name.partition(".")[0]
+    if package == "cocolab":
+        return [name]
+    if file is None:  # written in C, or else in a notebook
+        is_installed = name in sys.builtin_module_names or package == "torch"
+        return [name] if is_installed else None
+    if (contents := _installed_file(str(file))) is None:
+        return None
+    return [name, str(getattr(sys.modules.get(package), "__version__", "")), contents]
+
+
+@cache
+def _installed_file(file: str) -> str | None:
+    path = Path(file).resolve()
+    if not any(map(path.is_relative_to, _LIBRARIES)):
+        return None
+    with suppress(OSError):
+        if path.suffix == ".py":
+            return hashlib.sha256(path.read_bytes()).hexdigest()
+    return path.name

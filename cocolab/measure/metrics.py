@@ -1,0 +1,67 @@
+"""Which way a metric is better: read from the metric, or stated by its user."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+from torch import Tensor
+from torch.nn import functional
+from torch.nn.modules.loss import _Loss
+
+from cocolab.errors import InputError
+
+Metric = Callable[[Tensor, Tensor], Any]
+
+_TORCH_LOSSES = [
+    function
+    for name, function in vars(functional).items()
+    if name.endswith(("_loss", "kl_div")) or "cross_entropy" in name
+]
+
+
+@dataclass(frozen=True)
+class Directed:
+    """A metric with its direction, under the name that torchmetrics gives it."""
+
+    function: Metric
+    higher_is_better: bool
+
+    def __post_init__(self) -> None:
+        require_metric(self.function)
+
+    def __call__(self, outputs: Tensor, targets: Tensor) -> Any:
+        return self.function(outputs, targets)
+
+
+def higher_is_better(metric: Metric) -> Directed:
+    """Mark `metric(outputs, targets)` as a score, such as an accuracy. It can be a decorator."""
+    return Directed(metric, higher_is_better=True)
+
+
+def lower_is_better(metric: Metric) -> Directed:
+    """Mark `metric(outputs, targets)` as a loss, such as an error. It can be a decorator."""
+    return Directed(metric, higher_is_better=False)
+
+
+def direction_of(metric: Metric | None) -> int:
+    """1 if higher is better, as for top-1 accuracy when there is no metric, and -1 if lower is."""
+    if metric is None:
+        return 1
+    require_metric(metric)
+    if isinstance(is_higher := getattr(metric, "higher_is_better", None), bool):
+        return 1 if is_higher else -1
+    if isinstance(metric, partial):
+        return direction_of(metric.func)
+    if isinstance(metric, _Loss) or metric in _TORCH_LOSSES:
+        return -1
+    raise InputError(
+        f"The metric {getattr(metric, '__name__', type(metric).__name__)} does not say whether "
+        "higher or lower is better. Give metric=cocolab.higher_is_better(f) for a score, or "
+        "metric=cocolab.lower_is_better(f) for a loss."
+    )
+
+
+def require_metric(metric: Any) -> None:
+    if not callable(metric):
+        raise InputError(f"metric must be a function of (outputs, targets), not {metric!r:.60}.")
