@@ -20,7 +20,7 @@ from torch import Tensor
 
 import cocolab
 from cocolab.batches import batches
-from cocolab.compiler.calibration import SAMPLES
+from cocolab.compiler.samples import SAMPLES
 from cocolab.explore.rivals import Subject, desktop
 from cocolab.kernels.targets import target_named
 from cocolab.measure.timing import cpu_name, race

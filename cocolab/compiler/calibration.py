@@ -3,7 +3,6 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import lru_cache
-from itertools import cycle, groupby, islice
 from typing import Any
 
 import numpy as np
@@ -11,18 +10,17 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
-from cocolab.batches import batches
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.ranges import Range, Site, calls_by_site
+from cocolab.compiler.ranges import Range, Ranges, Site, calls_by_site
+from cocolab.compiler.samples import input_ranges, inputs_from
 from cocolab.compiler.stages import optimise
 from cocolab.compiler.variants import Types, Variants
 from cocolab.errors import InputError
-from cocolab.graph import Graph, Node, Ref, TensorType
+from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.operators import run_checked
 from cocolab.progress import track
 from cocolab.storage.integers import LARGEST_ACTIVATION, LARGEST_WEIGHT
 
-SAMPLES = 128
 _BINS = 2**16  # one for each value of a float's upper half, so the range need not be known first
 _SHARES = np.geomspace(1, 1 / 64, 97)  # of the farthest value, that are tried as a range's end
 
@@ -46,7 +44,8 @@ class _Seen:
         return tuple((self.lost * means).sum(dim=2).flatten().tolist())
 
 
-def calibrate(variants: Variants, example: Types, flags: Flags, data: Any) -> tuple[Range, ...]:
+def calibrate(variants: Variants, example: Types, flags: Flags, data: Any) -> Ranges:
+    given = inputs_from(data, variants.traces[0], example)
     calls: dict[tuple[Site, int], _Seen] = {}
 
     @lru_cache(maxsize=1)
@@ -61,16 +60,17 @@ def calibrate(variants: Variants, example: Types, flags: Flags, data: Any) -> tu
                 watched[node.name] = calls[site, turn]
         return graph, watched
 
-    for inputs in _inputs_from(data, variants.traces[0], example):
+    for inputs in track(given, "Calibrating"):
         graph, watched = prepared(tuple(map(TensorType.of, inputs.values())))
         for node, operands in _run(graph, inputs):
             if node.name in watched and operands[0].numel():
                 watched[node.name].add(node, operands[0])
-    return tuple(
+    layers = tuple(
         Range(site, *best_range(seen.counts), seen.shifts())
         for (site, _), seen in calls.items()
         if seen.means
     )
+    return Ranges(layers, tuple(input_ranges(given)))
 
 
 def _lost_by_rounding(node: Node, graph: Graph, exact: Graph) -> Tensor:
@@ -128,7 +128,8 @@ def _histogram(node: Node, values: Tensor) -> np.ndarray:
 
 def _run(graph: Graph, inputs: Mapping[str, Tensor]) -> Iterator[tuple[Node, list[Any]]]:
     """Through torch. Gives each node and its operands."""
-    values = {**graph.constants, **inputs}
+    kinds = zip(graph.inputs, graph.input_types, strict=True)  # halves are computed in float32
+    values = graph.constants | {each.name: inputs[each.name].to(kind.dtype) for each, kind in kinds}
     last_reader = {name: node for node in graph.nodes for name in node.inputs}
     for node in graph.nodes:
         operands = [values[name] for name in node.inputs]
@@ -136,33 +137,3 @@ def _run(graph: Graph, inputs: Mapping[str, Tensor]) -> Iterator[tuple[Node, lis
         values[node.name] = run_checked(node, operands)
         for name in {name for name in node.inputs if last_reader[name] is node}:
             del values[name]
-
-
-def _inputs_from(data: Any, trace: Graph, example: Types) -> Iterator[dict[str, Tensor]]:
-    """In batches like the example, which may be the only size that the network takes."""
-    shape = example[0].shape
-    size = max((*shape[:1], 1))
-    given = track(batches(data, 1, limit=SAMPLES, named=True), "Calibrating")
-    samples = (_by_name(batch.inputs, trace) for batch in given)
-    for first in samples:
-        if next(iter(first.values())).ndim == len(shape):  # a sample is a whole input
-            yield first
-            continue
-        group = [first, *islice(samples, size - 1)]
-        for _, alike in groupby(group, lambda sample: [x.shape for x in sample.values()]):
-            full = list(islice(cycle(alike), size))
-            yield {name: torch.stack([sample[name] for sample in full]) for name in first}
-
-
-def _by_name(batch: Tensor | dict[str, Tensor], trace: Graph) -> dict[str, Tensor]:
-    """The one sample of a batch, under the graph's names for its inputs."""
-    keywords = {ref.name: key for key, ref in trace.signature[1].items() if isinstance(ref, Ref)}
-    keys = {each.name: keywords.get(each.name, each.name.lstrip("%")) for each in trace.inputs}
-    if isinstance(batch, Tensor) and len(keys) == 1:
-        batch = dict.fromkeys(keys.values(), batch)
-    if isinstance(batch, Tensor) or not batch.keys() >= set(keys.values()):
-        raise InputError(
-            f"The network's inputs are {list(keys.values())}, so data must be a dict of tensors "
-            "with those keys, or samples that each are one."
-        )
-    return {name: batch[key][0].detach().cpu() for name, key in keys.items()}

@@ -8,8 +8,9 @@
 It holds traces rather than a plan, so it suits any target, and all that it holds passes the
 compiler's own checks again before any code runs.
 
-Version 2 adds int8: weights as codes with a scale for each filter, and the layers' ranges. A
-float32 network needs neither, and is still written as version 1.
+Version 2 adds int8: weights as codes with a scale for each filter, and the layers' ranges.
+Version 3 adds the inputs' ranges, gains for channels, and the layers and weights that stay in
+float32. A float32 network needs none of these, and is written as version 1.
 """
 
 import contextlib
@@ -27,7 +28,7 @@ import torch
 from torch import Tensor
 
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.ranges import Range, Site, ranges_in, with_ranges
+from cocolab.compiler.ranges import InputRange, Range, Ranges, Site, ranges_in, with_ranges
 from cocolab.compiler.rounding import Axes, weights_to_round, with_rounded_weights
 from cocolab.compiler.weights import weight_of
 from cocolab.errors import FileError, FormatError, InputError
@@ -43,10 +44,10 @@ from cocolab.storage.integers import round_filters
 from cocolab.zoo import ModelCard, Preprocessing
 
 MAGIC = b"\x89COCO\r\n\n"
-VERSIONS = {"float32": 1, "int8": 2}
+VERSIONS = {"float32": 1, "int8": 3}
 MOST_EXPANDED_BYTES = 2**33
 _HEADER_BYTES = len(MAGIC) + 4 + hashlib.sha256().digest_size
-_DESCRIPTION, _SHIFTS = "description", "shifts"
+_DESCRIPTION, _SHIFTS, _GAINS = "description", "shifts", "gains"
 _OF_THE_MACHINE = ("threads", "target", "eviction")
 
 
@@ -59,8 +60,11 @@ class Contents(NamedTuple):
 
 def write(path: Path, contents: Contents) -> None:
     is_int8 = contents.flags.precision == "int8"
+    ranges = ranges_in(contents.flags)
     traces = [
-        with_rounded_weights(trace) if is_int8 else fold_constants(trace, weights=False)
+        with_rounded_weights(trace, ranges.exact)
+        if is_int8
+        else fold_constants(trace, weights=False)
         for trace in contents.traces
     ]
     pool: list[Tensor] = []  # the traces share their weights
@@ -79,7 +83,7 @@ def write(path: Path, contents: Contents) -> None:
     rounded = {
         graph["constants"][name]: inside
         for trace, graph in zip(traces, graphs, strict=True)
-        for name, inside in (weights_to_round(trace) if is_int8 else {}).items()
+        for name, inside in (weights_to_round(trace, ranges.exact) if is_int8 else {}).items()
     }
     arrays, stored = {}, []
     for number, tensor in enumerate(pool):
@@ -101,9 +105,8 @@ def write(path: Path, contents: Contents) -> None:
         "card": encode_value({name: known for name, known in card.items() if known is not None}),
     }
     if is_int8:
-        ranges = ranges_in(contents.flags)
-        description["ranges"] = [(r.site, r.low, r.high, len(r.shifts)) for r in ranges]
-        arrays[_SHIFTS] = torch.tensor([s for r in ranges for s in r.shifts], dtype=torch.float32)
+        entries, numbers = _encoded_ranges(ranges)
+        description, arrays = description | entries, arrays | numbers
     text = json.dumps(description, separators=(",", ":"))
     arrays[_DESCRIPTION] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
     body = safetensors.torch.save(arrays)
@@ -112,7 +115,7 @@ def write(path: Path, contents: Contents) -> None:
 
 
 def read(path: Path) -> Contents:
-    body = _checked_body(path)
+    version, body = _checked_body(path)
     with blaming(path):
         arrays = safetensors.torch.load(body)
         description = json.loads(arrays.pop(_DESCRIPTION).numpy().tobytes())
@@ -131,7 +134,9 @@ def read(path: Path) -> Contents:
             card["preprocessing"] = Preprocessing(**card["preprocessing"])
         flags = Flags.of(description["flags"] | {"eviction": "llvm"})  # it may name no other file
         if flags.precision == "int8":
-            flags = with_ranges(flags, tuple(_ranges(description["ranges"], arrays[_SHIFTS])))
+            if version == 2:
+                _upgrade_ranges(description, arrays)
+            flags = with_ranges(flags, _decoded_ranges(description, arrays))
         return Contents(traces, types, flags, ModelCard(**card))
 
 
@@ -147,7 +152,8 @@ def blaming(path: Path) -> Iterator[None]:
         raise FormatError(f"{path} does not hold a network that can run: {cause}") from error
 
 
-def _checked_body(path: Path) -> bytes:
+def _checked_body(path: Path) -> tuple[int, bytes]:
+    """The file's version, and all that follows its header."""
     try:
         with path.open("rb") as file:
             header = file.read(_HEADER_BYTES)
@@ -161,13 +167,13 @@ def _checked_body(path: Path) -> bytes:
     version, checksum = header[len(MAGIC) :][:4], header[len(MAGIC) + 4 :]
     if checksum != hashlib.sha256(body).digest():
         raise FormatError(f"{path} is cut off or corrupt: its checksum is wrong. Copy it again.")
-    if (number := int.from_bytes(version, "little")) not in VERSIONS.values():
-        newest = max(VERSIONS.values())
+    number, newest = int.from_bytes(version, "little"), max(VERSIONS.values())
+    if not 1 <= number <= newest:
         raise FormatError(
             f"{path} has format version {number}, and this cocolab reads up to {newest}. "
             "Upgrade cocolab, or copy the file again if it may be corrupt."
         )
-    return body
+    return number, body
 
 
 def _number_in(pool: list[Tensor], tensor: Tensor) -> int:
@@ -234,10 +240,48 @@ def _expand(entry: dict[str, Any], prefix: str, arrays: dict[str, Tensor]) -> Te
     return weight
 
 
-def _ranges(entries: list[Any], shifts: Tensor) -> Iterator[Range]:
+def _encoded_ranges(ranges: Ranges) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    layers = ranges.layers
+    entries = [
+        (r.site, r.low, r.high, len(r.shifts), len(r.gains), r.is_too_coarse) for r in layers
+    ]
+    return {"ranges": entries, "input_ranges": ranges.inputs, "exact": ranges.exact}, {
+        _SHIFTS: torch.tensor([x for r in layers for x in r.shifts], dtype=torch.float32),
+        _GAINS: torch.tensor([x for r in layers for x in r.gains], dtype=torch.float32),
+    }
+
+
+def _upgrade_ranges(description: dict[str, Any], arrays: dict[str, Tensor]) -> None:
+    """Version 2 rounds every layer with no gains, and does not know its inputs' ranges."""
+    entries = [[*entry, 0, False] for entry in description["ranges"]]
+    description.update(ranges=entries, input_ranges=[], exact=[])
+    arrays[_GAINS] = torch.zeros(0)
+
+
+def _decoded_ranges(description: dict[str, Any], arrays: dict[str, Tensor]) -> Ranges:
+    layers = _layer_ranges(description["ranges"], arrays[_SHIFTS], arrays[_GAINS])
+    inputs = ((str(name), _input_range(*entry)) for name, entry in description["input_ranges"])
+    return Ranges(tuple(layers), tuple(inputs), tuple(map(float, description["exact"])))
+
+
+def _input_range(axis: int, low: list[float], high: list[float]) -> InputRange:
+    are_in_order = all(a <= b for a, b in zip(low, high, strict=True))
+    require(axis in (1, -1) and len(low) > 0 and are_in_order, "an input's range is odd")
+    return InputRange(axis, tuple(map(float, low)), tuple(map(float, high)))
+
+
+def _layer_ranges(entries: list[Any], shifts: Tensor, gains: Tensor) -> Iterator[Range]:
+    def parts(numbers: Tensor, column: int) -> list[tuple[float, ...]]:
+        sizes = [entry[column] for entry in entries]
+        return [tuple(part.tolist()) for part in numbers.split(sizes)] if entries else []
+
     largest = float(np.finfo(np.float32).max)
     require(shifts.ndim == 1 and shifts.isfinite().all(), "a bias correction is odd")
-    parts = shifts.split([filters for *_, filters in entries]) if entries else ()
-    for ((layer, magnitude), low, high, _), own in zip(entries, parts, strict=True):
+    require(gains.ndim == 1 and gains.log().isfinite().all(), "a channel's gain is odd")
+    for entry, own_shifts, own_gains in zip(
+        entries, parts(shifts, 3), parts(gains, 4), strict=True
+    ):
+        (layer, magnitude), low, high, _, _, is_too_coarse = entry
         require(-largest <= low <= 0 <= high <= largest, "a layer's range does not include zero")
-        yield Range(Site(str(layer), float(magnitude)), low, high, tuple(own.tolist()))
+        site = Site(str(layer), float(magnitude))
+        yield Range(site, low, high, own_shifts, own_gains, bool(is_too_coarse))

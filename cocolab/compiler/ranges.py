@@ -5,11 +5,21 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from cocolab.compiler.flags import Flags
 from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.operators import WEIGHTED, suits_a_kernel
 from cocolab.storage.integers import Levels
+
+
+def magnitude_of(weight: Tensor) -> float:
+    """The sum of the absolute values, by which a weight is known in every trace."""
+    return float(torch.linalg.vector_norm(weight, 1, dtype=torch.float64))
+
+
+def are_alike(magnitude: float, other: float) -> bool:
+    return math.isclose(magnitude, other, rel_tol=1e-6)
 
 
 class Site(NamedTuple):
@@ -20,11 +30,10 @@ class Site(NamedTuple):
     """
 
     layer: str
-    magnitude: float  # the sum of the weight's absolute values
+    magnitude: float
 
     def matches(self, other: "Site") -> bool:
-        is_alike = math.isclose(self.magnitude, other.magnitude, rel_tol=1e-6)
-        return self.layer == other.layer and is_alike
+        return self.layer == other.layer and are_alike(self.magnitude, other.magnitude)
 
 
 class Range(NamedTuple):
@@ -34,25 +43,47 @@ class Range(NamedTuple):
     low: float
     high: float
     shifts: tuple[float, ...]  # for each filter, the mean output that rounding its weights took
+    gains: tuple[float, ...] = ()  # for each channel, if the range is of a rescaled input
+    is_too_coarse: bool = False  # even when rescaled, so the call runs in float32
 
     @property
     def levels(self) -> Levels:
-        return Levels.spanning(self.low, self.high)
+        return Levels.spanning(self.low, self.high, self.gains)
+
+
+class InputRange(NamedTuple):
+    """The least and the greatest value of an input: for each channel along `axis`, or for all."""
+
+    axis: int
+    low: tuple[float, ...]
+    high: tuple[float, ...]
+
+
+class Ranges(NamedTuple):
+    """All that calibration learns."""
+
+    layers: tuple[Range, ...] = ()
+    inputs: tuple[tuple[str, InputRange], ...] = ()  # of floats, by name
+    exact: tuple[float, ...] = ()  # the magnitudes of the weights that are not to be rounded
 
 
 @dataclass(frozen=True, kw_only=True)
 class Calibrated(Flags):
     """The flags of an int8 network, with what its data showed."""
 
-    ranges: tuple[Range, ...]
+    ranges: Ranges
 
 
-def with_ranges(flags: Flags, ranges: tuple[Range, ...]) -> Flags:
+def with_ranges(flags: Flags, ranges: Ranges) -> Flags:
     return Calibrated(**flags.by_name, ranges=ranges) if flags.precision == "int8" else flags
 
 
-def ranges_in(flags: Flags) -> tuple[Range, ...]:
-    return flags.ranges if isinstance(flags, Calibrated) else ()
+def ranges_in(flags: Flags) -> Ranges:
+    return flags.ranges if isinstance(flags, Calibrated) else Ranges()
+
+
+def input_ranges_in(flags: Flags) -> dict[str, InputRange]:
+    return dict(ranges_in(flags).inputs)
 
 
 def calls_by_site(graph: Graph) -> dict[Site, list[Node]]:
@@ -60,20 +91,27 @@ def calls_by_site(graph: Graph) -> dict[Site, list[Node]]:
     for node in graph.nodes:
         weight = graph.constants.get(node.inputs[1]) if node.op in WEIGHTED else None
         if weight is not None and suits_a_kernel(TensorType.of(weight)):
-            magnitude = torch.linalg.vector_norm(weight, 1, dtype=torch.float64).item()
+            magnitude = magnitude_of(weight)
             if math.isfinite(magnitude):
                 calls.setdefault(Site(node.layer, magnitude), []).append(node)
     return calls
 
 
 def ranges_by_node(graph: Graph, flags: Flags) -> dict[str, Range]:
-    """A layer that calibration never reached, or only with zeros, has none and stays in float32."""
-    found, ranges = dict[str, Range](), ranges_in(flags)
+    """The range of each call that may run in int8. One that met no data, or only zeros, may not."""
+    found, ranges = dict[str, Range](), ranges_in(flags).layers
     for site, nodes in calls_by_site(graph).items() if ranges else ():
-        filters = graph.types[nodes[0].inputs[1]].shape[0]
+        filters, channels = graph.types[nodes[0].inputs[1]].shape[:2]
+        channels *= nodes[0].attrs.get("groups", 1)
         own = [each for each in ranges if site.matches(each.site) and len(each.shifts) == filters]
+        if any(len(each.gains) not in (0, channels) for each in own):
+            continue
         if own and len(own) != len(nodes):  # so no call is known by its turn
+            if any(each.gains or each.is_too_coarse for each in own):
+                continue
             low, high = min(each.low for each in own), max(each.high for each in own)
             own = [Range(site, low, high, (0.0,) * filters)] * len(nodes)
         found.update(zip((node.name for node in nodes), own, strict=False))
-    return {name: own for name, own in found.items() if own.low < own.high}
+    return {
+        name: own for name, own in found.items() if own.low < own.high and not own.is_too_coarse
+    }

@@ -12,12 +12,14 @@ from weakref import WeakKeyDictionary
 
 import torch
 
+from cocolab.compiler.ranges import are_alike, magnitude_of
 from cocolab.graph import Graph, Node, Ref
 from cocolab.graph.folding import fold_constants
 from cocolab.graph.node import leaves_of
 from cocolab.storage.integers import FEWEST_CHANNELS, round_filters
 
 Axes = tuple[int, ...]
+Magnitudes = tuple[float, ...]
 
 _ROWS, _COLUMNS = slice(-1, None), slice(-2, -1)
 _FILTERS, _TRANSPOSED_FILTERS = slice(1, None), slice(2, None)
@@ -29,28 +31,35 @@ _WEIGHTS = {
     r"aten\.(gru|lstm|rnn_)|onnx\.(GRU|LSTM|RNN)$": (("params", "w_ih", "w_hh", "W", "R"), _ROWS),
     r"aten\.(matmul|mm|addmm)\.|onnx\.(MatMul|Gemm)$|matmul$": (("other", "mat2", "B"), _COLUMNS),
 }
-_rounded = WeakKeyDictionary[Graph, Graph]()  # so that each new shape need not round them again
+# So that each new shape need not round them again.
+_rounded = WeakKeyDictionary[Graph, tuple[Magnitudes, Graph]]()
 
 
-def with_rounded_weights(trace: Graph) -> Graph:
-    if trace not in _rounded:
+def with_rounded_weights(trace: Graph, exact: Magnitudes = ()) -> Graph:
+    """Rounds all weights but those whose magnitudes are in `exact`."""
+    if trace not in _rounded or _rounded[trace][0] != exact:
         folded = fold_constants(trace, weights=False)
         constants = dict(folded.constants)
-        for name, inside in weights_to_round(folded).items():
+        for name, inside in weights_to_round(folded, exact).items():
             codes, scales = round_filters(constants[name].numpy(), inside)
             constants[name] = torch.from_numpy(codes * scales)
-        _rounded[trace] = replace(folded, constants=constants)
-    return _rounded[trace]
+        _rounded[trace] = exact, replace(folded, constants=constants)
+    return _rounded[trace][1]
 
 
-def weights_to_round(trace: Graph) -> dict[str, Axes]:
+def weights_to_round(trace: Graph, exact: Magnitudes = ()) -> dict[str, Axes]:
     """The constants that are only ever weights, each with the axes inside one of its filters."""
     uses: dict[str, set[Axes]] = defaultdict(set, {name: {()} for name in trace.output_names})
     for node in trace.nodes:
         weights = dict(_weights_of(trace, node))
         for name in node.inputs:
             uses[name].add(weights.get(name, ()))
-    return {name: max(axes) for name, axes in uses.items() if len(axes) == 1 and max(axes)}
+    found = {name: max(axes) for name, axes in uses.items() if len(axes) == 1 and max(axes)}
+    for name in list(found) if exact else ():
+        magnitude = magnitude_of(trace.constants[name])
+        if any(are_alike(magnitude, other) for other in exact):
+            del found[name]
+    return found
 
 
 def _weights_of(trace: Graph, node: Node) -> Iterator[tuple[str, Axes]]:

@@ -12,16 +12,25 @@ _SCALE_BITS = 16
 
 @dataclass(frozen=True)
 class Levels:
-    """The 256 values that a layer's input is rounded to: `scale * (code - zero_point)`."""
+    """The 256 values that a layer's input is rounded to: `scale * (code - zero_point)`.
+
+    With `gains`, each channel is first multiplied by its own, and its weights are divided by that.
+    """
 
     scale: float
     zero_point: int
+    gains: tuple[float, ...] = ()
 
     @classmethod
-    def spanning(cls, low: float, high: float) -> "Levels":
+    def spanning(cls, low: float, high: float, gains: tuple[float, ...] = ()) -> "Levels":
         """For a range that includes zero. Zero is a level, so that padding is exact."""
         scale = float(np.float32(max((high - low) / LARGEST_ACTIVATION, SMALLEST_SCALE)))
-        return cls(scale, round(-low / scale))
+        return cls(scale, round(-low / scale), gains)
+
+    @property
+    def reciprocals(self) -> np.ndarray:
+        """What turns an input into steps: one number, or one for each channel."""
+        return (np.array(self.gains or (1.0,)) / self.scale).astype(np.float32)
 
 
 def round_filters(weight: np.ndarray, inside: tuple[int, ...]) -> tuple[np.ndarray, np.ndarray]:

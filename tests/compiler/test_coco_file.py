@@ -201,8 +201,8 @@ def test_an_operand_that_does_not_broadcast_never_reaches_a_loop(saved_graphs, t
 
 def test_a_newer_version_says_to_upgrade(saved, tmp_path):
     raw = saved[2].read_bytes()
-    (tmp_path / "new.coco").write_bytes(raw[:8] + (3).to_bytes(4, "little") + raw[12:])
-    with pytest.raises(cocolab.Error, match=r"version 3.*Upgrade"):
+    (tmp_path / "new.coco").write_bytes(raw[:8] + (4).to_bytes(4, "little") + raw[12:])
+    with pytest.raises(cocolab.Error, match=r"version 4.*Upgrade"):
         cocolab.load(tmp_path / "new.coco")
 
 
