@@ -43,7 +43,7 @@ class Graph:
     traced: "Graph | None" = None  # what it was bound from
     opset: int | None = None  # of the ONNX file that it came from
     outputs: tuple[Input, ...] = ()  # as that file declares them
-    metadata: Mapping[str, str] = field(default_factory=dict)  # that file's, such as class names
+    metadata: Mapping[str, str] = field(default_factory=dict)  # opaque, such as class names
     rewrites: "Sequence[Rewrite]" = ()
     _at_shapes: "dict[Any, Graph]" = field(default_factory=dict, init=False)
 

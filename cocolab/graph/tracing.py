@@ -1,6 +1,7 @@
 """Runs `torch.export` on a private copy of a module, leaving as many sizes free as asked."""
 
 import contextlib
+import functools
 import io
 import itertools
 import logging
@@ -8,6 +9,7 @@ import os
 import threading
 import warnings
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from enum import Enum
 from typing import Any
 
@@ -16,6 +18,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
+from cocolab.graph.agreement import agree, fresh, with_noise
 from cocolab.graph.from_torch import import_program
 from cocolab.graph.graph import Graph
 from cocolab.graph.hugging_face import leading_by_position, refuse_caches, with_open_caches
@@ -23,6 +26,7 @@ from cocolab.graph.in_place import without_hidden_writes
 from cocolab.graph.inputs import symbols_of
 from cocolab.graph.leftovers import leaving_nothing_behind, release
 from cocolab.graph.lengths import has_picture
+from cocolab.graph.metadata import metadata_of
 from cocolab.graph.modules import declaring, plain_copy, require_eval
 from cocolab.graph.node import TensorType
 from cocolab.graph.sequence_layers import (
@@ -78,6 +82,7 @@ def general_graph(module: nn.Module, example: Any = None) -> Graph:
 
 def private_copy(module: nn.Module) -> nn.Module:
     """A copy to trace: an export disturbs a module that is in use."""
+    _refuse_torch_compile()
     require_eval(module)
     if isinstance(module, torch.jit.ScriptModule):
         raise InputError("TorchScript cannot be traced. Give the module that it was made from.")
@@ -100,6 +105,7 @@ def trace(module: nn.Module, arguments: Arguments, freedom: Freedom | None = Non
     """An unbound graph that shares the module's weights, with less freedom if it must."""
     if is_as_built(module):  # it came from a graph, which knows more than an export could find
         return graph_of(module, arguments)
+    _refuse_torch_compile()
     refuse_caches(arguments)
     if any(map(_is_packed, pytree.tree_leaves(arguments, is_leaf=_is_packed))):
         raise InputError(PACKED)
@@ -117,7 +123,16 @@ def trace(module: nn.Module, arguments: Arguments, freedom: Freedom | None = Non
         graph = _freest(module, arguments, freedom)
         if any("assigned during export" in str(warning.message) for warning in said):
             _refuse_memory(module, arguments)
-        return graph
+        return replace(graph, metadata=metadata_of(module))
+
+
+def _refuse_torch_compile() -> None:
+    """An export inside it would take over its symbolic sizes, and spoil them for the process."""
+    if torch._guards.TracingContext.try_get() is not None:
+        raise InputError(
+            "cocolab cannot be a backend of torch.compile, which passes the weights as inputs, so "
+            "that no kernel could use them. Call cocolab.compile(model, example) in its place."
+        )
 
 
 def _is_packed(value: object) -> bool:
@@ -125,19 +140,33 @@ def _is_packed(value: object) -> bool:
 
 
 def _freest(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Graph:
+    """The trace with the most free sizes that gives the module's answer on the example.
+
+    Python can tell a free size from a number, as by `isinstance`, and export does not notice.
+    """
+    fixed = functools.cache(lambda: _fixed(module, arguments))
     for level in range(freedom.value, 0, -1):
         with contextlib.suppress(Exception):  # whatever the cause, fewer free sizes may do
             graph = _imported(_export(module, arguments, Freedom(level)), arguments)
             # It may not hold for its own example, if a free size is 1 and broadcasts or squeezes.
             given = match(graph.signature, arguments)
-            graph.bind([TensorType.of(given[source.name]) for source in graph.inputs])
-            return graph
+            bound = graph.bind([TensorType.of(given[source.name]) for source in graph.inputs])
+            probe = with_noise(arguments)
+            with torch.compiler.set_stance("force_eager"):
+                is_right = agree(plain_copy(module), bound, probe)
+            # Fixed sizes would not mend a difference of rounding, so that is no cause to fix them.
+            if is_right or agree(fixed(), bound, probe):
+                return graph
+    return fixed()
+
+
+def _fixed(module: nn.Module, arguments: Arguments) -> Graph:
     try:
         program = _export(module, arguments, Freedom.NONE)
     except InputError:
         raise
     except Exception as error:
-        raise _diagnosis(module, _fresh(arguments), error) from error
+        raise _diagnosis(module, fresh(arguments), error) from error
     return _imported(program, arguments)
 
 
@@ -152,7 +181,7 @@ def _refuse_memory(module: nn.Module, arguments: Arguments) -> None:
     """A tensor that the network assigns to an attribute may be a mere cache, or it may be state."""
     twin, answers = plain_copy(module), []
     for _ in range(2):
-        args, kwargs = _fresh(arguments)
+        args, kwargs = fresh(arguments)
         with torch.random.fork_rng(devices=[]):
             leaves = pytree.tree_leaves(twin(*args, **kwargs))
         answers.append([leaf.clone() for leaf in leaves if isinstance(leaf, Tensor)])
@@ -168,7 +197,7 @@ def _refuse_memory(module: nn.Module, arguments: Arguments) -> None:
 def _export(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Any:
     from torch.fx.experimental import _config as symbolic
 
-    arguments = _fresh(arguments)  # an export that fails leaves its inputs marked as free
+    arguments = fresh(arguments)  # an export that fails leaves its inputs marked as free
     free: Any = torch.export.ShapesCollection()
     for tensor in pytree.tree_leaves(arguments):
         if isinstance(tensor, Tensor) and tensor.ndim:
@@ -186,12 +215,6 @@ def _export(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Any:
             )
         choose_attention(program)
         return without_hidden_writes(program)
-
-
-def _fresh(arguments: Arguments) -> Arguments:
-    return pytree.tree_map_only(
-        Tensor, lambda t: t.clone(memory_format=torch.contiguous_format), arguments
-    )
 
 
 def _diagnosis(module: nn.Module, arguments: Arguments, error: Exception) -> InputError:

@@ -5,7 +5,8 @@ import torch
 
 import cocolab
 from cocolab.graph import TensorType
-from cocolab.graph.rewriting.checking import draw, far_apart
+from cocolab.graph.agreement import far_apart
+from cocolab.graph.rewriting.checking import draw
 from cocolab.graph.rewriting.queries import differing
 from cocolab.graph.tracing import Freedom, trace
 from tests.graph.programs import random_program

@@ -22,6 +22,7 @@ from cocolab.graph.onnx.reading import read_onnx
 from cocolab.graph.onnx.writing import USUAL_OPSET, model_of, save
 from cocolab.graph.signature import Arguments
 from cocolab.graph.simplifier import Simplifier
+from cocolab.graph.to_torch.module import is_as_built
 from cocolab.graph.torch_calls import GUARD
 from cocolab.graph.tracing import EXCLUSIVE, quietly
 
@@ -39,13 +40,21 @@ def as_model(graph: Graph) -> ModelProto:
     sides = (side for source in general.inputs for side in source.shape or ())
     if any(isinstance(side, Free) and side.least == 2 for side in sides):
         _warn("a batch of one, so the ONNX file is right only for two samples or more")
-    if is_static(general.input_types) and not is_static(declared_types(graph.inputs)):
+    if is_static(general.input_types) and _should_be_free(graph):
         _warn("every size of batch, so the ONNX file takes only the example's")
     outputs = general.outputs or _outputs(general)
     if not all(_can_be_written(general, node) for node in general.nodes):
         translated = read_onnx(_through_torch(general, outputs))
         general = simplifier(replace(translated, metadata=general.metadata).bind())
     return model_of(general, outputs)
+
+
+def _should_be_free(graph: Graph) -> bool:
+    """A module's batch should be, even where tracing has fixed it already."""
+    module = getattr(graph, "module", None)
+    if module is None or is_as_built(module):
+        return not is_static(declared_types(graph.inputs))
+    return any(source.shape for source in graph.inputs)
 
 
 def _warn(case: str) -> None:

@@ -8,6 +8,7 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
+from cocolab.graph.agreement import far_apart
 from cocolab.graph.graph import Graph
 from cocolab.graph.node import TensorType
 from cocolab.graph.rewriting.engine import rewrite
@@ -16,7 +17,6 @@ from cocolab.graph.rewriting.rule import Example, Rule
 from cocolab.graph.rewriting.rules import rule_named
 from cocolab.options import whole_number
 
-TOLERANCE = 1e-4
 _SCALES = (1, 10, 0.1)
 
 
@@ -90,16 +90,6 @@ def _search(
                 pair = old[position].item(), new[position].item()
                 return Counterexample(rule.name, inputs, position, *pair)
     return None
-
-
-def far_apart(old: Tensor, new: Tensor, least_size: float = 0) -> Tensor:
-    """A sum may cancel, so an element is measured against the typical size as well as its own."""
-    if not (old.is_floating_point() or old.is_complex()):
-        return old != new
-    sizes = old[old.isfinite() & (old != 0)].abs()
-    typical = max(float(sizes.median()) if len(sizes) else TOLERANCE, least_size)
-    tolerance = max(TOLERANCE, 16 * torch.finfo(old.dtype).eps)
-    return old.isfinite() & ~((old - new).abs() <= tolerance * (old.abs() + typical))
 
 
 def draw(

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 
 from cocolab.graph.graph import Graph
+from cocolab.graph.metadata import annotate
 from cocolab.graph.node import Node
 from cocolab.graph.to_torch.blueprint import Blueprint, Call
 from cocolab.graph.to_torch.constants import learnable, without_lists
@@ -27,7 +28,7 @@ def as_module(graph: Graph) -> GraphModule:
     if not all(source.name in graph.types for source in graph.inputs):
         graph = graph.bind()
     with torch.inference_mode(False):  # tensors that are made in that mode cannot be trained
-        return _Builder(graph).module().eval()
+        return annotate(_Builder(graph).module().eval(), graph.metadata)
 
 
 class _Builder:

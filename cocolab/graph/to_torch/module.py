@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from cocolab.graph.graph import Graph
+from cocolab.graph.metadata import metadata_of
 from cocolab.graph.signature import Arguments, as_tensor, match
 from cocolab.graph.to_torch.batching import repeated, samples_to_run_apart, takes_one_sample
 from cocolab.graph.to_torch.named_inputs import WithNamedInputs
@@ -59,7 +60,8 @@ def graph_of(module: Any, arguments: Arguments | None = None) -> Graph:
     tied = {key: first.setdefault(id(tensor), key) for key, tensor in tensors.items()}
     constants = graph.constants | {key: tensors[key].detach() for key in first.values()}
     renamed = {key: other for key, other in tied.items() if key != other}
-    graph = replace(graph, constants=constants).rebuilt(graph.nodes, renamed=renamed)
+    graph = replace(graph, constants=constants, metadata=metadata_of(module))
+    graph = graph.rebuilt(graph.nodes, renamed=renamed)
     count = arguments and samples_to_run_apart(graph, module._inputs(arguments))
     return repeated(graph, count) if count else graph
 

@@ -1,0 +1,69 @@
+"""Whether two forms of a network give the same answers, apart from rounding."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from cocolab.graph.node import TensorType
+from cocolab.graph.signature import Arguments
+
+TOLERANCE = 1e-4
+
+
+def agree(reference: Callable[..., Any], other: Callable[..., Any], arguments: Arguments) -> bool:
+    """Whether both give the same answer on these arguments, or both fail."""
+    expected, found = _answer(reference, arguments), _answer(other, arguments)
+    if expected is None or found is None:
+        return expected is found
+    return len(expected) == len(found) and all(map(_is_close, expected, found))
+
+
+def far_apart(old: Tensor, new: Tensor, least_size: float = 0) -> Tensor:
+    """A sum may cancel, so an element is measured against the typical size as well as its own."""
+    if not (old.is_floating_point() or old.is_complex()):
+        return old != new
+    sizes = old[old.isfinite() & (old != 0)].abs()
+    typical = max(float(sizes.median()) if len(sizes) else TOLERANCE, least_size)
+    tolerance = max(TOLERANCE, 16 * torch.finfo(old.dtype).eps)
+    return old.isfinite() & ~((old - new).abs() <= tolerance * (old.abs() + typical))
+
+
+def fresh(arguments: Arguments) -> Arguments:
+    """Contiguous copies of the tensors, which a network may write into."""
+    return pytree.tree_map_only(
+        Tensor, lambda t: t.clone(memory_format=torch.contiguous_format), arguments
+    )
+
+
+def with_noise(arguments: Arguments) -> Arguments:
+    """The arguments, with seeded noise for floats that are all alike: zeros hide a factor."""
+    generator = torch.Generator().manual_seed(0)
+
+    def telling(tensor: Tensor) -> Tensor:
+        if not tensor.is_floating_point() or (tensor != tensor.flatten()[:1]).any():
+            return tensor
+        return torch.randn(tensor.shape, generator=generator).to(tensor.dtype)
+
+    return pytree.tree_map_only(Tensor, telling, arguments)
+
+
+def _answer(network: Callable[..., Any], arguments: Arguments) -> list[Any] | None:
+    args, kwargs = fresh(arguments)
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            return pytree.tree_leaves(network(*args, **kwargs))
+    except Exception:  # a user's module may raise anything
+        return None
+
+
+def _is_close(expected: Any, found: Any) -> bool:
+    if not (isinstance(expected, Tensor) and isinstance(found, Tensor)):
+        return type(expected) is type(found) and expected == found
+    return (
+        TensorType.of(expected) == TensorType.of(found)
+        and torch.equal(expected.isfinite(), found.isfinite())
+        and not far_apart(expected, found).any()
+    )
