@@ -12,13 +12,28 @@ from cocolab.graph.signature import Arguments
 
 TOLERANCE = 1e-4
 
+Answer = list[Tensor] | None  # None if the network fails
 
-def agree(reference: Callable[..., Any], other: Callable[..., Any], arguments: Arguments) -> bool:
-    """Whether both give the same answer on these arguments, or both fail."""
-    expected, found = _answer(reference, arguments), _answer(other, arguments)
+
+def answer(network: Callable[..., Any], arguments: Arguments) -> Answer:
+    """The tensors and numbers that a call returns. It leaves the random generator as it was."""
+    args, kwargs = fresh(arguments)
+    try:
+        with torch.no_grad(), torch.random.fork_rng(devices=[]):
+            leaves = pytree.tree_leaves(network(*args, **kwargs))
+    except Exception:  # a user's module may raise anything
+        return None
+    return [torch.as_tensor(leaf) for leaf in leaves if isinstance(leaf, Tensor | int | float)]
+
+
+def agree(expected: Answer, found: Answer, least_size: float = 0) -> bool:
+    """Whether two answers are the same but for rounding, or both are failures."""
     if expected is None or found is None:
         return expected is found
-    return len(expected) == len(found) and all(map(_is_close, expected, found))
+    return list(map(TensorType.of, expected)) == list(map(TensorType.of, found)) and all(
+        torch.equal(old.isfinite(), new.isfinite()) and not far_apart(old, new, least_size).any()
+        for old, new in zip(expected, found, strict=True)
+    )
 
 
 def far_apart(old: Tensor, new: Tensor, least_size: float = 0) -> Tensor:
@@ -48,22 +63,3 @@ def with_noise(arguments: Arguments) -> Arguments:
         return torch.randn(tensor.shape, generator=generator).to(tensor.dtype)
 
     return pytree.tree_map_only(Tensor, telling, arguments)
-
-
-def _answer(network: Callable[..., Any], arguments: Arguments) -> list[Any] | None:
-    args, kwargs = fresh(arguments)
-    try:
-        with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            return pytree.tree_leaves(network(*args, **kwargs))
-    except Exception:  # a user's module may raise anything
-        return None
-
-
-def _is_close(expected: Any, found: Any) -> bool:
-    if not (isinstance(expected, Tensor) and isinstance(found, Tensor)):
-        return type(expected) is type(found) and expected == found
-    return (
-        TensorType.of(expected) == TensorType.of(found)
-        and torch.equal(expected.isfinite(), found.isfinite())
-        and not far_apart(expected, found).any()
-    )

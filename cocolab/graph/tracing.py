@@ -18,7 +18,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
-from cocolab.graph.agreement import agree, fresh, with_noise
+from cocolab.graph.agreement import Answer, agree, answer, fresh, with_noise
 from cocolab.graph.from_torch import import_program
 from cocolab.graph.graph import Graph
 from cocolab.graph.hugging_face import leading_by_position, refuse_caches, with_open_caches
@@ -29,6 +29,7 @@ from cocolab.graph.lengths import has_picture
 from cocolab.graph.metadata import metadata_of
 from cocolab.graph.modules import declaring, plain_copy, require_eval
 from cocolab.graph.node import TensorType
+from cocolab.graph.operators import is_random
 from cocolab.graph.sequence_layers import (
     PACKED,
     choose_attention,
@@ -145,19 +146,44 @@ def _freest(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Graph:
     Python can tell a free size from a number, as by `isinstance`, and export does not notice.
     """
     fixed = functools.cache(lambda: _fixed(module, arguments))
+    if freedom is Freedom.NONE:
+        return fixed()
+    probe = with_noise(arguments)
+    expected = functools.cache(lambda: _answer_of_module(module, probe))
+    for graph in _free_traces(module, arguments, freedom):
+        if agree(expected(), found := answer(graph, probe)):
+            return graph
+        if agree(answer(fixed(), probe), found):  # the free sizes are not the cause
+            break
+    else:
+        graph, found = fixed(), answer(fixed(), probe)
+    comparable = expected() and found and not any(map(is_random, graph.nodes))
+    if comparable and not agree(expected(), found, least_size=1):
+        raise InputError(
+            "The network's trace gives another answer than the network. Take out any Python that "
+            "asks whether it is being traced, or that draws random numbers without torch."
+        )
+    return graph
+
+
+def _free_traces(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Iterator[Graph]:
+    """Those that can be made and that take their own example, the freest first."""
     for level in range(freedom.value, 0, -1):
-        with contextlib.suppress(Exception):  # whatever the cause, fewer free sizes may do
+        try:
             graph = _imported(_export(module, arguments, Freedom(level)), arguments)
             # It may not hold for its own example, if a free size is 1 and broadcasts or squeezes.
             given = match(graph.signature, arguments)
-            bound = graph.bind([TensorType.of(given[source.name]) for source in graph.inputs])
-            probe = with_noise(arguments)
-            with torch.compiler.set_stance("force_eager"):
-                is_right = agree(plain_copy(module), bound, probe)
-            # Fixed sizes would not mend a difference of rounding, so that is no cause to fix them.
-            if is_right or agree(fixed(), bound, probe):
-                return graph
-    return fixed()
+            graph.bind([TensorType.of(given[source.name]) for source in graph.inputs])
+        except Exception:  # whatever the cause, fewer free sizes may do
+            continue
+        yield graph
+
+
+def _answer_of_module(module: nn.Module, arguments: Arguments) -> Answer:
+    """On a copy, as a call may leave state behind, and by the routines that a trace records."""
+    twin = plain_copy(module)
+    with torch.compiler.set_stance("force_eager"), exportable_layers(), with_open_caches(twin):
+        return answer(twin, arguments)
 
 
 def _fixed(module: nn.Module, arguments: Arguments) -> Graph:

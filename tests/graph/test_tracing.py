@@ -34,6 +34,12 @@ def test_an_example_of_zeros_hides_nothing_and_other_sizes_stay_free():
     assert_matches(graph(torch.ones(5, 3)), torch.full((5, 3), 2.0))
 
 
+def test_a_network_that_acts_otherwise_when_it_is_traced_is_refused():
+    network = Lambda(lambda _, x: x * (3 if torch.compiler.is_exporting() else 2))
+    with pytest.raises(cocolab.Error, match="another answer"):
+        cocolab.simplify(network, torch.zeros(2, 3))
+
+
 def test_a_random_network_keeps_its_free_batch():
     graph = cocolab.simplify(Lambda(lambda _, x: x + torch.rand_like(x)), torch.ones(2, 3))
     assert graph(torch.ones(5, 3)).shape == (5, 3)
