@@ -2,6 +2,7 @@
 
 import json
 import runpy
+from collections import Counter
 from collections.abc import Callable
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,8 @@ import yaml
 
 from cocolab.cli.arguments import PATH_SETTINGS, read_small_file, setting_of, value_of
 from cocolab.errors import Error, FormatError, InputError
+from cocolab.files import decoded
+from cocolab.options import is_finite_number, shown
 from cocolab.pruning import Recipe
 
 
@@ -71,16 +74,18 @@ def _read(path: Path) -> dict[str, Any]:
 
 
 def _parsed(path: Path, kind: str, understand: Callable[[Any], Any]) -> Any:
-    raw = read_small_file(path, kind)
+    text = decoded(read_small_file(path, kind), path)
     try:
         try:
-            parsed = json.loads(raw, object_pairs_hook=_Pairs)
+            parsed = json.loads(text, object_pairs_hook=_Pairs)
         except ValueError:  # YAML is nearly a superset of JSON, but forbids tabs
-            parsed = yaml.load(raw, _PairsLoader)
+            parsed = yaml.load(text, _PairsLoader)
         return understand(parsed)
     except Error:
         raise
-    except (yaml.YAMLError, ValueError, TypeError, RecursionError) as error:
+    except RecursionError:
+        raise FormatError(f"{path} is nested too deeply to be a {kind}.") from None
+    except (yaml.YAMLError, ValueError, TypeError, OverflowError) as error:
         raise FormatError(f"{path} is neither JSON nor YAML: {error}") from None
 
 
@@ -102,8 +107,8 @@ _PairsLoader.add_constructor(
 
 def _unrepeated(pairs: _Pairs, spelling: Any = str) -> dict[str, Any]:
     names = [spelling(name) for name, _ in pairs]
-    if repeated := next((name for name in names if names.count(name) > 1), None):
-        raise FormatError(f"The file gives {repeated!r} more than once. Keep one.")
+    if repeated := [name for name, times in Counter(names).items() if times > 1]:
+        raise FormatError(f"The file gives {repeated[0]!r} more than once. Keep one.")
     return {name: value for name, (_, value) in zip(names, pairs, strict=True)}
 
 
@@ -114,6 +119,8 @@ def _words(value: Any) -> Any:
     if isinstance(value, list):
         return [_words(item) for item in value]
     value = value_of(value) if isinstance(value, str) else value
+    if type(value) is int and not is_finite_number(value):
+        raise FormatError(f"The file has {shown(value)}, which is too large for any setting.")
     return int(value) if isinstance(value, float) and value.is_integer() else value
 
 

@@ -79,7 +79,7 @@ class Admm(Constraints):
             plan = json.loads(bytes(state["plan"].tolist()))
             asked, schemes = plan["asked"], plan["schemes"].items()
             jobs = [Job(layers[key], _from_plain(each, self._scheme)) for key, each in schemes]
-        except (AttributeError, LookupError, TypeError, ValueError) as error:
+        except (AttributeError, LookupError, RecursionError, TypeError, ValueError) as error:
             raise InputError("Expected what state_dict() gave for this network.") from error
         if asked != self._asked:
             raise InputError("The state is of another network or recipe, or another scheme.")

@@ -43,7 +43,7 @@ def read(path: Path, origin: Mapping[str, Any]) -> dict[str, Any]:
                 state = _decoded(json.loads(header["state"]), file)
     except OSError as error:
         raise FileError(f"Cannot read the checkpoint {path}: {error}") from error
-    except (SafetensorError, KeyError, TypeError, ValueError) as error:
+    except (SafetensorError, KeyError, RecursionError, TypeError, ValueError) as error:
         raise FormatError(
             f"{path} is damaged, or is no training checkpoint. Delete it or give another path."
         ) from error

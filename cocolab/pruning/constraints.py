@@ -9,14 +9,13 @@ serves them all, and a kernel may change its pattern, or come back, in any round
 import math
 import sys
 from collections.abc import Mapping, Sequence
-from numbers import Real
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from cocolab.errors import InputError
-from cocolab.options import whole_number
+from cocolab.options import is_finite_number, shown, whole_number
 from cocolab.pruning.jobs import Job
 
 RHO, ROUNDS = (0.002, 0.1), 20
@@ -131,7 +130,7 @@ class Constraints:
 
 
 def checked_rho(rho: Any) -> tuple[float, float]:
-    pair = isinstance(rho, tuple | list) and len(rho) == 2 and all(isinstance(r, Real) for r in rho)
-    if not pair or not 0 < rho[0] <= rho[1] < math.inf:
-        raise InputError(f"rho must be (first, last), with 0 < first <= last, not {rho!r}.")
+    pair = isinstance(rho, tuple | list) and len(rho) == 2 and all(map(is_finite_number, rho))
+    if not pair or not 0 < rho[0] <= rho[1]:
+        raise InputError(f"rho must be (first, last), with 0 < first <= last, not {shown(rho)}.")
     return float(rho[0]), float(rho[1])

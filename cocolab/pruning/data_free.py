@@ -19,6 +19,7 @@ from cocolab.pruning.jobs import Job
 
 # By default, as many samples as hold this many numbers, within these bounds.
 NUMBERS, FEWEST_SAMPLES, MOST_SAMPLES = 2**21, 16, 64
+MOST_ASKED = 100_000  # samples or steps
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -32,8 +33,10 @@ class DataFree(Calibration):
     def __post_init__(self) -> None:
         super().__post_init__()
         if not isinstance(self.inputs, Tensor):
-            refuse_unknown([f"{self.inputs!s:.40}"], ("fitted", "random"), "kind of inputs")
-        whole_number("steps", self.steps, 1, sys.maxsize)
+            refuse_unknown([self.inputs], ("fitted", "random"), "kind of inputs")
+        if self.samples is not None:
+            whole_number("samples", self.samples, 1, MOST_ASKED)
+        whole_number("steps", self.steps, 1, MOST_ASKED)
         whole_number("seed", self.seed, 0, sys.maxsize)
 
 

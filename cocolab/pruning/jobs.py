@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from cocolab.errors import InputError
-from cocolab.options import refuse_unknown, suggest
+from cocolab.options import refuse_unknown, shown, suggest
 from cocolab.pruning.advice import warn, warn_if_little_is_reached
 from cocolab.pruning.flow import Flow
 from cocolab.pruning.layers import Kind, Layer
@@ -151,7 +151,9 @@ def check_scheme(scheme: object) -> None:
     if isinstance(scheme, str):
         refuse_unknown([scheme], SCHEMES, "scheme")
     elif not callable(scheme):
-        raise InputError(f"scheme must be a name or f(weight, scores) -> mask, not {scheme!r}.")
+        raise InputError(
+            f"scheme must be a name or f(weight, scores) -> mask, not {shown(scheme)}."
+        )
 
 
 def _rule(recipe: Recipe, layer: Layer, *, first: bool, head: bool) -> Rule | None:

@@ -11,6 +11,7 @@ from torch import nn
 
 from cocolab.errors import InputError
 from cocolab.graph.modules import plain_copy
+from cocolab.options import shown
 from cocolab.pruning.inputs import Inputs, run, tensors_in
 
 
@@ -18,9 +19,9 @@ def usable_device(name: Any) -> torch.device:
     try:
         device = torch.device(name)
         torch.zeros(1, device=device).item()
-    except (AssertionError, ImportError, RuntimeError, TypeError) as error:
+    except (AssertionError, ImportError, RuntimeError, TypeError, ValueError) as error:
         reason = str(error).partition("\n")[0]
-        raise InputError(f"device={name!r} cannot be used here: {reason:.200}") from error
+        raise InputError(f"device={shown(name)} cannot be used here: {reason:.200}") from error
     return device
 
 

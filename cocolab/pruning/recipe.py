@@ -1,13 +1,15 @@
 """A recipe says which zeros a network should have. It is a value: compared, hashed and saved."""
 
 import json
+import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import Any
 
 from cocolab.errors import InputError
-from cocolab.options import refuse_unknown
+from cocolab.files import decoded
+from cocolab.options import refuse_unknown, shown
 from cocolab.pruning.rule import CHECKS, DEFAULT_ENTRIES, Rule, checked
 
 FORMAT_VERSION = 1
@@ -75,7 +77,9 @@ class Recipe:
         self.rule({})
         refuse_unknown([self.allocation], ["uniform", "global"], "allocation")
         if not isinstance(self.layers, Mapping) or not all(isinstance(n, str) for n in self.layers):
-            raise InputError(f"layers must be a dict by layer name or glob, not {self.layers!r}.")
+            raise InputError(
+                f"layers must be a dict by layer name or glob, not {shown(self.layers)}."
+            )
         layers = {name: self._checked_layer(name, value) for name, value in self.layers.items()}
         object.__setattr__(self, "layers", Frozen(layers))
         object.__setattr__(self, "_order", tuple(layers))
@@ -93,17 +97,25 @@ class Recipe:
         """Read what `to_json` wrote, or a hand-written object with some of the fields."""
         if not isinstance(text, str | bytes):
             raise InputError(f"from_json takes the text of a recipe, not {type(text).__name__}.")
+        text = decoded(
+            text.encode(errors="replace") if isinstance(text, str) else text, "The recipe"
+        )
         try:
-            bare = text.removeprefix("\ufeff") if isinstance(text, str) else text
-            values = json.loads(bare, object_pairs_hook=_unrepeated, parse_float=_number)
-        except (json.JSONDecodeError, UnicodeDecodeError) as error:
+            values = json.loads(
+                text, object_pairs_hook=_unrepeated, parse_float=_number, parse_int=_number
+            )
+        except json.JSONDecodeError as error:
             raise InputError(f"The recipe is not valid JSON: {error}.") from None
+        except RecursionError:
+            raise InputError(
+                "The recipe is nested too deeply. No field goes past a list of masks."
+            ) from None
         if not isinstance(values, dict):
             raise InputError('A recipe must be a JSON object, such as {"connectivity": 3.6}.')
         version = values.pop("version", FORMAT_VERSION)
         if version != FORMAT_VERSION:
             raise InputError(
-                f"The recipe has format version {version!r}, but this cocolab reads version "
+                f"The recipe has format version {shown(version)}, but this cocolab reads version "
                 f"{FORMAT_VERSION}. Upgrade cocolab."
             )
         return cls(**values)
@@ -112,7 +124,9 @@ class Recipe:
         if changes is None:
             return None
         if not isinstance(changes, Mapping):
-            raise InputError(f"layers[{name!r}] must be a dict of fields or None, not {changes!r}.")
+            raise InputError(
+                f"layers[{name!r}] must be a dict of fields or None, not {shown(changes)}."
+            )
         try:
             changes = checked(changes)
             self.rule(changes)
@@ -138,5 +152,8 @@ def _unrepeated(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
 
 def _number(text: str) -> int | float:
     """JSON has one kind of number, and some writers spell 8 as 8.0."""
-    value = float(text)
+    if not math.isfinite(value := float(text)):
+        raise InputError(
+            f"The recipe has a number that is too large, {shown(text)}. Give a smaller one."
+        )
     return int(value) if value.is_integer() else value

@@ -3,13 +3,13 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from numbers import Integral, Real
+from numbers import Integral
 from typing import Any
 
 import numpy as np
 
 from cocolab.errors import InputError
-from cocolab.options import refuse_unknown, whole_number
+from cocolab.options import is_finite_number, refuse_unknown, shown, whole_number
 from cocolab.pruning.patterns import PCONV, Pattern
 
 Mask = tuple[tuple[int, ...], ...]
@@ -62,12 +62,12 @@ def _patterns(value: Any) -> int | str | tuple[Mask, ...] | None:
         return whole_number("patterns", value, 1, MOST_PATTERNS)
     try:
         masks = np.array([np.asarray(mask) for mask in value], dtype=float)
-    except (TypeError, ValueError, RuntimeError):
+    except (OverflowError, RuntimeError, TypeError, ValueError):
         masks = np.empty(0)
     if masks.shape[1:] not in ((3, 3), (9,)) or not np.isin(masks, (0, 1)).all():
         raise InputError(
             "patterns must be a whole number, 'pconv', a list of 3x3 masks of zeros and ones, "
-            f"or None, not {value!r}."
+            f"or None, not {shown(value)}."
         )
     if not masks.reshape(-1, 9).any(axis=1).all():
         raise InputError("A mask in patterns keeps nothing. To drop kernels, set connectivity.")
@@ -76,10 +76,10 @@ def _patterns(value: Any) -> int | str | tuple[Mask, ...] | None:
 
 
 def _rate(name: str, unit: str, value: Any) -> float:
-    if isinstance(value, bool) or not isinstance(value, Real) or not 1 <= float(value) < math.inf:
+    if not is_finite_number(value) or value < 1:
         raise InputError(
-            f"{name} keeps one {unit} in so many, so it must be a number of at least 1, "
-            f"not {value!r}. To keep a quarter, give 4."
+            f"{name} keeps one {unit} in so many, so it must be a finite number of at least 1, "
+            f"not {shown(value)}. To keep a quarter, give 4."
         )
     return float(value)
 
@@ -88,7 +88,9 @@ def _block(value: Any) -> int | tuple[int, int]:
     if isinstance(value, str) or not isinstance(value, Sequence):
         return whole_number("block", value, 1, LARGEST_BLOCK)
     if len(value) != 2:
-        raise InputError(f"block must be a number of filters or (filters, channels), not {value}.")
+        raise InputError(
+            f"block must be a number of filters or (filters, channels), not {shown(value)}."
+        )
     filters, channels = (whole_number("Each side of block", n, 1, LARGEST_BLOCK) for n in value)
     return filters, channels
 

@@ -11,11 +11,13 @@ from torch import Tensor
 from torch.optim import Optimizer
 
 from cocolab.errors import InputError
-from cocolab.options import is_finite_number, refuse_unknown, whole_number
+from cocolab.options import is_finite_number, refuse_unknown, shown, whole_number
 from cocolab.pruning.constraints import RHO, checked_rho
 from cocolab.pruning.losses import Loss
 from cocolab.pruning.machine import usable_device
 from cocolab.pruning.optimisers import OPTIMISERS
+
+MOST_EPOCHS = 10**6
 
 
 class Report(NamedTuple):
@@ -50,9 +52,10 @@ class Training:
     def __post_init__(self) -> None:
         def require(name: str, holds: bool, what: str) -> None:
             if not holds:
-                raise InputError(f"{name} must be {what}, not {getattr(self, name)!r:.60}.")
+                raise InputError(f"{name} must be {what}, not {shown(getattr(self, name))}.")
 
-        require("epochs", is_finite_number(self.epochs) and self.epochs > 0, "a number above 0")
+        is_length = is_finite_number(self.epochs) and 0 < self.epochs <= MOST_EPOCHS
+        require("epochs", is_length, f"a number above 0 and at most {MOST_EPOCHS:,}")
         share = self.admm_share
         require("admm_share", is_finite_number(share) and 0 <= share <= 1, "a number from 0 to 1")
         checked_rho(self.rho)
