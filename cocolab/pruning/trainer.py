@@ -1,6 +1,7 @@
 """A training run's state, and one step of it."""
 
 from collections.abc import Mapping, Sequence
+from itertools import islice
 from typing import Any
 
 import torch
@@ -8,6 +9,7 @@ from torch import Tensor, nn
 
 from cocolab.batches import Batch
 from cocolab.errors import FormatError, InputError
+from cocolab.progress import track
 from cocolab.pruning.checkpoints import digest
 from cocolab.pruning.constraints import ROUNDS, Constraints
 from cocolab.pruning.inputs import LABELS, count_samples, each, run, tensors_in
@@ -16,6 +18,7 @@ from cocolab.pruning.lessons import Lessons
 from cocolab.pruning.losses import batch_accuracy, networks_own_loss, total_loss
 from cocolab.pruning.machine import bfloat16_is_faster, uninterrupted, working_copy
 from cocolab.pruning.optimisers import OPTIMISERS, rate_share
+from cocolab.pruning.statistics import MOST_BATCHES, refresh_statistics
 from cocolab.pruning.training_settings import Report, Training
 from cocolab.pruning.zeros import hold_zeros
 
@@ -69,6 +72,12 @@ class Trainer:
                 buffer.copy_(before)
         phase: Any = "admm" if self.step <= self.pruning_step else "retraining"
         return Report(self.step, self.steps, phase, loss, accuracy, self.constraints.residual)
+
+    def finish(self) -> None:
+        """Give BatchNorm the statistics of the final weights."""
+        count = min(self.lessons.per_epoch, MOST_BATCHES)
+        some = track(islice(self.lessons.starting_at(0), count), "Measuring BatchNorm", total=count)
+        refresh_statistics(self.model, (self._prepared(batch).inputs for batch in some))
 
     def origin(self) -> dict[str, Any]:
         """What decides the run, asked before it starts. Functions are known by what they do."""

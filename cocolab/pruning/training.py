@@ -8,8 +8,10 @@ from typing import Any
 import torch
 from torch import nn
 
+from cocolab.errors import Error
 from cocolab.progress import track
 from cocolab.pruning import checkpoints
+from cocolab.pruning.advice import warn
 from cocolab.pruning.jobs import Job
 from cocolab.pruning.lessons import private_generators
 from cocolab.pruning.machine import denormals_flushed, uninterrupted
@@ -31,6 +33,7 @@ def by_admm(
             _train(trainer, lambda: None)
         else:
             _train_resumably(trainer, Path(settings.checkpoint).expanduser())
+        trainer.finish()
     model.load_state_dict(trainer.model.state_dict())
 
 
@@ -38,13 +41,17 @@ def _train_resumably(trainer: Trainer, path: Path) -> None:
     origin = trainer.origin()
 
     def save() -> None:
-        with uninterrupted():
-            checkpoints.write(path, origin, trainer.state_dict())
+        """A checkpoint is there to protect the work, so its failure must not end the work."""
+        try:
+            with uninterrupted():
+                checkpoints.write(path, origin, trainer.state_dict())
+        except Error as error:
+            warn(f"The checkpoint keeps an earlier step, and the run is not affected. {error}")
 
     if path.exists():
         trainer.load_state_dict(checkpoints.read(path, origin))
     else:
-        save()  # a bad path should fail now
+        checkpoints.write(path, origin, trainer.state_dict())  # a bad path should fail now
     first = trainer.step
     try:
         _train(trainer, save)

@@ -11,8 +11,9 @@ from torch import nn
 from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import cocolab
+from cocolab.errors import CocolabWarning, FileError
 from cocolab.progress import listening
-from cocolab.pruning import training
+from cocolab.pruning import checkpoints, training
 from tests.pruning.pupils import RECIPE, assert_fits_recipe, assert_same, network, task
 
 VERSION_1 = Path(__file__).parents[1] / "formats" / "training-version-1.safetensors"
@@ -184,6 +185,24 @@ def test_a_resumed_run_equals_an_unbroken_one(settings, tmp_path):
     assert [each.step for each in reports] == [10, 11, 12]
     assert_same(resumed, admm(**settings))
     assert_same(resumed, run(report=pytest.fail))  # a finished run is only read
+
+
+@pytest.mark.parametrize(("full_after", "seconds", "resumed_at"), [(11, 3600, 1), (4, 0, 5)])
+def test_a_full_disk_loses_no_training(full_after, seconds, resumed_at, tmp_path, monkeypatch):
+    def no_room(path, *parts):
+        raise FileError(f"Cannot write {path}: No space left on device.")
+
+    def fill(seen):
+        if seen.step == full_after:
+            disk.setattr(checkpoints, "write_whole", no_room)
+
+    monkeypatch.setattr(training, "SECONDS_BETWEEN_SAVES", seconds)
+    with monkeypatch.context() as disk, pytest.warns(CocolabWarning, match="No space left"):
+        trained = admm(checkpoint=tmp_path / "run", report=fill)
+    assert_same(trained, admm())
+    reports = []
+    assert_same(admm(checkpoint=tmp_path / "run", report=reports.append), trained)
+    assert reports[0].step == resumed_at
 
 
 def test_a_listener_cancels_and_the_run_is_saved(tmp_path):
