@@ -1,20 +1,22 @@
 """Getting a user's module into a state that is safe to trace or change."""
 
 import contextlib
-import copy
 import inspect
-import itertools
 from collections.abc import Collection, Iterator
-from types import CellType, FunctionType, MethodType
 from typing import Any
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 from torch.nn.utils import parametrize, prune
 from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
+from cocolab.copying import true_copy
 from cocolab.errors import InputError
+
+# Where `load_model` leaves a network's card. A plain attribute follows a module into its copies,
+# and stays out of its `state_dict`.
+CARD = "cocolab_card"
 
 
 def require_module(module: object) -> None:
@@ -34,23 +36,15 @@ def require_eval(module: nn.Module) -> None:
             raise InputError(f"{where} is in training mode. Call model.eval() first.")
 
 
+def is_known_trained(module: nn.Module) -> bool:
+    """Whether its card says so, or that of a network inside it."""
+    return any(getattr(getattr(part, CARD, None), "trained", False) for part in module.modules())
+
+
 def plain_copy(module: nn.Module) -> nn.Module:
     """A deep copy in which masks and parametrisations have become ordinary parameters."""
-    # A tensor that autograd computed, such as a masked weight, refuses to be deep-copied.
-    copies: dict[int, Any] = {
-        id(value): value.detach().clone()
-        for part in module.modules()
-        for value in itertools.chain(vars(part).values(), part._buffers.values())
-        if isinstance(value, Tensor) and not value.is_leaf
-    }
-    try:
-        twin = copy.deepcopy(module, copies)
-    except (TypeError, RuntimeError) as error:
-        raise InputError(f"The network cannot be copied: {error}") from error
+    twin = true_copy(module)
     for part in list(twin.modules()):
-        holders: list[dict[Any, Any]] = [vars(part), part._forward_hooks, part._forward_pre_hooks]
-        for held in holders:
-            held.update({key: _rebound(f, copies) for key, f in held.items() if _is_closure(f)})
         _apply_hooks(part)
         if parametrize.is_parametrized(part):
             _apply_parametrisations(part)
@@ -80,29 +74,6 @@ def declaring(module: nn.Module, keywords: Collection[str]) -> Iterator[None]:
         del vars(module)["forward"]
         if own is not None:
             vars(module)["forward"] = own
-
-
-def _is_closure(value: object) -> bool:
-    return isinstance(value, FunctionType) and value.__closure__ is not None
-
-
-def _rebound(function: Any, copies: dict[int, Any]) -> Any:
-    """A deep copy shares functions, so `lambda x: self.conv(x)` would still call the original."""
-
-    def twin_of(cell: CellType) -> CellType:
-        with contextlib.suppress(ValueError, KeyError):  # it is empty, or not part of the network
-            value = cell.cell_contents
-            if isinstance(value, MethodType):
-                return CellType(MethodType(value.__func__, copies[id(value.__self__)]))
-            if isinstance(value, nn.Module | Tensor):
-                return CellType(copies[id(value)])
-        return cell
-
-    cells = tuple(map(twin_of, function.__closure__))
-    twin = FunctionType(function.__code__, function.__globals__, None, function.__defaults__, cells)
-    twin.__kwdefaults__ = function.__kwdefaults__
-    vars(twin).update(vars(function))
-    return twin
 
 
 def _apply_hooks(part: nn.Module) -> None:

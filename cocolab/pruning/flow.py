@@ -46,6 +46,7 @@ class Flow:
     guessed: bool = False
     sums: Sequence[Sequence[frozenset[Use]]] = ()  # what lies upstream of each of the two terms
     hidden: frozenset[Use] = frozenset()  # those that make features, even if no layer follows
+    arguments: Arguments | None = None  # on which the network ran, if it did
 
     @property
     def first(self) -> set[Layer]:
@@ -80,7 +81,7 @@ def follow(model: nn.Module, layers: Sequence[Layer], example: Any = None) -> Fl
             given = pytree.tree_map_only(Tensor, lambda t: list(t.shape), [*args, *kwargs.values()])
             raise InputError(f"The network cannot run on inputs shaped {given}: {error}") from error
     # The user's code may refuse a guess, or tracing, with any exception at all.
-    for args, kwargs in itertools.chain(_declared(model), (((x,), {}) for x in _probes(model))):
+    for args, kwargs in itertools.chain(_declared(model), (((x,), {}) for x in probes(model))):
         with contextlib.suppress(Exception):
             return _watch(model, layers, args, kwargs)
     with contextlib.suppress(Exception):
@@ -105,8 +106,8 @@ class _Watcher(TorchFunctionMode):
     def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
         result = func(*args, **(kwargs or {}))
         name = getattr(func, "__name__", "")
-        given = _tensors((args, kwargs))
-        made = given[:1] if name == "__setitem__" else _tensors(result)
+        given = tensors_among((args, kwargs))
+        made = given[:1] if name == "__setitem__" else tensors_among(result)
         layers = [layer for tensor in given for layer in self.weights.get(tensor, ())]
         histories = [self.data[tensor] for tensor in given if tensor in self.data]
         upstream = frozenset[Use]().union(*histories)
@@ -128,12 +129,13 @@ class _Watcher(TorchFunctionMode):
 
 
 def _watch(model: nn.Module, layers: Sequence[Layer], args: Any, kwargs: Any) -> Flow:
-    args, kwargs = pytree.tree_map_only(Tensor, torch.clone, (args, kwargs))  # it may be written to
-    with _Watcher(layers, _tensors((args, kwargs))) as watcher:
+    arguments = args, kwargs
+    args, kwargs = pytree.tree_map_only(Tensor, torch.clone, arguments)  # it may be written to
+    with _Watcher(layers, tensors_among((args, kwargs))) as watcher:
         outputs = model(*args, **kwargs)
-    features = _tensors([getattr(outputs, name, None) for name in FEATURES])
+    features = tensors_among([getattr(outputs, name, None) for name in FEATURES])
     hidden = frozenset(watcher.hidden).union(*(watcher.data.get(each, ()) for each in features))
-    return Flow(watcher.uses, sums=watcher.sums, hidden=hidden)
+    return Flow(watcher.uses, sums=watcher.sums, hidden=hidden, arguments=arguments)
 
 
 def _positions(layer: Layer, output: Tensor) -> int:
@@ -141,7 +143,7 @@ def _positions(layer: Layer, output: Tensor) -> int:
     return output.numel() // output.shape[1 - layer.weight.ndim]
 
 
-def _tensors(tree: Any) -> list[Tensor]:
+def tensors_among(tree: Any) -> list[Tensor]:
     return [leaf for leaf in pytree.tree_leaves(tree) if isinstance(leaf, Tensor)]
 
 
@@ -160,7 +162,7 @@ def _declared(model: nn.Module) -> Iterator[Arguments]:
         yield fill(graph.signature, {x.name: made_up(x, side) for x in graph.inputs}.__getitem__)
 
 
-def _probes(model: nn.Module) -> Iterator[Tensor]:
+def probes(model: nn.Module) -> Iterator[Tensor]:
     """Inputs that would suit the model if one of its layers were the first."""
     pictures, rows = set(), set()
     for module in model.modules():

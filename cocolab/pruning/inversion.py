@@ -3,7 +3,6 @@
 Those statistics are the only record of its data that a trained network keeps.
 """
 
-import copy
 import math
 from collections import defaultdict
 from typing import Any
@@ -13,6 +12,7 @@ from torch import Tensor, nn
 from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
+from cocolab.copying import true_copy
 from cocolab.progress import track
 
 LARGEST_BATCH, BATCH_NUMBERS = 32, 2**20  # back-propagation holds all of a batch's activations
@@ -29,7 +29,7 @@ def fit_to_batch_norm(model: nn.Module, noise: Tensor, steps: int) -> Tensor:
     size = max(1, min(LARGEST_BATCH, BATCH_NUMBERS // noise[0].numel()))
     with torch.inference_mode(False), torch.enable_grad():
         # In single precision, and with no gradients for the weights, which would double the work.
-        frozen = copy.deepcopy(model).float().requires_grad_(False)
+        frozen = true_copy(model).float().requires_grad_(False)
         starts = noise.float().tensor_split(math.ceil(len(noise) / size))
         together = _takes_batches(frozen, starts[0])
         drafts = [_Draft(start) for start in starts]

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from cocolab.errors import InputError
 from cocolab.graph.modules import plain_copy
 from cocolab.pruning.allocation import survey
+from cocolab.pruning.effect import unaffected_layers
 from cocolab.pruning.flow import follow
 from cocolab.pruning.jobs import Job, check_names, check_scheme, plan
 from cocolab.pruning.layers import Layer, find_layers
@@ -33,11 +34,21 @@ class Planner:
         self.device = layers[0].weight.device
         self.layers = find_layers(self.model.cpu())
         self.flow = follow(self.model, self.layers, example)
+        self._unaffected = unaffected_layers(self.model, self.layers, model, self.flow.arguments)
 
     def jobs(self, scores: Mapping[Layer, Tensor], data: Any) -> list[Job]:
         """A global allocation measures damage on `data`, or judges by the weights without it."""
-        if self.recipe.allocation != "global":
-            return plan(self.layers, self.recipe, self.flow, self.scheme, scores)
+        is_uniform = self.recipe.allocation != "global"
+        jobs = plan(self.layers, self.recipe, self.flow, self.scheme, scores, advise=is_uniform)
+        if names := [job.layer.name for job in jobs if job.layer in self._unaffected]:
+            raise InputError(
+                f"Zeros in {', '.join(map(repr, names))} would save nothing: the network computes "
+                "with other values than the stored weights, as when it standardises them. Store "
+                "the values that it computes with in plain layers, or leave these dense, as in "
+                f"layers={{{names[0]!r}: None}}."
+            )
+        if is_uniform:
+            return jobs
         by_name = {layer.name: values for layer, values in scores.items()}
         found = survey(self.model, self.recipe, data, self.example, self.scheme, by_name)
         # The survey has advised on the user's recipe. What it leaves dense itself is no oversight.

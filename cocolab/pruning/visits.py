@@ -5,7 +5,6 @@ nothing need be traced, and what follows the last layer of interest, such as a l
 logits, is never computed.
 """
 
-import copy
 from collections.abc import Callable, Collection, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from functools import partial
@@ -16,6 +15,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 
+from cocolab.copying import true_copy
 from cocolab.progress import checkpoint
 from cocolab.pruning import products
 from cocolab.pruning.inputs import Inputs, run
@@ -106,7 +106,7 @@ def in_step(
     model: nn.Module, weights: Collection[Tensor], batches: Sequence[Inputs]
 ) -> Iterator[Callable[[], list[Visit | None]]]:
     """A function that takes every batch to its next product. Weights may change in between."""
-    shared = {id(tensor): tensor for tensor in (*model.parameters(), *model.buffers())}
+    shared = [*model.parameters(), *model.buffers()]
 
     def advance(one: Paused[Visit]) -> Visit | None:
         checkpoint()
@@ -114,7 +114,7 @@ def in_step(
 
     with ExitStack() as stack:
         # A network may keep values on itself while it runs, so each run has its own modules.
-        twins = (copy.deepcopy(model, dict(shared)) for _ in batches)
+        twins = (true_copy(model, shared) for _ in batches)
         works = (partial(watch, twin, weights, x) for twin, x in zip(twins, batches, strict=True))
         runs = [stack.enter_context(closing(Paused[Visit](work))) for work in works]
         yield lambda: list(map(advance, runs))

@@ -1,0 +1,129 @@
+"""Checks that zeros in a copy's weights reach its arithmetic, by planting some for one run."""
+
+import contextlib
+from collections.abc import Iterable, Iterator, Sequence
+from functools import partial
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+from torch.utils import _pytree as pytree
+from torch.utils.weak import WeakIdKeyDictionary
+
+from cocolab.copying import storage_of
+from cocolab.errors import InputError
+from cocolab.graph.signature import Arguments
+from cocolab.pruning.flow import PRODUCTS, probes, tensors_among
+from cocolab.pruning.layers import Layer
+
+SPACING = 11  # of the planted zeros: a prime, so that any slice of a kernel gets its share
+LIKE_ANOTHER = ("to", "type_as", "view_as", "reshape_as", "expand_as")  # they read only its form
+
+
+def unaffected_layers(
+    twin: nn.Module, layers: Sequence[Layer], original: nn.Module, arguments: Arguments | None
+) -> set[Layer]:
+    """The layers of `twin` whose zeros would save nothing. Refuses a twin that runs the original.
+
+    Without arguments on which the whole network runs, each layer is tried alone.
+    """
+    watcher = _Watcher(layers, original)
+    owners = {layer: twin.get_submodule(layer.keys[0].rpartition(".")[0]) for layer in layers}
+    with _planted(layers), contextlib.ExitStack() as hooks:
+        for layer, owner in owners.items():
+            hooks.enter_context(owner.register_forward_hook(partial(watcher.note_call, layer)))
+        ran = watcher.run(twin, _guesses(twin) if arguments is None else [arguments])
+        if not ran:
+            for owner in owners.values():
+                watcher.run(owner, _guesses(owner))
+    if watcher.borrowed:
+        raise InputError(
+            f"A copy of the network still reads the original's {watcher.borrowed[0]!r}, perhaps "
+            "through a global variable, so pruning it would change nothing. Call layers as "
+            "attributes of self."
+        )
+    if ran and not watcher.read:
+        return set(layers)
+    return (watcher.applied - watcher.with_zeros) | (watcher.called - watcher.read)
+
+
+class _Watcher(TorchFunctionMode):
+    """Follows each weight, and all that is computed from it, until it meets the data."""
+
+    def __init__(self, layers: Sequence[Layer], original: nn.Module) -> None:
+        super().__init__()
+        self.called, self.read = set[Layer](), set[Layer]()
+        self.applied, self.with_zeros = set[Layer](), set[Layer]()
+        self.borrowed: list[str] = []  # the original's parameters that were read
+        self._theirs = {storage_of(each): name for name, each in original.named_parameters()}
+        self._theirs.pop(None, None)
+        self._weights = [(layer, _extent(layer.weight)) for layer in layers]
+        self._sources = WeakIdKeyDictionary({layer.weight: {layer} for layer in layers})
+        self._data = WeakIdKeyDictionary()
+
+    def note_call(self, layer: Layer, *unused: Any) -> None:
+        self.called.add(layer)
+
+    def run(self, module: nn.Module, attempts: Iterable[Arguments]) -> bool:
+        """Whether the module ran on any of them. The user's code may refuse in any way."""
+        for arguments in attempts:
+            args, kwargs = pytree.tree_map_only(Tensor, torch.clone, arguments)
+            self._data.update(dict.fromkeys(tensors_among((args, kwargs))))
+            with contextlib.suppress(Exception), self:
+                module(*args, **kwargs)
+                return True
+        return False
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        result = func(*args, **(kwargs or {}))
+        name, given = getattr(func, "__name__", ""), tensors_among((args, kwargs))
+        made = given[:1] if name == "__setitem__" else tensors_among(result)
+        given = given[:1] if name in LIKE_ANOTHER else given
+        if not made:  # it asked for a shape or a type
+            return result
+        self.borrowed += filter(None, (self._theirs.get(storage_of(each)) for each in given))
+        operands = [(each, layers) for each in given if (layers := self._layers_in(each))]
+        layers = set[Layer]().union(*(layers for _, layers in operands))
+        self.read |= layers
+        if any(each in self._data for each in given) or any(part in name for part in PRODUCTS):
+            self._data.update(dict.fromkeys(made))
+            self.applied |= layers
+            for operand, own in operands:
+                if not own <= self.with_zeros and _has_planted_zeros(operand):
+                    self.with_zeros |= own
+        elif layers:
+            self._sources.update(dict.fromkeys(made, layers))
+        return result
+
+    def _layers_in(self, tensor: Tensor) -> set[Layer]:
+        """A view that was taken before the run is known by its address."""
+        if tensor in self._data or tensor in self._sources or storage_of(tensor) is None:
+            return self._sources.get(tensor, set())
+        return {layer for layer, extent in self._weights if tensor.data_ptr() in extent}
+
+
+def _extent(weight: Tensor) -> range:
+    return range(weight.data_ptr(), weight.data_ptr() + weight.nbytes)
+
+
+def _has_planted_zeros(operand: Tensor) -> bool:
+    zeros = operand.numel() - int(operand.count_nonzero())
+    return 2 * SPACING * zeros >= operand.numel()
+
+
+@contextlib.contextmanager
+def _planted(layers: Iterable[Layer]) -> Iterator[None]:
+    def restore(weight: Tensor, places: Tensor, values: Tensor) -> None:
+        weight.detach().put_(places, values)
+
+    with contextlib.ExitStack() as undo:
+        for layer in layers:
+            weight, places = layer.weight.detach(), torch.arange(0, layer.weight.numel(), SPACING)
+            undo.callback(restore, layer.weight, places, values := weight.take(places))
+            weight.put_(places, torch.zeros_like(values))
+        yield
+
+
+def _guesses(module: nn.Module) -> Iterator[Arguments]:
+    return (((probe,), {}) for probe in probes(module))
