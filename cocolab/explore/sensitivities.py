@@ -7,6 +7,7 @@ from torch import nn
 
 from cocolab.explore.study import repeatable
 from cocolab.graph.modules import require_eval
+from cocolab.pairing import for_network
 from cocolab.pruning import Recipe
 from cocolab.pruning.allocation import survey
 from cocolab.pruning.inputs import example_from
@@ -26,7 +27,7 @@ def sensitivity(model: nn.Module, recipe: Recipe, *, data: Any) -> "pd.DataFrame
     import pandas as pd  # which is slow, and so not imported with cocolab
 
     require_eval(model)
-    data = repeatable(data)
+    data = repeatable(for_network(data, model, labelled=False))
     planner = Planner(model, recipe, None, example_from(data))
     rows = [
         (name, rung.share, round(2 * each.work * rung.share), damage, rung.changes)

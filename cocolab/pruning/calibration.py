@@ -33,10 +33,11 @@ from cocolab.pruning.weight_pushes import influence_by_layer
 
 # Samples for the pass backwards that weighs the filters. A batch is never cut.
 WEIGHING_SAMPLES = 64
+FEWEST_PUSHES = 16  # one random push may miss a filter, so a few samples are each pushed again
+MOST_ROUNDS = 10_000
 
 UNUSUAL = "Calibration fits matrices and 1-D and 2-D convolutions that run only once."
 TOO_WIDE = "Their filters are too long to fit. Raise memory= to calibrate them."
-TOO_LARGE = "Its inputs are too large, or not finite. Normalise the data."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,7 +52,7 @@ class Calibration:
     def __post_init__(self) -> None:
         if self.samples is not None:
             whole_number("samples", self.samples, 1, sys.maxsize)
-        whole_number("rounds", self.rounds, 1, sys.maxsize)
+        whole_number("rounds", self.rounds, 1, MOST_ROUNDS)
         whole_number("memory", self.memory, 1, sys.maxsize)
 
 
@@ -61,27 +62,60 @@ def calibrate(
     """Prune `model` in place. `example` is a batch of one sample of the data."""
     for job in jobs:  # an impossible recipe should fail now, not minutes from now
         job.mask_by_magnitude()
-    layers = [job.layer for job in jobs]
-    teacher = (
-        Teacher(model, layers, example) if jobs and is_sequence_model(layers, example) else None
-    )
+    if not jobs:
+        return
+    layers, unfitted = [job.layer for job in jobs], _Unfitted(len(jobs))
+    teacher = Teacher(model, layers, example) if is_sequence_model(layers, example) else None
     # The graph shows the BatchNorm after a convolution, so a sequence model's front end goes there.
     on_graph = [job for job in jobs if teacher is None or job.layer.weight.ndim == 4]
-    if on_graph and isinstance(example, Tensor):
-        _on_graph(model, on_graph, data, example, settings)
+    if on_graph and isinstance(example, Tensor) and (graph := _graph(model, example, settings)):
+        _on_graph(model, graph, on_graph, data, settings, unfitted)
         jobs = [job for job in jobs if job not in on_graph]
-    if teacher:
-        _as_it_runs(model, teacher, jobs, data, settings)
+    if jobs:
+        teacher = teacher or Teacher(model, layers, example)
+        _as_it_runs(model, teacher, jobs, data, settings, unfitted)
+
+
+class _Unfitted:
+    """Layers that calibration cannot fit. It can make up for a few that go by magnitude."""
+
+    def __init__(self, total: int) -> None:
+        self._total, self._count = total, 0
+
+    def add(self, jobs: Sequence[Job], reason: str) -> None:
+        if not jobs:
+            return
+        names = ", ".join(job.layer.name for job in jobs)
+        self._count += len(jobs)
+        if 2 * self._count > self._total:
+            raise InputError(
+                f"Most of the layers to prune cannot be calibrated, such as {names:.200}. {reason} "
+                "Or use method='admm', which trains them, or method='magnitude'."
+            )
+        by_magnitude(jobs)
+        warn(f"Pruned by magnitude: {names}. {reason}")
+
+
+def _graph(model: nn.Module, example: Tensor, settings: Calibration) -> Graph | None:
+    try:
+        return settings.graph or single_precision_graph(model, example)
+    except InputError:  # it cannot be traced, but it can be run
+        return None
 
 
 def _as_it_runs(
-    model: nn.Module, teacher: Teacher, jobs: Sequence[Job], data: Any, settings: Calibration
+    model: nn.Module,
+    teacher: Teacher,
+    jobs: Sequence[Job],
+    data: Any,
+    settings: Calibration,
+    unfitted: _Unfitted,
 ) -> None:
     by_layer = {job.layer: job for job in jobs}
     usual = [by_layer[layer] for layer in teacher.fittable if layer in by_layer]
     too_wide = [job for job in usual if bytes_to_fit(job.layer) > settings.memory]
-    _fall_back([job for job in jobs if job not in usual], UNUSUAL)
-    _fall_back(too_wide, TOO_WIDE)
+    unfitted.add([job for job in jobs if job not in usual], UNUSUAL)
+    unfitted.add(too_wide, TOO_WIDE)
     waiting = {job.layer: job for job in usual if job not in too_wide}
     if not waiting:
         return
@@ -96,29 +130,26 @@ def _as_it_runs(
             job = waiting.pop(problem.layer)
             try:
                 changes = problem.changes(job, settings.rounds, influence.get(job.layer))
-            except (torch.linalg.LinAlgError, FloatingPointError):
-                _fall_back([job], TOO_LARGE)
-                changes = {job.layer.keys[0]: job.layer.weight - problem.weight}
+            except (torch.linalg.LinAlgError, FloatingPointError) as error:
+                raise _too_large(job) from error
             for key, change in changes.items():
                 model.get_parameter(key).copy_(pupil.get_parameter(key).add_(change))
-    _fall_back(list(waiting.values()), str(OutOfStep()))
+    unfitted.add(list(waiting.values()), str(OutOfStep()))
 
 
 def _on_graph(
-    model: nn.Module, jobs: Sequence[Job], data: Any, example: Tensor, settings: Calibration
+    model: nn.Module,
+    graph: Graph,
+    jobs: Sequence[Job],
+    data: Any,
+    settings: Calibration,
+    unfitted: _Unfitted,
 ) -> None:
-    try:
-        graph = settings.graph or single_precision_graph(model, example)
-    except InputError as error:
-        warn(f"No layer can be calibrated, so all are pruned by magnitude. {error}")
-        by_magnitude(jobs)
-        return
-
     uses = {job: only_use(graph, job.layer.keys) for job in jobs}
     unusual = [job for job in jobs if not uses[job]]
     too_wide = [job for job in jobs if uses[job] and bytes_to_fit(job.layer) > settings.memory]
-    _fall_back(unusual, UNUSUAL)
-    _fall_back(too_wide, TOO_WIDE)
+    unfitted.add(unusual, UNUSUAL)
+    unfitted.add(too_wide, TOO_WIDE)
 
     fitted = {node.name: job for job, node in uses.items() if node and job not in too_wide}
     if not fitted:
@@ -132,16 +163,17 @@ def _on_graph(
 
 def _influence(graph: Graph, names: Collection[str], inputs: Sequence[Tensor]) -> dict[str, Tensor]:
     some = inputs[:: max(1, sum(map(len, inputs)) // WEIGHING_SAMPLES)]
+    some = list(some) * max(1, FEWEST_PUSHES // sum(map(len, some)))
     try:
         return filter_influence(graph, [node for node in graph.nodes if node.name in names], some)
     except RuntimeError:  # the network has no gradient, and BatchNorm's gains will have to do
         return {}
 
 
-def _fall_back(jobs: Sequence[Job], reason: str) -> None:
-    if jobs:
-        by_magnitude(jobs)
-        warn(f"Pruned by magnitude: {', '.join(job.layer.name for job in jobs)}. {reason}")
+def _too_large(job: Job) -> InputError:
+    return InputError(
+        f"The inputs of layer {job.layer.name!r} are too large, or not finite. Normalise the data."
+    )
 
 
 def _fit_in_order(
@@ -170,9 +202,8 @@ def _fit_in_order(
         try:
             problem = LayerFit.gather(site, dense, pruned)
             found = problem.new_values(*problem.solve(job, rounds, influence.get(node.name)))
-        except (torch.linalg.LinAlgError, FloatingPointError):
-            _fall_back([job], TOO_LARGE)
-            found = {node.inputs[1]: job.layer.weight}
+        except (torch.linalg.LinAlgError, FloatingPointError) as error:
+            raise _too_large(job) from error
         for key, values in found.items():
             state[key].copy_(values)
             pruned.constants[key] = torch.empty_like(dense.constants[key]).copy_(values)

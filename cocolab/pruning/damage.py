@@ -125,8 +125,8 @@ def _on_graph(
 ) -> dict[Probe, float]:
     try:
         graph = single_precision_graph(model, example)
-    except InputError as error:
-        raise _CannotMeasure(error) from error
+    except InputError:  # it cannot be traced, but it can be run
+        return _as_it_runs(model, probes, data, example)
     memory, uses = Calibration.memory, {layer: only_use(graph, layer.keys) for layer, _ in probes}
     layers = {n.name: k for k, n in uses.items() if n and bytes_to_fit(k) <= memory}
     if not layers:

@@ -2,7 +2,7 @@
 
 Push the answers in a random direction, and follow the push back to a layer. Its product with a
 change of that layer's output, squared, is on average the damage that the change does: the
-Gauss-Newton estimate. For a classifier the damage is the divergence of its probabilities.
+Gauss-Newton estimate. The damage is a squared error, which suits answers of any meaning.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -71,10 +71,17 @@ def filter_influence(
 
 
 def random_direction(answer: Tensor, generator: torch.Generator) -> Tensor:
-    signs = torch.randint(2, answer.shape, generator=generator) * 2.0 - 1
-    if answer.ndim != 2 or answer.shape[1] < 2:
-        size = answer.square().mean().sqrt().clamp(min=1e-12)
-        return signs / size / answer.shape[1:].numel() ** 0.5
-    chances = (answer / TEMPERATURE).softmax(dim=1)
-    spread = chances.sqrt() * signs
+    """The push under which damage is half the squared error, relative to the answers' size."""
+    size = answer.square().mean().sqrt().clamp(min=1e-12)
+    return _signs(answer, generator) / size / answer.shape[1:].numel() ** 0.5
+
+
+def random_direction_of_logits(logits: Tensor, generator: torch.Generator) -> Tensor:
+    """The push under which damage is the divergence of each row's probabilities."""
+    chances = (logits / TEMPERATURE).softmax(dim=1)
+    spread = chances.sqrt() * _signs(logits, generator)
     return (spread - chances * spread.sum(dim=1, keepdim=True)) / TEMPERATURE
+
+
+def _signs(like: Tensor, generator: torch.Generator) -> Tensor:
+    return torch.randint(2, like.shape, generator=generator) * 2.0 - 1

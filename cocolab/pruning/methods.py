@@ -11,6 +11,7 @@ from torch import nn
 from cocolab.errors import InputError
 from cocolab.graph.modules import require_eval
 from cocolab.options import refuse_unknown
+from cocolab.pairing import for_network
 from cocolab.pruning.calibration import Calibration, calibrate
 from cocolab.pruning.data_free import DataFree, synthetic_inputs, without_data
 from cocolab.pruning.inputs import example_from
@@ -56,8 +57,8 @@ def prune(
         recipe: What to prune, and how far.
         data: Inputs like those that the network will see, as tensors or dicts of them. Only "admm"
             uses labels.
-        method: "magnitude" (the default without data), "calibrate" (the default with it), "admm",
-            or "data-free".
+        method: "calibrate" (the default with data), "admm", "data-free" or "magnitude". The last
+            is the default without data, unless the network is known to be trained.
         scheme: "pattern" (the default), "block", "punched", "column", "column-row",
             "unstructured", "filter", "channel" or "residual"; or `f(weight, scores) -> mask`.
         scores: Importances by layer name, or `f(model, data)` that returns them.
@@ -66,8 +67,10 @@ def prune(
     """
     require_eval(model)
     if method is None:
-        method = "magnitude" if data is None else "calibrate"
+        method = default_method(model, data)
     chosen = _settings(method, settings, data, example)
+    # The user's own scores may read labels too.
+    data = for_network(data, model, labelled=method == "admm" or callable(scores))
 
     # A DataLoader draws from the global generator, and so may the user's own functions.
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.no_grad():
@@ -84,6 +87,13 @@ def prune(
             chosen = replace(chosen, inputs=samples)  # so that they are fitted only once
         METHODS[method].run(pruned, planner.jobs(importance, samples), data, example, chosen)
         return pruned.to(planner.device)
+
+
+def default_method(model: nn.Module, data: Any) -> str:
+    """The method where none is named. Without data, none keeps a trained network's accuracy."""
+    if data is not None:
+        return "calibrate"
+    return "magnitude"
 
 
 def _settings(method: str, given: dict[str, Any], data: Any, example: Any) -> Any:

@@ -1,6 +1,5 @@
 """Decides how much of the data calibration can afford, and cuts it into batches of one size."""
 
-import copy
 import math
 from collections.abc import Collection
 from typing import Any
@@ -8,7 +7,8 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cocolab.batches import batches
+from cocolab.batches import batches, pooled
+from cocolab.copying import true_copy
 from cocolab.errors import InputError
 from cocolab.graph import Graph, capture
 from cocolab.progress import track
@@ -23,7 +23,7 @@ NOT_FINITE = "The data holds NaN or infinity. Calibrate on finite inputs."
 
 def single_precision_graph(model: nn.Module, example: Tensor) -> Graph:
     if any(p.is_floating_point() and p.dtype != torch.float32 for p in model.parameters()):
-        model = copy.deepcopy(model).float()
+        model = true_copy(model).float()
     return capture(model, example.float() if example.is_floating_point() else example)
 
 
@@ -46,7 +46,11 @@ def draw(
 
 
 def _read(data: Any, graph: Graph, samples: int) -> Tensor:
-    some = track(batches(data, 32, limit=samples), "Reading samples", total=math.ceil(samples / 32))
+    some = track(
+        batches(pooled(data, samples), 32, limit=samples),
+        "Reading samples",
+        total=math.ceil(samples / 32),
+    )
     inputs = torch.cat([batch.inputs.detach().cpu() for batch in some]).to(graph.inputs[0].dtype)
     if not inputs.isfinite().all():
         raise InputError(NOT_FINITE)

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cocolab.batches import batches
+from cocolab.batches import batches, pooled
 from cocolab.errors import InputError
 from cocolab.graph.modules import plain_copy
 from cocolab.progress import track
@@ -86,7 +86,7 @@ class Teacher:
     def draw(self, data: Any, samples: int, parts: int = 1) -> list[Inputs]:
         """In at least so many batches, each of samples that have one shape."""
         by_shape: dict[Any, list[Inputs]] = defaultdict(list)
-        read = batches(data, 1, limit=samples, named=True)
+        read = batches(pooled(data, samples), 1, limit=samples, named=True)
         for batch in track(read, "Reading samples", total=samples):
             sample = in_single_precision(unlabelled(batch.inputs))
             if not all(tensor.isfinite().all() for tensor in tensors_in(sample)):

@@ -13,7 +13,7 @@ from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
 from cocolab.progress import checkpoint
-from cocolab.pruning.influence import random_direction
+from cocolab.pruning.influence import random_direction, random_direction_of_logits
 from cocolab.pruning.inputs import Inputs, count_samples, each, real_tokens, run
 from cocolab.pruning.layers import Layer
 
@@ -30,10 +30,13 @@ def weight_pushes(
         checkpoint()
         with torch.enable_grad():
             try:
-                answers = _answers(run(model, batch), real_tokens(batch))
+                outputs = run(model, batch)
             except (IndexError, TypeError, ValueError) as error:
                 raise InputError(f"The network cannot run on some samples: {error}") from error
-            directions = [random_direction(answer.detach(), generator) for answer in answers]
+            answers, direction = _answers(outputs, real_tokens(batch)), random_direction
+            if _has_token_logits(outputs):
+                answers, direction = [x.flatten(0, 1) for x in answers], random_direction_of_logits
+            directions = [direction(answer.detach(), generator) for answer in answers]
             found = torch.autograd.grad(answers, weights, directions, materialize_grads=True)
         yield dict(zip(keys, found, strict=True))
 
@@ -60,8 +63,14 @@ def influence_by_layer(
     return {layer: total / total.mean() for layer, total in totals.items() if total.any()}
 
 
+def _has_token_logits(outputs: object) -> bool:
+    """As a language model has. With one row for a sample, `logits` may also be a regression's."""
+    logits = getattr(outputs, "logits", None)
+    return isinstance(logits, Tensor) and logits.ndim == 3 and logits.shape[2] > 1
+
+
 def _answers(outputs: object, real: Tensor | None) -> list[Tensor]:
-    """Without padding. Logits get a row for each token, which makes each a classifier's answer."""
+    """Those that have a gradient, without padding."""
     logits = getattr(outputs, "logits", None)
     leaves = pytree.tree_leaves(outputs if logits is None else logits)
     answers = [leaf for leaf in leaves if getattr(leaf, "requires_grad", False)]
@@ -69,4 +78,4 @@ def _answers(outputs: object, real: Tensor | None) -> list[Tensor]:
         answers = [
             x[real][None] if x.ndim > 2 and x.shape[:2] == real.shape else x for x in answers
         ]
-    return [x.flatten(0, 1) if logits is not None and x.ndim == 3 else x for x in answers]
+    return answers

@@ -159,3 +159,23 @@ def test_sensitivity_refuses_what_prune_refuses():
     model.loud.weight[0] = torch.nan
     with pytest.raises(cocolab.Error, match="NaN or infinite weights"):
         cocolab.sensitivity(model, Recipe(), data=data)
+
+
+@pytest.mark.parametrize("offset", [0, 30])
+def test_two_outputs_of_a_regression_are_judged_by_squared_error(offset):
+    """As logits, outputs that move together, or that lie far apart, would hide all damage."""
+    parts = {name: nn.Linear(32, 32) for name in ("loud", "quiet")}
+
+    def forward(m, x):
+        both, apart = m.head(m.loud(x)), 0.05 * m.head(m.quiet(x))
+        return torch.cat([both + apart + offset, both - apart], dim=1)
+
+    model, data = Lambda(forward, head=nn.Linear(32, 1), **parts), torch.randn(768, 32)
+    table = cocolab.sensitivity(model, Recipe(pointwise=4), data=data)
+    at_4 = table[np.isclose(table.kept, 1 / 4)].set_index("layer").damage
+    assert at_4["loud"] > 20 * at_4["quiet"]
+    alone = cocolab.prune(model, Recipe(pointwise=4, layers={"quiet": None}), data=data)
+    real = (alone(data) - model(data)).square().mean() / model(data).square().mean() / 2
+    assert float(real) / 4 < at_4["loud"] < 4 * float(real)
+    spread = cocolab.prune(model, Recipe(pointwise=2, allocation="global"), data=data)
+    assert spread.loud.weight.count_nonzero() > 2 * spread.quiet.weight.count_nonzero()

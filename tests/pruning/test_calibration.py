@@ -5,7 +5,7 @@ import torch
 from torch import nn
 from torch.utils.data import DataLoader, TensorDataset
 
-from cocolab.errors import CocolabWarning
+from cocolab.errors import CocolabWarning, InputError
 from cocolab.pruning import Recipe, prune
 
 pytestmark = pytest.mark.filterwarnings("ignore:The recipe reaches only")
@@ -152,22 +152,25 @@ def test_a_weight_used_twice_goes_by_magnitude_and_later_layers_mend_it(sharing)
     assert error(pruned, model, x) < 0.5 * error(plain, model, x)
 
 
-def test_a_network_that_cannot_be_captured_goes_by_magnitude():
+def test_a_network_that_cannot_be_captured_is_calibrated_as_it_runs():
     class Moody(nn.Sequential):
         def forward(self, x):
             return self[0](x if x.sum() > 0 else -x)
 
-    model = Moody(conv()).eval()
-    with pytest.warns(CocolabWarning, match="No layer can be calibrated"):
-        pruned = prune(model, Recipe(), data=pictures(4))
-    torch.testing.assert_close(pruned.state_dict(), prune(model, Recipe()).state_dict())
+    model, unseen = Moody(conv()).eval(), pictures(32)
+    pruned = prune(model, Recipe(), data=pictures(64))
+    assert error(pruned, model, unseen) < 0.5 * error(prune(model, Recipe()), model, unseen)
 
 
-def test_activations_that_overflow_go_by_magnitude():
-    model = nn.Sequential(conv()).eval()
-    with pytest.warns(CocolabWarning, match="Pruned by magnitude"):
-        pruned = prune(model, Recipe(), data=pictures(4) * 1e30)
-    torch.testing.assert_close(pruned.state_dict(), prune(model, Recipe()).state_dict())
+def test_activations_that_overflow_are_refused():
+    with pytest.raises(InputError, match=r"too large.*Normalise"):
+        prune(nn.Sequential(conv()).eval(), Recipe(), data=pictures(4) * 1e30)
+
+
+def test_calibration_that_would_mostly_be_magnitude_is_refused():
+    model = nn.Sequential(nn.Conv3d(2, 8, 1), nn.Conv3d(8, 8, 1), nn.Conv3d(8, 2, 1)).eval()
+    with pytest.raises(InputError, match=r"cannot be calibrated.*method='admm'"):
+        prune(model, Recipe(pointwise=2), data=torch.randn(4, 2, 3, 3, 3))
 
 
 @pytest.mark.parametrize("count", [1, 3])

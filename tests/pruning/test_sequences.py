@@ -141,20 +141,16 @@ def test_an_lstms_projection_goes_by_magnitude():
         assert cocolab.sparsity(prune(model, Recipe(pointwise=2), data=signals(8))) == 0.5
 
 
-def test_layers_that_the_data_chooses_go_by_magnitude():
+def test_a_network_whose_data_chooses_all_its_layers_is_refused():
     parts = nn.ModuleList(nn.GRU(16, 8) for _ in range(2))
     model, x = Net(parts, lambda part, x: part[len(x) % 2](x)[0]), signals(8)
-    with pytest.warns(CocolabWarning) as caught:
-        pruned = prune(model, Recipe(pointwise=2), data=x)
-    assert "depends on the data" in str(caught[-1].message)
-    torch.testing.assert_close(pruned.state_dict(), prune(model, Recipe(pointwise=2)).state_dict())
+    with pytest.warns(CocolabWarning), pytest.raises(cocolab.Error, match="depends on the data"):
+        prune(model, Recipe(pointwise=2), data=x)
 
 
-def test_overflow_goes_by_magnitude():
-    with pytest.warns(CocolabWarning, match="too large"):
-        pruned = prune(NETWORKS["gru"](), Recipe(pointwise=2), data=signals(8) * 1e30)
-    assert cocolab.sparsity(pruned) == 0.5
-    assert all(weight.isfinite().all() for weight in pruned.parameters())
+def test_overflow_is_refused():
+    with pytest.raises(cocolab.Error, match="too large"):
+        prune(NETWORKS["gru"](), Recipe(pointwise=2), data=signals(8) * 1e30)
 
 
 def test_cancelling_leaves_no_thread():
