@@ -24,7 +24,7 @@ from cocolab.papers.networks import convolutions  # noqa: E402
 def compiling() -> None:
     dense, example = cocolab.load_model("vgg16-convs"), torch.zeros(1, 3, 224, 224)
     for connectivity in (3.6, 2, 8, 3.6):
-        pruned = cocolab.prune(dense, cocolab.Recipe(connectivity=connectivity))
+        pruned = cocolab.prune(dense, cocolab.Recipe(connectivity=connectivity), method="magnitude")
         start, before = time.perf_counter(), history["generated"]
         cocolab.compile(pruned, example)
         seconds, generated = time.perf_counter() - start, history["generated"] - before

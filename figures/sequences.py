@@ -49,7 +49,7 @@ def subject_of(name: str) -> Subject:
         # The last layer is no head here, so it is named, to be pruned like the others.
         last = [key for key, layer in network.named_modules() if isinstance(layer, nn.Linear)][-1:]
         recipe = cocolab.Recipe(pointwise=rate, layers={key: {"pointwise": rate} for key in last})
-        network = cocolab.prune(network, recipe, example=example)
+        network = cocolab.prune(network, recipe, example=example, method="magnitude")
     return Subject(network, example)
 
 

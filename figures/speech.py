@@ -37,7 +37,7 @@ def main(epochs: float, held_out: bool, folder: Path) -> None:
     save_file(trained.state_dict(), folder / "digits-gru-admm.safetensors")
     networks = {
         "dense": dense,
-        "magnitude": cocolab.prune(dense, RECIPE, example=example),
+        "magnitude": cocolab.prune(dense, RECIPE, example=example, method="magnitude"),
         f"admm, {epochs:g} epochs": trained,
     }
 

@@ -42,7 +42,11 @@ INPUTS = {"usual": USUAL, "batch": BATCH, "large": LARGE}
 
 def network(name: str, recipe: Recipe | None) -> nn.Module:
     model = cocolab.load_model(name)
-    return model if recipe is None else cocolab.prune(model, recipe, example=picture(USUAL))
+    return (
+        model
+        if recipe is None
+        else cocolab.prune(model, recipe, example=picture(USUAL), method="magnitude")
+    )
 
 
 def picture(shape: tuple[int, ...]) -> Tensor:

@@ -69,7 +69,9 @@ def bench(
         network = load_model(source, weights=weights)
         example = example_for(network, shape)
         race = race_runtimes(
-            rivals.Subject(prune(network, chosen, example=example), example, tvm_seconds),
+            rivals.Subject(
+                prune(network, chosen, example=example, method="magnitude"), example, tvm_seconds
+            ),
             ours=entries_for(flags),
             against=against,
             thread_counts=counts,
@@ -107,7 +109,7 @@ def ablation(
         )
     network = load_model(model, weights=weights)
     example = example_for(network, shape)
-    pruned = prune(network, chosen, example=example)
+    pruned = prune(network, chosen, example=example, method="magnitude")
     rungs = ablate(pruned, example, tune=tune, rounds=rounds, flags=flags)
     subject = f"{_describe(chosen, example)}; {threads} thread(s)"
     tables.show_ablation(describe(network).title, subject, rungs, flags["target"])

@@ -54,7 +54,7 @@ class LayerClock:
     def _compiled(self, recipe: Recipe, **options: Any) -> Compiled:
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "The recipe reaches only")
-            pruned = prune(self.model, recipe, example=self.example)
+            pruned = prune(self.model, recipe, example=self.example, method="magnitude")
         return compile(pruned, self.example, **vars(self.flags) | {"tune": 0}, **options)
 
     def _profile(self, network: Compiled) -> list[LayerTime]:

@@ -22,7 +22,7 @@ def loaded(name: str, weights: Path | None = None) -> nn.Module:
 def by_magnitude(network: nn.Module, recipe: Recipe = PATDNN) -> nn.Module:
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", "The recipe reaches")
-        return prune(network, recipe)
+        return prune(network, recipe, method="magnitude")
 
 
 def convolutions(network: nn.Module) -> list[np.ndarray]:

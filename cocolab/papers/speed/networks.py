@@ -44,7 +44,7 @@ def convolutional(name: str, rate: float | None, seed: int) -> Subject:
     if rate is not None:
         recipe = Recipe(connectivity=_connectivity(model, rate))
         with warnings.catch_warnings(action="ignore", category=CocolabWarning):  # of 1x1 layers
-            model = prune(model, recipe, example=example)
+            model = prune(model, recipe, example=example, method="magnitude")
     return Subject(model, example)
 
 
@@ -87,5 +87,5 @@ def gru(run: Run, rate: float | None) -> Subject:
     model: nn.Module = FirstOutput(nn.GRU(units, units, 2, batch_first=True)).eval()
     example = torch.randn(1, frames, units)
     if rate is not None:
-        model = prune(model, Recipe(pointwise=rate), example=example)
+        model = prune(model, Recipe(pointwise=rate), example=example, method="magnitude")
     return Subject(model, example)
