@@ -14,14 +14,13 @@ from torch.nn import functional
 import cocolab
 from cocolab.batches import batches
 from cocolab.pruning.muon import Muon
-from cocolab.zoo import fashion_mnist, resnet
+from cocolab.zoo import resnet
 from cocolab.zoo.architectures import BUNDLED
 
 EPOCHS, BATCH, RATE, HELD_OUT = 3, 128, 0.05, 2000
 
 
 def main() -> None:
-    fashion_mnist.locate("train")  # fail, where load_dataset would fall back on the small sample
     pictures, labels = next(batches(cocolab.load_dataset("fashion-mnist", "train"), 60_000))
     torch.manual_seed(0)
     torch.set_flush_denormal(True)

@@ -22,7 +22,7 @@ import cocolab
 from cocolab.measure.quality import accuracy
 from cocolab.papers.networks import compression
 from cocolab.pruning.muon import Muon
-from cocolab.zoo import cifar10, fashion_mnist
+from cocolab.zoo import cifar10
 from datasets.train_cifar import BATCH, HELD_OUT, augmented
 
 RECIPE = cocolab.Recipe(connectivity=3.6)
@@ -70,7 +70,6 @@ def show(name: str, model: nn.Module, dense: nn.Module, test: Pictures) -> None:
 
 
 def fashion(epochs: float, folder: Path) -> None:
-    fashion_mnist.locate("train")  # fail, where load_dataset would fall back on the small sample
     dense = cocolab.load_model("fashion-vgg")
     train, test = (read("fashion-mnist", split, None) for split in ("train", "test"))
     wall, cores = time.perf_counter(), time.process_time()
@@ -88,7 +87,9 @@ def filters_for(flops: int, dense: nn.Module, example: Tensor) -> cocolab.Recipe
     low, high, misses = 1.0, 8.0, {}
     for _ in range(9):
         rate = (low * high) ** 0.5
-        pruned = cocolab.prune(dense, filter_recipe(rate), scheme="filter", example=example)
+        pruned = cocolab.prune(
+            dense, filter_recipe(rate), method="magnitude", scheme="filter", example=example
+        )
         left = live_flops(pruned, example)
         misses[rate] = abs(left - flops)
         low, high = (rate, high) if left > flops else (low, rate)
@@ -103,7 +104,9 @@ def cifar(epochs: float, folder: Path, names: list[str]) -> None:
     dense = cocolab.load_model("cifar-vgg")
     train, test = (read("cifar10", split, cifar10.PREPROCESSING) for split in ("train", "test"))
     train, example = (train[0][:-HELD_OUT], train[1][:-HELD_OUT]), train[0][:1]
-    flops = live_flops(cocolab.prune(dense, CIFAR_RECIPE, example=example), example)
+    flops = live_flops(
+        cocolab.prune(dense, CIFAR_RECIPE, method="magnitude", example=example), example
+    )
     runs = {
         "admm": {"recipe": CIFAR_RECIPE},
         "magnitude": {"recipe": CIFAR_RECIPE, "admm_share": 0},

@@ -6,8 +6,10 @@ from torch import nn
 from torch.utils.data import Subset
 
 from cocolab.cli.arguments import numbers
-from cocolab.explore.splits import Split, split_for_calibration
+from cocolab.explore.splits import Split, calibration_data, split_for_calibration
 from cocolab.zoo import load_dataset, preprocessing_for
+from cocolab.zoo.classes import as_typed
+from cocolab.zoo.samples import Samples
 
 
 class Reading(NamedTuple):
@@ -20,15 +22,15 @@ class Reading(NamedTuple):
     deviation: str | None
     scale: float | None
     channels: str | None
+    preprocessing: str | None = None
 
     def options_for(self, network: nn.Module, data: str) -> dict[str, Any]:
         """The keywords of `load_dataset`."""
         kinds = {"size": int, "resize": int, "mean": float, "deviation": float}
         stated = {name: numbers(name, getattr(self, name), kind) for name, kind in kinds.items()}
         stated |= {"scale": self.scale, "channels": self.channels}
-        transform = preprocessing_for(network, data, **stated)
-        classes = [name.strip() for name in self.classes.split(",")] if self.classes else None
-        return {"transform": transform, "classes": classes}
+        transform = preprocessing_for(network, data, self.preprocessing, **stated)
+        return {"transform": transform, "classes": as_typed(self.classes)}
 
 
 def load_split(
@@ -37,8 +39,12 @@ def load_split(
     options = reading.options_for(network, data)
     scored = load_dataset(data, **options)
     if not calibrates:
-        return Split(None, scored, "")
-    return split_for_calibration(scored, data, calibration, **options)
+        return Split(None, scored.for_network(network), "")
+    return split_for_calibration(scored, data, calibration, network, **options)
+
+
+def load_calibration(network: nn.Module, data: str, reading: Reading) -> Samples:
+    return calibration_data(data, network, **reading.options_for(network, data))
 
 
 def at_most(count: int | None, data: Any) -> Any:

@@ -13,8 +13,8 @@ from cocolab.compiler.export.machines import TARGETS
 from cocolab.compiler.export.timings import TIMINGS_VERSION, Timed
 from cocolab.compiler.flags import MOST_THREADS
 from cocolab.errors import FormatError, InputError
-from cocolab.files import read_start
-from cocolab.zoo.label_tables import MOST_TITLE_ROWS, SEPARATORS, decoded, rows_of
+from cocolab.files import decoded, read_start
+from cocolab.zoo.label_tables import MOST_TITLE_ROWS, SEPARATORS, rows_of
 
 Paths = str | os.PathLike[str] | Sequence[str | os.PathLike[str]]
 Line = tuple[int, dict[str, str]]
@@ -74,7 +74,7 @@ def _lines(path: Path) -> list[Line]:
         raise FormatError(f"{path} is over {LARGEST_FILE >> 20} MiB. {_AGAIN}")
     try:
         for separator in SEPARATORS:
-            rows = rows_of(decoded(contents), separator)
+            rows = rows_of(decoded(contents, path), separator)
             for _, heading in islice(rows, MOST_TITLE_ROWS):
                 names = [cell.lower() for cell in heading]
                 if all(names.count(column) == 1 for column in _COLUMNS):

@@ -3,15 +3,17 @@
 import contextlib
 from typing import Any, NamedTuple
 
-import torch
+import numpy as np
 from torch.utils.data import Subset
 
-from cocolab.batches import batches
-from cocolab.errors import Error, InputError
+from cocolab.errors import InputError
 from cocolab.zoo import load_dataset
-from cocolab.zoo.samples import Samples
+from cocolab.zoo.classes import Classes
+from cocolab.zoo.samples import Samples, Transform
+from cocolab.zoo.split_names import NoSuchSplit
 
 HELD_OUT_SHARE, MOST_HELD_OUT = 4, 1000
+PROBES = 8
 
 
 class Split(NamedTuple):
@@ -21,15 +23,25 @@ class Split(NamedTuple):
 
 
 def split_for_calibration(
-    scored: Samples, source: str, calibration_source: str | None, **options: Any
+    scored: Samples,
+    source: str,
+    calibration_source: str | None,
+    model: object = None,
+    **options: Any,
 ) -> Split:
-    """The train split of the calibration source, or of the data; failing that, a part of it."""
+    """The train split of the calibration source, or of the data; failing that, a part of it.
+
+    `options` are those of `load_dataset`, and `model` settles what they leave open.
+    """
     training = None
+    if model is not None:
+        scored = scored.for_network(model)
     if calibration_source is not None:
-        training = load_dataset(calibration_source, "train", transform=options.get("transform"))
+        training = calibration_data(calibration_source, model, **options)
     else:
-        with contextlib.suppress(Error):
-            training = load_dataset(source, "train", **options)
+        with contextlib.suppress(NoSuchSplit):
+            training = load_dataset(source, _split_to_fit(source), **options)
+            training = training if model is None else training.for_network(model)
     if training is not None and not _same(training, scored):
         return Split(training, scored, training.name)
     if len(scored) < HELD_OUT_SHARE:
@@ -44,7 +56,32 @@ def split_for_calibration(
     return Split(Subset(scored, held_out), Subset(scored, rest), note)
 
 
+def calibration_data(
+    source: str, model: object, transform: Transform | None = None, classes: Classes | None = None
+) -> Samples:
+    """The train split, or all of undivided data. It has labels only if they are the network's."""
+
+    def load(classes: Classes | None) -> Samples:
+        with contextlib.suppress(NoSuchSplit):
+            return load_dataset(source, _split_to_fit(source), transform=transform, classes=classes)
+        return load_dataset(source, transform=transform, classes=classes)
+
+    try:
+        samples = load(classes)
+    except InputError:  # Pictures of other classes, or of none, still serve to calibrate.
+        samples = load(None).unlabelled()
+    return samples if model is None else samples.for_network(model, labelled=False)
+
+
+def _split_to_fit(source: str) -> str:
+    """The treebank's validation text is ample, and a twelfth of the training text to tokenize."""
+    return "val" if source == "ptb" else "train"
+
+
 def _same(one: Samples, other: Samples) -> bool:
-    """Data that is not divided is given whole for every split."""
-    probes = (next(batches(data, 8, limit=8)).inputs for data in (one, other))
-    return len(one) == len(other) and torch.equal(*probes)
+    """Whether one set was named twice, perhaps by two paths."""
+    places = (number * len(one) // PROBES for number in range(PROBES))
+    return len(one) == len(other) and all(
+        np.array_equal(*(np.asarray(data.read(data.stored[place])) for data in (one, other)))
+        for place in places
+    )

@@ -10,11 +10,13 @@ from typing import Any
 import ipywidgets as widgets
 
 from cocolab.errors import InputError
-from cocolab.explore.splits import split_for_calibration
+from cocolab.explore.splits import calibration_data, split_for_calibration
 from cocolab.explore.study import Study
 from cocolab.lab.page import explained, text
 from cocolab.zoo import load_dataset, load_model, preprocessing_for
+from cocolab.zoo.classes import ORDERS, as_typed
 from cocolab.zoo.datasets import is_text
+from cocolab.zoo.preprocessing import BY_NAME
 
 DEFAULT_MODEL, DEFAULT_DATA = "fashion-vgg", "fashion-mnist-sample"
 # Few enough for calibration and scoring to answer while the hand is still on the slider.
@@ -33,12 +35,16 @@ _SUGGESTIONS = {
     "weights": (),
     "data": (DEFAULT_DATA, "fsdd", "ptb", "tinyshakespeare", "fashion-mnist", "cifar10"),
     "calibration": (),
+    "preprocessing": tuple(BY_NAME),
+    "classes": ORDERS,
 }
 _HINTS = {
     "model": "A zoo name, a hub id, an .onnx file, or file.py:factory.",
     "weights": "A checkpoint's path, if the network needs one.",
     "data": "To score on: a name, a folder, a tar, an .npz or a .txt.",
     "calibration": "To calibrate on. Empty: the data's train split, or a part.",
+    "preprocessing": "How its pictures were prepared in training. Empty: the network's own.",
+    "classes": "Names between commas in the order of the outputs, 'sorted' or 'numbers'.",
 }
 
 
@@ -56,15 +62,19 @@ class Sources:
     data: Any
     calibration: Any = None
     weights: Any = None
+    preprocessing: Any = None
+    classes: Any = None
 
     @classmethod
-    def given(cls, model: Any, data: Any, calibration: Any) -> "Sources":
+    def given(
+        cls, model: Any, data: Any, calibration: Any, preprocessing: Any = None, classes: Any = None
+    ) -> "Sources":
         """A stream remembers what it gave, since loading may be cancelled and begun again."""
         data, calibration = (
             itertools.tee(source, 1)[0] if isinstance(source, Iterator) else source
             for source in (data, calibration)
         )
-        return cls(model, data, calibration)
+        return cls(model, data, calibration, preprocessing=preprocessing, classes=classes)
 
     @property
     def usual_method(self) -> str:
@@ -82,15 +92,24 @@ class Sources:
                 "Weights are loaded only into a network that is given by name. Name it under "
                 "Data, or load them into your module before you pass it."
             )
-        transform = preprocessing_for(model, data if is_name(data) else calibration)
+        if is_name(named := data if is_name(data) else calibration):
+            reading = {
+                "transform": preprocessing_for(model, named, self.preprocessing),
+                "classes": as_typed(self.classes),
+            }
+        elif self.preprocessing is not None or self.classes is not None:
+            raise InputError(
+                "Preprocessing and classes apply only to data that is given by name. Name it "
+                "under Data, or give them to load_dataset."
+            )
         if is_name(data):
-            data = load_dataset(data, transform=transform)
+            data = load_dataset(data, **reading).for_network(model)
             if calibration is None or is_name(calibration):
                 calibration, data, _ = split_for_calibration(
-                    data, self.data, calibration, transform=transform
+                    data, self.data, calibration, model, **reading
                 )
         elif is_name(calibration):
-            calibration = load_dataset(calibration, "train", transform=transform)
+            calibration = calibration_data(calibration, model, **reading)
         if is_name(self.data) and self.data == DEFAULT_DATA and self.calibration is None:
             options["samples"] = options["samples"] or DEFAULT_SCORED
             options["calibration_samples"] = options["calibration_samples"] or DEFAULT_CALIBRATED
@@ -115,7 +134,9 @@ class SourceForm(widgets.VBox):
             )
         self.load = widgets.Button(description="Load", button_style="primary")
         self.load.on_click(lambda _: load(self._typed()))
-        note = "For preprocessing of your own, pass a Dataset: Workbench(model, data)."
+        note = (
+            "For another preprocessing: Workbench(model, data, preprocessing=Preprocessing(...))."
+        )
         rows = [explained(box, _HINTS[name]) for name, box in self.boxes.items()]
         super().__init__([*rows, self.load, widgets.HTML(text(note, "coco-hint"))])
 

@@ -21,6 +21,9 @@ class Architecture:
     head: str | None  # The layer with one output for each class.
     bundled_weights: Path | None = None
     translate: Callable[[State], State] = dict  # From other libraries' names and shapes.
+    # Of the bundled weights, as on a card.
+    class_names: tuple[str, ...] | None = None
+    trained_on: tuple[str, int] | None = None
 
     @property
     def input_shape(self) -> tuple[int, ...]:
@@ -70,30 +73,44 @@ ARCHITECTURES = {
         fashion_mnist.PREPROCESSING,
         head="head",
         bundled_weights=BUNDLED / "fashion-vgg.safetensors",
+        class_names=fashion_mnist.CLASSES,
+        trained_on=("fashion-mnist", 60_000),
     ),
     "fashion-resnet": Architecture(
         resnet.fashion_resnet,
         fashion_mnist.PREPROCESSING,
         head="fc",
         bundled_weights=BUNDLED / "fashion-resnet.safetensors",
+        class_names=fashion_mnist.CLASSES,
+        trained_on=("fashion-mnist", 58_000),
     ),
     "cifar-vgg": Architecture(
         vgg.cifar_vgg,
         cifar10.PREPROCESSING,
         head="classifier",
         bundled_weights=BUNDLED / "cifar-vgg.safetensors",
+        class_names=cifar10.CLASSES,
+        trained_on=("cifar10", 48_000),
     ),
     "cifar-resnet": Architecture(
         resnet.ResNet14,
         cifar10.PREPROCESSING,
         head="fc",
         bundled_weights=BUNDLED / "cifar-resnet.safetensors",
+        class_names=cifar10.CLASSES,
+        trained_on=("cifar10", 48_000),
     ),
     "digits-gru": Architecture(
-        DigitsGRU, None, head="head", bundled_weights=BUNDLED / "digits-gru.safetensors"
+        DigitsGRU,
+        None,
+        head="head",
+        bundled_weights=BUNDLED / "digits-gru.safetensors",
+        trained_on=("fsdd", 2400),
     ),
     "vgg16": Architecture(vgg.VGG16, IMAGENET, head="head.fc", translate=vgg.translate),
-    "vgg16-convs": Architecture(vgg.VGG16Convolutions, IMAGENET, head=None),
+    "vgg16-convs": Architecture(
+        vgg.VGG16Convolutions, IMAGENET, head=None, translate=vgg.convolutions_of
+    ),
     "resnet18": Architecture(resnet.resnet18, IMAGENET, head="fc"),
     "resnet50": Architecture(resnet.resnet50, IMAGENET, head="fc"),
     "mobilenet-v2": Architecture(

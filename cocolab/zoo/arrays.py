@@ -2,13 +2,17 @@
 
 import zipfile
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
 from cocolab.errors import FormatError, InputError
+from cocolab.zoo import pictures
+from cocolab.zoo.cards import ModelCard
 from cocolab.zoo.preprocessing import Preprocessing
-from cocolab.zoo.samples import Samples, Transform, from_inputs, from_pixels
+from cocolab.zoo.samples import Samples, Transform, of_inputs
 
 MOST_BYTES = 2**33
 
@@ -28,11 +32,48 @@ def load(path: Path, transform: Transform | None) -> Samples:
             raise FormatError(f"{path} must have one label for each of its {len(inputs)} inputs.")
         labels = arrays["labels"].tolist() if arrays["labels"].ndim == 1 else list(arrays["labels"])
     if not isinstance(transform, Preprocessing):
-        return from_inputs(path.name, inputs, labels, transform)
-    # Bytes are pictures that still need their preprocessing. Other numbers have had it.
+        samples = of_inputs(path.name, inputs, labels, transform)
+        return samples if transform else replace(samples, prepare=_preprocessed_for)
+    samples = of_inputs(path.name, inputs, labels, None)
+    if (white := _white_of(inputs)) is not None:
+        return _preprocessed(samples, white, transform)
+    if not _could_come_from(transform, inputs):
+        raise FormatError(
+            f"{path} holds values from {inputs.min():g} to {inputs.max():g} in shape "
+            f"{inputs.shape}, which are neither pictures nor what this preprocessing gives. Save "
+            "pictures from 0 to 1 or as bytes, or state no preprocessing for ready inputs."
+        )
+    return samples
+
+
+def _preprocessed_for(samples: Samples, card: ModelCard) -> Samples:
+    """Pictures get the network's preprocessing. Anything else is taken to be ready for it."""
+    white = _white_of(np.asarray(samples.stored)) if card.preprocessing else None
+    if white is None or card.preprocessing is None:
+        return samples
+    return _preprocessed(samples, white, card.preprocessing)
+
+
+def _white_of(inputs: np.ndarray) -> int | None:
+    """That of values from 0 to 1, or of whole numbers from 0. Normalised values are neither."""
+    if not inputs.min() >= 0:
+        return None
     if inputs.dtype == np.uint8:
-        return from_pixels(path.name, _as_pictures(inputs, path), labels, transform)
-    return from_inputs(path.name, inputs, labels, None)
+        return 255
+    white = pictures.white_of(inputs)
+    return white if white == 1 or np.array_equal(inputs, inputs.round()) else None
+
+
+def _preprocessed(samples: Samples, white: int, preprocessing: Preprocessing) -> Samples:
+    values = _channels_last(np.asarray(samples.stored), samples.name)
+    pixels = values if values.dtype == np.uint8 else pictures.as_bytes(values, white)
+    return replace(samples, stored=pixels, read=Image.fromarray, transform=preprocessing)
+
+
+def _could_come_from(preprocessing: Preprocessing, inputs: np.ndarray) -> bool:
+    black, white = (preprocessing(Image.new("L", (1, 1), shade)) for shade in (0, 255))
+    low, high = float(black.min()) - 1e-2, float(white.max()) + 1e-2
+    return inputs.shape[1:] == preprocessing.shape and low <= inputs.min() <= inputs.max() <= high
 
 
 def _read(path: Path) -> dict[str, np.ndarray]:
@@ -53,7 +94,7 @@ def _read(path: Path) -> dict[str, np.ndarray]:
     return {name: a.astype(np.float32) if a.dtype.kind == "f" else a for name, a in arrays.items()}
 
 
-def _as_pictures(pixels: np.ndarray, path: Path) -> np.ndarray:
+def _channels_last(pixels: np.ndarray, name: str) -> np.ndarray:
     if pixels.ndim == 3:
         return pixels
     for axis in (3, 1) if pixels.ndim == 4 else ():
@@ -61,6 +102,6 @@ def _as_pictures(pixels: np.ndarray, path: Path) -> np.ndarray:
             pixels = np.moveaxis(pixels, axis, 3)
             return pixels[..., 0] if pixels.shape[3] == 1 else pixels
     raise FormatError(
-        f"{path} holds bytes of shape {pixels.shape}, which are not pictures. "
+        f"{name} holds values of shape {pixels.shape}, which are not pictures. "
         "Save them as (count, height, width, channels)."
     )

@@ -2,7 +2,6 @@
 
 import argparse
 import pickle
-import warnings
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from pathlib import Path
@@ -13,7 +12,7 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from cocolab.errors import CocolabWarning, FileError, FormatError
+from cocolab.errors import FileError, FormatError
 
 State = dict[str, Tensor]
 
@@ -21,6 +20,8 @@ State = dict[str, Tensor]
 CONTAINERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "module", "weights")
 # What DataParallel, torch.compile and Lightning add to the names.
 WRAPPERS = {"module", "_orig_mod", "model"}
+# What lies among the weights and is none: Lightning's loss function, and thop's counters.
+NO_WEIGHTS = {"criterion", "loss", "loss_fn", "total_ops", "total_params"}
 
 
 def read(path: Path) -> State:
@@ -105,15 +106,25 @@ def load_into(model: nn.Module, state: State, path: Path) -> None:
                 f"{name} has shape {tuple(state[source].shape)} in {path}, but "
                 f"{tuple(wanted[name].shape)} in the network. Build the network as it was trained."
             )
-    if unused := sorted(set(state) - set(sources.values())):
-        warnings.warn(
-            f"The network has no use for {_some_of(unused)} in {path}. "
-            "Check that it is the network that was trained.",
-            CocolabWarning,
-            stacklevel=4,
+    if unused := _left_over(model, state, set(sources.values())):
+        raise FormatError(
+            f"{path} holds {_some_of(unused)}, which this network lacks, so it was saved from "
+            "another. Build the network that was trained, or save the checkpoint without those."
         )
     chosen = {name: state[source].to_dense() for name, source in sources.items()}
     model.load_state_dict(wanted | chosen)
+
+
+def _left_over(model: nn.Module, state: State, used: set[str]) -> list[str]:
+    """The weights that found no place. Whole numbers and a network's own tables are not learned."""
+    tables = {plain_name(name) for name, _ in model.named_buffers(remove_duplicate=False)}
+    return [
+        name
+        for name in sorted(set(state) - used)
+        if state[name].is_floating_point()
+        and plain_name(name) not in tables
+        and NO_WEIGHTS.isdisjoint(name.split("."))
+    ]
 
 
 def _match(wanted: State, state: State) -> dict[str, str]:

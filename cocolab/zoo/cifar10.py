@@ -4,27 +4,26 @@ from collections.abc import Iterator
 from pathlib import Path, PurePosixPath
 
 import numpy as np
+from PIL import Image
 
 from cocolab.errors import FormatError
 from cocolab.zoo import downloads, listings
-from cocolab.zoo.preprocessing import Preprocessing
-from cocolab.zoo.samples import Samples, Transform, from_pixels
+from cocolab.zoo.preprocessing import BY_NAME
+from cocolab.zoo.samples import Samples, Transform, of_pictures
 
 ADDRESS = "https://www.cs.toronto.edu/~kriz/cifar-10-binary.tar.gz"
 CHECKSUM = "sha256:c4a38c50a1bc5f3a1c5537f2155ab9d68f9f25eb1ed8d9ddda3db29a59bca1dd"
 FILES = {"train": [f"data_batch_{n}.bin" for n in range(1, 6)], "test": ["test_batch.bin"]}
 RECORD = np.dtype([("label", np.uint8), ("planes", np.uint8, (3, 32, 32))])
 
-# The mean and the deviation of the training pixels.
-PREPROCESSING = Preprocessing(
-    size=32, mean=(0.4914, 0.4822, 0.4465), deviation=(0.2470, 0.2435, 0.2616)
-)
+PREPROCESSING = BY_NAME["cifar10"]
+CLASSES = ("airplane", "automobile", "bird", "cat", "deer", "dog", "frog", "horse", "ship", "truck")
 
 
 def load(split: str, transform: Transform | None) -> Samples:
     records = np.concatenate([_records(file) for file in _locate(split)])
     pixels = records["planes"].transpose(0, 2, 3, 1)
-    return from_pixels("cifar10", pixels, records["label"].tolist(), transform or PREPROCESSING)
+    return of_pictures("cifar10", pixels, Image.fromarray, transform, records["label"].tolist())
 
 
 def _locate(split: str) -> list[listings.File]:

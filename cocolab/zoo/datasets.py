@@ -1,19 +1,27 @@
 """`load_dataset`: from a name or a path to a torch Dataset."""
 
-import warnings
 from collections.abc import Callable
 from os import PathLike
 from pathlib import Path
 from typing import Any
 
-from cocolab.errors import CocolabWarning, FileError, FormatError, InputError
+from cocolab.errors import FileError, FormatError, InputError
 from cocolab.options import refuse_unknown, suggest
-from cocolab.zoo import arrays, cifar10, downloads, fashion_mnist, folders, fsdd, listings, text
+from cocolab.zoo import (
+    arrays,
+    cifar10,
+    downloads,
+    fashion_mnist,
+    folders,
+    fsdd,
+    listings,
+    split_names,
+    text,
+)
 from cocolab.zoo.cards import ModelCard, describe
 from cocolab.zoo.classes import Classes
-from cocolab.zoo.preprocessing import IMAGENET, Preprocessing
+from cocolab.zoo.preprocessing import Preprocessing, named
 from cocolab.zoo.samples import Samples, Transform
-from cocolab.zoo.text import USUAL_LENGTH, TokenWindows
 
 TEXTS = {"ptb": text.load_ptb, "tinyshakespeare": text.load_shakespeare}
 NAMED: dict[str, Callable[[str, Transform | None], Samples]] = {
@@ -27,66 +35,69 @@ NAMED: dict[str, Callable[[str, Transform | None], Samples]] = {
 
 def load_dataset(
     source: str | PathLike[str],
-    split: str = "test",
+    split: str | None = None,
     *,
-    transform: Transform | None = None,
+    transform: Transform | str | None = None,
     classes: Classes | None = None,
 ) -> Samples:
     """A Dataset of (input, label) pairs, or of bare inputs where the source has no labels.
 
     source: a name, a folder or tar of pictures, an `.npz`, or a `.txt` file.
-    split: "train" or "test"; for folders and ptb also "val". Undivided data is given whole.
-    transform: from a Pillow picture to an input, such as a `Preprocessing`. For sound it
-        takes the waveform, and for text it is a `TokenWindows`.
-    classes: the network's class names in the order of its outputs, or each name's index.
+    split: "train", "val" or "test". By default the test split, or else "val", or all of data
+        that is not divided.
+    transform: "imagenet", or a function from a Pillow picture to an input, such as a
+        `Preprocessing`. For sound it takes the waveform, and for text it is a `TokenWindows`.
+        By default, that of the network which the data is used with.
+    classes: the network's class names in the order of its outputs, each name's index,
+        "sorted" or "numbers".
     """
     if not isinstance(source, str | PathLike) or source == "":
         raise InputError(f"A dataset's source is a name or a path, not {source!r:.60}.")
+    if isinstance(transform, str):
+        transform = named(transform)
     if transform is not None and not callable(transform):
         raise InputError(f"transform must be a function of one sample, not {transform!r:.60}.")
-    if isinstance(source, str) and source in NAMED:
-        refuse_unknown([split], ["train", "test", *["val", "valid"] * (source == "ptb")], "split")
-        _refuse_classes(source, classes)
-        samples = NAMED[source](split, transform)
-        # Fashion-MNIST's own preprocessing is what the zoo's network expects, and needs no word.
-        guessed = source == "cifar10"
-    else:
-        refuse_unknown([split], folders.SPLIT_FOLDERS, "split")
-        samples = _from_path(_find(source), split, transform, classes)
-        guessed = samples.transform is not None
-    if transform is None and (guessed or is_text(source)):
-        usual = samples.transform or TokenWindows()
-        warnings.warn(
-            f"No transform was given for {source}, so the usual one is used: {usual}. "
-            "Give transform= if the network was trained with another.",
-            CocolabWarning,
-            stacklevel=2,
-        )
+    if split is not None:
+        refuse_unknown([str(split)], split_names.SPELLINGS, "split")
+        split = split_names.SPELLINGS[split]
+    if not (isinstance(source, str) and source in NAMED):
+        return _from_path(_find(source), split, transform, classes)
+    _refuse_classes(source, classes)
+    splits = ["train", "test", *["val"] * (source == "ptb")]
+    split = split_names.choose({name: [name] for name in splits}, split, source)
+    samples = NAMED[source](split, transform)
+    samples.split = split
     return samples
 
 
-def preprocessing_for(model: object, source: object, **stated: Any) -> Transform | None:
-    """The `transform` with which to load a dataset for a network. None leaves it the usual one.
+def preprocessing_for(
+    model: object, source: object, preprocessing: Any = None, **stated: Any
+) -> Transform | None:
+    """The `transform` with which to load a dataset for a network, or None if it needs none.
 
-    `stated` is as for `Preprocessing.from_options`. An ONNX file knows no more than its input's
-    size and channels, so those are used wherever the usual ones would not fit. For text,
-    `size` is the tokens in a window.
+    It is `preprocessing`, such as "imagenet", or else the network's own, changed by `stated` as in
+    `Preprocessing.from_options`. For text, `size` is the tokens in a window.
     """
     card = describe(model)
     stated = {name: value for name, value in stated.items() if value is not None}
+    if preprocessing is not None and not isinstance(preprocessing, str) and not stated:
+        return preprocessing
+    words = {} if preprocessing is None else {"preprocessing": preprocessing}
     if is_text(source):
-        return _windows_for(card, stated)
+        length = stated.pop("size", None)
+        _refuse_stated(words | stated, "text")
+        return text.windows_for(card, length)
     if source == "fsdd":
-        _refuse_stated(stated, "sound")
+        _refuse_stated(words | stated, "sound")
         return None
-    channels, *sides = card.input_shape or (None,)
-    takes_pictures = channels in (1, 3) and len(sides) == 2
-    misfits = _usual_shape(source) not in (None, card.input_shape)
-    if card.preprocessing is None and takes_pictures and (stated or misfits):
-        stated = {"size": sides} | ({"channels": "grey"} if channels == 1 else {}) | stated
-    if not stated:
-        return card.preprocessing
-    return Preprocessing.from_options(card.preprocessing, **stated)
+    if not words and not stated:
+        # Arrays may be ready inputs, which only their values show.
+        is_arrays = isinstance(source, str | PathLike) and Path(source).suffix.lower() == ".npz"
+        return None if is_arrays else card.preprocessing
+    base = named(preprocessing) if isinstance(preprocessing, str) else preprocessing
+    if base is None and card.preprocessing is not None:
+        return Preprocessing.from_options(card.preprocessing, **stated)
+    return Preprocessing.from_options(base, **_shape_of(card, base) | stated)
 
 
 def is_text(source: object) -> bool:
@@ -95,29 +106,17 @@ def is_text(source: object) -> bool:
     return source in TEXTS or Path(source).suffix.lower() == ".txt"
 
 
-def _windows_for(card: ModelCard, stated: dict[str, Any]) -> TokenWindows:
-    """Another network's tokenizer would give ids that run, and a score that means nothing."""
-    _refuse_stated({name: stated[name] for name in stated if name != "size"}, "text")
-    if card.tokenizer is None:
-        raise InputError(
-            f"The tokenizer of {card.name} is not known. Load the text in Python, as "
-            "load_dataset(source, transform=cocolab.zoo.TokenWindows(tokenizer))."
-        )
-    return TokenWindows(card.tokenizer, stated.get("size", *card.input_shape or (USUAL_LENGTH,)))
+def _shape_of(card: ModelCard, base: Preprocessing | None) -> dict[str, Any]:
+    """The options that the shape of a network's input settles, as an ONNX file states it."""
+    channels, *sides = card.input_shape or (None,)
+    if channels not in (1, 3) or len(sides) != 2 or (base and base.shape == card.input_shape):
+        return {}
+    return {"size": sides, "channels": "grey" if channels == 1 else "rgb"}
 
 
 def _refuse_stated(stated: dict[str, Any], kind: str) -> None:
     if stated:
         raise InputError(f"{next(iter(stated))} is for pictures. Leave it out for {kind}.")
-
-
-def _usual_shape(source: object) -> tuple[int, ...] | None:
-    """That of a dataset's inputs if no transform is given. None if they need not be pictures."""
-    if not isinstance(source, str | PathLike) or Path(source).suffix.lower() == ".npz":
-        return None
-    if source not in NAMED:
-        return IMAGENET.shape
-    return (cifar10 if source == "cifar10" else fashion_mnist).PREPROCESSING.shape
 
 
 def _find(source: str | PathLike[str]) -> Path:
@@ -132,21 +131,19 @@ def _find(source: str | PathLike[str]) -> Path:
 
 
 def _from_path(
-    path: Path, split: str, transform: Transform | None, classes: Classes | None
+    path: Path, split: str | None, transform: Transform | None, classes: Classes | None
 ) -> Samples:
     if path.is_dir() or listings.is_tar(path.name):
-        return folders.load(path, split, transform or IMAGENET, classes)
+        return folders.load(path, split, transform, classes)
     if path.name.lower() == folders.TABLE:
-        return folders.load(path.parent, split, transform or IMAGENET, classes)
-    if path.suffix.lower() == ".npz":
-        _refuse_classes(str(path), classes)
-        return arrays.load(path, transform)
-    if is_text(path):
-        _refuse_classes(str(path), classes)
-        return text.load_file(path, transform)
-    raise FormatError(
-        f"{path} is not a folder, a tar, an .npz or a .txt. For pictures, give their folder."
-    )
+        return folders.load(path.parent, split, transform, classes)
+    if path.suffix.lower() != ".npz" and not is_text(path):
+        raise FormatError(
+            f"{path} is not a folder, a tar, an .npz or a .txt. For pictures, give their folder."
+        )
+    _refuse_classes(str(path), classes)
+    split_names.require_whole_is(split, path)
+    return text.load_file(path, transform) if is_text(path) else arrays.load(path, transform)
 
 
 def _refuse_classes(source: str, classes: Classes | None) -> None:

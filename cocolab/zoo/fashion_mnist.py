@@ -3,16 +3,16 @@
 import gzip
 import math
 import struct
-import warnings
 import zlib
 from pathlib import Path
 
 import numpy as np
+from PIL import Image
 
-from cocolab.errors import CocolabWarning, FileError, FormatError
-from cocolab.zoo import downloads, fashion_vgg
-from cocolab.zoo.preprocessing import Preprocessing
-from cocolab.zoo.samples import Samples, Transform, from_pixels
+from cocolab.errors import FileError, FormatError
+from cocolab.zoo import downloads
+from cocolab.zoo.preprocessing import BY_NAME
+from cocolab.zoo.samples import Samples, Transform, of_pictures
 
 ADDRESS = "http://fashion-mnist.s3-website.eu-central-1.amazonaws.com"
 # For each split: the file of pictures, the file of labels, and their official checksums.
@@ -30,8 +30,10 @@ DEBIAN = Path("/usr/share/datasets/fashion-mnist")
 SAMPLE = Path(__file__).with_name("bundled") / "fashion-mnist-sample.npz"
 MOST_BYTES = 2**28  # The largest official file unpacks to 47 MB.
 
-PREPROCESSING = Preprocessing(
-    size=28, channels="grey", mean=fashion_vgg.MEAN, deviation=fashion_vgg.DEVIATION
+PREPROCESSING = BY_NAME["fashion-mnist"]
+CLASSES = (
+    *("T-shirt/top", "trouser", "pullover", "dress", "coat"),
+    *("sandal", "shirt", "sneaker", "bag", "ankle boot"),
 )
 
 
@@ -39,22 +41,22 @@ def load(split: str, transform: Transform | None) -> Samples:
     try:
         files = locate(split)
     except FileError as error:
-        sample = load_sample(split, transform)
-        warnings.warn(
-            f"Using the bundled sample of {len(sample):,} pictures in place of Fashion-MNIST's "
-            f"{split} split. {error}",
-            CocolabWarning,
-            stacklevel=3,
-        )
-        return sample
-    pixels, labels = read(*files)
-    return from_pixels("fashion-mnist", pixels, labels.tolist(), transform or PREPROCESSING)
+        raise type(error)(
+            f"{error} The dataset fashion-mnist-sample, 2,000 pictures a split, needs no download."
+        ) from error
+    return _samples("fashion-mnist", *read(*files), transform)
 
 
 def load_sample(split: str, transform: Transform | None) -> Samples:
     with np.load(SAMPLE) as arrays:
         pixels, labels = arrays[f"{split}_pixels"], arrays[f"{split}_labels"]
-    return from_pixels("fashion-mnist-sample", pixels, labels.tolist(), transform or PREPROCESSING)
+    return _samples("fashion-mnist-sample", pixels, labels, transform)
+
+
+def _samples(
+    name: str, pixels: np.ndarray, labels: np.ndarray, transform: Transform | None
+) -> Samples:
+    return of_pictures(name, pixels, Image.fromarray, transform, labels.tolist(), own=PREPROCESSING)
 
 
 def locate(split: str) -> list[Path]:

@@ -3,78 +3,95 @@
 from collections.abc import Collection
 from pathlib import Path
 
-from PIL import Image
-
 from cocolab.errors import FormatError, InputError
-from cocolab.zoo import label_tables, listings, pictures
-from cocolab.zoo.classes import Classes, indices, is_index
+from cocolab.zoo import label_tables, listings, pictures, split_names
+from cocolab.zoo.classes import Classes, indices, is_index, one_spelling, sort_otherwise_as_text
+from cocolab.zoo.label_tables import Row
 from cocolab.zoo.listings import File, Listing
-from cocolab.zoo.samples import Samples, Transform
+from cocolab.zoo.samples import Samples, Transform, of_pictures
 
 TABLE = "labels.csv"
-# The folders that may hold each split, the best first.
-SPLIT_FOLDERS = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation"),
-    "test": ("test", "testing", "val", "valid", "validation"),
-}
 
 
-def load(path: Path, split: str, transform: Transform, classes: Classes | None) -> Samples:
-    listing = _list(path, split)
+def load(
+    path: Path, split: str | None, transform: Transform | None, classes: Classes | None
+) -> Samples:
+    listing, part = _list(path, split)
     if table := _table(listing):
-        files, names = _from_table(table, listing, classes)
+        rows = label_tables.read(table)
+        if not part:
+            rows, part = _rows_of_split(table, rows, split)
+        files, names = _from_table(table, rows, listing, classes)
     else:
         files, names = _from_layout(path, listing)
     if not files:
         raise FormatError(f"{table or path} has no pictures in it. Give a folder or tar that has.")
-    samples = Samples(path.resolve().name, files, _open_picture, transform)
-    if names:
-        index = indices(set(names), classes)
-        if index is None:
-            samples.sorted_classes = tuple(sorted(set(names)))
-            index = {name: place for place, name in enumerate(samples.sorted_classes)}
-        samples.labels = [index[name] for name in names]
-    elif classes is not None:
-        raise InputError(f"classes= was given, but {path} has no class folders and no {TABLE}.")
+    if not part:
+        split_names.require_whole_is(split, path)
+    samples = of_pictures(path.resolve().name, files, pictures.Reader(files), transform)
+    samples.split = split_names.split_of(part)
+    if not names:
+        if classes is not None:
+            raise InputError(f"classes= was given, but {path} has no class folders and no {TABLE}.")
+        return samples
+    are_indices = table is not None and all(map(is_index, names))
+    if classes is None and not are_indices:
+        samples.names = names
+        if not table and sort_otherwise_as_text(set(names)):
+            return samples
+    if (index := indices(set(names), classes)) is None:
+        samples.sorted_classes = tuple(sorted(set(names)))
+        index = {name: place for place, name in enumerate(samples.sorted_classes)}
+    samples.labels = [index[name] for name in names]
     return samples
 
 
-def _open_picture(file: File) -> Image.Image:
-    return pictures.decode(file.read(), str(file))
-
-
-def _list(path: Path, split: str) -> Listing:
-    if not path.is_dir():
+def _list(path: Path, split: str | None) -> tuple[Listing, str]:
+    """The split's files, and the name of its folder if the data is divided into such."""
+    if path.is_dir():
+        # The split is chosen before the walk, to spare a million training files.
+        children = [child.name + "/" * child.is_dir() for child in path.glob("*")]
+        folder = _split_folder(path, children, split)
+        listing = listings.of_folder(path / folder)
+        archives = [file.path for name, file in listing.items() if listings.is_tar(name)]
+        if len(archives) == 1 and not any(map(pictures.is_picture, listing)):
+            packed, inner = _list(archives[0], split)
+            return packed | listing, folder or inner
+    else:
         listing = listings.of_tar(path)
-        folder = _split_folder(path, {name.partition("/")[0] for name in listing}, split)
-        return listings.inside(listing, folder) if folder else listing
-    # The split is chosen before the walk, to spare a million training files that are not wanted.
-    folder = _split_folder(path, [child.name for child in path.glob("*")], split)
-    listing = listings.of_folder(path / folder)
-    archives = [file.path for name, file in listing.items() if listings.is_tar(name)]
-    if len(archives) == 1 and not any(map(pictures.is_picture, listing)):
-        return _list(archives[0], split) | listing
-    return listing
+        folder = _split_folder(path, {"".join(n.partition("/")[:2]) for n in listing}, split)
+        listing = listings.inside(listing, folder) if folder else listing
+    # Unpacking `train.zip` often gives `train/train/`.
+    is_doubled = folder and all(name.startswith(f"{folder}/") for name in listing)
+    return listings.inside(listing, folder) if is_doubled else listing, folder
 
 
-def _split_folder(path: Path, children: Collection[str], split: str) -> str:
-    """The sub-folder that holds the split, or nothing if the data is not divided into splits."""
-    present = {child.lower(): child for child in children if not listings.is_hidden(child)}
-    known = {name for names in SPLIT_FOLDERS.values() for name in names}
-    splits = known.intersection(present)
-    # Alone among other folders, such a name is a class: "train" beside "bus" and "car".
-    others = [name for name in present if name not in known and "." not in name]
-    if not splits or TABLE in present or (len(splits) == 1 and others):
+def _split_folder(path: Path, children: Collection[str], split: str | None) -> str:
+    """The sub-folder that holds the split, or nothing. Among `children`, folders end in a slash."""
+    if TABLE in map(str.lower, children):
         return ""
-    for name in SPLIT_FOLDERS[split]:
-        if name in present:
-            return present[name]
-    raise InputError(f"{path} has no {split} split. It has: {', '.join(sorted(splits))}.")
+    folders = [name[:-1] for name in children if name[-1] == "/" and not listings.is_hidden(name)]
+    splits = split_names.among(folders)
+    return split_names.choose(splits, split, path) if splits else ""
 
 
 def _table(listing: Listing) -> File | None:
     return next((file for name, file in listing.items() if name.lower() == TABLE), None)
+
+
+def _rows_of_split(table: File, rows: list[Row], split: str | None) -> tuple[list[Row], str]:
+    """A table may list several splits, by a column or by the folders that its pictures are in."""
+    splits = split_names.among({row.part for row in rows})
+    if len(splits) < 2:
+        return rows, ""
+    part = split_names.choose(splits, split, table)
+    chosen = [row for row in rows if row.part == part]
+    elsewhere = {row.file for row in rows if row.part != part}
+    if twice := next((row for row in chosen if row.file in elsewhere), None):
+        raise FormatError(
+            f"Line {twice.line} of {table} puts {twice.file} in two splits. Keep one."
+        )
+    return chosen, part
 
 
 def _from_layout(path: Path, listing: Listing) -> tuple[list[File], list[str]]:
@@ -91,17 +108,19 @@ def _from_layout(path: Path, listing: Listing) -> tuple[list[File], list[str]]:
 
 
 def _from_table(
-    table: File, listing: Listing, classes: Classes | None
+    table: File, rows: list[Row], listing: Listing, classes: Classes | None
 ) -> tuple[list[File], list[str]]:
-    rows = label_tables.read(table)
+    names = [row.label for row in rows]
+    if classes is None or isinstance(classes, str):  # Stated names may tell `A` from `a`.
+        names = one_spelling(names)
     labels: dict[str, str] = {}
-    for row in rows:
+    for row, name in zip(rows, names, strict=True):
         if row.file not in listing:
             raise FormatError(
                 f"Line {row.line} of {table} names {row.file!r}, which is not there. "
                 f"Give each path from the folder that holds {TABLE}."
             )
-        if labels.setdefault(row.file, row.label) != row.label:
+        if labels.setdefault(row.file, name) != name:
             raise FormatError(
                 f"Line {row.line} of {table} gives {row.file} a second label. Keep one."
             )
@@ -112,4 +131,4 @@ def _from_table(
             f"Line {odd[0].line} of {table} has the label {odd[0].label!r}, where other lines have "
             "class indices. Correct it, or give classes= if the labels are names."
         )
-    return [listing[row.file] for row in rows], [row.label for row in rows]
+    return [listing[file] for file in labels], list(labels.values())

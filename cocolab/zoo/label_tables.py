@@ -1,6 +1,5 @@
 """`labels.csv`, as programs, spreadsheets and people write it."""
 
-import codecs
 import csv
 import io
 import re
@@ -9,12 +8,14 @@ from itertools import islice
 from typing import NamedTuple
 
 from cocolab.errors import FormatError
+from cocolab.files import decoded
 from cocolab.zoo.listings import File, tidy
 
 SEPARATORS = ",;\t|"
 # Headings that will do for each column, the best first.
 FILE_HEADINGS = ("file", "filename", "file_name", "path", "image")
 LABEL_HEADINGS = ("label", "class")
+SPLIT_HEADINGS = ("split", "subset", "set", "usage")
 MOST_TITLE_ROWS = 20
 
 
@@ -22,10 +23,11 @@ class Row(NamedTuple):
     line: int
     file: str
     label: str
+    part: str  # What may name its split: the column for that, or else the file's first folder.
 
 
 def read(table: File) -> list[Row]:
-    text = decoded(table.read())
+    text = decoded(table.read(), table)
     try:
         for separator in SEPARATORS:
             rows = rows_of(text, separator)
@@ -40,37 +42,32 @@ def read(table: File) -> list[Row]:
     raise FormatError(f"{table} needs a first row that names the columns 'file' and 'label'.")
 
 
-def decoded(content: bytes) -> str:
-    if content.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return content.decode("utf-16", errors="replace")
-    try:
-        return content.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return content.decode("cp1252", errors="replace")  # Excel's choice on Windows.
-
-
 def rows_of(text: str, separator: str) -> Iterator[tuple[int, list[str]]]:
     reader = csv.reader(io.StringIO(text, newline=None), delimiter=separator, skipinitialspace=True)
     for cells in reader:
         yield reader.line_num, [cell.strip() for cell in cells]
 
 
-def _columns(cells: list[str]) -> tuple[int, int] | None:
-    """Where the file and the label are, if these cells are the headings."""
+def _columns(cells: list[str]) -> list[int] | None:
+    """Where the file, the label and any split are, if these cells are the headings."""
     headings = [cell.lower().replace(" ", "_") for cell in cells]
-    files = [headings.index(name) for name in FILE_HEADINGS if name in headings]
-    labels = [headings.index(name) for name in LABEL_HEADINGS if name in headings]
-    return (files[0], labels[0]) if files and labels else None
+    files, labels, splits = (
+        [headings.index(name) for name in names if name in headings]
+        for names in (FILE_HEADINGS, LABEL_HEADINGS, SPLIT_HEADINGS)
+    )
+    return [files[0], labels[0], *splits[:1]] if files and labels else None
 
 
-def _row(table: File, line: int, cells: list[str], columns: tuple[int, int]) -> Row:
-    file, label = (cells[column] if column < len(cells) else "" for column in columns)
+def _row(table: File, line: int, cells: list[str], columns: list[int]) -> Row:
+    file, label, *split = (cells[column] if column < len(cells) else "" for column in columns)
     if not file or not label:
         lacking = "label" if file else "file"
         raise FormatError(
             f"Line {line} of {table} has no {lacking}. Fill it in, or delete the line."
         )
-    return Row(line, tidy(file), _whole_number(label) or tidy(label))
+    file = tidy(file)
+    part = split[0].lower() if split else file.partition("/")[0] * ("/" in file)
+    return Row(line, file, _whole_number(label) or tidy(" ".join(label.split())), part)
 
 
 def _whole_number(label: str) -> str | None:

@@ -42,6 +42,7 @@ def load_model(
         model = onnx_files.load(Path(name).expanduser())
         if checkpoint:
             checkpoints.load_into(model, checkpoints.read(checkpoint), checkpoint)
+            attach(model, replace(describe(model), trained=True))
     elif (folder := Path(name).expanduser()).is_dir() and (folder / "config.json").is_file():
         model = _from_hub(str(folder.resolve()), checkpoint)
     else:
@@ -52,6 +53,7 @@ def load_model(
 
 
 def _from_zoo(name: str, architecture: Architecture, weights: Path | None) -> nn.Module:
+    is_bundled = weights is None
     weights = weights or architecture.bundled_weights
     model = architecture.from_checkpoint(weights) if weights else architecture.untrained()
     card = ModelCard(
@@ -60,6 +62,8 @@ def _from_zoo(name: str, architecture: Architecture, weights: Path | None) -> nn
         input_shape=architecture.input_shape,
         preprocessing=architecture.preprocessing,
         classes=architecture.classes(model),
+        class_names=architecture.class_names if is_bundled else None,
+        trained_on=architecture.trained_on if is_bundled else None,
     )
     return attach(model, card)
 
@@ -67,27 +71,38 @@ def _from_zoo(name: str, architecture: Architecture, weights: Path | None) -> nn
 def _from_hub(repository: str, weights: Path | None) -> nn.Module:
     if "model_type" in hub.read_json(repository, "config.json"):
         return _from_transformers(repository, weights)
-    name, preprocessing = hub.read_configuration(repository, ON_THE_HUB)
+    kind, preprocessing, class_names = hub.read_configuration(repository, ON_THE_HUB)
     architecture = replace(
-        ARCHITECTURES[OTHER_SPELLINGS.get(name, name)], preprocessing=preprocessing
+        ARCHITECTURES[OTHER_SPELLINGS.get(kind, kind)], preprocessing=preprocessing
     )
-    return _from_zoo(
-        repository, architecture, weights or hub.fetch(repository, "model.safetensors")
-    )
+    weights = weights or hub.fetch(repository, "model.safetensors")
+    model = _from_zoo(hub.name_of(repository), architecture, weights)
+    return attach(model, replace(describe(model), class_names=class_names))
 
 
 def _from_transformers(source: str, weights: Path | None) -> nn.Module:
     model = transformer_models.load(source)
     if weights:
         checkpoints.load_into(model, checkpoints.read(weights), weights)
-    name = Path(source).name if Path(source).is_dir() else source
-    return attach(model, replace(describe(model), name=name, trained=True))
+    card = replace(describe(model), name=hub.name_of(source), trained=True)
+    if model.main_input_name == "pixel_values":
+        preprocessing = transformer_models.preprocessing(source)
+        names = transformer_models.class_names(model)
+        card = replace(
+            card,
+            input_shape=preprocessing.shape if preprocessing else None,
+            preprocessing=preprocessing,
+            classes=len(names) if names else None,
+            class_names=names,
+        )
+    return attach(model, card)
 
 
 def _from_factory(file: Path, factory: str, weights: Path | None) -> nn.Module:
     model = factories.build(file, factory)
     # Even a factory that starts from a zoo network may have changed its weights or its head.
-    card = replace(describe(model), name=f"{file.name}:{factory}", trained=None, classes=None)
+    card = replace(describe(model), name=f"{file.name}:{factory}", trained=None)
+    card = replace(card, classes=None, class_names=None)
     if weights:
         checkpoints.load_into(model, checkpoints.read(weights), weights)
         card = replace(card, trained=True)

@@ -9,7 +9,8 @@ from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.rewriting.rules import RULES
 from cocolab.graph.simplifier import Simplifier, bound
 from cocolab.graph.to_torch import as_module
-from cocolab.zoo.cards import ModelCard, attach
+from cocolab.zoo.cards import ModelCard, attach, card_in_metadata
+from cocolab.zoo.preprocessing import Preprocessing
 
 # Enough to see the layers. Folding BatchNorm or merging equal weights would change how it trains.
 _TO_SEE_LAYERS = ("fold_constants", "same_shape", "product_to_linear")
@@ -56,6 +57,19 @@ def _card(name: str, graph: Graph, one_at_a_time: bool) -> ModelCard:
     given = of_one_sample([source.name for source in graph.inputs])
     scores = of_one_sample(list(graph.output_names)) or ()
     classes = scores[0] if len(scores) == 1 and scores[0] > 1 else None
-    return ModelCard(
-        name, trained=True, input_shape=given, classes=classes, one_at_a_time=one_at_a_time
+    written = card_in_metadata(graph) or ModelCard(name)
+    preprocessing = written.preprocessing
+    if preprocessing and given and given != preprocessing.shape:  # exported for another input
+        is_other_size = len(given) == 3 and given[0] == preprocessing.shape[0]
+        preprocessing = (
+            Preprocessing.from_options(preprocessing, size=given[1:]) if is_other_size else None
+        )
+    return replace(
+        written,
+        name=name,
+        trained=written.trained is not False,
+        input_shape=given or written.input_shape,
+        preprocessing=preprocessing,
+        classes=classes,
+        one_at_a_time=one_at_a_time,
     )

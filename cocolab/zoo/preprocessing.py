@@ -1,7 +1,6 @@
 """How a picture becomes a network's input."""
 
 import math
-import warnings
 from dataclasses import asdict, dataclass
 from typing import Any
 
@@ -10,8 +9,9 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from cocolab.errors import CocolabWarning, InputError
+from cocolab.errors import InputError
 from cocolab.options import refuse_unknown, whole_number
+from cocolab.zoo import fashion_vgg
 from cocolab.zoo.pictures import to_rgb
 
 Size = int | tuple[int, int]
@@ -20,6 +20,11 @@ PerChannel = float | tuple[float, ...]
 CHANNELS = {"rgb": 3, "bgr": 3, "grey": 1}
 INTERPOLATIONS = {method.name.lower(): method for method in Image.Resampling}
 LONGEST_SIDE = 16384
+HOW_TO_STATE = (
+    "State the one that it was trained with: transform='imagenet' or a cocolab.zoo.Preprocessing "
+    "in load_dataset; preprocessing in the workbench; --preprocessing imagenet, or --size, --mean "
+    "and --deviation, on the command line."
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,36 +75,37 @@ class Preprocessing:
             )
 
     @classmethod
-    def from_options(cls, base: "Preprocessing | None" = None, **options: Any) -> "Preprocessing":
+    def from_options(
+        cls, base: "Preprocessing | str | None" = None, **options: Any
+    ) -> "Preprocessing":
         """`base` with the options that are not `None`, among them `crop`, which is size / resize.
 
-        With no base, ImageNet's values fill the gaps, and a warning lists those that did.
+        `base` may be a name, such as "imagenet". Without one, size, mean and deviation are needed.
         """
         refuse_unknown(options, [*asdict(IMAGENET), "crop"], "preprocessing option")
         given = {name: value for name, value in options.items() if value is not None}
+        base = named(base) if isinstance(base, str) else base
+        if not isinstance(base, Preprocessing | None):
+            raise InputError(f"Only a Preprocessing can be changed by options, not {base!r:.60}.")
+        lacking = [name for name in ("size", "mean", "deviation") if name not in given]
+        if base is None and lacking:
+            raise InputError(
+                f"The network's preprocessing is not known, and its {' and '.join(lacking)} "
+                f"cannot be guessed. {HOW_TO_STATE}"
+            )
         if "crop" in given:
             if "resize" in given:
                 raise InputError("crop and resize say the same thing. Give one of them.")
-            size = given.get("size", (base or IMAGENET).size)
+            size = given.get("size", base and base.size)
             given["resize"] = _before_crop(_size("size", size), given.pop("crop"))
-        chosen = cls(**(base or IMAGENET)._defaults_beside(given) | given)
-        defaults = [
-            f"{name}={value}" for name, value in asdict(chosen).items() if name not in given
-        ]
-        if base is None and defaults:
-            warnings.warn(
-                f"Using ImageNet's preprocessing where none was given: {', '.join(defaults)}. "
-                "State those that differ for your network.",
-                CocolabWarning,
-                stacklevel=2,
-            )
-        return chosen
+        return cls(**(base._defaults_beside(given) if base else {}) | given)
 
     def _defaults_beside(self, given: dict[str, Any]) -> dict[str, Any]:
         """These values, restated for the size, scale and channel order that were given."""
         defaults = asdict(self)
         if _sides(_size("size", given.get("size", self.size))) != _sides(self.size):
-            defaults["resize"] = None
+            stretches = isinstance(self.resize, tuple) and self.resize == _sides(self.size)
+            defaults["resize"] = _sides(_size("size", given["size"])) if stretches else None
         brighter = _numbers("scale", given.get("scale", self.scale), 1)[0] / self.scale
         channels = given.get("channels", self.channels)
         for name in ("mean", "deviation"):
@@ -178,6 +184,21 @@ def _before_crop(size: Size, crop: Any) -> int:
     return math.floor(max(_sides(size)) / fraction)
 
 
+def named(name: str) -> Preprocessing:
+    refuse_unknown([word := name.strip().lower()], BY_NAME, "preprocessing")
+    return BY_NAME[word]
+
+
+# Each has the mean and the deviation of its dataset's training pixels.
 IMAGENET = Preprocessing(
     size=224, resize=256, mean=(0.485, 0.456, 0.406), deviation=(0.229, 0.224, 0.225)
 )
+BY_NAME = {
+    "imagenet": IMAGENET,
+    "cifar10": Preprocessing(
+        size=32, mean=(0.4914, 0.4822, 0.4465), deviation=(0.2470, 0.2435, 0.2616)
+    ),
+    "fashion-mnist": Preprocessing(
+        size=28, channels="grey", mean=fashion_vgg.MEAN, deviation=fashion_vgg.DEVIATION
+    ),
+}

@@ -1,6 +1,7 @@
 """Networks and tokenizers that the `transformers` library defines, from the hub or a folder."""
 
 import json
+import re
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -10,7 +11,8 @@ import torch
 from torch import nn
 
 from cocolab.errors import Error, FileError, FormatError, InputError
-from cocolab.zoo import hub
+from cocolab.zoo import hub, image_processors
+from cocolab.zoo.preprocessing import Preprocessing
 
 WEIGHTS, SHARDS = "model.safetensors", "model.safetensors.index.json"
 # Some settings in config.json would have transformers read a pickle, or fetch code.
@@ -23,9 +25,14 @@ def load(source: str) -> nn.Module:
         _require_plain_settings(source, hub.read_json(source, "config.json"))
         _require_safetensors(source)
         configuration = transformers.AutoConfig.from_pretrained(source, trust_remote_code=False)
-        kind: Any = getattr(transformers, (configuration.architectures or ["AutoModel"])[0], None)
-        if transformers.PreTrainedModel not in getattr(kind, "__mro__", ()):
-            kind = transformers.AutoModel
+        kind: Any = transformers.AutoModel
+        if configuration.architectures:
+            kind = getattr(transformers, configuration.architectures[0], None)
+            if transformers.PreTrainedModel not in getattr(kind, "__mro__", ()):
+                raise InputError(
+                    f"{source} is a {configuration.architectures[0]!s:.60}, which transformers "
+                    "does not define. Load the network yourself and pass the module."
+                )
         model, found = kind.from_pretrained(
             source,
             use_safetensors=True,
@@ -35,7 +42,33 @@ def load(source: str) -> nn.Module:
         )
     if missing := sorted(found["missing_keys"]):  # transformers has filled them with noise
         raise FormatError(f"{source} lacks {len(missing)} weight(s), such as {missing[0]}.")
+    # A head for another task may be left over, but not more of the layers that the network has.
+    kinds = {_unnumbered(name) for name in model.state_dict()}
+    if extra := sorted(name for name in found["unexpected_keys"] if _unnumbered(name) in kinds):
+        raise FormatError(
+            f"{source} holds {extra[0]}, which the network of its config.json lacks. "
+            "Save the network again with save_pretrained."
+        )
     return model
+
+
+def _unnumbered(name: str) -> str:
+    return re.sub(r"\d+", "", name)
+
+
+def preprocessing(source: str) -> Preprocessing | None:
+    """That of its `preprocessor_config.json`, if it has one that a `Preprocessing` can follow."""
+    with suppress(FileError), _library(source) as transformers:
+        processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+        return image_processors.equivalent(processor)
+    return None
+
+
+def class_names(model: Any) -> tuple[str, ...] | None:
+    """Those of a classifier's configuration, unless they are transformers' placeholders."""
+    names = tuple(str(name) for _, name in sorted((model.config.id2label or {}).items()))
+    is_classifier = "Classification" in type(model).__name__
+    return names if is_classifier and names and names[0] != "LABEL_0" else None
 
 
 def token_ids(source: str, text: str) -> list[int]:

@@ -75,6 +75,12 @@ def translate(state: dict[str, Tensor]) -> dict[str, Tensor]:
     }
 
 
+def convolutions_of(state: dict[str, Tensor]) -> dict[str, Tensor]:
+    """A checkpoint of VGG-16, without its linear layers."""
+    linear = ("classifier.", "pre_logits.", "head.")
+    return {name: value for name, value in state.items() if not name.startswith(linear)}
+
+
 def _features(widths: Sequence[int] = WIDTHS, *, normalised: bool = False) -> nn.Sequential:
     layers: list[nn.Module] = []
     channels = 3

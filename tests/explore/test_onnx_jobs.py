@@ -22,6 +22,7 @@ TWO_RESULTS = """(float[n, 1, 8, 8] x) => (float[n, 4, 6, 6] a, float[n, 4, 6, 6
     b = Relu(a)
 }"""
 WEIGHTS = {"w": (4, 1, 3, 3)}
+PLAIN = ("--mean", 0, "--deviation", 1)
 
 
 @pytest.fixture
@@ -44,12 +45,15 @@ def printed(capsys, *arguments):
 
 
 def test_run_scores_a_classifier_by_its_labels(capsys, tmp_path, pictures):
-    assert "Top-1" in printed(capsys, "run", classifier(tmp_path / "net.onnx"), "--data", pictures)
+    path = classifier(tmp_path / "net.onnx")
+    assert "Top-1" in printed(capsys, "run", path, "--data", pictures, *PLAIN)
 
 
 @pytest.mark.parametrize("text", [PAINTER, TWO_RESULTS], ids=["painter", "two results"])
 def test_run_scores_other_networks_against_the_dense_one(capsys, tmp_path, pictures, text):
-    out = printed(capsys, "run", write(tmp_path / "net.onnx", text, WEIGHTS), "--data", pictures)
+    out = printed(
+        capsys, "run", write(tmp_path / "net.onnx", text, WEIGHTS), "--data", pictures, *PLAIN
+    )
     assert "Distance from dense" in out and "Top-1" not in out
 
 
@@ -68,7 +72,9 @@ def test_compare_prunes_a_loaded_file(tmp_path):
 
 def test_the_workbench_takes_a_files_name(tmp_path, pictures):
     path = write(tmp_path / "net.onnx", PAINTER, WEIGHTS)
-    bench = cocolab.Workbench(str(path), str(pictures), background=False, folder=tmp_path)
+    bench = cocolab.Workbench(
+        str(path), str(pictures), preprocessing="imagenet", background=False, folder=tmp_path
+    )
     try:
         assert bench.wait(120)
         assert list(bench.history.network) == ["net.onnx"] and bench.history.distance[0] > 0

@@ -7,8 +7,8 @@ from safetensors.torch import save_file, save_model
 from torch import nn
 from torch.nn.utils import prune
 
-from cocolab.errors import CocolabWarning, FileError, FormatError
-from cocolab.zoo import checkpoints, describe, load_model
+from cocolab.errors import FileError, FormatError
+from cocolab.zoo import checkpoints, describe, load_model, resnet
 
 pytestmark = pytest.mark.filterwarnings("error::cocolab.errors.CocolabWarning")
 
@@ -35,6 +35,7 @@ def prefixed(prefix):
     [
         STATE,
         prefixed("module."),
+        STATE | {"criterion.weight": torch.ones(2), "step": torch.tensor(7)},
         prefixed("_orig_mod.module."),
         {"state_dict": prefixed("model."), "epoch": 3},
         {"net": STATE, "best": np.float64(0.9), "args": argparse.Namespace(rate=0.1)},
@@ -68,10 +69,12 @@ def test_a_tied_weight_need_be_saved_only_once(path):
     assert torch.equal(loaded[1].weight, saved[1].weight)
 
 
-def test_weights_left_over_are_mentioned(load, path):
-    torch.save(STATE | {"extra.weight": torch.ones(1)}, path)
-    with pytest.warns(CocolabWarning, match="no use for extra.weight"):
-        load()
+def test_a_deeper_networks_checkpoint_is_refused(path):
+    with torch.device("meta"):
+        deeper = resnet.ResNet(resnet.BasicBlock, (3, 4, 6, 3), 1000).state_dict()
+    torch.save({n: torch.zeros((), dtype=t.dtype).expand(t.shape) for n, t in deeper.items()}, path)
+    with pytest.raises(FormatError, match=r"holds layer1\.2\..* this network lacks"):
+        load_model("resnet18", weights=path)
 
 
 @pytest.mark.parametrize(
@@ -79,6 +82,7 @@ def test_weights_left_over_are_mentioned(load, path):
     [
         ({"weight": STATE["weight"]}, "lacks bias"),
         (STATE | {"bias": torch.ones(2)}, r"bias has shape \(2,\)"),
+        (STATE | {"extra.weight": torch.ones(1)}, "holds extra.weight"),
         ([1, 2], "no named tensors"),
         (nn.Linear(4, 1), "state_dict"),
     ],

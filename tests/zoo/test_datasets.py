@@ -9,8 +9,10 @@ import numpy as np
 import pytest
 import torch
 
-from cocolab.errors import CocolabWarning, Error, FormatError
+from cocolab.errors import Error, FileError, FormatError
 from cocolab.zoo import Preprocessing, cifar10, fashion_mnist, fashion_vgg, load_dataset
+
+HALVES = Preprocessing(size=4, mean=0.5, deviation=0.5)
 
 
 @pytest.fixture
@@ -56,13 +58,13 @@ def test_a_download_is_kept_for_next_time(tiny_fashion):
 
 def test_a_download_with_the_wrong_checksum_is_not_used(tiny_fashion):
     (tiny_fashion / "labels.gz").write_bytes(b"Sign in to use this network")
-    with pytest.warns(CocolabWarning, match="bundled sample.*wrong checksum"):
-        assert len(load_dataset("fashion-mnist")) == 2000
+    with pytest.raises(FormatError, match=r"wrong checksum.*fashion-mnist-sample"):
+        load_dataset("fashion-mnist")
 
 
-def test_with_nothing_to_download_the_sample_stands_in(no_debian):
-    with pytest.warns(CocolabWarning, match="bundled sample of 2,000"):
-        assert load_dataset("fashion-mnist", "train").name == "fashion-mnist-sample"
+def test_with_nothing_to_download_the_error_names_the_sample(no_debian):
+    with pytest.raises(FileError, match=r"Cannot download.*fashion-mnist-sample"):
+        load_dataset("fashion-mnist", "train")
 
 
 def test_a_damaged_copy_is_refused_and_not_replaced_by_the_sample(tiny_fashion):
@@ -89,8 +91,7 @@ def test_cifar10_is_downloaded_and_read_in_planes(official_site, monkeypatch):
 
 def test_the_real_cifar10_has_a_thousand_test_pictures_a_class(real_data):
     real_data("cifar10")
-    with pytest.warns(CocolabWarning, match="size=32"):
-        data = load_dataset("cifar10")
+    data = load_dataset("cifar10", transform="cifar10")
     assert Counter(data.labels) == dict.fromkeys(range(10), 1000)
     assert data[0][0].shape == (3, 32, 32)
 
@@ -103,11 +104,23 @@ def test_an_npz_gives_its_inputs_as_float32(tmp_path):
 
 
 @pytest.mark.parametrize("shape", [(2, 8, 8), (2, 8, 8, 3), (2, 1, 8, 8)])
-def test_only_bytes_in_an_npz_are_preprocessed(tmp_path, shape):
-    transform = Preprocessing(size=4, mean=0.5, deviation=0.5)
-    for dtype, wanted in [(np.uint8, -torch.ones(3, 4, 4)), (float, torch.zeros(shape[1:]))]:
-        np.savez(tmp_path / "a.npz", np.zeros(shape, dtype))
-        torch.testing.assert_close(load_dataset(tmp_path / "a.npz", transform=transform)[0], wanted)
+@pytest.mark.parametrize(
+    ("dtype", "white"), [(np.uint8, 255), (float, 1), (float, 255), (int, 255)]
+)
+def test_pictures_in_an_npz_are_preprocessed(tmp_path, shape, dtype, white):
+    pixels = np.stack([np.full(shape[1:], 0.2 * white), np.full(shape[1:], white)])
+    np.savez(tmp_path / "a.npz", pixels.astype(dtype))
+    data = load_dataset(tmp_path / "a.npz", transform=HALVES)
+    torch.testing.assert_close(list(data), [torch.full((3, 4, 4), v) for v in (-0.6, 1.0)])
+
+
+def test_other_arrays_must_be_what_the_stated_preprocessing_gives(tmp_path):
+    ready = torch.rand(2, 3, 4, 4) * 2 - 1
+    np.savez(tmp_path / "a.npz", ready)
+    torch.testing.assert_close(load_dataset(tmp_path / "a.npz", transform=HALVES)[1], ready[1])
+    np.savez(tmp_path / "a.npz", ready * 3)
+    with pytest.raises(FormatError, match="neither pictures nor"):
+        load_dataset(tmp_path / "a.npz", transform=HALVES)
 
 
 @pytest.mark.parametrize(

@@ -2,10 +2,11 @@ import csv
 import pickle
 import tarfile
 
+import numpy as np
 import pytest
 from PIL import Image
 
-from cocolab.errors import CocolabWarning, Error, FormatError, InputError
+from cocolab.errors import Error, FormatError, InputError
 from cocolab.zoo import classes, listings, load_dataset
 
 
@@ -44,7 +45,9 @@ def packed(folder, name, inner="data"):
     ("names", "wanted"),
     [
         (["dog/a.png", "cat/deep/b.PNG"], [(1, 0), (0, 1)]),
-        (["10/a.png", "2/a.png"], [(0, 10), (1, 2)]),
+        (["10/a.png", "02/a.png"], [(1, 2), (0, 10)]),
+        (["7/a.png", "2/a.png"], [(1, 2), (0, 7)]),
+        (["bullet_train/a.png", "cat/a.png", "test_tube/a.png"], [(0, 0), (1, 1), (2, 2)]),
         (["n01443537/a.png", "n15075141/a.png"], [(0, 1), (1, 999)]),
         (["bus/a.png", "train/a.png"], [(0, 0), (1, 1)]),
         (["b.JPG", "a.png", "._a.png", ".cache/c.png", "__MACOSX/a.png", "notes.txt"], [1, 0]),
@@ -66,7 +69,7 @@ def test_classes_give_the_index_of_each_name(folder):
 def test_splits_are_sub_folders(folder):
     path = folder("train/0/a.png", "val/1/a.png")
     for source in (path, packed(path, "data.tar")):
-        assert (read(source, "train"), read(source, "test")) == ([(0, 0)], [(1, 1)])
+        assert (read(source, "train"), read(source)) == ([(0, 0)], [(1, 1)])
 
 
 def test_training_pictures_never_stand_in_for_a_test_split(folder):
@@ -74,9 +77,95 @@ def test_training_pictures_never_stand_in_for_a_test_split(folder):
         read(folder("train/0/a.png"))
 
 
-def test_the_default_preprocessing_is_said(folder):
-    with pytest.warns(CocolabWarning, match="size=224.*resize=256"):
-        assert load_dataset(folder("a.png"))[0].shape == (3, 224, 224)
+@pytest.mark.parametrize(
+    ("train", "test", "beside"),
+    [
+        ("training_set", "test_set", []),
+        ("Train", "test1", []),
+        ("seg_train/seg_train", "seg_test/seg_test", ["seg_pred/a.png"]),
+    ],
+)
+def test_splits_are_known_by_their_usual_names(folder, train, test, beside):
+    names = [f"{part}/{kind}/a.png" for part in (train, test) for kind in ("cats", "dogs")]
+    path = folder(*names, *beside)
+    for source in (path, packed(path, "data.tar")):
+        assert read(source, "train") == [(0, 0), (1, 1)]
+        assert read(source, "test") == read(source) == [(2, 0), (3, 1)]
+
+
+@pytest.mark.parametrize(
+    "table",
+    [
+        b"file,label\ntrain/a.png,1\ntest/a.png,2",
+        b"file,label,Split\ntrain/a.png,1,Train\ntest/a.png,2,test",
+    ],
+)
+def test_a_table_may_hold_several_splits(folder, table):
+    path = folder("train/a.png", "test/a.png", table=table)
+    assert (read(path, "train"), read(path, "test")) == ([(0, 1)], [(1, 2)])
+
+
+def test_undivided_data_is_one_split_only(folder, tmp_path):
+    np.savez(tmp_path / "all.npz", np.ones((2, 3)))
+    path = folder("a.png", "b.png")
+    assert read(path) == read(path, "test") == [0, 1]
+    for source in (path, packed(path, "data.tar"), tmp_path / "all.npz"):
+        for split in ("train", "val"):
+            with pytest.raises(InputError, match="not divided"):
+                load_dataset(source, split)
+    path = path.rename(tmp_path / "my_train")
+    assert read(path) == read(path, "train") == [0, 1]
+    with pytest.raises(InputError, match="not divided"):
+        read(path, "test")
+
+
+def test_the_validation_split_is_not_also_the_test_split(folder):
+    with pytest.raises(InputError, match=r"no test split\. It has: train, val"):
+        read(folder("train/0/a.png", "val/1/a.png"), "test")
+
+
+def test_numbered_folders_past_nine_need_their_order_stated(folder):
+    path = folder(*(f"{number}/a.png" for number in range(12)))
+    with pytest.raises(InputError, match="classes='sorted'"):
+        read(path)
+    assert dict(read(path, classes="numbers")) == {number: number for number in range(12)}
+    assert list(dict(read(path, classes="sorted")).items())[1:5] == [
+        (1, 1),
+        (10, 2),
+        (11, 3),
+        (2, 4),
+    ]
+
+
+def test_a_label_is_one_class_however_it_is_typed(folder):
+    table = b"file,label\na.png,cat\nb.png,Sea  Dog\nc.png,sea dog\nd.png,zebra"
+    path = folder("a.png", "b.png", "c.png", "d.png", table=table)
+    assert read(path) == [(0, 0), (1, 1), (2, 1), (3, 2)]
+    assert read(path, classes=["Zebra", "sea dog", "cat"]) == [(0, 2), (1, 1), (2, 1), (3, 0)]
+    stated = ["cat", "Sea Dog", "sea dog", "zebra"]
+    assert read(path, classes=stated) == [(0, 0), (1, 1), (2, 2), (3, 3)]
+
+
+@pytest.mark.parametrize(
+    ("dtype", "white"), [("f4", 1), ("f4", 255), ("u2", 4095), ("u2", 65535), ("i4", 255)]
+)
+def test_deep_pictures_keep_their_grey_levels_and_dark_ones_stay_dark(tmp_path, dtype, white):
+    levels = np.arange(2, 256, 2)[None]
+    for name, grey in {"a.tif": levels, "b.tif": levels * 0 + 1}.items():
+        values = grey / 255 * white
+        Image.fromarray((values if white == 1 else values.round()).astype(dtype)).save(
+            tmp_path / name
+        )
+    bright, dark = load_dataset(tmp_path, transform=lambda picture: np.asarray(picture)[..., 0])
+    assert np.array_equal(bright, levels)
+    assert (dark == 1).all()
+
+
+@pytest.mark.parametrize("value", [-500, 1e9, float("nan")])
+def test_floats_that_are_no_grey_levels_are_refused(tmp_path, value):
+    Image.new("F", (2, 2), value).save(tmp_path / "a.tif")
+    with pytest.raises(FormatError, match=r"a\.tif.*not grey levels"):
+        read(tmp_path)
 
 
 @pytest.mark.parametrize(

@@ -11,7 +11,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import cocolab
-from cocolab.errors import CocolabWarning, Error, FormatError, InputError
+from cocolab.errors import Error, FormatError, InputError
+from cocolab.pairing import for_network
 from cocolab.zoo import TokenWindows, describe, preprocessing_for, text
 from tests.language import WORDS, Recurrent, prose, save_gpt2, windows, word_ids
 
@@ -43,7 +44,6 @@ def test_windows_are_labelled_with_what_follows(tmp_path):
     [
         (b"abcd", BYTES, "has 4 tokens, and one window needs 5"),
         (b"", BYTES, "has 0 tokens"),
-        (b"caf\xe9 au lait", BYTES, "UTF-8"),
         (b"a b c d", str.split, "TokenWindows"),
         (b"a b c d", TokenWindows(str.split, 2), "whole numbers"),
     ],
@@ -55,7 +55,7 @@ def test_unusable_text_is_explained(tmp_path, content, transform, message):
 
 
 def test_named_texts_are_fetched_checked_and_split(official_site, server, monkeypatch):
-    served = {"ptb.valid.txt": "valid", "ptb.test.txt": "tests"}
+    served = {"ptb.train.txt": "train", "ptb.valid.txt": "valid", "ptb.test.txt": "tests"}
     served["tinyshakespeare.txt"] = "x" * 45 + "final"
     for number, (name, content) in enumerate(served.items()):
         (official_site / str(number)).write_text(content)
@@ -66,18 +66,18 @@ def test_named_texts_are_fetched_checked_and_split(official_site, server, monkey
     def read(name, split):
         return "".join(x for x, _ in spelled(cocolab.load_dataset(name, split, transform=BYTES)))
 
-    assert read("ptb", "train") == read("ptb", "val") == "vali"
+    assert (read("ptb", "train"), read("ptb", "val")) == ("trai", "vali")
     assert read("tinyshakespeare", "test") == "fina"
     assert read("tinyshakespeare", "train") == "x" * 44
-    (official_site / "1").write_text("tampered")
+    (official_site / "2").write_text("tampered")
     with pytest.raises(FormatError, match="checksum"):
         read("ptb", "test")
 
 
 def test_the_checksums_are_those_of_the_real_texts(real_data):
     folder = real_data("text")
-    for name, (_, checksum) in text.FILES.items():
-        assert hashlib.sha256((folder / name).read_bytes()).hexdigest() == checksum
+    for name in ("ptb.valid.txt", "ptb.test.txt", "tinyshakespeare.txt"):
+        assert hashlib.sha256((folder / name).read_bytes()).hexdigest() == text.FILES[name][1]
 
 
 def test_a_folder_gives_its_own_class_and_tokenizer(saved, tmp_path):
@@ -90,6 +90,16 @@ def test_a_folder_gives_its_own_class_and_tokenizer(saved, tmp_path):
     assert [x.tolist() for x, _ in data] == [word_ids(prose(40))[n : n + 16] for n in (0, 16)]
     with pytest.raises(InputError, match="tokenizer of Recurrent is not known"):
         preprocessing_for(Recurrent(), path)
+
+
+def test_text_with_no_tokenizer_takes_the_networks_own(saved, tmp_path):
+    (path := tmp_path / "mine.txt").write_text(prose(40), "utf-16")
+    data = cocolab.load_dataset(path)
+    assert for_network(data, cocolab.load_model(saved))[0][0].tolist() == word_ids(prose(40))[:16]
+    with pytest.raises(InputError, match="tokenizer of Recurrent is not known"):
+        for_network(data, Recurrent())
+    with pytest.raises(InputError, match="no tokenizer yet"):
+        len(data)
 
 
 def test_perplexity_is_that_of_transformers_own_loss(saved):
@@ -134,6 +144,19 @@ def test_an_encoder_has_no_perplexity():
     model = transformers.BertForMaskedLM(transformers.BertConfig(**sizes)).eval()
     with pytest.raises(InputError, match="does not predict the next token"):
         cocolab.evaluate(model, windows(2))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [({"n_layer": 1}, r"holds transformer\.h\.1\."), ({"architectures": ["Own"]}, "not define")],
+)
+def test_a_configuration_of_another_network_is_refused(folder, changes, message):
+    second_layer = {"transformer.h.1.ln_1.weight": torch.ones(16)}
+    save_file(load_file(folder / "model.safetensors") | second_layer, folder / "model.safetensors")
+    settings = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps(settings | changes))
+    with pytest.raises(Error, match=message):
+        cocolab.load_model(folder)
 
 
 def test_pickled_and_missing_weights_are_refused(folder):
@@ -183,6 +206,5 @@ def test_distilgpt2_reads_the_treebank(real_data):
         if "Cannot fetch" not in str(error):
             raise
         pytest.skip(f"needs the Hugging Face hub: {error}")
-    with pytest.warns(CocolabWarning, match="distilgpt2"):
-        first = cocolab.load_dataset("ptb")[0]
+    first = for_network(cocolab.load_dataset("ptb"), model)[0]
     assert 20 < cocolab.evaluate(model, [first]) < 400

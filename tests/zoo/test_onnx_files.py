@@ -68,7 +68,7 @@ def test_it_trains_and_its_checkpoint_loads(path, tmp_path):
 
 def test_pruned_it_gets_pattern_kernels_at_any_shape_and_exports(tmp_path):
     model = cocolab.load_model(classifier(tmp_path / "net.onnx", batch="n", side="side"))
-    pruned, x = cocolab.prune(model, RECIPE), torch.randn(3, 3, 11, 11)
+    pruned, x = cocolab.prune(model, RECIPE, method="magnitude"), torch.randn(3, 3, 11, 11)
     fast = cocolab.compile(pruned, torch.zeros(1, 3, 8, 8), threads=1)
     assert list(fast.explain().query("op == 'conv2d'").kernel) == ["fkw", "fkw"]
     assert_close(fast(x), pruned(x))
@@ -81,7 +81,7 @@ def test_pruned_it_gets_pattern_kernels_at_any_shape_and_exports(tmp_path):
 
 def test_calibration_beats_magnitude(path):
     model, x = cocolab.load_model(path), torch.randn(64, 3, 8, 8)
-    pruned = [cocolab.prune(model, RECIPE, data=data) for data in (x, None)]
+    pruned = [cocolab.prune(model, RECIPE, **how) for how in ({"data": x}, {"method": "magnitude"})]
     calibrated, by_magnitude = ((each(x) - model(x)).norm() for each in pruned)
     assert calibrated < by_magnitude / 2
 
@@ -100,7 +100,9 @@ def test_a_recipe_can_name_any_layer(loaded):
     assert_close(model(x), cocolab.simplify(path)(x))
     for name in names:
         with pytest.warns(UserWarning, match="reaches only"):
-            pruned = cocolab.prune(model, cocolab.Recipe(layers={name: {"pointwise": 2}}))
+            pruned = cocolab.prune(
+                model, cocolab.Recipe(layers={name: {"pointwise": 2}}), method="magnitude"
+            )
         thinned = [layer for layer in find_layers(pruned) if not layer.weight.all()]
         assert len(thinned) == names.count(name), name
     assert_close(torch.export.export(model, (x,)).module()(x), model(x))
@@ -176,7 +178,9 @@ def test_recurrent_layers_prune_and_export(loaded, tmp_path, node, gates, ways):
     x = torch.randn(5, 2, 3)
     assert isinstance(model.memory, nn.RNNBase)
     assert_close(model(x), by_onnxruntime(path, x))
-    pruned = cocolab.prune(model, cocolab.Recipe(pointwise=2, block=1), example=x)
+    pruned = cocolab.prune(
+        model, cocolab.Recipe(pointwise=2, block=1), method="magnitude", example=x
+    )
     assert cocolab.flops(pruned, x) == cocolab.flops(model, x) / 2
     cocolab.simplify(pruned).to_onnx(tmp_path / "out.onnx")
     assert_close(by_onnxruntime(tmp_path / "out.onnx", x), pruned(x))
@@ -244,8 +248,8 @@ def test_a_changed_module_is_traced_as_it_now_is(path, change):
 
 def test_pictures_are_read_at_the_files_size(path):
     model = cocolab.load_model(path)
-    with pytest.warns(UserWarning, match="mean="):
-        assert preprocessing_for(model, "photos/").shape == (3, 8, 8)
+    assert preprocessing_for(model, "photos/", "imagenet").shape == (3, 8, 8)
+    assert preprocessing_for(model, "photos/", mean=0, deviation=1).shape == (3, 8, 8)
     assert preprocessing_for(model, "inputs.npz") is None
 
 

@@ -5,7 +5,7 @@ import pytest
 import torch
 from PIL import Image
 
-from cocolab.errors import CocolabWarning, FormatError, InputError
+from cocolab.errors import FormatError, InputError
 from cocolab.zoo import Preprocessing, pictures
 from cocolab.zoo.preprocessing import IMAGENET
 
@@ -53,10 +53,10 @@ def test_the_mean_follows_the_channel_order():
     assert result.flatten().tolist() == pytest.approx([15, 10, 5])
 
 
-def test_defaults_are_said_and_suit_what_was_given():
-    with pytest.warns(CocolabWarning, match="mean=") as said:
-        chosen = Preprocessing.from_options(size=32, scale=255, channels="bgr", mean=None)
-    assert " size=" not in str(said[0].message)
+def test_gaps_are_filled_only_from_a_named_preprocessing():
+    with pytest.raises(InputError, match="mean and deviation cannot be guessed"):
+        Preprocessing.from_options(size=32)
+    chosen = Preprocessing.from_options("imagenet", size=32, scale=255, channels="bgr", mean=None)
     assert (chosen.resize, chosen.mean) == (None, (103.53, 116.28, 123.675))
 
 
