@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 
-.PHONY: lab demo bench test lint suite
+.PHONY: lab demo bench test lint suite versions
 
 lab: $(VENV)/installed
 	$(BIN)/cocolab lab
@@ -26,6 +26,24 @@ lint: $(VENV)/installed-test
 suite: $(VENV)/installed-test
 	OMP_NUM_THREADS=1 COCOLAB_SCALE=smoke COCOLAB_RESULTS="$$(mktemp -d)" \
 		$(BIN)/pytest --numprocesses 2 --dist loadfile --nbmake tests notebooks
+
+# The quick tests on the oldest versions that pyproject.toml allows, and on the newest.
+NEWEST_PYTHON ?= 3.13
+QUICK := tests/test_*.py tests/apps/media tests/compiler tests/explore tests/graph/onnx tests/lab \
+	tests/measure tests/mlgo/test_environments.py tests/opencl/test_device.py tests/search \
+	tests/zoo --ignore tests/lab/test_in_browser.py
+
+versions: $(VENV)/installed-test
+	$(call test_on,oldest,$(BIN)/python,lowest-direct)
+	$(call test_on,newest,$(NEWEST_PYTHON),highest)
+
+define test_on
+$(BIN)/uv venv --quiet --clear --python $(2) build/$(1)
+$(BIN)/uv pip install --quiet --python build/$(1) --resolution $(3) \
+	--editable '.[bench,dask,opencl,transformers]'
+$(BIN)/uv pip install --quiet --python build/$(1) --editable '.[test]'
+OMP_NUM_THREADS=1 build/$(1)/bin/pytest --numprocesses 2 --dist loadfile $(QUICK)
+endef
 
 $(BIN)/python:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "cocolab needs Python 3.11 or newer: make PYTHON=python3.11")'

@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from cocolab.lab.mlgo import EvictionExplorer, InliningExplorer
     from cocolab.lab.rewrite_explorer import RewriteExplorer
     from cocolab.lab.workbench import Workbench
+    from cocolab.measure.metrics import higher_is_better, lower_is_better
     from cocolab.measure.quality import evaluate
     from cocolab.measure.work import flops
     from cocolab.pruning import Admm, Recipe, hold_zeros, masks, prune, sparsity
@@ -49,10 +50,12 @@ __all__ = [
     "evaluate",
     "fit",
     "flops",
+    "higher_is_better",
     "hold_zeros",
     "load",
     "load_dataset",
     "load_model",
+    "lower_is_better",
     "masks",
     "mlgo",
     "papers",
@@ -81,6 +84,7 @@ _NAMES_IN = {
     "lab.mlgo": ["EvictionExplorer", "InliningExplorer"],
     "lab.rewrite_explorer": ["RewriteExplorer"],
     "lab.workbench": ["Workbench"],
+    "measure.metrics": ["higher_is_better", "lower_is_better"],
     "measure.quality": ["evaluate"],
     "measure.work": ["flops"],
     "pruning": ["Admm", "Recipe", "hold_zeros", "masks", "prune", "sparsity"],

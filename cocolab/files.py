@@ -17,6 +17,7 @@ from cocolab.errors import FileError, FormatError, InputError
 
 Name = str | os.PathLike[str]
 
+_FACTORY = re.compile(r"(?<=\.py):\w+$")
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 
 
@@ -64,13 +65,21 @@ def require_writable(path: Path | None, *inputs: Name | None) -> None:
 
 
 def refuse_to_overwrite(path: Path, *inputs: Name | None) -> None:
-    """Refuse an output that is one of the `inputs`, under any name. Those need not exist."""
+    """Refuse an output that is one of the `inputs` under any name, or a file in such a folder.
+
+    The inputs are as the user typed them, so they may be `file.py:factory`, or no file at all.
+    """
     for each in filter(None, inputs):
-        with contextlib.suppress(OSError):
-            if path.samefile(Path(each).expanduser()):
-                raise InputError(
-                    f"{path} is an input, and would be overwritten. Give another name."
-                )
+        if _holds(Path(_FACTORY.sub("", os.fspath(each))), path):
+            raise InputError(f"{path} is an input, and would be overwritten. Name another.")
+
+
+def _holds(source: Path, path: Path) -> bool:
+    try:
+        source = source.expanduser()
+        return path.samefile(source) or _resolved(path.parent).is_relative_to(_resolved(source))
+    except (OSError, RuntimeError):  # one of them does not exist
+        return False
 
 
 def write_whole(path: Path, *parts: bytes) -> None:

@@ -1,5 +1,7 @@
 """`cocolab simplify`."""
 
+import io
+
 import numpy as np
 import onnx
 import pytest
@@ -38,8 +40,43 @@ def test_it_is_exact_unless_asked(cli, source):
 
 @pytest.mark.parametrize("shape", ["batch=2", "x=2,4", "x=2x4", "x=[2, -1]"])
 def test_shape_binds_a_free_dimension(cli, source, shape):
-    assert cli("simplify", source, source, "--shape", shape, "--no-check")[0] == 0
-    assert written(source)[1] == 2
+    target = source.with_name("out.onnx")
+    assert cli("simplify", source, target, "--shape", shape, "--no-check")[0] == 0
+    assert written(target)[1] == 2
+
+
+@pytest.fixture
+def cancelling(tmp_path):
+    """Float32 rounds x away, and fast math does not."""
+    text = "(float[1,4] x) => (float[1,4] y) { a = Add(x, big)  b = Add(a, less)  y = Exp(b) }"
+    onnx.save(parsed(text, big=1e9, less=-1e9), tmp_path / "m.onnx")
+    return tmp_path / "m.onnx"
+
+
+@pytest.mark.parametrize("name", ["m.onnx", "earlier.onnx"])
+def test_a_failed_check_leaves_every_file_as_it_was(cli, cancelling, name):
+    cancelling.with_name("earlier.onnx").write_bytes(b"an earlier result")
+    before = {path: path.read_bytes() for path in cancelling.parent.iterdir()}
+    code, _, errors = cli("simplify", cancelling, cancelling.with_name(name), "--fast-math")
+    assert code == 1
+    assert ("is an input" if name == "m.onnx" else "more than rounding") in errors
+    assert {path: path.read_bytes() for path in cancelling.parent.iterdir()} == before
+
+
+@pytest.mark.parametrize("name", ["out.onnx", "out.onnx.data"])
+def test_the_sources_external_weights_are_inputs_too(cli, source, name):
+    beside = {"save_as_external_data": True, "location": "out.onnx.data", "size_threshold": 0}
+    onnx.save(onnx.load(source), source, **beside)
+    code, _, errors = cli("simplify", source, source.with_name(name))
+    assert (code, "is an input" in errors) == (1, True)
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "ascii"])
+def test_output_is_written_in_an_encoding_with_no_arrows(cli, source, monkeypatch, encoding):
+    monkeypatch.setattr("sys.stdout", stream := io.TextIOWrapper(io.BytesIO(), encoding))
+    assert cli("simplify", source, source.with_name("out.onnx"), "--explain")[0] == 0
+    assert b"multiply_by_one" in stream.buffer.getvalue()
+    assert b"Saved" in stream.buffer.getvalue()
 
 
 @pytest.mark.parametrize(

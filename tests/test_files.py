@@ -78,6 +78,15 @@ def test_an_input_is_no_output_under_any_name(tmp_path):
     assert len(list(tmp_path.iterdir())) == 3
 
 
+def test_files_in_an_input_folder_and_a_factorys_file_are_inputs(tmp_path):
+    (tmp_path / "photos" / "cats").mkdir(parents=True)
+    for name in ("photos/cats/1.png", "net.py"):
+        (tmp_path / name).touch()
+        with pytest.raises(cocolab.Error, match="is an input"):
+            files.require_writable(tmp_path / name, tmp_path / "photos", f"{tmp_path}/net.py:make")
+    files.require_writable(tmp_path / "photos" / "new.png", tmp_path / "photos")
+
+
 def test_a_protected_folder_is_refused_at_the_first_try(tmp_path, monkeypatch):
     """On Windows `tempfile` takes this error for a name that is in use, and tries for ever."""
     tries = []

@@ -1,5 +1,7 @@
 """The pictures that an application is trained on, and random crops of them."""
 
+import contextlib
+import hashlib
 import os
 import random
 import warnings
@@ -44,6 +46,14 @@ class Album:
         if (size := 4 * picture.width * picture.height) <= self._room:
             self._kept[name], self._room = picture, self._room - size
         return picture
+
+    def digest(self) -> str:
+        """Of the files that are trained on. Those that cannot be read are left out here too."""
+        hashed = hashlib.sha256()
+        for name in self.names:
+            with contextlib.suppress(FileError):
+                hashed.update(self._files[name].read())
+        return hashed.hexdigest()
 
     def _readable(self, name: str, rng: random.Random) -> Image.Image:
         """That picture, or else another: one bad file should not end a run of hours."""

@@ -87,15 +87,20 @@ def train(
         "pictures": hashlib.sha256(ascii(album.names).encode()).hexdigest(),
         "painting": painting is not None and checkpoints.digest([painting]),
     }
-    checkpoint = path.with_name(f"{path.name}.checkpoint")
+    checkpoint, contents = path.with_name(f"{path.name}.checkpoint"), album.digest()
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
         run = Run(lesson, album, _loss_for(name, painting, place), place, seed)
         if checkpoint.exists():
-            run.load_state_dict(checkpoints.read(checkpoint, origin))
+            state = checkpoints.read(checkpoint, origin)
+            if state.get("contents", contents) != contents:
+                raise InputError(
+                    f"{checkpoint} is from another run: the pictures have changed since. Delete it."
+                )
+            run.load_state_dict(state)
         due = 0.0  # at once, so that a missing folder shows at once
         for loss in run:
             if time.monotonic() >= due:
-                checkpoints.write(checkpoint, origin, run.state_dict())
+                checkpoints.write(checkpoint, origin, run.state_dict() | {"contents": contents})
                 due = time.monotonic() + CHECKPOINT_SECONDS
             if report:
                 report(run.done, run.total, loss)
@@ -153,9 +158,8 @@ class Run:
 
     def _prune(self, progress: float) -> None:
         network = self.networks["pruned"]
-        pruned = prune(
-            copy.deepcopy(network).cpu().eval(), _part_way(self._lesson.recipe, progress)
-        )
+        recipe = _part_way(self._lesson.recipe, progress)
+        pruned = prune(copy.deepcopy(network).cpu().eval(), recipe, method="magnitude")
         network.load_state_dict(pruned.state_dict())
 
     def state_dict(self) -> dict[str, Any]:

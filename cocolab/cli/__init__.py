@@ -1,5 +1,6 @@
 """The `cocolab` command."""
 
+import io
 import sys
 import warnings
 from typing import Any
@@ -12,6 +13,8 @@ __all__ = ["main"]
 
 def main(arguments: list[str] | None = None) -> None:
     """Errors and warnings that are meant for the user are printed without a traceback."""
+    if isinstance(sys.stdout, io.TextIOWrapper):  # redirected on Windows, it has no arrows
+        sys.stdout.reconfigure(errors="backslashreplace")
     usual = warnings.showwarning
 
     def show(message: Any, category: type[Warning], *place: Any, **stream: Any) -> None:

@@ -36,7 +36,8 @@ Calibration = Annotated[
 ]
 Scored = Annotated[int | None, Option(min=1, help="The most samples to score on, evenly spaced.")]
 Classes = Annotated[
-    str | None, Option(help="Class names between commas, in the order of the outputs.")
+    str | None,
+    Option(help="Names between commas, in the order of the outputs; or 'sorted' or 'numbers'."),
 ]
 
 RecipeFile = Annotated[Path | None, _option("Pruning", "A recipe in JSON; options below win.")]
@@ -75,6 +76,10 @@ Scheduler = Annotated[str | None, _option("Cluster", "The address of a Dask sche
 Workers = Annotated[int | None, _option("Cluster", "Start so many Dask workers here.", min=1)]
 
 _PICTURES = "Preprocessing (by default, the network's own)"
+Preprocessing = Annotated[
+    str | None,
+    _option(_PICTURES, "'imagenet', 'cifar10' or 'fashion-mnist'; the options below change it."),
+]
 Size = Annotated[
     str | None,
     _option(_PICTURES, "The centre crop: SIDE or HEIGHT,WIDTH. For text, the tokens in a window."),
@@ -130,7 +135,7 @@ def value_of(text: str) -> Any:
     word = text.strip().lower()
     try:
         return None if word == "none" else json.loads(word)
-    except ValueError:
+    except (ValueError, RecursionError):
         return word
 
 

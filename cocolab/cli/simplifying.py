@@ -8,13 +8,10 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from cocolab.cli import console
-from cocolab.cli.arguments import require_writable
 from cocolab.errors import InputError
 
 if TYPE_CHECKING:
     from cocolab.explore.simplification import Outcome
-
-_SUSPICIOUS = 1e-3  # of the largest output
 
 
 def simplify(
@@ -34,7 +31,6 @@ def simplify(
     """Rewrite an ONNX model into a smaller one. Without --fast-math it gives the same bits."""
     from cocolab.explore.simplification import simplify_file  # `onnx` is slow to import
 
-    require_writable(target)
     options = {"fast_math": fast_math, "shapes": _shapes(shape or []), "without": without or ()}
     outcome = simplify_file(source, target, check=check, **options)
     if explain:
@@ -75,5 +71,3 @@ def _show(outcome: "Outcome") -> None:
     else:
         size = f"{change.largest:.2g}, where the largest is {change.scale:.2g}"
         console.say(f"The outputs differ by at most {size}, {outcome.note}.")
-        if change.non_finite or change.largest > _SUSPICIOUS * change.scale:
-            console.complain("Warning", "That is more than rounding. Check it on your own data.")

@@ -13,6 +13,7 @@ from torch.utils import _pytree as pytree
 from cocolab.errors import InputError
 from cocolab.explore.rewrites import Change
 from cocolab.explore.specimens import Specimen, specimen_of
+from cocolab.files import refuse_to_overwrite, require_writable
 from cocolab.graph import Graph
 from cocolab.graph.onnx.export import as_model
 from cocolab.graph.onnx.loading import load_model
@@ -22,6 +23,8 @@ from cocolab.graph.onnx.writing import save
 from cocolab.graph.operators import UnforeseenShape
 from cocolab.graph.rewriting.engine import Rewrite
 from cocolab.graph.simplifier import simplify
+
+_ROUNDING = 1e-3  # of the largest output
 
 
 @dataclass(frozen=True)
@@ -42,14 +45,39 @@ def operators_in(model: ModelProto) -> Counter[str]:
 
 
 def simplify_file(source: Path, target: Path, *, check: bool, **options: Any) -> Outcome:
-    """The options are those of `simplify`."""
+    """Write the simplified model, unless the check finds it changed. Options are `simplify`'s."""
+    original = load_model(source)
+    inputs = source, *_data_files(original, source.parent)
+    require_writable(target, *inputs)
+    refuse_to_overwrite(target.with_name(f"{target.name}.data"), *inputs)
     simplified = simplify(source, **options)
     model = as_model(simplified)
-    outcome = Outcome(simplified.rewrites, (operators_in(load_model(source)), operators_in(model)))
+    outcome = Outcome(simplified.rewrites, (operators_in(original), operators_in(model)))
     if check:
         outcome = _checked(outcome, simplified, read_onnx(model))
+        _require_only_rounding(outcome, target)
     save(model, target)
     return outcome
+
+
+def _data_files(model: ModelProto, folder: Path) -> set[Path]:
+    """The files that hold a model's external weights."""
+    entries = (entry for tensor in model.graph.initializer for entry in tensor.external_data)
+    return {folder / entry.value for entry in entries if entry.key == "location"}
+
+
+def _require_only_rounding(outcome: Outcome, target: Path) -> None:
+    change = outcome.change
+    if change is None or not (change.non_finite or change.largest > _ROUNDING * change.scale):
+        return
+    how = f"by {change.largest:.2g}, where the largest is {change.scale:.2g}"
+    if change.non_finite:
+        how = "in where they are NaN or infinite"
+    raise InputError(
+        f"The outputs differ {how}, {outcome.note}. That is more than rounding, so {target} was "
+        "not written. Leave rules out with --without, or give --no-check and check it on your own "
+        "data."
+    )
 
 
 def _checked(outcome: Outcome, simplified: Graph, written: Graph) -> Outcome:

@@ -25,6 +25,8 @@ _LIVE_SCHEMES = ("rtsp", "rtmp", "rtp", "udp", "srt")
 _MOST_PACKETS = 256  # of sound that wait for a frame
 _NO_TIMESTAMPS = cast(int, av.format.Flags.no_timestamps.value)
 _MICROSECOND = Fraction(1, av.time_base)
+# PyAV 18, the last for Python 3.11, must be told to accept tags that are not UTF-8. Later ones do.
+_LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 
 
 def open_file(path: Path, wanted: Wanted) -> Source:
@@ -59,7 +61,7 @@ def open_camera(camera: int | str, wanted: Wanted, system: str = sys.platform) -
 
 def _opened(target: str, name: str, **how: Any) -> InputContainer:
     try:
-        return av.open(target, "r", metadata_errors="replace", **how)
+        return av.open(target, "r", **_LENIENT_TAGS, **how)
     except (av.InvalidDataError, av.EOFError) as error:
         raise FormatError(f"{name} is not a video, or is damaged or cut short.") from error
     except av.ExitError:
@@ -80,15 +82,16 @@ class _Reader:
         self._container, self._wanted = container, wanted
         best = container.streams.best("video")
         self._video = video = next((s for s in videos if s is best), videos[0])
-        video.thread_type = "AUTO"
-        video.thread_count = 1 if video.width * video.height <= ONE_THREAD_PIXELS else 0
-        video.codec_context.options["max_pixels"] = str(2 * MOST_PIXELS)
+        codec = video.codec_context
+        codec.thread_type = "AUTO"
+        codec.thread_count = 1 if codec.width * codec.height <= ONE_THREAD_PIXELS else 0
+        codec.options["max_pixels"] = str(2 * MOST_PIXELS)
         self._sound: list[av.Packet] = []
         self._reached = self._shift = Fraction(0)
         self._damaged, self._unit = 0, video.time_base or _MICROSECOND
 
         is_raw = container.format.flags & _NO_TIMESTAMPS
-        stated_rate = video.codec_context.framerate if is_raw else video.average_rate
+        stated_rate = codec.framerate if is_raw else video.average_rate
         self.source = Source(
             self._shots(),
             name,
@@ -96,7 +99,9 @@ class _Reader:
             tick=self._unit,
             total=video.frames or None,
             start=(container.start_time or 0) * _MICROSECOND,
-            sound=[s for s in container.streams.audio if s.codec_context and s.channels],
+            sound=[
+                s for s in container.streams.audio if s.codec_context and s.codec_context.channels
+            ],
         )
         if container.format.name == "mpjpeg":  # which has no clock, and claims 25 frames a second
             self.source.tick = Fraction(1, 1000)

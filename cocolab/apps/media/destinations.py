@@ -3,7 +3,6 @@
 import io
 import os
 import struct
-import tempfile
 from fractions import Fraction
 from itertools import pairwise
 from pathlib import Path
@@ -17,7 +16,7 @@ from cocolab.apps.media.pictures import Size, flattened, in_srgb, letterboxed
 from cocolab.apps.media.planes import Converter, picture_of
 from cocolab.apps.media.shots import Shot, Source, Wanted
 from cocolab.errors import FileError, InputError
-from cocolab.files import write_whole
+from cocolab.files import require_writable, write_whole
 from cocolab.options import refuse_unknown, suggest
 from cocolab.zoo.pictures import SUFFIXES
 
@@ -78,7 +77,7 @@ class Destination:
             _refuse_to_overwrite(Path(source), path)
             if path.exists() and not is_folder and Path(source).is_dir():
                 _refuse_to_overwrite(Path(source) / path.name, path)
-        tempfile.TemporaryFile(dir=path if path.is_dir() else path.parent).close()
+        require_writable(path / "000001.png" if path.is_dir() else path)
         return is_folder
 
 

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import uuid
 from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
@@ -26,6 +25,7 @@ from cocolab.apps.media.planes import (
 from cocolab.apps.media.shots import UNSPECIFIED, Look, Shot, Source
 from cocolab.apps.media.sound import Sound
 from cocolab.errors import FileError
+from cocolab.files import Replacement
 
 
 class Container(NamedTuple):
@@ -68,13 +68,14 @@ class VideoFile:
 
     def __init__(self, path: Path, source: Source, quality: str) -> None:
         self._path, self._source = path, source
-        self._temporary = path.absolute().parent / f".{uuid.uuid4().hex}.part"
+        self._file = Replacement(path)
         kind = CONTAINERS[path.suffix.lower()]
         # With its index first, a browser can play a file while it loads.
         layout = {"movflags": "+faststart"} if kind.name in ("mp4", "mov") else {}
-        with self._writing():
+        with self._writing(), contextlib.ExitStack() as on_failure:
+            on_failure.callback(self._file.discard)
             self._output = av.open(
-                f"file:{self._temporary}", "w", kind.name, container_options=layout
+                f"file:{self._file.temporary}", "w", kind.name, container_options=layout
             )
             video = self._output.add_stream(
                 kind.video, source.rate, QUALITIES[quality][kind.video], time_base=source.tick
@@ -82,6 +83,7 @@ class VideoFile:
             assert isinstance(video, av.VideoStream)
             self._video = video
             self._sound = Sound(self._output, source.sound, kind.copied, kind.sound)
+            on_failure.pop_all()
         self._converter = Converter()
         self._colour: Colour | None = None
         self._start = self._end = source.start
@@ -101,12 +103,12 @@ class VideoFile:
             self._output.mux(self._video.encode(None))
             self._sound.finish(self._start, self._end if cut else math.inf)
             self._output.close()
-            self._temporary.replace(self._path)
+        self._file.commit()
 
     def close(self) -> None:
         with contextlib.suppress(av.FFmpegError):
             self._output.close()
-        self._temporary.unlink(missing_ok=True)
+        self._file.discard()
 
     def _encode(self, picture: av.VideoFrame, shot: Shot) -> None:
         if self._colour is None:
@@ -114,7 +116,8 @@ class VideoFile:
             self._describe(picture, self._colour, shot.look)
             self._start = shot.time if self._source.live else min(self._start, shot.time)
         video, tick = self._video, self._source.tick
-        picture = self._converter.planar(picture, (video.width, video.height), self._colour)
+        size = video.codec_context.width, video.codec_context.height
+        picture = self._converter.planar(picture, size, self._colour)
         self._last_stamp = max(round((shot.time - self._start) / tick), self._last_stamp + 1)
         picture.pts, picture.time_base = self._last_stamp, tick
         picture.duration = max(1, round(shot.duration / tick))

@@ -59,7 +59,7 @@ class _Track:
         if self._is_copy:
             self._stream = output.add_stream_from_template(source)
         else:
-            layout = av.AudioLayout(_LAYOUTS.get(source.channels, "stereo"))
+            layout = av.AudioLayout(_LAYOUTS.get(self._decoder.channels, "stereo"))
             bits = _BITS_A_CHANNEL * layout.nb_channels
             stream = output.add_stream(encoder, _RATE, layout=layout, bit_rate=bits)
             assert isinstance(stream, av.AudioStream)
@@ -107,7 +107,8 @@ class _Track:
         form = frame.format.name, frame.layout.name, frame.sample_rate
         if self._resampler is None or form != self._form:
             self._drain()
-            self._resampler = av.AudioResampler(self._stream.format, self._stream.layout, _RATE)
+            encoder = self._stream.codec_context
+            self._resampler = av.AudioResampler(encoder.format, encoder.layout, _RATE)
             self._form = form
         self._mux(self._resampler.resample(frame))
 

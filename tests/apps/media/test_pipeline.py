@@ -259,7 +259,7 @@ def test_the_source_is_never_overwritten(tmp_path, clip):
         ({"source": "."}, "holds no pictures"),
         ({"source": [Yuv(*[np.zeros((4, 4), np.uint8)] * 3)]}, "half of y's"),
         ({"destination": "out.mp5"}, "Did you mean '.mp4'"),
-        ({"destination": "absent/out.mp4"}, "No such file"),
+        ({"destination": "absent/out.mp4"}, "a folder that exists"),
         ({"destination": None}, "A destination is"),
         ({"size": 320}, "width, height"),
         ({"size": (0, 9)}, "from 1 to"),

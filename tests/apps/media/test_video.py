@@ -247,3 +247,20 @@ def test_frames_of_any_kind_and_size_make_one_video(converted):
     for found, frame in zip(result.rgb, wanted, strict=True):
         assert_alike(found, frame, 3)
     assert result.rate == 12.5
+
+
+def test_a_tag_that_is_not_utf8_does_not_stop_a_video(converted, tmp_path):
+    def titled(stream):
+        stream.container.metadata["title"] = stream.metadata["title"] = "cafe-noir"
+
+    path = write_clip(tmp_path / "in.mkv", sound=["aac"], prepare=titled)
+    path.write_bytes(path.read_bytes().replace(b"cafe-noir", b"caf\xe9-noir"))
+    assert len(converted(path).rgb) == 10
+
+
+def test_a_video_keeps_the_mode_and_the_link_of_the_one_it_replaces(converted, tmp_path):
+    (private := tmp_path / "private.mp4").touch(0o600)
+    (tmp_path / "out.mp4").symlink_to(private)
+    converted(write_clip(tmp_path / "in.mp4"))
+    assert len(read_clip(private).rgb) == 10
+    assert private.stat().st_mode & 0o777 == 0o600

@@ -54,8 +54,6 @@ def cases():
 
 
 def _atol(case):
-    if case.name.startswith("test_dft_inverse"):  # what it expects has numpy's rounding noise
-        return 1e-6
     if re.match(r"test_logsoftmax_small_log_probability_.*_expanded", case.name):
         # These nodes round 1 + tiny to 1, in any runtime, but it expects the exact logarithm.
         return float(np.finfo(case.data_sets[0][0][0].dtype).eps)
@@ -128,8 +126,19 @@ def check(case, run=run_bound):
         elif not case.is_random:
             # The cases' 1e-3 is less than two steps of a 16-bit float.
             rtol = max(case.rtol, 2 * torch.finfo(expected.dtype).eps)
-            torch.testing.assert_close(result, expected, rtol=rtol, atol=case.atol, equal_nan=True)
+            atol = max(case.atol, _rounding_noise(expected))
+            torch.testing.assert_close(result, expected, rtol=rtol, atol=atol, equal_nan=True)
     return None
+
+
+def _rounding_noise(expected):
+    """A tail such as GELU(-4) is a difference of numbers near the largest, rounded as those are.
+
+    Which way depends on the processor. The cap keeps one huge value from excusing all the others.
+    """
+    if expected.dtype != torch.float32 or not expected.numel():
+        return 0.0
+    return 2 * torch.finfo().eps * min(float(expected.nan_to_num().abs().max()), 16)
 
 
 def main():
