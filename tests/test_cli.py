@@ -63,7 +63,7 @@ def test_the_demo_prints_the_accuracy_of_the_file_that_it_saves(cli, tmp_path):
     ],
 )
 def test_run_by_training_and_with_no_data(cli, own, options, words):
-    common = "--weights weights.safetensors --data pictures --size 12"
+    common = "--weights weights.safetensors --data pictures --preprocessing imagenet --size 12"
     code, out, errors = cli("run", own, *common.split(), *options.split())
     assert code == 0, errors
     assert all(each in " ".join(out.split()) for each in words)
@@ -71,7 +71,7 @@ def test_run_by_training_and_with_no_data(cli, own, options, words):
 
 def test_run_on_the_users_own_network_and_pictures(cli, own, tmp_path):
     (tmp_path / "recipe.json").write_text('{"connectivity": 2}')
-    options = "--weights weights.safetensors --data pictures --size 12 --recipe recipe.json"
+    options = "--weights weights.safetensors --data pictures --preprocessing imagenet --size 12 --recipe recipe.json"
     code, out, errors = cli(
         "run", own, *options.split(), "--patterns", "PCONV", "--flag", "fuse=False"
     )
@@ -79,7 +79,6 @@ def test_run_on_the_users_own_network_and_pictures(cli, own, tmp_path):
     assert "[red]net.py:make" in out
     assert "patterns=pconv, connectivity=2, calibrated on 6 samples" in out
     assert "on 18 samples" in out
-    assert "mean=" in errors
 
 
 def test_run_without_labels_or_training_says_so(cli, own):
@@ -91,7 +90,6 @@ def test_run_without_labels_or_training_says_so(cli, own):
     assert "Top-1" not in out
 
 
-@pytest.mark.filterwarnings("ignore:No transform")
 @pytest.mark.parametrize("calibration", [None, "pictures"])
 def test_no_scored_sample_is_calibrated_on(own, calibration):
     split = split_for_calibration(cocolab.load_dataset("pictures"), "pictures", calibration)
@@ -147,7 +145,7 @@ def test_the_ablation_prints_each_step(cli, own):
 def test_sweep_writes_its_rows_with_the_users_scheme(cli, own, tmp_path):
     (tmp_path / "mine.py").write_text("def half(weight, scores): return scores > scores.median()")
     (tmp_path / "grid.yaml").write_text("method: magnitude")
-    options = "--data pictures --size 12 --grid grid.yaml --vary fuse=true,false --out a.csv"
+    options = "--data pictures --preprocessing imagenet --size 12 --grid grid.yaml --vary fuse=true,false --out a.csv"
     code, out, _ = cli("sweep", own, *options.split(), "--scheme", "mine.py:half")
     assert code == 0
     assert "[red]net.py:make" in out

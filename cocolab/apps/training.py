@@ -27,6 +27,7 @@ from cocolab.options import refuse_unknown, whole_number
 from cocolab.pruning import Recipe, checkpoints, hold_zeros, prune
 from cocolab.pruning.machine import usable_device
 from cocolab.pruning.muon import Muon
+from cocolab.pruning.statistics import MOST_BATCHES, refresh_statistics
 from cocolab.zoo import pictures as picture_files
 
 PRUNINGS, PRUNING_SHARE, WARM_UP = 12, 0.4, 0.03
@@ -104,6 +105,7 @@ def train(
                 due = time.monotonic() + CHECKPOINT_SECONDS
             if report:
                 report(run.done, run.total, loss)
+        run.refresh_statistics()
     weights.write(path, name, run.networks)
     checkpoint.unlink(missing_ok=True)
 
@@ -140,6 +142,19 @@ class Run:
                 loss = self._step("pruned", step, min(1, (steps - step) / (steps - shared - span)))
             yield loss
 
+    def refresh_statistics(self) -> None:
+        """Measure BatchNorm's statistics for the final weights, on further crops."""
+        lesson = self._lesson
+        for network in self.networks.values():
+            rng = random.Random(f"{self._seed} statistics")
+            torch.default_generator.manual_seed(rng.getrandbits(63))
+            batches = (
+                self._album.crops(rng, lesson.batch_size, lesson.crop, lesson.shorter)
+                for _ in range(min(lesson.steps, MOST_BATCHES))
+            )
+            on_device = (crops.to(self._device) for crops in batches)
+            refresh_statistics(_WithLoss(network, self._loss, rng), on_device)
+
     def _step(self, form: str, number: int, share_of_rate: float) -> float:
         """A step's crops and noise depend on its number alone, so that a run can resume."""
         lesson, optimiser = self._lesson, self._optimisers[form]
@@ -171,6 +186,17 @@ class Run:
         for part, saved in zip(parts, state["parts"], strict=True):
             part.load_state_dict(saved)
         self.done = state["done"]
+
+
+class _WithLoss(nn.Module):
+    """Takes crops, since only the loss knows how to make the network's input from them."""
+
+    def __init__(self, network: nn.Module, loss: Loss, rng: random.Random) -> None:
+        super().__init__()
+        self.network, self._loss, self._rng = network, loss, rng
+
+    def forward(self, crops: Tensor) -> Tensor:
+        return self._loss(self.network, crops, self._rng)
 
 
 def _part_way(recipe: Recipe, progress: float) -> Recipe:

@@ -11,6 +11,7 @@ from typer import Argument, Option
 from cocolab.cli import arguments as option
 from cocolab.cli import console
 from cocolab.errors import InputError
+from cocolab.files import require_writable
 
 if TYPE_CHECKING:
     from cocolab.apps.frames import Frame
@@ -112,7 +113,7 @@ def train(
     """Train and prune an application on your pictures. Run it again to resume."""
     from cocolab import apps
 
-    option.require_writable(output, pictures, *([style] if style else []))
+    require_writable(output, pictures, style)
     how: dict[str, Any] = {"style": style, "steps": steps, "batch_size": batch_size}
     how |= {"hold_out": hold_out, "device": device, "seed": seed}
     with tqdm(desc="Training", unit="step", delay=1, disable=None) as bar:
@@ -149,4 +150,4 @@ def _check_chart(chart: Path | None, source: str | None, output: str) -> None:
         raise InputError(f"A chart's name ends in one of {', '.join(_CHARTS)}, unlike {chart}.")
     if chart.resolve() == Path(output).resolve():
         raise InputError(f"The chart and the result would both be {chart}. Name another.")
-    option.require_writable(chart, *([Path(source), Path(source, chart.name)] if source else []))
+    require_writable(chart, source)

@@ -23,6 +23,7 @@ from cocolab.explore.doctor import run_checks
 from cocolab.explore.job import run_job
 from cocolab.explore.settings import Settings, describe_recipe, has_3x3
 from cocolab.explore.wording import quantity
+from cocolab.files import require_writable
 from cocolab.lab import launch
 from cocolab.pruning import Recipe
 from cocolab.zoo import describe, load_model
@@ -77,6 +78,7 @@ def run(
     threads: option.Threads = None,
     eviction: option.Eviction = None,
     flag: option.FlagList = None,
+    preprocessing: option.Preprocessing = None,
     size: option.Size = None,
     resize: option.Resize = None,
     mean: option.Mean = None,
@@ -93,7 +95,7 @@ def run(
     settings = Settings(recipe=chosen, method=method).changed(flags)
     option.require_writable(save)
     network = load_model(model, weights=weights)
-    reading = Reading(classes, size, resize, mean, deviation, scale, channels)
+    reading = Reading(classes, size, resize, mean, deviation, scale, channels, preprocessing)
     split = load_split(network, data, calibration, reading, calibrates=settings.reads_data)
     given = {"method": method, "samples": samples, "epochs": epochs}
     pruning = {name: value for name, value in given.items() if value is not None}
@@ -138,6 +140,7 @@ def sweep(
     epochs: option.Epochs = None,
     scheduler: option.Scheduler = None,
     workers: option.Workers = None,
+    preprocessing: option.Preprocessing = None,
     size: option.Size = None,
     resize: option.Resize = None,
     mean: option.Mean = None,
@@ -151,10 +154,12 @@ def sweep(
     axes = grid_from(grid, vary)
     points = sweeps.grid_points(axes, Settings(method="calibrate"))
     for path in out or ():
-        option.require_writable(checked_suffix(path))
+        require_writable(
+            checked_suffix(path), model, data, grid, calibration, weights, scheme, scores
+        )
     own = {"scheme": named_function(scheme), "scores": named_function(scores)}
     network = load_model(model, weights=weights)
-    reading = Reading(classes, size, resize, mean, deviation, scale, channels)
+    reading = Reading(classes, size, resize, mean, deviation, scale, channels, preprocessing)
     calibrates = scores is not None or any(point.reads_data for point in points)
     split = load_split(network, data, calibration, reading, calibrates=calibrates)
     own |= {"calibration": split.calibration, "calibration_samples": samples, "epochs": epochs}

@@ -10,7 +10,7 @@ from cocolab.batches import first_sample
 from cocolab.cli import arguments as option
 from cocolab.cli import console
 from cocolab.cli.benchmarks import Shape, example_for
-from cocolab.cli.loading import Reading
+from cocolab.cli.loading import Reading, load_calibration
 from cocolab.compiler import Compiled, compile, load
 from cocolab.compiler.export import Machine, require_room
 from cocolab.compiler.flags import Flags
@@ -18,7 +18,8 @@ from cocolab.errors import InputError
 from cocolab.explore.settings import describe_recipe, has_3x3
 from cocolab.explore.wording import quantity
 from cocolab.pruning import Recipe, prune
-from cocolab.zoo import describe, load_dataset, load_model
+from cocolab.pruning.methods import default_method
+from cocolab.zoo import describe, load_model
 
 Source = Annotated[str, Argument(help="A .coco file, or a network as for `run`.")]
 Target = Annotated[
@@ -29,9 +30,7 @@ Calibration = Annotated[
 ]
 Method = Annotated[
     str | None,
-    Option(
-        help="By default 'calibrate' with --data, or else 'magnitude'.", rich_help_panel="Pruning"
-    ),
+    Option(help="By default 'calibrate', which needs --data.", rich_help_panel="Pruning"),
 ]
 
 
@@ -44,6 +43,7 @@ def export(
     weights: option.Weights = None,
     shape: Shape = None,
     data: Calibration = None,
+    classes: option.Classes = None,
     recipe: option.RecipeFile = None,
     patterns: option.Patterns = None,
     entries: option.Entries = None,
@@ -57,6 +57,7 @@ def export(
     threads: option.Threads = None,
     eviction: option.Eviction = None,
     flag: option.FlagList = None,
+    preprocessing: option.Preprocessing = None,
     size: option.Size = None,
     resize: option.Resize = None,
     mean: option.Mean = None,
@@ -73,7 +74,7 @@ def export(
     fields = rates | {"block": block, "allocation": allocation}
     pruning = _given({"method": method, "samples": samples, "epochs": epochs})
     is_pruned = bool(pruning or _given({"recipe": recipe, "patterns": patterns} | fields))
-    reading = Reading(None, size, resize, mean, deviation, scale, channels)
+    reading = Reading(classes, size, resize, mean, deviation, scale, channels, preprocessing)
     if Path(model).suffix.lower() == ".coco":
         if is_pruned or any(each is not None for each in (weights, shape, data, *reading)):
             raise InputError(
@@ -105,7 +106,7 @@ def _calibration(network: nn.Module, data: str | None, reading: Reading) -> Any:
         if any(each is not None for each in reading):
             raise InputError("Preprocessing is only for --data. The input's shape is --shape.")
         return None
-    return load_dataset(data, "train", **reading.options_for(network, data))
+    return load_calibration(network, data, reading)
 
 
 def _compiled(
@@ -123,7 +124,7 @@ def _compiled(
     example = first_sample(data).inputs if has_sample else example_for(network, shape)
     title, what = describe(network).title, "as it is"
     if recipe is not None:
-        method = pruning.get("method", "magnitude" if data is None else "calibrate")
+        method = pruning.get("method") or default_method(network, data)
         what = f"{describe_recipe(recipe, has_3x3=has_3x3(network))}, by the method {method!r}"
         samples = None if method == "data-free" else data
         network = prune(network, recipe, data=samples, example=example, **pruning)

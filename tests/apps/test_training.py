@@ -75,6 +75,29 @@ def test_an_interrupted_run_ends_with_the_same_weights(album, tmp_path, monkeypa
     torch.testing.assert_close(resumed, train("once"), rtol=0, atol=0)
 
 
+def test_a_run_does_not_resume_on_mended_pictures(tmp_path):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    (album := tmp_path / "album").mkdir()
+    options = {"output": tmp_path / "own.safetensors", "steps": 2, "batch_size": 1}
+    Image.new("L", (8, 8), 100).save(album / "a.png")
+    with pytest.raises(KeyboardInterrupt):
+        apps.train("super-resolution", album, report=interrupt, **options)
+    Image.new("L", (8, 8), 200).save(album / "a.png")
+    with pytest.raises(cocolab.Error, match="pictures have changed"):
+        apps.train("super-resolution", album, **options)
+
+
+def test_training_ends_with_the_statistics_of_its_last_weights(tmp_path):
+    """White stays white under most exposures, so the first layer's outputs hardly vary."""
+    Image.new("L", (8, 8), 255).save(tmp_path / "white.png")
+    apps.train("colour", tmp_path, output=tmp_path / "own.safetensors", steps=2, batch_size=2)
+    for pruned in (False, True):
+        network = weights.read(tmp_path / "own.safetensors", "colour", pruned=pruned)
+        assert network.shared[0][1].running_var.max() < 0.1  # 0.81 after two steps from 1
+
+
 def test_style_trains_and_leaves_the_callers_generator(album, tmp_path, _untrained_critic):
     state, output = torch.get_rng_state(), tmp_path / "own.safetensors"
     apps.train("style", album, output=output, style=album / "cat.JPG", steps=2, batch_size=1)
