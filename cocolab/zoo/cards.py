@@ -11,10 +11,9 @@ from torch import nn
 from cocolab.errors import FormatError
 from cocolab.graph import Graph
 from cocolab.graph.metadata import annotate, metadata_of
+from cocolab.graph.modules import CARD
 from cocolab.zoo.preprocessing import Preprocessing
 
-# A plain attribute follows a module through `copy.deepcopy`, and stays out of its `state_dict`.
-ATTRIBUTE = "cocolab_card"
 METADATA_KEY = "cocolab.card"  # in a graph, and so in an ONNX file
 USUAL_LENGTH = 128  # of a window of tokens
 
@@ -67,7 +66,7 @@ class ModelCard:
 
 def describe(model: object) -> ModelCard:
     """The card that `load_model` gave this network, or else what the network itself tells."""
-    card = getattr(model, ATTRIBUTE, None)
+    card = getattr(model, CARD, None)
     if isinstance(card, ModelCard) or (card := card_in_metadata(model)):
         return replace(card, classes=None, class_names=None) if _has_new_head(model, card) else card
     if getattr(model, "main_input_name", None) == "input_ids":
@@ -110,7 +109,7 @@ def _of_text_model(model: Any) -> ModelCard:
 
 
 def attach(model: Network, card: ModelCard) -> Network:
-    setattr(model, ATTRIBUTE, card)
+    setattr(model, CARD, card)
     if isinstance(model, nn.Module):
         annotate(model, {METADATA_KEY: json.dumps(card.record())})
     return model

@@ -2,6 +2,7 @@
 
 import functools
 import re
+import unicodedata
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from pathlib import Path
@@ -42,7 +43,7 @@ def indices(names: Collection[str], classes: Classes | None) -> dict[str, int] |
             return _imagenet() if all(name in _imagenet() for name in names) else None
         raise InputError("classes='numbers' needs every class to be named by a whole number.")
     stated = _stated(classes)
-    found = _matched(names, stated.items(), str.casefold)
+    found = _matched(names, stated.items(), _folded)
     if unknown := sorted(set(names) - set(found)):
         advice = suggest(unknown[0], list(stated))
         raise InputError(f"The data has a class {unknown[0]!r} that classes= lacks. {advice}")
@@ -69,7 +70,7 @@ def among_outputs(names: Collection[str], outputs: Sequence[str], network: str) 
     known = [
         (name, i) for i, all_ in enumerate(outputs) for name in (all_, *re.split("[,/]", all_))
     ]
-    found = _matched(names, known, lambda name: re.sub(r"[\W_]+", "", name.casefold()))
+    found = _matched(names, known, lambda name: re.sub(r"[\W_]+", "", _folded(name)))
     if not (unknown := sorted(set(names) - set(found))):
         return found
     if own := indices(names, None):
@@ -82,8 +83,12 @@ def among_outputs(names: Collection[str], outputs: Sequence[str], network: str) 
 
 def one_spelling(names: Sequence[str]) -> list[str]:
     """The names in lower case if `Dog` stands beside `dog`, as in a table that people typed."""
-    folded = [name.casefold() for name in names]
+    folded = list(map(_folded, names))
     return folded if len(set(folded)) < len(set(names)) else list(names)
+
+
+def _folded(name: str) -> str:
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def _matched(

@@ -19,6 +19,9 @@ def load(
     listing, part = _list(path, split)
     if table := _table(listing):
         rows = label_tables.read(table)
+        if classes is None or isinstance(classes, str):  # Stated names may tell `A` from `a`.
+            spelled = one_spelling([row.label for row in rows])
+            rows = [row._replace(label=name) for row, name in zip(rows, spelled, strict=True)]
         if not part:
             rows, part = _rows_of_split(table, rows, split)
         files, names = _from_table(table, rows, listing, classes)
@@ -82,16 +85,23 @@ def _table(listing: Listing) -> File | None:
 def _rows_of_split(table: File, rows: list[Row], split: str | None) -> tuple[list[Row], str]:
     """A table may list several splits, by a column or by the folders that its pictures are in."""
     splits = split_names.among({row.part for row in rows})
-    if len(splits) < 2:
+    of_part = {part: name for name, parts in splits.items() for part in parts}
+    if not splits:
         return rows, ""
-    part = split_names.choose(splits, split, table)
-    chosen = [row for row in rows if row.part == part]
-    elsewhere = {row.file for row in rows if row.part != part}
+    if stray := next((row for row in rows if row.part not in of_part), None):
+        raise FormatError(
+            f"Line {stray.line} of {table} is in {stray.part!r}, where other lines are in "
+            f"{' or '.join(sorted(splits))}. Put it in train, val or test, or delete it."
+        )
+    only = next(iter(splits)) if len(splits) == 1 else None
+    wanted = split_names.choose({name: [name] for name in splits}, split or only, table)
+    chosen = [row for row in rows if of_part[row.part] == wanted]
+    elsewhere = {row.file for row in rows if of_part[row.part] != wanted}
     if twice := next((row for row in chosen if row.file in elsewhere), None):
         raise FormatError(
             f"Line {twice.line} of {table} puts {twice.file} in two splits. Keep one."
         )
-    return chosen, part
+    return chosen, wanted
 
 
 def _from_layout(path: Path, listing: Listing) -> tuple[list[File], list[str]]:
@@ -110,17 +120,14 @@ def _from_layout(path: Path, listing: Listing) -> tuple[list[File], list[str]]:
 def _from_table(
     table: File, rows: list[Row], listing: Listing, classes: Classes | None
 ) -> tuple[list[File], list[str]]:
-    names = [row.label for row in rows]
-    if classes is None or isinstance(classes, str):  # Stated names may tell `A` from `a`.
-        names = one_spelling(names)
     labels: dict[str, str] = {}
-    for row, name in zip(rows, names, strict=True):
+    for row in rows:
         if row.file not in listing:
             raise FormatError(
                 f"Line {row.line} of {table} names {row.file!r}, which is not there. "
                 f"Give each path from the folder that holds {TABLE}."
             )
-        if labels.setdefault(row.file, name) != name:
+        if labels.setdefault(row.file, row.label) != row.label:
             raise FormatError(
                 f"Line {row.line} of {table} gives {row.file} a second label. Keep one."
             )

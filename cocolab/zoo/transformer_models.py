@@ -59,7 +59,9 @@ def _unnumbered(name: str) -> str:
 def preprocessing(source: str) -> Preprocessing | None:
     """That of its `preprocessor_config.json`, if it has one that a `Preprocessing` can follow."""
     with suppress(FileError), _library(source) as transformers:
-        processor = transformers.AutoImageProcessor.from_pretrained(source, trust_remote_code=False)
+        processor = transformers.AutoImageProcessor.from_pretrained(
+            source, backend="pil", trust_remote_code=False
+        )
         return image_processors.equivalent(processor)
     return None
 

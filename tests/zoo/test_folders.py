@@ -190,6 +190,8 @@ def test_tables_as_people_save_them(folder, table):
         (b"file,label\na.png,\n", "Line 2 .* no label"),
         (b"file,label\na.png,1\n../c.png,1", "Line 3 .* not there"),
         (b"file,label\na.png,1\nb.png,1.000", "Line 3 .* '1.000'"),
+        (b"file,label,split\na.png,1,test\na.png,1,train", "Line 2 .* two splits"),
+        (b"file,label,split\na.png,1,test\na.png,1,train\nb.png,1,tset", "Line 4 .* 'tset'"),
         (b"file,label\na.png,1\na.png,2", "second label"),
         (b"file,label\na.png,1\nb.png,n/a", "Line 3 .* 'n/a'"),
     ],
