@@ -6,6 +6,7 @@ from functools import cache
 from typing import Any
 
 import llvmlite.binding as llvm
+from numpy._core._multiarray_umath import __cpu_features__ as _system_report
 
 from cocolab.kernels.dot import PMADDWD, PORTABLE, SDOT, VPDPBUSD, Dot
 
@@ -98,8 +99,11 @@ def _host_report() -> dict[str, bool]:
 
 
 def _host_features() -> set[str]:
-    always = {"neon"} if platform.machine().lower() in ("arm64", "aarch64") else set()
-    return always | {feature for feature, has in _host_report().items() if has}
+    found = {feature for feature, has in _host_report().items() if has}
+    if platform.machine().lower() in ("arm64", "aarch64"):
+        # LLVM reports nothing on macOS, and not the dot product on Linux. numpy asks the system.
+        found |= {"neon", "dotprod"} if _system_report["ASIMDDP"] else {"neon"}
+    return found
 
 
 @cache
