@@ -23,8 +23,6 @@ LARGEST_STRIDE, LARGEST_GAP = 32, 1024
 # Past these a depthwise layer's unrolled code would be huge, or a grouped one's steps too many.
 LARGEST_DEPTHWISE, MOST_GROUPS = 256, 256
 MOST_WEIGHTS = 2**31 - 1
-# Past this a running sum in float32 may be off by 1e-4.
-LONGEST_AVERAGE = 4096
 
 _WITH_KERNELS = (
     *(*WEIGHTED, "batch_norm", "clamp", "add", "reshape", "transpose"),
@@ -86,9 +84,6 @@ def has_kernel(graph: Graph, flags: Flags, node: Node) -> bool:
         return flags.fast_math and all(name in graph.constants for name in node.inputs[1:])
     if node.op == "max_pool2d":
         return math.prod(window.taps for window in windows_of(node)) <= LARGEST_POOL
-    if node.op == "adaptive_avg_pool2d":
-        sides = zip(graph.types[node.inputs[0]].shape[2:], node.attrs["size"], strict=True)
-        return all(side <= LONGEST_AVERAGE * outputs for side, outputs in sides)
     return True
 
 

@@ -21,6 +21,7 @@ from cocolab.kernels.kernel import Floats, Int64s, Kernel, Place, Step, ceil_div
 from cocolab.kernels.lanes import Lanes
 from cocolab.kernels.layout import Stored
 from cocolab.kernels.normalising import decayed, peak_of, total_of
+from cocolab.kernels.sums import LONGEST_PLAIN_SUM, summed
 
 _VECTORS, _NUMBERS = 2, 6  # the register tile of both products
 
@@ -58,6 +59,8 @@ class Attention(Kernel):
     features_at_once: int
     masked: bool
     forgiving: bool  # a query that may see no key gives zeros, and not NaN
+    fills: bool = False  # where the mask is not zero it takes the score's place, and is not added
+    is_long: bool = False  # see `summed`
 
     def emit(self, b: Builder, args: Any) -> None:
         first, width = b.chunk * args.chunk_tasks, self.vectors * b.lanes
@@ -89,6 +92,7 @@ class Attention(Kernel):
                 lambda feature: queries + feature * args.query_stride,
                 lambda feature: feature * args.key_stride,
                 own,
+                is_long=False,
             )
             for n, total in enumerate(sums):
                 b.store(self._scores(b, first + n), total.value)
@@ -109,12 +113,14 @@ class Attention(Kernel):
         def scaled(key: Int, score: Lanes) -> Lanes:
             if not self.masked:
                 return score * scale
-            return score * scale + Lanes(b, b.load(mask + args.key_masks[key], width))
+            score, own = score * scale, Lanes(b, b.load(mask + args.key_masks[key], width))
+            return own.equals(0.0).choose(score, own) if self.fills else score + own
 
         peak = peak_of(b, changed(scaled), args.key_count, width)
         if self.forgiving:
             peak = peak.equals(-math.inf).choose(0.0, peak)
-        total = total_of(b, changed(lambda _, score: decayed(score - peak)), args.key_count, width)
+        weights = changed(lambda _, score: decayed(score - peak))
+        total = total_of(b, weights, args.key_count, width, is_long=self.is_long)
         return total.equals(0.0).choose(0.0, 1.0 / total)
 
     def _blend(
@@ -129,6 +135,7 @@ class Attention(Kernel):
                 lambda key: self._scores(b, key),
                 lambda key: args.key_places[key],
                 [values + (first + n) * args.key_stride for n in range(count)],
+                is_long=self.is_long,
             )
             for n, total in enumerate(sums):
                 b.store(result + (first + n) * args.query_stride, (total * factor).value)
@@ -140,6 +147,8 @@ class Attention(Kernel):
         vectors_at: Callable[[Int], Pointer],
         number_at: Callable[[Int], Int],
         rows: list[Pointer],
+        *,
+        is_long: bool,
     ) -> list[Lanes]:
         """For each row, the sum over all terms of its number times the vectors."""
         width = self.vectors * b.lanes
@@ -149,7 +158,7 @@ class Attention(Kernel):
             pairs = zip(rows, sums, strict=True)
             return [b.multiply_add(vectors, b.splat(row[at], width), total) for row, total in pairs]
 
-        sums = b.loop(0, terms, [b.splat(0.0, width)] * len(rows), add_term)
+        sums = summed(b, 0, terms, [b.splat(0.0, width)] * len(rows), add_term, is_long=is_long)
         return [Lanes(b, total) for total in sums]
 
     def _scores(self, b: Builder, key: Int) -> Pointer:
@@ -164,6 +173,7 @@ def attention_step(
     threads: int,
     *,
     forgiving: bool,
+    fills: bool,
 ) -> Step:
     """`pictures` are the queries, keys, values and perhaps a mask, with all lanes along a row.
 
@@ -203,5 +213,6 @@ def attention_step(
         tasks=tasks,
         chunk_tasks=chunk_tasks,
     )
-    kernel = Attention(vectors, min(_NUMBERS, value_features), len(pictures) == 4, forgiving)
+    masking, is_long = (len(pictures) == 4, forgiving, fills), len(order) > LONGEST_PLAIN_SUM
+    kernel = Attention(vectors, min(_NUMBERS, value_features), *masking, is_long)
     return Step(kernel, arguments, chunks, len(key_places) * vectors * lanes)

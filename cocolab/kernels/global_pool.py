@@ -10,6 +10,7 @@ from cocolab.graph.windows import Window
 from cocolab.kernels.builder import I32, Builder, Int, Vector, Vectors
 from cocolab.kernels.kernel import Floats, Int32s, Kernel, Place, Step, share_out
 from cocolab.kernels.layout import Stored
+from cocolab.kernels.sums import LONGEST_PLAIN_SUM, summed
 
 
 class GlobalAverageArguments(NamedTuple):
@@ -33,6 +34,7 @@ class GlobalAverage(Kernel):
     Arguments = GlobalAverageArguments
 
     samples: int  # in a vector
+    is_long: bool = False  # see `summed`
 
     def emit(self, b: Builder, args: Any) -> None:
         first, zero = b.chunk * args.chunk_planes, b.splat(0.0)
@@ -44,10 +46,10 @@ class GlobalAverage(Kernel):
                     cell = b.load(source + (row * args.cols + col) * b.lanes)
                     return [b.add(own[0], b.keep(cell, b.load(args.col_masks + col * b.lanes)))]
 
-                (own,) = b.loop(0, args.cols, [zero], add_cell)
+                (own,) = summed(b, 0, args.cols, [zero], add_cell, is_long=self.is_long)
                 return [b.add(total[0], b.keep(own, b.load(args.row_masks + row * b.lanes)))]
 
-            (total,) = b.loop(0, args.rows, [zero], add_row)
+            (total,) = summed(b, 0, args.rows, [zero], add_row, is_long=self.is_long)
             while total.type.count > self.samples:
                 total = _sums_of_pairs(b, total)
             means = b.code.fdiv(total, b.splat(args.pixels[0], self.samples))
@@ -81,4 +83,5 @@ def global_average_step(source: Stored, result: Stored, threads: int) -> Step:
         planes=planes,
         chunk_planes=chunk_planes,
     )
-    return Step(GlobalAverage(layout.grid.samples), arguments, chunks)
+    kernel = GlobalAverage(layout.grid.samples, max(rows, cols) > LONGEST_PLAIN_SUM)
+    return Step(kernel, arguments, chunks)

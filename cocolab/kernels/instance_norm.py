@@ -18,6 +18,7 @@ from cocolab.kernels.kernel import Floats, Int32s, Kernel, Place, Step, share_ou
 from cocolab.kernels.lanes import Lanes, halves
 from cocolab.kernels.layout import Stored
 from cocolab.kernels.normalising import total_of
+from cocolab.kernels.sums import LONGEST_PLAIN_SUM, summed
 
 _TOGETHER = 4  # cells of a row, so that no sum waits for the one before
 
@@ -48,6 +49,7 @@ class InstanceNorm(Kernel):
     Arguments = InstanceNormArguments
 
     lanes_are_samples: bool
+    is_long: bool = False  # see `summed`
 
     def emit(self, b: Builder, args: Any) -> None:
         def spread(scalar: Any) -> Lanes:
@@ -89,11 +91,15 @@ class InstanceNorm(Kernel):
                 kept = b.keep(term(row * args.cols + col).value, mask)
                 return [*sums[1:], b.add(sums[0], kept)]
 
-            sums = b.unrolled(_TOGETHER, 0, args.cols, [b.splat(0.0)] * _TOGETHER, add_cell)
+            zeros = [b.splat(0.0)] * _TOGETHER
+            if self.is_long:
+                sums = summed(b, 0, args.cols, zeros, add_cell, is_long=True)
+            else:
+                sums = b.unrolled(_TOGETHER, 0, args.cols, zeros, add_cell)
             total = sum((Lanes(b, each) for each in sums[1:]), Lanes(b, sums[0]))
             return Lanes(b, b.keep(total.value, b.load(args.row_masks + row * b.lanes)))
 
-        total = total_of(b, of_row, args.rows, b.lanes).value
+        total = total_of(b, of_row, args.rows, b.lanes, is_long=self.is_long).value
         if self.lanes_are_samples:
             return Lanes(b, total)
         while total.type.count > 1:
@@ -129,4 +135,5 @@ def instance_norm_step(
         planes=planes,
         chunk_planes=chunk_planes,
     )
-    return Step(InstanceNorm(layout.grid.samples > 1), arguments, chunks, in_place=bool(residual))
+    kernel = InstanceNorm(layout.grid.samples > 1, max(rows, cols) > _TOGETHER * LONGEST_PLAIN_SUM)
+    return Step(kernel, arguments, chunks, in_place=bool(residual))

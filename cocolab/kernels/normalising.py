@@ -15,6 +15,7 @@ from cocolab.kernels.functions import exp, log
 from cocolab.kernels.kernel import LINE_FLOATS, Floats, Kernel, Place, Step, ceil_div, share_out
 from cocolab.kernels.lanes import Lanes
 from cocolab.kernels.layout import Stored
+from cocolab.kernels.sums import LONGEST_PLAIN_SUM, summed
 
 _BATCHED_TERMS = 64  # summed apart first, or a long sum would lose its last terms' digits
 _NEGLIGIBLE = -80.0  # below this eˣ is nearly denormal, and those are slow
@@ -39,6 +40,7 @@ class Normalising(Kernel):
     Arguments = NormalisingArguments
 
     kind: str
+    is_long: bool = False  # see `summed`
 
     def emit(self, b: Builder, args: Any) -> None:
         first = b.chunk * args.chunk_lines
@@ -58,8 +60,8 @@ class Normalising(Kernel):
             return Lanes(b, b.splat(scalar, LINE_FLOATS))
 
         epsilon, share = spread(args.numbers[0]), spread(args.numbers[1])
-        mean = total_of(b, x, args.channels) * share if self.kind == "layer_norm" else 0.0
-        variance = total_of(b, lambda c: _squared(x(c) - mean), args.channels) * share
+        mean = self._total(b, args, x) * share if self.kind == "layer_norm" else 0.0
+        variance = self._total(b, args, lambda c: _squared(x(c) - mean)) * share
         factor = 1.0 / (variance + epsilon).through("sqrt")
         return lambda c: ((x(c) - mean) * factor).multiply_add(
             spread(args.scale[c]), spread(args.shift[c])
@@ -67,12 +69,15 @@ class Normalising(Kernel):
 
     def _softmax(self, b: Builder, args: Any, x: "Column") -> "Column":
         peak = peak_of(b, x, args.channels, LINE_FLOATS)
-        total = total_of(b, lambda c: decayed(x(c) - peak), args.channels)
+        total = self._total(b, args, lambda c: decayed(x(c) - peak))
         if self.kind == "log_softmax":
             logarithm = log(total)
             return lambda c: x(c) - peak - logarithm
         factor = 1.0 / total
         return lambda c: decayed(x(c) - peak) * factor
+
+    def _total(self, b: Builder, args: Any, x: "Column") -> Lanes:
+        return total_of(b, x, args.channels, LINE_FLOATS, is_long=self.is_long)
 
 
 Column = Callable[[Int], Lanes]
@@ -97,7 +102,7 @@ def peak_of(b: Builder, x: Column, count: Int, lanes: int) -> Lanes:
     return Lanes(b, b.loop(0, count, [b.splat(-math.inf, lanes)], higher)[0])
 
 
-def total_of(b: Builder, x: Column, count: Int, lanes: int = LINE_FLOATS) -> Lanes:
+def total_of(b: Builder, x: Column, count: Int, lanes: int, *, is_long: bool) -> Lanes:
     zero = b.splat(0.0, lanes)
 
     def add_term(n: Int, total: Vectors) -> Vectors:
@@ -109,7 +114,7 @@ def total_of(b: Builder, x: Column, count: Int, lanes: int = LINE_FLOATS) -> Lan
         return [b.add(total[0], part)]
 
     batches = (count + (_BATCHED_TERMS - 1)) // _BATCHED_TERMS
-    return Lanes(b, b.loop(0, batches, [zero], add_batch)[0])
+    return Lanes(b, summed(b, 0, batches, [zero], add_batch, is_long=is_long)[0])
 
 
 def normalising_steps(
@@ -141,4 +146,5 @@ def normalising_steps(
         arguments._replace(source=source.place(n), result=result.place(n))
         for n in range(layout.slices)
     )
-    return [Step(Normalising(kind), each, chunks) for each in slices]
+    kernel = Normalising(kind, channels > _BATCHED_TERMS * LONGEST_PLAIN_SUM)
+    return [Step(kernel, each, chunks) for each in slices]

@@ -10,6 +10,7 @@ from cocolab.graph.windows import Window
 from cocolab.kernels.builder import F32, Builder, Int, Vectors
 from cocolab.kernels.kernel import Floats, Int32s, Int64s, Kernel, Place, Step, share_out
 from cocolab.kernels.layout import Stored
+from cocolab.kernels.sums import LONGEST_PLAIN_SUM, summed
 
 
 class MaxPoolArguments(NamedTuple):
@@ -127,6 +128,8 @@ class Average(Kernel):
 
     Arguments = AverageArguments
 
+    is_long: bool = False  # see `summed`
+
     def emit(self, b: Builder, args: Any) -> None:
         first = b.chunk * args.chunk_planes
         with (
@@ -140,14 +143,15 @@ class Average(Kernel):
             def add_row(y: Int, total: Vectors) -> Vectors:
                 # A sum for each row loses less to rounding than one long sum.
                 line = source + args.source_rows[y]
-                (own,) = b.loop(
-                    left, right, [F32(0)], lambda x, own: [b.add(own[0], line[args.source_cols[x]])]
-                )
+
+                def add_cell(x: Int, own: Vectors) -> Vectors:
+                    return [b.add(own[0], line[args.source_cols[x]])]
+
+                (own,) = summed(b, left, right, [F32(0)], add_cell, is_long=self.is_long)
                 return [b.add(total[0], own)]
 
-            (total,) = b.loop(
-                args.row_spans[2 * row], args.row_spans[2 * row + 1], [F32(0)], add_row
-            )
+            top, bottom = args.row_spans[2 * row], args.row_spans[2 * row + 1]
+            (total,) = summed(b, top, bottom, [F32(0)], add_row, is_long=self.is_long)
             at = args.result_planes[plane] + args.result_rows[row] + args.result_cols[col]
             args.result[at] = b.code.fdiv(total, args.counts[row * args.cols + col])
 
@@ -169,4 +173,5 @@ def average_step(down: Spans, across: Spans, source: Stored, result: Stored, thr
         planes,
         chunk_planes,
     )
-    return Step(Average(), arguments, chunks)
+    longest = max(int((spans.stop - spans.start).max()) for spans in (down, across))
+    return Step(Average(longest > LONGEST_PLAIN_SUM), arguments, chunks)

@@ -14,6 +14,7 @@ from cocolab.kernels.builder import I32, Builder, Int, Pointer, Vector, Vectors
 from cocolab.kernels.kernel import BUSY_SUMS, LINE_FLOATS, ceil_div
 from cocolab.kernels.lanes import halves, joined
 from cocolab.kernels.reuse import once_for_each_weight
+from cocolab.kernels.sums import LONGEST_PLAIN_SUM, summed
 from cocolab.storage import Storage
 from cocolab.storage.arrays import lengths, running_total
 from cocolab.storage.rows import SparseRows, stack_filters
@@ -41,13 +42,17 @@ class RowSums:
     dense: bool
     wide: bool  # a column's number takes 32 bits, and not 16
     samples: int = 1
+    is_long: bool = False  # see `summed`
 
     @classmethod
     def of(cls, storage: Storage, lanes: int) -> "RowSums":
+        filters, columns = storage.shape
+        is_long = columns > _TURN_VECTORS * LONGEST_PLAIN_SUM
         if isinstance(storage, SparseRows):
-            lanes = min(lanes, _MOST_ABREAST * storage.height)
-            return cls(lanes, storage.height, dense=False, wide=storage.shape[1] > _SHORT_COLUMNS)
-        return cls(lanes, lanes * min(2, ceil_div(storage.shape[0], lanes)), dense=True, wide=False)
+            lanes, wide = min(lanes, _MOST_ABREAST * storage.height), columns > _SHORT_COLUMNS
+            return cls(lanes, storage.height, dense=False, wide=wide, is_long=is_long)
+        height = lanes * min(2, ceil_div(filters, lanes))
+        return cls(lanes, height, dense=True, wide=False, is_long=is_long)
 
     def for_samples(self, samples: int) -> "RowSums":
         return replace(self, samples=min(samples, MOST_SAMPLES))
@@ -88,7 +93,8 @@ class RowSums:
             return [total for part in parts for total in part]
 
         turns = (last - first) // (chains * self.abreast)
-        sums = b.loop(0, turns, [b.splat(0.0, self.lanes)] * size * chains, add_several)
+        zeros = [b.splat(0.0, self.lanes)] * size * chains
+        sums = summed(b, 0, turns, zeros, add_several, is_long=self.is_long)
         sums = [reduce(b.add, sums[n::size]) for n in range(size)]
         if self.dense:
             sums = b.loop(first + turns * chains, last, sums, add_vector)

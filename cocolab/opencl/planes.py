@@ -10,6 +10,7 @@ import numpy as np
 from cocolab.graph.windows import Window
 from cocolab.kernels.pooling import Spans
 from cocolab.kernels.resampling import Taps
+from cocolab.kernels.sums import LONGEST_PLAIN_SUM
 from cocolab.opencl.convolution import larger
 from cocolab.opencl.elementwise import items_for
 from cocolab.opencl.launch import Argument, Launch, Reads, Table, Writes, code, integers
@@ -24,6 +25,11 @@ _START = code("""
 """)
 _CELL = "corner + row * source_row + col"
 _RESULT = "result_start + sample * result_sample + plane * result_plane + y * result_row + x"
+# Kahan's summation, as a device may have no float64.
+_COMPENSATED = (
+    "{{ const float term = {term} - {sum}_excess, next = {sum} + term; "
+    "{sum}_excess = isfinite(next) ? (next - {sum}) - term : 0; {sum} = next; }}"
+)
 
 
 def max_pool_launch(
@@ -53,13 +59,15 @@ def average_launch(
     spans: Sequence[Spans], source: Place, result: Place, numbers: Numbers
 ) -> Launch:
     rows, cols = (integers(np.stack([s.start, s.stop, s.divisor], axis=1)) for s in spans)
+    is_long = max(int((s.stop - s.start).max()) for s in spans) > LONGEST_PLAIN_SUM
+    add = (_COMPENSATED if is_long else "{sum} += {term};").format
     body = f"""
-        float value = 0;
+        float value = 0, value_excess = 0;
         for (int row = rows[3 * y]; row < rows[3 * y + 1]; row++) {{
-            float line = 0;  // short sums round less
+            float line = 0, line_excess = 0;  // short sums round less
             for (int col = cols[3 * x]; col < cols[3 * x + 1]; col++)
-                line += {numbers.in_float.load("source", _CELL)};
-            value += line;
+                {add(sum="line", term=numbers.in_float.load("source", _CELL))}
+            {add(sum="value", term="line")}
         }}
         value /= (float)rows[3 * y + 2] * cols[3 * x + 2];
     """

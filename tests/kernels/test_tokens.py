@@ -232,7 +232,31 @@ def test_attention_with_unbind_and_masked_fill_is_found(filling):
     hidden = torch.rand(9, 9) < 0.4
     hidden[4] = True
     kernels = checked(Lambda(forward, layer=nn.Linear(8, 24)), torch.randn(2, 9, 8), hidden)
-    assert ("torch" in kernels) == (filling == -2.0)  # which is no mask
+    assert "torch" not in kernels
+
+
+@pytest.mark.parametrize(("filling", "junk"), [(-math.inf, math.nan), (-1e9, math.inf)])
+def test_masked_fill_hides_whatever_the_padded_keys_hold(filling, junk):
+    def forward(_, q, k, v, pad):
+        return (q @ k.mT / 2).masked_fill(pad, filling).softmax(-1) @ v
+
+    (q, k, v), pad = torch.randn(3, 2, 2, 9, 4), (torch.arange(9) >= 6).view(1, 1, 1, 9)
+    wanted = forward(None, q, k, v, pad)
+    fast = cocolab.compile(Lambda(forward), (q, k, v, pad))
+    k[:, :, 6:] = junk
+    assert "attention" in kernels_of(fast)
+    assert_matches(fast(q, k, v, pad), wanted)
+
+
+def test_a_causal_mask_hides_a_later_nan_and_an_added_mask_does_not():
+    (q, k, v), mask = torch.randn(3, 1, 2, 9, 4), torch.full((9, 9), -math.inf).triu(1)
+    causal = Lambda(lambda _, *qkv: functional.scaled_dot_product_attention(*qkv, is_causal=True))
+    added = Lambda(lambda _, q, k, v: (q @ k.mT + mask).softmax(-1) @ v)
+    compiled = [cocolab.compile(model, (q, k, v)) for model in (causal, added)]
+    wanted = causal(q, k, v)
+    k[:, :, -1] = wanted[:, :, -1] = math.nan
+    assert_matches(compiled[0](q, k, v), wanted)
+    assert compiled[1](q, k, v).isnan().all()
 
 
 def test_a_convnext_block_stays_in_its_tiles():

@@ -13,7 +13,6 @@ from cocolab.graph import Node
 from cocolab.graph.operators.base import with_rank
 
 ATTENTION_CALL = "aten.scaled_dot_product_attention.default"
-_DROWNS_A_SCORE = -1e30  # adding this or less is as good as putting it in the score's place
 
 
 class Attention(NamedTuple):
@@ -25,6 +24,7 @@ class Attention(NamedTuple):
     keys_are_turned: bool = False  # their last two axes are the other way round
     causal: bool = False
     forgiving: bool = False
+    fills: bool = False  # where the mask is not zero it takes the score's place, even a NaN's
 
 
 class Sides(NamedTuple):
@@ -72,6 +72,7 @@ class Attentions:
             heads=(queries.heads, keys.heads),
             scale=found.scale * math.prod(factors),
             forgiving=found.forgiving,
+            fills=found.fills,
             flops=2 * math.prod(scores) * (queries.features + values.features),
         )
         self._views.define(node.name, picture, usual)
@@ -137,7 +138,9 @@ def _called(editor: Editor, node: Node) -> Attention | None:
         return None
     scale = editor.shape(queries)[-1] ** -0.5 if attrs["scale"] is None else attrs["scale"]
     mask, causal = named(attrs["attn_mask"]), attrs["is_causal"]
-    return Attention((queries, keys, values), mask, scale, causal=causal, forgiving=True)
+    return Attention(
+        (queries, keys, values), mask, scale, causal=causal, forgiving=True, fills=causal
+    )
 
 
 def _written_out(editor: Editor, node: Node) -> Attention | None:
@@ -151,26 +154,27 @@ def _written_out(editor: Editor, node: Node) -> Attention | None:
         or norm.axes != Axes.ending_in(1, len(norm.axes.order))
     ):
         return None
-    for scores, mask in _unmasked(editor, norm.x):
+    for scores, mask, fills in _unmasked(editor, norm.x):
         unscaled, scale = _unscaled(editor, scores)
         if (product := editor.made_by(unscaled, "matmul")) is None or product.attrs["flipped"][0]:
             continue
         if editor.graph.types[product.name] == editor.graph.types[norm.x]:
             turned = not product.attrs["flipped"][1]
-            return Attention((*product.inputs, node.inputs[1]), mask, scale, turned)
+            return Attention((*product.inputs, node.inputs[1]), mask, scale, turned, fills=fills)
     return None
 
 
-def _unmasked(editor: Editor, name: str) -> Sequence[tuple[str, str | None]]:
-    """The ways to take the value for scores plus a mask."""
+def _unmasked(editor: Editor, name: str) -> Sequence[tuple[str, str | None, bool]]:
+    """The ways to take the value for scores, a mask, and whether that fills them or is added."""
     if total := editor.made_by(name, "add"):
         first, second = total.inputs
-        return [(first, second), (second, first)]
+        return [(first, second, False), (second, first, False)]
     fill = editor.made_by(name, "aten.masked_fill.Scalar")
-    if fill and isinstance(value := fill.attrs["value"], float) and value <= _DROWNS_A_SCORE:
+    if fill and isinstance(value := fill.attrs["value"], float) and value < 0:
         numbers = editor.filled((), value), editor.filled((), 0)
-        return [(fill.attrs["self"].name, editor.add("where", fill.attrs["mask"].name, *numbers))]
-    return [(name, None)]
+        mask = editor.add("where", fill.attrs["mask"].name, *numbers)
+        return [(fill.attrs["self"].name, mask, True)]
+    return [(name, None, False)]
 
 
 def _unscaled(editor: Editor, name: str) -> tuple[str, float]:

@@ -46,7 +46,8 @@ class SequenceSteps:
         pictures = [self._program.stored(name, self._in_a_row(name)) for name in node.inputs]
         result, attrs = Stored.new(self._in_a_row(node.name)), node.attrs
         settings = attrs["heads"], attrs["scale"], self._threads
-        self._program += [attention_step(pictures, result, *settings, forgiving=attrs["forgiving"])]
+        masking = {name: attrs[name] for name in ("forgiving", "fills")}
+        self._program += [attention_step(pictures, result, *settings, **masking)]
         return result
 
     def normalise(self, node: Node) -> Stored:
