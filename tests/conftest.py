@@ -7,6 +7,8 @@ from hypothesis import settings
 
 import cocolab
 from cocolab.cli import main
+from cocolab.measure import timing
+from cocolab.measure.contention import Contention
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
 settings.load_profile("seeded")
@@ -27,6 +29,23 @@ def _private_cache(tmp_path_factory):
 @pytest.fixture(autouse=True)
 def _private_results(tmp_path_factory, monkeypatch):
     monkeypatch.setenv("COCOLAB_RESULTS", str(tmp_path_factory.mktemp("results")))
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quiet_machine():
+    """Tests share their cores, and none may depend on how busy those are."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(timing, "watched", lambda work: (work(), Contention(0, alone=False)))
+        yield
+
+
+@pytest.fixture
+def busy_machine(monkeypatch):
+    """Other processes disturb every timing, until the test calls this."""
+    quiet = timing.watched
+    monkeypatch.setattr(timing, "watched", lambda work: (work(), Contention(0.9, alone=False)))
+    monkeypatch.setattr(timing, "PATIENCE_SECONDS", 0)
+    return lambda: monkeypatch.setattr(timing, "watched", quiet)
 
 
 @pytest.fixture(autouse=True)

@@ -1,6 +1,6 @@
 """What the commands print about networks."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from importlib.metadata import version
 from typing import Any
 
@@ -9,11 +9,14 @@ from cocolab.compiler import Compiled
 from cocolab.cores import usable_cores
 from cocolab.explore.ablation import Rung
 from cocolab.explore.bench import DENSE, OURS, Race
-from cocolab.explore.checked import tolerance_for
+from cocolab.explore.checked import size_of, tolerance_for
 from cocolab.explore.doctor import Check
 from cocolab.explore.job import Report
 from cocolab.explore.rivals import RIVALS
-from cocolab.explore.wording import PERPLEXITY, perplexity, quantity, with_spread
+from cocolab.explore.scoring import Score
+from cocolab.explore.settings import Settings
+from cocolab.explore.study import Latencies, Study
+from cocolab.explore.wording import PERPLEXITY, TOO_BUSY, perplexity, quantity, with_spread
 from cocolab.kernels.targets import target_named
 from cocolab.measure.agreement import TOLERANCE
 from cocolab.measure.perplexity import Perplexity
@@ -26,7 +29,7 @@ def show_report(title: str, pruning: str, data: str, report: Report) -> None:
     dense, pruned, rows = report.dense, report.pruned, []
     if isinstance(dense.score, Accuracy) and isinstance(pruned.score, Accuracy):
         change = f"{100 * (pruned.score.value - dense.score.value):+.1f} points"
-        rows.append(("Top-1 accuracy", _score(dense.score), _score(pruned.score), change))
+        rows.append(("Top-1 accuracy", _accuracy(dense.score), _accuracy(pruned.score), change))
         data = f"{dense.score.samples:,} samples of {data}, with 95% intervals"
     elif isinstance(dense.score, Perplexity) and isinstance(pruned.score, Perplexity):
         old, new = dense.score.value, pruned.score.value
@@ -55,9 +58,70 @@ def show_report(title: str, pruning: str, data: str, report: Report) -> None:
     _say_if_unsteady([report.dense_on_torch, dense.latency, pruned.latency])
 
 
+def _accuracy(accuracy: Accuracy) -> str:
+    low, high = accuracy.interval
+    return f"{accuracy.value:.1%} ({100 * low:.1f}-{100 * high:.1f})"
+
+
+def show_run(
+    study: Study,
+    settings: Settings,
+    pruning: str,
+    data: str,
+    scores: tuple[Score, Score],
+    latencies: Latencies | None,
+) -> None:
+    """`scores` are the dense network's and the pruned one's."""
+    flags, (dense, pruned) = settings.flags, scores
+    if dense.measure == "top-1":
+        data = f"{dense.samples:,} samples of {data}, with 95% intervals"
+    elif dense.measure == "perplexity":
+        tokens = Perplexity.of(study.dense_outputs[:1]).tokens
+        data = f"{tokens:,} tokens of {data}, in {dense.samples:,} windows"
+    sizes = size_of(study.dense(flags)), size_of(study.compiled(settings))
+    rows = [*_score_rows(dense, pruned), *_size_rows(*sizes), *_latency_rows(latencies)]
+    say(study.card.title, "bold")
+    say(pruning)
+    table(("", "Dense", "Pruned, compiled", "Change"), rows)
+    say(f"Scored through the compiled code on {data}.", "dim")
+    if latencies:
+        say(f"Latency: batch 1, {flags.threads} thread(s), {_HOW_TIMED}, on {cpu_name()}.", "dim")
+        if flags.is_opencl:
+            say(f"cocolab ran on the OpenCL device {chosen_device()}. torch ran on the CPU.", "dim")
+        _say_if_unsteady(vars(latencies).values())
+
+
+def _score_rows(dense: Score, pruned: Score) -> Iterator[tuple[str, ...]]:
+    old, new = dense.accuracy, pruned.accuracy
+    if dense.measure == "top-1":
+        yield "Top-1 accuracy", _score(dense), _score(pruned), f"{100 * (new - old):+.1f} points"
+    elif dense.measure == "perplexity":
+        yield PERPLEXITY, perplexity(old), perplexity(new), f"{new / old - 1:+,.1%}"
+    else:
+        yield "Distance from dense outputs", "", f"{pruned.distance:.1%}", ""
+        if dense.measure == "agreement":
+            yield "Same class as dense", "", f"{new:.1%}", ""
+
+
+def _size_rows(dense: dict[str, int], pruned: dict[str, int]) -> Iterator[tuple[str, ...]]:
+    for name, unit in (("FLOPs", ""), ("Bytes", "B")):
+        before, after = dense[name.lower()], pruned[name.lower()]
+        gain = f"{before / after:.2f}x fewer" if after else ""
+        yield name, quantity(before, unit), quantity(after, unit), gain
+
+
+def _latency_rows(latencies: Latencies | None) -> Iterator[tuple[str, ...]]:
+    if latencies is None:
+        yield "Latency", "", TOO_BUSY, ""
+        return
+    for runtime, timing in (("torch", latencies.torch), ("cocolab", latencies.dense)):
+        gain = f"{timing.median / latencies.pruned.median:.2f}x faster"
+        yield f"Latency, dense on {runtime}", _time(timing), _time(latencies.pruned), gain
+
+
 def _say_if_unsteady(timings: Iterable[Timing]) -> None:
     if any(timing.unsteady for timing in timings):
-        say("Some timings vary widely, so the ratios are rough. Is the machine busy?", "yellow")
+        say("Some timings vary widely, so the ratios are rough.", "yellow")
 
 
 def show_layers(network: Compiled) -> None:
@@ -188,9 +252,8 @@ def _machine(target: str) -> str:
     return f"{cpu_name()}, {usable_cores()} usable core(s), {target_named(target).name} kernels"
 
 
-def _score(accuracy: Accuracy) -> str:
-    low, high = accuracy.interval
-    return f"{accuracy.value:.1%} ({100 * low:.1f}-{100 * high:.1f})"
+def _score(score: Score) -> str:
+    return f"{score.accuracy:.1%} ({100 * score.accuracy_low:.1f}-{100 * score.accuracy_high:.1f})"
 
 
 def _time(timing: Timing) -> str:

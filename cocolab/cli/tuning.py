@@ -49,7 +49,7 @@ def tune(
     network = load_model(model, weights=weights)
     card = describe(network)
     example = example_for(network, shape)
-    pruned = prune(network, chosen, example=example)
+    pruned = prune(network, chosen, example=example, method="magnitude")
     console.say(f"{card.title}: {describe_recipe(chosen)}; {where}")
     with without_records() if again else nullcontext():
         tuned = checked(compile(pruned, example, **flags), pruned, example, settings)
@@ -60,7 +60,8 @@ def tune(
         console.say("Nothing was searched. Layers with records need more --seconds, or --again.")
     with without_records():
         untuned = compile(pruned, example, **flags | {"tune": 0})
-    times = race({"Untuned": partial(untuned, example), "Tuned": partial(tuned, example)}, rounds)
+    both = {"Untuned": partial(untuned, example), "Tuned": partial(tuned, example)}
+    times = race(both, rounds, wall_only=settings.is_opencl)
     rows = [(name, f"{each.median:.3f}", f"{each.spread:.3f}") for name, each in times.items()]
     console.table(("From input to output", "Median ms", "Spread ms"), rows)
     gain = median_ratio(times["Untuned"].rounds, times["Tuned"].rounds)

@@ -60,6 +60,13 @@ class Flags:
         return replace(self, eviction=str(self.eviction))
 
     @property
+    def key(self) -> str:
+        """For stored results. A policy counts by its contents, and a new flag changes no key."""
+        usual = {flag.name: flag.default for flag in fields(Flags)}
+        values = self.by_name | {"eviction": getattr(self.allocator, "digest", "llvm")}
+        return ", ".join(f"{name}={v!r}" for name, v in values.items() if v != usual[name])
+
+    @property
     def allocator(self) -> Allocator | None:
         return _allocator_for(self.eviction)
 
@@ -78,11 +85,6 @@ class Flags:
             raise InputError(ONLY_FOR_THE_CPU)
         target = target_named(self.target)
         return target if self.vectorize else replace(target, lanes=1)
-
-    def __repr__(self) -> str:
-        """Searches find their stored timings by this, those from before `eviction` too."""
-        shown = {name: v for name, v in self.by_name.items() if (name, v) != ("eviction", "llvm")}
-        return f"Flags({', '.join(f'{name}={value!r}' for name, value in shown.items())})"
 
     def __post_init__(self) -> None:
         whole_number("threads", self.threads, 1, MOST_THREADS)

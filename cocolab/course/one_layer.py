@@ -70,8 +70,12 @@ def timed(runs: Mapping[str, Run], rounds: int = 7) -> pd.DataFrame:
     """
     stopwatch, turns = Stopwatch(target_named("host"), 1), []
     stopwatch.warm_up()
-    for _ in range(rounds):  # the first call of a turn refills the caches
-        turns.append([1e3 * min(map(stopwatch.time, [run] * 3)) for run in runs.values()])
+
+    def turn(run: Run) -> float:  # its first call refills the caches
+        return 1e3 * min(map(stopwatch.time, [run] * 3))
+
+    for _ in range(rounds):
+        turns.append([stopwatch.undisturbed(partial(turn, run)) for run in runs.values()])
     timings = list(map(Timing, zip(*turns, strict=True)))
     columns = {"ms": [t.median for t in timings], "spread": [t.spread for t in timings]}
     return pd.DataFrame(columns, index=list(runs)).round(3)

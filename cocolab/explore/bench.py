@@ -73,10 +73,14 @@ def bench(
     `ours` gives a name and the compiler's flags for each of cocolab's own entries.
     """
     ready = line_up(subject, ours=ours, against=against, thread_counts=thread_counts)
-    timings = race(ready.contenders, rounds)
+    timings = race(ready.contenders, rounds, wall_only=uses_a_device(ours))
     entries = sorted(timings, key=lambda entry: entry[1])
     results = [Result(*entry, timings[entry], ready.errors[entry]) for entry in entries]
     return Race(results, ready.left_out, ready.networks, ready.efforts)
+
+
+def uses_a_device(ours: Mapping[str, Mapping[str, Any]]) -> bool:
+    return any(flags.get("target") == "opencl" for flags in ours.values())
 
 
 def line_up(

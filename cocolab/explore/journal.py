@@ -14,7 +14,8 @@ from pathlib import Path
 import platformdirs
 
 from cocolab.errors import CocolabWarning, Error, FileError
-from cocolab.explore.settings import NAMES, Settings
+from cocolab.explore.provenance import UNKNOWN_SOFTWARE
+from cocolab.explore.settings import Settings
 from cocolab.explore.study import Row
 from cocolab.files import write_whole
 
@@ -23,7 +24,7 @@ _NUMBERS = (
     *("accuracy", "accuracy_low", "accuracy_high", "samples", "distance"),
     *("flops", "bytes", "latency_ms", "latency_spread_ms"),
 )
-_NEEDED = {*NAMES, *_NUMBERS, "network", "measure"}
+_NEEDED = {*_NUMBERS, "network", "measure"}
 
 
 def results_folder() -> Path:
@@ -33,10 +34,13 @@ def results_folder() -> Path:
 
 
 class Journal:
-    def __init__(self, folder: Path) -> None:
+    """It writes to `folder`, and shows the rows of the `earlier` folders before its own."""
+
+    def __init__(self, folder: Path, *earlier: Path) -> None:
         self.folder = folder
-        self._files = sorted(folder.glob("row-*.json"))
-        self.rows: list[Row] = [row for row in map(_read, self._files) if row is not None]
+        self._files = _files_in(folder)
+        shown = [path for each in earlier if each != folder for path in _files_in(each)]
+        self.rows: list[Row] = [row for row in map(_read, shown + self._files) if row is not None]
 
     def add(self, row: Row) -> None:
         """The row is kept in memory even if it cannot be saved."""
@@ -57,15 +61,20 @@ class Journal:
             self.folder.rmdir()
 
 
+def _files_in(folder: Path) -> list[Path]:
+    return sorted(folder.glob("row-*.json"))
+
+
 def _read(path: Path) -> Row | None:
+    """With the defaults of the settings that are newer than the row."""
     try:
         saved = json.loads(path.read_bytes())
         row = saved["row"]
-        row.setdefault("eviction", "llvm")  # it may be older than that flag
         if saved["version"] == FORMAT_VERSION and row.keys() >= _NEEDED:
-            Settings.of_row(row)  # a newer cocolab may know values that this one does not
+            settings = Settings.of_row(row)  # a newer cocolab may know values that this does not
             if all(isinstance(row[name], int | float) for name in _NUMBERS):
-                return row
+                whole = {"network": row["network"], **settings.values(), **row}
+                return whole | {"software": row.get("software", UNKNOWN_SOFTWARE)}
     except (Error, OSError, ValueError, KeyError, TypeError, AttributeError):
         pass
     message = f"{path} is damaged, or from a newer cocolab. It is left as it is, and not shown."

@@ -2,8 +2,9 @@
 
 import io
 import json
+import math
 import os
-import re
+import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,10 +12,11 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from cocolab.errors import InputError
+from cocolab.explore.provenance import software
 from cocolab.explore.settings import NAMES
 from cocolab.explore.study import Row
-from cocolab.explore.wording import PERPLEXITY, perplexity, with_spread
-from cocolab.files import write_whole
+from cocolab.explore.wording import PERPLEXITY, TOO_BUSY, perplexity, with_spread
+from cocolab.files import as_csv, write_together, write_whole
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -25,6 +27,7 @@ QUALITY = {
     "perplexity": PERPLEXITY,
     "agreement": "Same class as dense (%)",
     "metric": "Your metric",
+    "loss": "Your metric (lower is better)",
     "none": "Distance from dense outputs (%)",
 }
 _MEASURED = ["accuracy", "flops", "bytes", "latency_ms"]
@@ -41,7 +44,6 @@ _LATEX = {
     "<": r"\textless{}",
     ">": r"\textgreater{}",
     "|": r"\textbar{}",
-    "\n": " ",
 }
 
 
@@ -83,7 +85,15 @@ class Results(pd.DataFrame):
         return QUALITY[measure], values * (100 if "%" in QUALITY[measure] else 1)
 
     def lower_is_better(self) -> bool:
-        return self["measure"].iloc[0] in ("perplexity", "none")
+        return self["measure"].iloc[0] in ("perplexity", "loss", "none")
+
+    def from_other_software(self) -> list[bool]:
+        """For each row, whether other kernels or another torch timed it than timed the newest."""
+        if "software" not in self:
+            return [False] * len(self)
+        used = list(self["software"].fillna(""))
+        newest = software() if software() in used else used[-1]
+        return [each != newest for each in used]
 
     def summary(self) -> pd.DataFrame:
         """What varies and what was measured, as text with sensible digits."""
@@ -97,8 +107,8 @@ class Results(pd.DataFrame):
             shown["95% interval"] = [f"{100 * low:.1f} to {100 * high:.1f}" for low, high in bounds]
         shown["MFLOPs"] = (self["flops"] / 1e6).map(_figures)
         shown["Size (kB)"] = (self["bytes"] / 1e3).map(_figures)
-        times = zip(self["latency_ms"], self["latency_spread_ms"], strict=True)
-        shown["Latency (ms)"] = [with_spread(median, spread) for median, spread in times]
+        times = self["latency_ms"], self["latency_spread_ms"], self.from_other_software()
+        shown["Latency (ms)"] = list(map(_latency, *times))
         return shown.rename(columns={"label": "Network"})
 
     def notes(self) -> str:
@@ -131,23 +141,18 @@ class Results(pd.DataFrame):
 
     def csv(self) -> str:
         """Every column. Text that a spreadsheet would run as a formula gets an apostrophe."""
-
-        def inert(value: Any) -> Any:
-            risky = isinstance(value, str) and re.match(r"\s*[=+\-@]|[\t\r]", value)
-            return f"'{value}" if risky else "None" if value is None else value
-
-        return self.map(inert).to_csv(index=False, lineterminator="\n")
+        return as_csv([self.columns, *(map(_cell, row) for row in self.itertuples(index=False))])
 
     def save(self, *paths: str | os.PathLike[str]) -> None:
         """Write the table (`.csv`, `.tex`) or the figure (`.pdf`, `.svg`, `.png`), by suffix."""
         if self.empty:
             raise InputError("There are no results to save yet.")
-        for path in map(checked_suffix, paths):
-            if path.suffix.lower() in (".csv", ".tex"):
-                text = self.csv() if path.suffix.lower() == ".csv" else self.latex()
-                write_whole(path, text.encode())
-            else:
-                save_figure(self.figure(), path)
+        write_together({path: self._contents(path) for path in map(checked_suffix, paths)})
+
+    def _contents(self, path: Path) -> bytes:
+        if write := {".csv": self.csv, ".tex": self.latex}.get(path.suffix.lower()):
+            return write().encode()
+        return _drawn(self.figure(), path)
 
     def _check_showable(self) -> None:
         """Rows may have been filtered or joined, and columns dropped, since they were measured."""
@@ -168,9 +173,13 @@ def checked_suffix(name: str | os.PathLike[str]) -> Path:
 
 
 def save_figure(figure: "Figure", path: Path) -> None:
+    write_whole(path, _drawn(figure, path))
+
+
+def _drawn(figure: "Figure", path: Path) -> bytes:
     drawn = io.BytesIO()
     figure.savefig(drawn, format=path.suffix[1:].lower(), dpi=200)
-    write_whole(path, drawn.getvalue())
+    return drawn.getvalue()
 
 
 def _hashable(value: Any) -> Any:
@@ -178,6 +187,17 @@ def _hashable(value: Any) -> Any:
     if isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False)
     return tuple(map(_hashable, value)) if isinstance(value, list) else value
+
+
+def _cell(value: Any) -> Any:
+    """A missing number is an empty cell, but None is a value of `patterns`."""
+    return "None" if value is None else "" if pd.isna(value) is True else value
+
+
+def _latency(median: float, spread: float, from_other_software: bool) -> str:
+    if math.isnan(median):
+        return TOO_BUSY
+    return with_spread(median, spread) + " (other software)" * from_other_software
 
 
 def _text(value: Any) -> str:
@@ -191,4 +211,6 @@ def _figures(value: float) -> str:
 
 
 def as_latex(text: str) -> str:
-    return "".join(_LATEX.get(sign, sign) for sign in text).replace("±", r"$\pm$")
+    """Control characters become spaces: TeX refuses some, and others would end the line."""
+    signs = (" " if unicodedata.category(sign) in ("Cc", "Zl", "Zp") else sign for sign in text)
+    return "".join(_LATEX.get(sign, sign) for sign in signs).replace("±", r"$\pm$")

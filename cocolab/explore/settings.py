@@ -31,10 +31,13 @@ class Settings:
 
     @classmethod
     def of_row(cls, row: Mapping[str, Any]) -> "Settings":
-        """Its policy stays a name, since a row outlives the policy's file."""
-        settings = cls().changed({name: row[name] for name in NAMES if name != "eviction"})
-        flags = dataclasses.replace(settings.flags, eviction=str(row.get("eviction", "llvm")))
-        return dataclasses.replace(settings, flags=flags)
+        """A setting that the row lacks has its default, and a policy's file need not exist."""
+        values = cls().values() | dict(row)
+        return cls(
+            recipe=Recipe(**{name: values[name] for name in FIELDS}),
+            method=values["method"],
+            flags=Flags(**{name: values[name] for name in FLAGS}).as_written,
+        )
 
     def changed(self, values: Mapping[str, Any]) -> "Settings":
         """With other values for some of the recipe's fields, the method or the flags."""

@@ -1,39 +1,42 @@
 """A network and its data: `Settings` go in, and a row of results comes out.
 
-The workbench, sweeps and comparisons all measure through this. Each stage remembers its last few
+The workbench, sweeps and `cocolab run` all measure through this. Each stage remembers its last few
 results under the settings that it depends on, so a change runs only the stages that it touches.
 """
 
 import dataclasses
+import math
 import threading
 import time
+import warnings
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
 from typing import Any, TypeVar
 
-import torch
 from torch import Tensor, nn
-from torch.utils.data import DataLoader, RandomSampler, SequentialSampler
 
-from cocolab.batches import first_sample
+from cocolab.batches import pool_size
 from cocolab.compiler import Compiled, compile
 from cocolab.compiler.flags import Flags
-from cocolab.errors import InputError
+from cocolab.errors import CocolabWarning, InputError
 from cocolab.explore.checked import checked, compiler_options, size_of
+from cocolab.explore.provenance import software
 from cocolab.explore.rivals import Subject, on_torch
 from cocolab.explore.scoring import BATCH, Score, Scorer, in_fixed_order
 from cocolab.explore.settings import NEED_DATA, Settings, has_3x3
 from cocolab.graph import Graph, capture
 from cocolab.graph.folding import fold_constants
 from cocolab.graph.modules import plain_copy, require_eval
-from cocolab.measure.timing import Timing, race
+from cocolab.measure.overlap import require_distinct
+from cocolab.measure.timing import BusyError, Timing, race
+from cocolab.pairing import for_network
 from cocolab.progress import checkpoint
 from cocolab.pruning import Recipe, prune
-from cocolab.pruning.data_free import synthetic_inputs
+from cocolab.pruning.data_free import DataFree, synthetic_inputs
 from cocolab.pruning.samples import MOST_SAMPLES
 from cocolab.pruning.training import Training
 from cocolab.zoo.cards import attach, describe
@@ -84,7 +87,8 @@ class Latencies:
 class Study:
     """`pruning` holds whatever else `prune` should be given, such as `scheme` and `scores`.
 
-    `epochs` is for the method "admm", which trains on all of the calibration data.
+    `epochs` is for the method "admm", which trains on all of the calibration data, and
+    `synthetic_samples` for "data-free".
     """
 
     def __init__(
@@ -96,16 +100,24 @@ class Study:
         metric: Callable[[Tensor, Tensor], Any] | None = None,
         samples: int | None = None,
         calibration_samples: int | None = None,
+        synthetic_samples: int | None = None,
         epochs: float | None = None,
         **pruning: Any,
     ) -> None:
         require_eval(model)
+        if calibration is not None:
+            require_distinct(data, calibration)
+        data = for_network(data, model)
+        calibration = for_network(calibration, model, labelled=False)
         self.model, self.card = plain_copy(model).cpu().eval(), describe(model)
         self.calibration, self.metric, self.pruning = repeatable(calibration), metric, pruning
         self.samples, self.calibration_samples = samples, calibration_samples
+        self._data_free = DataFree(samples=synthetic_samples)
         self._length = {} if epochs is None else {"epochs": Training(epochs=epochs).epochs}
-        self._one_source = _unloaded(data) is _unloaded(calibration)
         self.scorer = Scorer(data, metric, samples, self.card)
+        if calibration is not None:
+            self.scorer.require_apart(self.calibration, pool_size(calibration_samples))
+        self._is_fit_to_train = False
         self.example = self.scorer.example
         self.graph = capture(self.model, self.example)
         self.runs: Counter[str] = Counter()  # how often each stage has really run
@@ -115,16 +127,16 @@ class Study:
         with machine_to_myself():
             return self.row(settings, self.score(settings), self.latencies(settings))
 
-    def row(self, settings: Settings, score: Score, latencies: Latencies) -> Row:
+    def row(self, settings: Settings, score: Score, latencies: Latencies | None) -> Row:
         return {
             "network": self.card.title,
             **settings.values(),
             **dataclasses.asdict(score),
             **size_of(self.compiled(settings)),
-            "latency_ms": latencies.pruned.median,
-            "latency_spread_ms": latencies.pruned.spread,
-            "dense_latency_ms": latencies.dense.median,
-            "torch_latency_ms": latencies.torch.median,
+            **latency_columns(latencies and latencies.pruned),
+            "dense_latency_ms": latencies.dense.median if latencies else math.nan,
+            "torch_latency_ms": latencies.torch.median if latencies else math.nan,
+            "software": software(),
         }
 
     def has_pruned(self, settings: Settings) -> bool:
@@ -154,24 +166,23 @@ class Study:
     def require_data_for(self, method: str) -> None:
         if method in NEED_DATA and self.calibration is None:
             raise InputError(f"method={method!r} needs calibration data. Give calibration=.")
-        if method == "admm":
-            first = first_sample(self.calibration).inputs
-            if self._one_source or torch.equal(first.to(self.example), self.example):
-                raise InputError(
-                    "The calibration data is the data that is scored, and training on it would "
-                    "flatter the score. Give other samples as calibration=."
-                )
+        if method == "admm" and not self._is_fit_to_train:  # training reads every sample
+            self.scorer.require_apart(self.calibration, None)
+            self._is_fit_to_train = True
 
-    def flops(self, settings: Settings) -> int:
-        return self.flops_of(self.pruned(settings))
-
-    def flops_of(self, module: nn.Module) -> int:
-        return fold_constants(self._graph_of(module)).flops
+    def flops_before_compiling(self, settings: Settings) -> int:
+        """A quick count. The compiler's may be lower, as where int8 rounds a weight to zero."""
+        return fold_constants(self._graph_of(self.pruned(settings))).flops
 
     def compile(self, module: nn.Module, flags: Flags) -> Compiled:
         """A module that differs from the study's only in its weights."""
         source = self._graph_of(module) if self._takes_any_batch else module
         fast = compile(source, self.example, **compiler_options(flags, self.calibration))
+        return checked(attach(fast, self.card), module, self.example, flags)
+
+    def compile_to_save(self, module: nn.Module, flags: Flags) -> Compiled:
+        """From the module itself, whose trace can be made to suit pictures of any size."""
+        fast = compile(module, self.example, **compiler_options(flags, self.calibration))
         return checked(attach(fast, self.card), module, self.example, flags)
 
     def compiled(self, settings: Settings) -> Compiled:
@@ -193,7 +204,10 @@ class Study:
         dense = self.dense_outputs[0]
         return self.scorer.score(*self.scorer.outputs(fast, "Scoring"), dense)
 
-    def latencies(self, settings: Settings, rounds: int = ROUNDS) -> Latencies:
+    def latencies(
+        self, settings: Settings, rounds: int = ROUNDS, turn_seconds: float = TURN_SECONDS
+    ) -> Latencies | None:
+        """None, with a warning, if the machine is too busy to time."""
         threads = settings.flags.threads
         contenders: dict[str, Callable[[], Any]] = {
             "pruned": partial(self.compiled(settings), self.example),
@@ -203,16 +217,12 @@ class Study:
             ),
         }
         self.runs["time"] += 1
-        with machine_to_myself():
-            return Latencies(**race(contenders, rounds, turn_seconds=TURN_SECONDS))
+        times = timed_if_quiet(contenders, rounds, turn_seconds, settings.flags)
+        return Latencies(**times) if times else None
 
     @cached_property
     def has_3x3(self) -> bool:
         return has_3x3(self.model)
-
-    @cached_property
-    def dense_flops(self) -> int:
-        return fold_constants(self.graph).flops
 
     @cached_property
     def dense_outputs(self) -> tuple[Tensor, Tensor | None]:
@@ -225,7 +235,7 @@ class Study:
     @cached_property
     def _synthetic(self) -> Tensor:
         """They do not depend on the recipe, and take longer to make than to calibrate on."""
-        return synthetic_inputs(self.model, self.example)
+        return synthetic_inputs(self.model, self.example, self._data_free)
 
     def _prune(self, recipe: Recipe, method: str, **given: Any) -> nn.Module:
         self.require_data_for(method)
@@ -266,13 +276,21 @@ class Study:
         return results[key]
 
 
-def _unloaded(data: Any) -> Any:
-    """The dataset of a loader that reads all of it, in whatever order."""
-    whole = isinstance(data, DataLoader) and type(data.sampler) in (
-        RandomSampler,
-        SequentialSampler,
-    )
-    return data.dataset if whole else data
+def timed_if_quiet(
+    contenders: Mapping[str, Callable[[], Any]], rounds: int, turn_seconds: float, flags: Flags
+) -> dict[str, Timing]:
+    """A busy machine gives a warning and no times, so that the other results are not lost."""
+    try:
+        with machine_to_myself():
+            return race(contenders, rounds, turn_seconds=turn_seconds, wall_only=flags.is_opencl)
+    except BusyError as error:
+        warnings.warn(str(error), CocolabWarning, stacklevel=2)
+        return {}
+
+
+def latency_columns(timing: Timing | None) -> dict[str, float]:
+    median, spread = (timing.median, timing.spread) if timing else (math.nan, math.nan)
+    return {"latency_ms": median, "latency_spread_ms": spread}
 
 
 def repeatable(calibration: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from torch import Tensor, nn
 
+from cocolab.batches import pool_size
 from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
@@ -17,17 +18,28 @@ from cocolab.explore.checked import compiler_options, size_of
 from cocolab.explore.crews import require_client
 from cocolab.explore.fingerprint import fingerprint
 from cocolab.explore.journal import Journal, results_folder
+from cocolab.explore.provenance import software
 from cocolab.explore.scoring import Scorer
 from cocolab.explore.settings import NAMES, Settings
 from cocolab.explore.spreading import RemoteStudy, prepared
-from cocolab.explore.study import Study, machine_to_myself, repeatable
+from cocolab.explore.study import (
+    Row,
+    Study,
+    latency_columns,
+    machine_to_myself,
+    repeatable,
+    timed_if_quiet,
+)
 from cocolab.measure.agreement import check_answer
-from cocolab.measure.timing import race
+from cocolab.measure.overlap import require_distinct
+from cocolab.measure.timing import TURN_SECONDS
 from cocolab.options import refuse_unknown
+from cocolab.pairing import for_network
 from cocolab.progress import track
 from cocolab.pruning import Recipe, prune
 from cocolab.pruning.jobs import check_names
 from cocolab.pruning.layers import find_layers
+from cocolab.pruning.methods import default_method
 from cocolab.zoo import describe
 
 if TYPE_CHECKING:
@@ -58,14 +70,17 @@ def sweep(
 
     With `calibration` the default method is "calibrate". `samples` and `calibration_samples`
     limit how many are used, and `epochs` is for the method "admm". If it is interrupted, the same
-    call goes on from the last finished row. With a Dask `client`, its workers prune and score, and
-    this machine times while they rest.
+    call goes on from the last finished row, and times those that the machine was too busy for.
+    With a Dask `client`, its workers prune and score, and this machine times while they rest.
     """
     from cocolab.explore.results import Results
 
     refuse_unknown(unknown, list(sweep.__kwdefaults__ or ()), "option")
     require_client(client)
-    points = grid_points(grid, Settings(method="magnitude" if calibration is None else "calibrate"))
+    points = grid_points(grid, Settings())
+    if "method" not in grid:
+        method = default_method(model, calibration)
+        points = [dataclasses.replace(point, method=method) for point in points]
     own = {"metric": metric, "samples": samples, "scheme": scheme, "scores": scores}
     own |= {"calibration_samples": calibration_samples, "epochs": epochs}
     methods = {point.method for point in points}
@@ -79,9 +94,10 @@ def sweep(
             study.require_data_for(method)
         for flags in {point.flags for point in points}:
             compiler_options(flags, calibration)  # a lack of data should show before any work
-        name = fingerprint(study, epochs, [_identity(point) for point in points])
+        keys = [(point.recipe.to_json(), point.method, point.flags.key) for point in points]
+        name = fingerprint(study, epochs, keys, software(), trains="admm" in methods)
     journal = Journal(results_folder() / f"sweep-{name}")
-    rows = {Settings.of_row(row): row for row in journal.rows}
+    rows = {Settings.of_row(row): row for row in journal.rows if _is_timed(row)}
     # Points that share a pruned network go together, so that it is made only once.
     first_seen = list(dict.fromkeys((point.recipe, point.method) for point in points))
     place = {key: number for number, key in enumerate(first_seen)}
@@ -95,15 +111,13 @@ def sweep(
     for point in track(ready, "Sweeping", total=len(left)):
         rows[point.as_written] = row = study.measure(point)
         journal.add(row)
-    journal.erase()  # or the same call would later give old timings as new
+    if all(map(_is_timed, rows.values())):
+        journal.erase()  # or the same call would later give old timings as new
     return Results.of(rows[point.as_written] for point in points)
 
 
-def _identity(point: Settings) -> str:
-    """A policy counts by its contents. Without one, a sweep older than `eviction` resumes too."""
-    values, allocator = point.values(), point.flags.allocator
-    del values["eviction"]
-    return repr(values) + (allocator.digest if allocator else "")
+def _is_timed(row: Row) -> bool:
+    return not math.isnan(row["latency_ms"])
 
 
 def grid_points(grid: Mapping[str, Any], base: Settings) -> list[Settings]:
@@ -137,6 +151,7 @@ def compare(
     metric: Metric | None = None,
     samples: int | None = None,
     recipe: Recipe | None = None,
+    method: str | None = None,
     calibration: Any = None,
     scheme: Any = None,
     scores: Any = None,
@@ -146,30 +161,40 @@ def compare(
 
     Its `figure()` plots accuracy against latency, and its `save(path)` writes LaTeX, PDF or CSV.
     Distances, and scores without labels, are from the first network in float32. Given a `recipe`,
-    `scheme` or `scores`, each network is followed by a row for itself pruned that way.
+    `method`, `scheme` or `scores`, each network is followed by a row for itself pruned that way.
     """
     from cocolab.explore.results import Results
 
     if not isinstance(models, Mapping) or not models:
         raise InputError("compare takes a dict of networks by label, such as {'dense': model}.")
     chosen = Flags.of(flags)
-    prunes = any(given is not None for given in (recipe, scheme, scores))
+    prunes = any(given is not None for given in (recipe, method, scheme, scores))
     names = [f"{label}{end}" for label in models for end in ("", ", pruned")[: 1 + prunes]]
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"Two rows would be labelled {repeated[0]!r}. Rename one network.")
+    if calibration is not None:
+        require_distinct(data, calibration)
     calibration = repeatable(calibration)
     with machine_to_myself():
-        scorer = Scorer(data, metric, samples, describe(next(iter(models.values()))))
-        networks = {}
+        entries, scorers = {}, dict[int, tuple[Any, Scorer]]()
         for label, model in models.items():
-            networks[str(label)] = model
+            # Each network reads files in its own way. Other data is read once, for all of them.
+            scored = for_network(data, model)
+            fitted = for_network(calibration, model, labelled=False)
+            if id(scored) not in scorers:
+                scorers[id(scored)] = scored, Scorer(scored, metric, samples, describe(model))
+            _, scorer = scorers[id(scored)]
+            if fitted is not None:
+                scorer.require_apart(fitted, pool_size(None))
+            entries[str(label)] = model, scorer, fitted
             if prunes:
-                options = {"data": calibration, "scheme": scheme, "scores": scores}
+                options = {"method": method, "scheme": scheme, "scores": scores}
+                options["data"] = None if method == "data-free" else fitted
                 pruned = prune(model, recipe or Recipe(), example=scorer.example, **options)
-                networks[f"{label}, pruned"] = pruned
+                entries[f"{label}, pruned"] = pruned, scorer, fitted
         rows, contenders, reference = [], {}, None
-        for label, model in track(networks.items(), "Comparing"):
-            fast = compile(model, scorer.example, **compiler_options(chosen, calibration))
+        for label, (model, scorer, fitted) in track(entries.items(), "Comparing"):
+            fast = compile(model, scorer.example, **compiler_options(chosen, fitted))
             if chosen.precision != "int8":
                 check_answer(repr(label), *(scorer.run(n, scorer.example) for n in (fast, model)))
             outputs, labels = scorer.outputs(fast, "Scoring")
@@ -180,6 +205,7 @@ def compare(
             named = {"label": label, "network": describe(model).title}
             rows.append({**named, **chosen.as_written.by_name, **score, **size_of(fast)})
             contenders[label] = partial(fast, scorer.example)
-        for row, timing in zip(rows, race(contenders, COMPARISON_ROUNDS).values(), strict=True):
-            row |= {"latency_ms": timing.median, "latency_spread_ms": timing.spread}
+        times = timed_if_quiet(contenders, COMPARISON_ROUNDS, TURN_SECONDS, chosen)
+    for row in rows:
+        row |= {**latency_columns(times.get(row["label"])), "software": software()}
     return Results.of(rows)

@@ -9,6 +9,8 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cocolab.explore.wording import TOO_BUSY
+
 # Colours that read on white and on black, and apart for the colour-blind.
 BLUE, ORANGE, GREY, GREEN = "#2f81d6", "#e8820c", "#8b949e", "#1fa187"
 # A page swaps this for its own text colour, so that one drawing suits a light and a dark theme.
@@ -50,7 +52,8 @@ def pareto_front(latency: np.ndarray, goodness: np.ndarray) -> list[int]:
     """The points that no other beats on both counts, fastest first."""
     front: list[int] = []
     for point in np.lexsort((-goodness, latency)).tolist():
-        if not np.isnan(goodness[point]) and (not front or goodness[point] > goodness[front[-1]]):
+        is_known = not np.isnan([latency[point], goodness[point]]).any()
+        if is_known and (not front or goodness[point] > goodness[front[-1]]):
             front.append(point)
     return front
 
@@ -66,20 +69,24 @@ def tradeoff_figure(
 ) -> Figure:
     """Bars are the 95% interval of accuracy and the interquartile range of latency.
 
-    Without labels, points show their row numbers.
+    Without labels, points show their row numbers. Those that other software timed are hollow,
+    and have no part in the front.
     """
     figure, axes = new_figure(*size)
     heading, column = results.quality()
     x, y = results["latency_ms"].to_numpy(float), column.to_numpy(float)
-    front = pareto_front(x, -y if results.lower_is_better() else y)
+    other, timed = np.array(results.from_other_software()), ~np.isnan(x)
+    front = pareto_front(np.where(other, np.nan, x), -y if results.lower_is_better() else y)
     low, high = (100 * results[f"accuracy_{end}"].to_numpy(float) for end in ("low", "high"))
     reach = np.nan_to_num([y - low, high - y]).clip(0)
     spread = results["latency_spread_ms"].to_numpy(float) / 2
-    axes.errorbar(x, y, reach, spread, fmt="o", color=GREY, markersize=4, elinewidth=0.7, alpha=0.8)
+    bars: dict[str, Any] = {"fmt": "o", "color": GREY, "markersize": 4, "elinewidth": 0.7}
+    own, old = timed & ~other, timed & other
+    axes.errorbar(x[own], y[own], reach[:, own], spread[own], alpha=0.8, **bars)
+    if old.any():
+        axes.plot(x[old], y[old], "o", color=GREY, fillstyle="none", label="Other software")
     line = {"drawstyle": "steps-post", "markersize": 5, "linewidth": 1.4, "zorder": 3}
-    # Nothing tells whether the user's metric is a score or a loss.
-    assumed = ", if higher is better" if results["measure"].iloc[0] == "metric" else ""
-    axes.plot(x[front], y[front], "o-", color=BLUE, label=f"Pareto front{assumed}", **line)
+    axes.plot(x[front], y[front], "o-", color=BLUE, label="Pareto front", **line)
     for baseline, marker in zip(baselines, "Ds", strict=False):
         axes.plot(*baseline[1:], marker, color=GREEN, markersize=6, label=baseline.name)
     if current is not None:
@@ -90,10 +97,11 @@ def tradeoff_figure(
     axes.margins(0.12)
     axes.set_xlim(left=0)
     axes.grid(color=GREY, alpha=0.2)
-    name_axes(axes, "Latency at batch 1 (ms)", heading, textwrap.fill(title, 80))
+    missing = "" if timed.all() else f". Not shown: {sum(~timed)} {TOO_BUSY}"
+    name_axes(axes, f"Latency at batch 1 (ms){missing}", heading, textwrap.fill(title, 80))
     add_legend(axes, loc="upper right" if results.lower_is_better() else "lower right")
     marked = (
-        range(len(x))
+        np.flatnonzero(timed).tolist()
         if len(x) <= MOST_LABELS
         else front[:: math.ceil(len(front) / MOST_LABELS) or 1]
     )

@@ -1,6 +1,7 @@
 """Numbers as people read them."""
 
 PERPLEXITY = "Perplexity (lower is better)"
+TOO_BUSY = "too busy to time"
 
 
 def perplexity(value: float) -> str:

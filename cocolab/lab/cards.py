@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 
 from cocolab.explore.scoring import Score
 from cocolab.explore.study import Latencies
-from cocolab.explore.wording import perplexity, quantity, with_spread
+from cocolab.explore.wording import TOO_BUSY, perplexity, quantity, with_spread
 from cocolab.lab.page import box, text
 
 Bar = tuple[str, float, str]  # its name, its length and its figure; the last is this setting's
@@ -21,7 +21,8 @@ def accuracy_card(
     distance = f"{score.distance:.1%} from dense outputs"
     if score.measure == "none":
         return _card("Distance", f"{score.distance:.1%}", ["from the dense outputs", samples], [])
-    form = {"metric": "{:.4g}".format, "perplexity": perplexity}.get(score.measure, "{:.1%}".format)
+    forms = {"metric": "{:.4g}".format, "loss": "{:.4g}".format, "perplexity": perplexity}
+    form = forms.get(score.measure, "{:.1%}".format)
     scores = {"dense": dense, **(others or {}), own: score}
     bars = [(who, abs(its.accuracy), form(its.accuracy)) for who, its in scores.items()]
     interval = f"95%: {100 * score.accuracy_low:.1f} to {100 * score.accuracy_high:.1f}"
@@ -29,13 +30,15 @@ def accuracy_card(
         "top-1": ("Top-1 accuracy", [interval, samples]),
         "perplexity": ("Perplexity", ["lower is better", f"{score.samples:,} windows"]),
         "agreement": ("Same class", [f"{interval}, n={score.samples:,}", distance]),
-        "metric": ("Your metric", [distance, samples]),
+        "metric": ("Your metric", ["higher is better", distance, samples]),
+        "loss": ("Your metric", ["lower is better", distance, samples]),
     }[score.measure]
     return _card(name, form(score.accuracy), notes, bars)
 
 
-def flops_card(flops: int, dense: int) -> str:
-    return amount_card("FLOPs", "", "for one sample", flops, dense)
+def flops_card(flops: int, dense: int, *, provisional: bool = False) -> str:
+    note = "before compiling" if provisional else "for one sample"
+    return amount_card("FLOPs", "", note, flops, dense)
 
 
 def amount_card(name: str, unit: str, note: str, amount: int, dense: int) -> str:
@@ -45,7 +48,9 @@ def amount_card(name: str, unit: str, note: str, amount: int, dense: int) -> str
     return _card(name, quantity(amount, unit, digits=3), [change, note], bars)
 
 
-def latency_card(times: Latencies, threads: int, *, provisional: bool) -> str:
+def latency_card(times: Latencies | None, threads: int, *, provisional: bool) -> str:
+    if times is None:
+        return _card("Latency", "?", [TOO_BUSY, "try threads=1" * (threads > 1)], [])
     torch, dense, pruned = (timing.median for timing in (times.torch, times.dense, times.pruned))
     gains = f"{torch / dense:.1f}x compiling, {dense / pruned:.1f}x pruning"
     bars = [

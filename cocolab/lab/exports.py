@@ -9,9 +9,8 @@ from typing import Any
 import safetensors.torch
 from torch import nn
 
-from cocolab.compiler import compile
 from cocolab.errors import FileError
-from cocolab.explore.checked import compiler_options, size_of
+from cocolab.explore.checked import size_of
 from cocolab.explore.course import Course, Trained
 from cocolab.explore.results import Results, save_figure
 from cocolab.explore.settings import FLAGS, Settings
@@ -20,6 +19,7 @@ from cocolab.files import write_whole
 from cocolab.lab import plots
 from cocolab.lab.inside import Inside
 from cocolab.lab.sources import Sources, is_name
+from cocolab.zoo.classes import as_typed
 
 KINDS = {
     "csv": "CSV",
@@ -71,10 +71,7 @@ def export_trained(folder: Path, course: Course, trained: Trained) -> list[Path]
 
 
 def _save_compiled(network: nn.Module, study: Study, settings: Settings, path: Path) -> None:
-    # From the module, whose trace can be made to suit pictures of any size.
-    compile(network, study.example, **compiler_options(settings.flags, study.calibration)).save(
-        path
-    )
+    study.compile_to_save(network, settings.flags).save(path)
 
 
 def _make(folder: Path) -> None:
@@ -111,12 +108,17 @@ def python_for(study: Study, settings: Settings, sources: Sources) -> str:
     if study.scorer.has_own_score:
         metric = {} if study.metric is None else {"metric": "metric"}
         lines.append(f"print(cocolab.evaluate({_arguments(metric, 'fast', 'data')}))")
-    return "\n".join([*lines, "print(cocolab.flops(pruned, example))", ""])
+    return "\n".join([*lines, "print(fast.explain().flops.sum())", ""])
 
 
 def _loading(study: Study, sources: Sources) -> list[str]:
-    def dataset(source: Any, *split: str) -> str:
-        given = {"transform": f"cocolab.zoo.preprocessing_for(model, {os.fspath(source)!r})"}
+    def dataset(source: Any, *split: str, classes: Any = None) -> str:
+        reading = ["model", repr(os.fspath(source))]
+        if (preprocessing := sources.preprocessing) is not None:
+            reading.append(repr(preprocessing) if is_name(preprocessing) else "preprocessing")
+        given = {"transform": f"cocolab.zoo.preprocessing_for({', '.join(reading)})"}
+        if classes is not None:
+            given["classes"] = repr(as_typed(classes)) if is_name(classes) else "classes"
         return f"cocolab.load_dataset({_arguments(given, *map(repr, (os.fspath(source), *split)))})"
 
     lines = []
@@ -128,7 +130,7 @@ def _loading(study: Study, sources: Sources) -> list[str]:
             f"model = cocolab.load_model({_arguments(weights, repr(os.fspath(sources.model)))})"
         )
     if is_name(sources.data):
-        lines.append(f"data = {dataset(sources.data)}")
+        lines.append(f"data = {dataset(sources.data, classes=sources.classes)}.for_network(model)")
     held_out = getattr(study.calibration, "indices", None)
     found = sources.calibration is None or is_name(sources.calibration)  # not the user's Subset
     if is_name(sources.data) and found and isinstance(held_out, range):
@@ -138,7 +140,8 @@ def _loading(study: Study, sources: Sources) -> list[str]:
             "data = torch.utils.data.Subset(data, scored)",
         ]
     elif is_name(source := sources.data if sources.calibration is None else sources.calibration):
-        lines.append(f"calibration = {dataset(source, 'train')}")
+        split = filter(None, [getattr(study.calibration, "split", None)])
+        lines.append(f"calibration = {dataset(source, *split)}.for_network(model, labelled=False)")
     if study.samples is not None and study.scorer.has_own_score:
         lines.append(
             f"data = next(cocolab.batches.batches(data, {study.samples}, limit={study.samples}))"

@@ -3,6 +3,7 @@
 import time
 from functools import partial
 
+from cocolab.explore.checked import size_of
 from cocolab.explore.course import Course, Trained
 from cocolab.lab import cards
 from cocolab.lab.display import Status
@@ -75,9 +76,11 @@ class Trainer:
             self._draw(course)
         study, settings = course.study, course.settings
         untrained = {settings.method: study.score(settings)} if study.has_scored(settings) else {}
+        both = trained.compiled, study.dense(settings.flags)
+        flops, dense_flops = (size_of(network)["flops"] for network in both)
         shown = [
             cards.accuracy_card(trained.score, study.dense_score, "trained", untrained),
-            cards.flops_card(study.flops_of(trained.network), study.dense_flops),
+            cards.flops_card(flops, dense_flops),
         ]
         with self.worker.still_wanted():
             self.trained = trained

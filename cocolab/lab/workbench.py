@@ -1,5 +1,6 @@
 """`Workbench`: joins the controls, the worker, a study and the display."""
 
+import math
 import os
 import sys
 import time
@@ -16,11 +17,11 @@ from cocolab.compiler import compile
 from cocolab.errors import InputError
 from cocolab.explore.checked import compiler_options, size_of
 from cocolab.explore.course import Course
-from cocolab.explore.fingerprint import fingerprint
+from cocolab.explore.fingerprint import fingerprint, history_name
 from cocolab.explore.journal import Journal, results_folder
 from cocolab.explore.results import Results
 from cocolab.explore.settings import Settings
-from cocolab.explore.study import Row, Study
+from cocolab.explore.study import ROUNDS, Latencies, Row, Study
 from cocolab.explore.tradeoff import Baseline, tradeoff_figure
 from cocolab.kernels.machine_code import Allocator
 from cocolab.lab import cards, exports
@@ -50,8 +51,12 @@ class Workbench(widgets.VBox):
         model: A module, a zoo name, a hub id or `file.py:factory`. By default the bundled one.
         data: What to score on: a dataset or its like, a name or a path.
         calibration: What to calibrate on, likewise.
-        metric: `metric(outputs, targets)`, in place of top-1 accuracy or perplexity.
+        metric: `metric(outputs, targets)`, in place of top-1 accuracy or perplexity: one of
+            torch's losses, or your own in `cocolab.higher_is_better` or `cocolab.lower_is_better`.
         scheme, scores: Your own, as for `prune`.
+        preprocessing: For data that is given by name: "imagenet" or a `Preprocessing`. By default
+            the network's own.
+        classes: As for `load_dataset`.
         samples, calibration_samples: The most to score on, and to calibrate on.
         background: Whether to compute on a thread. By default, everywhere but on Colab.
         folder: Where the export buttons write.
@@ -66,6 +71,8 @@ class Workbench(widgets.VBox):
         metric: Callable[..., Any] | None = None,
         scheme: Any = None,
         scores: Any = None,
+        preprocessing: Any = None,
+        classes: Any = None,
         samples: int | None = None,
         calibration_samples: int | None = None,
         background: bool | None = None,
@@ -77,7 +84,8 @@ class Workbench(widgets.VBox):
             model, data = DEFAULT_MODEL, DEFAULT_DATA if data is None else data
         if not is_name(folder):
             raise InputError(f"folder must be a path, not {folder!r}.")
-        self._sources, self._folder = Sources.given(model, data, calibration), Path(folder)
+        self._sources = Sources.given(model, data, calibration, preprocessing, classes)
+        self._folder = Path(folder)
         self._options = {"metric": metric, "scheme": scheme, "scores": scores}
         self._options |= {"samples": samples, "calibration_samples": calibration_samples}
         self._loaded: tuple[Sources, Study, Journal] | None = None
@@ -222,14 +230,13 @@ class Workbench(widgets.VBox):
         direct = study.has_pruned(settings) or settings.recipe.allocation == "global"
         quick = settings if direct else replace(settings, method="magnitude")
         self._doing("Pruning")
-        self._show_flops(study, quick)
+        self._estimate_flops(study, quick)
         if study.has_scored(settings):
             self._show_accuracy(study, settings)
         if quick != settings:
             self._show_speed(study, quick, provisional=True)
             self._doing("Calibrating")
         self._show_accuracy(study, settings)
-        self._show_flops(study, settings)
         row = study.row(settings, study.score(settings), self._show_speed(study, settings))
         with self._worker.still_wanted():
             journal.add(row)
@@ -245,7 +252,7 @@ class Workbench(widgets.VBox):
         self._doing("Loading")
         try:
             study = sources.study(**self._options)
-            journal = Journal(results_folder() / f"workbench-{fingerprint(study)}")
+            journal = _history_of(study)
         except (Exception, SystemExit):
             if self._loaded is not None and self._sources is sources:
                 self._sources = self._loaded[0]  # the controls go on with the last good one
@@ -271,28 +278,24 @@ class Workbench(widgets.VBox):
         chosen = self._controls.values["pointwise"]
         return {"connectivity": 1.0, "pointwise": chosen if chosen > 1 else FIRST_RATE}
 
-    def _show_flops(self, study: Study, settings: Settings) -> None:
-        card = cards.flops_card(study.flops(settings), study.dense_flops)
+    def _estimate_flops(self, study: Study, settings: Settings) -> None:
+        flops, dense = study.flops_before_compiling(settings), size_of(study.dense(settings.flags))
+        card = cards.flops_card(flops, dense["flops"], provisional=True)
         self._show(self._view.cards["flops"], card)
 
     def _show_accuracy(self, study: Study, settings: Settings) -> None:
         card = cards.accuracy_card(study.score(settings), study.dense_score)
         self._show(self._view.cards["accuracy"], card)
 
-    def _show_speed(self, study: Study, settings: Settings, *, provisional: bool = False) -> Any:
+    def _show_speed(
+        self, study: Study, settings: Settings, *, provisional: bool = False
+    ) -> Latencies | None:
         self._doing("Compiling and timing")
-        pruned, dense = (
-            size_of(n)["bytes"] for n in (study.compiled(settings), study.dense(settings.flags))
-        )
-        self._show(
-            self._view.cards["bytes"],
-            cards.amount_card("Size", "B", "with the indices", pruned, dense),
-        )
-        times = (
-            study.latencies(settings, _PROVISIONAL_ROUNDS)
-            if provisional
-            else study.latencies(settings)
-        )
+        pruned, dense = size_of(study.compiled(settings)), size_of(study.dense(settings.flags))
+        size = cards.amount_card("Size", "B", "with the indices", pruned["bytes"], dense["bytes"])
+        self._show(self._view.cards["bytes"], size)
+        self._show(self._view.cards["flops"], cards.flops_card(pruned["flops"], dense["flops"]))
+        times = study.latencies(settings, _PROVISIONAL_ROUNDS if provisional else ROUNDS)
         card = cards.latency_card(times, settings.flags.threads, provisional=provisional)
         self._show(self._view.cards["latency"], card)
         return times
@@ -302,6 +305,7 @@ class Workbench(widgets.VBox):
         baselines = [
             Baseline(f"Dense, on {runtime}", row[column], dense.quality()[1].iloc[0])
             for runtime, column in (("cocolab", "dense_latency_ms"), ("torch", "torch_latency_ms"))
+            if not math.isnan(row[column])
         ]
         return drawing(tradeoff_figure(history, baselines=baselines, current=-1, size=(6.6, 2.85)))
 
@@ -353,6 +357,16 @@ class Workbench(widgets.VBox):
     def _show(self, panel: Panel, html: str) -> None:
         with self._worker.still_wanted():
             panel.show(html)
+
+
+def _history_of(study: Study) -> Journal:
+    """With the rows that were filed under only an outline of the study, which name no software."""
+    names = fingerprint(study), history_name(study)
+    journal = Journal(*(results_folder() / f"workbench-{name}" for name in names))
+    for row in journal.rows:
+        if row["measure"] in ("metric", "loss"):  # the row may not have known the direction
+            row["measure"] = study.scorer.metric_measure
+    return journal
 
 
 _OPTIONS = list(Workbench.__init__.__kwdefaults__ or ())

@@ -1,8 +1,10 @@
 """One thread for all of a workbench's work, on which the newest request wins."""
 
+import atexit
 import threading
 import time
 import warnings
+import weakref
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any, Protocol
@@ -14,6 +16,8 @@ from cocolab.progress import Progress, listening
 Job = Callable[[], None]
 
 _SECONDS_BETWEEN_REPORTS = 0.25
+_SECONDS_TO_STOP = 60  # for a job to reach its next checkpoint, when Python exits
+_threads: "weakref.WeakKeyDictionary[threading.Thread, Worker]" = weakref.WeakKeyDictionary()
 
 
 class Cancelled(BaseException):
@@ -45,7 +49,9 @@ class Worker:
             self._waiting[kind] = job
             start, self._busy = not self._busy, True
         if start and self._background:
-            threading.Thread(target=self._drain, name="cocolab workbench", daemon=True).start()
+            thread = threading.Thread(target=self._drain, name="cocolab workbench", daemon=True)
+            thread.start()
+            _threads[thread] = self
         elif start:
             self._drain()
 
@@ -130,3 +136,13 @@ class Worker:
         finally:
             if warnings.showwarning is show:
                 warnings.showwarning = usual
+
+
+@atexit.register
+def _stop_all() -> None:
+    """Python ends a daemon thread where it stands. Inside torch, that aborts the process."""
+    running = list(_threads.items())
+    for _, worker in running:
+        worker.cancel()
+    for thread, _ in running:
+        thread.join(_SECONDS_TO_STOP)

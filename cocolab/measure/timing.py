@@ -1,19 +1,38 @@
-"""Timing several contenders fairly on a machine whose speed drifts."""
+"""Timing several contenders fairly on a machine whose speed drifts, and that others may use."""
 
+import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable, Hashable, Mapping
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, partial
 from typing import TypeVar
 
+from cocolab.errors import Error
+from cocolab.measure.contention import watched
 from cocolab.progress import checkpoint, track
 
 Name = TypeVar("Name", bound=Hashable)
+Measured = TypeVar("Measured")
+Clock = Callable[[], float]
 
 TURN_SECONDS = 0.1  # a contender's turn in a round; a slow one still makes one call
+MOST_LOST = 0.1  # of a measurement's time, in waiting for a core
+PATIENCE_SECONDS, FEWEST_TRIES = 2.0, 3
+_RETAKE_SECONDS = 0.01  # a short turn is likelier to fit between other processes' work
 _NAP_SECONDS, _MOST_NAPS = 0.01, 100
+
+
+class BusyError(Error):
+    """Other processes kept disturbing a timing."""
+
+    def __init__(
+        self,
+        message: str = "The machine is too busy to time: other work kept taking the cores. Try "
+        "again when it is quieter, or with threads=1, which can be timed on a busy machine.",
+    ) -> None:
+        super().__init__(message)
 
 
 @dataclass(frozen=True)
@@ -39,31 +58,67 @@ class Timing:
         return self.spread > self.median / 3
 
 
+class Retakes:
+    """Takes measurements again until other processes leave them undisturbed.
+
+    It gives up once that has cost `PATIENCE_SECONDS` more than the good ones took. Work that one
+    thread does alone is taken again by that thread's CPU clock, which stands still while it waits
+    for a core. `wall_only` rules that out, as for a device, which works on meanwhile.
+    """
+
+    def __init__(self, *, wall_only: bool = False) -> None:
+        self._wall_only, self._by_cpu, self._seconds_left = wall_only, False, PATIENCE_SECONDS
+
+    def take(self, measure: Callable[[Clock], Measured]) -> Measured:
+        """What `measure` gives, by the clock that it is handed, or a `BusyError`."""
+        for tries in itertools.count(1):
+            checkpoint()
+            by_cpu, start = self._by_cpu, time.perf_counter()
+            clock = time.thread_time if by_cpu else time.perf_counter
+            measured, (lost, alone) = watched(partial(measure, clock))
+            seconds = time.perf_counter() - start
+            self._by_cpu = lost > MOST_LOST and alone and not self._wall_only
+            if alone if by_cpu else lost <= MOST_LOST:
+                self._seconds_left += seconds
+                return measured
+            self._seconds_left -= seconds
+            if self._seconds_left < 0 and tries >= FEWEST_TRIES:
+                break
+        raise BusyError
+
+
 def race(
     contenders: Mapping[Name, Callable[[], object]],
     rounds: int,
     *,
     turn_seconds: float = TURN_SECONDS,
+    wall_only: bool = False,
 ) -> dict[Name, Timing]:
-    """Contenders take turns, so that a slow spell of the machine falls on all of them."""
+    """Contenders take turns, so that a slow spell of the machine falls on all of them.
+
+    A turn that other processes disturbed is taken again, as `Retakes` says.
+    """
     for contender in contenders.values():
         contender()
+    retakes = Retakes(wall_only=wall_only)
     times: dict[Name, list[float]] = {name: [] for name in contenders}
     for _ in track(range(rounds), "Timing"):
         for name, contender in contenders.items():
-            checkpoint()
             _wait_for_quiet()
-            times[name].append(_turn(contender, turn_seconds))
+            shorter = itertools.repeat(min(turn_seconds, _RETAKE_SECONDS))
+            lengths = itertools.chain([turn_seconds], shorter)
+            times[name].append(retakes.take(partial(_turn, contender, lengths)))
     return {name: Timing(tuple(taken)) for name, taken in times.items()}
 
 
-def _turn(contender: Callable[[], object], seconds: float) -> float:
+def _turn(contender: Callable[[], object], lengths: Iterator[float], clock: Clock) -> float:
     contender()  # wakes its threads and refills the caches
     taken: list[float] = []
-    while not taken or sum(taken) < seconds:
-        start = time.perf_counter()
+    end = time.perf_counter() + next(lengths)
+    while not taken or time.perf_counter() < end:
+        start = clock()
         contender()
-        taken.append(time.perf_counter() - start)
+        taken.append(clock() - start)
     return 1e3 * statistics.median(taken)
 
 

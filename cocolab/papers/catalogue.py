@@ -13,6 +13,8 @@ import torch
 
 from cocolab.errors import CocolabWarning, FileError, FormatError
 from cocolab.explore.journal import results_folder
+from cocolab.explore.wording import TOO_BUSY
+from cocolab.measure.timing import BusyError
 from cocolab.options import refuse_unknown, whole_number
 from cocolab.papers import (
     chains,
@@ -30,7 +32,7 @@ from cocolab.papers.published import Published
 from cocolab.papers.reproduction import FORMAT, FORMAT_VERSION, Reproduction
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import SCALES, Run, machine, now, versions
-from cocolab.papers.verdicts import MEANINGLESS, Line
+from cocolab.papers.verdicts import MEANINGLESS, Claim, Line
 
 RESULTS = {
     result.name: result
@@ -62,8 +64,15 @@ def reproduce(
     """Measure one result. The scale is smoke, quick or full: by default $COCOLAB_SCALE, or quick.
 
     After an interruption, the same call goes on from the last finished step, and says so.
+    So it does after a machine that was too busy to time, which gives a table with no number.
     """
-    found, run = measured(result_named(name), scale, seed, options)
+    result = result_named(name)
+    try:
+        found, run = measured(result, scale, seed, options)
+    except BusyError as error:
+        findings = Findings([Claim("").unmeasured(result.title, None, TOO_BUSY)], [str(error)])
+        record = _record(chosen_scale(scale), seed, result.checked(options), [])
+        return Reproduction(result, findings, record | {"busy": True})
     close(run)
     return found
 
@@ -91,14 +100,17 @@ def measured(
     if scale == "smoke":
         lines = [replace(line, verdict=MEANINGLESS, reason="") for line in findings.lines]
         findings = replace(findings, lines=lines)
-    # A path's folders say nothing of the result, and much of its owner.
-    shown = {name: v.name if isinstance(v, Path) else v for name, v in options.items()}
-    record = {"scale": scale, "seed": run.seed, "options": shown, "resumed": run.resumed}
-    record |= {"finished": now(), "hardware": machine(), "versions": versions()}
-    found = Reproduction(result, findings, record)
+    found = Reproduction(result, findings, _record(scale, run.seed, options, run.resumed))
     if scale != "smoke":
         _keep(found)
     return found, run
+
+
+def _record(scale: str, seed: int, options: dict[str, Any], resumed: list[str]) -> dict[str, Any]:
+    # A path's folders say nothing of the result, and much of its owner.
+    shown = {name: v.name if isinstance(v, Path) else v for name, v in options.items()}
+    record = {"scale": scale, "seed": seed, "options": shown, "resumed": resumed}
+    return record | {"finished": now(), "hardware": machine(), "versions": versions()}
 
 
 def close(run: Run) -> None:

@@ -12,6 +12,8 @@ import pandas as pd
 
 from cocolab.errors import FileError
 from cocolab.explore.results import Results, save_figure
+from cocolab.explore.tradeoff import name_axes, new_figure
+from cocolab.explore.wording import TOO_BUSY
 from cocolab.files import write_whole
 from cocolab.papers import typesetting
 from cocolab.papers.result import Findings, Result
@@ -64,6 +66,11 @@ class Reproduction:
         ]
 
     def figure(self) -> "Figure":
+        if self.record.get("busy"):
+            figure, axes = new_figure(6, 0.6)
+            axes.set_axis_off()
+            name_axes(axes, title=f"No figure: the machine was {TOO_BUSY}.")
+            return figure
         figure = self._result.draw(self._findings)
         if self.record["scale"] == "smoke":
             figure.suptitle(SMOKE, color="firebrick", fontsize=9)

@@ -3,6 +3,7 @@
 import statistics
 import warnings
 from collections.abc import Callable, Iterator
+from functools import partial
 
 import numpy as np
 
@@ -38,7 +39,7 @@ class LayoutSearch:
         usual = Rehearsal(network, threads)
         self._watch.warm_up()
         wanted, trials = usual.answers(), []
-        best, least, seconds = None, 1.0, usual.whole(self._watch)
+        best, least, seconds = None, 1.0, self._watch.undisturbed(partial(usual.whole, self._watch))
         for grid, other in self._others(network):
             rival, ratio = Rehearsal(other, threads), None
             if all(self._agrees(found, wanted[name]) for name, found in rival.answers().items()):

@@ -6,6 +6,7 @@ from functools import partial
 
 from cocolab.errors import CocolabWarning
 from cocolab.kernels.layout import Grid
+from cocolab.measure.timing import BusyError
 from cocolab.tuning import records
 from cocolab.tuning.layout_search import LayoutSearch
 from cocolab.tuning.rehearsal import Network
@@ -21,7 +22,7 @@ def tune(
     task: NetworkTask, lower: Callable[[Scheduler, Grid | None], Network], budget: float
 ) -> tuple[Scheduler, Grid | None, Report]:
     """`lower` makes the network with any choices. Gives those to use, and how they were found."""
-    record, layout = records.look_up_grid(task), None
+    record = records.look_up_grid(task)
     grid = record.grid if record else None
     if not task.grids:  # it has no convolution
         return records.stored_schedule, grid, Report()
@@ -29,6 +30,20 @@ def tune(
         message = f"This machine cannot run code for {task.target.name}, so cannot tune it."
         warnings.warn(message, CocolabWarning, stacklevel=1)
         return records.stored_schedule, grid, Report()
+    try:
+        return _search(task, lower, budget, record)
+    except BusyError as error:
+        warnings.warn(f"Nothing was tuned. {error}", CocolabWarning, stacklevel=1)
+        return records.stored_schedule, grid, Report()
+
+
+def _search(
+    task: NetworkTask,
+    lower: Callable[[Scheduler, Grid | None], Network],
+    budget: float,
+    record: records.GridRecord | None,
+) -> tuple[Scheduler, Grid | None, Report]:
+    grid, layout = record.grid if record else None, None
     stopwatch = Stopwatch(task.target, task.threads)
     is_open = len(task.grids) > 1 and (record is None or record.budget < budget)
     if is_open and all(map(has_an_answer, task.storages.values())):
@@ -40,9 +55,9 @@ def tune(
     if layout:  # only now, so that a search that is cancelled leaves no record
         records.store_grid(task, records.GridRecord(grid, budget))
         report = report.after(layout)
-    if report.searched and (complaints := stopwatch.complaints()):
+    if report.searched and (complaint := stopwatch.complaint()):
         warnings.warn(
-            f"While tuning, {' and '.join(complaints)}, so better schedules may have been "
+            f"While tuning, {complaint}, so better schedules may have been "
             "missed. On a quiet machine, give a larger tune=, or run `cocolab tune --again`.",
             CocolabWarning,
             stacklevel=1,

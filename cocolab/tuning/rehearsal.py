@@ -128,5 +128,6 @@ def by_turns(
         checkpoint()
         stopwatch.warm_up()
         for side in (0, 1) if number % 2 else (1, 0):
-            results[side].append(measure((rival, default)[side], stopwatch))
+            turn = partial(measure, (rival, default)[side], stopwatch)
+            results[side].append(stopwatch.undisturbed(turn))
     return results

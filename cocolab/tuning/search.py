@@ -2,7 +2,7 @@
 
 import warnings
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
@@ -80,9 +80,12 @@ class Search:
             checkpoint()
             for schedule, taken in times.items():
                 if lap < 2 or min(taken) < _HOPELESS * min(default[:2]) or taken is default:
-                    self._network.lead_up_to(self.task)
-                    taken.append(rigs[schedule].seconds(self._stopwatch))
+                    taken.append(self._stopwatch.undisturbed(partial(self._lap, rigs[schedule])))
         return {s: median_ratio(taken, default[: len(taken)]) for s, taken in times.items()}
+
+    def _lap(self, rig: Rig) -> float:
+        self._network.lead_up_to(self.task)
+        return rig.seconds(self._stopwatch)
 
     def _note(self, schedule: Schedule, ratio: float | None) -> None:
         best = self.genetic.ratio(self.genetic.best)

@@ -4,16 +4,20 @@ import math
 import statistics
 import time
 from collections.abc import Callable, Sequence
+from typing import TypeVar
 
 from cocolab.kernels.kernel import Buffer, Place, Step
 from cocolab.kernels.roofs import SUMS, Roof, RoofArguments
 from cocolab.kernels.targets import Target
+from cocolab.measure.timing import Retakes
 from cocolab.runtime.executor import Executor, Workspace
 from cocolab.runtime.plan import assemble
 
+Measured = TypeVar("Measured")
+
 _REFERENCE_TURNS, _REFERENCE_CHUNKS = 20_000, 4  # for each thread; a fraction of a millisecond
 _MOST_WARMING, _STEADY = 50, 0.02
-_SLOW, _OFTEN, _BUSY = 1.25, 0.25, 0.1
+_SLOW, _OFTEN = 1.25, 0.25
 LEAST_GAIN = 0.015  # two copies of one plan can differ by this, from where they lie in memory
 
 
@@ -24,7 +28,7 @@ class Stopwatch:
         self._reference = Executor(assemble([loop], target), threads, ())
         self._workspace = Workspace(self._reference.plan, threads)
         self._paces: list[float] = []
-        self._wall = self._cpu = 0.0
+        self._retakes = Retakes(wall_only=True)
         self._started = time.perf_counter()
         # A lone thread is timed by its own clock, which stops while another process has the core.
         # That of some systems ticks too seldom to show one run of the reference loop.
@@ -38,8 +42,11 @@ class Stopwatch:
         cpu, start = time.thread_time(), time.perf_counter()
         work()
         taken, used = time.perf_counter() - start, time.thread_time() - cpu
-        self._wall, self._cpu = self._wall + taken, self._cpu + used
         return min(taken, used) if self._by_own_clock else taken
+
+    def undisturbed(self, measure: Callable[[], Measured]) -> Measured:
+        """What `measure` gives, from a take that other processes had no part in."""
+        return measure() if self._by_own_clock else self._retakes.take(lambda _: measure())
 
     def warm_up(self) -> None:
         """A core that has rested runs slowly at first. Run a fixed loop until it gains no more."""
@@ -50,16 +57,11 @@ class Stopwatch:
                 break
         self._paces.append(min(paces[-3:]))
 
-    def complaints(self) -> list[str]:
-        found = []
-        if self._cpu < (1 - _BUSY) * self._wall:
-            lost = 1 - self._cpu / self._wall
-            found.append(f"the core was busy with other work for {lost:.0%} of the time")
+    def complaint(self) -> str | None:
         slow = sum(pace > _SLOW * min(self._paces) for pace in self._paces)
-        if slow > _OFTEN * len(self._paces):
-            checks = f"{slow} of {len(self._paces)} checks"
-            found.append(f"the cores were cold, throttled or shared at {checks}")
-        return found
+        if slow <= _OFTEN * len(self._paces):
+            return None
+        return f"the cores were cold, throttled or shared at {slow} of {len(self._paces)} checks"
 
     def _run_reference(self) -> None:
         self._reference.walk(range(1), self._workspace)

@@ -3,6 +3,7 @@
 import math
 import statistics
 from collections.abc import Callable, Mapping
+from functools import partial
 
 import numpy as np
 
@@ -71,7 +72,8 @@ class Tuner:
 
     def run(self) -> Report:
         self._watch.warm_up()
-        laps = [self._default.by_task(self._watch) for _ in range(_FIRST_LAPS)]
+        one_lap = partial(self._default.by_task, self._watch)
+        laps = [self._watch.undisturbed(one_lap) for _ in range(_FIRST_LAPS)]
         seconds = {key: min(lap[key] for lap in laps) for key in laps[0]}
         whole = sum(seconds.values())
         # A round runs two networks twice each. The rest is for making them, and for noise.

@@ -44,7 +44,7 @@ def test_each_row_is_what_the_library_gives_for_its_setting(task):
 
 def test_only_the_stages_that_a_change_touches_run_again(task):
     model, data = task
-    study, first = Study(model, data, calibration=data[0]), Settings(method="calibrate")
+    study, first = Study(model, data, calibration=data[0].flip(3)), Settings(method="calibrate")
     study.measure(first)
 
     def stages(**values):
@@ -101,7 +101,6 @@ def test_without_labels_outputs_are_scored_against_the_dense_ones(task):
     )
     own = cocolab.sweep(model, x, {}, metric=nn.functional.l1_loss)
     assert own["accuracy"][0] == pytest.approx(float((pruned - dense).abs().mean()), rel=1e-4)
-    assert "if higher is better" in own.figure().axes[0].get_legend().texts[0].get_text()
 
 
 @pytest.mark.parametrize(
@@ -193,7 +192,7 @@ def test_filtered_or_joined_rows_are_shown_truthfully_or_refused(task):
 
 def test_compare_drops_no_network_and_calibrates_each_on_a_stream(task):
     model, data = task
-    options = {"recipe": cocolab.Recipe(), "calibration": iter(data[0])}
+    options = {"recipe": cocolab.Recipe(), "calibration": iter(data[0].flip(3))}
     with pytest.raises(cocolab.Error, match="a, pruned"):
         cocolab.compare({"a": model, "a, pruned": model}, data, **options)
     rows = cocolab.compare({"a": model, "b": model}, data, **options)
@@ -210,5 +209,5 @@ def test_a_grid_loses_no_values_and_gives_no_traceback(tmp_path):
 
 def test_in_int8_the_first_network_is_at_a_distance_from_itself_in_float32():
     model, x = nn.Conv2d(8, 8, 1).eval(), torch.randn(16, 8, 6, 6)
-    table = cocolab.compare({"only": model}, x, precision="int8", calibration=x, threads=1)
+    table = cocolab.compare({"only": model}, x, precision="int8", calibration=-x, threads=1)
     assert 1e-3 < table.distance[0] < 0.05

@@ -91,13 +91,13 @@ def test_training_stands_still_while_a_slider_is_timed(opened, task, monkeypatch
 
 def test_it_never_trains_on_the_scored_data(opened, task):
     model, scored, _ = task
-    for calibration, message in ((None, "needs calibration data"), (scored[0], "that is scored")):
+    for calibration, message in ((None, "needs calibration data"), (scored[0], "flatter")):
         bench = opened(calibration=calibration)
         bench._view.training.start.click()
         assert message in bench._view.status.messages.value
         assert not bench._view.training.start.disabled
     data = TensorDataset(*scored)
-    with pytest.raises(InputError, match="that is scored"):
+    with pytest.raises(InputError, match="flatter"):
         cocolab.sweep(model, data, {"method": "admm"}, calibration=DataLoader(data, 8, True))
 
 

@@ -18,6 +18,7 @@ from cocolab.explore import study
 from cocolab.explore.settings import Settings
 from cocolab.lab import plots
 from cocolab.lab.controls import Controls
+from cocolab.measure.metrics import higher_is_better
 from cocolab.progress import checkpoint
 from cocolab.storage import Fkw
 from tests.support import assert_matches, labelled_task, with_patterns
@@ -223,7 +224,8 @@ def test_history_survives_a_restart_with_loaders_that_shuffle(opened):
     model, data = labelled_task()
     for rows in (1, 2):
         loader = DataLoader(TensorDataset(*data), 8, shuffle=True)
-        history = opened(model, loader, calibration=loader, samples=24).history
+        others = DataLoader(TensorDataset(-data[0], data[1]), 8, shuffle=True)
+        history = opened(model, loader, calibration=others, samples=24).history
         assert len(history) == rows
     assert history["distance"].nunique() == 1
 
@@ -247,7 +249,8 @@ def test_a_stream_loses_no_sample_when_loading_is_begun_again(opened):
 
 
 def test_the_users_code_cannot_end_the_worker(opened):
-    bench = opened(*labelled_task(), metric=lambda *_: sys.exit(2), background=True)
+    metric = higher_is_better(lambda *_: sys.exit(2))
+    bench = opened(*labelled_task(), metric=metric, background=True)
     assert bench.error is not None
 
 
@@ -267,7 +270,7 @@ def test_an_edit_counts_while_another_thread_sets_the_widgets():
 
 
 def test_the_exported_python_keeps_the_users_own_calibration(opened, tmp_path, capsys):
-    own = Subset(cocolab.load_dataset("fashion-mnist-sample"), range(16))
+    own = Subset(cocolab.load_dataset("fashion-mnist-sample", "train"), range(16))
     bench = opened(calibration=own, samples=32)
     bench._view.exports["python"].click()
     runpy.run_path(tmp_path / "reproduce.py", {"calibration": own})

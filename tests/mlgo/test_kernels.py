@@ -20,7 +20,6 @@ from torch import nn
 import cocolab
 from cocolab.compiler import coco_file
 from cocolab.compiler.flags import Flags
-from cocolab.explore import sweeps
 from cocolab.explore.journal import results_folder
 from cocolab.explore.settings import Settings
 from cocolab.explore.study import Study
@@ -249,14 +248,9 @@ def test_a_sweep_names_each_policy_and_resumes_only_with_the_same_ones(saved, mo
     assert measured == [*names[:2], *names[:2], *names[1:]]
 
 
-def test_keys_from_before_the_flag_are_unchanged():
-    flags = (
-        "threads=1, storage='auto', reorder=True, reuse_loads=True, vectorize=True, fuse=True, "
-        "simplify=True, fast_math=True, tune=0, precision='float32', target='host'"
-    )
-    assert repr(Flags.of({"threads": 1, "eviction": "LLVM"})) == f"Flags({flags})"
-    assert repr(Flags.of({"eviction": RANDOM})) != repr(Flags.of({"eviction": OTHER}))
-    assert sweeps._identity(Settings()).endswith("'float32', 'target': 'host'}")
+def test_a_policy_counts_in_a_key_by_its_contents():
+    assert Flags.of({"threads": 1, "eviction": "LLVM"}).key == "threads=1"
+    assert Flags.of({"eviction": RANDOM}).key != Flags.of({"eviction": OTHER}).key
 
 
 def test_the_workbench_keeps_restores_and_exports_it(saved, tmp_path):

@@ -1,6 +1,7 @@
 import copy
 import random
 import warnings
+from functools import partial
 
 import pytest
 import torch
@@ -88,10 +89,18 @@ def test_a_schedule_with_a_wrong_answer_is_never_kept(machine, monkeypatch):
         assert not schedule_of(tuned()).packed
 
 
-def test_a_busy_core_is_reported(machine):
+def test_on_a_busy_machine_nothing_is_tuned_or_recorded(machine, busy_machine):
+    tune = partial(cocolab.compile, *pointwise(), tune=1, threads=2, simplify=False)
+    with pytest.warns(CocolabWarning, match="too busy to time"):
+        assert not tune().tuning
+    assert not read_history()
+    busy_machine()
+    assert tune().tuning
+
+
+def test_one_thread_is_tuned_by_its_own_clock_on_a_busy_machine(machine, busy_machine):
     machine.own_share = 0.6
-    with pytest.warns(CocolabWarning, match="busy with other work for 40%"):
-        tuned(1)
+    assert schedule_of(tuned(4)).packed
 
 
 def test_a_core_that_changes_its_pace_is_reported(machine):

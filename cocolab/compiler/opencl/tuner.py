@@ -15,6 +15,7 @@ import torch
 from cocolab.compiler.opencl import records
 from cocolab.errors import CocolabWarning
 from cocolab.measure.agreement import relative_error
+from cocolab.measure.timing import BusyError, Retakes
 from cocolab.opencl.convolution import Schedule
 from cocolab.opencl.device import DeviceError
 from cocolab.opencl.numbers import TOLERANCES
@@ -33,12 +34,21 @@ _SHORTEST_LAP, _MOST_LAUNCHES = 2e-3, 64  # seconds, so that waiting for the que
 
 def tune(tasks: Sequence[Task], budget: float) -> tuple[dict[str, Schedule], Report]:
     """Gives the schedules that were kept, by key, and how they were found."""
+    try:
+        return _search(tasks, budget)
+    except BusyError as error:
+        warnings.warn(f"Nothing was tuned. {error}", CocolabWarning, stacklevel=1)
+        return {}, Report()
+
+
+def _search(tasks: Sequence[Task], budget: float) -> tuple[dict[str, Schedule], Report]:
     start, alike = perf_counter(), dict[str, list[Task]]()
     for task in tasks:
         record = records.look_up(task)
         if (record is None or record.budget < budget) and has_an_answer(task.storage):
             alike.setdefault(task.key, []).append(task)
-    searches = [Search(same, start) for same in alike.values()]
+    retakes = Retakes(wall_only=True)
+    searches = [Search(same, start, retakes) for same in alike.values()]
     deadline = _SEARCHING * budget
     for second in track(range(math.ceil(deadline)), "Tuning"):
         while going := [search for search in searches if not search.is_over]:
@@ -79,8 +89,9 @@ class Rig:
 class Search:
     """For layers that are alike."""
 
-    def __init__(self, tasks: list[Task], start: float) -> None:
+    def __init__(self, tasks: list[Task], start: float, retakes: Retakes) -> None:
         self.task, self._tasks, self._start = tasks[0], tasks, start
+        self._retakes = retakes
         self.trials: list[Trial] = []
         self._random, self._tried = random.Random(0), set[Schedule]()
         self._best: Rig | None = None
@@ -159,7 +170,10 @@ class Search:
         return None
 
     def _race(self, rig: Rig, rival: Rig, laps: int) -> tuple[list[float], list[float]]:
-        pairs = [(rig.seconds(self._launches), rival.seconds(self._launches)) for _ in range(laps)]
+        def lap(_: object) -> tuple[float, float]:
+            return rig.seconds(self._launches), rival.seconds(self._launches)
+
+        pairs = [self._retakes.take(lap) for _ in range(laps)]
         return [ours for ours, _ in pairs], [theirs for _, theirs in pairs]
 
     def _note(self, schedule: Any, ratio: float | None) -> None:

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING
 from cocolab.errors import InputError
 from cocolab.explore.bench import OURS, line_up
 from cocolab.explore.rivals import Contender, Subject
+from cocolab.measure.timing import Retakes
 from cocolab.papers.drawing import side_by_side
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
@@ -18,7 +19,7 @@ from cocolab.papers.speed.counters import POWERCAP, CounterError, Counters
 from cocolab.papers.speed.races import Method
 from cocolab.papers.speed.recurrent import published_rates
 from cocolab.papers.verdicts import Claim
-from cocolab.progress import checkpoint, track
+from cocolab.progress import track
 from cocolab.tuning import without_records
 
 if TYPE_CHECKING:
@@ -98,10 +99,14 @@ def _measure(
             ready = line_up(make(), ours={OURS: {}}, against=[], thread_counts=[method.threads])
             contenders[name] = ready.contenders[OURS, method.threads]
     found: dict[str, list[float]] = {name: [] for name in contenders}
+    retakes = Retakes(wall_only=True)
+
+    def turn(contender: Contender) -> float:
+        return retakes.take(lambda _: millijoules(contender, meter, seconds))
+
     for _ in track(range(method.rounds), "Metering"):
         for name, contender in contenders.items():
-            checkpoint()
-            found[name].append(millijoules(contender, meter, seconds))
+            found[name].append(turn(contender))
     return found
 
 

@@ -98,7 +98,8 @@ def _laps(lowered: Mapping[str, Network], flags: Flags, rounds: int) -> dict[str
     for _ in track(range(rounds), "Timing"):
         stopwatch.warm_up()
         for name, rehearsal in rehearsals.items():
-            seconds, tasks = rehearsal.by_task(stopwatch), lowered[name].tasks
+            seconds = stopwatch.undisturbed(partial(rehearsal.by_task, stopwatch))
+            tasks = lowered[name].tasks
             alike = Counter(task.key for task in tasks)  # those with one key share one sum
             laps[name].append({t.layer.name: 1e3 * seconds[t.key] / alike[t.key] for t in tasks})
     return laps

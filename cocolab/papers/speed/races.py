@@ -6,7 +6,7 @@ from typing import Any, TypedDict
 
 from cocolab.compiler.flags import MOST_THREADS
 from cocolab.cores import usable_cores
-from cocolab.explore.bench import OURS, line_up
+from cocolab.explore.bench import OURS, line_up, uses_a_device
 from cocolab.explore.checked import size_of
 from cocolab.explore.rivals import RIVALS, Subject
 from cocolab.measure.agreement import TOLERANCE
@@ -88,7 +88,7 @@ def timed(
         for name, lineup in lineups.items()
         for (runtime, _), contender in lineup.contenders.items()
     }
-    timings = race(contenders, method.rounds)
+    timings = race(contenders, method.rounds, wall_only=uses_a_device(ours))
     outcomes = {}
     for name, lineup in lineups.items():
         rounds = {who: list(t.rounds) for (on, who), t in timings.items() if on == name}
