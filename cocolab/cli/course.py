@@ -10,7 +10,6 @@ from typer import Argument, Option
 from cocolab.cli import console
 from cocolab.course import grading
 from cocolab.errors import FileError, InputError
-from cocolab.files import write_whole
 from cocolab.lab.launch import COURSE, copy_notebooks, shipped_notebooks
 
 app = typer.Typer(
@@ -55,16 +54,17 @@ def grade(
         raise InputError(f"--out must name a .csv file, not {out}.")
     if os.path.lexists(out) and not replace:
         raise FileError(f"{out} is there already. Give another --out, or --replace.")
-    if out.is_dir() or not out.parent.is_dir():
-        raise FileError(f"Cannot write {out}: it is a folder, or its folder is missing.")
-    marks = grading.grade(folder, lessons=lesson or (), seconds=seconds)
-    write_whole(out, grading.as_csv(marks))
+    marks = grading.grade(folder, lessons=lesson or (), seconds=seconds, out=out, warn=_warn)
     rows = [
         (_printable(each.student), f"{each.passed} of {len(each.statuses)}", str(len(each.notes)))
         for each in marks
     ]
     console.table(("Student", "Passed", "Notes"), rows)
     console.say(f"Wrote {out}, which has each exercise and the notes.")
+
+
+def _warn(doubt: str) -> None:
+    console.complain("Warning", _printable(doubt))
 
 
 def _printable(name: str) -> str:

@@ -6,7 +6,8 @@ import symtable
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 
-_WRAPPING_MAGIC = re.compile(r"\A\s*%%(time|capture)\b.*")
+# These run the code that follows them as it is, and would hide the names that it sets.
+_WRAPPING_MAGIC = re.compile(r"\A\s*%%(?:time|capture)\b.*|^( *)%time +", re.MULTILINE)
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 
 
@@ -45,7 +46,7 @@ def syntax_error(cell: str) -> str:
 def _parsed(cell: str) -> ast.Module:
     from IPython.core.inputtransformer2 import TransformerManager
 
-    source = TransformerManager().transform_cell(_WRAPPING_MAGIC.sub("", cell))
+    source = TransformerManager().transform_cell(_WRAPPING_MAGIC.sub(r"\1", cell))
     compile(source, "its cell", "exec")  # which finds more than parsing does
     return ast.parse(source)
 

@@ -1,12 +1,13 @@
 """Grades submissions by running their answers against the package's own checkers."""
 
-import csv
-import io
+import os
+import sys
 import tempfile
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from cocolab import files
 from cocolab.course.lesson import Lesson, lesson_modules
 from cocolab.course.sitting import Sitting
 from cocolab.course.submissions import Submission, submissions_in
@@ -17,6 +18,7 @@ from cocolab.progress import track
 
 SECONDS = 120.0
 MISSING = "missing"
+_SYSTEMS_LIBRARIES = ("SYSTEMROOT", "LD_LIBRARY_PATH")  # without which Python may not start
 
 
 @dataclass(frozen=True)
@@ -30,39 +32,62 @@ class Marks:
         return list(self.statuses.values()).count(PASSED)
 
 
-def grade(folder: Path, *, lessons: Collection[int] = (), seconds: float = SECONDS) -> list[Marks]:
-    """Each student's marks in these lessons, or else in those that anyone handed in."""
+def grade(
+    folder: Path,
+    *,
+    lessons: Collection[int] = (),
+    seconds: float = SECONDS,
+    out: Path | None = None,
+    warn: Callable[[str], object] = print,
+) -> list[Marks]:
+    """Each student's marks in these lessons, or else in those that anyone handed in.
+
+    They are also written to `out`. `warn` is told of each doubt about whose a file is.
+    """
     asked = [Lesson(number) for number in sorted(set(lessons))]
     every = {number: Lesson(number).exercises for number in lesson_modules()}
-    submissions = submissions_in(folder, every)
+    submissions = submissions_in(folder, every, warn)
+    files.require_writable(out, *(file for each in submissions.values() for file in each.files))
     handed_in = {number for each in submissions.values() for number in each.notebooks}
     if not handed_in:
         notes = [note for each in submissions.values() for note in each.notes]
         raise InputError(" ".join([f"{folder} holds no notebook of the course.", *notes[:3]]))
     graded = asked or [Lesson(number) for number in sorted(handed_in)]
     students = track(submissions.items(), "Grading")
-    return [_marks(student, submission, graded, seconds) for student, submission in students]
+    marks = [_marks(student, submission, graded, seconds) for student, submission in students]
+    if out:
+        files.write_whole(out, _as_csv(marks))
+    return marks
 
 
-def as_csv(marks: Sequence[Marks]) -> bytes:
+def _as_csv(marks: Sequence[Marks]) -> bytes:
     """With the byte-order mark that tells a spreadsheet how to read the names."""
-    writer = csv.writer(text := io.StringIO())
-    writer.writerow(["student", "passed", "out of", *marks[0].statuses, "notes"])
+    rows: list[list[object]] = [["student", "passed", "out of", *marks[0].statuses, "notes"]]
     for each in marks:
-        student, notes = _inert(each.student), _inert(" | ".join(each.notes))
-        writer.writerow([student, each.passed, len(each.statuses), *each.statuses.values(), notes])
-    return text.getvalue().encode("utf-8-sig", errors="backslashreplace")
+        # A spreadsheet would take 007 for a number, and 3-4 for a date.
+        student = each.student if each.student[:1].isalpha() else f"'{each.student}"
+        counts = each.passed, len(each.statuses)
+        rows.append([student, *counts, *each.statuses.values(), " | ".join(each.notes)])
+    return files.as_csv(rows).encode("utf-8-sig", errors="backslashreplace")
 
 
-def _inert(text: str) -> str:
-    """A spreadsheet would take `=x` for a formula, `007` for a number and `3-4` for a date."""
-    return f"'{text}" if text and not text[0].isalpha() else text
+def _environment(home: str) -> dict[str, str]:
+    """A student's variables are made afresh, since the teacher's may hold tokens and passwords."""
+    folders = "HOME", "USERPROFILE", "TMPDIR", "TEMP", "TMP"
+    return {
+        **{name: os.environ[name] for name in _SYSTEMS_LIBRARIES if name in os.environ},
+        **dict.fromkeys(folders, home),
+        **dict.fromkeys(("USER", "USERNAME"), "student"),
+        "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
+        "PYTHONUTF8": "1",
+    }
 
 
 def _marks(student: str, submission: Submission, lessons: list[Lesson], seconds: float) -> Marks:
     statuses, notes = {}, list(submission.notes)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
-        worker = Worker(scratch)  # of this student alone, whose code cannot then reach another's
+        # Of this student alone, whose code cannot then disturb another's.
+        worker = Worker(scratch, _environment(scratch))
         try:
             for lesson in lessons:
                 notebooks = submission.notebooks.get(lesson.number, [])
@@ -72,7 +97,7 @@ def _marks(student: str, submission: Submission, lessons: list[Lesson], seconds:
                     status = best.verdicts[name].status if best else MISSING
                     statuses[f"{lesson.number:02} {name}"] = status
                 if best and len(sittings) > 1:
-                    notes.append(f"Lesson {lesson.number}: {best.name} is the best of several.")
+                    notes.append(f"Lesson {lesson.number}: {best.name} is the best, and counts.")
                 notes += best.notes if best else []
         finally:
             worker.stop()

@@ -1,5 +1,6 @@
 """Runs the answers of one submitted notebook in a child process, and checks them there."""
 
+import builtins
 import uuid
 from pathlib import Path
 from typing import Any
@@ -91,6 +92,18 @@ class Sitting:
 def _forget() -> None:
     _names.clear()
     _names["__name__"] = "__main__"
+    vars(builtins).update(display=_display, get_ipython=_shell)  # as a notebook has them
+
+
+def _display(*values: Any, **options: Any) -> None:
+    """Shows nothing, as no output is graded."""
+
+
+def _shell() -> Any:
+    """IPython, for a magic such as `%time`. Few answers have one, so it starts only then."""
+    from IPython.core.interactiveshell import InteractiveShell
+
+    return InteractiveShell.instance(user_ns=_names)
 
 
 def _run_over_there(statement: str) -> str:

@@ -10,7 +10,7 @@ import queue
 import subprocess
 import sys
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import IO, Any
 
 import cloudpickle
@@ -35,8 +35,10 @@ class Stopped(Error):
 class Worker:
     """Starts when first needed, and again after it has been stopped."""
 
-    def __init__(self, folder: str | None = None) -> None:
-        self._folder = folder
+    def __init__(
+        self, folder: str | None = None, environment: Mapping[str, str] = os.environ
+    ) -> None:
+        self._folder, self._environment = folder, environment
         self._process: subprocess.Popen[bytes] | None = None
 
     def run(
@@ -91,7 +93,7 @@ class Worker:
             stdout=subprocess.PIPE,
             stderr=subprocess.DEVNULL,
             cwd=self._folder,
-            env=os.environ | {"PYTHONPATH": paths, "MPLBACKEND": "agg"},
+            env={**self._environment, "PYTHONPATH": paths, "MPLBACKEND": "agg"},
         )
         self._messages: queue.SimpleQueue[Any] = queue.SimpleQueue()
         ends = self._process.stdout, self._messages

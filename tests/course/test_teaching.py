@@ -9,7 +9,6 @@ import cocolab
 from cocolab.course import Lesson, grading
 from cocolab.course.answers import needed_for
 from cocolab.course.exercise import Exercise, Trial
-from cocolab.course.submissions import submissions_in
 from cocolab.lab import launch
 from tests.course.answers import master
 
@@ -131,23 +130,47 @@ def test_a_later_cell_may_reuse_a_helpers_name(tmp_path):
     assert marks.statuses == {"01 double": "passed", "01 square": "wrong"}
 
 
-@pytest.mark.parametrize(
-    ("path", "student"),
-    [
-        ("ada_01-graphs-and-flops.ipynb", "ada"),
-        ("ada_b_01-graphs-and-flops (1).ipynb", "ada_b"),
-        ("01-graphs-and-flops - ada.ipynb", "ada"),
-        ("ada_LATE_123_4567_01-graphs-and-flops-1.ipynb", "ada_123"),
-        ("ada-Lesson 1.ipynb", "ada"),
-        ("student1.ipynb", "student1"),
-        ("Ada B_12_assignsubmission_file/x.ipynb", "Ada B_12"),
-        ("01-graphs-and-flops.ipynb", "inbox"),
-    ],
-)
-def test_whose_notebook_it_is(tmp_path, path, student):
-    hand_in(tmp_path / "inbox" / path, RIGHT[0])
-    hand_in(tmp_path / "inbox" / "__MACOSX" / "x.ipynb", RIGHT[0])
-    assert list(submissions_in(tmp_path / "inbox", {1: ["double"]})) == [student]
+@pytest.mark.usefixtures("_light_lessons")
+def test_loose_files_of_two_students_get_two_marks(cli, tmp_path):
+    hand_in(tmp_path / "CS301_lesson1_ada.ipynb", *RIGHT)
+    hand_in(tmp_path / "CS301_lesson1_bob.ipynb", "def double(x):\n    raise NotImplementedError")
+    (tmp_path / "roster.txt").write_text("ada, bob")
+    (out := tmp_path / "grades.csv").write_text("last week's")
+    code, _, errors = cli("course", "grade", tmp_path, "--out", out, "--replace")
+    assert code == 0 and "roster.txt" in errors
+    assert {name: row["passed"] for name, row in rows_of(out).items()} == {"ada": "2", "bob": "0"}
+
+
+@pytest.mark.usefixtures("_light_lessons")
+def test_an_answer_has_what_ipython_gives_a_notebook(tmp_path):
+    double = "def double(taps):\n    display(taps)\n    return 2 * taps"
+    square = "def square(x):\n    %who\n    !echo here\n    return x**two"
+    hand_in(tmp_path / "a.ipynb", double, "%time two = 1 + 1", square)
+    (marks,) = grading.grade(tmp_path)
+    assert (marks.passed, marks.notes) == (2, [])
+
+
+@pytest.mark.usefixtures("_light_lessons")
+def test_students_code_sees_none_of_the_teachers_variables(tmp_path, monkeypatch):
+    names = "GRADEBOOK_TOKEN", "COCOLAB_DATA", "HOME"
+    for name in names:
+        monkeypatch.setenv(name, str(tmp_path / "teachers"))
+    seen = f"[name for name in {names} if 'teachers' in os.environ.get(name, '')[-8:]]"
+    hand_in(tmp_path / "a.ipynb", f"import os\ndef double(x):\n    raise ValueError({seen})")
+    (marks,) = grading.grade(tmp_path)
+    assert "double: It raised ValueError: []" in marks.notes
+
+
+@pytest.mark.usefixtures("_light_lessons")
+@pytest.mark.parametrize("name", ["class/ada/data.csv", "link.csv"])
+def test_the_marks_never_replace_what_was_handed_in(cli, tmp_path, name):
+    hand_in(notebook := tmp_path / "class" / "ada" / "a.ipynb", *RIGHT)
+    notebook.with_name("data.csv").write_text("1,2")
+    (tmp_path / "link.csv").symlink_to(notebook)
+    before = (out := tmp_path / name).read_bytes()
+    code, _, errors = cli("course", "grade", tmp_path / "class", "--out", out, "--replace")
+    assert code == 1 and "is an input" in errors
+    assert out.read_bytes() == before
 
 
 @pytest.mark.usefixtures("_light_lessons")
