@@ -41,15 +41,15 @@ return sum + fib(21)
 
 
 def compile_time(corpus: Path, rounds: int) -> None:
-    """From bitcode to object, in a running process. The two take turns to go first."""
+    """From bitcode to object, in a running process. LLVM and the bare policy alternate."""
     units = mlgo.load_corpus(corpus, split="test")
     seconds: Counter[tuple[str, str]] = Counter()
     for policy in ("llvm", "learned"):
-        mlgo.compile_file(units[0], policy=policy)
+        mlgo.compile_file(units[0], policy=policy, keep_smaller=False)
     for number, unit in enumerate(units):
         for policy in ("llvm", "learned")[:: 1 if number % 2 else -1]:
             start = time.perf_counter()
-            mlgo.compile_file(unit, policy=policy)
+            mlgo.compile_file(unit, policy=policy, keep_smaller=False)
             taken = time.perf_counter() - start
             seconds.update(
                 {(group, policy): taken for group in (unit.project, unit.language, "all")}

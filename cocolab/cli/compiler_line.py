@@ -4,31 +4,50 @@ Typer cannot read one: if it knew `-o` and `-c`, it would find both of them in `
 """
 
 import difflib
+import os
+import re
 from collections.abc import Collection, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
 from cocolab.errors import InputError
+from cocolab.mlgo.corpus.flags import expanded
 from cocolab.mlgo.corpus.source_files import language_of
 
 # What follows one of these is not the source, whatever it ends in.
-_WITH_A_VALUE = ("-I", "-D", "-U", "-include", "-imacros", "-MF", "-MT", "-MQ", "-Xclang")
+_WITH_A_VALUE = ("-I", "-D", "-U", "-include", "-imacros", "-MT", "-MQ", "-Xclang")
 _FOR_OTHER_OUTPUT = ("-E", "-S", "-M", "-MM", "-emit-llvm", "-fsyntax-only")
+_RULE_FOR_THE_PREPROCESSOR = re.compile(r"-Wp,(-MM?D),([^,]+)")
 
 
 class CompilerLine(NamedTuple):
     source: Path
     output: Path
     flags: list[str]  # for clang
+    rule_file: Path | None  # where -MD or -MMD wants the rule that names the headers
+    response_files: list[Path]
+
+    def flags_with_rule_in(self, file: Path) -> list[str]:
+        """Flags that make clang write the rule to `file`, whether or not the line asks for one."""
+        kind = [] if self.rule_file else ["-MD"]
+        is_named = any(flag.startswith(("-MT", "-MQ")) for flag in self.flags)
+        target = [] if is_named else ["-MQ", str(self.output)]  # clang's own output is a pipe
+        return [*self.flags, *kind, *target, "-MF", str(file)]
 
 
 def read_line(words: Sequence[str], own_options: Collection[str]) -> CompilerLine:
     """`own_options` are gone from the words, and are given only to catch a misspelt one."""
-    sources, flags, output = [], [], None
+    sources, flags, output, rule = [], [], None, ""
+    words, response_files = expanded(words, Path())
     for word in (rest := iter(words)):
         _refuse_unsuitable(word, own_options)
         if word.startswith("-o"):
             output = word.removeprefix("-o") or next(rest, "")
+        elif word.startswith("-MF"):
+            rule = word.removeprefix("-MF") or _value_of(word, next(rest, None))
+        elif wrapped := _RULE_FOR_THE_PREPROCESSOR.fullmatch(word):
+            flags.append(wrapped[1])
+            rule = wrapped[2]
         elif word in _WITH_A_VALUE:
             flags += [word, _value_of(word, next(rest, None))]
         elif not word.startswith("-") and language_of(Path(word)):
@@ -41,7 +60,20 @@ def read_line(words: Sequence[str], own_options: Collection[str]) -> CompilerLin
     if output in ("", "-"):
         raise InputError("-o takes the name of a file, as in -o main.o.")
     target = Path(output).expanduser() if output else Path(f"{sources[0].stem}.o")
-    return CompilerLine(sources[0], target, flags + _dependency_flags(flags, target))
+    rule_file = None
+    if {"-MD", "-MMD"} & set(flags):
+        rule_file = Path(rule) if rule else target.parent / f"{target.stem}.d"
+        if os.path.realpath(rule_file) == os.path.realpath(target):
+            raise InputError(
+                f"{target} cannot hold both the object and its rule. Give another -MF."
+            )
+    return CompilerLine(sources[0], target, flags, rule_file, response_files)
+
+
+def prerequisites(rule: bytes) -> list[str]:
+    """The files that a rule of clang's says were read."""
+    names = re.findall(r"(?:\\ |\S)+", os.fsdecode(rule).partition(": ")[2])
+    return [re.sub(r"\\(?=[ #])|\$(?=\$)", "", name) for name in names]
 
 
 def _value_of(flag: str, value: str | None) -> str:
@@ -58,15 +90,3 @@ def _refuse_unsuitable(word: str, own_options: Collection[str]) -> None:
     name = word.partition("=")[0]
     if name.startswith("--") and (close := difflib.get_close_matches(name, own_options, 1, 0.8)):
         raise InputError(f"clang has no option {name}. Did you mean {close[0]}, before any --?")
-
-
-def _dependency_flags(flags: list[str], output: Path) -> list[str]:
-    """Clang names both the file and its rule after the output, and here it writes to a pipe."""
-
-    def has(*starts: str) -> bool:
-        return any(flag.startswith(starts) for flag in flags)
-
-    if not has("-MD", "-MMD"):
-        return []
-    file = [] if has("-MF") else ["-MF", str(output.parent / f"{output.stem}.d")]
-    return file + ([] if has("-MT", "-MQ") else ["-MQ", str(output)])

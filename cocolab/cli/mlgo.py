@@ -1,5 +1,6 @@
 """`cocolab mlgo`. Only `train` may import torch."""
 
+import tempfile
 from enum import StrEnum
 from pathlib import Path
 from typing import Annotated
@@ -10,9 +11,10 @@ from typer import Argument, Option
 from cocolab import mlgo
 from cocolab.cli import arguments as option
 from cocolab.cli import console, mlgo_tables
-from cocolab.cli.compiler_line import read_line
+from cocolab.cli.compiler_line import prerequisites, read_line
+from cocolab.errors import InputError
 from cocolab.explore.crews import connected
-from cocolab.files import write_whole
+from cocolab.files import as_csv, require_writable, write_together, write_whole
 from cocolab.mlgo.corpus.index import read_index
 from cocolab.mlgo.corpus.source_files import language_of
 from cocolab.mlgo.episodes import EVICTION, INLINING
@@ -66,30 +68,38 @@ def compile(
     ] = None,
     policy: Annotated[str, Option(help="'learned', 'llvm' or a policy file.")] = "learned",
     keep_smaller: Annotated[
-        bool, Option("--keep-smaller", help="Also let LLVM decide, and keep what costs less.")
-    ] = False,
+        bool, Option(help="Also let LLVM decide, and keep what costs less. Or the bare policy.")
+    ] = True,
     search: Search = 0,
 ) -> None:
     """Compile one file to object code. It can stand for `cc -c` in a Makefile."""
-    own = [name for each in context.command.params for name in each.opts if name.startswith("--")]
-    source, output, flags = read_line(words, own)
-    files = _policy_files(policy)
-    option.require_writable(output, source, *files)
-    if flags and language_of(source) == "IR":
-        console.complain("Warning", f"{source} needs no clang, so {' '.join(flags)} is ignored.")
+    names = (name for each in context.command.params for name in (*each.opts, *each.secondary_opts))
+    line = read_line(words, [name for name in names if name.startswith("--")])
+    source, output, files = line.source, line.output, _policy_files(policy)
+    for path in (output, line.rule_file):
+        require_writable(path, source, *files, *line.response_files)
+    if line.flags and language_of(source) == "IR":
+        ignored = " ".join(line.flags)
+        console.complain("Warning", f"{source} needs no clang, so {ignored} is ignored.")
     if goal is None:
         problem = mlgo.load_policy(policy).problem if files else INLINING
     else:
         problem = INLINING if goal is Goal.size else EVICTION
-    made = mlgo.compile_file(
-        source,
-        problem=problem,
-        policy=policy,
-        keep_smaller=keep_smaller,
-        search=search,
-        flags=flags,
-    )
-    made.save(output)
+    with tempfile.TemporaryDirectory() as scratch:
+        listing = Path(scratch, "rule")
+        made = mlgo.compile_file(
+            source,
+            problem=problem,
+            policy=policy,
+            keep_smaller=keep_smaller,
+            search=search,
+            flags=line.flags_with_rule_in(listing),
+        )
+        rule = listing.read_bytes() if listing.exists() else b""
+    outputs = {output: made.contents} | ({line.rule_file: rule} if line.rule_file and rule else {})
+    for path in outputs:  # only clang knows which headers are inputs
+        require_writable(path, *prerequisites(rule))
+    write_together(outputs)
     console.say(f"{output}: {made.size:,} bytes of code, {problem} by {_DECIDERS[made.decided_by]}")
 
 
@@ -166,7 +176,10 @@ def evaluate(
     workers: option.Workers = None,
 ) -> None:
     """Compare a policy with LLVM's heuristic, project by project."""
-    option.require_writable(csv, *(corpus or ()), *_policy_files(policy))
+    require_writable(csv, *(corpus or ()), *_policy_files(policy))
+    # A corpus leads to sources, headers and indexes anywhere, but never to a table.
+    if csv and csv.exists() and csv.resolve().suffix.lower() != ".csv":
+        raise InputError(f"{csv} is not a .csv file, and may be an input. Give another name.")
     with connected(scheduler, workers) as client:
         results = mlgo.evaluate(
             problem.lower(),
@@ -179,7 +192,8 @@ def evaluate(
         )
     mlgo_tables.show_comparison(problem.lower(), results)
     if csv is not None:
-        write_whole(csv, results.to_csv(index=False).encode(errors="replace"))
+        rows = results.astype(object).where(results.notna(), None).itertuples(index=False)
+        write_whole(csv, as_csv([results.columns, *rows]).encode(errors="replace"))
         console.say(f"Saved {csv}.")
 
 

@@ -15,6 +15,7 @@ from typing import Any
 import llvmlite.binding as llvm
 
 OUTSIDE_USERS = 64
+_APPLES_PROBE = re.compile(r'(?<="probe-stack"=")_+chkstk_darwin(?=")')
 _HOLDER = "cocolab.outside.users"
 _ALWAYS_KEPT = (llvm.Linkage.external, llvm.Linkage.weak_odr)
 
@@ -56,14 +57,17 @@ def _host() -> str:
 
 
 def _parsed(code: bytes, context: llvm.ContextRef, for_speed: bool) -> llvm.ModuleRef:
+    """Attributes can be changed only in text, so bitcode goes through that where it must."""
     if code.startswith((b"BC\xc0\xde", b"\xde\xc0\x17\x0b")):
         module = llvm.parse_bitcode(code, context)
-        if not for_speed:
+        if not for_speed and "-apple-" not in module.triple:
             return module
         with module:
             text = str(module)
     else:
         text = code.decode("utf-8-sig", errors="replace")
+    # Only Apple's LLVM can call Xcode's routine. Inline probes touch the same pages of the stack.
+    text = _APPLES_PROBE.sub("inline-asm", text)
     if for_speed:  # all that tells -Oz from -O2 is these two attributes
         text = re.sub(r"(?m)^(attributes #|define ).*", _without_size_attributes, text)
     return llvm.parse_assembly(text, context)

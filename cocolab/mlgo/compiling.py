@@ -46,7 +46,7 @@ def compile_file(
     *,
     problem: str = INLINING,
     policy: Any = "learned",
-    keep_smaller: bool = False,
+    keep_smaller: bool = True,
     search: int = 0,
     flags: Sequence[str] = (),
     seed: int = 0,
@@ -55,9 +55,10 @@ def compile_file(
 ) -> ObjectFile:
     """Compile C, C++, `.ll` or `.bc`: for size as -Oz does, or for "eviction" as -O2 does.
 
-    `policy` is "learned", "llvm" for the baseline, a `Policy` or its file. `keep_smaller` also
-    compiles the baseline, and keeps whichever costs less. `search` is how many more compilations
-    may be spent on bettering the policy's decisions. `flags` are for clang.
+    `policy` is "learned", "llvm" for the baseline, a `Policy` or its file. The baseline is
+    compiled too, and whichever costs less is kept; `keep_smaller=False` gives the bare policy.
+    `search` is how many more compilations may be spent on bettering the policy's decisions.
+    `flags` are for clang.
     """
     refuse_unknown(unknown, list(compile_file.__kwdefaults__ or ()), "option")
     chosen, timeout = policy_for(problem, policy), seconds_of(timeout)
@@ -71,16 +72,17 @@ def compile_file(
     unit = source if isinstance(source, Unit) else unit_from_file(source, flags=flags)
     # Through bitcode in every case, as that can reorder uses and so change the allocation.
     unit = ready_for(problem, unit, timeout)
-    options: Any = {"logged": bool(keep_smaller) and problem == EVICTION, "timeout": timeout}
+    compares = bool(keep_smaller) and chosen is not None
+    options: Any = {"logged": compares and problem == EVICTION, "timeout": timeout}
 
     results = {}
-    if chosen is None or keep_smaller:  # first, so that it wins a tie
+    if chosen is None or compares:  # first, so that it wins a tie
         results["llvm"] = play(problem, unit, None, **options)
     if chosen is not None and search:
         results["search"] = searched(unit, chosen, search, seed, timeout)
     elif chosen is not None:
         results["policy"] = play(problem, unit, chosen, **options)
-    winner = min(results, key=lambda name: results[name].cost if keep_smaller else 0)
+    winner = min(results, key=lambda name: results[name].cost if compares else 0)
     return ObjectFile(with_init_arrays(results[winner].object_code), winner)
 
 

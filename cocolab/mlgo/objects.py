@@ -1,24 +1,23 @@
 """The sizes of things in object code."""
 
+import struct
+from collections.abc import Iterator
+from itertools import pairwise
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
-import numpy as np
 
 from cocolab.errors import InputError
 
-_ELF64_SYMBOL = np.dtype(
-    [
-        ("name", "<u4"),
-        ("info", "u1"),
-        ("other", "u1"),
-        ("section", "<u2"),
-        ("value", "<u8"),
-        ("size", "<u8"),
-    ]
+_ELF, _MACH_O = b"\x7fELF", b"\xcf\xfa\xed\xfe"
+_TABLES = (
+    *(b".eh_frame", b".gcc_except_table", b".rodata"),
+    *(b"__eh_frame", b"__compact_unwind", b"__gcc_except_tab"),
+    *(b"__const", b"__cstring", b"__literal"),
 )
-_FUNCTION = 2
-_TABLES = (b".eh_frame", b".gcc_except_table", b".rodata")
+_FUNCTION = 2  # a kind of ELF symbol
+_SYMBOL_TABLE = 2  # a load command of Mach-O's
+_IN_A_SECTION, _KIND = 0x0E, 0xEE  # a kind of Mach-O symbol, and the bits that tell it
 
 
 class Size(NamedTuple):
@@ -39,20 +38,69 @@ def size_of(object_code: bytes) -> Size:
 
 
 def function_sizes(object_code: bytes) -> dict[str, float]:
-    if not object_code.startswith(b"\x7fELF\x02\x01"):
+    """Bytes of each function, under its name in the IR."""
+    if not object_code.startswith((_ELF, _MACH_O)):
         raise InputError(
-            "Training and searching read each function's size, which needs 64-bit little-endian "
-            "ELF objects. Compile for such a target, as with --target=x86_64-linux-gnu."
+            "Training and searching read each function's size, which needs ELF or 64-bit Mach-O "
+            "objects. Compile for such a target, as with --target=x86_64-linux-gnu."
         )
+    read = _elf_functions if object_code.startswith(_ELF) else _mach_o_functions
+    # An alias is a second name for the same bytes. Of C++'s, the last is the body's own.
+    bodies = {(each.section, each.address): each for each in sorted(read(object_code)) if each.size}
+    return {each.name: each.size for each in bodies.values()}
+
+
+class _Function(NamedTuple):
+    name: str
+    section: int
+    address: int
+    size: int
+
+
+def _elf_functions(object_code: bytes) -> Iterator[_Function]:
     with llvm.ObjectFileRef.from_data(object_code) as file:
         tables = {
             s.name(): s.data() for s in file.sections() if s.name() in (b".symtab", b".strtab")
         }
-    symbols, names = np.frombuffer(tables.get(b".symtab", b""), _ELF64_SYMBOL), tables[b".strtab"]
-    functions = symbols[(symbols["info"] & 0xF == _FUNCTION) & (symbols["size"] > 0)]
-    # An alias is a second name for the same bytes. Of C++'s, the last is the body's own.
-    named = sorted(
-        (names[start : names.index(b"\0", start)].decode(errors="replace"), section, value, size)
-        for start, _, _, section, value, size in functions.tolist()
-    )
-    return dict({(section, value): (name, size) for name, section, value, size in named}.values())
+    symbols, order = tables.get(b".symtab", b""), "<" if object_code[5] == 1 else ">"
+    if object_code[4] == 2:  # 64 bits
+        rows = list(struct.iter_unpack(f"{order}IBxHQQ", symbols))
+    else:
+        narrow = struct.iter_unpack(f"{order}IIIBxH", symbols)
+        rows = [(name, kind, section, at, size) for name, at, size, kind, section in narrow]
+    for name, kind, section, address, size in rows:
+        if kind & 0xF == _FUNCTION:
+            yield _Function(_name_at(name, tables[b".strtab"]), section, address, size)
+
+
+def _mach_o_functions(object_code: bytes) -> Iterator[_Function]:
+    """Its symbols have no sizes, so a function reaches to the next one or to its section's end."""
+    with llvm.ObjectFileRef.from_data(object_code) as file:
+        numbered = enumerate(file.sections(), 1)
+        ends = {number: s.address() + s.size() for number, s in numbered if s.is_text()}
+    symbols = list(_mach_o_symbols(object_code))
+    for section, end in ends.items():
+        here = [(name, address) for name, home, address in symbols if home == section]
+        following = dict(pairwise(sorted({end, *(address for _, address in here)})))
+        for name, address in here:
+            if not name.startswith("ltmp"):  # the assembler's own label for a section
+                size = following.get(address, end) - address
+                yield _Function(name.removeprefix("_"), section, address, size)
+
+
+def _mach_o_symbols(object_code: bytes) -> Iterator[tuple[str, int, int]]:
+    """The name, section and address of each symbol that the object defines."""
+    (commands,), place = struct.unpack_from("<I", object_code, 16), 32
+    for _ in range(commands):
+        command, length = struct.unpack_from("<II", object_code, place)
+        if command == _SYMBOL_TABLE:
+            start, count, names = struct.unpack_from("<III", object_code, place + 8)
+            table = object_code[start : start + 16 * count]
+            for name, kind, section, address in struct.iter_unpack("<IBBxxQ", table):
+                if kind & _KIND == _IN_A_SECTION:
+                    yield _name_at(names + name, object_code), section, address
+        place += length
+
+
+def _name_at(start: int, names: bytes) -> str:
+    return names[start : names.index(b"\0", start)].decode(errors="replace")

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cocolab.errors import CocolabWarning, InputError
+from cocolab.files import require_writable
 from cocolab.mlgo import experience, gradients, scoring
 from cocolab.mlgo.checkpoints import Checkpoint, checkpoint_in
 from cocolab.mlgo.corpus import Unit, load_corpus
@@ -81,6 +82,10 @@ def train(
     }
     place = None if folder is None else Path(folder).expanduser()
     state = checkpoint_in(place, settings) if place else None
+    if place:
+        require_writable(
+            place / POLICY_FILE, start if isinstance(start, str | os.PathLike) else None
+        )
 
     units = _prepared(problem, units, workers, timeout)
     judge = _Judge(problem, _prepared(problem, held_out, workers, timeout), workers, timeout)

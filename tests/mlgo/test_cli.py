@@ -47,6 +47,7 @@ def _project(tmp_path, monkeypatch):
         Path(path).write_text(CALLS)
     shape = untrained("inlining")
     shape.with_weights(0 * shape.weights + 0.001).save("always.safetensors")
+    shape.save("policy.safetensors")
     untrained("eviction").save("eviction.safetensors")
 
 
@@ -62,11 +63,13 @@ def test_compile_obeys_the_policy_and_leaves_only_the_object(cli):
     assert set(Path().iterdir()) - before == {Path("calls.o")}
 
     always = "mlgo", "compile", "calls.ll", "--policy", "always.safetensors"
-    assert cli(*always, "-o", "inlined.o")[1].endswith("inlining by the policy\n")
+    bare = *always, "--no-keep-smaller"
+    assert cli(*bare, "-o", "inlined.o")[1].endswith("inlining by the policy\n")
     assert code_in("inlined.o") > code_in("calls.o")
-    assert cli(*always, "-okept.o", "--keep-smaller")[1].endswith("by LLVM\n")
-    assert code_in("kept.o") == code_in("calls.o")
-    assert "by a search" in cli(*always, "-o", "found.o", "--search", 8)[1]
+    for words in ([], ["--keep-smaller"]):
+        assert cli(*always, "-okept.o", *words)[1].endswith("by LLVM\n")
+        assert code_in("kept.o") == code_in("calls.o")
+    assert "by a search" in cli(*bare, "-o", "found.o", "--search", 8)[1]
     assert code_in("found.o") < code_in("inlined.o")
 
 
@@ -75,11 +78,45 @@ def test_compile_for_speed(cli, options):
     assert "eviction by" in cli("mlgo", "compile", "calls.ll", *options.split())[1]
 
 
-def test_a_makefiles_flags_reach_clang_whole(cli):
+@pytest.fixture
+def _clang():
     try:
         find_clang()
     except cocolab.Error as error:
         pytest.skip(f"C needs clang: {error}")
+
+
+def files():
+    return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
+
+
+@pytest.mark.usefixtures("_clang")
+@pytest.mark.parametrize(
+    "words",
+    [["-o", "my $1 #.h"], ["-MD", "-MF", "a.c"], ["-Wp,-MMD,my $1 #.h"], ["@flags"]],
+    ids=" ".join,
+)
+def test_compile_overwrites_nothing_that_clang_reads(cli, words):
+    Path("my $1 #.h").write_text("int f(void);")
+    Path("a.c").write_text('#include "my $1 #.h"')
+    Path("flags").write_text("-MD -MFflags")
+    before = files()
+    code, _, errors = cli("mlgo", "compile", "a.c", "--policy", "llvm", *words)
+    assert code == 1 and "is an input" in errors
+    assert files() == before
+
+
+@pytest.mark.usefixtures("_clang")
+def test_a_failed_compilation_leaves_the_old_rule(cli):
+    Path("a.c").write_text("int f(void) { return }")
+    Path("a.d").write_text("a.o: a.c old.h")
+    before = files()
+    assert cli("mlgo", "compile", "a.c", "-MD")[0] == 1
+    assert files() == before
+
+
+@pytest.mark.usefixtures("_clang")
+def test_a_makefiles_flags_reach_clang_whole(cli):
     Path("[red]src/name.h").write_text("#define NAME JOINED(PREFIX)\n")
     Path("a.c").write_text(
         '#include "name.h"\n_Static_assert(__STDC_VERSION__ == 199901 && (char)-1 > 0, "");\n'
@@ -93,8 +130,9 @@ def test_a_makefiles_flags_reach_clang_whole(cli):
 
 
 def test_a_flags_value_is_not_taken_for_the_source():
-    flags = ["-include", "first.c", "-D", "FILE=x.c", "-MD", "-MF", "deps", "-MT", "b.c"]
-    assert read_line([*flags, "in/a.b.c"], []) == (Path("in/a.b.c"), Path("a.b.o"), flags)
+    flags = ["-include", "first.c", "-D", "FILE=x.c", "-MD", "-MT", "b.c"]
+    line = read_line([*flags, "-MF", "deps.c", "in/a.b.c"], [])
+    assert line == (Path("in/a.b.c"), Path("a.b.o"), flags, Path("deps.c"), [])
 
 
 @pytest.mark.parametrize(
@@ -113,19 +151,20 @@ def test_a_flags_value_is_not_taken_for_the_source():
         ("compile calls.ll -S", "only object code"),
         ("compile calls.ll -x c++", "suffix"),
         ("compile calls.ll --keep-smaler", "Did you mean --keep-smaller"),
+        ("compile calls.ll --no-keep-smaler", "Did you mean --no-keep-smaller"),
+        ("compile calls.ll -MD -o calls.d", "both the object and its rule"),
         ("compile calls.ll --policy lerned", "no policy file"),
         ("compile calls.ll --for size --policy eviction.safetensors", "is for eviction"),
         ("corpus built --projects absent", "Unknown project 'absent'"),
         ("train inline calls.ll --folder run", "Did you mean 'inlining'"),
         ("evaluate inlining absent --csv nowhere/a.csv", "Cannot write"),
         ("evaluate inlining calls.ll --csv calls.ll", "is an input"),
+        ("evaluate inlining [red]src --csv [red]src/calls.ll", "may be an input"),
+        ("train inlining calls.ll --start policy.safetensors --folder .", "is an input"),
         ("evaluate inlining calls.ll --split test", "no module in its 'test' split"),
     ],
 )
 def test_a_mistake_gets_one_message_and_changes_nothing(cli, line, message):
-    def files():
-        return {path: path.is_file() and path.read_bytes() for path in Path().rglob("*")}
-
     before = files()
     code, out, errors = cli("mlgo", *line.split())
     assert (code, out, errors.count("\n")) == (1, "", 1)

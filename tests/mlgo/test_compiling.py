@@ -12,7 +12,7 @@ import cocolab
 from cocolab import mlgo
 from cocolab.mlgo import flips
 from cocolab.mlgo.corpus.clang import find_clang
-from cocolab.mlgo.episodes import EVICTION, INLINING, PROBLEMS, play
+from cocolab.mlgo.episodes import EVICTION, INLINING, PROBLEMS, play, ready_for
 from cocolab.mlgo.islands import islands
 from cocolab.mlgo.linking import linked_size
 from cocolab.mlgo.objects import size_of
@@ -74,7 +74,7 @@ def test_a_cpp_program_prints_what_gccs_build_of_it_does(words):
     for problem in PROBLEMS:
         chance = play(problem, unit, lambda question: rng.choice(question.legal))
         assert chance.choices
-        for contents in (chance.object_code, mlgo.compile_file(unit, problem=problem).contents):
+        for contents in (chance.object_code, bare(unit, problem=problem).contents):
             path.with_suffix(".o").write_bytes(contents)
             assert output_of(path.with_suffix(".o")) == expected
 
@@ -123,15 +123,27 @@ def test_a_search_betters_a_poor_policy_and_stays_right(problem, program):
     (unit, twin), policy = program(2), constant(1) if problem == INLINING else untrained(problem)
     changes = [mlgo.evaluate(problem, unit, policy=policy, search=n).policy[0] for n in (0, 10)]
     assert changes[1] < changes[0]
-    found = mlgo.compile_file(unit, problem=problem, policy=policy, search=10)
+    found = bare(unit, problem=problem, policy=policy, search=10)
     assert run(found.contents, 3, 4) == twin(3, 4)
 
 
-def test_keep_smaller_keeps_the_smaller():
+def bare(unit, **options):
+    return mlgo.compile_file(unit, keep_smaller=False, **options)
+
+
+def test_the_smaller_of_the_policys_object_and_llvms_is_kept():
     for unit, winner in ((beatable(0), "policy"), (calling(0)[0], "llvm")):
-        sizes = [mlgo.compile_file(unit, policy=each).size for each in ("llvm", constant(1))]
-        kept = mlgo.compile_file(unit, policy=constant(1), keep_smaller=True)
+        sizes = [bare(unit, policy=each).size for each in ("llvm", constant(1))]
+        kept = mlgo.compile_file(unit, policy=constant(1))
         assert (kept.size, kept.decided_by) == (min(sizes), winner)
+
+
+def test_for_speed_a_policy_that_spills_more_gives_way_to_llvm():
+    unit, policy = ready_for(EVICTION, crowded(2, 20)[0]), untrained(EVICTION)
+    llvms, policys = (play(EVICTION, unit, each) for each in (None, policy))
+    assert policys.cost > llvms.cost
+    assert mlgo.compile_file(unit, problem=EVICTION, policy=policy).contents == llvms.object_code
+    assert bare(unit, problem=EVICTION, policy=policy).contents == policys.object_code
 
 
 def test_linking_keeps_one_copy_of_an_inline_function():
@@ -148,7 +160,7 @@ def test_evaluate_adds_up_projects_and_leaves_out_what_fails():
     units = [beatable(0, "a"), beatable(1, "a"), calling(0, project="b")[0]]
     with pytest.warns(UserWarning, match="1 modules are left out"):
         table = mlgo.evaluate(INLINING, [*units, unit_of("nonsense")], policy=constant(1))
-    old, new = ([mlgo.compile_file(u, policy=p).size for u in units] for p in ("llvm", constant(1)))
+    old, new = ([bare(u, policy=p).size for u in units] for p in ("llvm", constant(1)))
     assert table.project.tolist() == ["a", "b", "all"]
     assert table.llvm.tolist() == [sum(old[:2]), old[2], sum(old)]
     assert table.change.iloc[-1] == pytest.approx(sum(new) / sum(old) - 1)

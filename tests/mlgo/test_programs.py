@@ -87,7 +87,9 @@ def test_constructors_that_would_run_backwards_are_refused():
 @pytest.mark.parametrize("text", ["define void @f() { ret void }", "@x = global i32 1"])
 def test_a_module_that_needs_no_register_compiles(problem, text):
     made = [
-        mlgo.compile_file(unit_of(text), problem=problem, policy=policy).contents
+        mlgo.compile_file(
+            unit_of(text), problem=problem, policy=policy, keep_smaller=False
+        ).contents
         for policy in ("learned", "llvm")
     ]
     assert made[0] == made[1]

@@ -114,16 +114,27 @@ def split_words(text: str) -> list[str]:
         raise FormatError(f"Cannot split {text[:200]!r} into words: {error}.") from None
 
 
-def _unwrapped(arguments: Sequence[str], folder: Path) -> Iterator[str]:
-    """With response files read, and with flags for the preprocessor brought out."""
-    waiting, files_read = list(reversed(arguments)), 0
+def expanded(arguments: Sequence[str], folder: Path) -> tuple[list[str], list[Path]]:
+    """The arguments with each response file's words in its place, and those files."""
+    waiting, words, files = list(reversed(arguments)), [], list[Path]()
     while waiting:
         word = waiting.pop()
         if word.startswith("@") and not word.startswith(("@rpath", "@loader_", "@executable_")):
-            if (files_read := files_read + 1) > MOST_RESPONSE_FILES:
+            if len(files) == MOST_RESPONSE_FILES:
                 raise FormatError(f"{word} leads to over {MOST_RESPONSE_FILES} response files.")
-            waiting += reversed(_response_file(folder / word[1:]))
-        elif word.startswith("-Wp,"):
+            files.append(folder / word[1:])
+            waiting += reversed(_response_file(files[-1]))
+        else:
+            words.append(word)
+    return words, files
+
+
+def _unwrapped(arguments: Sequence[str], folder: Path) -> Iterator[str]:
+    """With response files read, and with flags for the preprocessor brought out."""
+    waiting = expanded(arguments, folder)[0][::-1]
+    while waiting:
+        word = waiting.pop()
+        if word.startswith("-Wp,"):
             waiting += reversed(word.split(",")[1:])
         elif word == "-Xclang" and waiting[-2:] == ["-Xclang", "-include"]:
             del waiting[-2]  # How CMake names the header that it precompiles.

@@ -111,7 +111,7 @@ def read(transcript: Transcript) -> tuple[list[CallGraph], CallGraph, float]:
     functions |= _functions_in(during)
     dropped = {name: f._replace(linkage=f.linkage or "internal") for name, f in functions.items()}
     sizes = {}
-    with contextlib.suppress(InputError):  # only ELF tells each function's size
+    with contextlib.suppress(InputError):  # not every format tells each function's size
         sizes = function_sizes(object_code)
     ending = CallGraph(dropped | left, decided, frozenset(left), sizes=sizes)
     return graphs, ending, size_of(object_code).code
