@@ -11,6 +11,7 @@ from torch.utils import _pytree as pytree
 
 from cocolab.compiler import coco_file
 from cocolab.compiler.calibration import calibrate
+from cocolab.compiler.checking import check
 from cocolab.compiler.export import Machine, export
 from cocolab.compiler.flags import Flags, WithKernel
 from cocolab.compiler.lowering import Row
@@ -18,12 +19,14 @@ from cocolab.compiler.ranges import ranges_in, with_ranges
 from cocolab.compiler.stages import Build
 from cocolab.compiler.variants import Types, Variants
 from cocolab.compiler.weights import named_after_weights
+from cocolab.compiler.widening import in_float32
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
 from cocolab.graph.signature import arguments_of, as_array, as_tensor, match
 from cocolab.graph.simplifier import Model, imported
 from cocolab.graph.tracing import EXCLUSIVE, private_copy, trace
 from cocolab.kernels.layer import Layer
+from cocolab.pairing import for_network
 from cocolab.runtime.plan import Plan
 from cocolab.runtime.system import avoid_lost_threads
 from cocolab.tuning import Report
@@ -100,7 +103,8 @@ class Compiled:
         threads = self._flags.threads if threads is None else threads
         flags = dataclasses.replace(self._flags, threads=threads)
         with EXCLUSIVE:
-            return export(self._variants.bind(self._example), flags, machine, path, name)
+            bound = in_float32(self._variants.bind(self._example), flags)
+            return export(bound, flags, machine, path, name)
 
     @property
     def _build(self) -> Build:
@@ -125,6 +129,7 @@ def compile(
     `eviction` and `precision`. `precision="int8"` needs `data`, from which it learns the range of
     each layer. `target="opencl"` compiles for a GPU, and also takes `precision="float16"`.
     `kernel(out, x, fkw)` is a function of your own, to compute the pattern layers of stride 1.
+    The answer on the example is compared with torch's, and a wrong one is an error.
     """
     avoid_lost_threads()
     settings, arguments = Flags.of(flags), arguments_of(example)
@@ -137,11 +142,27 @@ def compile(
     module = private_copy(model) if isinstance(model, nn.Module) else None
     traced = _own_graph(model) if module is None else trace(module, arguments)
     types = tuple(traced.types_in(example))
-    card = ModelCard(Path(model).name) if isinstance(model, str | os.PathLike) else describe(model)
+    described = traced if module is None else model
+    card = describe(described)
+    if isinstance(model, str | os.PathLike):
+        card = dataclasses.replace(card, name=Path(model).name)
+    inputs = match(traced.signature, arguments)
     if data is not None:
-        ranges = calibrate(Variants([traced], settings, module), types, settings, data)
+        data = for_network(data, described, labelled=False)
+        ranges = calibrate(Variants([traced], settings, module, inputs), types, settings, data)
         settings = with_ranges(settings, ranges)
-    return Compiled(Variants([traced], settings, module), types, settings, card)
+    variants = Variants([traced], settings, module, inputs)
+    compiled = Compiled(variants, types, settings, card)
+    if _gives_torchs_answer(settings):
+        with EXCLUSIVE:
+            check(variants.runner(types), variants.bind(types), arguments)
+    return compiled
+
+
+def _gives_torchs_answer(flags: Flags) -> bool:
+    """Whether the kernels are cocolab's own, can run here, and round as float32 does."""
+    runs_here = flags.is_opencl or flags.machine.runs_here
+    return runs_here and flags.precision == "float32" and not isinstance(flags, WithKernel)
 
 
 def _own_graph(model: Model) -> Graph:

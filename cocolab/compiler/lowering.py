@@ -18,7 +18,7 @@ from cocolab.compiler.program import Program
 from cocolab.compiler.ranges import ranges_by_node
 from cocolab.compiler.sequences.steps import SequenceSteps
 from cocolab.compiler.weights import is_matrix_product, other_methods, takes_own_kernel
-from cocolab.graph import Graph, Node, node_flops
+from cocolab.graph import Graph, Node, TensorType, node_flops
 from cocolab.graph.folding import scale_and_shift
 from cocolab.graph.operators import UNBOUNDED, weighted_inputs, windows_of
 from cocolab.graph.operators.sequences import SEQUENCES
@@ -304,13 +304,14 @@ class Lowering:
         self._counted |= raw
         nbytes = sum(self.graph.constants[n].nbytes for n in raw if n in self.graph.constants)
         is_int8 = node.name in self._in_int8
+        in_kernel = "int8" if is_int8 else "float32"
         if storage and is_int8:  # a byte for each weight, and a scale for each filter
             nbytes += 4 * storage.shape[0] - 3 * storage.weight.size
         return Row(
             name=node.label,
             op=node.attrs.get("spelled", node.op),
             kernel=kernel,
-            precision="int8" if is_int8 else "float32",
+            precision=precision_of(self.graph, node) if kernel == "torch" else in_kernel,
             flops=node.attrs.get("flops") or node_flops(self.graph, node),
             bytes=nbytes + (storage.nbytes if storage else 0),
             index_bytes=storage.index_bytes if storage else 0,
@@ -318,6 +319,14 @@ class Lowering:
             output="" if result is None or isinstance(result, list | tuple) else str(result),
             steps=steps,
         )
+
+
+def precision_of(graph: Graph, node: Node) -> str:
+    """The type of the floats that a node works on; or if it has none, of what else it does."""
+    kinds = (graph.types[name] for name in (node.name, *node.inputs))
+    dtypes = [kind.dtype for kind in kinds if isinstance(kind, TensorType)]
+    floats = [dtype for dtype in dtypes if dtype.is_floating_point]
+    return str((*floats, *dtypes, torch.float32)[0]).removeprefix("torch.")
 
 
 def fused_into(node: Node) -> list[str]:

@@ -1,16 +1,18 @@
 """The compiler, as a row of stages."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from cocolab.compiler.channels import remove_dead_channels
 from cocolab.compiler.flags import ONLY_FOR_THE_CPU, Flags, WithKernel
+from cocolab.compiler.guarding import guards_for
 from cocolab.compiler.lowering import Lowering, Row
 from cocolab.compiler.opencl.lowering import DeviceLowering
 from cocolab.compiler.opencl.placement import fuse_device_loops
 from cocolab.compiler.opencl.records import scheduled
 from cocolab.compiler.opencl.tuner import tune as tune_on_device
 from cocolab.compiler.placement import fuse_loops
+from cocolab.compiler.ranges import ranges_in
 from cocolab.compiler.respelling import respell
 from cocolab.compiler.rounding import with_rounded_weights
 from cocolab.compiler.sequences import (
@@ -20,6 +22,7 @@ from cocolab.compiler.sequences import (
 )
 from cocolab.compiler.shelf import Shelf
 from cocolab.compiler.weights import has_kernel, store_weights
+from cocolab.compiler.widening import in_float32
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
 from cocolab.graph.folding import fold_constants
@@ -31,6 +34,7 @@ from cocolab.kernels.layer import Layer
 from cocolab.opencl.device import chosen_device
 from cocolab.opencl.runner import DevicePlan
 from cocolab.opencl.tasks import Task
+from cocolab.runtime.guard import Guard
 from cocolab.runtime.plan import Plan, assemble
 from cocolab.tuning.network import tune
 from cocolab.tuning.records import stored_grid, stored_schedule
@@ -50,6 +54,7 @@ class Build:
     layers: list[Layer]
     rows: list[Row]
     tuning: Report
+    guards: dict[str, Guard] = field(default_factory=dict)  # by the name of the value
 
     @property
     def plan(self) -> Plan:
@@ -62,8 +67,9 @@ def optimise(graph: Graph, flags: Flags) -> Graph:
     is_opencl = flags.is_opencl
     if is_opencl:
         flags = flags.on_the_host
+    graph = in_float32(graph, flags)
     if flags.precision == "int8":
-        graph = with_rounded_weights(graph.general).bind(graph.input_types)
+        graph = with_rounded_weights(graph.general, ranges_in(flags).exact).bind(graph.input_types)
     graph = fold_constants(graph)
     # Their kernels have arithmetic of their own, such as exp, which rounds differently.
     takes_sequences = flags.fast_math and flags.vectorize and not is_opencl
@@ -116,7 +122,8 @@ def build(graph: Graph, flags: Flags, shelf: Shelf | None = None) -> Build:
         )
     borrow = shelf is not None and lowering.target.runs_here
     plan = assemble(lowering.program, lowering.target, borrow=borrow, allocator=flags.allocator)
-    return Build(lowering.remainder(), plan, lowering.layers, lowering.rows, report)
+    guards = guards_for(graph, lowering.rows, flags)
+    return Build(lowering.remainder(), plan, lowering.layers, lowering.rows, report, guards)
 
 
 def _for_the_device(graph: Graph, flags: Flags) -> Build:

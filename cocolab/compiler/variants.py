@@ -13,7 +13,8 @@ from torch.utils import _pytree as pytree
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.parts import gains_by_parts, keeps_samples_apart
 from cocolab.compiler.shelf import Shelf
-from cocolab.compiler.stages import Build, build
+from cocolab.compiler.stages import build
+from cocolab.compiler.widening import has_twin, narrowed, widened
 from cocolab.errors import InputError
 from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.lengths import has_picture, is_taken, one_and_several, too_long
@@ -24,6 +25,7 @@ from cocolab.graph.tracing import EXCLUSIVE, Freedom, trace, usual_freedom
 from cocolab.opencl.runner import DevicePlan, Download
 from cocolab.opencl.runner import Runner as DeviceRunner
 from cocolab.runtime.executor import Executor
+from cocolab.runtime.guard import NotCarried
 from cocolab.runtime.plan import Transfer
 from cocolab.tuning import Report
 
@@ -32,6 +34,7 @@ Tensors = Mapping[str, Tensor]
 Runner = Callable[[Tensors], Any]
 
 KEPT_VARIANTS = 8
+_KEPT_VALUES = 1009  # of each input of the example; a prime, so that rows of them differ
 # With pictures up to this size, a batch runs with one sample in each lane, which wastes none.
 _SMALL_PICTURE = 256 * 256
 _SAMPLES_ON_A_DEVICE = 16  # of such pictures, in one launch
@@ -41,20 +44,30 @@ class Variant:
     """The network for one set of input types."""
 
     def __init__(self, graph: Graph, flags: Flags, shelf: Shelf | None = None) -> None:
-        self.build: Build = build(graph, flags, shelf)
+        self._graph, self.build = graph, build(graph, flags, shelf)
+        self._is_widened = has_twin(graph.general, flags)
         plan, results = self.build.runs, self.build.graph.output_names
         self._executor: Executor | DeviceRunner | None
         if isinstance(plan, DevicePlan):
             self._executor = DeviceRunner(plan, results)
             taken = {a.name for a in plan.actions if isinstance(a, Download)}
         else:
-            self._executor = (
-                Executor(plan, flags.threads, results) if plan.target.runs_here else None
-            )
+            made = partial(Executor, plan, flags.threads, results, self.build.guards)
+            self._executor = made() if plan.target.runs_here else None
             taken = {a.name for a in plan.actions if isinstance(a, Transfer) and not a.inward}
         self._fresh = set() if any(isinstance(a, Node) for a in plan.actions) else taken
 
     def __call__(self, inputs: Tensors) -> Any:
+        try:
+            if not self._is_widened:
+                return self._by_kernels(inputs)
+            wide = {name: widened(tensor) for name, tensor in inputs.items()}
+            return narrowed(self._by_kernels(wide), self._graph)
+        except NotCarried:
+            args, kwargs = fill(self._graph.signature, inputs.__getitem__)
+            return self._graph(*args, **kwargs)
+
+    def _by_kernels(self, inputs: Tensors) -> Any:
         if self._executor is None:
             raise InputError(
                 f"This machine cannot run code for target={self.build.plan.target.name!r}. "
@@ -98,15 +111,22 @@ def _joined(*pieces: Any) -> Any:
 class Variants:
     """Makes each variant on first use. With the module at hand, any shape can be traced anew."""
 
-    def __init__(self, traces: list[Graph], flags: Flags, module: nn.Module | None) -> None:
+    def __init__(
+        self,
+        traces: list[Graph],
+        flags: Flags,
+        module: nn.Module | None,
+        example: Tensors | None = None,
+    ) -> None:
         self.traces, self._flags, self._module = traces, flags, module
+        self._values = {n: x.flatten()[:_KEPT_VALUES].clone() for n, x in (example or {}).items()}
         self._variants: dict[tuple[Graph, Types], Variant] = {}
         self._runners: dict[Types, Runner] = {}
         self._shelf = Shelf()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Machine code and addresses cannot be copied or pickled, so the copy makes its own."""
-        return Variants, (self.traces, self._flags, self._module)
+        return Variants, (self.traces, self._flags, self._module, self._values)
 
     def runner(self, types: Types) -> Runner:
         if (known := self._runners.get(types)) is not None:
@@ -174,11 +194,11 @@ class Variants:
 
     def _trace(self, module: nn.Module, types: Types, freedom: Freedom) -> Graph:
         first = self.traces[0]
-        zeros = {
-            source.name: torch.zeros(given.shape, dtype=given.dtype)
+        inputs = {
+            source.name: self._like_the_example(source.name, given)
             for source, given in zip(first.inputs, types, strict=True)
         }
-        traced = trace(module, fill(first.signature, zeros.__getitem__), freedom)
+        traced = trace(module, fill(first.signature, inputs.__getitem__), freedom)
         # A trace copies the tensors that are not in the module's state. One copy will do for all.
         shared = {
             name: known
@@ -188,6 +208,12 @@ class Variants:
             and same_bits(known, tensor)
         }
         return replace(traced, constants=traced.constants | shared)
+
+    def _like_the_example(self, name: str, kind: TensorType) -> Tensor:
+        """Its values, repeated. A trace is checked on its input, and zeros would hide a factor."""
+        if (values := self._values.get(name)) is None or not len(values):
+            return torch.zeros(kind.shape, dtype=kind.dtype)
+        return values.repeat(kind.size // len(values) + 1)[: kind.size].view(kind.shape)
 
     def _variant(self, graph: Graph, tune: float = 0) -> Variant:
         assert graph.traced is not None

@@ -36,11 +36,18 @@ def relative_error(answer: Any, wanted: Any) -> float:
     return math.inf if math.isnan(error) else error
 
 
+def tolerance_of(wanted: Any) -> float:
+    """An answer in float16 or bfloat16 has torch's own rounding in it, from every layer."""
+    tensors = (leaf for leaf in pytree.tree_leaves(wanted) if isinstance(leaf, torch.Tensor))
+    steps = [torch.finfo(each.dtype).eps for each in tensors if each.is_floating_point()]
+    return max(TOLERANCE, 16 * max(steps, default=0))
+
+
 def check_answer(who: str, answer: Any, wanted: Any) -> float:
     error = relative_error(answer, wanted)
-    if error > TOLERANCE:
+    if error > (allowed := tolerance_of(wanted)):
         raise WrongAnswerError(
             f"The answer of {who} differs from torch's by {error:.1e} of the largest output, "
-            f"and {TOLERANCE:.0e} is allowed. Check the network for NaN, and run `cocolab doctor`."
+            f"and {allowed:.0e} is allowed. Check the network for NaN, and run `cocolab doctor`."
         )
     return error

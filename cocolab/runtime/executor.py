@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Collection, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Mapping, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -13,6 +13,7 @@ from cocolab.graph import Node
 from cocolab.graph.node import Shape
 from cocolab.graph.operators import run_checked
 from cocolab.kernels.machine_code import routine_for
+from cocolab.runtime.guard import Guard, NotCarried
 from cocolab.runtime.memory import aligned_zeros
 from cocolab.runtime.own_kernel import Own
 from cocolab.runtime.plan import Action, Plan, Transfer
@@ -40,10 +41,21 @@ class Workspace:
 
 
 class Executor:
-    """A plan with its machine code. Any number of threads may call `run` at once."""
+    """A plan with its machine code. Any number of threads may call `run` at once.
 
-    def __init__(self, plan: Plan, threads: int, results: Collection[str]) -> None:
-        self.plan, self.threads = plan, threads
+    `run` raises `NotCarried` for a value that does not pass the guard of its name.
+    """
+
+    def __init__(
+        self,
+        plan: Plan,
+        threads: int,
+        results: Collection[str],
+        guards: Mapping[str, Guard] | None = None,
+    ) -> None:
+        self.plan, self.threads, self._guards = plan, threads, guards or {}
+        copied = {a.name for a in plan.actions if isinstance(a, Transfer) and a.inward}
+        self._read_by_torch_alone = self._guards.keys() - copied
         self._routines = [
             k.routine if isinstance(k, Own) else routine_for(k, plan.target, plan.allocator)
             for k in plan.kernels
@@ -58,30 +70,46 @@ class Executor:
         self._idle: list[Workspace] = []
         self._finished_with = last_uses(list(map(_tensors_of, plan.actions)), results)
 
-    def run(self, values: dict[str, Any], moments: list[float] | None = None) -> dict[str, Any]:
+    def run(
+        self,
+        values: dict[str, Any],
+        moments: list[float] | None = None,
+        clock: Callable[[], float] = time.perf_counter,
+    ) -> dict[str, Any]:
         """From the inputs and torch's constants by name, to the results by name.
 
-        `moments` receives the time at which each action ended.
+        `moments` receives the time by `clock` at which each action ended.
         """
         try:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self.plan, self.threads)
+        for name in self._read_by_torch_alone:
+            array = values[name].numpy(force=True)
+            self._copy_in(name, array, np.empty(array.shape, np.float32), workspace)
         for action, finished in zip(self.plan.actions, self._finished_with, strict=True):
             if isinstance(action, range):
                 self.walk(action, workspace)
             elif isinstance(action, Node):
                 values[action.name] = run_checked(action, [values[name] for name in action.inputs])
-            elif action.inward:  # with numpy, as torch's copy would wake torch's threads
-                np.copyto(workspace.views[action], as_planned(action, values[action.name]))
+            elif action.inward:
+                array = as_planned(action, values[action.name])
+                self._copy_in(action.name, array, workspace.views[action], workspace)
             else:
                 values[action.name] = torch.from_numpy(workspace.views[action].copy())
             for name in finished:
                 del values[name]
             if moments is not None:
-                moments.append(time.perf_counter())
+                moments.append(clock())
         self._idle.append(workspace)
         return values
+
+    def _copy_in(self, name: str, array: np.ndarray, to: np.ndarray, workspace: Workspace) -> None:
+        if (guard := self._guards.get(name)) is None:
+            np.copyto(to, array)  # torch's copy would wake torch's threads
+        elif not guard.copy(array, to):
+            self._idle.append(workspace)
+            raise NotCarried(name)
 
     def walk(self, steps: range, workspace: Workspace) -> None:
         # New counters for each call, so that a helper who comes late finds its own call finished.

@@ -16,7 +16,7 @@ from cocolab.compiler.export.timings import architecture_id
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.stages import Build, build
 from cocolab.errors import FileError, InputError
-from cocolab.files import write_whole
+from cocolab.files import write_together
 from cocolab.graph import Graph
 from cocolab.kernels.machine_code import generator_version
 from cocolab.runtime.standalone import emit_object
@@ -26,7 +26,7 @@ _LAYERS_NAMED = 3  # for each operator, in a refusal
 
 
 def export(bound: Graph, flags: Flags, machine: Machine, folder: Path, name: str) -> list[Path]:
-    """Everything is made before anything is written, so a refusal leaves the folder as it was."""
+    """A refusal or a full disk leaves the folder's files as they were."""
     require_room(folder, name)
     if not flags.vectorize:
         raise InputError("The kernels of vectorize=False need Numba, so they cannot be exported.")
@@ -42,8 +42,7 @@ def export(bound: Graph, flags: Flags, machine: Machine, folder: Path, name: str
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from error
-    for file, contents in files.items():
-        write_whole(folder / file, contents)
+    write_together({folder / file: contents for file, contents in files.items()})
     return [folder / file for file in files]
 
 
@@ -98,7 +97,7 @@ def _files(
     files = Sources(name, machine, flags, *network).by_file()
     files[f"{name}_kernels.o"] = emit_object(plan, f"{name}_walk_{heading.identity}")
     files[f"{name}.weights"] = heading.packed() + weights
-    given = sample_inputs(built)
+    given = sample_inputs(built, flags)
     sample = {"input": given.values(), "expected": expected_outputs(bound, built, flags, given)}
     for kind, tensors in sample.items():
         files |= {f"{name}_{kind}_{n}.raw": raw_bytes(each) for n, each in enumerate(tensors)}

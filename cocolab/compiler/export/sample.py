@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.ranges import Range, ranges_by_node
+from cocolab.compiler.ranges import InputRange, Range, input_ranges_in, ranges_by_node
 from cocolab.compiler.stages import Build, optimise
 from cocolab.graph import Graph, Node
 from cocolab.graph.operators import run_checked, weighted_inputs
@@ -18,19 +18,29 @@ from cocolab.storage.integers import LARGEST_ACTIVATION
 TOLERANCES = {"float32": TOLERANCE, "int8": 0.05}
 
 
-def sample_inputs(build: Build) -> dict[str, Tensor]:
-    """Floats from 0 to 1, which suit most networks, and indices that every embedding has."""
+def sample_inputs(build: Build, flags: Flags) -> dict[str, Tensor]:
+    """Floats in int8's range or else from 0 to 1, and indices that every embedding has."""
     generator, inputs = torch.Generator().manual_seed(0), {}
     transfers = [action for action in build.plan.actions if isinstance(action, Transfer)]
     for source, kind in zip(build.graph.inputs, build.graph.input_types, strict=True):
         limits = [each.below for each in transfers if each.name == source.name and each.below]
         if kind.dtype == torch.float32:
             values = torch.rand(kind.shape, generator=generator, dtype=kind.dtype)
+            if seen := input_ranges_in(flags).get(source.name):
+                values = _within(seen, values)
         else:
             usual = 256 if kind.dtype == torch.uint8 else 2
             values = torch.randint(min(limits, default=usual), kind.shape, generator=generator)
         inputs[source.name] = values.to(kind.dtype)
     return inputs
+
+
+def _within(seen: InputRange, shares: Tensor) -> Tensor:
+    """A mask's range may have no end, and zero then stands for that."""
+    low, high = (torch.tensor(end).nan_to_num(0, 0, 0) for end in (seen.low, seen.high))
+    if len(low) == 1 or shares.shape[seen.axis :][:1] != low.shape:
+        return torch.lerp(low.min(), high.max(), shares)
+    return torch.lerp(low, high, shares.movedim(seen.axis, -1)).movedim(-1, seen.axis)
 
 
 @torch.no_grad()

@@ -35,13 +35,14 @@ class Action(NamedTuple):
     source: Place = Place("ARENA")
     result: Place = Place("ARENA")
     below: int = 0
+    guard: tuple[int, int, int, int] = (0, 0, 0, 0)
 
 
 class Script:
     """Constants that Python would copy in from tensors are added to the end of the weights."""
 
     def __init__(self, build: Build, inputs: list[Port], outputs: list[Port]) -> None:
-        self._plan, self._graph = build.plan, build.graph
+        self._plan, self._graph, self._guards = build.plan, build.graph, build.guards
         self._inputs = {port.value: Place(f"INPUT + {n}") for n, port in enumerate(inputs)}
         self._outputs = {Place(f"OUTPUT + {n}"): port for n, port in enumerate(outputs)}
         self.weights = bytearray(build.plan.constants.data)
@@ -73,6 +74,10 @@ class Script:
             floats = as_planned(transfer, self._graph.constants[transfer.name]).astype(np.float32)
             return Action("COPY", 0, floats.nbytes, self._kept(floats.tobytes()), arena)
         kind, source = self._graph.types[transfer.name], self._inputs[transfer.name]
+        if guard := self._guards.get(transfer.name):
+            bounds = self._kept(guard.bounds.tobytes()).offset
+            fields = bounds, len(guard.low), guard.run, guard.plane
+            return Action("GUARDED_COPY", 0, kind.size, source, arena, guard=fields)
         if kind.dtype == torch.float32:
             return Action("COPY", 0, kind.nbytes, source, arena)
         return Action(_CONVERSIONS[kind.dtype], 0, kind.size, source, arena, transfer.below or 0)

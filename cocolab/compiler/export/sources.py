@@ -17,6 +17,7 @@ from cocolab.compiler.export.script import Script
 from cocolab.compiler.export.timings import TIMINGS_VERSION, Timed
 from cocolab.compiler.flags import MOST_THREADS, Flags
 from cocolab.compiler.stages import Build
+from cocolab.runtime.guard import FAR, NEAR
 from cocolab.runtime.memory import ALIGNMENT
 from cocolab.runtime.walker import COUNTER_BYTES
 
@@ -54,9 +55,10 @@ class Sources:
     architecture: str
 
     def by_file(self) -> dict[str, bytes]:
+        runtime = ["weights.c", "team.c", "model.c", "guard.c", "run.c"]
         templates = {
             ".h": ["net.h"],
-            ".c": ["plan.c", f"{self.machine.family}.c", "weights.c", "team.c", "model.c", "run.c"],
+            ".c": ["plan.c", f"{self.machine.family}.c", *runtime],
             "_example.c": ["example.c"],
         }
         values = self._interface() | self._plan() | self._layers() | self._checks()
@@ -106,6 +108,8 @@ class Sources:
             "scratch_bytes": plan.scratch_bytes,
             "counter_bytes": COUNTER_BYTES,
             "steps": len(plan.steps),
+            "near_share": NEAR,
+            "far_share": FAR,
         }
 
     def _layers(self) -> dict[str, Any]:

@@ -9,7 +9,7 @@ from torch import Tensor
 
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.formulas import Read, formula_of
-from cocolab.compiler.lowering import Row, fused_into
+from cocolab.compiler.lowering import Row, fused_into, precision_of
 from cocolab.compiler.move_steps import taps_of
 from cocolab.compiler.moves import kind_of_move
 from cocolab.compiler.opencl.placement import AVERAGES, VIEWS, is_a_map, nodes_on_device
@@ -224,7 +224,7 @@ class DeviceLowering:
             name=node.label,
             op=node.op,
             kernel=kernel,
-            precision="float32" if kernel == "torch" else self._flags.precision,
+            precision=precision_of(graph, node) if kernel == "torch" else self._flags.precision,
             flops=node.attrs.get("flops") or node_flops(graph, node),
             bytes=weights + index_bytes + others,
             index_bytes=index_bytes,

@@ -6,6 +6,9 @@
 
 #include <sys/auxv.h>
 
+#define VECTORISED
+#define LANES 4
+
 static const int features[] = {
 $features
 };

@@ -104,6 +104,9 @@ const char *net_message(net_status status) {
         return "The weights are damaged or cut short. Copy them again.";
     case NET_INDEX_OUT_OF_RANGE:
         return "An input holds an index that is not a row of its embedding.";
+    case NET_INPUT_OUT_OF_RANGE:
+        return "An input holds NaN, infinity, a fill value, or a value far from those that int8 "
+               "was calibrated on. Replace it, or export in float32 with fast_math=False.";
     }
     return "That is not a status.";
 }

@@ -34,7 +34,8 @@ typedef enum {
     NET_NOT_WEIGHTS,
     NET_OTHER_WEIGHTS,
     NET_DAMAGED_WEIGHTS,
-    NET_INDEX_OUT_OF_RANGE
+    NET_INDEX_OUT_OF_RANGE,
+    NET_INPUT_OUT_OF_RANGE
 } net_status;
 
 /* A sentence for people. */

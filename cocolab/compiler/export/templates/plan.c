@@ -27,7 +27,7 @@ void net_walk_$identity(int64_t first, int64_t count, char *constants, char *are
 #define COUNTER_BYTES ((size_t)$counter_bytes)
 #define STEPS $steps
 
-typedef enum { WALK, COPY, FROM_INT64, FROM_INT32, FROM_UINT8, FROM_BOOL } Verb;
+typedef enum { WALK, COPY, GUARDED_COPY, FROM_INT64, FROM_INT32, FROM_UINT8, FROM_BOOL } Verb;
 enum { ARENA, WEIGHTS, INPUT, OUTPUT = INPUT + NET_INPUTS, SPACES = OUTPUT + NET_OUTPUTS };
 
 typedef struct {
@@ -36,10 +36,17 @@ typedef struct {
 } Place;
 
 typedef struct {
+    int64_t bounds; /* in the weights: a low and a high one that all channels allow, then each's */
+    int64_t channels, run; /* so many elements in a row belong to one channel */
+    int64_t plane;         /* so many are one picture; with 0, fill values are not looked for */
+} Guard;
+
+typedef struct {
     Verb verb;
     int64_t first, count; /* steps for WALK, bytes for COPY, and otherwise elements */
     Place from, to;
     int64_t below; /* unless it is 0, the elements pick rows of a table that has so many */
+    Guard guard;
 } Action;
 
 static const Action actions[] = {

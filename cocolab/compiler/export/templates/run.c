@@ -40,6 +40,8 @@ static net_status act(Team *team, const Action *action, char *const *spaces, dou
         walk_together(team, action->first, action->count);
     else if (action->verb == COPY)
         memcpy(to, from, (size_t)action->count);
+    else if (action->verb == GUARDED_COPY)
+        status = copy_guarded(action, (const void *)from, to, team->weights);
     else
         status = convert(action, from, to);
     if (ms && action->verb != WALK) ms[NET_LAYERS - 1] += now_ms() - start;

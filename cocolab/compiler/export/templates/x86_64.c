@@ -6,6 +6,9 @@
 
 #include <cpuid.h>
 
+#define VECTORISED __attribute__((target("avx2"))) /* which every target has */
+#define LANES 8
+
 enum { EAX, EBX, ECX, EDX };
 
 static const struct {

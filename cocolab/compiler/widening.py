@@ -1,0 +1,93 @@
+"""Gives a float16 or bfloat16 network a float32 twin, since the kernels compute in float32."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from cocolab.compiler.flags import Flags
+from cocolab.graph import Graph, Node, TensorType
+from cocolab.graph.node import Body, fill, leaves_of, map_attrs
+from cocolab.graph.onnx.calls import DTYPES
+
+HALVES = (torch.float16, torch.bfloat16)
+
+_ONNX_NUMBERS = {dtype: number for number, dtype in DTYPES.items()}
+_ONNX_HALVES = [_ONNX_NUMBERS[dtype] for dtype in HALVES]
+_ONNX_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
+# What these give depends on the width of their operand, by more than rounding.
+_NEED_THEIR_WIDTH = ("aten.view.dtype", "aten.nan_to_num", "aten.nextafter", "onnx.BitCast")
+
+_twins = WeakKeyDictionary[Graph, Graph]()  # so that all shapes share one copy of the weights
+
+
+def has_twin(trace: Graph, flags: Flags) -> bool:
+    """A network with float32 weights has none: if it passes through halves, it means to round."""
+    return (
+        (flags.fast_math or flags.precision == "int8")
+        and any(each.dtype in HALVES and each.ndim > 1 for each in trace.constants.values())
+        and not any(node.op.startswith(_NEED_THEIR_WIDTH) for node in _all_nodes(trace.nodes))
+    )
+
+
+def in_float32(graph: Graph, flags: Flags) -> Graph:
+    """The graph, bound or not, with float32 for every half; or itself, if it needs no twin."""
+    trace = graph.general
+    if not has_twin(trace, flags):
+        return graph
+    if trace not in _twins:
+        _twins[trace] = replace(
+            trace,
+            inputs=tuple(replace(each, dtype=widened(each.dtype)) for each in trace.inputs),
+            outputs=tuple(replace(each, dtype=widened(each.dtype)) for each in trace.outputs),
+            nodes=list(map(widened, trace.nodes)),
+            constants=map_attrs(dict(trace.constants), widened),
+            types=map_attrs(dict(trace.types), widened),
+        )
+    twin = _twins[trace]
+    return twin.bind(list(map(widened, graph.input_types))) if graph.traced else twin
+
+
+def widened(value: Any) -> Any:
+    """A tensor, a type, a node or a node's body, with float32 in place of halves."""
+    match value:
+        case torch.dtype() if value in HALVES:
+            return torch.float32
+        case Tensor() if value.dtype in HALVES:
+            return value.float()
+        case TensorType():
+            return replace(value, dtype=widened(value.dtype))
+        case Body():
+            return replace(value, nodes=tuple(map(widened, value.nodes)))
+        case Node():
+            attrs = map_attrs(dict(value.attrs), widened)
+            for name in _ONNX_TYPE_ATTRIBUTES if value.op.startswith("onnx.") else ():
+                if attrs.get(name) in _ONNX_HALVES:
+                    attrs[name] = _ONNX_NUMBERS[torch.float32]
+            return replace(value, attrs=attrs)
+    return value
+
+
+def narrowed(result: Any, bound: Graph) -> Any:
+    """A twin's result, with the types that the network itself gives."""
+    kinds = pytree.tree_leaves(fill(bound.result, lambda name: _result_type(bound, name)))
+    values, nesting = pytree.tree_flatten(result)
+    pairs = zip(values, kinds, strict=True)
+    return nesting.unflatten(x.to(k.dtype) if isinstance(x, Tensor) else x for x, k in pairs)
+
+
+def _result_type(bound: Graph, name: str) -> Any:
+    """Where the shape depends on the data, only the trace or the file knows."""
+    declared = dict(zip(bound.output_names, bound.general.outputs, strict=False))
+    return bound.types[name] or declared.get(name) or bound.general.types[name]
+
+
+def _all_nodes(nodes: Sequence[Node]) -> Iterator[Node]:
+    for node in nodes:
+        yield node
+        for body in leaves_of(dict(node.attrs), Body):
+            yield from _all_nodes(body.nodes)
