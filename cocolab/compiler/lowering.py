@@ -214,8 +214,9 @@ class Lowering:
         if not flags.vectorize:
             return layer
         methods = other_methods(flags, storage)
-        if node.name in self._ranges and suits_int8(layer, storage, self.target, methods):
-            layer = replace(layer, dot=self.target.dot, levels=self._ranges[node.name].levels)
+        known = self._ranges.get(node.name)
+        if known and not known.is_too_coarse and suits_int8(layer, storage, self.target, methods):
+            layer = replace(layer, dot=self.target.dot, levels=known.levels)
             self._in_int8.add(node.name)
         work = layer, storage, reads, writes
         allowed = methods, flags.reorder, flags.reuse_loads
