@@ -68,7 +68,7 @@ def compile(
     ] = None,
     policy: Annotated[str, Option(help="'learned', 'llvm' or a policy file.")] = "learned",
     keep_smaller: Annotated[
-        bool, Option(help="Also let LLVM decide, and keep what costs less. Or the bare policy.")
+        bool, Option(help="Let LLVM decide too, and keep whichever object costs less.")
     ] = True,
     search: Search = 0,
 ) -> None:
