@@ -11,8 +11,9 @@ from cocolab.cli import arguments as option
 from cocolab.cli.benchmarks import ablation, bench
 from cocolab.cli.exporting import export
 from cocolab.cli.grids import grid_from, named_function
-from cocolab.cli.loading import Reading, at_most, load_split
+from cocolab.cli.loading import Reading, load_split
 from cocolab.cli.papers import reproduce
+from cocolab.cli.running import demo, run
 from cocolab.cli.searching import search
 from cocolab.cli.simplifying import simplify
 from cocolab.cli.tuning import tune
@@ -20,13 +21,10 @@ from cocolab.errors import InputError
 from cocolab.explore import sweeps
 from cocolab.explore.crews import connected
 from cocolab.explore.doctor import run_checks
-from cocolab.explore.job import run_job
-from cocolab.explore.settings import Settings, describe_recipe, has_3x3
-from cocolab.explore.wording import quantity
+from cocolab.explore.settings import Settings
 from cocolab.files import require_writable
 from cocolab.lab import launch
-from cocolab.pruning import Recipe
-from cocolab.zoo import describe, load_model
+from cocolab.zoo import load_model
 
 app = typer.Typer(
     help="Prune a network, compile it to SIMD kernels, and measure what that gains.",
@@ -35,88 +33,11 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
 )
 
-Save = Annotated[Path | None, Option(help="Write the compiled network to this .coco file.")]
-Explain = Annotated[bool, Option("--explain", help="Also list each layer and its kernel.")]
-
-DEMO_CONNECTIVITY = 2.0
-HOW = {"calibrate": "calibrated on {}", "admm": "trained on {}", "data-free": "with no data"}
 NOTEBOOKS = Path("cocolab-notebooks")
 
 
-@app.command()
-def demo(
-    connectivity: option.Connectivity = DEMO_CONNECTIVITY,
-    threads: option.Threads = None,
-    save: Save = None,
-    explain: Explain = False,
-) -> None:
-    """Do the whole job on the bundled network and pictures. Needs no download."""
-    network, data = "fashion-vgg", "fashion-mnist-sample"
-    run(network, data, connectivity=connectivity, threads=threads, save=save, explain=explain)
-
-
-@app.command()
-def run(
-    model: option.Model,
-    data: option.Data,
-    calibration: option.Calibration = None,
-    weights: option.Weights = None,
-    classes: option.Classes = None,
-    scored: option.Scored = None,
-    save: Save = None,
-    explain: Explain = False,
-    recipe: option.RecipeFile = None,
-    patterns: option.Patterns = None,
-    entries: option.Entries = None,
-    connectivity: option.Connectivity = None,
-    pointwise: option.Pointwise = None,
-    block: option.Block = None,
-    allocation: option.Allocation = None,
-    method: option.Method = "calibrate",
-    samples: option.Samples = None,
-    epochs: option.Epochs = None,
-    threads: option.Threads = None,
-    eviction: option.Eviction = None,
-    flag: option.FlagList = None,
-    preprocessing: option.Preprocessing = None,
-    size: option.Size = None,
-    resize: option.Resize = None,
-    mean: option.Mean = None,
-    deviation: option.Deviation = None,
-    scale: option.Scale = None,
-    channels: option.Channels = None,
-) -> None:
-    """Prune and compile a network, and print accuracy, FLOPs, bytes and latency for both."""
-    ratios = {"entries": entries, "connectivity": connectivity, "pointwise": pointwise}
-    chosen = option.recipe_from(
-        recipe, Recipe(), patterns, block=block, allocation=allocation, **ratios
-    )
-    flags = option.flags_from(flag, threads, eviction)
-    settings = Settings(recipe=chosen, method=method).changed(flags)
-    option.require_writable(save)
-    network = load_model(model, weights=weights)
-    reading = Reading(classes, size, resize, mean, deviation, scale, channels, preprocessing)
-    split = load_split(network, data, calibration, reading, calibrates=settings.reads_data)
-    given = {"method": method, "samples": samples, "epochs": epochs}
-    pruning = {name: value for name, value in given.items() if value is not None}
-    report = run_job(
-        network,
-        chosen,
-        at_most(scored, split.scored),
-        calibration=split.calibration,
-        pruning=pruning,
-        flags=flags,
-    )
-    how = HOW.get(method, f"by {method}").format(split.note)
-    if settings.flags.precision == "int8":
-        how += f"; int8, with ranges from {split.note}"
-    what = describe_recipe(chosen, has_3x3=has_3x3(network))
-    tables.show_report(describe(network).title, f"{what}, {how}", data, report)
-    if explain:
-        tables.show_layers(report.compiled)
-    if save is not None:
-        report.compiled.save(save)
-        console.say(f"Saved {save} ({quantity(save.stat().st_size, 'B')}).")
+app.command()(demo)
+app.command()(run)
 
 
 @app.command()
