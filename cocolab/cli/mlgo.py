@@ -176,7 +176,7 @@ def evaluate(
     workers: option.Workers = None,
 ) -> None:
     """Compare a policy with LLVM's heuristic, project by project."""
-    require_writable(csv, *(corpus or ()), *_policy_files(policy))
+    require_writable(csv, *filter(Path.is_file, corpus or ()), *_policy_files(policy))
     # A corpus leads to sources, headers and indexes anywhere, but never to a table.
     if csv and csv.exists() and csv.resolve().suffix.lower() != ".csv":
         raise InputError(f"{csv} is not a .csv file, and may be an input. Give another name.")

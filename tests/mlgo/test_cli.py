@@ -208,10 +208,11 @@ def test_trains_defaults_are_the_librarys():
 
 
 def test_evaluate_prints_what_it_saves(cli):
-    line = "mlgo evaluate inlining [red]src calls.ll --policy always.safetensors --csv out.csv"
-    code, out, errors = cli(*line.split(), "--jobs", 1)
+    Path("[red]src/out.csv").write_text("an earlier table, which is no part of the corpus")
+    line = "mlgo evaluate inlining [red]src calls.ll --policy always.safetensors --jobs 1"
+    code, out, errors = cli(*line.split(), "--csv", "[red]src/out.csv")
     assert (code, errors) == (0, "")
-    own, _, both = pd.read_csv("out.csv").itertuples()
+    own, _, both = pd.read_csv("[red]src/out.csv").itertuples()
     assert both.change > 0
     assert f"[red]src IR 1 {own.llvm} {own.change:+.1%}" in " ".join(out.split())
     assert "Below zero is better" in " ".join(out.split())
