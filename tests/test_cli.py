@@ -14,6 +14,7 @@ from cocolab.explore import doctor, rivals
 from cocolab.explore.splits import split_for_calibration
 from cocolab.lab import launch
 
+PICTURES = "--data pictures --preprocessing imagenet --size 12"
 NETWORK = """
 from torch import nn
 
@@ -63,7 +64,7 @@ def test_the_demo_prints_the_accuracy_of_the_file_that_it_saves(cli, tmp_path):
     ],
 )
 def test_run_by_training_and_with_no_data(cli, own, options, words):
-    common = "--weights weights.safetensors --data pictures --preprocessing imagenet --size 12"
+    common = f"--weights weights.safetensors {PICTURES}"
     code, out, errors = cli("run", own, *common.split(), *options.split())
     assert code == 0, errors
     assert all(each in " ".join(out.split()) for each in words)
@@ -71,8 +72,8 @@ def test_run_by_training_and_with_no_data(cli, own, options, words):
 
 def test_run_on_the_users_own_network_and_pictures(cli, own, tmp_path):
     (tmp_path / "recipe.json").write_text('{"connectivity": 2}')
-    options = "--weights weights.safetensors --data pictures --preprocessing imagenet --size 12 --recipe recipe.json"
-    code, out, errors = cli(
+    options = f"--weights weights.safetensors {PICTURES} --recipe recipe.json"
+    code, out, _ = cli(
         "run", own, *options.split(), "--patterns", "PCONV", "--flag", "fuse=False"
     )
     assert code == 0
@@ -145,7 +146,7 @@ def test_the_ablation_prints_each_step(cli, own):
 def test_sweep_writes_its_rows_with_the_users_scheme(cli, own, tmp_path):
     (tmp_path / "mine.py").write_text("def half(weight, scores): return scores > scores.median()")
     (tmp_path / "grid.yaml").write_text("method: magnitude")
-    options = "--data pictures --preprocessing imagenet --size 12 --grid grid.yaml --vary fuse=true,false --out a.csv"
+    options = f"{PICTURES} --grid grid.yaml --vary fuse=true,false --out a.csv"
     code, out, _ = cli("sweep", own, *options.split(), "--scheme", "mine.py:half")
     assert code == 0
     assert "[red]net.py:make" in out
