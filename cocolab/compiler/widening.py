@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from cocolab.compiler.flags import Flags
-from cocolab.graph import Graph, Node, TensorType
-from cocolab.graph.node import Body, fill, leaves_of, map_attrs
+from cocolab.graph import Graph, Node, Ref, TensorType
+from cocolab.graph.node import Body, leaves_of, map_attrs
 from cocolab.graph.onnx.calls import DTYPES
 
 HALVES = (torch.float16, torch.bfloat16)
@@ -74,16 +74,33 @@ def widened(value: Any) -> Any:
 
 def narrowed(result: Any, bound: Graph) -> Any:
     """A twin's result, with the types that the network itself gives."""
-    kinds = pytree.tree_leaves(fill(bound.result, lambda name: _result_type(bound, name)))
-    values, nesting = pytree.tree_flatten(result)
-    pairs = zip(values, kinds, strict=True)
-    return nesting.unflatten(x.to(k.dtype) if isinstance(x, Tensor) else x for x, k in pairs)
+
+    def as_given(place: Any, value: Any) -> Any:
+        if not isinstance(place, Ref):
+            return value
+        dtype = _result_dtype(bound, place.name)
+        return pytree.tree_map_only(
+            Tensor, lambda x: x.to(dtype) if x.dtype == torch.float32 else x, value
+        )
+
+    return pytree.tree_map(as_given, bound.result, result)
 
 
-def _result_type(bound: Graph, name: str) -> Any:
-    """Where the shape depends on the data, only the trace or the file knows."""
-    declared = dict(zip(bound.output_names, bound.general.outputs, strict=False))
-    return bound.types[name] or declared.get(name) or bound.general.types[name]
+def _result_dtype(bound: Graph, name: str) -> torch.dtype:
+    """A result whose shape depends on the data has no type, and takes its nearest source's."""
+    if isinstance(kind := bound.types[name], TensorType):
+        return kind.dtype
+    if declared := dict(zip(bound.output_names, bound.general.outputs, strict=False)).get(name):
+        return declared.dtype
+    sources = {name}
+    for node in reversed(bound.nodes):
+        if node.name in sources:
+            kinds = pytree.tree_leaves([bound.types[each] for each in (node.name, *node.inputs)])
+            named = [*leaves_of(dict(node.attrs), torch.dtype), *(k.dtype for k in kinds if k)]
+            if floats := [dtype for dtype in named if dtype.is_floating_point]:
+                return floats[0]
+            sources.update(node.inputs)
+    return torch.float32
 
 
 def _all_nodes(nodes: Sequence[Node]) -> Iterator[Node]:

@@ -80,7 +80,7 @@ def test_a_language_model_takes_ids_and_casts_as_it_likes():
     def forward(m, ids):
         x = m.embed(ids)
         x = (x.float() * x.float().pow(2).mean(-1, keepdim=True).rsqrt()).to(x.dtype)
-        return {"scores": m.head(x), "kept": x[x > 0], "ids": ids + 1}
+        return {"scores": m.head(x), "kept": x[x > 0], "wide": x[x > 0].float(), "ids": ids + 1}
 
     torch.manual_seed(0)
     model = Lambda(forward, embed=nn.Embedding(20, 16), head=nn.Linear(16, 20)).bfloat16()
