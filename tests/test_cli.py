@@ -73,9 +73,7 @@ def test_run_by_training_and_with_no_data(cli, own, options, words):
 def test_run_on_the_users_own_network_and_pictures(cli, own, tmp_path):
     (tmp_path / "recipe.json").write_text('{"connectivity": 2}')
     options = f"--weights weights.safetensors {PICTURES} --recipe recipe.json"
-    code, out, _ = cli(
-        "run", own, *options.split(), "--patterns", "PCONV", "--flag", "fuse=False"
-    )
+    code, out, _ = cli("run", own, *options.split(), "--patterns", "PCONV", "--flag", "fuse=False")
     assert code == 0
     assert "[red]net.py:make" in out
     assert "patterns=pconv, connectivity=2, calibrated on 6 samples" in out

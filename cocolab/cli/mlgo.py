@@ -166,7 +166,8 @@ def evaluate(
     problem: Problem,
     corpus: Corpus = None,
     split: Annotated[
-        str | None, Option(help="'train', 'validation', 'test' or 'later'. By default, all.")
+        str | None,
+        Option(help="'train', 'validation', 'test' or 'later'. By default the last two."),
     ] = None,
     policy: Annotated[str, Option(help="'learned' or a policy file.")] = "learned",
     search: Search = 0,

@@ -60,6 +60,8 @@ def evaluate(
     workers = Workers(jobs, client)
     if not (units := load_corpus(corpus, split=split)):
         raise InputError(f"The corpus has no module in its {split!r} split.")
+    if split is None:  # a policy was fitted to the other two, or chosen on them
+        units = [unit for unit in units if unit.split in ("test", "later")] or units
     outcomes = workers.map("Comparing", _compared, [(unit, *settings) for unit in units])
     if not any(outcomes):
         raise workers.failures[0]

@@ -145,12 +145,15 @@ class _Judge:
 
 
 def _sets(corpus: Any, validation: Any) -> tuple[list[Unit], list[Unit]]:
+    """The modules to train on and those to validate on, with no code in both."""
     every = load_corpus(corpus)
-    if not (units := [unit for unit in every if unit.split == "train"]):
-        raise InputError("The corpus has no module in its 'train' split.")
-    if validation is None:
-        return units, [unit for unit in every if unit.split == "validation"]
-    return units, load_corpus(validation)
+    own = [unit for unit in every if unit.split == "validation"]
+    held_out = own if validation is None else load_corpus(validation)
+    taken = {unit.code for unit in held_out}
+    if not (units := [u for u in every if u.split == "train" and u.code not in taken]):
+        but = " but those that are validated on" if held_out else ""
+        raise InputError(f"The corpus has no module in its 'train' split{but}.")
+    return units, held_out
 
 
 def _digest(units: Sequence[Unit]) -> str:

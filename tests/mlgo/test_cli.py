@@ -191,6 +191,7 @@ def test_corpus_lists_projects_by_split(cli, monkeypatch):
 
 
 def test_train_reports_each_round_and_resumes(cli):
+    Path("calls.ll").write_text(CALLS.replace("i32 9", "i32 11"))
     line = "mlgo train inlining [red]src --folder run --start always.safetensors --method es"
     line += " --modules 1 --validation calls.ll --validate-every 2 --jobs 1 --rounds"
     first, further, again = (cli(*line.split(), rounds)[1] for rounds in (0, 2, 2))

@@ -1,4 +1,5 @@
 import shutil
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -20,6 +21,13 @@ METHODS = ("flips", "ppo", "es")
 @pytest.fixture(scope="module")
 def imitator():
     return mlgo.train(INLINING, [*CORPUS, calling(0)[0], calling(1)[0]], rounds=0).policy
+
+
+def test_nothing_is_scored_on_what_was_trained_on(imitator):
+    with pytest.raises(cocolab.Error, match="but those that are validated on"):
+        mlgo.train(INLINING, CORPUS, validation=CORPUS, rounds=0)
+    corpus = [*CORPUS, replace(HELD_OUT, split="test")]
+    assert set(mlgo.evaluate(INLINING, corpus, policy=imitator).project) == {"unseen", "all"}
 
 
 def test_imitation_makes_llvms_decisions_on_new_code(imitator):
