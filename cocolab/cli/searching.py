@@ -9,7 +9,7 @@ import torch
 from torch.utils.data import Subset
 from typer import Option
 
-from cocolab.batches import batches, first_sample
+from cocolab.batches import first_sample
 from cocolab.cli import arguments as option
 from cocolab.cli import console
 from cocolab.cli.grids import configurations_from
@@ -17,19 +17,21 @@ from cocolab.cli.loading import Reading, load_split
 from cocolab.compiler import compile
 from cocolab.errors import InputError
 from cocolab.explore.crews import connected
+from cocolab.explore.results import save_figure
 from cocolab.explore.wootz import searching
 from cocolab.explore.wootz.findings import Search
-from cocolab.files import write_whole
+from cocolab.files import require_writable, write_whole
+from cocolab.measure.overlap import require_apart
 from cocolab.measure.quality import evaluate
 from cocolab.zoo import load_model
+from cocolab.zoo.cards import samples_trained_on
 
-_PROBES = 256
 _USUAL: Any = searching.search.__kwdefaults__
 
 
 def search(
     model: option.Model,
-    data: Annotated[str, Option(help="Its train split is searched on, and its test split scores.")],
+    data: Annotated[str, Option(help="Its train split fine-tunes, and its test split scores.")],
     drop: Annotated[str, Option(help="Points of accuracy to give up, between commas.")] = "1",
     objective: Annotated[str, Option(help="'smallest' or 'fastest'.")] = _USUAL["objective"],
     configurations: Annotated[
@@ -44,7 +46,7 @@ def search(
     steps: Annotated[int, Option(help="Of fine-tuning, in each trial.")] = _USUAL["steps"],
     block_steps: Annotated[int, Option(help="Of pre-training.")] = _USUAL["block_steps"],
     rate: Annotated[float, Option(help="Of fine-tuning.")] = _USUAL["rate"],
-    held_out: Annotated[int, Option(min=1, help="The last training samples, to choose on.")] = 2000,
+    held_out: Annotated[int, Option(min=1, help="Unseen samples to choose by, at most.")] = 2000,
     seed: int = 0,
     save: Annotated[Path | None, Option(help="A .safetensors file for the found weights.")] = None,
     figure: Annotated[Path | None, Option(help="A .png, .svg or .pdf of the trials.")] = None,
@@ -58,10 +60,11 @@ def search(
     deviation: option.Deviation = None,
     scale: option.Scale = None,
     channels: option.Channels = None,
+    preprocessing: option.Preprocessing = None,
 ) -> None:
     """Find how much to prune in each module. Run it again to resume after an interruption."""
     for path, suffixes in ((save, [".safetensors"]), (figure, [".png", ".svg", ".pdf"])):
-        option.require_writable(path)
+        require_writable(path, model, weights, data, configurations)
         if path is not None and path.suffix.lower() not in suffixes:
             raise InputError(f"{path} must end in {' or '.join(suffixes)}.")
     drops = _listed("drop", drop)
@@ -77,17 +80,18 @@ def search(
         "seed": seed,
     }
     network = load_model(model, weights=weights)
-    reading = Reading(classes, size, resize, mean, deviation, scale, channels)
+    reading = Reading(classes, size, resize, mean, deviation, scale, channels, preprocessing)
     split = load_split(network, data, None, reading, calibrates=True)
-    sets = _with_some_held_out(split.calibration, held_out)
+    *sets, test = _three_sets(network, split.calibration, split.scored, held_out)
+    require_apart(test, sets[0], ("test split", "train split"))
     with connected(scheduler, workers) as client:
         arms = [option.value_of(blocks), None][: 1 + baseline]
         found, *other = (
             searching.search(network, *sets, blocks=arm, client=client, **settings) for arm in arms
         )
-    _show(found, other[0] if other else None, network, sets[1], split.scored)
+    _show(found, other[0] if other else None, network, sets[1], test)
     if figure is not None:
-        found.figure(*other).savefig(figure, dpi=130)
+        save_figure(found.figure(*other), figure)
     if save is not None:
         met = [threshold for threshold in found.thresholds if found.best(threshold)]
         threshold = max(met or found.thresholds)
@@ -102,19 +106,23 @@ def _listed(name: str, text: str) -> list[float]:
     return list(numbers) if isinstance(numbers, tuple) else [numbers]
 
 
-def _with_some_held_out(samples: Any, count: int) -> tuple[Subset[Any], Subset[Any]]:
-    """The last ones; but evenly spaced ones where the data is sorted by class."""
-    total = len(samples)
-    count = max(1, min(count, total // 4))
-    labels = next(batches(samples, _PROBES, limit=_PROBES)).labels
-    is_sorted = labels is not None and labels.ndim == 1 and _are_in_runs(labels)
-    spaced = [number * total // count for number in range(count)]
-    held = spaced if is_sorted else range(total - count, total)
-    return Subset(samples, sorted(set(range(total)) - set(held))), Subset(samples, held)
+def _three_sets(
+    network: torch.nn.Module, train: Any, test: Any, count: int
+) -> tuple[Any, Any, Any]:
+    """Samples to fine-tune on, to choose by, and to report on.
 
-
-def _are_in_runs(labels: torch.Tensor) -> bool:
-    return len(labels.unique_consecutive()) == len(labels.unique())
+    A network has seen its train split, unless its card says that the end of it was held out.
+    """
+    seen = samples_trained_on(network, train)
+    if 0 < seen < len(train):
+        first = max(seen, len(train) - count)
+        return Subset(train, range(first)), Subset(train, range(first, len(train))), test
+    if len(test) < 2:
+        raise InputError("A search needs test samples to choose by, and others to report on.")
+    # Drawn at random, since data may be sorted by class, or take its classes in turn.
+    order = torch.randperm(len(test), generator=torch.Generator().manual_seed(0)).tolist()
+    count = min(count, len(test) // 2)
+    return train, Subset(test, sorted(order[:count])), Subset(test, sorted(order[count:]))
 
 
 def _show(
@@ -135,7 +143,8 @@ def _show(
     console.say(
         f"{len(found.configurations)} configurations of {len(found.modules)} modules "
         f"({', '.join(found.modules)}). The dense network has {found.dense_accuracy:.2%} on the "
-        f"{len(held_out):,} held-out samples, and {tested(dense)} on the test.",
+        f"{len(held_out):,} held-out samples, and {tested(dense)} on {len(test):,} others, "
+        "which are the test.",
         "bold",
     )
     rows: Any = found.table(baseline).to_dict("records")

@@ -24,6 +24,7 @@ from cocolab.graph.modules import plain_copy, require_eval
 from cocolab.measure.metrics import Metric
 from cocolab.measure.overlap import sample_digest
 from cocolab.measure.perplexity import next_tokens
+from cocolab.pairing import for_network
 from cocolab.pruning import Recipe, prune
 from cocolab.pruning.allocation import Costs, Survey, survey
 from cocolab.pruning.recipe import require_recipe
@@ -69,6 +70,7 @@ def fit(
         raise InputError(f"example must be one tensor or array, not {type(example).__name__}.")
     recipe = Recipe() if recipe is None else recipe
     require_recipe(recipe)
+    data = for_network(data, model, labelled=metric is not None)
     model = plain_copy(model).cpu()
     example = torch.as_tensor(example).cpu()
     if timings is None:

@@ -1,6 +1,7 @@
 """Runs methods of one large object: here, or on the workers of a Dask cluster."""
 
 import pickle
+import tempfile
 import warnings
 from collections.abc import Callable, Hashable, Iterator
 from contextlib import contextmanager
@@ -10,12 +11,7 @@ from typing import Any, NamedTuple
 from cocolab.errors import Error, FileError, InputError
 
 CONNECTING_SECONDS = 15
-# Whoever can reach a scheduler can run code on it. It serves HTTP even with no dashboard.
-ON_LOOPBACK = {
-    "host": "127.0.0.1",
-    "dashboard_address": None,
-    "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
-}
+_NO_DASK = "A cluster needs Dask and its TLS: pip install 'cocolab[dask]'."
 
 
 class Failure(NamedTuple):
@@ -160,12 +156,11 @@ def connected(scheduler: str | None, workers: int | None) -> Iterator[Any]:
         yield None
         return
     try:
-        from distributed import Client, LocalCluster
+        from distributed import Client
     except ImportError:
-        raise InputError("A cluster needs Dask: pip install 'cocolab[dask]'.") from None
+        raise InputError(_NO_DASK) from None
     if workers is not None:
-        options: dict[str, Any] = {"threads_per_worker": 1, "memory_limit": 0, **ON_LOOPBACK}
-        with LocalCluster(n_workers=workers, **options) as cluster, Client(cluster) as client:
+        with _private_cluster(workers) as cluster, Client(cluster) as client:
             yield client
         return
     try:
@@ -174,3 +169,37 @@ def connected(scheduler: str | None, workers: int | None) -> Iterator[Any]:
         raise FileError(f"No Dask scheduler answers at {scheduler!r}: {error}") from error
     with client:
         yield client
+
+
+@contextmanager
+def _private_cluster(workers: int) -> Iterator[Any]:
+    """Worker processes that no other user of this machine can reach.
+
+    Whoever joins a scheduler can run code on it, and loopback is open to all local users. So each
+    connection must show a certificate that is made for this cluster alone.
+    """
+    import dask
+    from distributed import LocalCluster, Security
+
+    try:
+        security = Security.temporary()
+    except ImportError:
+        raise InputError(_NO_DASK) from None
+    with tempfile.TemporaryDirectory(prefix="cocolab-", ignore_cleanup_errors=True) as folder:
+        settings: dict[str, Any] = {
+            # Dask serves HTTP, with no certificate, even without a dashboard. Give it no pages.
+            "distributed.scheduler.http.routes": [],
+            "distributed.worker.http.routes": [],
+            "temporary-directory": folder,  # workers import from it
+        }
+        options: dict[str, Any] = {
+            "host": "127.0.0.1",
+            "protocol": "tls://",
+            "security": security,
+            "dashboard_address": None,
+            "scheduler_kwargs": {"dashboard_address": "127.0.0.1:0"},
+            "threads_per_worker": 1,
+            "memory_limit": 0,
+        }
+        with dask.config.set(settings), LocalCluster(n_workers=workers, **options) as cluster:
+            yield cluster

@@ -5,6 +5,7 @@ names. An installed library is known by its version and the file in use. Files t
 opens as it runs cannot be seen.
 """
 
+import copyreg
 import dis
 import hashlib
 import importlib
@@ -146,10 +147,11 @@ def _named_in(code: CodeType, scope: Mapping[str, Any]) -> Iterator[Any]:
 def _state(value: Any) -> list[Any]:
     """What `pickle` would save of an object, or else its attributes, as for a lock or a file."""
     with suppress(Exception):  # each class refuses in its own way
-        saved = value.__reduce_ex__(4)
-        if not isinstance(saved, str):
-            items = [list(each) for each in saved[3:5] if each is not None]
-            return [*saved[:3], *items]
+        reduce = copyreg.dispatch_table.get(type(value))
+        saved = reduce(value) if reduce else value.__reduce_ex__(4)
+        if isinstance(saved, str):  # it goes by its name, and may wrap a function
+            return [saved, getattr(value, "__dict__", None)]
+        return [*saved[:3], *(list(items) for items in saved[3:5] if items is not None)]
     return [getattr(value, "__qualname__", None), getattr(value, "__dict__", None)]
 
 

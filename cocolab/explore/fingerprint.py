@@ -41,10 +41,10 @@ def fingerprint(study: Study, *more: Any, trains: bool = False) -> str:
 
 
 def history_name(study: Study) -> str:
-    """The name of a workbench's folder of rows, from an outline of the study.
+    """The name under which cocolab 0.1 saved a workbench's rows. It must never change.
 
-    Saved rows are found by it, so it must never change. It outlasts a mended sample or helper
-    function, and only `fingerprint` tells whether a row in the folder still holds.
+    It comes from an outline of the study, which misses a mended sample or helper function. So it
+    serves to find those rows, and not to trust them.
     """
     graph, metric = study.graph, study.metric
     metric = metric.function if isinstance(metric, Directed) else metric

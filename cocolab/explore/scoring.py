@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader
 
 from cocolab.batches import Batch, batches, count
 from cocolab.measure import quality
-from cocolab.measure.metrics import Metric
+from cocolab.measure.metrics import Metric, direction_of
 from cocolab.measure.overlap import require_apart, require_distinct
 from cocolab.measure.perplexity import Perplexity, are_tokens, is_text, next_tokens, windows_at_once
 from cocolab.options import whole_number
@@ -53,7 +53,7 @@ class Scorer:
     def __init__(
         self, data: Any, metric: Metric | None, samples: int | None, card: ModelCard
     ) -> None:
-        self.metric_measure = "metric"
+        self.metric_measure = "metric" if direction_of(metric) > 0 else "loss"
         if samples is not None:
             samples = whole_number("samples", samples, 1, sys.maxsize)
         self._data, self._metric, self._limit = in_fixed_order(data), metric, samples

@@ -33,7 +33,7 @@ def require_apart(
 
 def require_distinct(scored: Any, fitted: Any, names: tuple[str, str] = _ROLES) -> None:
     """Refuse one dataset in both roles, whose contents a random transform would disguise."""
-    if _unloaded(scored) is _unloaded(fitted):
+    if unloaded(scored) is unloaded(fitted):
         raise _flattered(f"The samples of the {names[0]} are", names)
 
 
@@ -49,7 +49,7 @@ def sample_digest(inputs: Tensor) -> bytes:
     return hashlib.sha256(values.contiguous().numpy().data).digest()
 
 
-def _unloaded(data: Any) -> Any:
+def unloaded(data: Any) -> Any:
     """The dataset of a loader that reads all of it, in whatever order."""
     is_whole = isinstance(data, DataLoader) and type(data.sampler) in (
         RandomSampler,

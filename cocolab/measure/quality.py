@@ -23,6 +23,7 @@ from cocolab.measure.perplexity import (
     token_losses,
     windows_at_once,
 )
+from cocolab.pairing import for_network
 from cocolab.progress import track
 from cocolab.zoo import ModelCard, describe
 
@@ -88,6 +89,7 @@ def evaluate(model: Network, data: Any, *, metric: Metric | None = None) -> floa
             score.warn_if_near_chance()
         return score.value
     require_metric(metric)
+    data = for_network(data, model)
     outputs, targets = map(
         torch.cat, zip(*_answers(model, data, _scored(model, data)), strict=True)
     )
@@ -103,11 +105,13 @@ def apply_metric(metric: Metric, outputs: Tensor, targets: Tensor) -> float:
 
 
 def accuracy(model: Network, data: Any) -> Accuracy:
+    data = for_network(data, model)
     return accuracy_of(_answers(model, data, _scored(model, data)))
 
 
 def own_score(model: Network, data: Any) -> Accuracy | Perplexity:
     """By the task's own metric, which the first batch shows."""
+    data = for_network(data, model)
     card, rest = describe(model), _scored(model, data)
     first = next(rest)
     if next_tokens(first, card) is not None:
@@ -145,6 +149,7 @@ def accuracy_of(answers: Iterable[tuple[Tensor, Tensor]]) -> Accuracy:
 
 def closeness(model: Network, reference: Network, data: Any) -> Closeness:
     """Score a network against another, such as its dense self. Labels are not needed."""
+    data = for_network(data, reference, labelled=False)
     inputs = (
         x for whole, _ in _tracked(data, "Comparing") for x in whole.split(windows_at_once(whole))
     )

@@ -5,9 +5,10 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.explore import layer_clock
+from cocolab.explore import budget, layer_clock
 from cocolab.explore.profile import LayerTime
 from cocolab.measure.metrics import higher_is_better
+from cocolab.zoo import describe
 from tests.support import Lambda
 
 pytestmark = pytest.mark.filterwarnings("ignore:The recipe reaches only")
@@ -113,3 +114,18 @@ def test_the_matrices_of_attention_share_its_time(monkeypatch):
     monkeypatch.setattr(layer_clock, "profile", lambda *unused: [LayerTime("mix", "", 4, 0, 0)])
     clock = layer_clock.LayerClock(model, example, layer_clock.Flags())
     assert clock._times(None, found) == [3, 1]
+
+
+def test_a_loss_judges_the_last_two_with_lower_for_better(task, priced):
+    by_loss = cocolab.fit(*task, latency_ms=DENSE_MS / 3, metric=nn.functional.mse_loss)
+    assert by_loss == cocolab.fit(*task, latency_ms=DENSE_MS / 3)
+    assert by_loss.layers["1"] != by_loss.layers["3"]
+
+
+def test_repeated_samples_are_not_both_fitted_to_and_judged_by(task):
+    model, _, data = task
+    fitting, judge = budget._split(data.repeat_interleave(2, 0), None, describe(model))
+    judged = torch.cat([batch.inputs for batch in judge.batches("")])
+    assert len(torch.cat([torch.stack(fitting), judged]).unique(dim=0)) == len(fitting) + len(
+        judged
+    )

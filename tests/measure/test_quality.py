@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.measure.quality import Accuracy, closeness, evaluate
 from cocolab.zoo import ModelCard, cards
-from cocolab.zoo.samples import from_inputs
+from cocolab.zoo.samples import Samples
 
 pytestmark = pytest.mark.filterwarnings("error::cocolab.errors.CocolabWarning")
 
@@ -61,7 +61,7 @@ def test_what_cannot_be_scored_is_refused(model, data, message):
 
 
 def test_sorted_class_names_must_be_as_many_as_the_outputs():
-    data = from_inputs("pets", SCORES[:2].numpy(), [0, 1], None)
+    data = Samples("pets", SCORES[:2].numpy(), torch.tensor, None, [0, 1])
     data.sorted_classes = ("cat", "dog")
     with pytest.raises(InputError, match=r"2 named classes .* has 4.*classes="):
         evaluate(IDENTITY, DataLoader(data))

@@ -2,8 +2,13 @@
 
 import os
 import signal
+import socket
+import ssl
 import time
+from contextlib import suppress
 from dataclasses import dataclass
+from http.client import HTTPConnection
+from pathlib import Path
 
 import pytest
 
@@ -11,7 +16,7 @@ import cocolab
 from cocolab.explore.crews import Failure, connected, crew_for
 from tests.search.support import answers, searched, task
 
-pytest.importorskip("distributed")
+distributed = pytest.importorskip("distributed")
 dask = pytest.importorskip("dask")
 
 
@@ -29,6 +34,42 @@ def test_it_listens_on_loopback_alone(client):
         return {each.laddr.ip for each in connections if each.status == "LISTEN"}
 
     assert listening().union(*client.run(listening).values()) == {"127.0.0.1"}
+
+
+def test_nobody_joins_without_its_certificate(client):
+    def is_greeted(address, context):
+        """Dask speaks first, to whomever it has let in."""
+        host, port = address.partition("://")[2].split(":")
+        with (
+            suppress(ssl.SSLError, ConnectionError),
+            socket.create_connection((host, int(port))) as plain,
+            context.wrap_socket(plain) as connection,
+        ):
+            return bool(connection.recv(1))
+        return False
+
+    own = client.security.get_connection_args("client")["ssl_context"]
+    foreign = distributed.Security.temporary().get_connection_args("client")["ssl_context"]
+    anonymous = ssl.create_default_context()
+    for stranger in (foreign, anonymous):  # they trust anyone, so it is the cluster that refuses
+        stranger.check_hostname, stranger.verify_mode = False, ssl.CERT_NONE
+    nannies = client.run(lambda dask_worker: dask_worker.nanny).values()
+    for address in (client.scheduler.address, *client.nthreads(), *nannies):
+        assert address.startswith("tls://")
+        greeted = [is_greeted(address, context) for context in (own, foreign, anonymous)]
+        assert greeted == [True, False, False]
+
+
+def test_it_serves_no_page_and_works_in_a_private_folder(client):
+    workers = client.run(lambda dask_worker: dask_worker.http_server.port)
+    for port in (client.cluster.scheduler.http_server.port, *workers.values()):
+        for page in ("/health", "/metrics", "/json/identity.json", "/info/main/logs.html"):
+            connection = HTTPConnection("127.0.0.1", port)
+            connection.request("GET", page)
+            assert connection.getresponse().status == 404
+            connection.close()
+    for folder in client.run(lambda dask_worker: dask_worker.local_directory).values():
+        assert os.name == "nt" or Path(folder).parents[1].stat().st_mode & 0o077 == 0
 
 
 def test_shared_data_is_unpacked_once_for_each_worker_and_failures_come_back(client):
@@ -122,7 +163,13 @@ def test_the_search_gives_the_same_answer_as_without_even_if_a_worker_is_killed(
 def test_the_command_reaches_a_scheduler_by_its_address(client, cli):
     arguments = "sweep", "fashion-vgg", "--data", "fashion-mnist-sample", "--scored", 16
     options = "--vary", "method=magnitude", "--scheduler"
-    code, out, _ = cli(*arguments, *options, client.scheduler.address)
+    security = client.security
+    keys = {"cert": security.tls_client_cert, "key": security.tls_client_key}
+    with (
+        dask.config.set({"distributed.comm.tls.client": keys}),
+        dask.config.set({"distributed.comm.tls.ca-file": security.tls_ca_file}),
+    ):
+        code, out, _ = cli(*arguments, *options, client.scheduler.address)
     assert (code, "Latency" in out) == (0, True)
     code, _, err = cli(*arguments, *options, "nonsense://")
     assert (code, "No Dask scheduler answers" in err) == (1, True)

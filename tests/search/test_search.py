@@ -15,11 +15,11 @@ from torch.nn import functional
 from torch.utils.data import DataLoader, TensorDataset
 
 import cocolab
-from cocolab.cli.searching import _with_some_held_out
 from cocolab.errors import CocolabWarning
 from cocolab.explore.wootz.network import Inheritance, Network, merged
 from cocolab.explore.wootz.space import Piece
 from cocolab.explore.wootz.workshop import Workshop
+from cocolab.measure.metrics import higher_is_better
 from tests.search.support import ANSWERS, QUICK, answers, searched, task
 from tests.support import Lambda, assert_matches, with_statistics
 
@@ -197,7 +197,7 @@ def test_records_are_used_only_while_all_that_they_depend_on_is_the_same(work):
     assert done() == done(drop=3) == []
     for change in ({"steps": 2}, {"rate": 0.5}, {"data": (inputs, labels.flip(0))}):
         assert done(**change) == ["trial"]
-    other = cocolab.prune(model, cocolab.Recipe())
+    other = cocolab.prune(model, cocolab.Recipe(), method="magnitude")
     for change in ({"model": other}, {"data": (-inputs, labels)}, {"block_rate": 1}, {"seed": 1}):
         assert done(**change) == ["pretrain", "trial"]
     for path in Path(os.environ["COCOLAB_CACHE"], "blocks").iterdir():
@@ -263,7 +263,7 @@ def test_a_trial_that_fails_is_recorded_and_the_rest_go_on(forget, monkeypatch):
         ({"client": "tcp://127.0.0.1:1"}, "must be a dask.distributed.Client"),
         ({"step": 1}, "steps"),
         ({"loss": "mse"}, "loss must be a function"),
-        ({"metric": lambda *_: float("nan")}, "dense network scores nan"),
+        ({"metric": higher_is_better(lambda *_: float("nan"))}, "dense network scores nan"),
     ],
 )
 def test_bad_options_are_refused_before_any_training(options, complaint, work):
@@ -280,16 +280,9 @@ def test_a_network_without_modules_and_data_without_labels_are_refused():
         cocolab.search(model, data, validation[0])
 
 
-def test_every_class_of_sorted_data_is_held_out():
-    labels = torch.arange(990) // 99
-    rest, held = _with_some_held_out(TensorDataset(torch.zeros(990, 1), labels), 200)
-    assert labels[held.indices].bincount().tolist() == [20] * 10
-    assert sorted([*rest.indices, *held.indices]) == list(range(990))
-
-
 def test_the_command_prints_the_table_and_saves_weights_that_load(cli, tmp_path, forget):
     listed, saved = tmp_path / "configurations.yaml", tmp_path / "found.safetensors"
-    listed.write_text("- [0.3, 0.3, 0.3, 0.3, 0.3, {connectivity: 2}]\n- [.5, .5, .5, .5, .5, 0]\n")
+    listed.write_text("- [0.7, 0.7, 0.7, 0.7, 0.7, {connectivity: 2}]\n- [.9, .9, .9, .9, .9, 0]\n")
     code, out, _ = cli(
         *("search", "fashion-resnet", "--data", "fashion-mnist-sample", "--drop", "0,100"),
         *("--configurations", listed, "--steps", 1, "--block-steps", 1, "--held-out", 64),

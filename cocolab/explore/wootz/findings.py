@@ -57,8 +57,9 @@ class Search:
         return pd.DataFrame(rows, columns=["block", "uses", "seconds"])
 
     def best(self, accuracy: float | None = None) -> Trial | None:
-        """The first trial that reached this accuracy, or else the highest that was asked for."""
-        return self._ledger.best(max(self.thresholds) if accuracy is None else accuracy)
+        """The first trial that reached this accuracy, or else the strictest that was asked for."""
+        strictest = max(self.thresholds, key=self._ledger.merit)
+        return self._ledger.best(strictest if accuracy is None else accuracy)
 
     def model(self, accuracy: float | None = None) -> nn.Module:
         """That trial's network: a copy of the user's module, with zeros for what was removed."""
@@ -78,7 +79,7 @@ class Search:
 
         rows = []
         for threshold in self.thresholds:
-            row = {"drop": round(100 * (self.dense_accuracy - threshold), 6)}
+            row = {"drop": round(100 * self._ledger.merit(self.dense_accuracy - threshold), 6)}
             row |= {"threshold": threshold, **self._ledger.account(threshold)}
             if baseline is not None:
                 other = self._rival(baseline, threshold).account(threshold)
@@ -111,13 +112,13 @@ class Search:
         if not isinstance(baseline, Search):
             raise InputError(f"baseline must be another search's result, not {baseline!r:.60}.")
         tasks = [
-            (each.dense_accuracy, each._ledger.is_timed, set(each.configurations))
-            for each in (self, baseline)
+            (each.dense_accuracy, ledger.direction, ledger.is_timed, set(ledger.configurations))
+            for each, ledger in ((self, self._ledger), (baseline, baseline._ledger))
         ]
         if tasks[0] != tasks[1]:
             raise InputError(
                 "The baseline searched for something else. Give it the same network, validation "
-                "data, objective, configurations and seed."
+                "data, metric, objective, configurations and seed."
             )
         if threshold is not None and not baseline._ledger.has_settled(threshold):
             raise InputError("The baseline stopped early. Give it the same thresholds.")

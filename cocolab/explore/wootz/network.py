@@ -39,9 +39,18 @@ class Network:
         return cls(graph.nodes, graph.constants, frozenset(free or parameters), *ends, modules)
 
     def run(
-        self, state: State, x: Tensor, modules: Sequence[int] = (), *, training: bool = False
+        self,
+        state: State,
+        x: Tensor,
+        modules: Sequence[int] = (),
+        *,
+        training: bool = False,
+        momentum: float = 0.0,
     ) -> dict[str, Tensor]:
-        """Every value of these consecutive modules, or else of the whole network."""
+        """Every value of these consecutive modules, or else of the whole network.
+
+        In training, BatchNorm uses the batch's statistics, and moves its own by `momentum`.
+        """
         nodes, values = self.nodes, {self.source: x}
         if modules:
             first, last = self.modules[modules[0]], self.modules[modules[-1]]
@@ -52,7 +61,7 @@ class Network:
             if training and node.op == "batch_norm" and node.inputs[3] in state:
                 x, scale, shift, mean, variance = inputs
                 eps = node.attrs["eps"]
-                result = functional.batch_norm(x, mean, variance, scale, shift, True, eps=eps)
+                result = functional.batch_norm(x, mean, variance, scale, shift, True, momentum, eps)
             elif is_depthwise(node, self.dense):  # it may have fewer channels than when traced
                 attrs = {**node.attrs, "groups": len(inputs[1])}
                 result = run_node(replace(node, attrs=attrs), inputs)
@@ -109,7 +118,7 @@ class Inheritance:
         module, source = self._network.modules[piece.module], self._network.dense
         if isinstance(recipe := piece.choice, Recipe):
             if recipe not in self._by_recipe:
-                pruned = prune(self._model, recipe, example=self._example)
+                pruned = prune(self._model, recipe, method="magnitude", example=self._example)
                 self._by_recipe[recipe] = pruned.cpu().state_dict()
             source = self._by_recipe[recipe]
         state = {name: source[name] for name in module.tensors}

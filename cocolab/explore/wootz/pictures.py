@@ -38,8 +38,9 @@ def trials_figure(
     for number, threshold in enumerate(search.thresholds):
         style = {"linewidth": 0.8, "linestyle": "--", "label": None if number else "Wanted"}
         panels[1].axhline(percent * threshold, color=GREY, **style)
-    name_axes(panels[0], heading, "Top-1 accuracy (%)" if is_top_1 else "Metric", "As assembled")
-    name_axes(panels[1], heading, title="After fine-tuning")
+    metric = f"Your metric ({'higher' if search.direction > 0 else 'lower'} is better)"
+    name_axes(panels[0], heading, "Top-1 accuracy (%)" if is_top_1 else metric, "As assembled")
+    name_axes(panels[1], heading, title="After fine-tuning, where it helps")
     figure.legend(*panels[1].get_legend_handles_labels(), loc="outside lower center", **_LEGEND)
     return figure
 

@@ -11,7 +11,7 @@ import safetensors.torch
 import torch
 
 from cocolab.errors import CocolabWarning, FileError
-from cocolab.explore.digests import digest_of
+from cocolab.explore.digests import digest_of, package_digest
 from cocolab.explore.fingerprint import hardware
 from cocolab.explore.journal import results_folder
 from cocolab.explore.wootz.network import State
@@ -20,19 +20,22 @@ from cocolab.explore.wootz.workshop import Trained, Workshop
 from cocolab.files import cache_folder, write_whole
 from cocolab.pruning import Recipe
 
-VERSION = 1  # of the files, and of the training that fills them
+VERSION = 1  # of the files
 _SECONDS = "seconds of training"  # among a block's tensors
 
 
 class Records:
+    """It also scores the dense network, which shows a change in a file that the metric reads."""
+
     def __init__(self, shop: Workshop) -> None:
-        network = shop.network
-        self._network = digest_of([VERSION, repr(network.nodes), network.dense])
+        network, software = shop.network, [package_digest(), str(torch.__version__)]
+        self._network = digest_of([software, repr(network.nodes), network.dense])
         shared = [self._network, sorted(network.trainable), shop.training[0]]
         teaching = digest_of([*shared, repr((shop.batch_size, shop.seed, shop.threads))])
         self._pretraining = digest_of([teaching, repr(shop.pretraining)])
-        scoring = [shop.training[1], shop.validation, shop.loss, shop.metric]
-        self._tuning = digest_of([teaching, repr(shop.tuning), *scoring])
+        scoring = digest_of([shop.training[1], shop.validation, shop.loss, shop.metric])
+        self.dense_score = shop.dense_score()  # after the digest, as a metric may keep state
+        self._tuning = digest_of([teaching, repr(shop.tuning), scoring, self.dense_score])
 
     def block(self, block: Block) -> Trained | None:
         state = _tensors(self._block_path(block))

@@ -14,12 +14,14 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.data import Subset
 
 from cocolab.batches import batches
 from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.explore.crews import Crew, Failure, crew_for, require_client
+from cocolab.explore.provenance import software
 from cocolab.explore.scoring import in_fixed_order
 from cocolab.explore.study import machine_to_myself
 from cocolab.explore.wootz import space
@@ -31,14 +33,20 @@ from cocolab.explore.wootz.sequitur import Grammar
 from cocolab.explore.wootz.space import Block, Configuration
 from cocolab.explore.wootz.workshop import Schedule, Trained, Workshop
 from cocolab.graph.modules import plain_copy, require_module
+from cocolab.measure.metrics import Metric, direction_of
+from cocolab.measure.overlap import require_apart, require_distinct, unloaded
 from cocolab.measure.timing import race
 from cocolab.options import is_finite_number, refuse_unknown, whole_number
+from cocolab.pairing import for_network
 from cocolab.progress import track
+from cocolab.zoo.cards import describe, samples_trained_on
+from cocolab.zoo.samples import Samples
 
 OBJECTIVES, BLOCKS = ("smallest", "fastest"), ("sequitur", "modules")
 MOST_STEPS, MOST_DATA_BYTES = 10**8, 2**33
 BLOCKS_IN_A_PASS = 24  # more would spare little of the teacher's time, and lose more to a kill
 TIMING_ROUNDS, TURN_SECONDS = 3, 0.02
+_ROLES = "validation data", "training data"
 
 
 def search(
@@ -59,7 +67,7 @@ def search(
     block_rate: float = 0.05,
     batch_size: int = 64,
     loss: Callable[[Any, Any], Tensor] | None = None,
-    metric: Callable[[Tensor, Tensor], Any] | None = None,
+    metric: Metric | None = None,
     flags: dict[str, Any] | None = None,
     seed: int = 0,
     threads: int = 1,
@@ -69,7 +77,8 @@ def search(
 ) -> Search:
     """Try configurations from the smallest or fastest on, until one is accurate enough.
 
-    That is `accuracy` on `validation`, or `drop` points below the dense network, 1 by default.
+    That is `accuracy` on `validation`, or `drop` points worse than the dense network, 1 by default.
+    No network may have been trained on `validation`, and a point of a `metric` is 0.01.
     `configurations` is a list, each with a choice for each module, or how many to draw from
     `choices`. A choice is the share of filters to remove, or a `Recipe`. `blocks=None` is the
     baseline, with nothing pre-trained. `screen` spares the hopeless their fine-tuning.
@@ -80,18 +89,18 @@ def search(
     refuse_unknown([] if blocks is None else [blocks], BLOCKS, "kind of blocks")
     require_module(model)
     require_client(client)
-    targets, flags = _targets(accuracy, drop), dict(flags or {})
+    direction = direction_of(metric)
+    targets, flags = _targets(accuracy, drop, direction), dict(flags or {})
     Flags.of(flags)
     schedules = _schedule("block_", block_steps, block_rate), _schedule("", steps, rate)
     size = whole_number("batch_size", batch_size, 2, 2**16)
     seed = whole_number("seed", seed, 0, 2**63)
     threads = whole_number("threads", threads, 1, 1024)
-    for name, function in {"loss": loss, "metric": metric, "report": report}.items():
+    for name, function in {"loss": loss, "report": report}.items():
         if function is not None and not callable(function):
             raise InputError(f"{name} must be a function, not {function!r:.60}.")
-    model = plain_copy(model).cpu().eval()
-    sets = _read(data, "data"), _read(validation, "validation")
-    inputs = sets[0][0]
+    sets = _training_and_validation(model, data, validation)
+    model, inputs = plain_copy(model).cpu().eval(), sets[0][0]
 
     network = Network.of(model, inputs[torch.arange(size) % len(inputs)])
     listed = space.configurations_of(configurations, choices, len(network.modules), seed)
@@ -101,7 +110,8 @@ def search(
     shop = Workshop(
         network, inheritance.states, *sets, size, *schedules, loss, metric, seed, threads
     )
-    records, dense = Records(shop), shop.dense_score()
+    records = Records(shop)
+    dense = records.dense_score
     thresholds = targets(dense)
     if not math.isfinite(dense):
         raise InputError(f"The dense network scores {dense}. Check the metric and the data.")
@@ -113,7 +123,8 @@ def search(
         candidates = _by_latency(candidates, shop, inheritance, records, flags)
     grammar = space.grammar_of(listed)
     chosen = _blocks(blocks, listed, grammar)
-    ledger = Ledger(candidates, chosen, thresholds, screens=bool(screen and chosen))
+    screens = bool(screen and chosen)
+    ledger = Ledger(candidates, chosen, thresholds, screens=screens, direction=direction)
     names = [module.name for module in network.modules]
     trained = partial(_trained, ledger, shop, inheritance, records)
     found = Search(names, dense, ledger, grammar, trained, metric is None)
@@ -128,7 +139,7 @@ def search(
     return found
 
 
-def _targets(accuracy: Any, drop: Any) -> Callable[[float], list[float]]:
+def _targets(accuracy: Any, drop: Any, direction: int) -> Callable[[float], list[float]]:
     """The thresholds, given the dense network's score."""
     if accuracy is not None and drop is not None:
         raise InputError("Give accuracy or drop, not both.")
@@ -136,13 +147,42 @@ def _targets(accuracy: Any, drop: Any) -> Callable[[float], list[float]]:
     numbers = list(given) if isinstance(given, list | tuple) else [1 if given is None else given]
     if not numbers or not all(is_finite_number(number) for number in numbers):
         raise InputError(f"{name} must be a number or a list of them, not {given!r:.60}.")
-    return lambda dense: [float(n) if name == "accuracy" else dense - n / 100 for n in numbers]
+    if name == "accuracy":
+        return lambda _: list(map(float, numbers))
+    return lambda dense: [dense - direction * points / 100 for points in numbers]
 
 
 def _schedule(prefix: str, steps: Any, rate: Any) -> Schedule:
     if not is_finite_number(rate) or rate <= 0:
         raise InputError(f"{prefix}rate must be a number above 0, not {rate!r:.60}.")
     return Schedule(whole_number(f"{prefix}steps", steps, 0, MOST_STEPS), float(rate))
+
+
+def _training_and_validation(
+    model: nn.Module, data: Any, validation: Any
+) -> tuple[tuple[Tensor, Tensor], tuple[Tensor, Tensor]]:
+    require_distinct(validation, data, _ROLES)
+    if seen := _known_to_be_seen(model, validation):
+        raise InputError(
+            f"{describe(model).name} was trained on {seen:,} of the validation samples, which "
+            "would flatter its score. Give samples that it has not seen, as of the test split."
+        )
+    training = _read(for_network(data, model), "data")
+    held_out = _read(for_network(validation, model), "validation")
+    require_apart(held_out[0], training[0], _ROLES)
+    return training, held_out
+
+
+def _known_to_be_seen(model: nn.Module, data: Any) -> int:
+    """How many of these samples the network's card says that it was trained on."""
+    data = unloaded(data)
+    if not isinstance(data, Subset | Samples):
+        return 0
+    places: Sequence[int] = range(len(data))
+    while isinstance(data, Subset):
+        places, data = [int(data.indices[place]) for place in places], data.dataset
+    first_unseen = samples_trained_on(model, data)
+    return sum(place % len(data) < first_unseen for place in places)
 
 
 @torch.random.fork_rng(devices=[])
@@ -179,7 +219,8 @@ def _by_latency(
 ) -> list[Candidate]:
     """Speed depends on where the zeros are and not on training, so it is known beforehand."""
     example, listed = shop.training[0][:1], [each.configuration for each in candidates]
-    key = listed, [repr(Flags.of(flags)), list(example.shape)]
+    chosen = Flags.of(flags)
+    key = listed, [chosen.key, software(), list(example.shape)]
     if (latencies := records.latencies(*key)) is None:
 
         def compiled(configuration: Configuration) -> Callable[[], Any]:
@@ -187,17 +228,21 @@ def _by_latency(
             return partial(compile(inheritance.as_module(pieces, state), example, **flags), example)
 
         with machine_to_myself():
-            latencies = _timed(compiled(()), map(compiled, track(listed, "Timing the candidates")))
+            others = map(compiled, track(listed, "Timing the candidates"))
+            latencies = _timed(compiled(()), others, wall_only=chosen.is_opencl)
         records.add_latencies(*key, latencies)
     timed = (each._replace(latency_ms=ms) for each, ms in zip(candidates, latencies, strict=True))
     return sorted(timed, key=attrgetter("latency_ms"))
 
 
-def _timed(dense: Callable[[], Any], others: Iterator[Callable[[], Any]]) -> list[float]:
+def _timed(
+    dense: Callable[[], Any], others: Iterator[Callable[[], Any]], *, wall_only: bool
+) -> list[float]:
     """Each is timed in turn with one dense network, which takes the machine's drift out."""
     shares, references = [], []
     for pruned in others:
-        times = race({"dense": dense, "pruned": pruned}, TIMING_ROUNDS, turn_seconds=TURN_SECONDS)
+        pair = {"dense": dense, "pruned": pruned}
+        times = race(pair, TIMING_ROUNDS, turn_seconds=TURN_SECONDS, wall_only=wall_only)
         shares.append(times["pruned"].median / times["dense"].median)
         references.append(times["dense"].median)
     usual = statistics.median_high(references)
@@ -234,7 +279,7 @@ def _explored(ledger: Ledger, records: Records, crew: Crew) -> Iterator[Configur
                 # The floor only rises, so a trial that starts early does all that it would later.
                 blocks, floor = ledger.blocks_for(following), ledger.floor()
                 known = records.trial(following, blocks)
-                if known and (known.first_score < floor or not math.isnan(known.score)):
+                if known and (ledger.is_hopeless(known) or not math.isnan(known.score)):
                     ended[following] = known
                 else:
                     states = [ledger.pretrained[block].state for block in blocks]

@@ -5,7 +5,7 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
@@ -14,11 +14,14 @@ from torch.nn import functional
 from cocolab.errors import InputError
 from cocolab.explore.wootz.network import Network, State, merged
 from cocolab.explore.wootz.space import Block, Configuration, Piece, pieces_of
+from cocolab.measure.metrics import Metric, direction_of
 from cocolab.measure.quality import accuracy_of, apply_metric
 from cocolab.progress import checkpoint
 from cocolab.pruning.losses import Loss, total_loss
 from cocolab.pruning.machine import denormals_flushed
 from cocolab.pruning.muon import Muon
+
+STATISTICS_SAMPLES = 1024  # from which BatchNorm's statistics are taken when training ends
 
 
 class Schedule(NamedTuple):
@@ -30,7 +33,7 @@ class Trained(NamedTuple):
     state: State
     seconds: float  # of processor time
     first_score: float = math.nan
-    score: float = math.nan
+    score: float = math.nan  # of `state`: as tuned, or as assembled if that is better
     first_seconds: float = 0.0  # for the first score
 
 
@@ -46,7 +49,7 @@ class Workshop:
     pretraining: Schedule
     tuning: Schedule
     loss: Loss | None
-    metric: Callable[[Tensor, Tensor], Any] | None
+    metric: Metric | None
     seed: int
     threads: int
 
@@ -67,27 +70,39 @@ class Workshop:
                     source, result = modules[span[0]].source, modules[span[-1]].result
                     outputs = network.run(pupil.state, taught[source], span, training=True)
                     pupil.learn(functional.mse_loss(outputs[result], taught[result]))
-            return [Trained(pupil.learnt(), seconds() / len(blocks)) for pupil in pupils]
+            for inputs, momentum in self._statistics_batches(self.pretraining):
+                with torch.no_grad():
+                    taught = network.run({}, inputs)
+                for block, pupil in zip(blocks, pupils, strict=True):
+                    span = [piece.module for piece in block]
+                    pupil.observe(taught[modules[span[0]].source], span, momentum)
+            return [Trained(_detached(pupil.state), seconds() / len(blocks)) for pupil in pupils]
 
     def trial(
         self, configuration: Configuration, blocks: Sequence[State], floor: float = -math.inf
     ) -> Trained:
         """Assemble a network from these blocks and inherited weights, and fine-tune it whole.
 
-        One that starts below `floor` is given up.
+        It stays as assembled if tuning makes it no better. One that starts below `floor` is given
+        up; for a loss, that is compared with the negative of its score.
         """
         state = merged([self.assembled(configuration), *blocks])
         with self._working() as seconds:
             first_score, first_seconds = self._score(state), seconds()
-        if first_score < floor:
+        direction = direction_of(self.metric)
+        if direction * first_score < floor:
             return Trained({}, 0.0, first_score, math.nan, first_seconds)
         with self._working() as seconds:
             pupil = _Pupil(self.network, state, self.tuning)
             for inputs, labels in self._lessons(self.tuning.steps):
                 outputs = self.network.run(pupil.state, inputs, training=True)
                 pupil.learn(total_loss(outputs[self.network.result], labels, None, self.loss))
-            score = self._score(pupil.state)
-            return Trained(pupil.learnt(), seconds(), first_score, score, first_seconds)
+            for inputs, momentum in self._statistics_batches(self.tuning):
+                pupil.observe(inputs, (), momentum)
+            score, kept = self._score(pupil.state), pupil.state
+            if math.isnan(score) or direction * score < direction * first_score:
+                score, kept = first_score, state
+            return Trained(_detached(kept), seconds(), first_score, score, first_seconds)
 
     def assembled(self, configuration: Configuration) -> State:
         return merged(
@@ -119,6 +134,16 @@ class Workshop:
             rows, order = order[: self.batch_size], order[self.batch_size :]
             yield _laid_out(inputs[rows]), labels[rows]
 
+    def _statistics_batches(self, schedule: Schedule) -> Iterator[tuple[Tensor, float]]:
+        """Inputs, each with the momentum that leaves BatchNorm with the mean over them all.
+
+        An average that is kept during training lags behind the weights.
+        """
+        if schedule.steps and any(node.op == "batch_norm" for node in self.network.nodes):
+            count = math.ceil(min(len(self.training[0]), STATISTICS_SAMPLES) / self.batch_size)
+            for number, (inputs, _) in enumerate(self._lessons(count), start=1):
+                yield inputs, 1 / number
+
     @contextmanager
     def _working(self) -> Iterator[Callable[[], float]]:
         """The number of threads changes the last bits of torch's sums, so it is fixed."""
@@ -139,6 +164,7 @@ class _Pupil:
         trained = [t.requires_grad_() for n, t in self.state.items() if n in network.trainable]
         weights = (self.state[name] for name in network.weights & state.keys() & network.trainable)
         self._zeros = [(weight, weight == 0) for weight in weights if not weight.all()]
+        self._network = network
         self._optimiser = Muon(trained, schedule.rate) if trained else None
         self._rates = (schedule.rate * (1 - n / schedule.steps) for n in range(schedule.steps))
 
@@ -157,8 +183,14 @@ class _Pupil:
         for weight, zeros in self._zeros:
             weight.detach().masked_fill_(zeros, 0)
 
-    def learnt(self) -> State:
-        return {name: tensor.detach().contiguous() for name, tensor in self.state.items()}
+    @torch.no_grad()
+    def observe(self, inputs: Tensor, modules: Sequence[int], momentum: float) -> None:
+        """Move BatchNorm's statistics towards this batch's."""
+        self._network.run(self.state, inputs, modules, training=True, momentum=momentum)
+
+
+def _detached(state: State) -> State:
+    return {name: tensor.detach().contiguous().clone() for name, tensor in state.items()}
 
 
 def _laid_out(tensor: Tensor) -> Tensor:
