@@ -1,8 +1,9 @@
 """A digest of a value that changes whenever the value could behave otherwise.
 
 The user's own code is followed wherever it leads: into the functions, classes and modules that it
-names. An installed library is known by its version and the file in use. Files that the code
-opens as it runs cannot be seen.
+names. An installed library is known by its version and the file in use. But cocolab, torch and
+Python's own are known by name alone, so that an upgrade hides no history: a caller who reuses a
+result adds their versions. Files that the code opens as it runs cannot be seen.
 """
 
 import copyreg
@@ -125,8 +126,10 @@ def _of_function(function: FunctionType) -> list[Any]:
         with suppress(ValueError):  # a variable that has no value yet
             closed.append(cell.cell_contents)
     code, scope = function.__code__, function.__globals__
-    own = [code, function.__defaults__, function.__kwdefaults__, closed]
-    return [*own, _release(scope) or [vars(function), *_named_in(code, scope)]]
+    if release := _release(scope):
+        return [release, code.co_qualname, function.__qualname__, closed]
+    defaults = function.__defaults__, function.__kwdefaults__
+    return [code, defaults, closed, vars(function), *_named_in(code, scope)]
 
 
 def _named_in(code: CodeType, scope: Mapping[str, Any]) -> Iterator[Any]:
@@ -163,13 +166,12 @@ def _release(scope: Mapping[str, Any]) -> list[str] | None:
     """What tells one release of an installed module from another. `None` for the user's own."""
     name, file = str(scope.get("__name__")), scope.get("__file__")
     package = name.partition(".")[0]
-    if package == "cocolab":
+    if package in ("cocolab", "torch") or name in sys.builtin_module_names:
         return [name]
-    if file is None:  # written in C, or else in a notebook
-        is_installed = name in sys.builtin_module_names or package == "torch"
-        return [name] if is_installed else None
-    if (contents := _installed_file(str(file))) is None:
+    if file is None or (contents := _installed_file(str(file))) is None:
         return None
+    if package in sys.stdlib_module_names:
+        return [name]
     return [name, str(getattr(sys.modules.get(package), "__version__", "")), contents]
 
 

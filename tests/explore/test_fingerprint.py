@@ -95,6 +95,16 @@ def test_objects_are_told_apart_by_their_contents(make):
     assert digest_of([make(1)]) == digest_of([make(1)]) != digest_of([make(2)])
 
 
+def test_a_library_counts_by_its_version_but_an_upgrade_of_torch_hides_no_history(monkeypatch):
+    def digests():
+        return digest_of([lambda x: np.median(x)]), digest_of([lambda x: torch.median(x)])
+
+    before = digests()
+    for library in (np, torch):
+        monkeypatch.setattr(library, "__version__", "99.0")
+    assert [old == new for old, new in zip(before, digests(), strict=True)] == [False, True]
+
+
 def test_another_process_finds_the_same_digest(write_helpers, tmp_path):
     write_helpers(HELPERS.format("len({'a', 'b', 'c'} & {str(n) for n in range(3)})"))
     script = (

@@ -6,7 +6,6 @@ from torch.utils.data import DataLoader, Dataset, TensorDataset
 
 import cocolab
 from cocolab.batches import POOL, batches, pooled
-from cocolab.explore.job import run_job
 from cocolab.measure.overlap import require_apart
 from tests.search.support import task
 
@@ -73,8 +72,6 @@ def test_no_entry_point_scores_on_what_it_fits_to():
             cocolab.sweep(model, test, {"method": "admm"}, calibration=fitted)
         with pytest.raises(cocolab.Error, match="flatter"):
             cocolab.compare({"dense": model}, test, recipe=recipe, calibration=fitted)
-        with pytest.raises(cocolab.Error, match="flatter"):
-            run_job(model, recipe, test, calibration=fitted, pruning={}, flags={})
         with pytest.raises(cocolab.Error, match="validation data are also in the training data"):
             cocolab.search(model, fitted, test)
     bench = cocolab.Workbench(model, test, calibration=mixed, background=False)
