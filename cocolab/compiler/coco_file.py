@@ -41,7 +41,7 @@ from cocolab.opencl.device import DeviceError
 from cocolab.storage.arrays import require
 from cocolab.storage.choice import FORMATS, smallest
 from cocolab.storage.integers import round_filters
-from cocolab.zoo import ModelCard, Preprocessing
+from cocolab.zoo import ModelCard
 
 MAGIC = b"\x89COCO\r\n\n"
 VERSIONS = {"float32": 1, "int8": 3}
@@ -96,13 +96,12 @@ def write(path: Path, contents: Contents) -> None:
             arrays[f"{number}.{name}"] = part.clone(memory_format=torch.contiguous_format)
     # Halves are a device's matter, and the file keeps the weights as they were given.
     flags = contents.flags.by_name | {"precision": "int8" if is_int8 else "float32"}
-    card = dataclasses.asdict(contents.card)
     description = {
         "graphs": graphs,
         "tensors": stored,
         "example": encode_value([[list(given.shape), given.dtype] for given in contents.example]),
         "flags": {name: value for name, value in flags.items() if name not in _OF_THE_MACHINE},
-        "card": encode_value({name: known for name, known in card.items() if known is not None}),
+        "card": encode_value(contents.card.record()),
     }
     if is_int8:
         entries, numbers = _encoded_ranges(ranges)
@@ -129,15 +128,13 @@ def read(path: Path) -> Contents:
         ]
         example = decode_value(description["example"])
         types = tuple(TensorType.of(torch.empty(s, dtype=d, device="meta")) for s, d in example)
-        card = decode_value(description["card"])
-        if card.get("preprocessing"):
-            card["preprocessing"] = Preprocessing(**card["preprocessing"])
+        card = ModelCard.of(decode_value(description["card"]))
         flags = Flags.of(description["flags"] | {"eviction": "llvm"})  # it may name no other file
         if flags.precision == "int8":
             if version == 2:
                 _upgrade_ranges(description, arrays)
             flags = with_ranges(flags, _decoded_ranges(description, arrays))
-        return Contents(traces, types, flags, ModelCard(**card))
+        return Contents(traces, types, flags, card)
 
 
 @contextlib.contextmanager

@@ -98,7 +98,7 @@ def calls_by_site(graph: Graph) -> dict[Site, list[Node]]:
 
 
 def ranges_by_node(graph: Graph, flags: Flags) -> dict[str, Range]:
-    """The range of each call that may run in int8. One that met no data, or only zeros, may not."""
+    """The range of each call. One that met no data, or only zeros, has none and is float32."""
     found, ranges = dict[str, Range](), ranges_in(flags).layers
     for site, nodes in calls_by_site(graph).items() if ranges else ():
         filters, channels = graph.types[nodes[0].inputs[1]].shape[:2]
@@ -112,6 +112,4 @@ def ranges_by_node(graph: Graph, flags: Flags) -> dict[str, Range]:
             low, high = min(each.low for each in own), max(each.high for each in own)
             own = [Range(site, low, high, (0.0,) * filters)] * len(nodes)
         found.update(zip((node.name for node in nodes), own, strict=False))
-    return {
-        name: own for name, own in found.items() if own.low < own.high and not own.is_too_coarse
-    }
+    return {name: own for name, own in found.items() if own.low < own.high}

@@ -57,7 +57,8 @@ class ConvolutionArguments(NamedTuple):
     tile_splits: Int32s  # a chunk is one run of tiles for one run of groups
     group_splits: Int32s
     chunk_runs: Int32s  # which two
-    # Only for int8: see `Quantiser`; then each filter's first sum, and the worth of a unit of it.
+    # Only for int8: the zero point and `Levels.reciprocals`; then each filter's first sum, and the
+    # worth of a unit of it.
     levels: Floats = np.zeros(0, np.float32)
     starts: Int32s = np.zeros(0, np.int32)
     scales: Floats = np.zeros(0, np.float32)
@@ -124,7 +125,7 @@ class Convolution(Kernel):
             count = (args.channels - start).at_most(args.block_channels)
             source = args.source + start * args.source_stride
             if self.packed:
-                self._copy(b, args, source, count, top, left)
+                self._copy(b, args, source, start, count, top, left)
             inputs = b.scratch if self.packed else source + left * b.lanes
             with b.range(first_group, last_group) as group:
                 # The next tile's memory is fetched a little with each group, behind the sums.
@@ -142,8 +143,9 @@ class Convolution(Kernel):
         return []
 
     def _copy(
-        self, b: Builder, args: Any, source: Pointer, channels: Int, top: Int, left: Int
+        self, b: Builder, args: Any, source: Pointer, first: Int, channels: Int, top: Int, left: Int
     ) -> None:
+        """Fill the patch with a block of channels. `source` is at the one numbered `first`."""
         self.patch.emit_copy(b, args, source, channels, top, left)
 
     def _prefetch_result(self, b: Builder, args: Any, group: Int, top: Int, left: Int) -> None:

@@ -55,6 +55,7 @@ def integer_kernel_for(layer: Layer, schedule: Schedule) -> IntegerConvolution:
         uneven=narrow_tiles(layer, schedule) > 0,
         dot=layer.dot,
         method=schedule.method,
+        has_gains=bool(layer.levels and layer.levels.gains),
     )
 
 
@@ -87,6 +88,9 @@ def direct_steps(
     for n, weight in enumerate(np.split(storage.to_dense(), layer.groups)):
         part = encode(weight, storage.kind, layer.patterns or None, reorder=reorder)
         alone = replace(layer, weight=weight.shape, kept=part.weight.size, groups=1)
+        if levels := layer.levels:
+            gains = levels.gains[n * channels :][:channels]
+            alone = replace(alone, levels=replace(levels, gains=gains))
         step = _step(alone, part, bias[n * filters :][:filters], source, result, residual, threads)
         written = n * filters * result.layout.channel_stride
         arguments = step.arguments._replace(

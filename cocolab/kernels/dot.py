@@ -64,15 +64,13 @@ PMADDWD, PORTABLE = Dot("pmaddwd", 2), Dot("portable", 2)
 class Quantiser:
     """Rounds floats to codes from 0 to 255, in the lowest slot. NaN becomes 0."""
 
-    def __init__(self, b: Builder, levels: Pointer, dot: Dot) -> None:
-        """`levels` holds the reciprocal of the scale, and the zero point."""
+    def __init__(self, zero_point: Lanes, dot: Dot) -> None:
         self._offset = dot.offset
-        self._reciprocal, zero_point = (Lanes(b, b.splat(levels[n])) for n in range(2))
         self._low, self._high = -zero_point, 255.0 - zero_point
         self._excess = (_ROUNDER - zero_point).bits()
 
-    def __call__(self, values: Vector) -> Lanes:
-        steps = self._reciprocal * Lanes(self._low.b, values)
+    def __call__(self, steps: Lanes) -> Lanes:
+        """`steps` are the floats over their scale."""
         steps = (steps > self._low).choose(steps, self._low)
         steps = (steps < self._high).choose(steps, self._high)
         codes = (steps + _ROUNDER).bits().minus(self._excess)

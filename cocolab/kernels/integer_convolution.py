@@ -39,6 +39,7 @@ def squares_of(width: int) -> list[list[int]]:
 class IntegerConvolution(Convolution):
     dot: Dot
     method: str
+    has_gains: bool = False  # so each channel is rounded with a scale of its own
 
     @property
     def cells_joined(self) -> int:
@@ -59,18 +60,21 @@ class IntegerConvolution(Convolution):
         return planes * self.patch.cells + 2 * self.margin
 
     def _copy(
-        self, b: Builder, args: Any, source: Pointer, channels: Int, top: Int, left: Int
+        self, b: Builder, args: Any, source: Pointer, first: Int, channels: Int, top: Int, left: Int
     ) -> None:
-        quantise = Quantiser(b, args.levels, self.dot)
+        zero_point, shared = (Lanes(b, b.splat(args.levels[n])) for n in range(2))
+        quantise, reciprocals = Quantiser(zero_point, self.dot), args.levels + (first + 1)
         with self.patch.each_row(b, args, top, left) as (row, read):
 
             def codes_of(channel: Int) -> list[Lanes]:
-                return list(map(quantise, read(source + channel * args.source_stride)))
+                factor = Lanes(b, b.splat(reciprocals[channel])) if self.has_gains else shared
+                cells = read(source + channel * args.source_stride)
+                return [quantise(factor * Lanes(b, cell)) for cell in cells]
 
             def store(plane: Int, cells: list[Lanes]) -> None:
-                first = plane * self.patch.cells + row * self.patch.width + self.margin
+                start = plane * self.patch.cells + row * self.patch.width + self.margin
                 for col, cell in enumerate(cells):
-                    b.store(b.scratch + (first + col) * b.lanes, cell.value)
+                    b.store(b.scratch + (start + col) * b.lanes, cell.value)
 
             fill = self._fill_one_slot if self.method == "gather" else self._fill_with_channels
             fill(b, channels, codes_of, store)

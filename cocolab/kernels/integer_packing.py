@@ -12,7 +12,7 @@ from cocolab.kernels.packing import Packed
 from cocolab.kernels.reuse import once_for_each_weight
 from cocolab.storage import Storage
 from cocolab.storage.arrays import running_total
-from cocolab.storage.integers import Levels, round_filters
+from cocolab.storage.integers import Levels, round_filters, with_gains
 from cocolab.storage.patterns import mask_of, masks_of
 from cocolab.storage.rows import stack_filters
 
@@ -30,7 +30,7 @@ def pack_integers(
     storage: Storage, kernel: IntegerConvolution, levels: Levels, block_channels: int, lanes: int
 ) -> tuple[Packed, dict[str, Any]]:
     """Also gives the arguments that only an int8 kernel has."""
-    weight = storage.to_dense()
+    weight = with_gains(storage.to_dense(), levels.gains)
     codes, scales = round_filters(weight.reshape(*weight.shape[:2], -1), (1, 2))
     parts = np.split(codes, range(block_channels, codes.shape[1], block_channels), axis=1)
     blocks = [
@@ -50,7 +50,7 @@ def pack_integers(
     spare = 0, -len(weight) % kernel.filters
     starts = (kernel.dot.offset - levels.zero_point) * codes.sum(axis=(1, 2))
     return packed, {
-        "levels": np.array([1 / levels.scale, levels.zero_point], np.float32),
+        "levels": np.array([levels.zero_point, *levels.reciprocals], np.float32),
         "starts": np.pad(starts.astype(np.int32), spare),
         "scales": np.pad(scales.ravel() * np.float32(levels.scale), spare),
     }

@@ -79,4 +79,6 @@ class Layer:
         fields = json.loads(json.dumps(dataclasses.asdict(self)))  # YAML has lists but no tuples
         if self.dot is None:
             del fields["dot"], fields["levels"]
+        elif self.levels and not self.levels.gains:
+            del fields["levels"]["gains"]
         return yaml.safe_dump(fields, sort_keys=False, default_flow_style=None, width=100)

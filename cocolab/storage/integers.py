@@ -42,3 +42,12 @@ def round_filters(weight: np.ndarray, inside: tuple[int, ...]) -> tuple[np.ndarr
     scales = np.ldexp(np.floor(fractions * 2**_SCALE_BITS), exponents - _SCALE_BITS)
     scales = np.maximum(scales, SMALLEST_SCALE)
     return np.rint(weight / scales).astype(np.int8), scales
+
+
+def with_gains(weight: np.ndarray, gains: tuple[float, ...]) -> np.ndarray:
+    """The weight that gives the same result from channels that were multiplied by `gains`."""
+    if not gains:
+        return weight
+    by_group = np.array(gains, np.float32).reshape(-1, weight.shape[1])
+    by_filter = by_group.repeat(len(weight) // len(by_group), axis=0)
+    return weight / by_filter.reshape(by_filter.shape + (1,) * (weight.ndim - 2))

@@ -9,7 +9,8 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.zoo import describe
+from cocolab.zoo import ModelCard, describe
+from cocolab.zoo.cards import attach
 from tests.compiler.onnx_models import awkward, classifier, normal
 from tests.support import Lambda, assert_matches, small_network
 
@@ -227,3 +228,18 @@ def test_the_sign_of_a_zero_that_is_not_a_weight_is_kept(tmp_path):
     model = Lambda(lambda m, x: x / m.zeros, zeros=nn.Buffer(-torch.zeros(9, 9)))
     cocolab.compile(model, torch.ones(9, 9)).save(tmp_path / "net.coco")
     assert (cocolab.load(tmp_path / "net.coco")(torch.ones(9, 9)) == -torch.inf).all()
+
+
+def test_neither_a_saved_nor_an_exported_network_names_a_local_folder(tmp_path):
+    home, model = tmp_path / "home-of-ada", nn.Conv2d(8, 8, 1).eval()
+    home.mkdir()
+    x = torch.randn(1, 8, 4, 4)
+    cocolab.simplify(model, x).to_onnx(home / "net.onnx")
+    attach(model, ModelCard("net", tokenizer=str(home)))
+    written = []
+    for number, source in enumerate([model, home / "net.onnx"]):
+        fast = cocolab.compile(source, x)
+        fast.save(home / f"{number}.coco")
+        written += [home / f"{number}.coco", *fast.export(home / str(number))]
+    folders = [home.name.encode(), str(Path(cocolab.__file__).parent).encode()]
+    assert [path.name for path in written if any(f in path.read_bytes() for f in folders)] == []

@@ -46,6 +46,11 @@ def pruned_network(width=32):
     return with_statistics(nn.Sequential(*layers))
 
 
+@pytest.fixture
+def rounding_everything(monkeypatch):
+    monkeypatch.setattr("cocolab.compiler.comparison.TOLERANCE", np.inf)
+
+
 @pytest.fixture(scope="module")
 def saved(tmp_path_factory):
     torch.manual_seed(0)
@@ -97,6 +102,8 @@ def _scales(arrays):
         lambda description, _: description.pop("ranges"),
         lambda description, _: description["ranges"][1].__setitem__(1, 0.5),
         lambda description, _: description["ranges"][1].__setitem__(2, float("inf")),
+        lambda description, _: description["ranges"][1].__setitem__(4, 3),
+        lambda description, _: description["input_ranges"][0][1][1].pop(),
         lambda _, arrays: arrays.update(shifts=arrays["shifts"][1:].clone()),
         lambda _, arrays: arrays[_scales(arrays)].fill_(torch.nan),
         lambda _, arrays: arrays.update({_scales(arrays): arrays[_scales(arrays)][1:].clone()}),
@@ -143,6 +150,7 @@ def test_a_factor_that_depends_on_the_shape_does_not_meet_a_stale_range():
     assert error(fast(x), model(x)) < 0.02
 
 
+@pytest.mark.usefixtures("rounding_everything")
 def test_the_bias_makes_up_for_the_mean_of_the_weights_errors():
     layer = nn.Conv2d(64, 4, 1)
     layer.weight.data[:] = 0.4  # which all round to zero beside the first
@@ -153,6 +161,7 @@ def test_the_bias_makes_up_for_the_mean_of_the_weights_errors():
 
 
 @pytest.mark.parametrize("options", [{"padding": 1}, {"padding": 2, "dilation": 2, "stride": 2}])
+@pytest.mark.usefixtures("rounding_everything")
 def test_the_bias_makes_up_for_nothing_where_taps_read_padding(options):
     layer = nn.Conv2d(64, 4, 3, groups=2, **options)
     layer.weight.data[:] = 0.4
@@ -173,10 +182,13 @@ def test_a_call_that_the_data_gave_only_zeros_is_not_rounded_to_zero():
 
 def test_a_study_scores_the_layers_that_its_flags_round():
     model, x = nn.Conv2d(8, 8, 3, padding=1).eval(), torch.randn(1, 8, 6, 6)
-    study, flags = Study(model, x, calibration=x), {"precision": "int8", "threads": 1}
+    scored, flags = torch.randn_like(x), {"precision": "int8", "threads": 1}
+    study = Study(model, scored, calibration=x)
     settings = [Settings().changed(flags | {"vectorize": on}) for on in (True, False)]
     pruned = study.pruned(settings[0])
-    wanted = [error(in_int8(pruned, x, vectorize=on)(x), model(x)) for on in (True, False)]
+    wanted = [
+        error(in_int8(pruned, x, vectorize=on)(scored), model(scored)) for on in (True, False)
+    ]
     assert wanted[0] != pytest.approx(wanted[1], rel=1e-4)
     assert [study.score(each).distance for each in settings] == pytest.approx(wanted, rel=1e-5)
 

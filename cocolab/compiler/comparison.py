@@ -1,0 +1,75 @@
+"""Compares a layer in int8 with the same layer in float32, and rescales one that falls short."""
+
+import torch
+from torch import Tensor
+
+from cocolab.kernels.kernel import ceil_div
+from cocolab.storage.integers import LARGEST_ACTIVATION, Levels, round_filters, with_gains
+
+# Of `relative_error`. The layers of ordinary networks have 0.005 to 0.04.
+TOLERANCE = 0.06
+_NOISE = 2.0**-22  # outputs that differ by less than this share are equal
+_FEWEST_OUTPUTS, _MOST_FILTERS = 4, 4096
+_DEVIATIONS_IN_A_MEDIAN = 1.4826  # as in a normal distribution
+_LEAST_GAIN = 2.0**-48  # so that the weights stay finite
+_WEAKEST = 1 / 256  # of the strongest channel's effect, is what any other is taken to have
+
+
+def is_spoilt(found: Tensor, wanted: Tensor, *, is_corrected: bool = False) -> bool:
+    """Whether outputs, as `[row, filter]`, are too far off.
+
+    If a bias will correct their mean error, that need only be small beside the outputs themselves.
+    """
+    if not wanted.numel():
+        return False
+    step = ceil_div(wanted.shape[1], _MOST_FILTERS)  # a vocabulary is judged by some of its words
+    found, wanted = found[:, ::step], wanted[:, ::step]
+    shifts = (found - wanted).mean(dim=0) * is_corrected
+    is_shifted = bool(shifts.square().mean() > TOLERANCE**2 * wanted.square().mean())
+    return is_shifted or relative_error(found - shifts, wanted) > TOLERANCE
+
+
+def relative_error(found: Tensor, wanted: Tensor) -> float:
+    """The root mean square error, with each filter's spread as its unit."""
+    errors = (found.double() - wanted).square().mean(dim=0).sqrt()
+    shares = (errors / _spreads(wanted.double())).nan_to_num(0).clamp(max=1)
+    return float(shares.square().mean().sqrt())
+
+
+def _spreads(outputs: Tensor) -> Tensor:
+    """Each filter's deviation, from medians, so that a few large outputs cannot hide the others.
+
+    Equal outputs, as of a blank background or a fill value, count once. A filter that has too few
+    others takes the size of the whole layer's outputs.
+    """
+    ordered = outputs.sort(dim=0).values
+    ordered[1:][ordered.diff(dim=0) <= _NOISE * ordered[1:].abs()] = torch.nan
+    counts = (~ordered.isnan()).sum(dim=0, keepdim=True)
+    distances = (ordered - ordered.nanmedian(dim=0).values).abs().sort(dim=0).values
+    middle = (counts / 2 + counts.sqrt()).long().minimum(counts - 1)  # with few, it errs high
+    spreads = _DEVIATIONS_IN_A_MEDIAN * distances.gather(0, middle.clamp(min=0))
+    return spreads.where(counts >= _FEWEST_OUTPUTS, outputs.square().nanmean().sqrt())[0]
+
+
+def as_in_int8(x: Tensor, weight: Tensor, levels: Levels) -> tuple[Tensor, Tensor]:
+    """A convolution's input and weight, as the numbers that its int8 kernel multiplies."""
+    steps = (x * torch.from_numpy(levels.reciprocals).view(-1, 1, 1)).round()
+    steps = steps.clamp(-levels.zero_point, LARGEST_ACTIVATION - levels.zero_point)
+    rescaled = with_gains(weight.numpy(), levels.gains)
+    codes, scales = round_filters(rescaled, (1, 2, 3))
+    return levels.scale * steps, torch.from_numpy(codes * scales)
+
+
+def balancing_gains(weight: Tensor, reaches: Tensor) -> Tensor:
+    """A gain for each channel, which shares the unevenness equally between inputs and weights.
+
+    `reaches` are the channels' largest magnitudes. A weak channel gets a range wider than its
+    own, since its weights would else round to zero.
+    """
+    sizes = weight.double().abs().reshape(*weight.shape[:2], -1).amax(dim=2)
+    sizes = (sizes / sizes.amax(dim=1, keepdim=True)).nan_to_num(0)  # each filter has its own scale
+    sizes = sizes.view(len(reaches) // weight.shape[1], -1, weight.shape[1]).amax(dim=1).flatten()
+    effects = sizes * reaches
+    gains = sizes / effects.clamp(min=_WEAKEST * effects.max()).sqrt()
+    gains = gains.where(sizes > 0, effects.max().sqrt() / reaches.max())  # no weight reads these
+    return (gains / gains.max()).float().clamp(min=_LEAST_GAIN)
