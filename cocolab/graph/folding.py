@@ -2,16 +2,19 @@
 
 import re
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import torch
 from torch import Tensor
+from torch.nn import functional
 
 from cocolab.graph import torch_calls
-from cocolab.graph.graph import Graph
 from cocolab.graph.node import Node, TensorType, is_static, leaves_of
 from cocolab.graph.operators import is_random, run_checked
 from cocolab.graph.sizes import Size
+
+if TYPE_CHECKING:
+    from cocolab.graph.graph import Graph
 
 # A result may have this many elements, or as many as the constants that it is made from.
 SMALL = 2**14
@@ -30,12 +33,12 @@ def can_fold(node: Node) -> bool:
     return not (stays or is_random(node) or leaves_of(dict(node.attrs), Size))
 
 
-def fold_constants(graph: Graph, *, weights: bool = True) -> Graph:
+def fold_constants(graph: "Graph", *, weights: bool = True) -> "Graph":
     """Compute whatever depends on no input, such as a weight times its mask.
 
     Only a layer's weights may grow, and only if `weights` is set: kernels need those whole.
     """
-    may_grow = _leading_to_weights(graph) if weights else set()
+    may_grow = leading_to_weights(graph) if weights else set()
     known, nodes = dict(graph.constants), []
     for node in graph.nodes:
         unpacks = node.op == "onnx.DequantizeLinear" and node.name in may_grow
@@ -60,10 +63,16 @@ def _elements(values: list[Any]) -> int:
     return sum(tensor.numel() for tensor in leaves_of(values, Tensor))
 
 
-def _leading_to_weights(graph: Graph) -> set[str]:
-    """All that depends on no input, and that a layer reads or that leads to such."""
+def fixed_names(graph: "Graph") -> set[str]:
+    """All that depends on no input."""
     fixed = set(graph.constants)
     fixed.update(node.name for node in graph.nodes if fixed.issuperset(node.inputs))
+    return fixed
+
+
+def leading_to_weights(graph: "Graph") -> set[str]:
+    """All that depends on no input, and that a layer reads or that leads to such."""
+    fixed = fixed_names(graph)
     names: set[str] = set()
     for node in reversed(graph.nodes):
         is_layer = node.name not in fixed and _TAKES_WEIGHTS.search(node.op)
@@ -73,7 +82,14 @@ def _leading_to_weights(graph: Graph) -> set[str]:
 
 
 def scale_and_shift(statistics: Sequence[Tensor], eps: float) -> tuple[Tensor, Tensor]:
-    """BatchNorm as `x * scale + shift` for each channel, in float64."""
-    gamma, beta, mean, variance = (tensor.double() for tensor in statistics)
-    scale = gamma / (variance + eps).sqrt()
-    return scale, beta - mean * scale
+    """BatchNorm as `x * scale + shift` for each channel, in float64.
+
+    They are the two numbers that torch itself uses. Where the mean is far larger than the spread,
+    the product and the shift cancel, and their last bits show in the result.
+    """
+    dtype = torch.promote_types(statistics[0].dtype, torch.float32)
+    gamma, beta, mean, variance = (tensor.to(dtype) for tensor in statistics)
+    zeros = torch.zeros_like(mean)
+    scale = functional.batch_norm(zeros[None] + 1, zeros, variance, gamma, zeros, eps=eps)
+    shift = functional.batch_norm(zeros[None], mean, variance, gamma, beta, eps=eps)
+    return scale[0].double(), shift[0].double()

@@ -43,6 +43,7 @@ FUNCTIONS = {
     "gelu": "0.5f * {0} * (1 + erf({0} * M_SQRT1_2_F))",
     "gelu_by_tanh": "0.5f * {0} * (1 + tanh(0.7978845608f * {0} * (1 + 0.044715f * {0} * {0})))",
 }
+_SPELLINGS = FUNCTIONS | {"fma": "fma({0}, {1}, {2})"}  # BatchNorm rounds once, as in torch
 
 
 def map_launch(
@@ -77,7 +78,7 @@ def map_launch(
             arguments[name] = operand
         lines.append(f"const float v{number} = {value};")
     for number, (function, values) in enumerate(instructions, len(operands)):
-        value = FUNCTIONS[function].format(*(f"v{each}" for each in values))
+        value = _SPELLINGS[function].format(*(f"v{each}" for each in values))
         lines.append(f"const float v{number} = {value};")
     lines.append(
         numbers.store(f"v{len(operands) + len(instructions) - 1}", "result", address(result))

@@ -73,6 +73,8 @@ MUST_NOT_FIRE = {
     "inverse_functions": (lambda x: (x.log().exp(), x.exp().reciprocal()),),
     "same_shape": (lambda x: (x.T.contiguous().sum(), F.pad(x, (1, -1)), x.reshape(3, 27)),),
     "merge_reshapes": (lambda x: x.reshape(3, 27).T.reshape(81),),
+    "reshape_around_arithmetic": (lambda x, y: (x.flatten() * y).view(9, 9), (9, 9), (81,)),
+    "reshape_around_function": (lambda x: x.flatten().softmax(0).view(9, 9),),
     "merge_pads": (lambda x: F.pad(F.pad(x, (1, 1)), (1, 1), value=-0.0),),
     "merge_concats": (lambda x: torch.cat([torch.cat([x, x], 1), torch.cat([x, -x], 1)]),),
     "simple_power": (lambda x: (x**3, x**0.5, x**-2),),

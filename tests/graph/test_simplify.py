@@ -318,3 +318,18 @@ def test_a_rule_that_never_settles_is_stopped(replacement):
 def test_a_mistake_is_named(call, message):
     with pytest.raises(cocolab.Error, match=message):
         call()
+
+
+@pytest.mark.parametrize(
+    ("function", "left"),
+    [
+        (lambda x: x.relu().view(-1).relu().view(x.shape).relu(), ["clamp"]),
+        (lambda x: x.relu().view(-1).relu(), ["clamp", "reshape"]),
+        (lambda x: (x.abs().view(-1).abs() * 3).view(x.shape), ["abs", "mul"]),
+    ],
+)
+def test_a_reshape_hides_nothing_from_the_rules(function, left):
+    graph = cocolab.simplify(Lambda(lambda _, x: function(x)), torch.randn(2, 3, 4))
+    assert [node.op for node in graph.nodes] == [node.op for node in graph.general.nodes] == left
+    x = torch.randn(5, 3, 4)
+    assert torch.equal(graph(x), function(x))

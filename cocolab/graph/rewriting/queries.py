@@ -14,6 +14,8 @@ from cocolab.graph.operators.base import with_rank
 from cocolab.graph.value import Value
 
 _LARGEST_REGION = 48
+# Rounding a term this many times the size of its sum moves that by about 3e-5 in float32.
+_MOST_CANCELLATION = 256
 _MASKED_FILL = "aten.masked_fill.Scalar"
 _FILLED = {
     f"aten.{spelling.format(word)}.default": number
@@ -133,6 +135,11 @@ def constant_like(source: Value, tensor: Tensor) -> Value | None:
         if not rounded.isfinite().all() or vanishes.any():
             return None
     return Value.constant(rounded, source.name)
+
+
+def dwarfs(offset: Tensor, size: Tensor) -> bool:
+    """Whether the offset is so large that a sum which cancels it keeps too few digits."""
+    return bool(((offset.abs() > _MOST_CANCELLATION * size.abs()) & (size != 0)).any())
 
 
 def frozen(attrs: Any) -> str:

@@ -7,7 +7,7 @@ import torch
 from cocolab.graph.folding import is_worth_keeping
 from cocolab.graph.node import TensorType
 from cocolab.graph.operators import broadcast_shapes
-from cocolab.graph.rewriting.queries import both_ways, constant_like
+from cocolab.graph.rewriting.queries import both_ways, constant_like, dwarfs
 from cocolab.graph.rewriting.rules.registry import fast_math
 from cocolab.graph.value import Value
 
@@ -107,6 +107,8 @@ def gather_scales(value: Value) -> Value | None:
         chain.append((inner, split[1]))
         inner = split[0]
     (_, last), (total, shift), (_, first) = chain
+    if value.dtype.is_floating_point and dwarfs(shift.tensor.abs().max(), first.tensor.abs().max()):
+        return None
     scale, offset = _combined("mul", first, last), _combined("mul", shift, last)
     return scale and offset and total.on(inner * scale, offset)
 

@@ -97,13 +97,16 @@ def merge_clamps(value: Value) -> Value | None:
     (inner,), outer = value.operands, value.attrs["clamp"]
     if outer == (-math.inf, math.inf):
         return inner
-    if inner.op != "clamp":
+    first = inner.operands[0] if inner.op == "reshape" else inner
+    if first.op != "clamp":
         return None
-    ends = inner.attrs["clamp"]
+    ends = first.attrs["clamp"]
     low, high = max(ends[0], outer[0]), min(ends[1], outer[1])
     if low >= high or any(end == 0 and math.copysign(1, end) < 0 for end in (*ends, *outer)):
         return None
-    return inner if (low, high) == ends else value.on(inner.operands[0], clamp=(low, high))
+    if (low, high) == ends:
+        return inner
+    return value.on(inner.operands[0], clamp=(low, high)) if first is inner else None
 
 
 @exact("cast", lambda x: x.double().float())

@@ -11,7 +11,7 @@ from torch.nn import functional
 from cocolab.graph.folding import scale_and_shift
 from cocolab.graph.operators import suits_a_kernel
 from cocolab.graph.operators.base import with_rank
-from cocolab.graph.rewriting.queries import both_ways, constant_like
+from cocolab.graph.rewriting.queries import both_ways, constant_like, dwarfs
 from cocolab.graph.rewriting.rules.registry import exact, fast_math
 from cocolab.graph.value import Value
 
@@ -69,7 +69,18 @@ class Layer:
         else:
             return None
         fixed = all(constant.is_constant for constant in constants)
-        return cls(value, weight, bias, axis) if fixed and not value.is_shared else None
+        if not fixed or value.is_shared or (value.op == "batch_norm" and _cancels(value)):
+            return None
+        return cls(value, weight, bias, axis)
+
+    @property
+    def is_off_centre(self) -> bool:
+        """Whether its bias dwarfs its weights, as where it takes a large mean off its input."""
+        weights = self.weight.tensor
+        if not self.bias or not weights.numel():
+            return False
+        filters = weights.reshape(len(weights), -1).double()
+        return dwarfs(self.bias.tensor, filters.norm(dim=1).max())
 
     def per_channel(self, constant: Value) -> Tensor | None:
         return _along(constant, self.value, self.axis)
@@ -100,6 +111,15 @@ class Layer:
             return scale.view(-1, *[1] * (len(shape) - 1))
         groups = self.value.attrs[_CALLS[self.value.op][2]]
         return _by_group(scale, groups, shape)
+
+
+def _cancels(norm: Value, bias: Tensor | float = 0) -> bool:
+    """Whether a BatchNorm takes off a mean that dwarfs its result, beyond a bias just before it."""
+    statistics = [each.tensor for each in norm.operands[1:]]
+    scale, shift = scale_and_shift(statistics, norm.attrs["eps"])
+    sizes = statistics[0].abs().double() + statistics[1].abs()
+    # A channel that training has switched off is measured against the others.
+    return dwarfs(bias * scale + shift, sizes.maximum(sizes.mean()))
 
 
 def _by_group(scale: Tensor, groups: int, shape: tuple[int, ...]) -> Tensor:
@@ -155,6 +175,8 @@ def fold_batch_norm(value: Value) -> Value | None:
     layer, statistics = Layer.of(value.operands[0]), value.operands[1:]
     if layer is None or layer.axis != 1 or not all(each.is_constant for each in statistics):
         return None
+    if _cancels(value, layer.bias.tensor if layer.bias else 0):
+        return None
     return layer.affine(*scale_and_shift([each.tensor for each in statistics], value.attrs["eps"]))
 
 
@@ -163,7 +185,7 @@ def fold_scale(value: Value) -> Value | None:
     """A scale for each channel after a layer becomes part of its weights."""
     for x, constant in both_ways(value):
         if (layer := Layer.of(x)) and (scale := layer.per_channel(constant)) is not None:
-            return layer.affine(scale, None)
+            return None if layer.is_off_centre else layer.affine(scale, None)
     return None
 
 
@@ -184,7 +206,7 @@ def fold_scale_through_relu(value: Value) -> Value | None:
             continue
         layer = Layer.of(relu.operands[0])
         if layer and (scale := layer.per_channel(constant)) is not None and (scale > 0).all():
-            scaled = layer.affine(scale, None)
+            scaled = None if layer.is_off_centre else layer.affine(scale, None)
             return scaled and relu.on(scaled)
     return None
 
@@ -216,6 +238,8 @@ def fold_input_batch_norm(value: Value) -> Value | None:
     x, *statistics = norm.operands
     if not all(each.is_constant for each in (weight, *bias, *statistics)) or x.rank != weight.rank:
         return None
+    if _cancels(norm):
+        return None
     scale, shift = (
         _by_group(numbers, value.attrs.get("groups", 1), weight.shape)
         for numbers in scale_and_shift([each.tensor for each in statistics], norm.attrs["eps"])
@@ -230,7 +254,11 @@ def merge_linear_layers(value: Value) -> Value | None:
     """Two linear layers with nothing between them are one, if that has fewer weights."""
     first = Layer.of(value.operands[0]) if value.operands[0].op == "linear" else None
     _, weight, *bias = value.operands
-    if first is None or not all(each.is_constant for each in (weight, *bias)):
+    if (
+        first is None
+        or first.is_off_centre
+        or not all(each.is_constant for each in (weight, *bias))
+    ):
         return None
     kept = sum(int(each.tensor.count_nonzero()) for each in (first.weight, weight))
     if weight.shape[0] * first.weight.shape[1] >= kept:

@@ -1,9 +1,12 @@
 """Movement that leaves everything where it was, or that can be done in one go."""
 
+from collections.abc import Callable
+
 import torch
 from torch.nn import functional
 
 from cocolab.graph.operators.movement import needs_no_sizes
+from cocolab.graph.rewriting.queries import copied, is_elementwise, is_single, is_steady, region
 from cocolab.graph.rewriting.rules.registry import exact, fast_math
 from cocolab.graph.value import Value
 
@@ -33,6 +36,35 @@ def merge_reshapes(value: Value) -> Value | None:
     if not direct and second and (first or inner.is_shared):
         return None
     return value.on(x, **{"contiguous": True} if inner.attrs.get("contiguous") else {})
+
+
+@exact("reshape", lambda x, y: (x.flatten() * y.flatten()).reshape(x.shape))
+def reshape_around_arithmetic(value: Value) -> Value | None:
+    """Arithmetic between two reshapes is done before the first, so that they merge or cancel."""
+    return _unwrapped(value, is_steady)
+
+
+@fast_math("reshape", lambda x: x.flatten().sigmoid().reshape(x.shape))
+def reshape_around_function(value: Value) -> Value | None:
+    """The same, for functions whose last bit depends on where an element lies."""
+    return _unwrapped(value, is_elementwise)
+
+
+def _unwrapped(value: Value, admits: Callable[[Value], bool]) -> Value | None:
+    (root,) = value.operands
+    if root.is_shared or not admits(root):
+        return None
+    nodes, reads = region(root, lambda x: x.shape == root.shape and admits(x))
+    wide = [x for x in reads if not is_single(x)]
+    if any(x.op != "reshape" or x.shape != root.shape for x in wide):
+        return None
+    if len(shapes := {x.operands[0].shape for x in wide}) != 1:
+        return None
+    shape, frees_one = shapes.pop(), any(set(nodes).issuperset(x.users) for x in wide)
+    if shape != value.shape and not (frees_one and needs_no_sizes(shape, value.shape)):
+        return None
+    sources = {x: x.operands[0] if x in wide else x.reshape() if x.rank else x for x in reads}
+    return value.on(copied(nodes, sources))
 
 
 @exact("pad", lambda x: functional.pad(functional.pad(x, (1, 0)), (0, 2, 1, 1)))
