@@ -104,7 +104,7 @@ def _sized(graph: Graph) -> list[TensorType]:
         if isinstance(side, int):
             return side
         allowed = max(side.least, usual if side.most is None else min(usual, side.most))
-        return sizes.setdefault(side.symbol, allowed)
+        return sizes.setdefault(side.title or side.symbol, allowed)
 
     if is_static(graph.input_types):
         return graph.input_types

@@ -20,6 +20,7 @@ from cocolab.graph.inputs import (
     Free,
     Input,
     free_names,
+    free_sides,
     random_inputs,
     sized,
     symbols_of,
@@ -30,7 +31,7 @@ from cocolab.graph.operators import RUN_ERRORS
 from cocolab.graph.signature import Arguments
 from cocolab.graph.tracing import Freedom, trace
 
-# An ONNX file cannot refuse a size, so a dimension stays free only if all of these would do.
+# A dimension is worth leaving free if all of these would do. Guards refuse any other that fails.
 _TRIAL_SIZES = (2, 3, 7, 64, 2**16 + 1)
 
 
@@ -48,17 +49,16 @@ def for_any_batch(traced: Graph, example: Sequence[TensorType], module: nn.Modul
         if free is None and _takes(graph, sized(inputs, dict.fromkeys(free_names(inputs), 1))):
             free = graph.narrowed(inputs)
         if free is None and _takes(graph, sized(inputs, dict.fromkeys(free_names(inputs), 2))):
-            several = {name: Free(name, least=2) for name in free_names(inputs)}
+            several = {name: replace(side, least=2) for name, side in free_sides(inputs).items()}
             free = graph.narrowed(tuple(with_symbols(source, several) for source in inputs))
         if free is not None and _takes(free, example):
             return free
-    sizes = symbols_of(traced.inputs, example)
-    return traced.narrowed(tuple(with_symbols(source, sizes) for source in traced.inputs))
+    return traced.fixed_at(example)
 
 
 def _free_inputs(graph: Graph, example: Sequence[TensorType]) -> tuple[Input, ...]:
     """A size is free on its own, or together with those that equal it in the example, or fixed."""
-    given = symbols_of(graph.inputs, example)
+    given, sides = symbols_of(graph.inputs, example), free_sides(graph.inputs)
     decided: dict[str, object] = {}
     taken: dict[str, int] = {}
 
@@ -71,7 +71,9 @@ def _free_inputs(graph: Graph, example: Sequence[TensorType]) -> tuple[Input, ..
             continue
         alike = [other for other in given if given[other] == size and other not in decided]
         if group := next(filter(can_vary, ([name], alike, alike[:2])), None):
-            decided |= dict.fromkeys(group, Free(unused_name("batch", taken).replace("~", "_")))
+            limits = [most for each in group if (most := sides[each].most) is not None]
+            title = unused_name("batch", taken).replace("~", "_")
+            decided |= dict.fromkeys(group, Free(title, most=min(limits, default=None)))
         else:
             decided[name] = size
     return tuple(with_symbols(source, decided) for source in graph.inputs)

@@ -12,6 +12,7 @@ from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
 from cocolab.graph import sizes, torch_calls
+from cocolab.graph.conditions import UNSTATED, dropped_guards
 from cocolab.graph.graph import Graph
 from cocolab.graph.in_place import out_of_place_name
 from cocolab.graph.inputs import Free, Input, free_names
@@ -35,6 +36,7 @@ _SYNONYMS = {
     "aten.view.default": ("aten.reshape.default", {"size": "shape"}),
     "aten._unsafe_view.default": ("aten.reshape.default", {"size": "shape"}),
     "aten.view_as.default": ("aten.reshape_as.default", {}),
+    "aten._adaptive_avg_pool2d.default": ("aten.adaptive_avg_pool2d.default", {}),
     # Any values will do for these, and a file may not ask for memory that was never written.
     "aten.empty_like.default": ("aten.zeros_like.default", {}),
     "aten.new_empty.default": ("aten.new_zeros.default", {}),
@@ -64,7 +66,7 @@ def import_program(program: Any, arguments: Arguments) -> Graph:
             inputs.append(_input(node, program.range_constraints))
         given.append(values[node])
 
-    nodes: dict[str, Node] = {}
+    nodes = {node.name: node for node in dropped_guards(program, inputs)}
     if any(torch_calls.reads_memory(str(node.target)) for node in program.graph.nodes):
         if any(str(node.target) in TRUE_NAMES for node in program.graph.nodes):
             raise InputError("A network with a recurrent layer cannot also use as_strided.")
@@ -130,19 +132,8 @@ def _refuse_hidden_conditions(program: Any) -> None:
         if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION):
             raise InputError(f"The network changes {spec.target!r} when it runs; pass state in.")
     free = any(not symbol.is_number for symbol in program.range_constraints)
-    if free and (getattr(program, "_guards_code", None) or _drops_a_condition(program)):
-        raise InputError("The trace holds only under conditions that are not in its graph.")
-
-
-def _drops_a_condition(program: Any) -> bool:
-    """Export leaves out, and says nothing of, any that has a float, as `int(height * 0.5)` has."""
-    examples = (node.meta.get("val") for node in program.graph.find_nodes(op="placeholder"))
-    shapes = next(example for example in examples if hasattr(example, "fake_mode")).fake_mode
-    checks = [node.args[1] for node in program.graph.nodes if str(node.target) == GUARD]
-    return any(
-        not any(f" {condition.expr} " in check for check in checks)
-        for condition in shapes.shape_env.deferred_runtime_asserts.get(None, ())
-    )
+    if free and getattr(program, "_guards_code", None):
+        raise InputError(UNSTATED)
 
 
 def _input(node: fx.Node, ranges: Any) -> Input:

@@ -14,7 +14,9 @@ from torch.utils import _pytree as pytree
 from cocolab.errors import InputError
 from cocolab.graph import operators
 from cocolab.graph.binding import Binder, BrokenGuard
-from cocolab.graph.inputs import Input, declared_types, refusal, symbols_of
+from cocolab.graph.conditions import spelled
+from cocolab.graph.inputs import Input, declared_types, refusal, symbols_of, with_symbols
+from cocolab.graph.limits import refuse_huge_graph
 from cocolab.graph.node import Node, Ref, TensorType, fill, is_static, refs_in
 from cocolab.graph.signature import Arguments, arguments_of, as_array, as_tensor, match
 from cocolab.graph.torch_calls import GUARD
@@ -84,15 +86,24 @@ class Graph:
         types = declared_types(general.inputs) if types is None else types
         try:
             bound = Binder(general, symbols_of(general.inputs, types)).bound(types)
-        except BrokenGuard:
-            raise refusal(general.inputs, types, "the network depends on that size") from None
+        except BrokenGuard as broken:
+            nodes = {node.name: node for node in general.nodes}
+            needed = spelled(nodes[broken.args[0]].attrs["self"], nodes)
+            raise refusal(types, f"it holds only where {needed}") from None
         except ZeroDivisionError:
-            raise refusal(general.inputs, types, "it divides by a size that is zero") from None
+            raise refusal(types, "it divides by a size that is zero") from None
+        if general.opset is not None:
+            refuse_huge_graph(bound)
         return replace(bound, traced=general)
 
     def narrowed(self, inputs: tuple[Input, ...]) -> "Graph":
         """Bound to these inputs for good: it takes no shape that they do not admit."""
         return replace(self.bind(declared_types(inputs)), inputs=inputs, traced=None)
+
+    def fixed_at(self, types: Sequence[TensorType]) -> "Graph":
+        """Narrowed to inputs of just these types."""
+        sizes = symbols_of(self.inputs, types)
+        return self.narrowed(tuple(with_symbols(source, sizes) for source in self.inputs))
 
     def bind_to(self, example: Any) -> "Graph":
         return self.bind(self.types_in(example))

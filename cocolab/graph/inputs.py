@@ -25,11 +25,21 @@ class Free:
 
     @property
     def title(self) -> str | None:
-        """What a file calls it. Two sides of one input may have one name, and still differ."""
+        """What a file calls it. Two sides may have one name, and still differ."""
         return None if self.symbol.startswith("?") else self.symbol.rstrip(AGAIN)
 
     def admits(self, size: int) -> bool:
         return size >= self.least and (self.most is None or size <= self.most)
+
+    @property
+    def extent(self) -> str:
+        """The sizes that it admits, in words."""
+        if self.most is None:
+            return f"at least {self.least}"
+        return str(self.most) if self.least == self.most else f"from {self.least} to {self.most}"
+
+    def __str__(self) -> str:
+        return str(self.most) if self.least == self.most else "*"
 
 
 @dataclass(frozen=True)
@@ -39,8 +49,7 @@ class Input:
     dtype: torch.dtype
 
     def __str__(self) -> str:
-        sides = ("*" if isinstance(side, Free) else str(side) for side in self.shape or ())
-        shape = "..." if self.shape is None else ", ".join(sides)
+        shape = "..." if self.shape is None else ", ".join(map(str, self.shape))
         return f"{str(self.dtype).removeprefix('torch.')}[{shape}]"
 
 
@@ -54,9 +63,13 @@ def declared_types(inputs: Sequence[Input]) -> list[TensorType | None]:
     ]
 
 
-def free_names(inputs: Sequence[Input]) -> list[str]:
+def free_sides(inputs: Sequence[Input]) -> dict[str, Free]:
     sides = (side for source in inputs for side in source.shape or ())
-    return list(dict.fromkeys(side.symbol for side in sides if isinstance(side, Free)))
+    return {side.symbol: side for side in sides if isinstance(side, Free)}
+
+
+def free_names(inputs: Sequence[Input]) -> list[str]:
+    return list(free_sides(inputs))
 
 
 def sized(inputs: Sequence[Input], sizes: Mapping[str, Any]) -> list[TensorType]:
@@ -79,24 +92,31 @@ def symbols_of(inputs: Sequence[Input], types: Sequence[TensorType | None]) -> d
     symbols: dict[str, Dim] = {}
     for source, given in zip(inputs, types, strict=True):
         if given is not None and given.dtype != source.dtype:
-            raise refusal(inputs, types, "convert the input's type")
+            raise _misfit(inputs, types, "convert the input's type")
         if given is None or source.shape is None:
             continue
         if len(given.shape) != len(source.shape):
-            raise refusal(inputs, types, "the number of dimensions differs")
-        for side, size in zip(source.shape, given.shape, strict=True):
-            if not (side.admits(size) if isinstance(side, Free) and type(size) is int else True):
-                raise refusal(inputs, types, "compile it for that shape")
-            if isinstance(side, int) and side != size:
-                raise refusal(inputs, types, "compile it for that shape")
-            if isinstance(side, Free) and symbols.setdefault(side.symbol, size) != size:
-                raise refusal(inputs, types, f"its dimensions named {side.symbol!r} must agree")
+            raise _misfit(inputs, types, "the number of dimensions differs")
+        for axis, (side, size) in enumerate(zip(source.shape, given.shape, strict=True)):
+            place = f"{source.name.lstrip('%')}.shape[{axis}]"
+            if isinstance(side, int):
+                if side != size:
+                    raise _misfit(inputs, types, f"{place} must be {side}")
+            elif type(size) is int and not side.admits(size):
+                raise refusal(types, f"{place} must be {side.extent}")
+            elif (other := symbols.setdefault(side.symbol, size)) != size:
+                raise refusal(types, f"{place} must agree with an earlier size, which is {other}")
     return symbols
 
 
-def refusal(inputs: Sequence[Input], types: Sequence[Any], remedy: str) -> InputError:
+def refusal(types: Sequence[Any], cause: str) -> InputError:
+    return InputError(f"The network cannot take {', '.join(map(str, types))}: {cause}.")
+
+
+def _misfit(inputs: Sequence[Input], types: Sequence[Any], cause: str) -> InputError:
+    """For inputs that can be seen to differ from those that are declared."""
     wanted = ", ".join(f"{source.name.lstrip('%')}: {source}" for source in inputs)
-    return InputError(f"The network takes {wanted}, not {', '.join(map(str, types))}: {remedy}.")
+    return InputError(f"The network takes {wanted}, not {', '.join(map(str, types))}: {cause}.")
 
 
 def narrowed(inputs: Sequence[Input], shapes: Mapping[str, Any]) -> tuple[Input, ...]:

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 from torch.nn.modules import transformer
+from torch.nn.modules.utils import _pair
 from torch.overrides import TorchFunctionMode
 
 from cocolab.errors import InputError
@@ -50,7 +51,17 @@ class _Substitutions(TorchFunctionMode):
         if function is functional.multi_head_attention_forward and kwargs.get("need_weights"):
             fused, _ = function(*args, **kwargs | {"need_weights": False, "is_causal": False})
             return torch.ops.cocolab.either_attention(fused, *function(*args, **kwargs))
+        if function is functional.interpolate and kwargs["mode"] == "area" and args[0].ndim == 4:
+            return _resize_by_area(args[0], kwargs["size"], kwargs["scale_factor"])
         return function(*args, **kwargs)
+
+
+def _resize_by_area(pictures: Tensor, size: Any, factor: Any) -> Tensor:
+    """torch's own asks whether the result is one pixel, and the trace would hold to its answer."""
+    if size is None:
+        sides = zip(pictures.shape[2:], _pair(factor), strict=True)
+        size = [torch.sym_int(side * share) for side, share in sides]
+    return torch.ops.aten._adaptive_avg_pool2d(pictures, _pair(size))
 
 
 # MultiheadAttention spells its attention out so as to return the weights, which it does by default

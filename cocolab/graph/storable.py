@@ -28,7 +28,7 @@ _ELEMENTWISE = """
 """
 _REDUCTIONS = """
     _log_softmax _softmax all amax amin any argmax argmin argsort cdist cosine_similarity
-    count_nonzero cumprod cumsum linalg_norm linalg_vector_norm log_softmax logsumexp max mean
+    count_nonzero cumprod cumsum diff linalg_norm linalg_vector_norm log_softmax logsumexp max mean
     median min norm pairwise_distance prod softmax sort std std_mean sum topk var var_mean
 """
 _LAYERS = """

@@ -40,6 +40,19 @@ def test_a_network_that_acts_otherwise_when_it_is_traced_is_refused():
         cocolab.simplify(network, torch.zeros(2, 3))
 
 
+@pytest.mark.parametrize(
+    ("layer", "shape", "cause"),
+    [
+        (nn.Conv2d(3, 3, 1), (2, 5, 8, 8), r"input\.shape\[1\] must be 3"),
+        (nn.PixelUnshuffle(2), (2, 3, 8, 9), r"cannot take .* only where .*input\.shape\[3\] // 2"),
+    ],
+)
+def test_a_refusal_names_the_size_and_what_is_wrong_with_it(layer, shape, cause):
+    graph = trace(layer.eval(), ((torch.ones(2, 3, 8, 8),), {}), Freedom.ALL)
+    with pytest.raises(cocolab.Error, match=cause):
+        graph(torch.ones(shape))
+
+
 def test_a_random_network_keeps_its_free_batch():
     graph = cocolab.simplify(Lambda(lambda _, x: x + torch.rand_like(x)), torch.ones(2, 3))
     assert graph(torch.ones(5, 3)).shape == (5, 3)

@@ -1,6 +1,7 @@
 """The shapes and types that an ONNX graph declares for its inputs and outputs."""
 
 import itertools
+from collections import Counter
 from collections.abc import Iterable
 
 import torch
@@ -42,6 +43,15 @@ def interface_of(
     taken = {dim.dim_param for v in inputs + outputs for dim in v.type.tensor_type.shape.dim}
     unnamed = (symbol for n in itertools.count() if (symbol := f"?{n}") not in taken)
 
+    uses: Counter[tuple[str, str]] = Counter()
+
+    def free(title: str | None, role: str) -> Free:
+        """Each has its own symbol, as runtimes let dimensions of one name differ."""
+        if not title:
+            return Free(next(unnamed))
+        uses[role, title] += 1
+        return Free(title + AGAIN * (uses[role, title] - 1))
+
     def described(value: ValueInfoProto, role: str, name: str) -> Input:
         kind = value.type.WhichOneof("value")
         if kind not in (None, "tensor_type"):
@@ -54,12 +64,7 @@ def interface_of(
             raise FormatError(f"{role} {value.name!r} declares no type.")
         if sides is None:
             return Input(name, None, dtype)
-        shape = (
-            side
-            if isinstance(side, int)
-            else Free(side + AGAIN * list(sides[:axis]).count(side) if side else next(unnamed))
-            for axis, side in enumerate(sides)
-        )
+        shape = (side if isinstance(side, int) else free(side, role) for side in sides)
         return Input(name, tuple(shape), dtype)
 
     return (

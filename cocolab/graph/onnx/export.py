@@ -19,9 +19,11 @@ from cocolab.graph.node import Ref, is_static
 from cocolab.graph.onnx.forms import has_form
 from cocolab.graph.onnx.protos import GETITEM
 from cocolab.graph.onnx.reading import read_onnx
+from cocolab.graph.onnx.size_checks import conditions_of
 from cocolab.graph.onnx.writing import USUAL_OPSET, model_of, save
 from cocolab.graph.signature import Arguments
 from cocolab.graph.simplifier import Simplifier
+from cocolab.graph.sizes import Undecided
 from cocolab.graph.to_torch.module import is_as_built
 from cocolab.graph.torch_calls import GUARD
 from cocolab.graph.tracing import EXCLUSIVE, quietly
@@ -36,17 +38,33 @@ def export(graph: Graph, path: object) -> None:
 def as_model(graph: Graph) -> ModelProto:
     simplifier = getattr(graph, "simplifier", Simplifier())
     general = graph.general.bind()
+    try:
+        conditions = conditions_of(general)
+    except Undecided:  # the file could not check it
+        general, conditions = _for_the_example(general, graph.input_types), []
     general = general.rebuilt(node for node in general.nodes if node.op != GUARD)
-    sides = (side for source in general.inputs for side in source.shape or ())
-    if any(isinstance(side, Free) and side.least == 2 for side in sides):
-        _warn("a batch of one, so the ONNX file is right only for two samples or more")
     if is_static(general.input_types) and _should_be_free(graph):
-        _warn("every size of batch, so the ONNX file takes only the example's")
+        warnings.warn(
+            "The network depends on the size of its batch, as through an int() or an if, so the "
+            "ONNX file takes only the example's.",
+            CocolabWarning,
+            stacklevel=4,
+        )
     outputs = general.outputs or _outputs(general)
     if not all(_can_be_written(general, node) for node in general.nodes):
         translated = read_onnx(_through_torch(general, outputs))
-        general = simplifier(replace(translated, metadata=general.metadata).bind())
-    return model_of(general, outputs)
+        translated = replace(translated, inputs=general.inputs, metadata=general.metadata)
+        general = simplifier(translated.bind())
+    return model_of(general, outputs, conditions)
+
+
+def _for_the_example(general: Graph, types: list[Any]) -> Graph:
+    if not is_static(types):
+        raise InputError(
+            "The network branches on its batch in a way that an ONNX file cannot check. Fix that "
+            "size, as by simplify(..., shapes={'batch': 1})."
+        )
+    return general.fixed_at(types)
 
 
 def _should_be_free(graph: Graph) -> bool:
@@ -55,11 +73,6 @@ def _should_be_free(graph: Graph) -> bool:
     if module is None or is_as_built(module):
         return not is_static(declared_types(graph.inputs))
     return any(source.shape for source in graph.inputs)
-
-
-def _warn(case: str) -> None:
-    message = f"The network does not work in the same way for {case}."
-    warnings.warn(message, CocolabWarning, stacklevel=5)
 
 
 def _can_be_written(graph: Graph, node: Any) -> bool:

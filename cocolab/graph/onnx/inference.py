@@ -1,6 +1,7 @@
 """The type that an ONNX operator gives: by `onnx`'s own rules, unless sizes are formulas."""
 
 import contextlib
+import math
 from collections.abc import Callable
 from functools import cache
 from typing import Any
@@ -10,6 +11,7 @@ import onnx
 from torch import Tensor
 
 from cocolab.graph import sizes
+from cocolab.graph.folding import LARGEST_SCRATCH
 from cocolab.graph.node import Shape, TensorType
 from cocolab.graph.onnx.calls import DTYPES
 from cocolab.graph.onnx.protos import NUMBERS, node_proto, tensor_proto
@@ -33,7 +35,7 @@ def result_type(value: Value, knowledge: Knowledge) -> Any:
     except _FAILURES:  # if the node is wrong, it fails again when it runs, with a better message
         return None
     kind = value.op.removeprefix("onnx.")
-    with contextlib.suppress(Undecided, ValueError, LookupError, ZeroDivisionError):
+    with contextlib.suppress(Undecided, ValueError, LookupError, ArithmeticError):
         if is_elementwise(value.as_node()):
             shapes = [broadcast_shapes(*(operand.shape for operand in value.operands))]
         elif kind in _SHAPES:
@@ -98,6 +100,8 @@ def _pool(call: Call) -> list[Dim]:
 def _range(call: Call) -> list[Dim]:
     start, limit, step = (call.number(name) for name in ("start", "limit", "delta"))
     if call.x.dtype.is_floating_point:
+        if (count := math.ceil((limit - start) / step)) > LARGEST_SCRATCH:
+            return [count]
         return list(call.value.run([call.knowledge.of(x) for x in call.value.operands]).shape)
     if not step > 0:
         raise Undecided("onnx knows better")

@@ -10,6 +10,8 @@ from onnx import ModelProto, SparseTensorProto, TensorProto
 from torch import Tensor
 
 from cocolab.errors import FileError, FormatError
+from cocolab.graph.limits import MOST_COMPUTED_BYTES, refuse_huge_tensor
+from cocolab.graph.node import TensorType
 from cocolab.graph.onnx.protos import tensor_of
 from cocolab.graph.onnx.references.dtypes import dtype_of
 
@@ -49,6 +51,8 @@ def load_tensor(proto: TensorProto | SparseTensorProto, model: Path | None) -> T
 
 
 def _dense(proto: SparseTensorProto, values: Tensor, indices: Tensor) -> Tensor:
+    kind = TensorType(tuple(proto.dims), values.dtype)
+    refuse_huge_tensor(proto.values.name, kind, MOST_COMPUTED_BYTES)
     try:
         dense = torch.zeros(list(proto.dims), dtype=values.dtype)
         if indices.dim() == 1:

@@ -17,6 +17,8 @@ from torch import Tensor
 
 from cocolab.errors import FormatError, InputError
 from cocolab.graph.graph import Graph
+from cocolab.graph.inputs import declared_types
+from cocolab.graph.limits import refuse_huge_tensor
 from cocolab.graph.node import Body, Node, Ref
 from cocolab.graph.onnx import survey
 from cocolab.graph.onnx.calls import PREFIX, REFERENCES
@@ -41,6 +43,8 @@ def read_onnx(source: str | os.PathLike[str] | ModelProto) -> Graph:
     body = reader.body(model.graph, scope)
     fed = (value for value in model.graph.input if scope.is_fed(value.name))
     inputs, outputs = interface_of(model, fed)
+    for given, kind in zip(inputs, declared_types(inputs), strict=True):
+        refuse_huge_tensor(given.name, kind)
     results = tuple(map(Ref, body.outputs))
     return Graph(
         inputs,

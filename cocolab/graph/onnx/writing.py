@@ -7,13 +7,14 @@ from typing import Any
 
 from onnx import ModelProto, ValueInfoProto, external_data_helper, helper
 
-from cocolab.files import write_whole
+from cocolab.files import write_together
 from cocolab.graph.dag import unused_name
 from cocolab.graph.graph import Graph
 from cocolab.graph.inputs import Free, Input
 from cocolab.graph.node import TensorType
 from cocolab.graph.onnx.forms import Forms
 from cocolab.graph.onnx.protos import GETITEM, NUMBERS, node_proto, tensor_proto
+from cocolab.graph.onnx.size_checks import Condition, checked_inputs
 from cocolab.graph.onnx.writer import Writer
 
 USUAL_OPSET = 20  # for graphs that came from torch
@@ -22,16 +23,17 @@ MOST_INNER_BYTES = 2**31 - 2**27
 _LARGEST_KEPT_INSIDE = 1024
 
 
-def model_of(graph: Graph, outputs: Sequence[Input]) -> ModelProto:
+def model_of(
+    graph: Graph, outputs: Sequence[Input], conditions: Sequence[Condition] = ()
+) -> ModelProto:
     """`outputs` names the results, and says what is known of them beyond the graph's types."""
     opset = max(graph.opset or USUAL_OPSET, 8)  # 8 has Expand, and changes nothing that 7 has
-    names = {source.name: source.name.removeprefix("%") for source in graph.inputs}
-    writer = Writer(opset, [*names.values(), *(output.name for output in outputs)])
-    forms = Forms(graph, writer, names)
+    fed = [source.name.removeprefix("%") for source in graph.inputs]
+    writer = Writer(opset, [*fed, *(output.name for output in outputs)])
+    forms = Forms(graph, writer, checked_inputs(writer, graph.inputs, conditions))
     wanted = dict(zip(graph.output_names, (output.name for output in outputs), strict=True))
     _write_nodes(graph, forms, wanted)
-    written = {name for node in writer.nodes for name in node.output}
-    written.update(source.name.removeprefix("%") for source in graph.inputs)
+    written = {*fed, *(name for node in writer.nodes for name in node.output)}
     for name, output in zip(graph.output_names, outputs, strict=True):
         if output.name not in written:
             writer.nodes.append(helper.make_node("Identity", [forms.name_of(name)], [output.name]))
@@ -114,6 +116,7 @@ def _best_known(found: Any, told: Any) -> int | Free:
 
 def save(model: ModelProto, path: Path) -> None:
     tensors = model.graph.initializer
+    files: dict[Path, list[bytes]] = {}
     if sum(len(tensor.raw_data) for tensor in tensors) > MOST_INNER_BYTES:
         beside, parts, offset = path.with_name(f"{path.name}.data"), [], 0
         for tensor in tensors:
@@ -122,5 +125,5 @@ def save(model: ModelProto, path: Path) -> None:
                 tensor.ClearField("raw_data")
                 parts.append(data)
                 offset += len(data)
-        write_whole(beside, *parts)
-    write_whole(path, model.SerializeToString())
+        files[beside] = parts
+    write_together(files | {path: [model.SerializeToString()]})

@@ -64,7 +64,7 @@ class Attention(Operator):
     """Inputs are queries, keys, values, and perhaps a mask to add, with a channel for each key.
 
     `heads` counts those of the queries and those of the keys. With `forgiving`, a query that may
-    see no key gives zeros.
+    see no key gives zeros. With `fills`, the mask takes the place of a score where it is not zero.
     """
 
     def shape(self, node: Node, *shapes: Shape) -> Shape:
@@ -85,7 +85,8 @@ class Attention(Operator):
         query, key, value = map(by_head, values, (heads, key_heads, key_heads))
         scores = query @ key.mT * node.attrs["scale"]
         for mask in values[3:]:
-            scores = scores + by_head(mask, mask.shape[1] // key.shape[2])
+            own = by_head(mask, mask.shape[1] // key.shape[2])
+            scores = scores.where(own == 0, own) if node.attrs.get("fills") else scores + own
         weights = scores.softmax(-1)
         if node.attrs["forgiving"]:
             weights = weights.masked_fill((scores == -math.inf).all(-1, keepdim=True), 0)

@@ -275,9 +275,17 @@ def test_inputs_that_must_agree_share_one_batch():
 
 
 def test_a_module_that_branches_on_the_batch_exports_for_the_example_and_says_so():
-    squeezing = cocolab.simplify(Lambda(lambda _, x: x.squeeze()), torch.ones(6, 2))
-    with pytest.warns(CocolabWarning, match="two samples or more"):
-        as_model(squeezing)
     graph = cocolab.simplify(Lambda(lambda _, x: x + 1 if x.shape[0] > 4 else x), torch.ones(6, 2))
     with pytest.warns(CocolabWarning, match="only the example's"):
         assert sides(as_model(graph).graph.input[0]) == [6, 2]
+
+
+def test_a_model_and_its_weights_are_replaced_together_or_not_at_all(tmp_path, monkeypatch):
+    monkeypatch.setattr(writing, "MOST_INNER_BYTES", 1000)
+    path, weights, x = tmp_path / "big.onnx", tmp_path / "big.onnx.data", torch.randn(2, 40)
+    weights.write_bytes(b"earlier")
+    path.mkdir()  # so that the model cannot be written
+    with pytest.raises(cocolab.Error, match="Cannot write"):
+        cocolab.simplify(nn.Linear(40, 30).eval(), x).to_onnx(path)
+    assert weights.read_bytes() == b"earlier"
+    assert set(tmp_path.iterdir()) == {path, weights}
