@@ -80,8 +80,9 @@ def _split_to_fit(source: str) -> str:
 
 def _same(one: Samples, other: Samples) -> bool:
     """Whether one set was named twice, perhaps by two paths."""
-    places = (number * len(one) // PROBES for number in range(PROBES))
-    return len(one) == len(other) and all(
-        np.array_equal(*(np.asarray(data.read(data.stored[place])) for data in (one, other)))
-        for place in places
-    )
+
+    def probes(data: Samples) -> list[bytes]:
+        places = (number * len(data) // PROBES for number in range(PROBES))
+        return [np.asarray(data.read(data.stored[place])).tobytes() for place in places]
+
+    return len(one) == len(other) and probes(one) == probes(other)

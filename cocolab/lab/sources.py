@@ -93,7 +93,7 @@ class Sources:
                 "Data, or load them into your module before you pass it."
             )
         if is_name(named := data if is_name(data) else calibration):
-            reading = {
+            reading: dict[str, Any] = {
                 "transform": preprocessing_for(model, named, self.preprocessing),
                 "classes": as_typed(self.classes),
             }

@@ -52,7 +52,10 @@ class ModelCard:
     @classmethod
     def of(cls, record: Mapping[str, Any]) -> "ModelCard":
         """The card that `record` gave. One that is faulty raises a TypeError or a ValueError."""
-        known = {name: tuple(v) if isinstance(v, list) else v for name, v in record.items()}
+        known: dict[str, Any] = {
+            name: tuple(value) if isinstance(value, list) else value
+            for name, value in record.items()
+        }
         if "preprocessing" in known:
             known["preprocessing"] = Preprocessing(**known["preprocessing"])
         card = cls(**known)
