@@ -10,7 +10,7 @@ from cocolab.cli import console, tables
 from cocolab.cli.loading import Reading, at_most, load_split
 from cocolab.errors import InputError
 from cocolab.explore.settings import Settings, describe_recipe
-from cocolab.explore.study import Study
+from cocolab.explore.study import Study, unless_busy
 from cocolab.explore.wording import quantity
 from cocolab.files import require_writable
 from cocolab.measure.timing import TURN_SECONDS
@@ -91,7 +91,7 @@ def run(
     )
     dense_score = study.dense_score  # data that does not suit should fail before the long part
     scores = dense_score, study.score(settings)
-    latencies = study.latencies(settings, ROUNDS, TURN_SECONDS)
+    latencies = unless_busy(lambda: study.latencies(settings, ROUNDS, TURN_SECONDS))
     how = HOW.get(method, f"by {method}").format(split.note)
     if settings.flags.precision == "int8":
         how += f"; int8, with ranges from {split.note}"

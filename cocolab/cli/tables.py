@@ -11,7 +11,6 @@ from cocolab.explore.ablation import Rung
 from cocolab.explore.bench import DENSE, OURS, Race
 from cocolab.explore.checked import size_of, tolerance_for
 from cocolab.explore.doctor import Check
-from cocolab.explore.job import Report
 from cocolab.explore.rivals import RIVALS
 from cocolab.explore.scoring import Score
 from cocolab.explore.settings import Settings
@@ -20,47 +19,8 @@ from cocolab.explore.wording import PERPLEXITY, TOO_BUSY, perplexity, quantity, 
 from cocolab.kernels.targets import target_named
 from cocolab.measure.agreement import TOLERANCE
 from cocolab.measure.perplexity import Perplexity
-from cocolab.measure.quality import Accuracy
 from cocolab.measure.timing import Timing, cpu_name
 from cocolab.opencl.device import DeviceError, chosen_device
-
-
-def show_report(title: str, pruning: str, data: str, report: Report) -> None:
-    dense, pruned, rows = report.dense, report.pruned, []
-    if isinstance(dense.score, Accuracy) and isinstance(pruned.score, Accuracy):
-        change = f"{100 * (pruned.score.value - dense.score.value):+.1f} points"
-        rows.append(("Top-1 accuracy", _accuracy(dense.score), _accuracy(pruned.score), change))
-        data = f"{dense.score.samples:,} samples of {data}, with 95% intervals"
-    elif isinstance(dense.score, Perplexity) and isinstance(pruned.score, Perplexity):
-        old, new = dense.score.value, pruned.score.value
-        rows.append((PERPLEXITY, perplexity(old), perplexity(new), f"{new / old - 1:+,.1%}"))
-        data = f"{dense.score.tokens:,} tokens of {data}, in {dense.score.samples:,} windows"
-    if report.closeness:
-        rows.append(("Distance from dense outputs", "", f"{report.closeness.distance:.1%}", ""))
-        if report.closeness.agreement is not None:
-            rows.append(("Same class as dense", "", f"{report.closeness.agreement:.1%}", ""))
-    for name, unit, before, after in (
-        ("FLOPs", "", dense.flops, pruned.flops),
-        ("Bytes", "B", dense.bytes, pruned.bytes),
-    ):
-        gain = f"{before / after:.2f}x fewer" if after else ""
-        rows.append((name, quantity(before, unit), quantity(after, unit), gain))
-    for runtime, timing in (("torch", report.dense_on_torch), ("cocolab", dense.latency)):
-        gain = f"{timing.median / pruned.latency.median:.2f}x faster"
-        rows.append((f"Latency, dense on {runtime}", _time(timing), _time(pruned.latency), gain))
-    say(title, "bold")
-    say(pruning)
-    table(("", "Dense", "Pruned, compiled", "Change"), rows)
-    say(f"Scored through the compiled code on {data}.", "dim")
-    say(f"Latency: batch 1, {report.threads} thread(s), {_HOW_TIMED}, on {cpu_name()}.", "dim")
-    if report.compiled._flags.is_opencl:
-        say(f"cocolab ran on the OpenCL device {chosen_device()}. torch ran on the CPU.", "dim")
-    _say_if_unsteady([report.dense_on_torch, dense.latency, pruned.latency])
-
-
-def _accuracy(accuracy: Accuracy) -> str:
-    low, high = accuracy.interval
-    return f"{accuracy.value:.1%} ({100 * low:.1f}-{100 * high:.1f})"
 
 
 def show_run(

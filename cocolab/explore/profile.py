@@ -1,10 +1,9 @@
 """Where a compiled network's time goes, and the roofs that limit it on this machine."""
 
 import itertools
-import time
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cache
+from functools import cache, partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -17,7 +16,7 @@ from cocolab.kernels.kernel import Buffer, Kernel, Place, Step
 from cocolab.kernels.pairs import Pair
 from cocolab.kernels.roofs import SUMS, Roof, RoofArguments
 from cocolab.kernels.targets import Target
-from cocolab.progress import checkpoint
+from cocolab.measure.timing import Clock, Retakes
 from cocolab.runtime.executor import Executor, Workspace
 from cocolab.runtime.plan import Action, assemble
 
@@ -47,16 +46,23 @@ def profile(
     actions = tuple(part for action in build.plan.actions for part in _cut(action, ends))
     executor = Executor(replace(build.plan, actions=actions), threads, graph.output_names)
     tensors = example if isinstance(example, tuple) else (example,)
-    inputs = {source.name: x for source, x in zip(graph.inputs, tensors, strict=False)}
-    runs = []
-    for _ in range(1 + REPEATS):
-        checkpoint()
-        moments = [time.perf_counter()]
-        executor.run(graph.constants | inputs, moments)
-        runs.append(np.diff(moments))
+    given = zip(graph.inputs, tensors, strict=False)
+    inputs = {source.name: x.to(graph.types[source.name].dtype) for source, x in given}
+
+    def run(clock: Clock) -> np.ndarray:
+        moments = [clock()]
+        executor.run(graph.constants | inputs, moments, clock)
+        return np.diff(moments)
+
+    def turn(clock: Clock) -> np.ndarray:
+        run(clock)  # wakes the threads and refills the caches
+        return run(clock)
+
+    retakes = Retakes()
+    runs = [retakes.take(turn) for _ in range(REPEATS)]
     numbers = {node.name: number for number, node in enumerate(graph.nodes)}
     seconds = np.zeros(len(ends) + 1)  # the last is for converting the results
-    for action, taken in zip(actions, np.median(runs[1:], axis=0), strict=True):
+    for action, taken in zip(actions, np.median(runs, axis=0), strict=True):
         if isinstance(action, range):
             seconds[np.searchsorted(ends, action.start, side="right")] += taken
         elif isinstance(action, Node):
@@ -116,10 +122,13 @@ def roofs(target: Target, threads: int) -> Roofs:
     workspace = Workspace(executor.plan, threads)
     workspace.memory.fill(0)  # untouched pages would all be the system's one page of zeros
 
-    def seconds(step: int) -> float:
-        start = time.perf_counter()
+    def seconds(step: int, clock: Clock) -> float:
+        start = clock()
         executor.walk(range(step, step + 1), workspace)
-        return time.perf_counter() - start
+        return clock() - start
 
-    computing, streaming = (min(seconds(step) for _ in range(REPEATS)) for step in (0, 1))
+    retakes = Retakes()
+    computing, streaming = (
+        min(retakes.take(partial(seconds, step)) for _ in range(REPEATS)) for step in (0, 1)
+    )
     return Roofs(2 * floats / computing, 4 * floats / streaming)

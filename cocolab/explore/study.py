@@ -10,7 +10,7 @@ import threading
 import time
 import warnings
 from collections import Counter, OrderedDict
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
@@ -125,7 +125,8 @@ class Study:
 
     def measure(self, settings: Settings) -> Row:
         with machine_to_myself():
-            return self.row(settings, self.score(settings), self.latencies(settings))
+            score = self.score(settings)
+            return self.row(settings, score, unless_busy(partial(self.latencies, settings)))
 
     def row(self, settings: Settings, score: Score, latencies: Latencies | None) -> Row:
         return {
@@ -206,8 +207,8 @@ class Study:
 
     def latencies(
         self, settings: Settings, rounds: int = ROUNDS, turn_seconds: float = TURN_SECONDS
-    ) -> Latencies | None:
-        """None, with a warning, if the machine is too busy to time."""
+    ) -> Latencies:
+        """Raises `BusyError` if the machine is too busy to time."""
         threads = settings.flags.threads
         contenders: dict[str, Callable[[], Any]] = {
             "pruned": partial(self.compiled(settings), self.example),
@@ -217,8 +218,10 @@ class Study:
             ),
         }
         self.runs["time"] += 1
-        times = timed_if_quiet(contenders, rounds, turn_seconds, settings.flags)
-        return Latencies(**times) if times else None
+        on_device = settings.flags.is_opencl
+        with machine_to_myself():
+            times = race(contenders, rounds, turn_seconds=turn_seconds, wall_only=on_device)
+        return Latencies(**times)
 
     @cached_property
     def has_3x3(self) -> bool:
@@ -276,16 +279,13 @@ class Study:
         return results[key]
 
 
-def timed_if_quiet(
-    contenders: Mapping[str, Callable[[], Any]], rounds: int, turn_seconds: float, flags: Flags
-) -> dict[str, Timing]:
+def unless_busy(timed: Callable[[], Result]) -> Result | None:
     """A busy machine gives a warning and no times, so that the other results are not lost."""
     try:
-        with machine_to_myself():
-            return race(contenders, rounds, turn_seconds=turn_seconds, wall_only=flags.is_opencl)
+        return timed()
     except BusyError as error:
         warnings.warn(str(error), CocolabWarning, stacklevel=2)
-        return {}
+        return None
 
 
 def latency_columns(timing: Timing | None) -> dict[str, float]:

@@ -28,11 +28,11 @@ from cocolab.explore.study import (
     latency_columns,
     machine_to_myself,
     repeatable,
-    timed_if_quiet,
+    unless_busy,
 )
 from cocolab.measure.agreement import check_answer
 from cocolab.measure.overlap import require_distinct
-from cocolab.measure.timing import TURN_SECONDS
+from cocolab.measure.timing import race
 from cocolab.options import refuse_unknown
 from cocolab.pairing import for_network
 from cocolab.progress import track
@@ -205,7 +205,8 @@ def compare(
             named = {"label": label, "network": describe(model).title}
             rows.append({**named, **chosen.as_written.by_name, **score, **size_of(fast)})
             contenders[label] = partial(fast, scorer.example)
-        times = timed_if_quiet(contenders, COMPARISON_ROUNDS, TURN_SECONDS, chosen)
+        timed = partial(race, contenders, COMPARISON_ROUNDS, wall_only=chosen.is_opencl)
+        times = unless_busy(timed) or {}
     for row in rows:
         row |= {**latency_columns(times.get(row["label"])), "software": software()}
     return Results.of(rows)

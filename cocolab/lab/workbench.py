@@ -34,6 +34,7 @@ from cocolab.lab.sources import DEFAULT_DATA, DEFAULT_MODEL, SourceForm, Sources
 from cocolab.lab.trainer import Trainer
 from cocolab.lab.tuning_tab import findings
 from cocolab.lab.worker import Worker
+from cocolab.measure.timing import BusyError
 from cocolab.options import refuse_unknown, whole_number
 from cocolab.progress import Progress
 from cocolab.pruning.layers import find_layers
@@ -295,7 +296,10 @@ class Workbench(widgets.VBox):
         size = cards.amount_card("Size", "B", "with the indices", pruned["bytes"], dense["bytes"])
         self._show(self._view.cards["bytes"], size)
         self._show(self._view.cards["flops"], cards.flops_card(pruned["flops"], dense["flops"]))
-        times = study.latencies(settings, _PROVISIONAL_ROUNDS if provisional else ROUNDS)
+        try:
+            times = study.latencies(settings, _PROVISIONAL_ROUNDS if provisional else ROUNDS)
+        except BusyError:
+            times = None
         card = cards.latency_card(times, settings.flags.threads, provisional=provisional)
         self._show(self._view.cards["latency"], card)
         return times
