@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 from cocolab.errors import InputError
-from cocolab.graph.modules import require_eval
+from cocolab.graph.modules import is_known_trained, require_eval
 from cocolab.options import refuse_unknown
 from cocolab.pairing import for_network
 from cocolab.pruning.calibration import Calibration, calibrate
@@ -93,6 +93,12 @@ def default_method(model: nn.Module, data: Any) -> str:
     """The method where none is named. Without data, none keeps a trained network's accuracy."""
     if data is not None:
         return "calibrate"
+    if is_known_trained(model):
+        raise InputError(
+            "This network is trained, and pruning it with no data loses accuracy. Give data to "
+            "calibrate on, with or without labels. Or name the method: 'data-free' loses some "
+            "accuracy, and 'magnitude', for studying speed and size, loses most of it."
+        )
     return "magnitude"
 
 

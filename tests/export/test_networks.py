@@ -28,7 +28,9 @@ BIONIC = """
 @cache
 def pruned(name):
     """Compiled for another machine, which makes no code until it is exported."""
-    model = cocolab.prune(cocolab.load_model(name), cocolab.Recipe(connectivity=3.6))
+    model = cocolab.prune(
+        cocolab.load_model(name), cocolab.Recipe(connectivity=3.6), method="magnitude"
+    )
     return model, cocolab.compile(model, PICTURE, target="neon", threads=3)
 
 

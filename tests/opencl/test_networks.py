@@ -31,7 +31,10 @@ from tests.support import Lambda, assert_all_match, assert_matches, kernels_of, 
 )
 def test_a_pruned_network_runs_wholly_on_the_device(name, kernels):
     recipe = cocolab.Recipe(patterns="pconv", connectivity=3.6, pointwise=3)
-    model, x = cocolab.prune(cocolab.load_model(name), recipe), torch.randn(2, 3, 32, 32)
+    model, x = (
+        cocolab.prune(cocolab.load_model(name), recipe, method="magnitude"),
+        torch.randn(2, 3, 32, 32),
+    )
     fast = on_device(model, x)
     assert kernels <= kernels_of(fast) <= {*kernels, "fkw", "dense", "view"}
     assert len(actions_of(fast, Upload)) == len(actions_of(fast, Download)) == 1

@@ -1,6 +1,7 @@
 import copy
 import dataclasses
 import pickle
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -105,3 +106,15 @@ def test_hand_written_json_needs_no_version():
 def test_bad_json_is_refused(text, complaint):
     with pytest.raises(InputError, match=complaint):
         Recipe.from_json(text)
+
+
+def test_a_recipe_of_version_1_opens_whole():
+    saved = (Path(__file__).parents[1] / "formats" / "recipe-version-1.json").read_bytes()
+    layers = {
+        "layer4.*": {"patterns": [PLUS], "entries": 4, "connectivity": 2},
+        "layer1": {"patterns": "pconv", "entries": 4},
+        "tête": {"patterns": None, "pointwise": 1.5, "block": 1},
+        "conv1": None,
+    }
+    rates = {"patterns": 6, "entries": 5, "connectivity": 3.6, "pointwise": 2, "block": (8, 4)}
+    assert Recipe.from_json(saved) == Recipe(**rates, allocation="global", layers=layers)
