@@ -5,6 +5,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cocolab.compiler.comparison import as_in_int8
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.ranges import InputRange, Range, input_ranges_in, ranges_by_node
 from cocolab.compiler.stages import Build, optimise
@@ -12,7 +13,6 @@ from cocolab.graph import Graph, Node
 from cocolab.graph.operators import run_checked, weighted_inputs
 from cocolab.measure.agreement import TOLERANCE
 from cocolab.runtime.plan import Transfer
-from cocolab.storage.integers import LARGEST_ACTIVATION
 
 # In int8, a last bit now and then tips an activation to the next level, and later layers follow.
 TOLERANCES = {"float32": TOLERANCE, "int8": 0.05}
@@ -65,7 +65,6 @@ def _calibrated(node: Node, operands: list[Any], known: Range, is_int8: bool) ->
     """With the bias corrected, and the input rounded to its levels."""
     x, weight, bias, residual = weighted_inputs(node, operands)
     if is_int8:
-        scale, zero = known.levels.scale, known.levels.zero_point
-        x = scale * (x / scale).round().clamp(-zero, LARGEST_ACTIVATION - zero)
+        x, weight = as_in_int8(x, weight, known.levels)
     bias = torch.tensor(known.shifts, dtype=weight.dtype) + (0 if bias is None else bias)
     return [x, weight, bias] + ([] if residual is None else [residual])
