@@ -2,6 +2,7 @@
 
 import math
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -10,6 +11,7 @@ from torch import nn
 
 import cocolab
 from cocolab.graph import Graph
+from cocolab.measure.agreement import relative_error
 from tests.support import Lambda, assert_matches, kernels_of
 
 FILLS = [1e20, -3.4e38, math.nan, math.inf, 9.97e36, 1e7, -99999]
@@ -120,3 +122,12 @@ def test_int8_holds_each_channel_to_its_own_range_though_torch_reads_it_first():
     filled = marked(data[:1], -9999, (0, 5, 2, 2))
     assert_matches(fast(filled), model(filled))
     assert 1e-4 < (fast(data[:1]) - model(data[:1])).abs().max() < 0.05
+
+
+def test_an_int8_file_without_the_ranges_of_its_inputs():
+    path = Path(__file__).parents[1] / "formats" / "version-2.coco"
+    loaded, exact = cocolab.load(path), cocolab.load(path, precision="float32")
+    x = torch.randn(loaded._example[0].shape, generator=torch.Generator().manual_seed(0))
+    assert 1e-4 < relative_error(loaded(x), exact(x)) < 0.5
+    filled = marked(x, -9999, (0, 0, 1, 1))
+    assert_matches(loaded(filled), exact(filled))

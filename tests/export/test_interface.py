@@ -184,8 +184,9 @@ def test_timings_keep_odd_names_as_text_and_add_up_to_the_latency(built, folder)
     assert (timings.threads, timings.layers[0].flops) == (1, cocolab.flops(built[0], X))
     latency = float(said.split("Latency: ")[1].split()[0])
     assert sum(layer.ms for layer in timings.layers) == pytest.approx(latency, abs=1e-3)
+    samples = torch.cat([X, 2 * X, -X, X + 1])
     with pytest.raises(cocolab.Error, match="best possible on the device"):
-        cocolab.fit(built[0], X, X.repeat(4, 1, 1, 1), latency_ms=1e-9, timings=folder / "t.csv")
+        cocolab.fit(built[0], X, samples, latency_ms=1e-9, timings=folder / "t.csv")
 
 
 @pytest.mark.parametrize(

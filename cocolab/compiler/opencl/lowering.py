@@ -32,7 +32,7 @@ from cocolab.opencl.tasks import Task
 from cocolab.storage import Fkw, Storage
 
 _HALVING = Window(taps=2, stride=2)
-_SCALE_AND_SHIFT = [Instruction("mul", (0, 1)), Instruction("add", (3, 2))]
+_SCALE_AND_SHIFT = [Instruction("fma", (0, 1, 2))]
 
 
 class DeviceLowering:
