@@ -27,7 +27,7 @@ def test_nothing_is_scored_on_what_was_trained_on(imitator):
     with pytest.raises(cocolab.Error, match="but those that are validated on"):
         mlgo.train(INLINING, CORPUS, validation=CORPUS, rounds=0)
     corpus = [*CORPUS, replace(HELD_OUT, split="test")]
-    assert set(mlgo.evaluate(INLINING, corpus, policy=imitator).project) == {"unseen", "all"}
+    assert set(mlgo.evaluate(INLINING, corpus, policy=imitator).project) == {"unseen"}
 
 
 def test_imitation_makes_llvms_decisions_on_new_code(imitator):
