@@ -1,8 +1,6 @@
 """An application: a network, and the whole of its work on a frame as one compiled graph."""
 
 import math
-import statistics
-import timeit
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import lru_cache
@@ -25,6 +23,7 @@ from cocolab.errors import InputError
 from cocolab.explore.profile import profile
 from cocolab.graph.to_torch.module import is_as_built
 from cocolab.graph.tracing import private_copy
+from cocolab.measure.timing import BusyError, race
 from cocolab.options import is_finite_number, refuse_unknown
 
 NAMES = tuple(PIPELINES)
@@ -72,7 +71,13 @@ class App:
         return int(self.compiled(frame).explain().flops.sum())
 
     def profile(self, frame: Frame) -> dict[str, float]:
-        """The seconds of each part of `process`, in order."""
+        """The seconds of each part of `process`, in order. Empty on too busy a machine."""
+        try:
+            return self._profile(frame)
+        except BusyError:
+            return {}
+
+    def _profile(self, frame: Frame) -> dict[str, float]:
         fast = self.compiled(frame)
         if fast._flags.target == "opencl" or self._tile_for(frame):
             return {"all": _seconds(lambda: self.process(frame))}
@@ -137,7 +142,7 @@ def load(
 
 
 def _seconds(work: Callable[[], object]) -> float:
-    return statistics.median(timeit.repeat(work, number=1, repeat=9))
+    return race({0: work}, 3, turn_seconds=0)[0].median / 1e3
 
 
 def _check(frame: Frame, zoom: int) -> None:
