@@ -1,7 +1,5 @@
 """A saved network takes other sizes, and says why where it cannot."""
 
-import math
-
 import pytest
 import torch
 from torch import nn
@@ -22,7 +20,7 @@ def reloaded(after, folder):
     ("resize", "smallest"),
     [
         (nn.Upsample(scale_factor=0.5, mode="area"), (1, 3, 2, 3)),
-        (lambda x: functional.adaptive_avg_pool2d(x, math.floor(x.shape[2] / 2)), (1, 3, 4, 4)),
+        (lambda x: functional.adaptive_avg_pool2d(x, torch.sym_int(x.shape[2] / 2)), (1, 3, 4, 4)),
     ],
     ids=["area", "pool"],
 )
