@@ -79,6 +79,7 @@ class Convolution(Kernel):
     unroll: int = 1
     uneven: bool = False  # some tiles are a column narrower, so that together they fit exactly
     narrow: bool = False  # this is the code for those
+    is_long: bool = False  # each block is summed from zero, or late terms would lose their digits
 
     def cell_of(self, channel: Any, tap: Any) -> Any:
         """Where an entry starts: in vectors into the patch, or else in channels."""
@@ -136,8 +137,11 @@ class Convolution(Kernel):
                 with b.when(block + 2 > args.blocks):
                     self._prefetch_result(b, args, group, top, left)
                 saved = unfinished + turn * (self.sums * b.lanes)
-                sums = self._start(b, args, block, group, saved)
+                earlier = partial(self._start, b, args, block, group, saved)
+                sums = [b.splat(0.0)] * self.sums if self.is_long else earlier()
                 sums = self._accumulate(b, args, inputs, block * args.groups + group, sums)
+                if self.is_long:
+                    sums = list(map(b.add, earlier(), sums))
                 finish = partial(self._finish, b, args, group, top, left, sums)
                 b.switch(block + 1 < args.blocks, [finish, partial(self._save, b, saved, sums)])
         return []

@@ -39,7 +39,9 @@ def test_an_instance_norm_of_a_long_row():
 def test_a_softmax_of_very_many_classes():
     x = torch.full((1, 5, 1_000_000), -2.0)
     x[..., 0] = 0
-    check(nn.Softmax(-1), x, kernel="normalise")
+    fast = cocolab.compile(nn.Softmax(-1).eval(), x)
+    assert "normalise" in kernels_of(fast)
+    torch.testing.assert_close(fast(x), x.double().softmax(-1).float(), rtol=1e-5, atol=0)
 
 
 def test_attention_to_many_equal_keys():
@@ -48,7 +50,8 @@ def test_attention_to_many_equal_keys():
     check(model, torch.rand(1, 8, 4), keys, values, kernel="attention")
 
 
-def test_a_linear_layer_of_many_equal_features():
+@pytest.mark.parametrize("rows", [1, 24])  # the second runs as a convolution
+def test_a_linear_layer_of_many_equal_features(rows):
     layer = nn.Linear(400_000, 2)
     layer.weight.data[:] = 0.1
-    check(layer, torch.ones(1, 400_000), kernel="dense")
+    check(layer, torch.ones(rows, 400_000), kernel="dense")
