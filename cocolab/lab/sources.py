@@ -43,8 +43,8 @@ _HINTS = {
     "weights": "A checkpoint's path, if the network needs one.",
     "data": "To score on: a name, a folder, a tar, an .npz or a .txt.",
     "calibration": "To calibrate on. Empty: the data's train split, or a part.",
-    "preprocessing": "How its pictures were prepared in training. Empty: the network's own.",
-    "classes": "Names between commas in the order of the outputs, 'sorted' or 'numbers'.",
+    "preprocessing": "As in training. Empty: the network's own.",
+    "classes": "In the outputs' order: cat,dog; or sorted; or numbers.",
 }
 
 
@@ -131,11 +131,12 @@ class SourceForm(widgets.VBox):
                 placeholder="" if is_name(source) or source is None else "(the object passed in)",
                 options=suggestions,
                 description=name,
+                style={"description_width": "106px"},  # room for "preprocessing"
             )
         self.load = widgets.Button(description="Load", button_style="primary")
         self.load.on_click(lambda _: load(self._typed()))
         note = (
-            "For another preprocessing: Workbench(model, data, preprocessing=Preprocessing(...))."
+            "Workbench(..., preprocessing=) also takes your own."
         )
         rows = [explained(box, _HINTS[name]) for name, box in self.boxes.items()]
         super().__init__([*rows, self.load, widgets.HTML(text(note, "coco-hint"))])

@@ -123,14 +123,13 @@ def classifier(
         raise InputError(f"{model} comes untrained. Give its trained weights: --set weights=FILE.")
     transform = preprocessing_for(dense, data)
     test = load_dataset(data, transform=transform)
-    training, scored, _ = split_for_calibration(test, data, None, transform=transform)
+    training, scored, _ = split_for_calibration(test, data, None, dense, transform=transform)
     if run.scale == "smoke":
         training, scored = (
             Subset(s, range(min(SMOKE_SAMPLES, len(s)))) for s in (training, scored)
         )
     if epochs is None and run.scale == "full":
         epochs = FULL_EPOCHS
-    # The data's own name tells when the bundled sample has stood in for it.
     return Classifier(run, dense, training, scored, Path(test.name).name, epochs, device, top)
 
 
