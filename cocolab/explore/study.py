@@ -134,7 +134,7 @@ class Study:
             **settings.values(),
             **dataclasses.asdict(score),
             **size_of(self.compiled(settings)),
-            **latency_columns(latencies and latencies.pruned),
+            **latency_columns(latencies.pruned if latencies else None),
             "dense_latency_ms": latencies.dense.median if latencies else math.nan,
             "torch_latency_ms": latencies.torch.median if latencies else math.nan,
             "software": software(),

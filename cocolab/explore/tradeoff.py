@@ -110,7 +110,7 @@ def tradeoff_figure(
             style: dict[str, Any] = {"color": INK, "fontsize": 8, "textcoords": "offset points"}
             axes.annotate(str(point), (x[point], y[point]), (-6, 6), ha="right", **style)
     else:
-        _name_points(figure, axes, [(x[point], y[point], labels[point]) for point in marked])
+        _name_points(figure, axes, [(x[n], y[n], labels[n], other[n]) for n in marked])
     return figure
 
 
@@ -123,13 +123,13 @@ def _use_log_scale_if_wide(axes: Axes, values: Sequence[float]) -> None:
         axes.yaxis.set_minor_formatter("")
 
 
-def _name_points(figure: Figure, axes: Axes, points: list[tuple[float, float, str]]) -> None:
+def _name_points(figure: Figure, axes: Axes, points: list[tuple[float, float, str, bool]]) -> None:
     """A marker for each, and a key below: names beside the points would run into each other."""
-    markers = [
-        axes.plot(x, y, marker, color=f"C{number}", markersize=7, zorder=5)[0]
-        for number, ((x, y, _), marker) in enumerate(zip(points, _MARKERS, strict=False))
-    ]
-    names = [textwrap.fill(name, 80, max_lines=2) for _, _, name in points]
+    markers = []
+    for number, ((x, y, _, is_hollow), marker) in enumerate(zip(points, _MARKERS, strict=False)):
+        face = "white" if is_hollow else None
+        markers += axes.plot(x, y, marker, color=f"C{number}", mfc=face, markersize=7, zorder=5)
+    names = [textwrap.fill(name, 80, max_lines=2) for _, _, name, _ in points]
     columns = max(1, min(4, 90 // (8 + max(map(len, names), default=0))))
     key = figure.legend(
         markers, [""] * len(names), loc="outside lower center", ncols=columns, frameon=False

@@ -21,6 +21,7 @@ TURN_SECONDS = 0.1  # a contender's turn in a round; a slow one still makes one 
 MOST_LOST = 0.1  # of a measurement's time, in waiting for a core
 PATIENCE_SECONDS, FEWEST_TRIES = 2.0, 3
 _RETAKE_SECONDS = 0.01  # a short turn is likelier to fit between other processes' work
+_LONGEST_WAIT_SECONDS = 0.5  # by which a turn may overrun while its clock stands still
 _NAP_SECONDS, _MOST_NAPS = 0.01, 100
 
 
@@ -113,13 +114,22 @@ def race(
 
 def _turn(contender: Callable[[], object], lengths: Iterator[float], clock: Clock) -> float:
     contender()  # wakes its threads and refills the caches
+    seconds = next(lengths)
+    if clock == time.perf_counter:
+        return 1e3 * statistics.median(_calls(contender, clock, seconds))
+    # The core is shared. The calls after each wait find the caches cold, so the quickest counts.
+    return 1e3 * min(_calls(contender, clock, min(seconds, _RETAKE_SECONDS)))
+
+
+def _calls(contender: Callable[[], object], clock: Clock, seconds: float) -> list[float]:
+    """The time of each call, in so many seconds by the clock."""
     taken: list[float] = []
-    end = time.perf_counter() + next(lengths)
-    while not taken or time.perf_counter() < end:
+    end, latest = clock() + seconds, time.perf_counter() + seconds + _LONGEST_WAIT_SECONDS
+    while not taken or (clock() < end and time.perf_counter() < latest):
         start = clock()
         contender()
         taken.append(clock() - start)
-    return 1e3 * statistics.median(taken)
+    return taken
 
 
 def _wait_for_quiet() -> None:

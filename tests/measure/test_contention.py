@@ -1,5 +1,6 @@
 """Timing on a machine that others use. The scheduler and its clocks are simulated."""
 
+import itertools
 import threading
 import types
 from pathlib import Path
@@ -108,6 +109,12 @@ def test_one_thread_is_timed_by_its_own_clock_under_any_load(machine):
     assert medians(machine, [CALLER]) == pytest.approx([4, 2])
     with pytest.raises(timing.BusyError):
         medians(machine, [CALLER], wall_only=True)
+
+
+def test_calls_that_found_the_caches_cold_do_not_count(machine):
+    machine.slowdown = lambda: 10
+    calls = itertools.cycle([machine.contender(ms / 1e3, [CALLER]) for ms in (1, 0.8, 0.5)])
+    assert timing.race({0: lambda: next(calls)()}, 3)[0].median == pytest.approx(0.5)
 
 
 def test_a_thread_that_sleeps_is_not_timed_by_its_own_clock(machine):
