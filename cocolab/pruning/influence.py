@@ -76,10 +76,10 @@ def random_direction(answer: Tensor, generator: torch.Generator) -> Tensor:
     return _signs(answer, generator) / size / answer.shape[1:].numel() ** 0.5
 
 
-def random_direction_of_logits(logits: Tensor, generator: torch.Generator) -> Tensor:
+def random_direction_of_logits(answer: Tensor, generator: torch.Generator) -> Tensor:
     """The push under which damage is the divergence of each row's probabilities."""
-    chances = (logits / TEMPERATURE).softmax(dim=1)
-    spread = chances.sqrt() * _signs(logits, generator)
+    chances = (answer / TEMPERATURE).softmax(dim=1)
+    spread = chances.sqrt() * _signs(answer, generator)
     return (spread - chances * spread.sum(dim=1, keepdim=True)) / TEMPERATURE
 
 
