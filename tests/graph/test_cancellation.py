@@ -47,12 +47,12 @@ def test_batch_norm_of_a_large_mean_before_a_layer(kind, layer, shape):
 @pytest.mark.parametrize(
     "parts",
     [
-        lambda: [diagonal(1, 0.0), normalising(nn.BatchNorm1d)],
+        lambda: [diagonal(-1, 0.0), normalising(nn.BatchNorm1d, -PRESSURE)],
         lambda: [normalising(nn.BatchNorm1d), with_statistics(nn.BatchNorm1d(8))],
         lambda: [normalising(nn.BatchNorm1d), Lambda(lambda _, x: x * 0.3 + 0.1)],
-        lambda: [diagonal(1, -101_325.0), Lambda(lambda _, x: x / SPREAD)],
-        lambda: [diagonal(1, -101_325.0), Lambda(lambda _, x: x.relu() / SPREAD)],
-        lambda: [diagonal(1, -101_325.0), nn.Linear(8, 1)],
+        lambda: [diagonal(-1, 101_325.0), Lambda(lambda _, x: x / SPREAD)],
+        lambda: [diagonal(-1, 101_325.0), Lambda(lambda _, x: x.relu() / SPREAD)],
+        lambda: [diagonal(-1, 101_325.0), nn.Linear(8, 1)],
         lambda: [Lambda(lambda _, x: (x * 0.5 - PRESSURE / 2) * 0.3)],
     ],
     ids=["after a layer", "two norms", "norm", "scale", "relu", "two layers", "arithmetic"],

@@ -67,6 +67,12 @@ def test_a_file_refuses_a_batch_that_takes_another_branch(function, special):
         graph(torch.randn(special, 2))
 
 
+def test_nothing_is_left_of_the_check_once_the_batch_is_known():
+    network = Lambda(lambda _, x: x + 1 if x.shape[0] == 1 else x * 2)
+    model = as_model(cocolab.simplify(network, torch.ones(3, 2)))
+    assert left_of(model, torch.randn(4, 2), shapes={"batch": 4}) == {"Mul": 1}
+
+
 def test_a_file_refuses_batches_that_differ_where_the_trace_took_them_to_agree():
     network = Lambda(lambda _, x, y: x + y.sum(0) / y.shape[0] + y)
     model = as_model(cocolab.simplify(network, (torch.ones(3, 2), torch.ones(3, 2))))

@@ -22,8 +22,13 @@ _SPLITS = (
 
 @exact("slice", lambda x: x[:, -9:], same_layout=True)
 def whole_slice(value: Value) -> Value | None:
-    """A slice that keeps everything is no slice."""
-    return value.operands[0]
+    """A slice that keeps everything is no slice, and x[None][0] is x."""
+    (x,) = value.operands
+    if x.op == "reshape" and not x.attrs.get("contiguous") and value.attrs["index"][:1] == (0,):
+        (source,) = x.operands
+        if x.shape == (1, *source.shape) and value.shape == source.shape:
+            return source
+    return x
 
 
 @exact("slice", lambda x: x[2:][1:4, ::2], same_layout=True)
