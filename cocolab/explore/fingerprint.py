@@ -48,7 +48,7 @@ def history_name(study: Study) -> str:
     """
     graph, metric = study.graph, study.metric
     metric = metric.function if isinstance(metric, Directed) else metric
-    parts = [repr(graph.nodes), graph.constants, metric, study.pruning, *hardware()]
+    parts: list[Any] = [repr(graph.nodes), graph.constants, metric, study.pruning, *hardware()]
     if study.calibration is not None:
         parts += [
             study.calibration_samples,

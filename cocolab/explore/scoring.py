@@ -93,7 +93,7 @@ class Scorer:
         for_distance = self._metric is None and not self.labelled
         pieces = []
         for piece in inputs.split(windows_at_once(inputs)):
-            outputs = quality.run(network, piece, join=for_distance)
+            outputs = quality.run(network, piece, join=self._metric is None)
             if for_distance and are_tokens(piece) and outputs.shape[:-1] == piece.shape:
                 outputs = outputs[..., :: math.ceil(outputs.shape[-1] / MOST_FEATURES)].clone()
             pieces.append(outputs)

@@ -271,15 +271,6 @@ def labels_do_not_apply(outputs: Tensor, labels: Tensor) -> bool:
     return labels.ndim == 1 and math.prod(outputs.shape[2:]) > 1
 
 
-def has_own_score(model: Network, batch: Batch) -> bool:
-    """Whether `own_score` applies. If not, a network can only be compared with another."""
-    if next_tokens(batch, describe(model)) is not None:
-        return True
-    if batch.labels is None or is_text(batch):
-        return False
-    return not labels_do_not_apply(run(model, batch.inputs, join=True), batch.labels)
-
-
 def _class_scores(outputs: Tensor) -> Tensor | None:
     """The outputs as (samples, classes), if that is what they are but for trailing axes of 1."""
     if outputs.ndim < 2 or outputs.shape[1] < 2 or math.prod(outputs.shape[2:]) != 1:

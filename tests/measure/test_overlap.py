@@ -1,5 +1,6 @@
 """Nothing is scored on what it was fitted to."""
 
+import numpy as np
 import pytest
 import torch
 from torch.utils.data import DataLoader, Dataset, TensorDataset
@@ -77,3 +78,13 @@ def test_no_entry_point_scores_on_what_it_fits_to():
     bench = cocolab.Workbench(model, test, calibration=mixed, background=False)
     assert "flatter" in str(bench.error)
     bench.close()
+
+
+def test_the_command_refuses_calibration_that_holds_the_scored_samples(cli, tmp_path):
+    pixels = np.random.default_rng(0).integers(0, 256, (24, 28, 28), dtype=np.uint8)
+    for name, count in {"test": 8, "all": 24}.items():
+        np.savez(tmp_path / f"{name}.npz", inputs=pixels[:count], labels=np.arange(count) % 10)
+    sets = "--data", tmp_path / "test.npz", "--calibration", tmp_path / "all.npz"
+    code, _, err = cli("run", "fashion-vgg", *sets)
+    assert code == 1
+    assert "8 of the 8 samples" in " ".join(err.split())

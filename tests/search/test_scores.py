@@ -12,6 +12,7 @@ from torch.utils.data import Subset
 import cocolab
 from cocolab.cli.searching import _three_sets
 from cocolab.measure.metrics import higher_is_better
+from cocolab.zoo.samples import Samples
 from tests.search.support import QUICK, searched, task
 
 pytestmark = pytest.mark.usefixtures("forget")
@@ -118,6 +119,14 @@ def test_the_command_chooses_by_unseen_samples_and_reports_on_others(network):
     assert (tuning, choosing.dataset, reporting.dataset) == (train, test, test)
     assert len(choosing) == len(test) // 2
     assert sorted([*choosing.indices, *reporting.indices]) == list(range(len(test)))
+
+
+def test_the_command_chooses_by_the_end_of_the_train_split_if_that_was_held_out():
+    train = Samples("fashion-mnist", range(60_000), float, None, split="train")
+    model, test = cocolab.load_model("fashion-resnet"), fashion("test")
+    tuning, choosing, reporting = _three_sets(model, train, test, 5000)
+    assert (tuning.indices, choosing.indices) == (range(58_000), range(58_000, 60_000))
+    assert reporting is test
 
 
 @pytest.mark.parametrize("output", ["best.safetensors", "link.safetensors", "figure.png"])
