@@ -142,23 +142,22 @@ def test_a_label_is_one_line_of_latex():
 
 
 ENDS_WHILE_WORKING = """
-import threading, torch, cocolab
+import threading, time, torch, cocolab
 from cocolab.progress import checkpoint
 from tests.support import labelled_task
 
 working = threading.Event()
 
-def endless(weight, scores):
-    try:
-        while True:
-            working.set()
-            torch.ones(64, 64) @ torch.ones(64, 64)
-            checkpoint()
-    finally:
-        torch.ones(500, 500) @ torch.ones(500, 500)
-        print("stopped")
+def slow(weight, scores):
+    working.set()
+    threading.main_thread().join()  # the script has ended
+    end = time.monotonic() + 1
+    while time.monotonic() < end:
+        torch.ones(64, 64) @ torch.ones(64, 64)
+    print("stopped")
+    checkpoint()
 
-bench = cocolab.Workbench(*labelled_task(), scheme=endless)
+bench = cocolab.Workbench(*labelled_task(), scheme=slow)
 assert working.wait(120)
 bench.close()
 """
