@@ -2,7 +2,8 @@
 
 Push the answers in a random direction, and follow the push back to a layer. Its product with a
 change of that layer's output, squared, is on average the damage that the change does: the
-Gauss-Newton estimate. The damage is a squared error, which suits answers of any meaning.
+Gauss-Newton estimate. The damage is a squared error, which suits answers of any meaning, or for a
+network that is known to be a classifier the divergence of its probabilities.
 """
 
 from collections.abc import Collection, Iterator, Sequence
@@ -12,6 +13,7 @@ import torch
 from torch import Tensor
 
 from cocolab.graph import Graph, Node, run_node
+from cocolab.graph.metadata import named_classes
 from cocolab.progress import checkpoint
 from cocolab.pruning.stream import arranged
 
@@ -39,13 +41,19 @@ def pushes(
     Raises RuntimeError where torch cannot go backwards through the network.
     """
     generator, names = torch.Generator().manual_seed(0), [node.name for node in nodes]
+    classes = named_classes(graph)
     for batch in inputs:
         checkpoint()
         with torch.enable_grad():
             values = _forward(graph, arranged(graph, batch), names)
             answers = [values[name] for name in graph.output_names]
             answers = [answer for answer in answers if getattr(answer, "requires_grad", False)]
-            directions = [random_direction(answer.detach(), generator) for answer in answers]
+            directions = [
+                random_direction_of_logits(answer.detach(), generator)
+                if classes > 1 and answer.shape[1:] == (classes,)
+                else random_direction(answer.detach(), generator)
+                for answer in answers
+            ]
             outputs = [values[name] for name in names]
             found = torch.autograd.grad(answers, outputs, directions, materialize_grads=True)
         yield values, [by_filter(node, push) for node, push in zip(nodes, found, strict=True)]

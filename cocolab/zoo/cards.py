@@ -10,11 +10,10 @@ from torch import nn
 
 from cocolab.errors import FormatError
 from cocolab.graph import Graph
-from cocolab.graph.metadata import annotate, metadata_of
+from cocolab.graph.metadata import METADATA_KEY, annotate, metadata_of
 from cocolab.graph.modules import CARD
 from cocolab.zoo.preprocessing import Preprocessing
 
-METADATA_KEY = "cocolab.card"  # in a graph, and so in an ONNX file
 USUAL_LENGTH = 128  # of a window of tokens
 
 Network = TypeVar("Network")

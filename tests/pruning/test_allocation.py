@@ -9,6 +9,7 @@ import cocolab
 from cocolab import Recipe
 from cocolab.errors import CocolabWarning
 from cocolab.pruning.ladder import cheapest_damage
+from cocolab.zoo.cards import ModelCard, attach
 from tests.support import Lambda
 
 pytestmark = pytest.mark.filterwarnings("ignore:The recipe reaches only")
@@ -179,3 +180,18 @@ def test_two_outputs_of_a_regression_are_judged_by_squared_error(offset):
     assert float(real) / 4 < at_4["loud"] < 4 * float(real)
     spread = cocolab.prune(model, Recipe(pointwise=2, allocation="global"), data=data)
     assert spread.loud.weight.count_nonzero() > 2 * spread.quiet.weight.count_nonzero()
+
+
+def test_a_network_that_names_its_classes_is_judged_by_its_probabilities():
+    """Moving both logits together changes no probability, so `loud` does no damage."""
+
+    def forward(m, x):
+        both, apart = m.head(m.loud(x)), 0.05 * m.head(m.quiet(x))
+        return torch.cat([both + apart, both - apart], dim=1)
+
+    parts = {name: nn.Linear(32, 32) for name in ("loud", "quiet")}
+    model = Lambda(forward, head=nn.Linear(32, 1), **parts)
+    attach(model, ModelCard("pets", class_names=("cat", "dog")))
+    table = cocolab.sensitivity(model, Recipe(pointwise=4), data=torch.randn(96, 32))
+    at_4 = table[np.isclose(table.kept, 1 / 4)].set_index("layer").damage
+    assert at_4["loud"] < at_4["quiet"] / 20
