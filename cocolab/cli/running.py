@@ -76,8 +76,7 @@ def run(
         raise InputError(f"--epochs is for the method 'admm', not {method!r}.")
     if samples is not None and method not in ("calibrate", "data-free"):
         raise InputError(f"--samples is for 'calibrate' and 'data-free', not {method!r}.")
-    factory, policy = model.rpartition(":")[0], str(settings.flags.eviction)
-    require_writable(save, model, factory, weights, recipe, data, calibration, policy)
+    require_writable(save, model, weights, recipe, data, calibration, str(settings.flags.eviction))
     network = load_model(model, weights=weights)
     reading = Reading(classes, size, resize, mean, deviation, scale, channels, preprocessing)
     split = load_split(network, data, calibration, reading, calibrates=settings.reads_data)
