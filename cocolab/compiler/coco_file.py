@@ -128,7 +128,8 @@ def read(path: Path) -> Contents:
         ]
         example = decode_value(description["example"])
         types = tuple(TensorType.of(torch.empty(s, dtype=d, device="meta")) for s, d in example)
-        card = ModelCard.of(decode_value(description["card"]))
+        record = decode_value(description["card"])  # version 1 may spell out what is not known
+        card = ModelCard.of({name: known for name, known in record.items() if known is not None})
         flags = Flags.of(description["flags"] | {"eviction": "llvm"})  # it may name no other file
         if flags.precision == "int8":
             if version == 2:
