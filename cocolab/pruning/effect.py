@@ -70,7 +70,7 @@ class _Watcher(TorchFunctionMode):
         for arguments in attempts:
             args, kwargs = pytree.tree_map_only(Tensor, torch.clone, arguments)
             self._data.update(dict.fromkeys(tensors_among((args, kwargs))))
-            with contextlib.suppress(Exception), self:
+            with contextlib.suppress(Exception), torch.compiler.set_stance("force_eager"), self:
                 module(*args, **kwargs)
                 return True
         return False

@@ -72,3 +72,15 @@ def test_a_network_that_calls_its_layer_through_a_global_is_refused(example):
     model = Lambda(eval("lambda m, x: conv(x)", scope), conv=scope["conv"])
     with pytest.raises(cocolab.Error, match=r"still reads the original's 'conv\.weight'"):
         cocolab.prune(model, RECIPE, example=example)
+
+
+def test_the_check_is_not_compiled_with_a_network_that_torch_compiles():
+    def backend(graph, inputs):
+        compiled.extend(str(node.target) for node in graph.graph.nodes)
+        return graph
+
+    compiled = []
+    model = torch.compile(network(lambda layer, x: layer.weight), backend=backend)
+    pruned = cocolab.prune(model, RECIPE, example=X)
+    assert cocolab.sparsity(pruned) > 0.5
+    assert "count_nonzero" not in compiled
