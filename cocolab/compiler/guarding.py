@@ -38,6 +38,15 @@ def guards_for(graph: Graph, rows: Sequence[Row], flags: Flags) -> dict[str, Gua
     return guards
 
 
+def may_spread_nan(rows: Sequence[Row]) -> bool:
+    """Whether a loop, which can make NaN or infinity as `log` does, runs before a Winograd layer.
+
+    No guard stands between two kernels, but whatever such a value spoils comes out as NaN.
+    """
+    kernels = [row.kernel for row in rows]
+    return "loop" in kernels and "winograd" in kernels[kernels.index("loop") :]
+
+
 def _copied_in_for(graph: Graph, rows: Sequence[Row], is_chosen: Callable[[Row], bool]) -> set[str]:
     """The values from outside the plan that reach a chosen layer through kernels alone."""
     reaching = set[str]()

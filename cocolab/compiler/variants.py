@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.guarding import may_spread_nan
 from cocolab.compiler.parts import gains_by_parts, keeps_samples_apart
 from cocolab.compiler.shelf import Shelf
 from cocolab.compiler.stages import build
@@ -21,7 +22,8 @@ from cocolab.graph.lengths import has_picture, is_taken, one_and_several, too_lo
 from cocolab.graph.node import fill
 from cocolab.graph.rewriting.queries import same_bits
 from cocolab.graph.sequence_layers import reads_sequences
-from cocolab.graph.tracing import EXCLUSIVE, Freedom, trace, usual_freedom
+from cocolab.graph.signature import Arguments
+from cocolab.graph.tracing import EXCLUSIVE, Freedom, refuse_changes, trace, usual_freedom
 from cocolab.opencl.runner import DevicePlan, Download
 from cocolab.opencl.runner import Runner as DeviceRunner
 from cocolab.runtime.executor import Executor
@@ -52,7 +54,8 @@ class Variant:
             self._executor = DeviceRunner(plan, results)
             taken = {a.name for a in plan.actions if isinstance(a, Download)}
         else:
-            made = partial(Executor, plan, flags.threads, results, self.build.guards)
+            guards, refuses_nan = self.build.guards, may_spread_nan(self.build.rows)
+            made = partial(Executor, plan, flags.threads, results, guards, refuses_nan=refuses_nan)
             self._executor = made() if plan.target.runs_here else None
             taken = {a.name for a in plan.actions if isinstance(a, Transfer) and not a.inward}
         self._fresh = set() if any(isinstance(a, Node) for a in plan.actions) else taken
@@ -120,13 +123,15 @@ class Variants:
     ) -> None:
         self.traces, self._flags, self._module = traces, flags, module
         self._values = {n: x.flatten()[:_KEPT_VALUES].clone() for n, x in (example or {}).items()}
+        self._types = {n: TensorType.of(x) for n, x in (example or {}).items()}
         self._variants: dict[tuple[Graph, Types], Variant] = {}
         self._runners: dict[Types, Runner] = {}
         self._shelf = Shelf()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Machine code and addresses cannot be copied or pickled, so the copy makes its own."""
-        return Variants, (self.traces, self._flags, self._module, self._values)
+        example = {"_values": self._values, "_types": self._types}
+        return Variants, (self.traces, self._flags, self._module), example
 
     def runner(self, types: Types) -> Runner:
         if (known := self._runners.get(types)) is not None:
@@ -194,11 +199,10 @@ class Variants:
 
     def _trace(self, module: nn.Module, types: Types, freedom: Freedom) -> Graph:
         first = self.traces[0]
-        inputs = {
-            source.name: self._like_the_example(source.name, given)
-            for source, given in zip(first.inputs, types, strict=True)
-        }
-        traced = trace(module, fill(first.signature, inputs.__getitem__), freedom)
+        if self._types:
+            refuse_changes(module, first, self._arguments(self._types))
+        names = (source.name for source in first.inputs)
+        traced = trace(module, self._arguments(dict(zip(names, types, strict=True))), freedom)
         # A trace copies the tensors that are not in the module's state. One copy will do for all.
         shared = {
             name: known
@@ -208,6 +212,10 @@ class Variants:
             and same_bits(known, tensor)
         }
         return replace(traced, constants=traced.constants | shared)
+
+    def _arguments(self, types: Mapping[str, TensorType]) -> Arguments:
+        inputs = {name: self._like_the_example(name, kind) for name, kind in types.items()}
+        return fill(self.traces[0].signature, inputs.__getitem__)
 
     def _like_the_example(self, name: str, kind: TensorType) -> Tensor:
         """Its values, repeated. A trace is checked on its input, and zeros would hide a factor."""

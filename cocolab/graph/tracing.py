@@ -113,6 +113,26 @@ def trace(module: nn.Module, arguments: Arguments, freedom: Freedom | None = Non
     arguments = leading_by_position(module, *arguments)
     tensors = (leaf for leaf in pytree.tree_leaves(arguments) if isinstance(leaf, Tensor))
     freedom = freedom or usual_freedom(module, list(map(TensorType.of, tensors)))
+    with _tracing() as said:
+        graph = _freest(module, arguments, freedom)
+        if any("assigned during export" in str(warning.message) for warning in said):
+            _refuse_memory(module, arguments)
+        return replace(graph, metadata=metadata_of(module))
+
+
+def refuse_changes(module: nn.Module, graph: Graph, arguments: Arguments) -> None:
+    """Refuse a module that its trace no longer fits. A copy shares its global variables."""
+    probe = with_noise(arguments)
+    with _tracing():
+        if _contradicts(graph, answer(graph, probe), _answer_of_module(module, probe)):
+            raise InputError(
+                "The network has changed since it was compiled, in something that it reads from "
+                "outside itself, such as a global variable. Compile it again."
+            )
+
+
+@contextlib.contextmanager
+def _tracing() -> Iterator[list[warnings.WarningMessage]]:
     with (
         EXCLUSIVE,
         leaving_nothing_behind(),
@@ -121,10 +141,12 @@ def trace(module: nn.Module, arguments: Arguments, freedom: Freedom | None = Non
         torch.no_grad(),
         torch.autocast("cpu", enabled=False),
     ):
-        graph = _freest(module, arguments, freedom)
-        if any("assigned during export" in str(warning.message) for warning in said):
-            _refuse_memory(module, arguments)
-        return replace(graph, metadata=metadata_of(module))
+        yield said
+
+
+def _contradicts(graph: Graph, found: Answer, expected: Answer) -> bool:
+    comparable = bool(expected and found) and not any(map(is_random, graph.nodes))
+    return comparable and not agree(expected, found, least_size=1)
 
 
 def _refuse_torch_compile() -> None:
@@ -157,8 +179,7 @@ def _freest(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Graph:
             break
     else:
         graph, found = fixed(), answer(fixed(), probe)
-    comparable = expected() and found and not any(map(is_random, graph.nodes))
-    if comparable and not agree(expected(), found, least_size=1):
+    if _contradicts(graph, found, expected()):
         raise InputError(
             "The network's trace gives another answer than the network. Take out any Python that "
             "asks whether it is being traced, or that draws random numbers without torch."

@@ -43,7 +43,8 @@ class Workspace:
 class Executor:
     """A plan with its machine code. Any number of threads may call `run` at once.
 
-    `run` raises `NotCarried` for a value that does not pass the guard of its name.
+    `run` raises `NotCarried` for a value that does not pass the guard of its name, and with
+    `refuses_nan` for a result of the kernels that holds NaN.
     """
 
     def __init__(
@@ -52,8 +53,11 @@ class Executor:
         threads: int,
         results: Collection[str],
         guards: Mapping[str, Guard] | None = None,
+        *,
+        refuses_nan: bool = False,
     ) -> None:
         self.plan, self.threads, self._guards = plan, threads, guards or {}
+        self._refuses_nan = refuses_nan
         copied = {a.name for a in plan.actions if isinstance(a, Transfer) and a.inward}
         self._read_by_torch_alone = self._guards.keys() - copied
         self._routines = [
@@ -96,7 +100,7 @@ class Executor:
                 array = as_planned(action, values[action.name])
                 self._copy_in(action.name, array, workspace.views[action], workspace)
             else:
-                values[action.name] = torch.from_numpy(workspace.views[action].copy())
+                values[action.name] = self._copy_out(action, workspace)
             for name in finished:
                 del values[name]
             if moments is not None:
@@ -110,6 +114,13 @@ class Executor:
         elif not guard.copy(array, to):
             self._idle.append(workspace)
             raise NotCarried(name)
+
+    def _copy_out(self, transfer: Transfer, workspace: Workspace) -> torch.Tensor:
+        array = workspace.views[transfer].copy()
+        if self._refuses_nan and np.isnan(array.min(initial=0)):
+            self._idle.append(workspace)
+            raise NotCarried(transfer.name)
+        return torch.from_numpy(array)
 
     def walk(self, steps: range, workspace: Workspace) -> None:
         # New counters for each call, so that a helper who comes late finds its own call finished.

@@ -131,3 +131,15 @@ def test_an_int8_file_without_the_ranges_of_its_inputs():
     assert 1e-4 < relative_error(loaded(x), exact(x)) < 0.5
     filled = marked(x, -9999, (0, 0, 1, 1))
     assert_matches(loaded(filled), exact(filled))
+
+
+@pytest.mark.parametrize(
+    ("function", "value"), [(torch.log, 0), (torch.reciprocal, 0), (torch.sqrt, -1)]
+)
+def test_nan_or_infinity_that_a_loop_makes_stays_within_its_reach(dense, function, value, no_torch):
+    model = Lambda(lambda m, x: m.layer(function(x)), layer=dense[0])
+    fast = cocolab.compile(model, x := dense[1].abs() + 1)
+    assert kernels_of(fast) == {"loop", "winograd"}
+    assert_each_matches(fast(marked(x, value)), model(marked(x, value)))
+    no_torch()
+    assert_matches(fast(x), model(x))

@@ -1,5 +1,7 @@
 """`compile` refuses an answer that is wrong, and never one that is only rounded otherwise."""
 
+import copy
+
 import pytest
 import torch
 from torch import nn
@@ -83,3 +85,26 @@ def test_python_that_tells_a_free_size_from_a_number(dtype, tmp_path):
     assert torch.equal(fast(later := torch.ones(5, 4, dtype=dtype)), 2 * later)
     fast.save(tmp_path / "net.coco")
     assert torch.equal(cocolab.load(tmp_path / "net.coco")(x), 2 * x)
+
+
+OUTSIDE = {}
+
+
+@pytest.mark.parametrize(
+    "change",
+    [lambda: OUTSIDE["layer"].weight.data.mul_(3), lambda: OUTSIDE.update(factor=3)],
+    ids=["layer", "number"],
+)
+def test_a_later_change_to_a_global_variable_is_never_followed(change, tmp_path):
+    OUTSIDE.update(layer=nn.Linear(4, 4), factor=2)
+    model = Lambda(lambda m, x: OUTSIDE["layer"](x).mean(1) * OUTSIDE["factor"])
+    fast = cocolab.compile(model, x := torch.randn(1, 2, 4, 4))
+    wanted = model(x)
+    assert relative_error(fast(wider := torch.randn(1, 2, 5, 4)), model(wider)) < TOLERANCE
+
+    change()
+    assert relative_error(fast(x), wanted) < TOLERANCE
+    with pytest.raises(cocolab.Error, match="changed since it was compiled"):
+        copy.deepcopy(fast)(torch.randn(1, 2, 6, 4))
+    with pytest.raises(cocolab.Error, match="changed since it was compiled"):
+        fast.save(tmp_path / "net.coco")
