@@ -1,5 +1,6 @@
 """Pictures in a folder or a tar: in class folders, beside a `labels.csv`, or loose."""
 
+from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path
 
@@ -114,7 +115,28 @@ def _from_layout(path: Path, listing: Listing) -> tuple[list[File], list[str]]:
             f"{path} has pictures in class folders, such as {names[0]}, and outside them, such as "
             f"{loose}. Move those, or list the pictures in a {TABLE}."
         )
+    _require_classes_on_top(path, found)
     return [listing[name] for name in found], names
+
+
+def _require_classes_on_top(path: Path, files: Collection[str]) -> None:
+    """A class's pictures may lie in sub-folders, unless those are splits or the real classes."""
+    inner = defaultdict[str, set[str]](set)
+    for top, *rest in (name.split("/") for name in files):
+        inner[top].update(rest[:-1][:1])
+    for top, folders in inner.items():
+        if len(split_names.among(folders)) > 1:
+            raise FormatError(
+                f"{path / top} is divided into {', '.join(sorted(folders))}, which would be read "
+                "as one class. Give a folder that holds the splits, with the classes inside them."
+            )
+        if split_names.split_of(top) and any(
+            len(folders & others) > 1 for other, others in inner.items() if other != top
+        ):
+            raise FormatError(
+                f"{path} holds {', '.join(sorted(inner))}, which seem to be splits, and not "
+                "classes. Name them train, val and test, or give the one that you mean."
+            )
 
 
 def _from_table(

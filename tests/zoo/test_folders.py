@@ -249,3 +249,22 @@ def test_wordnet_ids_agree_with_a_labelled_sample(real_data):
         wanted = {row["wnid"]: int(row["label"]) for row in csv.DictReader(file)}
     assert classes.indices(wanted, None) == wanted
     assert load_dataset("imagenet-sample", transform=shade).labels == list(range(1000))
+
+
+@pytest.mark.parametrize(
+    "layout",
+    [
+        "train/cat train/dog dev/cat dev/dog",
+        "eval/cat eval/dog training_set/cat training_set/dog",
+        "cat/train cat/test dog/train dog/test",
+        "pets/train/cat pets/test/cat",
+    ],
+)
+def test_splits_are_not_read_as_classes_or_as_parts_of_one(folder, layout):
+    with pytest.raises(FormatError, match="splits"):
+        read(folder(*(f"{place}/a.png" for place in layout.split())))
+
+
+def test_a_class_may_keep_its_pictures_in_sub_folders(folder):
+    root = folder("bus/images/a.png", "bus/red/a.png", "train/images/a.png", "train/steam/a.png")
+    assert read(root) == [(0, 0), (1, 0), (2, 1), (3, 1)]
