@@ -5,6 +5,7 @@ Samples are known by a digest of their inputs. Each set is read once, and only d
 
 import hashlib
 import math
+from collections import Counter
 from collections.abc import Iterator
 from typing import Any
 
@@ -17,6 +18,7 @@ from cocolab.errors import InputError
 from cocolab.progress import checkpoint
 
 DUPLICATES = 0.02  # the share of the smaller set that may be in both, as in many real datasets
+REPEATS = 4  # of each input on average, in sets whose inputs can take only a few values
 _ROLES = "scored data", "calibration data"
 
 
@@ -25,7 +27,9 @@ def require_apart(
 ) -> None:
     """Refuse data whose score would be flattered. `limit` is for `fitted`, as in `batches`."""
     require_distinct(scored, fitted, names)
-    ours, theirs = set(sample_digests(scored)), set(sample_digests(fitted, limit))
+    ours, theirs = Counter(sample_digests(scored)), Counter(sample_digests(fitted, limit))
+    if ours != theirs and all(each.total() >= REPEATS * len(each) for each in (ours, theirs)):
+        return  # any two draws from so few values share most of them
     smaller, shared = min(len(ours), len(theirs)), len(ours & theirs)
     if shared == smaller or shared > math.ceil(DUPLICATES * smaller):
         raise _flattered(f"{shared:,} of the {len(ours):,} samples of the {names[0]} are", names)

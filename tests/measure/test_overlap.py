@@ -88,3 +88,11 @@ def test_the_command_refuses_calibration_that_holds_the_scored_samples(cli, tmp_
     code, _, err = cli("run", "fashion-vgg", *sets)
     assert code == 1
     assert "8 of the 8 samples" in " ".join(err.split())
+
+
+def test_inputs_of_few_values_are_shared_by_any_two_draws():
+    bits = (SAMPLES > 0).float()
+    require_apart(bits[:200], bits[200:])
+    for scored, fitted in ((bits, bits.flip(0)), (TEST, TEST.repeat(5, 1))):
+        with pytest.raises(cocolab.Error, match="flatter"):
+            require_apart(scored, fitted)
