@@ -10,7 +10,7 @@ import pytest
 from cocolab.errors import CocolabWarning, Error, FileError, FormatError, InputError
 from cocolab.mlgo.corpus import Unit, load_corpus, unit_from_file
 from cocolab.mlgo.corpus.clang import find_clang
-from cocolab.mlgo.corpus.flags import front_end
+from cocolab.mlgo.corpus.flags import expanded, front_end
 
 IR = "define i32 @one() {\n  ret i32 1\n}\n"
 CALLER = "static int half(int x) { return x / 2; }\nint NAME(int x) { return half(x); }\n"
@@ -100,7 +100,7 @@ def test_a_list_keeps_its_order_and_names_each_unit_once(tmp_path):
     [
         ("cut.bc", llvm.parse_assembly(IR).as_bitcode()[:200], "LLVM cannot read"),
         ("wrong.ll", IR.replace("ret i32 1", "%a = add i32 %a, 1\nret i32 %a"), "own value"),
-        ("wide.ll", IR.encode("utf-16"), "not UTF-8"),
+        ("bitcode.ll", llvm.parse_assembly(IR).as_bitcode(), "LLVM cannot read|not text"),
         ("a.rs", "", r"not a C, C\+\+"),
         ("a.json", "[{", "not JSON"),
         ("a.json", "{}", "list of commands"),
@@ -215,3 +215,11 @@ def test_response_files_that_loop_or_are_missing_are_explained(tmp_path):
         front_end(["@loop"], tmp_path)
     with pytest.raises(FileError, match=r"response file .*absent"):
         front_end(["@absent"], tmp_path)
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-8-sig", "cp1252"])
+def test_ir_and_response_files_are_read_as_windows_saves_them(tmp_path, encoding):
+    (tmp_path / "a.ll").write_text(f"; café\n{IR}", encoding, newline="\r\n")
+    (tmp_path / "flags").write_text("-Icafé\n-DX\n", encoding, newline="\r\n")
+    assert load_corpus(tmp_path / "a.ll")[0].code == f"; café\n{IR}".encode()
+    assert expanded(["@flags"], tmp_path)[0] == ["-Icafé", "-DX"]

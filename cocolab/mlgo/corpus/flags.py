@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cocolab.errors import FileError, FormatError, InputError
+from cocolab.files import decoded
 
 MOST_RESPONSE_FILES = 100  # for one command
 
@@ -144,7 +145,7 @@ def _unwrapped(arguments: Sequence[str], folder: Path) -> Iterator[str]:
 
 def _response_file(path: Path) -> list[str]:
     try:
-        return split_words(path.read_text(encoding="utf-8-sig", errors="surrogateescape"))
+        return split_words(decoded(path.read_bytes(), path))
     except OSError as error:
         raise FileError(f"Cannot read the response file {path}: {error.strerror}.") from error
 

@@ -1,5 +1,6 @@
 """Units from C, C++, `.ll` and `.bc` files: one of them, or a folder."""
 
+import io
 import os
 import subprocess
 import sys
@@ -8,6 +9,7 @@ from functools import partial
 from pathlib import Path
 
 from cocolab.errors import FileError, FormatError, InputError
+from cocolab.files import decoded
 from cocolab.mlgo.corpus.clang import find_clang
 from cocolab.mlgo.corpus.flags import for_language, split_words
 from cocolab.mlgo.corpus.parallel import Task
@@ -85,11 +87,11 @@ def _unit(file: Path, project: str, name: str, flags: Sequence[str]) -> Unit:
 def _module_in(file: Path) -> bytes:
     kind = file.suffix.lower()
     try:
-        code = file.read_bytes() if kind == ".bc" else file.read_text("utf-8-sig").encode()
+        code = file.read_bytes()
     except OSError as error:
         raise FileError(f"Cannot read {file}: {error.strerror}.") from error
-    except UnicodeDecodeError:
-        raise FormatError(f"{file} is not UTF-8 text. Save it so, or name bitcode .bc.") from None
+    if kind != ".bc":
+        code = io.StringIO(decoded(code, file), newline=None).read().encode()
     command = [sys.executable, "-P", "-c", _CHECK_MODULE, kind]
     check = subprocess.run(command, input=code, capture_output=True)
     if check.returncode:
