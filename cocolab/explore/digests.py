@@ -42,12 +42,19 @@ _BOOKKEEPING = {
 }
 
 
-def digest_of(parts: Iterable[Any]) -> str:
-    """Equal in a later process for equal parts, which may be data, functions or any objects."""
+class _Version(str):
+    """Tells one release of an installed library from another."""
+
+
+def digest_of(parts: Iterable[Any], *, versions: bool = True) -> str:
+    """Equal in a later process for equal parts, which may be data, functions or any objects.
+
+    Without `versions`, every installed library is known by name alone.
+    """
     digest = hashlib.sha256()
     for part in parts:
         try:
-            digest.update(_Walk().digest(part))
+            digest.update(_Walk(versions).digest(part))
         except RecursionError:  # what cannot be read to its end matches nothing
             digest.update(uuid.uuid4().bytes)
     return digest.hexdigest()[:24]
@@ -62,7 +69,8 @@ def package_digest() -> str:
 class _Walk:
     """Reads each object once, however many others refer to it."""
 
-    def __init__(self) -> None:
+    def __init__(self, versions: bool) -> None:
+        self._versions = versions
         self._seen: dict[int, tuple[Any, bytes]] = {}  # the object is held, so its id stays its own
 
     def digest(self, value: Any) -> bytes:
@@ -77,6 +85,8 @@ class _Walk:
         """As bytes, or as an array of them."""
         if type(value) is bytes:
             return value
+        if type(value) is _Version:
+            return value.encode() if self._versions else b""
         if value is None or type(value) in (str, bool, float, complex):
             return ascii(value).encode()
         if type(value) is int:
@@ -172,7 +182,8 @@ def _release(scope: Mapping[str, Any]) -> list[str] | None:
         return None
     if package in sys.stdlib_module_names:
         return [name]
-    return [name, str(getattr(sys.modules.get(package), "__version__", "")), contents]
+    version = getattr(sys.modules.get(package), "__version__", "")
+    return [name, _Version(f"{version} {contents}")]
 
 
 @cache

@@ -24,10 +24,11 @@ from cocolab.progress import track
 _DEEPEST, _CALIBRATION_PROBES = 6, 64
 
 
-def fingerprint(study: Study, *more: Any, trains: bool = False) -> str:
+def fingerprint(study: Study, *more: Any, trains: bool = False, versions: bool = True) -> str:
     """Equal in a later process only for the same network, data, functions and processor.
 
-    Training reads all of the calibration data, and other methods only its pool.
+    Training reads all of the calibration data, and other methods only its pool. `versions` is
+    as for `digest_of`.
     """
     graph, data = study.graph, study.calibration
     parts = [repr(graph.nodes), graph.constants, study.metric, study.pruning, *hardware(), *more]
@@ -37,7 +38,8 @@ def fingerprint(study: Study, *more: Any, trains: bool = False) -> str:
         pools = sorted({POOL, pool_size(study.calibration_samples)})
         for limit in [None] if trains else pools:
             samples.append(track(batches(data, 1, limit=limit), "Reading the calibration data"))
-    return digest_of(itertools.chain(parts, map(tuple, itertools.chain(*samples))))
+    everything = itertools.chain(parts, map(tuple, itertools.chain(*samples)))
+    return digest_of(everything, versions=versions)
 
 
 def history_name(study: Study) -> str:

@@ -34,13 +34,17 @@ def results_folder() -> Path:
 
 
 class Journal:
-    """It writes to `folder`, and shows the rows of the `earlier` folders before its own."""
+    """It writes to `folder`. The `earlier` folders' rows come first, as other software's."""
 
     def __init__(self, folder: Path, *earlier: Path) -> None:
         self.folder = folder
         self._files = _files_in(folder)
         shown = [path for each in earlier if each != folder for path in _files_in(each)]
-        self.rows: list[Row] = [row for row in map(_read, shown + self._files) if row is not None]
+        self.rows: list[Row] = list(filter(None, map(_read, shown)))
+        for row in self.rows:
+            if row["software"] != UNKNOWN_SOFTWARE:
+                row["software"] = f"{row['software']}, other libraries"
+        self.rows += filter(None, map(_read, self._files))
 
     def add(self, row: Row) -> None:
         """The row is kept in memory even if it cannot be saved."""

@@ -76,9 +76,11 @@ class Sources:
         )
         return cls(model, data, calibration, preprocessing=preprocessing, classes=classes)
 
-    @property
-    def usual_method(self) -> str:
-        return "calibrate" if self.calibration is not None or is_name(self.data) else "magnitude"
+    def usual_method(self, *, is_trained: bool = False) -> str:
+        """Pruning by magnitude would cost a trained network most of its accuracy."""
+        if self.calibration is not None or is_name(self.data):
+            return "calibrate"
+        return "data-free" if is_trained else "magnitude"
 
     def study(self, **options: Any) -> Study:
         """Load whatever is given by name. `options` are the study's."""
@@ -135,9 +137,7 @@ class SourceForm(widgets.VBox):
             )
         self.load = widgets.Button(description="Load", button_style="primary")
         self.load.on_click(lambda _: load(self._typed()))
-        note = (
-            "Workbench(..., preprocessing=) also takes your own."
-        )
+        note = "Workbench(..., preprocessing=) also takes your own."
         rows = [explained(box, _HINTS[name]) for name, box in self.boxes.items()]
         super().__init__([*rows, self.load, widgets.HTML(text(note, "coco-hint"))])
 

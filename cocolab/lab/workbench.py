@@ -17,12 +17,14 @@ from cocolab.compiler import compile
 from cocolab.errors import InputError
 from cocolab.explore.checked import compiler_options, size_of
 from cocolab.explore.course import Course
+from cocolab.explore.digests import digest_of
 from cocolab.explore.fingerprint import fingerprint, history_name
 from cocolab.explore.journal import Journal, results_folder
 from cocolab.explore.results import Results
 from cocolab.explore.settings import Settings
 from cocolab.explore.study import ROUNDS, Latencies, Row, Study
 from cocolab.explore.tradeoff import Baseline, tradeoff_figure
+from cocolab.graph.modules import is_known_trained
 from cocolab.kernels.machine_code import Allocator
 from cocolab.lab import cards, exports
 from cocolab.lab.controls import QUICK_METHODS, Controls
@@ -92,8 +94,9 @@ class Workbench(widgets.VBox):
         self._loaded: tuple[Sources, Study, Journal] | None = None
         self._inside: Inside | None = None
         self._policies: dict[str, Allocator] = {}  # those with no file, by their names in a row
+        self._has_set_method = False
 
-        first = {"method": self._sources.usual_method, "connectivity": FIRST_RATE}
+        first = {"method": self._sources.usual_method(), "connectivity": FIRST_RATE}
         self._controls = Controls(Settings().values() | first, self._request)
         self._form = SourceForm(self._sources, self._load)
         self._view = Display(self._controls.pages() | {"Data": self._form}, self._controls.layer)
@@ -128,6 +131,7 @@ class Workbench(widgets.VBox):
             raise InputError("Training is too slow to follow the controls. Call bench.train().")
         if (allocator := settings.flags.allocator) and allocator.source is None:
             self._policies[str(allocator)] = allocator
+        self._has_set_method |= "method" in values
         self._controls.update(settings.values())
 
     def train(self, epochs: float | None = None) -> None:
@@ -259,8 +263,11 @@ class Workbench(widgets.VBox):
                 self._sources = self._loaded[0]  # the controls go on with the last good one
             raise
         with self._worker.still_wanted():
+            method = sources.usual_method(is_trained=is_known_trained(study.model))
             if self._loaded is not None:
-                self._controls.values |= {"layers": {}, "method": sources.usual_method}
+                self._controls.values |= {"layers": {}, "method": method}
+            elif not self._has_set_method and self._controls.values["method"] == "magnitude":
+                self._controls.values |= {"method": method}  # only now is the network known
             self._controls.values |= self._first_rates(study)
             self._loaded = sources, study, journal
         self._view.clear()
@@ -364,9 +371,10 @@ class Workbench(widgets.VBox):
 
 
 def _history_of(study: Study) -> Journal:
-    """With the rows that were filed under only an outline of the study, which name no software."""
-    names = fingerprint(study), history_name(study)
-    journal = Journal(*(results_folder() / f"workbench-{name}" for name in names))
+    """With the rows filed under only an outline of the study, or under other libraries."""
+    root, stem = results_folder(), f"workbench-{fingerprint(study, versions=False)}"
+    earlier = root / f"workbench-{history_name(study)}", *sorted(root.glob(f"{stem}-*"))
+    journal = Journal(root / f"{stem}-{digest_of([study.metric, study.pruning])}", *earlier)
     for row in journal.rows:
         if row["measure"] in ("metric", "loss"):  # the row may not have known the direction
             row["measure"] = study.scorer.metric_measure

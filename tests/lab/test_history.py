@@ -116,3 +116,14 @@ def test_a_row_that_is_older_than_a_setting_has_its_default(sample, tmp_path, na
     (read,) = Journal(tmp_path).rows
     assert read[name] == settings.Settings().values()[name]
     assert all(read[key] == value for key, value in row.items() if key != name)
+
+
+def test_upgrading_a_library_that_the_metric_calls_hides_no_row(opened, monkeypatch):
+    model, scored, _ = exact_task()
+    metric = cocolab.lower_is_better(lambda outputs, dense: np.median((outputs - dense).abs()))
+    opened(model, scored, metric=metric)
+    with monkeypatch.context() as patch:
+        patch.setattr(np, "__version__", "99.0")
+        assert opened(model, scored, metric=metric).history.from_other_software() == [True, False]
+    history = opened(model, scored, metric=metric).history
+    assert history.from_other_software() == [True, False, False]

@@ -28,6 +28,7 @@ from cocolab.measure.timing import Timing, race
 from cocolab.papers import catalogue
 from cocolab.papers.result import Result
 from cocolab.progress import checkpoint
+from cocolab.zoo.cards import ModelCard, attach
 from tests.support import labelled_task
 
 pytestmark = pytest.mark.filterwarnings("ignore:The recipe reaches only")
@@ -182,3 +183,13 @@ def test_at_exit_any_worker_that_was_never_closed_is_stopped():
     assert working.wait(120)
     worker._stop_all()
     assert not threads[0].is_alive()
+
+
+def test_a_trained_network_is_cut_by_magnitude_only_when_that_is_asked_for(opened):
+    model, data = labelled_task()
+    assert list(opened(model, data).history["method"]) == ["magnitude"]
+    bench = opened(attach(model, ModelCard("mine", trained=True)), data)
+    assert bench.error is None
+    assert bench._rows[-1]["method"] == bench._controls.by_name["method"].value == "data-free"
+    bench.set(method="magnitude")
+    assert bench._rows[-1]["method"] == "magnitude"
