@@ -47,11 +47,18 @@ def load(path: Path, transform: Transform | None) -> Samples:
 
 
 def _preprocessed_for(samples: Samples, card: ModelCard) -> Samples:
-    """Pictures get the network's preprocessing. Anything else is taken to be ready for it."""
-    white = _white_of(np.asarray(samples.stored)) if card.preprocessing else None
-    if white is None or card.preprocessing is None:
+    """Pictures get the network's preprocessing. Normalised values are taken to be ready for it."""
+    if card.preprocessing is None:
         return samples
-    return _preprocessed(samples, white, card.preprocessing)
+    inputs = np.asarray(samples.stored)
+    if (white := _white_of(inputs)) is not None:
+        return _preprocessed(samples, white, card.preprocessing)
+    if inputs.min() >= 0 and not _could_come_from(card.preprocessing, inputs):
+        raise FormatError(
+            f"{samples.name} holds fractions from {inputs.min():g} to {inputs.max():g}, which the "
+            f"preprocessing of {card.name} never gives. Save pictures from 0 to 1 or as bytes."
+        )
+    return samples
 
 
 def _white_of(inputs: np.ndarray) -> int | None:

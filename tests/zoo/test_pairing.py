@@ -147,3 +147,12 @@ def test_calibration_data_has_the_stated_classes_or_no_labels(vgg, sample, tmp_p
     assert calibration_data(tmp_path, vgg, classes=["dog", "cat"]).labels == [1, 0]
     assert calibration_data(tmp_path, vgg, classes=["emu", "yak"]).labels is None
     assert calibration_data(tmp_path, vgg)[0].shape == (1, 28, 28)
+
+
+def test_resized_grey_levels_are_not_taken_for_ready_inputs(tmp_path):
+    levels = np.random.default_rng(0).uniform(0, 255, (4, 1, 28, 28))
+    np.savez(tmp_path / "a.npz", inputs=levels, labels=np.arange(4))
+    with pytest.raises(cocolab.Error, match="never gives"):
+        cocolab.evaluate(
+            cocolab.load_model("fashion-vgg"), cocolab.load_dataset(tmp_path / "a.npz")
+        )
