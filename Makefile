@@ -29,9 +29,6 @@ suite: $(VENV)/installed-test
 
 # The quick tests on the oldest versions that pyproject.toml allows, and on the newest.
 NEWEST_PYTHON ?= 3.13
-QUICK := tests/test_*.py tests/apps/media tests/compiler tests/explore tests/graph/onnx tests/lab \
-	tests/measure tests/mlgo/test_environments.py tests/opencl/test_device.py tests/search \
-	tests/zoo --ignore tests/lab/test_in_browser.py
 
 versions: $(VENV)/installed-test
 	$(call test_on,oldest,$(BIN)/python,lowest-direct)
@@ -42,7 +39,7 @@ $(BIN)/uv venv --quiet --clear --python $(2) build/$(1)
 $(BIN)/uv pip install --quiet --python build/$(1) --resolution $(3) \
 	--editable '.[bench,dask,opencl,transformers]'
 $(BIN)/uv pip install --quiet --python build/$(1) --editable '.[test]'
-OMP_NUM_THREADS=1 build/$(1)/bin/pytest --numprocesses 2 --dist loadfile $(QUICK)
+OMP_NUM_THREADS=1 build/$(1)/bin/pytest --numprocesses 2 --dist loadfile --quick
 endef
 
 $(BIN)/python:

@@ -28,7 +28,7 @@ def test_a_float_made_from_a_size_is_not_frozen(forward, tmp_path):
     fast.save(tmp_path / "net.coco")
     x = torch.randn(3, 2, 7, 10)
     assert_matches(fast(x), model(x))
-    with pytest.raises(cocolab.Error, match=r"not float32\[3, 2, 7, 10\]"):
+    with pytest.raises(cocolab.Error, match=r"cannot take float32\[3, 2, 7, 10\]"):
         cocolab.load(tmp_path / "net.coco")(x)
 
 

@@ -65,7 +65,8 @@ def test_bench_gives_the_rival_the_pruned_file(capsys, tmp_path):
 
 def test_compare_prunes_a_loaded_file(tmp_path):
     model = cocolab.load_model(write(tmp_path / "net.onnx", TWO_RESULTS, WEIGHTS))
-    rows = cocolab.compare({"net": model}, torch.randn(3, 1, 8, 8), recipe=cocolab.Recipe())
+    data = torch.randn(3, 1, 8, 8)
+    rows = cocolab.compare({"net": model}, data, recipe=cocolab.Recipe(), method="magnitude")
     assert list(rows.flops) == [2 * 36 * 36, 2 * 36 * 16]
     assert rows.distance[0] == 0 < rows.distance[1]
 

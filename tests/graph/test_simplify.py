@@ -136,7 +136,7 @@ def test_a_branch_on_the_batch_is_never_taken_wrongly():
     for traced_at, other in ((1, 2), (2, 1)):
         graph = cocolab.simplify(network, torch.ones(traced_at, 3))
         assert torch.equal(graph(torch.ones(traced_at, 3)), network(torch.ones(traced_at, 3)))
-        with pytest.raises(cocolab.Error, match="takes"):
+        with pytest.raises(cocolab.Error, match="must be at least 2"):
             graph(torch.ones(other, 3))
 
 
@@ -144,7 +144,7 @@ def test_one_sample_is_refused_where_a_squeeze_would_treat_it_otherwise():
     network = Lambda(lambda _, x: x.squeeze().softmax(0))
     graph, x = cocolab.simplify(network, torch.randn(4, 1, 3)), torch.randn(2, 1, 3)
     assert torch.equal(graph(x), network(x))
-    with pytest.raises(cocolab.Error, match="takes"):
+    with pytest.raises(cocolab.Error, match="must be at least 2"):
         graph(x[:1])
 
 
@@ -153,7 +153,7 @@ def test_channels_last_takes_any_batch():
     graph = cocolab.simplify(network, torch.randn(2, 5, 5, 3))
     for x in (torch.randn(1, 5, 5, 3), torch.randn(3, 5, 5, 3)):
         assert_matches(graph(x), network(x))
-    with pytest.raises(cocolab.Error, match="takes"):
+    with pytest.raises(cocolab.Error, match="must be at least 2"):
         cocolab.simplify(network, torch.randn(3, 5, 5, 3), shapes={"batch": 3})(x[:2])
 
 
