@@ -136,7 +136,7 @@ def test_a_branch_on_the_batch_is_never_taken_wrongly():
     for traced_at, other in ((1, 2), (2, 1)):
         graph = cocolab.simplify(network, torch.ones(traced_at, 3))
         assert torch.equal(graph(torch.ones(traced_at, 3)), network(torch.ones(traced_at, 3)))
-        with pytest.raises(cocolab.Error, match="must be at least 2"):
+        with pytest.raises(cocolab.Error, match="must be (at least 2|1)"):
             graph(torch.ones(other, 3))
 
 
@@ -153,7 +153,7 @@ def test_channels_last_takes_any_batch():
     graph = cocolab.simplify(network, torch.randn(2, 5, 5, 3))
     for x in (torch.randn(1, 5, 5, 3), torch.randn(3, 5, 5, 3)):
         assert_matches(graph(x), network(x))
-    with pytest.raises(cocolab.Error, match="must be at least 2"):
+    with pytest.raises(cocolab.Error, match="must be 3"):
         cocolab.simplify(network, torch.randn(3, 5, 5, 3), shapes={"batch": 3})(x[:2])
 
 
