@@ -10,7 +10,9 @@ from typing import Protocol
 import llvmlite
 from llvmlite import ir
 
+from cocolab import kernels
 from cocolab.errors import Error
+from cocolab.graph import windows
 from cocolab.kernels.builder import Builder
 from cocolab.kernels.kernel import Kernel
 from cocolab.kernels.object_files import Routine, cached, loaded, object_code, parsed
@@ -44,10 +46,10 @@ class AllocatorError(Error, OSError):
     """An allocator's process could not start or finish. The network is not to blame."""
 
 
-def module_of(kernels: dict[str, Kernel], target: Target) -> ir.Module:
+def module_of(named: dict[str, Kernel], target: Target) -> ir.Module:
     module = ir.Module(context=ir.Context())
     module.triple = target.triple
-    for name, kernel in kernels.items():
+    for name, kernel in named.items():
         Builder(module, name, target.lanes).write(kernel)
     return module
 
@@ -82,7 +84,8 @@ def routine_for(kernel: Kernel, target: Target, allocator: Allocator | None = No
 
 @cache
 def generator_version() -> str:
-    package = Path(__file__).parent
-    sources = [*sorted(package.glob("*.py")), package.parent / "graph" / "windows.py"]
+    """A digest of every generator's source. Stale code would run with no bounds checks."""
+    package = Path(kernels.__file__).parent
+    sources = [*sorted(package.rglob("*.py")), Path(windows.__file__)]
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
     return f"{llvmlite.__version__} {digest.hexdigest()}"

@@ -7,6 +7,7 @@ from torch import nn
 import cocolab
 from cocolab.kernels import machine_code
 from cocolab.kernels.direct_steps import kernel_for
+from cocolab.kernels.machine_code import generator_version
 from cocolab.kernels.targets import target_named
 from tests.support import assert_matches, small_network, with_patterns
 
@@ -103,3 +104,13 @@ def test_a_network_keeps_its_code_when_the_cache_drops_it():
     fast = cocolab.compile(model, x)
     machine_code.routine_for.cache_clear()
     assert_matches(fast(x), model(x))
+
+
+def test_an_edit_to_a_generator_at_any_depth_changes_the_caches_key(tmp_path, monkeypatch):
+    monkeypatch.setattr("cocolab.kernels.__file__", str(tmp_path / "__init__.py"))
+    (source := tmp_path / "convolution" / "int8" / "direct.py").parent.mkdir(parents=True)
+    versions = set()
+    for text in ("one", "another"):
+        source.write_text(text)
+        versions.add(generator_version.__wrapped__())
+    assert len(versions) == 2
