@@ -20,7 +20,7 @@ NAMES = {
     "cocolab.course.one_layer": "OneLayer timed",
     "cocolab.course.playing": "scaled",
     "cocolab.explore.profile": "profile roofs",
-    "cocolab.explore.wootz": "space",
+    "cocolab.explore.wootz.space": "Piece configurations_of pieces_of",
     "cocolab.graph": "capture node_flops",
     "cocolab.kernels.layout": "Grid Layout",
     "cocolab.kernels.targets": "target_named",

@@ -136,7 +136,7 @@ def test_a_branch_on_the_batch_is_never_taken_wrongly():
     for traced_at, other in ((1, 2), (2, 1)):
         graph = cocolab.simplify(network, torch.ones(traced_at, 3))
         assert torch.equal(graph(torch.ones(traced_at, 3)), network(torch.ones(traced_at, 3)))
-        with pytest.raises(cocolab.Error, match="must be (at least 2|1)"):
+        with pytest.raises(cocolab.Error, match=r"must be (at least 2|1)"):
             graph(torch.ones(other, 3))
 
 
