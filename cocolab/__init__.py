@@ -10,9 +10,9 @@ if TYPE_CHECKING:
     from cocolab import apps, course, mlgo, papers
     from cocolab.compiler import Compiled, compile, load
     from cocolab.errors import Error
-    from cocolab.explore.budget import fit
-    from cocolab.explore.sensitivities import sensitivity
-    from cocolab.explore.sweeps import compare, sweep
+    from cocolab.explore.budget.fitting import fit
+    from cocolab.explore.budget.sensitivities import sensitivity
+    from cocolab.explore.study.sweeps import compare, sweep
     from cocolab.explore.wootz.searching import search
     from cocolab.graph import Graph
     from cocolab.graph.rewriting.checking import check_rule
@@ -21,8 +21,8 @@ if TYPE_CHECKING:
     from cocolab.graph.simplifier import simplify
     from cocolab.lab.apps import AppPlayer
     from cocolab.lab.mlgo import EvictionExplorer, InliningExplorer
-    from cocolab.lab.rewrite_explorer import RewriteExplorer
-    from cocolab.lab.workbench import Workbench
+    from cocolab.lab.rewrites.explorer import RewriteExplorer
+    from cocolab.lab.workbench.widget import Workbench
     from cocolab.measure.metrics import higher_is_better, lower_is_better
     from cocolab.measure.quality import evaluate
     from cocolab.measure.work import flops
@@ -71,9 +71,9 @@ __all__ = [
 _NAMES_IN = {
     "compiler": ["Compiled", "compile", "load"],
     "errors": ["Error"],
-    "explore.budget": ["fit"],
-    "explore.sensitivities": ["sensitivity"],
-    "explore.sweeps": ["compare", "sweep"],
+    "explore.budget.fitting": ["fit"],
+    "explore.budget.sensitivities": ["sensitivity"],
+    "explore.study.sweeps": ["compare", "sweep"],
     "explore.wootz.searching": ["search"],
     "graph": ["Graph"],
     "graph.rewriting.checking": ["check_rule"],
@@ -82,8 +82,8 @@ _NAMES_IN = {
     "graph.simplifier": ["simplify"],
     "lab.apps": ["AppPlayer"],
     "lab.mlgo": ["EvictionExplorer", "InliningExplorer"],
-    "lab.rewrite_explorer": ["RewriteExplorer"],
-    "lab.workbench": ["Workbench"],
+    "lab.rewrites.explorer": ["RewriteExplorer"],
+    "lab.workbench.widget": ["Workbench"],
     "measure.metrics": ["higher_is_better", "lower_is_better"],
     "measure.quality": ["evaluate"],
     "measure.work": ["flops"],

@@ -15,7 +15,7 @@ from torch.utils import _pytree as pytree
 from torch.utils.data import DataLoader, IterableDataset, StackDataset, Subset, TensorDataset
 
 from cocolab.errors import InputError
-from cocolab.options import whole_number
+from cocolab.support.options import whole_number
 
 __all__ = ["Batch", "batches", "count", "first_sample", "pool_size", "pooled", "source_of"]
 

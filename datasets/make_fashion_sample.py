@@ -5,7 +5,7 @@ python datasets/make_fashion_sample.py
 
 import numpy as np
 
-from cocolab.zoo import fashion_mnist
+from cocolab.zoo.data import fashion_mnist
 
 PICTURES = 2000
 

@@ -16,7 +16,8 @@ from torch.nn import functional
 
 import cocolab
 from cocolab.pruning.muon import orthogonalised
-from cocolab.zoo import cifar10, resnet, vgg
+from cocolab.zoo.data import cifar10
+from cocolab.zoo.networks import resnet, vgg
 
 # Each with its epochs, and the first size of a step beside that of the filters.
 NETWORKS = {"cifar-vgg": (vgg.cifar_vgg, 12, 0.035), "cifar-resnet": (resnet.ResNet14, 8, 0.08)}

@@ -12,8 +12,8 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 
 import cocolab
-from cocolab.zoo.architectures import BUNDLED
-from cocolab.zoo.digits_gru import DigitsGRU
+from cocolab.zoo.networks.architectures import BUNDLED
+from cocolab.zoo.networks.digits_gru import DigitsGRU
 
 EPOCHS, BATCH, PEAK_RATE = 16, 48, 3e-3
 HELD_OUT = 300

@@ -14,8 +14,8 @@ from torch.nn import functional
 import cocolab
 from cocolab.batches import batches
 from cocolab.pruning.muon import Muon
-from cocolab.zoo import resnet
-from cocolab.zoo.architectures import BUNDLED
+from cocolab.zoo.networks import resnet
+from cocolab.zoo.networks.architectures import BUNDLED
 
 EPOCHS, BATCH, RATE, HELD_OUT = 3, 128, 0.05, 2000
 

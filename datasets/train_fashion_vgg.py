@@ -15,7 +15,7 @@ from safetensors.torch import save_file
 from torch import Tensor, nn
 from tqdm import tqdm
 
-from cocolab.zoo import fashion_vgg
+from cocolab.zoo.networks import fashion_vgg
 
 EPOCHS, BATCH, PEAK_RATE = 5, 128, 0.15
 CHECKPOINT = Path("fashion-vgg.checkpoint")

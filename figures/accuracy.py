@@ -19,11 +19,12 @@ from torch import Tensor, nn
 
 import cocolab
 from cocolab import Recipe
-from cocolab.explore.tradeoff import GREY, add_legend, name_axes, new_figure
+from cocolab.explore.study.tradeoff import GREY, add_legend, name_axes, new_figure
 from cocolab.measure.timing import race
 from cocolab.papers.schemes import SCHEMES as WITHIN_LAYERS
 from cocolab.papers.schemes import at_rate
-from cocolab.zoo import cifar10, describe
+from cocolab.zoo import describe
+from cocolab.zoo.data import cifar10
 
 RESNET18, RESNET50 = "timm/resnet18.a1_in1k", "timm/resnet50.a1_in1k"
 SPREAD = partial(Recipe, patterns=24, allocation="global")

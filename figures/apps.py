@@ -20,11 +20,11 @@ from skimage import color, data, metrics
 
 import cocolab
 from cocolab import apps
-from cocolab.apps.album import Album, as_tensor
-from cocolab.apps.style_loss import StyleLoss
-from cocolab.apps.training import read_painting
-from cocolab.explore.rivals import RIVALS
-from cocolab.explore.rivals.subject import Subject
+from cocolab.apps.training.dataset import PictureDataset, as_tensor
+from cocolab.apps.training.loop import read_painting
+from cocolab.apps.training.style_loss import StyleLoss
+from cocolab.explore.bench.rivals import RIVALS
+from cocolab.explore.bench.rivals.subject import Subject
 from cocolab.measure.agreement import relative_error
 from cocolab.measure.timing import cpu_name, race
 from cocolab.tuning.records import without_records
@@ -55,7 +55,10 @@ def greyed(picture: Image.Image) -> Image.Image:
 def quality() -> None:
     """Through the whole compiled application, from bytes to bytes."""
     print_headings("Measure", "Without a network", "Dense", "Pruned")
-    album, forms = Album(DATA / "super-resolution" / "Set5"), both("super-resolution").values()
+    album, forms = (
+        PictureDataset(DATA / "super-resolution" / "Set5"),
+        both("super-resolution").values(),
+    )
     decibels = []
     for whole in map(album.picture, album.names):
         small = halved(whole)
@@ -64,7 +67,7 @@ def quality() -> None:
         decibels.append([metrics.peak_signal_noise_ratio(true, y, data_range=255) for y in lumas])
     print_row("Set5 at 2x, dB", *(f"{mean:.2f}" for mean in np.mean(decibels, 0)))
 
-    album = Album(DATA / "imagenet-nips17" / "imagenet-nips17.tar", hold_out=10)
+    album = PictureDataset(DATA / "imagenet-nips17" / "imagenet-nips17.tar", hold_out=10)
     photographs, forms = list(map(album.picture, album.held_out)), both("colour").values()
     tint = np.mean([chroma(album.picture(name)).mean((0, 1)) for name in album.names], 0)
     squares = []

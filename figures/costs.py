@@ -16,7 +16,7 @@ for variable in ("COCOLAB_CACHE", "COCOLAB_RESULTS", "NUMBA_CACHE_DIR"):
 import torch  # noqa: E402
 
 import cocolab  # noqa: E402
-from cocolab.kernels.machine_code import history  # noqa: E402
+from cocolab.kernels.jit.machine_code import history  # noqa: E402
 from cocolab.papers.formats import index_bytes  # noqa: E402
 from cocolab.papers.networks import convolutions  # noqa: E402
 

@@ -11,8 +11,8 @@ from pathlib import Path
 import torch
 
 import cocolab
-from cocolab.explore import rivals
-from cocolab.explore.bench import OURS, bench
+from cocolab.explore.bench import rivals
+from cocolab.explore.bench.benchmark import OURS, bench
 from cocolab.tuning.records import without_records
 from cocolab.zoo import describe
 from figures.accuracy import IMAGENET

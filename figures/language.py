@@ -14,10 +14,10 @@ from safetensors.torch import load_model, save_model
 
 import cocolab
 from cocolab.batches import batches
-from cocolab.explore.bench import OURS, bench
-from cocolab.explore.rivals import Subject
-from cocolab.explore.wording import perplexity, with_spread
+from cocolab.explore.bench.benchmark import OURS, bench
+from cocolab.explore.bench.rivals import Subject
 from cocolab.measure.timing import cpu_name
+from cocolab.support.text import perplexity, with_spread
 from cocolab.zoo import describe, preprocessing_for
 
 RIVALS = ("torch", "onnxruntime")

@@ -20,8 +20,8 @@ from torch import Tensor
 
 import cocolab
 from cocolab.batches import batches
-from cocolab.compiler.samples import SAMPLES
-from cocolab.explore.rivals import Subject, desktop
+from cocolab.compiler.calibration.samples import SAMPLES
+from cocolab.explore.bench.rivals import Subject, desktop
 from cocolab.kernels.targets import target_named
 from cocolab.measure.timing import cpu_name, race
 from cocolab.tuning.records import without_records

@@ -12,9 +12,9 @@ import torch
 from torch import Tensor, nn
 
 import cocolab
-from cocolab.explore.bench import OURS, bench
-from cocolab.explore.rivals import Subject
-from cocolab.explore.rivals.subject import FirstOutput
+from cocolab.explore.bench.benchmark import OURS, bench
+from cocolab.explore.bench.rivals import Subject
+from cocolab.explore.bench.rivals.subject import FirstOutput
 from cocolab.measure.timing import cpu_name
 
 UNITS, FRAMES, TOKENS = 1024, 100, 128

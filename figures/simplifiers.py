@@ -25,11 +25,11 @@ from onnx import helper, numpy_helper
 from torch import nn
 
 import cocolab
-from cocolab.explore.simplification import operators_in
-from cocolab.explore.specimens import specimen_of
+from cocolab.explore.rewrites.examples import example_of
+from cocolab.explore.rewrites.report import operators_in
 from cocolab.graph.onnx.export import as_model
 from cocolab.graph.onnx.reading import read_onnx
-from cocolab.graph.tracing import quietly
+from cocolab.graph.pytorch.tracing import quietly
 from cocolab.measure.agreement import check_answer
 from cocolab.zoo import describe
 
@@ -84,7 +84,7 @@ def by_onnxruntime(model: onnx.ModelProto, inputs: dict[str, np.ndarray]) -> lis
 
 def measure(path: Path) -> dict[str, tuple[int, int]]:
     """Nodes and FLOPs for the source and each simplifier, all counted in one way."""
-    specimen = specimen_of(path, None, None)
+    specimen = example_of(path, None, None)
     inputs = {name[1:]: tensor.numpy() for name, tensor in specimen.inputs.items()}
     models = {"source": onnx.load(path)} | {name: f(path) for name, f in SIMPLIFIERS.items()}
     wanted, counts = by_onnxruntime(models["source"], inputs), {}

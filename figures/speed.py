@@ -18,13 +18,13 @@ import cocolab
 from cocolab import Recipe
 from cocolab.compiler import Compiled
 from cocolab.compiler.variants import InParts
-from cocolab.explore import rivals
-from cocolab.explore.bench import OURS, Race, bench
+from cocolab.explore.bench import rivals
+from cocolab.explore.bench.benchmark import OURS, Race, bench
 from cocolab.explore.profile import roofs
-from cocolab.explore.wording import with_spread
 from cocolab.kernels.targets import target_named
 from cocolab.measure.agreement import check_answer
 from cocolab.measure.timing import Timing, cpu_name, race
+from cocolab.support.text import with_spread
 from cocolab.tuning.records import without_records
 
 CASES = (

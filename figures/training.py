@@ -22,7 +22,7 @@ import cocolab
 from cocolab.measure.quality import accuracy
 from cocolab.papers.networks import compression
 from cocolab.pruning.muon import Muon
-from cocolab.zoo import cifar10
+from cocolab.zoo.data import cifar10
 from datasets.train_cifar import BATCH, HELD_OUT, augmented
 
 RECIPE = cocolab.Recipe(connectivity=3.6)

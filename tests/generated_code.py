@@ -20,10 +20,10 @@ import torch
 
 import cocolab
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.opencl.launch import Launch, Table
 from cocolab.compiler.stages import build
 from cocolab.graph import capture
-from cocolab.kernels.machine_code import module_of
-from cocolab.opencl.launch import Launch, Table
+from cocolab.kernels.jit.machine_code import module_of
 from cocolab.tuning import without_records
 
 SMALL = {

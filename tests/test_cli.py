@@ -10,8 +10,9 @@ from safetensors.torch import save_file
 import cocolab
 from cocolab.cli.grids import grid_from
 from cocolab.compiler import Compiled
-from cocolab.explore import doctor, rivals
-from cocolab.explore.splits import split_for_calibration
+from cocolab.explore import doctor
+from cocolab.explore.bench import rivals
+from cocolab.explore.study.splits import split_for_calibration
 from cocolab.lab import launch
 
 PICTURES = "--data pictures --preprocessing imagenet --size 12"

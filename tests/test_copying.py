@@ -9,7 +9,7 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.copying import true_copy
+from cocolab.support.copying import true_copy
 from tests.support import assert_matches
 
 

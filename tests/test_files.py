@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab import files
+from cocolab.support import files
 
 
 def mode_of(path):

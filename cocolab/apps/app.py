@@ -11,20 +11,27 @@ import torch
 from torch import nn
 
 from cocolab.apps import media
-from cocolab.apps.contract import Contract, Model, Size, contract_of, is_trained_here, network_from
-from cocolab.apps.forms import Form, form_of
 from cocolab.apps.frames import MATRICES, Frame, Yuv, size_of
+from cocolab.apps.network_io import (
+    Contract,
+    Model,
+    Size,
+    contract_of,
+    is_trained_here,
+    network_from,
+)
 from cocolab.apps.pipelines import PIPELINES
+from cocolab.apps.pixel_formats import Form, form_of
 from cocolab.apps.splicing import spliced
 from cocolab.apps.tiles import in_tiles
 from cocolab.compiler import Compiled, compile
 from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
 from cocolab.explore.profile import profile
-from cocolab.graph.to_torch.module import is_as_built
-from cocolab.graph.tracing import private_copy
+from cocolab.graph.pytorch.tracing import private_copy
+from cocolab.graph.to_module.module import is_as_built
 from cocolab.measure.timing import BusyError, race
-from cocolab.options import is_finite_number, refuse_unknown
+from cocolab.support.options import is_finite_number, refuse_unknown
 
 NAMES = tuple(PIPELINES)
 KEPT_SIZES, TILE, LARGEST_UNTILED, MOST_PIXELS = 4, (360, 640), 1280 * 720, 2**28

@@ -5,8 +5,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from cocolab.apps.colours import from_rgb, mixed, to_rgb
-from cocolab.apps.contract import Contract, Size
-from cocolab.apps.forms import Form, Planes, resized
+from cocolab.apps.network_io import Contract, Size
+from cocolab.apps.pixel_formats import Form, Planes, resized
 
 STYLED_PIXELS = 1920 * 1080  # at most; in a larger picture the strokes would be specks
 COLOURED_SIDE, LONGEST_COLOURED_SIDE = 144, 1024

@@ -10,9 +10,9 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-from cocolab.apps.forms import Planes
+from cocolab.apps.pixel_formats import Planes
 from cocolab.graph import Graph, Ref, TensorType
-from cocolab.graph.tracing import Freedom, trace
+from cocolab.graph.pytorch.tracing import Freedom, trace
 
 Around = Callable[[Any], nn.Module]  # makes the pipeline, given a function for its network
 

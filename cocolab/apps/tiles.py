@@ -6,8 +6,8 @@ from itertools import product
 
 import numpy as np
 
-from cocolab.apps.contract import Size
 from cocolab.apps.frames import Frame, Process, Yuv, size_of
+from cocolab.apps.network_io import Size
 
 MARGIN = 16  # A network that looks no further gives what it would on the whole frame.
 

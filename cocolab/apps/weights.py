@@ -8,9 +8,9 @@ from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
 
-from cocolab.apps.lessons import LESSONS
+from cocolab.apps.training.settings import SETTINGS
 from cocolab.errors import FileError, FormatError, InputError
-from cocolab.files import write_whole
+from cocolab.support.files import write_whole
 
 FORMAT, VERSION, SUFFIX = "cocolab-app", 1, ".safetensors"
 BUNDLED = Path(__file__).parent / "bundled"
@@ -39,7 +39,7 @@ def read(path: Path, name: str, *, pruned: bool) -> nn.Module:
             _check(header, path, name)
             keys = [key for key in file.keys() if key.startswith(prefix)]  # noqa: SIM118
             with torch.random.fork_rng(devices=[]):
-                network = LESSONS[name].network()
+                network = SETTINGS[name].network()
             network.load_state_dict({k.removeprefix(prefix): file.get_tensor(k) for k in keys})
     except (SafetensorError, RuntimeError) as error:
         raise FormatError(f"{path} is damaged, or is no safetensors file.") from error

@@ -11,7 +11,7 @@ from typer import Argument, Option
 from cocolab.cli import arguments as option
 from cocolab.cli import console
 from cocolab.errors import InputError
-from cocolab.files import require_writable
+from cocolab.support.files import require_writable
 
 if TYPE_CHECKING:
     from cocolab.apps.frames import Frame

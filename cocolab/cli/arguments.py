@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Annotated, Any
 from typer import Argument, Option
 
 from cocolab.errors import InputError
-from cocolab.files import read_start
-from cocolab.files import require_writable as require_writable
+from cocolab.support.files import read_start
+from cocolab.support.files import require_writable as require_writable
 
 if TYPE_CHECKING:
     from cocolab.pruning import Recipe
@@ -106,7 +106,7 @@ def flags_from(
     pairs: list[str] | None, threads: int | None, eviction: str | None, target: str | None = None
 ) -> dict[str, Any]:
     from cocolab.compiler.flags import Flags
-    from cocolab.opencl.device import chosen_device
+    from cocolab.compiler.opencl.device import chosen_device
 
     flags = {}
     for pair in pairs or ():

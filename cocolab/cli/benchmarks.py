@@ -8,14 +8,14 @@ from typer import Argument, Option
 
 from cocolab.cli import arguments as option
 from cocolab.cli import console, tables
-from cocolab.cores import usable_cores
 from cocolab.errors import InputError
-from cocolab.explore import rivals
-from cocolab.explore.ablation import ablate
-from cocolab.explore.bench import bench as race_runtimes
-from cocolab.explore.bench import entries_for
-from cocolab.explore.settings import describe_recipe
+from cocolab.explore.bench import rivals
+from cocolab.explore.bench.ablation import ablate
+from cocolab.explore.bench.benchmark import bench as race_runtimes
+from cocolab.explore.bench.benchmark import entries_for
+from cocolab.explore.study.settings import describe_recipe
 from cocolab.pruning import Recipe, prune
+from cocolab.support.cores import usable_cores
 from cocolab.zoo import describe, load_model
 
 MODELS, RECIPE = ["vgg16-convs", "resnet18"], Recipe(connectivity=3.6)

@@ -18,12 +18,12 @@ from cocolab.cli.searching import search
 from cocolab.cli.simplifying import simplify
 from cocolab.cli.tuning import tune
 from cocolab.errors import InputError
-from cocolab.explore import sweeps
-from cocolab.explore.crews import connected
 from cocolab.explore.doctor import run_checks
-from cocolab.explore.settings import Settings
-from cocolab.files import require_writable
+from cocolab.explore.study import sweeps
+from cocolab.explore.study.settings import Settings
 from cocolab.lab import launch
+from cocolab.support.files import require_writable
+from cocolab.support.pool import connected
 from cocolab.zoo import load_model
 
 app = typer.Typer(
@@ -70,7 +70,7 @@ def sweep(
     channels: option.Channels = None,
 ) -> None:
     """Measure every combination of some settings. Run it again to resume after an interruption."""
-    from cocolab.explore.results import checked_suffix
+    from cocolab.explore.study.results import checked_suffix
 
     axes = grid_from(grid, vary)
     points = sweeps.grid_points(axes, Settings(method="calibrate"))

@@ -8,7 +8,7 @@ import typer
 from typer import Argument, Option
 
 from cocolab.cli import console
-from cocolab.course import grading
+from cocolab.course.grading import marking
 from cocolab.errors import FileError, InputError
 from cocolab.lab.launch import COURSE, copy_notebooks, shipped_notebooks
 
@@ -46,7 +46,7 @@ def grade(
     ] = None,
     seconds: Annotated[
         float, Option(min=1, max=3600, help="After which a statement or a check is stopped.")
-    ] = grading.SECONDS,
+    ] = marking.SECONDS,
     replace: Annotated[bool, Option("--replace", help="Overwrite that file.")] = False,
 ) -> None:
     """Grade a folder of submissions. This RUNS the students' code, with all your rights."""
@@ -54,7 +54,7 @@ def grade(
         raise InputError(f"--out must name a .csv file, not {out}.")
     if os.path.lexists(out) and not replace:
         raise FileError(f"{out} is there already. Give another --out, or --replace.")
-    marks = grading.grade(folder, lessons=lesson or (), seconds=seconds, out=out, warn=_warn)
+    marks = marking.grade(folder, lessons=lesson or (), seconds=seconds, out=out, warn=_warn)
     rows = [
         (_printable(each.student), f"{each.passed} of {len(each.statuses)}", str(len(each.notes)))
         for each in marks

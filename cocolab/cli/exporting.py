@@ -15,10 +15,10 @@ from cocolab.compiler import Compiled, compile, load
 from cocolab.compiler.export import Machine, require_room
 from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
-from cocolab.explore.settings import describe_recipe, has_3x3
-from cocolab.explore.wording import quantity
+from cocolab.explore.study.settings import describe_recipe, has_3x3
 from cocolab.pruning import Recipe, prune
 from cocolab.pruning.methods import default_method
+from cocolab.support.text import quantity
 from cocolab.zoo import describe, load_model
 
 Source = Annotated[str, Argument(help="A .coco file, or a network as for `run`.")]

@@ -11,9 +11,9 @@ import yaml
 
 from cocolab.cli.arguments import PATH_SETTINGS, read_small_file, setting_of, value_of
 from cocolab.errors import Error, FormatError, InputError
-from cocolab.files import decoded
-from cocolab.options import is_finite_number, shown
 from cocolab.pruning import Recipe
+from cocolab.support.files import decoded
+from cocolab.support.options import is_finite_number, shown
 
 
 def grid_from(path: Path | None, varied: list[str] | None) -> dict[str, Any]:

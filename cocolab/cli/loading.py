@@ -6,10 +6,10 @@ from torch import nn
 from torch.utils.data import Subset
 
 from cocolab.cli.arguments import numbers
-from cocolab.explore.splits import Split, calibration_data, split_for_calibration
+from cocolab.explore.study.splits import Split, calibration_data, split_for_calibration
 from cocolab.zoo import load_dataset, preprocessing_for
-from cocolab.zoo.classes import as_typed
-from cocolab.zoo.samples import Samples
+from cocolab.zoo.data.classes import as_typed
+from cocolab.zoo.data.samples import Samples
 
 
 class Reading(NamedTuple):

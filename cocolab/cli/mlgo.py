@@ -13,11 +13,11 @@ from cocolab.cli import arguments as option
 from cocolab.cli import console, mlgo_tables
 from cocolab.cli.compiler_line import prerequisites, read_line
 from cocolab.errors import InputError
-from cocolab.explore.crews import connected
-from cocolab.files import as_csv, require_writable, write_together, write_whole
 from cocolab.mlgo.corpus.index import read_index
 from cocolab.mlgo.corpus.source_files import language_of
 from cocolab.mlgo.episodes import EVICTION, INLINING
+from cocolab.support.files import as_csv, require_writable, write_together, write_whole
+from cocolab.support.pool import connected
 
 app = typer.Typer(
     help="Compile with learned inlining or register allocation in LLVM, and train the policies.",

@@ -9,7 +9,7 @@ from typer import Argument, Option
 from cocolab.cli import console
 from cocolab.cli.arguments import require_writable
 from cocolab.errors import Error, InputError
-from cocolab.options import refuse_unknown
+from cocolab.support.options import refuse_unknown
 
 if TYPE_CHECKING:
     from cocolab.papers import Reproduction

@@ -9,12 +9,12 @@ from cocolab.cli import arguments as option
 from cocolab.cli import console, tables
 from cocolab.cli.loading import Reading, at_most, load_split
 from cocolab.errors import InputError
-from cocolab.explore.settings import Settings, describe_recipe
-from cocolab.explore.study import Study, unless_busy
-from cocolab.explore.wording import quantity
-from cocolab.files import require_writable
+from cocolab.explore.study.settings import Settings, describe_recipe
+from cocolab.explore.study.study import Study, unless_busy
 from cocolab.measure.timing import TURN_SECONDS
 from cocolab.pruning import Recipe
+from cocolab.support.files import require_writable
+from cocolab.support.text import quantity
 from cocolab.zoo import load_model
 
 Save = Annotated[Path | None, Option(help="Write the compiled network to this .coco file.")]

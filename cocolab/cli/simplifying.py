@@ -11,7 +11,7 @@ from cocolab.cli import console
 from cocolab.errors import InputError
 
 if TYPE_CHECKING:
-    from cocolab.explore.simplification import Outcome
+    from cocolab.explore.rewrites.report import Outcome
 
 
 def simplify(
@@ -29,7 +29,7 @@ def simplify(
     explain: Annotated[bool, Option("--explain", help="Also list each rewrite.")] = False,
 ) -> None:
     """Rewrite an ONNX model into a smaller one. Without --fast-math it gives the same bits."""
-    from cocolab.explore.simplification import simplify_file  # `onnx` is slow to import
+    from cocolab.explore.rewrites.report import simplify_file  # `onnx` is slow to import
 
     options = {"fast_math": fast_math, "shapes": _shapes(shape or []), "without": without or ()}
     outcome = simplify_file(source, target, check=check, **options)

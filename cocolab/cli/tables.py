@@ -6,21 +6,21 @@ from typing import Any
 
 from cocolab.cli.console import say, table
 from cocolab.compiler import Compiled
-from cocolab.cores import usable_cores
-from cocolab.explore.ablation import Rung
-from cocolab.explore.bench import DENSE, OURS, Race
-from cocolab.explore.checked import size_of, tolerance_for
+from cocolab.compiler.opencl.device import DeviceError, chosen_device
+from cocolab.explore.bench.ablation import Rung
+from cocolab.explore.bench.benchmark import DENSE, OURS, Race
+from cocolab.explore.bench.rivals import RIVALS
 from cocolab.explore.doctor import Check
-from cocolab.explore.rivals import RIVALS
-from cocolab.explore.scoring import Score
-from cocolab.explore.settings import Settings
-from cocolab.explore.study import Latencies, Study
-from cocolab.explore.wording import PERPLEXITY, TOO_BUSY, perplexity, quantity, with_spread
+from cocolab.explore.study.scoring import Score
+from cocolab.explore.study.settings import Settings
+from cocolab.explore.study.study import Latencies, Study
+from cocolab.explore.study.validation import size_of, tolerance_for
 from cocolab.kernels.targets import target_named
 from cocolab.measure.agreement import TOLERANCE
 from cocolab.measure.perplexity import Perplexity
 from cocolab.measure.timing import Timing, cpu_name
-from cocolab.opencl.device import DeviceError, chosen_device
+from cocolab.support.cores import usable_cores
+from cocolab.support.text import PERPLEXITY, TOO_BUSY, perplexity, quantity, with_spread
 
 
 def show_run(

@@ -11,12 +11,12 @@ from cocolab.cli import console
 from cocolab.cli.benchmarks import RECIPE, Rounds, Shape, example_for
 from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
-from cocolab.explore.checked import checked
-from cocolab.explore.settings import describe_recipe
-from cocolab.files import cache_folder
+from cocolab.compiler.opencl.device import chosen_device
+from cocolab.explore.study.settings import describe_recipe
+from cocolab.explore.study.validation import checked
 from cocolab.measure.timing import race
-from cocolab.opencl.device import chosen_device
 from cocolab.pruning import prune
+from cocolab.support.files import cache_folder
 from cocolab.tuning import without_records
 from cocolab.tuning.stopwatch import median_ratio
 from cocolab.zoo import describe, load_model

@@ -27,20 +27,27 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
+from cocolab.compiler.cpu.formats import weight_of
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.ranges import InputRange, Range, Ranges, Site, ranges_in, with_ranges
-from cocolab.compiler.rounding import Axes, weights_to_round, with_rounded_weights
-from cocolab.compiler.weights import weight_of
+from cocolab.compiler.opencl.device import DeviceError
+from cocolab.compiler.passes.quantise.ranges import (
+    InputRange,
+    Range,
+    Ranges,
+    Site,
+    ranges_in,
+    with_ranges,
+)
+from cocolab.compiler.passes.quantise.weights import Axes, weights_to_round, with_rounded_weights
 from cocolab.errors import FileError, FormatError, InputError
-from cocolab.files import write_whole
 from cocolab.graph import Graph, TensorType
-from cocolab.graph.as_json import decode_graph, decode_value, encode_graph, encode_value
-from cocolab.graph.folding import fold_constants
-from cocolab.kernels.machine_code import AllocatorError
-from cocolab.opencl.device import DeviceError
+from cocolab.graph.rewriting.folding import fold_constants
+from cocolab.graph.saving.as_json import decode_graph, decode_value, encode_graph, encode_value
+from cocolab.kernels.jit.machine_code import AllocatorError
 from cocolab.storage.arrays import require
 from cocolab.storage.choice import FORMATS, smallest
 from cocolab.storage.integers import round_filters
+from cocolab.support.files import write_whole
 from cocolab.zoo import ModelCard
 
 MAGIC = b"\x89COCO\r\n\n"

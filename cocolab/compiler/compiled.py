@@ -10,22 +10,22 @@ from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
 from cocolab.compiler import coco_file
-from cocolab.compiler.calibration import calibrate
+from cocolab.compiler.calibration.calibrating import calibrate
 from cocolab.compiler.checking import check
+from cocolab.compiler.cpu.formats import named_after_weights
+from cocolab.compiler.cpu.lowering import Row
 from cocolab.compiler.export import Machine, export
 from cocolab.compiler.flags import Flags, WithKernel
-from cocolab.compiler.lowering import Row
-from cocolab.compiler.ranges import ranges_in, with_ranges
+from cocolab.compiler.passes.quantise.ranges import ranges_in, with_ranges
+from cocolab.compiler.passes.widening import in_float32
 from cocolab.compiler.stages import Build
 from cocolab.compiler.variants import Types, Variants
-from cocolab.compiler.weights import named_after_weights
-from cocolab.compiler.widening import in_float32
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
+from cocolab.graph.pytorch.tracing import EXCLUSIVE, private_copy, trace
 from cocolab.graph.signature import arguments_of, as_array, as_tensor, match
 from cocolab.graph.simplifier import Model, imported
-from cocolab.graph.tracing import EXCLUSIVE, private_copy, trace
-from cocolab.kernels.layer import Layer
+from cocolab.kernels.convolution.layer import Layer
 from cocolab.pairing import for_network
 from cocolab.runtime.plan import Plan
 from cocolab.runtime.system import avoid_lost_threads

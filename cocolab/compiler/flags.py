@@ -6,12 +6,12 @@ from typing import Any
 
 import numpy as np
 
-from cocolab.cores import usable_cores
 from cocolab.errors import InputError
-from cocolab.kernels.machine_code import Allocator
+from cocolab.kernels.jit.machine_code import Allocator
 from cocolab.kernels.targets import DOT_TARGETS, TARGET_NAMES, Target, target_named
-from cocolab.options import refuse_unknown, suggest, whole_number
 from cocolab.storage.choice import FORMATS
+from cocolab.support.cores import usable_cores
+from cocolab.support.options import refuse_unknown, suggest, whole_number
 
 MOST_THREADS, LONGEST_TUNING = 1024, 1_000_000
 _CHOICES = {

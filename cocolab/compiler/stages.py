@@ -3,42 +3,42 @@
 from dataclasses import dataclass, field, replace
 from functools import partial
 
-from cocolab.compiler.channels import remove_dead_channels
+from cocolab.compiler.cpu.formats import has_kernel, store_weights
+from cocolab.compiler.cpu.guarding import guards_for
+from cocolab.compiler.cpu.lowering import Lowering, Row
+from cocolab.compiler.cpu.placement import fuse_loops
+from cocolab.compiler.cpu.weight_cache import WeightCache
 from cocolab.compiler.flags import ONLY_FOR_THE_CPU, Flags, WithKernel
-from cocolab.compiler.guarding import guards_for
-from cocolab.compiler.lowering import Lowering, Row
+from cocolab.compiler.opencl.device import chosen_device
 from cocolab.compiler.opencl.lowering import DeviceLowering
 from cocolab.compiler.opencl.placement import fuse_device_loops
 from cocolab.compiler.opencl.records import scheduled
+from cocolab.compiler.opencl.runner import DevicePlan
+from cocolab.compiler.opencl.tasks import Task
 from cocolab.compiler.opencl.tuner import tune as tune_on_device
-from cocolab.compiler.placement import fuse_loops
-from cocolab.compiler.ranges import ranges_in
-from cocolab.compiler.respelling import respell
-from cocolab.compiler.rounding import with_rounded_weights
-from cocolab.compiler.sequences import (
+from cocolab.compiler.passes.dead_channels import remove_dead_channels
+from cocolab.compiler.passes.fusion import fuse
+from cocolab.compiler.passes.legalise.calls import respell
+from cocolab.compiler.passes.quantise.ranges import ranges_in
+from cocolab.compiler.passes.quantise.weights import with_rounded_weights
+from cocolab.compiler.passes.sequences import (
     signals_as_pictures,
     tokens_as_pictures,
     without_recurrent_calls,
 )
-from cocolab.compiler.shelf import Shelf
-from cocolab.compiler.weights import has_kernel, store_weights
-from cocolab.compiler.widening import in_float32
+from cocolab.compiler.passes.widening import in_float32
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
-from cocolab.graph.folding import fold_constants
-from cocolab.graph.fusion import fuse
 from cocolab.graph.node import is_static
 from cocolab.graph.operators.sequences import SEQUENCES
+from cocolab.graph.rewriting.folding import fold_constants
 from cocolab.graph.simplifier import Simplifier
-from cocolab.kernels.layer import Layer
-from cocolab.opencl.device import chosen_device
-from cocolab.opencl.runner import DevicePlan
-from cocolab.opencl.tasks import Task
+from cocolab.kernels.convolution.layer import Layer
 from cocolab.runtime.guard import Guard
 from cocolab.runtime.plan import Plan, assemble
 from cocolab.tuning.network import tune
+from cocolab.tuning.network_timer import Network, Part
 from cocolab.tuning.records import stored_grid, stored_schedule
-from cocolab.tuning.rehearsal import Network, Part
 from cocolab.tuning.report import Report
 from cocolab.tuning.task import NetworkTask
 
@@ -90,7 +90,7 @@ def optimise(graph: Graph, flags: Flags) -> Graph:
     return graph
 
 
-def build(graph: Graph, flags: Flags, shelf: Shelf | None = None) -> Build:
+def build(graph: Graph, flags: Flags, shelf: WeightCache | None = None) -> Build:
     """A network of sequences meets many lengths, so its builds share the weights on `shelf`."""
     for name, result in graph.types.items():
         if (

@@ -10,22 +10,22 @@ import torch
 from torch import Tensor, nn
 from torch.utils import _pytree as pytree
 
+from cocolab.compiler.batch_splitting import gains_by_parts, keeps_samples_apart
+from cocolab.compiler.cpu.guarding import may_spread_nan
+from cocolab.compiler.cpu.weight_cache import WeightCache
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.guarding import may_spread_nan
-from cocolab.compiler.parts import gains_by_parts, keeps_samples_apart
-from cocolab.compiler.shelf import Shelf
+from cocolab.compiler.opencl.runner import DevicePlan, Download
+from cocolab.compiler.opencl.runner import Runner as DeviceRunner
+from cocolab.compiler.passes.widening import has_twin, narrowed, widened
 from cocolab.compiler.stages import build
-from cocolab.compiler.widening import has_twin, narrowed, widened
 from cocolab.errors import InputError
 from cocolab.graph import Graph, Node, TensorType
-from cocolab.graph.lengths import has_picture, is_taken, one_and_several, too_long
 from cocolab.graph.node import fill
+from cocolab.graph.pytorch.lengths import has_picture, is_taken, one_and_several, too_long
+from cocolab.graph.pytorch.sequence_layers import reads_sequences
+from cocolab.graph.pytorch.tracing import EXCLUSIVE, Freedom, refuse_changes, trace, usual_freedom
 from cocolab.graph.rewriting.queries import same_bits
-from cocolab.graph.sequence_layers import reads_sequences
 from cocolab.graph.signature import Arguments
-from cocolab.graph.tracing import EXCLUSIVE, Freedom, refuse_changes, trace, usual_freedom
-from cocolab.opencl.runner import DevicePlan, Download
-from cocolab.opencl.runner import Runner as DeviceRunner
 from cocolab.runtime.executor import Executor
 from cocolab.runtime.guard import NotCarried
 from cocolab.runtime.plan import Transfer
@@ -45,7 +45,7 @@ _SAMPLES_ON_A_DEVICE = 16  # of such pictures, in one launch
 class Variant:
     """The network for one set of input types."""
 
-    def __init__(self, graph: Graph, flags: Flags, shelf: Shelf | None = None) -> None:
+    def __init__(self, graph: Graph, flags: Flags, shelf: WeightCache | None = None) -> None:
         self._graph, self.build = graph, build(graph, flags, shelf)
         self._is_widened = has_twin(graph.general, flags)
         plan, results = self.build.runs, self.build.graph.output_names
@@ -126,7 +126,7 @@ class Variants:
         self._types = {n: TensorType.of(x) for n, x in (example or {}).items()}
         self._variants: dict[tuple[Graph, Types], Variant] = {}
         self._runners: dict[Types, Runner] = {}
-        self._shelf = Shelf()
+        self._shelf = WeightCache()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Machine code and addresses cannot be copied or pickled, so the copy makes its own."""

@@ -11,7 +11,7 @@ from typing import Any
 import numpy as np
 
 from cocolab.course import bounds, worker
-from cocolab.course.patience import Impatient, patience
+from cocolab.course.time_limit import TimeIsUp, patience
 from cocolab.course.verdict import BLANK, PASSED, WRONG, Verdict
 
 Answer = Callable[..., Any]
@@ -39,7 +39,7 @@ class Trial:
         worker.note(self.described)
         try:
             self.given = bounds.call(answer, *self.inputs.values())
-        except Impatient:
+        except TimeIsUp:
             raise Wrong(worker.ENDLESS, input=self.described or _UNSAID) from None
         except Exception as error:
             if _is_blank(error):
@@ -81,7 +81,7 @@ class Exercise:
                 self.checker(bounds.checked(answer))
         except Wrong as wrong:
             return Verdict(self.name, WRONG, str(wrong), wrong.example)
-        except Impatient:
+        except TimeIsUp:
             return Verdict(self.name, WRONG, worker.ENDLESS)
         except (Exception, SystemExit) as error:  # a result that the checker can make nothing of
             if _is_blank(error):

@@ -5,7 +5,7 @@ from typing import Any
 
 from cocolab.course import worker
 from cocolab.course.exercise import complaint
-from cocolab.course.patience import Impatient, patience
+from cocolab.course.time_limit import TimeIsUp, patience
 from cocolab.errors import Error
 
 
@@ -14,7 +14,7 @@ def patiently(function: Callable[..., Any], *arguments: Any) -> Any:
     try:
         with patience(worker.SECONDS):
             return function(*arguments)
-    except Impatient:
+    except TimeIsUp:
         raise Error(worker.ENDLESS) from None
     except Error:
         raise

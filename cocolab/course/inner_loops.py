@@ -12,12 +12,12 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cocolab.course.guarding import patiently
-from cocolab.explore.tradeoff import GREY, name_axes, new_figure
+from cocolab.explore.study.tradeoff import GREY, name_axes, new_figure
 from cocolab.graph.windows import Pair, Window
 from cocolab.kernels.builder import Builder, Pointer, Vector, Vectors
-from cocolab.kernels.convolution import Convolution
-from cocolab.kernels.machine_code import assembly, module_of
-from cocolab.kernels.patch import Patch
+from cocolab.kernels.convolution.direct import Convolution
+from cocolab.kernels.convolution.patch import Patch
+from cocolab.kernels.jit.machine_code import assembly, module_of
 from cocolab.kernels.targets import target_named
 from cocolab.storage.patterns import Pattern
 

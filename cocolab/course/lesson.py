@@ -9,7 +9,7 @@ from cocolab.course import lessons
 from cocolab.course.exercise import Answer, Exercise
 from cocolab.course.verdict import WRONG, Verdict
 from cocolab.errors import InputError
-from cocolab.options import suggest
+from cocolab.support.options import suggest
 
 
 def lesson_modules() -> dict[int, str]:

@@ -8,7 +8,7 @@ from torch import nn
 
 from cocolab.graph import Graph
 from cocolab.graph.node import Shape, TensorType
-from cocolab.graph.tracing import Freedom, trace
+from cocolab.graph.pytorch.tracing import Freedom, trace
 
 _USUAL = {"stride": (1, 1), "groups": 1, "clamp": None}  # the attributes that are listed otherwise
 

@@ -8,15 +8,15 @@ from typing import Any
 import pandas as pd
 from torch import Tensor, nn
 
+from cocolab.compiler.cpu.formats import store_weights
+from cocolab.compiler.cpu.lowering import Lowering
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.lowering import Lowering
 from cocolab.compiler.stages import optimise
-from cocolab.compiler.weights import store_weights
 from cocolab.errors import InputError
 from cocolab.graph import capture
-from cocolab.kernels.convolution import Convolution
+from cocolab.kernels.convolution.direct import Convolution
+from cocolab.kernels.convolution.layer import Schedule
 from cocolab.kernels.kernel import Step
-from cocolab.kernels.layer import Schedule
 from cocolab.kernels.targets import target_named
 from cocolab.measure.agreement import check_answer
 from cocolab.measure.timing import Timing

@@ -10,13 +10,13 @@ import torch
 from torch import Tensor, nn
 
 from cocolab.compiler import compile
+from cocolab.compiler.opencl.device import DeviceError, chosen_device
 from cocolab.errors import CocolabWarning
-from cocolab.explore.checked import tolerance_for
+from cocolab.explore.study.validation import tolerance_for
 from cocolab.kernels.targets import TARGET_NAMES, target_named
 from cocolab.measure.agreement import TOLERANCE, relative_error
-from cocolab.opencl.device import DeviceError, chosen_device
-from cocolab.progress import track
 from cocolab.pruning import Recipe, prune
+from cocolab.support.progress import track
 
 _SETTINGS: dict[str, dict[str, Any]] = {
     "pattern kernels": {"storage": "fkw"},

@@ -10,11 +10,11 @@ import numpy as np
 from torch import Tensor
 
 from cocolab.compiler import Compiled
-from cocolab.compiler.lowering import Row
+from cocolab.compiler.cpu.lowering import Row
 from cocolab.graph import Node, TensorType
+from cocolab.kernels.convolution.pairs import Pair
 from cocolab.kernels.kernel import Buffer, Kernel, Place, Step
-from cocolab.kernels.pairs import Pair
-from cocolab.kernels.roofs import SUMS, Roof, RoofArguments
+from cocolab.kernels.operators.roofline import SUMS, Roof, RoofArguments
 from cocolab.kernels.targets import Target
 from cocolab.measure.timing import Clock, Retakes
 from cocolab.runtime.executor import Executor, Workspace

@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 from torch.utils import _pytree as pytree
 
-from cocolab.graph import torch_calls
 from cocolab.graph.dag import Dag, resolved, uncollected
 from cocolab.graph.node import Body, Node, Ref, TensorType, fill, is_static, leaves_of, map_attrs
 from cocolab.graph.onnx.recognise import recognise as recognise_onnx
 from cocolab.graph.onnx.recognise import without_idle_parts
 from cocolab.graph.onnx.shape_arithmetic import Knowledge
-from cocolab.graph.recognise import recognise as recognise_torch
+from cocolab.graph.pytorch import torch_calls
+from cocolab.graph.pytorch.recognise import recognise as recognise_torch
 from cocolab.graph.sizes import Dim, Size, Undecided, equal, substitute, unknown
 from cocolab.graph.value import Value
 

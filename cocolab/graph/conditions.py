@@ -10,7 +10,7 @@ from typing import Any
 from cocolab.errors import InputError
 from cocolab.graph.inputs import Free, Input
 from cocolab.graph.node import Node, Ref
-from cocolab.graph.torch_calls import GUARD
+from cocolab.graph.pytorch.torch_calls import GUARD
 
 # By the names of sympy's and torch's classes.
 _FUNCTIONS = {

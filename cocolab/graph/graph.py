@@ -18,8 +18,8 @@ from cocolab.graph.conditions import spelled
 from cocolab.graph.inputs import Input, declared_types, refusal, symbols_of, with_symbols
 from cocolab.graph.limits import refuse_huge_graph
 from cocolab.graph.node import Node, Ref, TensorType, fill, is_static, refs_in
+from cocolab.graph.pytorch.torch_calls import GUARD
 from cocolab.graph.signature import Arguments, arguments_of, as_array, as_tensor, match
-from cocolab.graph.torch_calls import GUARD
 
 if TYPE_CHECKING:
     from cocolab.graph.rewriting.engine import Rewrite
@@ -153,7 +153,7 @@ class Graph:
 
     def to_module(self) -> nn.Module:
         """A torch module with a copy of the weights, which can be pruned and trained."""
-        from cocolab.graph.to_torch import as_module
+        from cocolab.graph.to_module import as_module
 
         return as_module(self)
 
@@ -164,7 +164,7 @@ class Graph:
         export(self, path)
 
     def _repr_svg_(self) -> str:
-        from cocolab.graph.drawing import svg_of
+        from cocolab.graph.drawing.svg import svg_of
 
         return svg_of(self)
 

@@ -9,7 +9,7 @@ import torch
 from cocolab.errors import InputError
 from cocolab.graph.node import TensorType
 from cocolab.graph.sizes import Dim, symbol
-from cocolab.options import suggest, whole_number
+from cocolab.support.options import suggest, whole_number
 
 LARGEST_SIDE = 2**40
 AGAIN = "\N{PRIME}"

@@ -4,8 +4,8 @@ import math
 from typing import TYPE_CHECKING, Any
 
 from cocolab.errors import InputError
-from cocolab.graph.folding import fixed_names, leading_to_weights
 from cocolab.graph.node import TensorType, leaves_of
+from cocolab.graph.rewriting.folding import fixed_names, leading_to_weights
 from cocolab.graph.sizes import Dim
 
 if TYPE_CHECKING:

@@ -10,8 +10,8 @@ from torch import Tensor
 from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
-from cocolab.graph.hugging_face import refuse_caches
 from cocolab.graph.node import Ref
+from cocolab.graph.pytorch.hugging_face import refuse_caches
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 

@@ -9,15 +9,15 @@ from typing import Any
 from torch import nn
 
 from cocolab.errors import InputError
-from cocolab.graph.free_batch import for_any_batch
 from cocolab.graph.graph import Graph
 from cocolab.graph.inputs import Free, declared_types, narrowed
 from cocolab.graph.node import TensorType, is_static
+from cocolab.graph.pytorch.free_batch import for_any_batch
+from cocolab.graph.pytorch.tracing import general_graph, private_copy
 from cocolab.graph.rewriting.engine import rewrite
 from cocolab.graph.rewriting.rule import Rule
 from cocolab.graph.rewriting.rules import RULES
-from cocolab.graph.tracing import general_graph, private_copy
-from cocolab.options import refuse_unknown
+from cocolab.support.options import refuse_unknown
 
 Model = nn.Module | Graph | str | os.PathLike[str]
 _MOST_ROUNDS = 8

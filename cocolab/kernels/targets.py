@@ -8,7 +8,7 @@ from typing import Any
 import llvmlite.binding as llvm
 from numpy._core._multiarray_umath import __cpu_features__ as _system_report
 
-from cocolab.kernels.dot import PMADDWD, PORTABLE, SDOT, VPDPBUSD, Dot
+from cocolab.kernels.dot_product import PMADDWD, PORTABLE, SDOT, VPDPBUSD, Dot
 
 
 @dataclass(frozen=True)

@@ -10,9 +10,9 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from cocolab.errors import FileError, FormatError
-from cocolab.files import write_whole
-from cocolab.zoo.architectures import ARCHITECTURES
+from cocolab.support.files import write_whole
 from cocolab.zoo.datasets import NAMED
+from cocolab.zoo.networks.architectures import ARCHITECTURES
 
 FIRST_NOTEBOOK = "workbench.ipynb"
 COURSE = "course"

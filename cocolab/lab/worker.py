@@ -10,8 +10,8 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 from cocolab.errors import CocolabWarning
-from cocolab.explore.study import machine_to_myself
-from cocolab.progress import Progress, listening
+from cocolab.explore.study.study import machine_to_myself
+from cocolab.support.progress import Progress, listening
 
 Job = Callable[[], None]
 

@@ -7,7 +7,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 from cocolab.errors import Error
-from cocolab.graph.hugging_face import is_cache
+from cocolab.graph.pytorch.hugging_face import is_cache
 
 TOLERANCE = 1e-4
 

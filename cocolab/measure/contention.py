@@ -9,7 +9,7 @@ from typing import NamedTuple, TypeVar
 
 import psutil
 
-from cocolab.cores import usable_cores
+from cocolab.support.cores import usable_cores
 
 Result = TypeVar("Result")
 

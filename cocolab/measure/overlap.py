@@ -15,7 +15,7 @@ from torch.utils.data import DataLoader, RandomSampler, SequentialSampler
 
 from cocolab.batches import batches
 from cocolab.errors import InputError
-from cocolab.progress import checkpoint
+from cocolab.support.progress import checkpoint
 
 DUPLICATES = 0.02  # the share of the smaller set that may be in both, as in many real datasets
 REPEATS = 4  # of each input on average, in sets whose inputs can take only a few values

@@ -24,7 +24,7 @@ from cocolab.measure.perplexity import (
     windows_at_once,
 )
 from cocolab.pairing import for_network
-from cocolab.progress import track
+from cocolab.support.progress import track
 from cocolab.zoo import ModelCard, describe
 
 Network = Callable[[Tensor], Any]

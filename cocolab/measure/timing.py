@@ -11,7 +11,7 @@ from typing import TypeVar
 
 from cocolab.errors import Error
 from cocolab.measure.contention import watched
-from cocolab.progress import checkpoint, track
+from cocolab.support.progress import checkpoint, track
 
 Name = TypeVar("Name", bound=Hashable)
 Measured = TypeVar("Measured")

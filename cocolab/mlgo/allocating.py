@@ -6,11 +6,11 @@ from pathlib import Path
 from typing import Any
 
 from cocolab.errors import Error, FileError, InputError
-from cocolab.kernels.machine_code import AllocatorError
+from cocolab.kernels.jit.machine_code import AllocatorError
 from cocolab.kernels.targets import Target
-from cocolab.mlgo.channel import require_fifos
 from cocolab.mlgo.corpus import Unit
 from cocolab.mlgo.episodes import EVICTION, play
+from cocolab.mlgo.llvm.channel import require_fifos
 from cocolab.mlgo.policy import Policy, digest_of, policy_for
 
 

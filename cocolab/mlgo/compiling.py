@@ -10,18 +10,18 @@ from typing import Any
 import numpy as np
 
 from cocolab.errors import InputError
-from cocolab.files import write_whole
-from cocolab.mlgo.constructors import with_init_arrays
 from cocolab.mlgo.corpus import Unit, unit_from_file
 from cocolab.mlgo.corpus.flags import refuse_unfulfilled
 from cocolab.mlgo.corpus.source_files import checked_flags
 from cocolab.mlgo.episodes import EVICTION, INLINING, TIMEOUT, Episode, play, ready_for, seconds_of
-from cocolab.mlgo.flips import Laboratory
-from cocolab.mlgo.objects import size_of
+from cocolab.mlgo.learning.counterfactuals import Counterfactuals
+from cocolab.mlgo.llvm.constructors import with_init_arrays
+from cocolab.mlgo.llvm.objects import size_of
+from cocolab.mlgo.llvm.process import CompilerError
 from cocolab.mlgo.policy import Policy, policy_for
-from cocolab.mlgo.process import CompilerError
-from cocolab.options import refuse_unknown, whole_number
-from cocolab.progress import checkpoint
+from cocolab.support.files import write_whole
+from cocolab.support.options import refuse_unknown, whole_number
+from cocolab.support.progress import checkpoint
 
 LONGEST_SEARCH = 100_000
 EXPERIMENTS = 3  # of a search, between one gathering of its gains and the next
@@ -88,7 +88,7 @@ def compile_file(
 
 def searched(unit: Unit, policy: Policy, budget: int, seed: int, timeout: float) -> Episode:
     """Never worse than the policy's own episode. It may take `budget` compilations besides that."""
-    lab = Laboratory(unit, policy, np.random.default_rng(seed), timeout)
+    lab = Counterfactuals(unit, policy, np.random.default_rng(seed), timeout)
     while (left := budget + 1 - lab.compilations) > 0 and not lab.is_exhausted:
         findings = []
         for _ in range(max(1, min(EXPERIMENTS, left - 1))):

@@ -10,12 +10,12 @@ import numpy as np
 from gymnasium import spaces
 
 from cocolab.errors import FileError, InputError
-from cocolab.mlgo.channel import Question
 from cocolab.mlgo.corpus import Unit, load_corpus
 from cocolab.mlgo.episodes import EVICTION, INLINING, Compilation, play, ready_for, seconds_of
 from cocolab.mlgo.heuristics import heuristic
 from cocolab.mlgo.inputs import NAN_MEANS
-from cocolab.mlgo.process import CompilerError
+from cocolab.mlgo.llvm.channel import Question
+from cocolab.mlgo.llvm.process import CompilerError
 
 LOG_VERSION = 1
 CRASH_REWARD = -1.0

@@ -6,13 +6,13 @@ from functools import cached_property
 from typing import Any
 
 from cocolab.errors import InputError
-from cocolab.mlgo import remarks
-from cocolab.mlgo.channel import Question
+from cocolab.mlgo.callee_features import Linkages
 from cocolab.mlgo.corpus import Unit
-from cocolab.mlgo.linkage import Linkages
-from cocolab.mlgo.objects import function_sizes, size_of
-from cocolab.mlgo.process import CompilerError, Llvm
-from cocolab.options import is_finite_number
+from cocolab.mlgo.llvm import remarks
+from cocolab.mlgo.llvm.channel import Question
+from cocolab.mlgo.llvm.objects import function_sizes, size_of
+from cocolab.mlgo.llvm.process import CompilerError, Llvm
+from cocolab.support.options import is_finite_number
 
 INLINING, EVICTION = PROBLEMS = ("inlining", "eviction")
 TIMEOUT, LONGEST_TIMEOUT = 600.0, 1_000_000

@@ -11,12 +11,12 @@ from cocolab.mlgo import scoring
 from cocolab.mlgo.compiling import LONGEST_SEARCH, searched
 from cocolab.mlgo.corpus import Unit, load_corpus
 from cocolab.mlgo.episodes import INLINING, TIMEOUT, play, ready_for, seconds_of
-from cocolab.mlgo.linking import linked_size
-from cocolab.mlgo.objects import Size, size_of
+from cocolab.mlgo.llvm.linking import linked_size
+from cocolab.mlgo.llvm.objects import Size, size_of
 from cocolab.mlgo.policy import Policy, policy_for
 from cocolab.mlgo.scoring import Score
 from cocolab.mlgo.workers import Workers
-from cocolab.options import refuse_unknown, whole_number
+from cocolab.support.options import refuse_unknown, whole_number
 
 if TYPE_CHECKING:
     import pandas as pd

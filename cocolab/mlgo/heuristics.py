@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from cocolab.mlgo.channel import Question
 from cocolab.mlgo.inputs import NAN_MEANS, OWN_SLOT
+from cocolab.mlgo.llvm.channel import Question
 
 
 def heuristic(question: Question) -> int:

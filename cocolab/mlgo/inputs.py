@@ -5,8 +5,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cocolab.mlgo.child import OUTSIDE_USERS
 from cocolab.mlgo.episodes import EVICTION, INLINING
+from cocolab.mlgo.llvm.child import OUTSIDE_USERS
 
 OWN_SLOT = 32  # "evict the range that is asking"; the slots before it are registers
 IS_OWN = "is_own"  # not one of LLVM's features

@@ -17,7 +17,7 @@ import numpy as np
 from llvmlite import ir
 
 from cocolab.errors import FormatError
-from cocolab.kernels import object_files
+from cocolab.kernels.jit import object_files
 from cocolab.kernels.targets import target_named
 from cocolab.mlgo.inputs import IS_OWN, NAN_MEANS, OWN_SLOT, Input
 

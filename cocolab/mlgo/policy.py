@@ -14,12 +14,12 @@ import safetensors
 import safetensors.numpy
 
 from cocolab.errors import FileError, FormatError, InputError
-from cocolab.files import write_whole
-from cocolab.mlgo.channel import Question
 from cocolab.mlgo.episodes import EVICTION, INLINING, PROBLEMS
 from cocolab.mlgo.inputs import INPUTS, OWN_SLOT, Input
+from cocolab.mlgo.llvm.channel import Question
 from cocolab.mlgo.native import decider
-from cocolab.options import is_finite_number, refuse_unknown
+from cocolab.support.files import write_whole
+from cocolab.support.options import is_finite_number, refuse_unknown
 
 FORMAT, VERSION = "cocolab.mlgo.policy", 1
 HIDDEN = {INLINING: (64, 32), EVICTION: (32, 16)}

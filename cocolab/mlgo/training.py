@@ -14,16 +14,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from cocolab.errors import CocolabWarning, InputError
-from cocolab.files import require_writable
-from cocolab.mlgo import experience, gradients, scoring
-from cocolab.mlgo.checkpoints import Checkpoint, checkpoint_in
+from cocolab.mlgo import scoring
 from cocolab.mlgo.corpus import Unit, load_corpus
 from cocolab.mlgo.episodes import PROBLEMS, ready_for, seconds_of
-from cocolab.mlgo.learners import LEARNERS
+from cocolab.mlgo.learning import experience, gradients
+from cocolab.mlgo.learning.checkpoints import Checkpoint, checkpoint_in
+from cocolab.mlgo.learning.learners import LEARNERS
 from cocolab.mlgo.policy import Policy, digest_of, policy_for, untrained
 from cocolab.mlgo.workers import Workers
-from cocolab.options import refuse_unknown, whole_number
-from cocolab.progress import track
+from cocolab.support.files import require_writable
+from cocolab.support.options import refuse_unknown, whole_number
+from cocolab.support.progress import track
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -7,11 +7,11 @@ from concurrent.futures import CancelledError, ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
-from cocolab.cores import usable_cores
 from cocolab.errors import InputError
-from cocolab.mlgo.process import CompilerError
-from cocolab.options import whole_number
-from cocolab.progress import listening, track
+from cocolab.mlgo.llvm.process import CompilerError
+from cocolab.support.cores import usable_cores
+from cocolab.support.options import whole_number
+from cocolab.support.progress import listening, track
 
 MOST_JOBS = 1024
 

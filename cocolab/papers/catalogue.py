@@ -12,10 +12,8 @@ from typing import Any
 import torch
 
 from cocolab.errors import CocolabWarning, FileError, FormatError
-from cocolab.explore.journal import results_folder
-from cocolab.explore.wording import TOO_BUSY
+from cocolab.explore.study.history import results_folder
 from cocolab.measure.timing import BusyError
-from cocolab.options import refuse_unknown, whole_number
 from cocolab.papers import (
     chains,
     compression,
@@ -33,6 +31,8 @@ from cocolab.papers.reproduction import FORMAT, FORMAT_VERSION, Reproduction
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import SCALES, Run, machine, now, versions
 from cocolab.papers.verdicts import MEANINGLESS, Claim, Line
+from cocolab.support.options import refuse_unknown, whole_number
+from cocolab.support.text import TOO_BUSY
 
 RESULTS = {
     result.name: result

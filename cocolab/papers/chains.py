@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from cocolab.explore.tradeoff import BLUE, ORANGE, add_legend, name_axes, new_figure
+from cocolab.explore.study.tradeoff import BLUE, ORANGE, add_legend, name_axes, new_figure
 from cocolab.graph.simplifier import simplify
 from cocolab.measure.agreement import check_answer
 from cocolab.measure.work import flops

@@ -13,13 +13,13 @@ from torch.utils.data import Subset
 from cocolab.batches import batches, first_sample
 from cocolab.compiler import compile
 from cocolab.errors import InputError
-from cocolab.explore.splits import split_for_calibration
+from cocolab.explore.study.splits import split_for_calibration
 from cocolab.measure import quality
 from cocolab.measure.quality import NORMAL_95
 from cocolab.papers.networks import compression, loaded
 from cocolab.papers.runs import Run
-from cocolab.progress import track
 from cocolab.pruning import Recipe, prune
+from cocolab.support.progress import track
 from cocolab.zoo import describe, load_dataset, preprocessing_for
 
 BUNDLED_NETWORK, BUNDLED_DATA = "fashion-vgg", "fashion-mnist-sample"

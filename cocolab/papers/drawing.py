@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cocolab.explore.tradeoff import GREY, add_legend, name_axes, new_figure
+from cocolab.explore.study.tradeoff import GREY, add_legend, name_axes, new_figure
 from cocolab.papers.result import Findings
 from cocolab.papers.verdicts import Line
 

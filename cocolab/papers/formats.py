@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from torch import nn
 
-from cocolab.explore.tradeoff import add_legend, name_axes, new_figure
+from cocolab.explore.study.tradeoff import add_legend, name_axes, new_figure
 from cocolab.papers.drawing import grouped_bars, title_of
 from cocolab.papers.networks import by_magnitude, convolutions, loaded
 from cocolab.papers.result import Findings, Result

@@ -16,9 +16,9 @@ from cocolab.compiler import compile
 from cocolab.errors import FileError
 from cocolab.measure.agreement import check_answer
 from cocolab.measure.timing import race
-from cocolab.mlgo.channel import require_fifos
 from cocolab.mlgo.episodes import EVICTION, INLINING
 from cocolab.mlgo.evaluation import EVERY
+from cocolab.mlgo.llvm.channel import require_fifos
 from cocolab.mlgo.teaching.games import RULES
 from cocolab.papers.drawing import side_by_side
 from cocolab.papers.networks import by_magnitude, loaded

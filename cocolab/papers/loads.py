@@ -7,8 +7,8 @@ import torch
 from torch import nn
 
 from cocolab.compiler import compile
-from cocolab.explore.ablation import STEPS, layer_work
-from cocolab.explore.tradeoff import add_legend, name_axes, new_figure
+from cocolab.explore.bench.ablation import STEPS, layer_work
+from cocolab.explore.study.tradeoff import add_legend, name_axes, new_figure
 from cocolab.kernels.targets import target_named
 from cocolab.papers.drawing import grouped_bars, title_of
 from cocolab.papers.networks import by_magnitude, loaded

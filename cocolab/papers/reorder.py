@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cocolab.errors import InputError
-from cocolab.explore.tradeoff import BLUE, name_axes, new_figure
+from cocolab.explore.study.tradeoff import BLUE, name_axes, new_figure
 from cocolab.papers.drawing import title_of
 from cocolab.papers.networks import by_magnitude, convolutions, loaded
 from cocolab.papers.result import Findings, Result

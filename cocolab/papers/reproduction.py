@@ -11,13 +11,13 @@ from typing import TYPE_CHECKING, Any
 import pandas as pd
 
 from cocolab.errors import FileError
-from cocolab.explore.results import Results, save_figure
-from cocolab.explore.tradeoff import name_axes, new_figure
-from cocolab.explore.wording import TOO_BUSY
-from cocolab.files import write_whole
+from cocolab.explore.study.results import Results, save_figure
+from cocolab.explore.study.tradeoff import name_axes, new_figure
 from cocolab.papers import typesetting
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.verdicts import Line
+from cocolab.support.files import write_whole
+from cocolab.support.text import TOO_BUSY
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

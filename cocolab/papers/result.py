@@ -9,8 +9,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from cocolab.errors import InputError
-from cocolab.options import is_finite_number, suggest
 from cocolab.papers.verdicts import Line
+from cocolab.support.options import is_finite_number, suggest
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

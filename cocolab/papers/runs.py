@@ -10,12 +10,12 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cocolab.cores import usable_cores
 from cocolab.errors import FileError
-from cocolab.explore.digests import digest_of, package_digest
-from cocolab.explore.fingerprint import hardware
-from cocolab.explore.journal import results_folder
-from cocolab.files import write_whole
+from cocolab.explore.study.fingerprint import hardware
+from cocolab.explore.study.history import results_folder
+from cocolab.support.cores import usable_cores
+from cocolab.support.digests import digest_of, package_digest
+from cocolab.support.files import write_whole
 
 SCALES = ("smoke", "quick", "full")
 STEP_FORMAT = 1

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cocolab.explore.tradeoff import GREY, add_legend, name_axes, new_figure
+from cocolab.explore.study.tradeoff import GREY, add_legend, name_axes, new_figure
 from cocolab.papers.classifiers import BUNDLED_DATA, BUNDLED_NETWORK, classifier
 from cocolab.papers.drawing import title_of
 from cocolab.papers.published import PUBLISHED

@@ -6,10 +6,10 @@ from collections import Counter
 from pathlib import Path
 from urllib.parse import quote
 
-from cocolab.files import write_whole
 from cocolab.papers import catalogue, typesetting
 from cocolab.papers.reproduction import SMOKE, Reproduction
 from cocolab.papers.verdicts import VERDICTS, Line
+from cocolab.support.files import write_whole
 
 INTRODUCTION = """# Scorecard
 

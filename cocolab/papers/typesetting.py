@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from html import escape
 
-from cocolab.explore.results import as_latex
+from cocolab.explore.study.results import as_latex
 from cocolab.papers.published import Published
 from cocolab.papers.verdicts import UNPUBLISHED, Line
 

@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from torch.utils.data import Subset
 
 from cocolab.errors import InputError
-from cocolab.explore.tradeoff import BLUE, GREY, ORANGE, add_legend, name_axes, new_figure
+from cocolab.explore.study.tradeoff import BLUE, GREY, ORANGE, add_legend, name_axes, new_figure
 from cocolab.explore.wootz.searching import search
 from cocolab.measure.quality import NORMAL_95
 from cocolab.papers.classifiers import BUNDLED_DATA, Classifier, Marks, classifier

@@ -1,6 +1,6 @@
 """Puts zeros into a network's weights, in shapes that the compiler can exploit."""
 
-from cocolab.pruning.admm import Admm
+from cocolab.pruning.admm.own_loop import Admm
 from cocolab.pruning.layers import sparsity
 from cocolab.pruning.methods import prune
 from cocolab.pruning.recipe import Recipe

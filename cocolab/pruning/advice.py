@@ -13,7 +13,7 @@ from cocolab.pruning.layers import Kind, Layer
 def warn(message: str) -> None:
     """Warn, pointing at the line that called into this package."""
     level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__package__") == __package__:
+    while frame and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, CocolabWarning, stacklevel=level)
 

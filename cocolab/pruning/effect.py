@@ -11,11 +11,11 @@ from torch.overrides import TorchFunctionMode
 from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
-from cocolab.copying import storage_of
 from cocolab.errors import InputError
 from cocolab.graph.signature import Arguments
 from cocolab.pruning.flow import PRODUCTS, probes, tensors_among
 from cocolab.pruning.layers import Layer
+from cocolab.support.copying import storage_of
 
 SPACING = 11  # of the planted zeros: a prime, so that any slice of a kernel gets its share
 LIKE_ANOTHER = ("to", "type_as", "view_as", "reshape_as", "expand_as")  # they read only its form

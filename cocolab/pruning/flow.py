@@ -21,7 +21,7 @@ from cocolab.errors import InputError
 from cocolab.graph.inputs import Input
 from cocolab.graph.node import fill
 from cocolab.graph.signature import Arguments, arguments_of
-from cocolab.graph.to_torch import GraphModule
+from cocolab.graph.to_module import GraphModule
 from cocolab.pruning.layers import Layer
 
 # Parts of the names of torch's functions that multiply an input by a weight.

@@ -9,14 +9,13 @@ import torch
 from torch import Tensor
 
 from cocolab.errors import InputError
-from cocolab.options import refuse_unknown, shown, suggest
 from cocolab.pruning.advice import warn, warn_if_little_is_reached
 from cocolab.pruning.flow import Flow
+from cocolab.pruning.layer_recipe import LayerRecipe
 from cocolab.pruning.layers import Kind, Layer
 from cocolab.pruning.patterns import Pattern, most_frequent
 from cocolab.pruning.recipe import Recipe
 from cocolab.pruning.residual import layers_to_empty
-from cocolab.pruning.rule import Rule
 from cocolab.pruning.schemes import (
     Blocks,
     Builtin,
@@ -26,12 +25,13 @@ from cocolab.pruning.schemes import (
     Slices,
     nothing,
 )
+from cocolab.support.options import refuse_unknown, shown, suggest
 
 WHOLE_KERNEL: Pattern = tuple(range(9))
 
 # Other shapes for the share of weights that the recipe keeps. Each is a function of the layer's
 # rule and the layer to the filters and channels of a block.
-BLOCK_SHAPES: dict[str, Callable[[Rule, Layer], tuple[int, int]]] = {
+BLOCK_SHAPES: dict[str, Callable[[LayerRecipe, Layer], tuple[int, int]]] = {
     "unstructured": lambda rule, layer: (1, 1),
     "block": lambda rule, layer: rule.block_shape,
     "punched": lambda rule, layer: rule.block_shape,
@@ -156,7 +156,7 @@ def check_scheme(scheme: object) -> None:
         )
 
 
-def _rule(recipe: Recipe, layer: Layer, *, first: bool, head: bool) -> Rule | None:
+def _rule(recipe: Recipe, layer: Layer, *, first: bool, head: bool) -> LayerRecipe | None:
     """What the recipe asks of the layer, or None if it says to leave it dense."""
     match = _match(recipe, layer)
     changes = {} if match is None else recipe.layers[match]
@@ -183,7 +183,10 @@ def _insisted(recipe: Recipe, layer: Layer) -> Mapping[str, object]:
 
 
 def _recipes_scheme(
-    layer: Layer, rule: Rule, frequent: Callable[[int, int], tuple[Pattern, ...]], any_size: bool
+    layer: Layer,
+    rule: LayerRecipe,
+    frequent: Callable[[int, int], tuple[Pattern, ...]],
+    any_size: bool,
 ) -> Kernels | Blocks | None:
     is_matrix = layer.kind in (Kind.POINTWISE, Kind.INNER)
     if (is_matrix or (any_size and layer.kind is Kind.WINDOW)) and rule.pointwise > 1:
@@ -198,7 +201,7 @@ def _recipes_scheme(
     return None if keeps_all else Kernels(patterns, rule.connectivity)
 
 
-def _named(name: str, own: Kernels | Blocks, layer: Layer, rule: Rule) -> Scheme:
+def _named(name: str, own: Kernels | Blocks, layer: Layer, rule: LayerRecipe) -> Scheme:
     if name == "pattern":
         return own
     if name in SLICE_AXES:

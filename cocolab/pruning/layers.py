@@ -9,8 +9,8 @@ from fnmatch import fnmatchcase
 import torch
 from torch import Tensor, nn
 
-from cocolab.graph.modules import plain_copy, require_module
-from cocolab.graph.to_torch.tree import SOURCE_NAME
+from cocolab.graph.pytorch.modules import plain_copy, require_module
+from cocolab.graph.to_module.tree import SOURCE_NAME
 
 
 class Kind(Enum):

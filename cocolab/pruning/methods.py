@@ -9,20 +9,20 @@ import torch
 from torch import nn
 
 from cocolab.errors import InputError
-from cocolab.graph.modules import is_known_trained, require_eval
-from cocolab.options import refuse_unknown
+from cocolab.graph.pytorch.modules import is_known_trained, require_eval
 from cocolab.pairing import for_network
-from cocolab.pruning.calibration import Calibration, calibrate
-from cocolab.pruning.data_free import DataFree, synthetic_inputs, without_data
+from cocolab.pruning.admm.method import Training, by_admm
+from cocolab.pruning.calibration.method import Calibration, calibrate
+from cocolab.pruning.calibration.samples import MOST_SAMPLES
+from cocolab.pruning.data_free.method import DataFree, synthetic_inputs, without_data
 from cocolab.pruning.inputs import example_from
 from cocolab.pruning.jobs import Job
 from cocolab.pruning.magnitude import by_magnitude
 from cocolab.pruning.planner import Planner
 from cocolab.pruning.recipe import Recipe
-from cocolab.pruning.samples import MOST_SAMPLES
 from cocolab.pruning.schemes import Scheme
 from cocolab.pruning.scores import Scores, read_scores
-from cocolab.pruning.training import Training, by_admm
+from cocolab.support.options import refuse_unknown
 
 
 class Method(NamedTuple):

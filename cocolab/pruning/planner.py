@@ -7,8 +7,8 @@ import torch
 from torch import Tensor, nn
 
 from cocolab.errors import InputError
-from cocolab.graph.modules import plain_copy
-from cocolab.pruning.allocation import survey
+from cocolab.graph.pytorch.modules import plain_copy
+from cocolab.pruning.allocation.spreading import survey
 from cocolab.pruning.effect import unaffected_layers
 from cocolab.pruning.flow import follow
 from cocolab.pruning.jobs import Job, check_names, check_scheme, plan

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, fields
 from typing import Any
 
 from cocolab.errors import InputError
-from cocolab.files import decoded
-from cocolab.options import refuse_unknown, shown
-from cocolab.pruning.rule import CHECKS, DEFAULT_ENTRIES, Rule, checked
+from cocolab.pruning.layer_recipe import CHECKS, DEFAULT_ENTRIES, LayerRecipe, checked
+from cocolab.support.files import decoded
+from cocolab.support.options import refuse_unknown, shown
 
 FORMAT_VERSION = 1
 
@@ -84,9 +84,9 @@ class Recipe:
         object.__setattr__(self, "layers", Frozen(layers))
         object.__setattr__(self, "_order", tuple(layers))
 
-    def rule(self, changes: Mapping[str, Any]) -> Rule:
+    def rule(self, changes: Mapping[str, Any]) -> LayerRecipe:
         """The rule for a layer whose entry in `layers` is `changes`."""
-        return Rule(**{name: changes.get(name, getattr(self, name)) for name in CHECKS})
+        return LayerRecipe(**{name: changes.get(name, getattr(self, name)) for name in CHECKS})
 
     def to_json(self) -> str:
         values = {name: getattr(self, name) for name in FIELDS}

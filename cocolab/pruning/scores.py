@@ -7,9 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from cocolab.errors import InputError
-from cocolab.graph.modules import plain_copy
-from cocolab.options import suggest
+from cocolab.graph.pytorch.modules import plain_copy
 from cocolab.pruning.layers import Layer
+from cocolab.support.options import suggest
 
 Scores = Mapping[str, Any] | Callable[[nn.Module, Any], Mapping[str, Any]]
 

@@ -13,7 +13,7 @@ from torch import Tensor, nn
 from torch.optim import Optimizer
 
 from cocolab.errors import InputError
-from cocolab.graph.modules import require_module
+from cocolab.graph.pytorch.modules import require_module
 from cocolab.pruning.layers import Layer, find_layers
 
 

@@ -12,7 +12,7 @@ from cocolab.errors import InputError
 from cocolab.graph import Node
 from cocolab.graph.node import Shape
 from cocolab.graph.operators import run_checked
-from cocolab.kernels.machine_code import routine_for
+from cocolab.kernels.jit.machine_code import routine_for
 from cocolab.runtime.guard import Guard, NotCarried
 from cocolab.runtime.memory import aligned_zeros
 from cocolab.runtime.own_kernel import Own

@@ -18,10 +18,10 @@ import torch
 from numba.extending import is_jitted
 
 from cocolab.errors import InputError
+from cocolab.kernels.convolution.layer import Layer
+from cocolab.kernels.jit.object_files import Routine
 from cocolab.kernels.kernel import Kernel, Place, Step
-from cocolab.kernels.layer import Layer
 from cocolab.kernels.layout import Stored
-from cocolab.kernels.object_files import Routine
 from cocolab.storage import Fkw
 
 Function = Callable[..., Any]

@@ -9,8 +9,8 @@ import numpy as np
 
 from cocolab.graph import Node
 from cocolab.graph.node import Shape
+from cocolab.kernels.jit.machine_code import Allocator
 from cocolab.kernels.kernel import Buffer, Kernel, Place, Places, Step, element_type
-from cocolab.kernels.machine_code import Allocator
 from cocolab.kernels.targets import Target
 from cocolab.runtime.memory import aligned, aligned_zeros, place_buffers
 

@@ -17,8 +17,8 @@ from llvmlite import ir
 from cocolab.errors import InputError
 from cocolab.graph import Node
 from cocolab.kernels.builder import I32, I64, POINTER
-from cocolab.kernels.machine_code import module_of
-from cocolab.kernels.plain_steps import Plain
+from cocolab.kernels.convolution.plain_steps import Plain
+from cocolab.kernels.jit.machine_code import module_of
 from cocolab.runtime.own_kernel import Own
 from cocolab.runtime.plan import Plan
 from cocolab.runtime.walker import WORD, compiled_walk

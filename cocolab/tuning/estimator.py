@@ -12,10 +12,10 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cocolab.kernels import scheduling
+from cocolab.kernels.convolution import scheduling
+from cocolab.kernels.convolution.layer import Schedule
+from cocolab.kernels.convolution.patch import Patch
 from cocolab.kernels.kernel import ceil_div
-from cocolab.kernels.layer import Schedule
-from cocolab.kernels.patch import Patch
 from cocolab.tuning.space import Space
 
 # The logarithms of sizes, whose best value lies between the extremes; then the rest.
@@ -31,7 +31,7 @@ _UNLIKE_WORTH = 0.1  # a trial of another kind of layer, beside one of this kind
 _HOPELESS = 0.7  # how much slower than this a schedule is, is not worth fitting
 
 
-class Lesson(NamedTuple):
+class Observation(NamedTuple):
     """What one trial teaches, in terms that hold for any layer and machine."""
 
     kind: str
@@ -46,10 +46,10 @@ class Estimator:
         self._kind = f"{layer.storage} {space.task.default.method} {layer.weight[2]}"
         self._weights = self._belief = np.array([_BELIEF.get(name, 0.0) for name in FEATURES])
 
-    def lesson(self, schedule: Schedule, ratio: float) -> Lesson:
-        return Lesson(self._kind, self._features(schedule).round(3).tolist(), math.log(ratio))
+    def lesson(self, schedule: Schedule, ratio: float) -> Observation:
+        return Observation(self._kind, self._features(schedule).round(3).tolist(), math.log(ratio))
 
-    def fit(self, own: Sequence[Lesson], history: Sequence[Lesson]) -> None:
+    def fit(self, own: Sequence[Observation], history: Sequence[Observation]) -> None:
         if not (lessons := [*own, *history]):
             return
         likeness = np.array([1 if past.kind == self._kind else _UNLIKE_WORTH for past in history])

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
 
-from cocolab.kernels.layer import Schedule
-from cocolab.tuning.estimator import Estimator, Lesson
+from cocolab.kernels.convolution.layer import Schedule
+from cocolab.tuning.estimator import Estimator, Observation
 from cocolab.tuning.space import GENES, Space, nearest
 
 POPULATION, TOURNAMENT, MUTATION = 12, 3, 0.18
@@ -42,11 +42,11 @@ class Genetic:
         """Its time over the default's."""
         return statistics.median(self._ratios[schedule])
 
-    def lessons(self) -> list[Lesson]:
+    def lessons(self) -> list[Observation]:
         tried = [schedule for schedule in self._ratios if schedule != self._default]
         return [self._estimator.lesson(schedule, self.ratio(schedule)) for schedule in tried]
 
-    def generation(self, history: Sequence[Lesson]) -> list[Schedule]:
+    def generation(self, history: Sequence[Observation]) -> list[Schedule]:
         """The children that promise most, and one by chance, in case the estimator is wrong.
 
         Generating code takes longer than timing it, so those that need none have two places.

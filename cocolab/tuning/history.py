@@ -8,16 +8,16 @@ from pathlib import Path
 
 import numpy as np
 
-from cocolab.files import cache_folder
-from cocolab.tuning.estimator import FEATURES, Lesson
+from cocolab.support.files import cache_folder
+from cocolab.tuning.estimator import FEATURES, Observation
 from cocolab.tuning.records import DAMAGE, read_file, warn_of_damage, write_file
 
 MOST_LESSONS, MOST_FILES = 3000, 64
 
 
-def read_history() -> list[Lesson]:
+def read_history() -> list[Observation]:
     """The newest first."""
-    lessons: list[Lesson] = []
+    lessons: list[Observation] = []
     for path in _files():
         try:
             lessons += _lessons_in(path)
@@ -30,7 +30,7 @@ def read_history() -> list[Lesson]:
     return lessons
 
 
-def add_to_history(lessons: Sequence[Lesson]) -> None:
+def add_to_history(lessons: Sequence[Observation]) -> None:
     """Each search writes a file of its own, so none can spoil another's."""
     if lessons:
         name = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
@@ -40,7 +40,7 @@ def add_to_history(lessons: Sequence[Lesson]) -> None:
             old.unlink()
 
 
-def _lessons_in(path: Path) -> list[Lesson]:
+def _lessons_in(path: Path) -> list[Observation]:
     contents = read_file(path)
     if tuple(contents["features"]) != FEATURES:
         return []
@@ -49,7 +49,7 @@ def _lessons_in(path: Path) -> list[Lesson]:
         numbers = np.array([*features, log_ratio], float)
         if numbers.shape != (len(FEATURES) + 1,) or not (np.abs(numbers) < 1e3).all():
             raise ValueError("a trial has the wrong numbers")
-        lessons.append(Lesson(kind, numbers[:-1].tolist(), numbers[-1]))
+        lessons.append(Observation(kind, numbers[:-1].tolist(), numbers[-1]))
     return lessons
 
 

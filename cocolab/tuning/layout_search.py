@@ -10,8 +10,8 @@ import numpy as np
 from cocolab.errors import CocolabWarning
 from cocolab.kernels.layout import Grid
 from cocolab.measure.agreement import TOLERANCE
-from cocolab.progress import checkpoint
-from cocolab.tuning.rehearsal import Network, Rehearsal, by_turns
+from cocolab.support.progress import checkpoint
+from cocolab.tuning.network_timer import Network, NetworkTimer, by_turns
 from cocolab.tuning.report import LayoutOutcome, LayoutTrial, grid_name
 from cocolab.tuning.stopwatch import Stopwatch, clearly_faster, median_ratio
 from cocolab.tuning.task import NetworkTask
@@ -36,14 +36,14 @@ class LayoutSearch:
     def run(self, deadline: float) -> LayoutOutcome | None:
         """None if every grid would give the network the layouts that it has."""
         network, threads = self._lower(self._default), self._task.threads
-        usual = Rehearsal(network, threads)
+        usual = NetworkTimer(network, threads)
         self._watch.warm_up()
         wanted, trials = usual.answers(), []
         best, least, seconds = None, 1.0, self._watch.undisturbed(partial(usual.whole, self._watch))
         for grid, other in self._others(network):
-            rival, ratio = Rehearsal(other, threads), None
+            rival, ratio = NetworkTimer(other, threads), None
             if all(self._agrees(found, wanted[name]) for name, found in rival.answers().items()):
-                ratio = median_ratio(*by_turns(rival, usual, Rehearsal.whole, self._watch))
+                ratio = median_ratio(*by_turns(rival, usual, NetworkTimer.whole, self._watch))
                 if ratio < least:
                     best, least = (grid, rival), ratio
             else:
@@ -56,7 +56,7 @@ class LayoutSearch:
             return None
         kept, gain = self._default, 1.0
         if best:  # the least of several ratios is likely to be a lucky one
-            times = by_turns(best[1], usual, Rehearsal.whole, self._watch, deadline)
+            times = by_turns(best[1], usual, NetworkTimer.whole, self._watch, deadline)
             seconds = statistics.median(times[1])
             if clearly_faster(*times):
                 kept, gain = best[0], median_ratio(*times)

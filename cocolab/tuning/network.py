@@ -9,7 +9,7 @@ from cocolab.kernels.layout import Grid
 from cocolab.measure.timing import BusyError
 from cocolab.tuning import records
 from cocolab.tuning.layout_search import LayoutSearch
-from cocolab.tuning.rehearsal import Network
+from cocolab.tuning.network_timer import Network
 from cocolab.tuning.report import Report
 from cocolab.tuning.stopwatch import Stopwatch
 from cocolab.tuning.task import NetworkTask, Scheduler

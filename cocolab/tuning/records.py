@@ -15,9 +15,9 @@ from pathlib import Path
 from typing import Any, NamedTuple, TypeVar
 
 from cocolab.errors import CocolabWarning
-from cocolab.files import cache_folder, write_whole
-from cocolab.kernels.layer import Schedule
+from cocolab.kernels.convolution.layer import Schedule
 from cocolab.kernels.layout import Grid
+from cocolab.support.files import cache_folder, write_whole
 from cocolab.tuning.space import Space
 from cocolab.tuning.task import NetworkTask, Task
 

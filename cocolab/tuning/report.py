@@ -4,7 +4,7 @@ import dataclasses
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from cocolab.kernels.layer import Schedule
+from cocolab.kernels.convolution.layer import Schedule
 from cocolab.kernels.layout import Grid
 
 

@@ -7,14 +7,14 @@ from functools import cached_property, partial
 import numpy as np
 
 from cocolab.errors import CocolabWarning
-from cocolab.kernels.layer import Schedule
-from cocolab.progress import checkpoint
-from cocolab.tuning.estimator import Lesson
+from cocolab.kernels.convolution.layer import Schedule
+from cocolab.support.progress import checkpoint
+from cocolab.tuning.estimator import Observation
 from cocolab.tuning.genetic import Genetic
+from cocolab.tuning.layer_timer import LayerTimer
+from cocolab.tuning.network_timer import NetworkTimer
 from cocolab.tuning.records import stored_schedule
-from cocolab.tuning.rehearsal import Rehearsal
 from cocolab.tuning.report import Trial
-from cocolab.tuning.rig import Rig
 from cocolab.tuning.space import Space
 from cocolab.tuning.stopwatch import Stopwatch, median_ratio
 from cocolab.tuning.task import Task
@@ -24,20 +24,20 @@ _HOPELESS = 1.3  # times the default; a schedule that is this slow for two laps 
 
 
 class Search:
-    def __init__(self, task: Task, network: Rehearsal, stopwatch: Stopwatch) -> None:
+    def __init__(self, task: Task, network: NetworkTimer, stopwatch: Stopwatch) -> None:
         self.task, self._network, self._stopwatch = task, network, stopwatch
         self.genetic = Genetic(Space(task), seeds=[stored_schedule(task)])
         self.trials: list[Trial] = []
         self.seconds = 0.0
 
-    def advance(self, history: Sequence[Lesson], deadline: float) -> None:
+    def advance(self, history: Sequence[Observation], deadline: float) -> None:
         """By one generation. The best so far runs again with it, so that luck wears off."""
         start, genetic = self._stopwatch.elapsed, self.genetic
         children = self._checked(genetic.generation(history), deadline)
         if children:
             rigs = {self.task.default: self._default} | children
             if genetic.best not in rigs:
-                rigs[genetic.best] = Rig(self.task, genetic.best)
+                rigs[genetic.best] = LayerTimer(self.task, genetic.best)
             ratios = self._race(rigs)
             for schedule, ratio in ratios.items():
                 genetic.tell(schedule, ratio)
@@ -46,18 +46,18 @@ class Search:
         self.seconds += self._stopwatch.elapsed - start
 
     @cached_property
-    def _default(self) -> Rig:
-        return Rig(self.task, self.task.default)
+    def _default(self) -> LayerTimer:
+        return LayerTimer(self.task, self.task.default)
 
     @cached_property
     def _answer(self) -> np.ndarray:
         return self._default.answer()
 
-    def _checked(self, schedules: list[Schedule], deadline: float) -> dict[Schedule, Rig]:
+    def _checked(self, schedules: list[Schedule], deadline: float) -> dict[Schedule, LayerTimer]:
         rigs = {}
         for schedule in schedules:
             checkpoint()
-            if (rig := Rig(self.task, schedule)).gives(self._answer):
+            if (rig := LayerTimer(self.task, schedule)).gives(self._answer):
                 rigs[schedule] = rig
             else:
                 self._reject(schedule)
@@ -72,7 +72,7 @@ class Search:
         self.genetic.reject(schedule)
         self._note(schedule, None)
 
-    def _race(self, rigs: dict[Schedule, Rig]) -> dict[Schedule, float]:
+    def _race(self, rigs: dict[Schedule, LayerTimer]) -> dict[Schedule, float]:
         times: dict[Schedule, list[float]] = {schedule: [] for schedule in rigs}
         default = times[self.task.default]
         self._stopwatch.warm_up()
@@ -83,7 +83,7 @@ class Search:
                     taken.append(self._stopwatch.undisturbed(partial(self._lap, rigs[schedule])))
         return {s: median_ratio(taken, default[: len(taken)]) for s, taken in times.items()}
 
-    def _lap(self, rig: Rig) -> float:
+    def _lap(self, rig: LayerTimer) -> float:
         self._network.lead_up_to(self.task)
         return rig.seconds(self._stopwatch)
 

@@ -9,9 +9,10 @@ from dataclasses import replace
 from functools import cached_property
 from typing import Any
 
-from cocolab.kernels import integer_scheduling, scheduling
+from cocolab.kernels.convolution import scheduling
+from cocolab.kernels.convolution.int8 import scheduling as integer_scheduling
+from cocolab.kernels.convolution.layer import Layer, Schedule
 from cocolab.kernels.kernel import USUAL_CHUNKS, ceil_div
-from cocolab.kernels.layer import Layer, Schedule
 from cocolab.tuning.task import Task
 
 GENES = (

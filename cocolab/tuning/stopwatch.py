@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from cocolab.kernels.kernel import Buffer, Place, Step
-from cocolab.kernels.roofs import SUMS, Roof, RoofArguments
+from cocolab.kernels.operators.roofline import SUMS, Roof, RoofArguments
 from cocolab.kernels.targets import Target
 from cocolab.measure.timing import Retakes
 from cocolab.runtime.executor import Executor, Workspace

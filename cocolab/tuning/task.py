@@ -11,11 +11,11 @@ from pathlib import Path
 from typing import Any
 
 from cocolab.graph import Graph
-from cocolab.kernels.integer_scheduling import choose_integer_schedule
-from cocolab.kernels.layer import Layer, Schedule
+from cocolab.kernels.convolution.int8.scheduling import choose_integer_schedule
+from cocolab.kernels.convolution.layer import Layer, Schedule
+from cocolab.kernels.convolution.scheduling import choose_schedule
+from cocolab.kernels.jit.machine_code import generator_version
 from cocolab.kernels.layout import Grid, Layout, grids_of
-from cocolab.kernels.machine_code import generator_version
-from cocolab.kernels.scheduling import choose_schedule
 from cocolab.kernels.targets import Target, target_named
 from cocolab.storage import Fkw, Storage
 

@@ -7,12 +7,12 @@ from functools import partial
 
 import numpy as np
 
-from cocolab.kernels.layer import Schedule
-from cocolab.progress import track
+from cocolab.kernels.convolution.layer import Schedule
 from cocolab.storage import Storage
+from cocolab.support.progress import track
 from cocolab.tuning import records
 from cocolab.tuning.history import add_to_history, read_history
-from cocolab.tuning.rehearsal import Lower, Measured, Network, Rehearsal, by_turns
+from cocolab.tuning.network_timer import Lower, Measured, Network, NetworkTimer, by_turns
 from cocolab.tuning.report import Outcome, Report
 from cocolab.tuning.search import Search
 from cocolab.tuning.stopwatch import Stopwatch, clearly_faster, median_ratio
@@ -51,7 +51,7 @@ class Tuner:
     ) -> None:
         self._lower, self._tasks, self._budget = lower, tasks, budget
         self._threads = tasks[0].threads
-        self._default = Rehearsal(network, self._threads)
+        self._default = NetworkTimer(network, self._threads)
         self._watch = stopwatch
         firsts = {task.key: task for task in reversed(tasks)}
         self._searches = {
@@ -114,7 +114,7 @@ class Tuner:
         if not winners:
             return {}
         halfway = (self._watch.elapsed + self._budget) / 2
-        laps = self._duel(winners, Rehearsal.by_task, halfway)
+        laps = self._duel(winners, NetworkTimer.by_task, halfway)
         ratios = {}
         for key in self._searches:
             # A winner that changes the layout of later layers gives them other keys.
@@ -126,7 +126,7 @@ class Tuner:
 
     def _confirm_together(self) -> tuple[float, float]:
         """One layer's gain may be another's loss, so the network as a whole has the last word."""
-        tuned, default = self._duel(self.kept, Rehearsal.whole, self._budget)
+        tuned, default = self._duel(self.kept, NetworkTimer.whole, self._budget)
         if (ratio := median_ratio(tuned, default)) >= 1:
             self.kept, ratio = {}, 1.0
         return statistics.median(default), ratio
@@ -134,11 +134,11 @@ class Tuner:
     def _duel(
         self,
         chosen: Mapping[str, Schedule],
-        measure: Callable[[Rehearsal, Stopwatch], Measured],
+        measure: Callable[[NetworkTimer, Stopwatch], Measured],
         deadline: float,
     ) -> tuple[list[Measured], list[Measured]]:
         """The network with these schedules, and with the default ones, by turns."""
-        rival = Rehearsal(self._lower(self.scheduler(chosen)), self._threads)
+        rival = NetworkTimer(self._lower(self.scheduler(chosen)), self._threads)
         return by_turns(rival, self._default, measure, self._watch, deadline)
 
     def _outcome(self, key: str, seconds: float, ratios: Mapping[str, float]) -> Outcome:

@@ -1,10 +1,10 @@
 """Networks and data: cocolab's own, the hub's and the user's."""
 
 from cocolab.zoo.cards import ModelCard, describe
+from cocolab.zoo.data.text import TokenWindows
 from cocolab.zoo.datasets import load_dataset, preprocessing_for
 from cocolab.zoo.models import load_model
 from cocolab.zoo.preprocessing import Preprocessing
-from cocolab.zoo.text import TokenWindows
 
 __all__ = [
     "ModelCard",

@@ -11,7 +11,7 @@ from torch import nn
 from cocolab.errors import FormatError
 from cocolab.graph import Graph
 from cocolab.graph.metadata import METADATA_KEY, annotate, metadata_of
-from cocolab.graph.modules import CARD
+from cocolab.graph.pytorch.modules import CARD
 from cocolab.zoo.preprocessing import Preprocessing
 
 USUAL_LENGTH = 128  # of a window of tokens

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from cocolab.errors import FileError, FormatError, InputError
-from cocolab.options import refuse_unknown, suggest
-from cocolab.zoo import (
+from cocolab.support.options import refuse_unknown, suggest
+from cocolab.zoo.cards import ModelCard, describe
+from cocolab.zoo.data import (
     arrays,
     cifar10,
     downloads,
@@ -18,10 +19,9 @@ from cocolab.zoo import (
     split_names,
     text,
 )
-from cocolab.zoo.cards import ModelCard, describe
-from cocolab.zoo.classes import Classes
+from cocolab.zoo.data.classes import Classes
+from cocolab.zoo.data.samples import Samples, Transform
 from cocolab.zoo.preprocessing import Preprocessing, named
-from cocolab.zoo.samples import Samples, Transform
 
 TEXTS = {"ptb": text.load_ptb, "tinyshakespeare": text.load_shakespeare}
 NAMED: dict[str, Callable[[str, Transform | None], Samples]] = {

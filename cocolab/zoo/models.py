@@ -9,10 +9,10 @@ from pathlib import Path
 from torch import nn
 
 from cocolab.errors import CocolabWarning, InputError
-from cocolab.options import suggest
-from cocolab.zoo import checkpoints, factories, hub, onnx_files, transformer_models
-from cocolab.zoo.architectures import ARCHITECTURES, OTHER_SPELLINGS, Architecture
+from cocolab.support.options import suggest
 from cocolab.zoo.cards import ModelCard, attach, describe
+from cocolab.zoo.networks import checkpoints, factories, hub, onnx_files, transformer_models
+from cocolab.zoo.networks.architectures import ARCHITECTURES, OTHER_SPELLINGS, Architecture
 
 ON_THE_HUB = ("mobilenetv2_100", "resnet18", "resnet50", "vgg16")
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")

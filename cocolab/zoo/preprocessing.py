@@ -10,9 +10,9 @@ from PIL import Image
 from torch import Tensor
 
 from cocolab.errors import InputError
-from cocolab.options import refuse_unknown, whole_number
-from cocolab.zoo import fashion_vgg
-from cocolab.zoo.pictures import to_rgb
+from cocolab.support.options import refuse_unknown, whole_number
+from cocolab.zoo.data.pictures import to_rgb
+from cocolab.zoo.networks import fashion_vgg
 
 Size = int | tuple[int, int]
 PerChannel = float | tuple[float, ...]

@@ -10,10 +10,11 @@ from skimage import data
 
 import cocolab
 from cocolab import apps
-from cocolab.apps import style_loss, training, weights
-from cocolab.apps.album import Album, as_tensor
+from cocolab.apps import weights
+from cocolab.apps.training import loop, style_loss
+from cocolab.apps.training.dataset import PictureDataset, as_tensor
 from cocolab.errors import CocolabWarning
-from cocolab.zoo.resnet import resnet18
+from cocolab.zoo.networks.resnet import resnet18
 
 
 @pytest.fixture(scope="module")
@@ -54,7 +55,7 @@ def test_super_resolution_learns_and_ends_as_its_recipe_says(album, tmp_path):
 
 @pytest.mark.parametrize("stop_at", [2, 5])
 def test_an_interrupted_run_ends_with_the_same_weights(album, tmp_path, monkeypatch, stop_at):
-    monkeypatch.setattr(training, "CHECKPOINT_SECONDS", 0)
+    monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
 
     def train(name, **options):
         output = tmp_path / f"{name}.safetensors"
@@ -114,7 +115,7 @@ def test_the_style_loss_prefers_the_paintings_colours(_untrained_critic):
 
 
 def test_held_out_pictures_are_not_trained_on(album):
-    some = Album(album, hold_out=2)
+    some = PictureDataset(album, hold_out=2)
     assert (some.held_out, some.names) == (["cat.JPG"], ["tiny.png"])
 
 
@@ -125,13 +126,13 @@ def test_unreadable_pictures_are_left_out_alike_in_a_resumed_run(album, tmp_path
     (tmp_path / "cut.jpg").write_bytes((album / "cat.JPG").read_bytes()[:2000])
     (tmp_path / "phone.heic").write_bytes(b"\0\0\0\x18ftypheic")
     with pytest.warns(CocolabWarning), pytest.raises(cocolab.Error, match="No picture in"):
-        crops(Album(tmp_path), 0)
+        crops(PictureDataset(tmp_path), 0)
     for shade in (100, 200):
         Image.new("L", (1, 1), shade).save(tmp_path / f"{shade}.png")
-    running = Album(tmp_path)
+    running = PictureDataset(tmp_path)
     with pytest.warns(CocolabWarning, match="It will be left out") as warned:
         crops(running, 0)
-        resumed = crops(Album(tmp_path), 1)
+        resumed = crops(PictureDataset(tmp_path), 1)
     assert "cut.jpg" in " ".join(str(each.message) for each in warned)
     assert torch.equal(crops(running, 1), resumed)
     assert (255 * resumed).round().unique().tolist() == [100, 200]

@@ -12,8 +12,8 @@ from torch.utils import _pytree as pytree
 
 import cocolab
 from cocolab.compiler import coco_file
-from cocolab.graph.as_json import decode_value, encode_value
-from cocolab.graph.hugging_face import PlainOutput
+from cocolab.graph.pytorch.hugging_face import PlainOutput
+from cocolab.graph.saving.as_json import decode_value, encode_value
 
 transformers = pytest.importorskip("transformers")
 

@@ -10,9 +10,9 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.compiler.calibration import best_range
-from cocolab.explore.settings import Settings
-from cocolab.explore.study import Study
+from cocolab.compiler.calibration.calibrating import best_range
+from cocolab.explore.study.settings import Settings
+from cocolab.explore.study.study import Study
 from cocolab.storage.integers import Levels, round_filters
 from cocolab.tuning import records
 from tests.compiler.test_coco_file import RELEASED, rewritten
@@ -48,7 +48,7 @@ def pruned_network(width=32):
 
 @pytest.fixture
 def rounding_everything(monkeypatch):
-    monkeypatch.setattr("cocolab.compiler.comparison.TOLERANCE", np.inf)
+    monkeypatch.setattr("cocolab.compiler.calibration.comparison.TOLERANCE", np.inf)
 
 
 @pytest.fixture(scope="module")

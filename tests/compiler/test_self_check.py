@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.compiler.lowering import Lowering
+from cocolab.compiler.cpu.lowering import Lowering
 from cocolab.measure.agreement import TOLERANCE, relative_error
 from tests.support import Lambda
 

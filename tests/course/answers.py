@@ -4,7 +4,7 @@ import functools
 import json
 
 from cocolab.course import Lesson
-from cocolab.course.answers import needed_for
+from cocolab.course.grading.extract import needed_for
 from cocolab.lab.launch import shipped_notebooks, without_solutions
 
 

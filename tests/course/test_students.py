@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from cocolab.course.submissions import submissions_in
+from cocolab.course.grading.submissions import submissions_in
 
 SEVEN, EIGHT = "07-vectors-and-registers", "08-tiling-and-tuning"
 ATTEMPT = "attempt_2025-03-01-10-15-00"

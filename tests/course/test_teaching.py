@@ -6,9 +6,10 @@ import json
 import pytest
 
 import cocolab
-from cocolab.course import Lesson, grading
-from cocolab.course.answers import needed_for
+from cocolab.course import Lesson
 from cocolab.course.exercise import Exercise, Trial
+from cocolab.course.grading import marking
+from cocolab.course.grading.extract import needed_for
 from cocolab.lab import launch
 from tests.course.answers import master
 
@@ -116,7 +117,7 @@ def test_a_class_as_it_really_hands_in(cli, tmp_path):
 def test_an_endless_answer_costs_only_its_own_mark(tmp_path):
     sleeper = "import time\ndef double(x):\n    while True:\n        time.sleep(1)"
     hand_in(tmp_path / "a.ipynb", sleeper, "square = time.sleep(1e5)", RIGHT[1])
-    (marks,) = grading.grade(tmp_path, lessons=[1, 2], seconds=3)
+    (marks,) = marking.grade(tmp_path, lessons=[1, 2], seconds=3)
     assert marks.statuses == {"01 double": "wrong", "01 square": "passed", "02 cube": "missing"}
 
 
@@ -126,7 +127,7 @@ def test_a_later_cell_may_reuse_a_helpers_name(tmp_path):
     square = "def helper(x):\n    return x * x\ndef square(x):\n    return helper(x)"
     spoilt = "def square(x):\n    return helper(x) + 1"
     hand_in(tmp_path / "a.ipynb", double, square, spoilt, "helper = None")
-    (marks,) = grading.grade(tmp_path)
+    (marks,) = marking.grade(tmp_path)
     assert marks.statuses == {"01 double": "passed", "01 square": "wrong"}
 
 
@@ -146,7 +147,7 @@ def test_an_answer_has_what_ipython_gives_a_notebook(tmp_path):
     double = "def double(taps):\n    display(taps)\n    return 2 * taps"
     square = "def square(x):\n    %who\n    !echo here\n    return x**two"
     hand_in(tmp_path / "a.ipynb", double, "%time two = 1 + 1", square)
-    (marks,) = grading.grade(tmp_path)
+    (marks,) = marking.grade(tmp_path)
     assert (marks.passed, marks.notes) == (2, [])
 
 
@@ -157,7 +158,7 @@ def test_students_code_sees_none_of_the_teachers_variables(tmp_path, monkeypatch
         monkeypatch.setenv(name, str(tmp_path / "teachers"))
     seen = f"[name for name in {names} if 'teachers' in os.environ.get(name, '')[-8:]]"
     hand_in(tmp_path / "a.ipynb", f"import os\ndef double(x):\n    raise ValueError({seen})")
-    (marks,) = grading.grade(tmp_path)
+    (marks,) = marking.grade(tmp_path)
     assert "double: It raised ValueError: []" in marks.notes
 
 

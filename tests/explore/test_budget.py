@@ -5,7 +5,8 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.explore import budget, layer_clock
+from cocolab.explore.budget import fitting as budget
+from cocolab.explore.budget import measured_latency
 from cocolab.explore.profile import LayerTime
 from cocolab.measure.metrics import higher_is_better
 from cocolab.zoo import describe
@@ -36,9 +37,9 @@ def priced(monkeypatch):
     def latency(clock, recipe):
         return sum(times(clock._compiled(recipe)).values())
 
-    monkeypatch.setattr(layer_clock, "compile", lambda pruned, *unused, **flags: pruned)
-    monkeypatch.setattr(layer_clock, "profile", profile)
-    monkeypatch.setattr(layer_clock.LayerClock, "latency", latency)
+    monkeypatch.setattr(measured_latency, "compile", lambda pruned, *unused, **flags: pruned)
+    monkeypatch.setattr(measured_latency, "profile", profile)
+    monkeypatch.setattr(measured_latency.LayerClock, "latency", latency)
 
 
 def test_it_meets_the_budget_by_pruning_the_dear_layer(task, priced):
@@ -71,9 +72,9 @@ def test_a_budget_that_the_dense_network_meets_prunes_nothing(task):
 
 def test_every_layer_finds_its_time_in_a_real_profile(task, monkeypatch):
     model, example, _ = task
-    monkeypatch.setattr(layer_clock, "TIMED_SHARES", (1, 0.3))
-    found = layer_clock.LayerClock(model, example, layer_clock.Flags(threads=1)).costs(
-        cocolab.pruning.allocation.survey(model, cocolab.Recipe(), None, example)
+    monkeypatch.setattr(measured_latency, "TIMED_SHARES", (1, 0.3))
+    found = measured_latency.LayerClock(model, example, measured_latency.Flags(threads=1)).costs(
+        cocolab.pruning.allocation.spreading.survey(model, cocolab.Recipe(), None, example)
     )
     assert list(found) == list(PRICES)
     assert all((costs > 0).all() for costs in found.values())
@@ -110,9 +111,13 @@ def test_the_matrices_of_attention_share_its_time(monkeypatch):
     parts = {"mix": nn.MultiheadAttention(16, 2, batch_first=True), "head": nn.Linear(16, 2)}
     model = Lambda(lambda m, x: m.head(m.mix(x, x, x)[0]), **parts).eval()
     example = torch.randn(1, 3, 16)
-    found = cocolab.pruning.allocation.survey(model, cocolab.Recipe(pointwise=2), None, example)
-    monkeypatch.setattr(layer_clock, "profile", lambda *unused: [LayerTime("mix", "", 4, 0, 0)])
-    clock = layer_clock.LayerClock(model, example, layer_clock.Flags())
+    found = cocolab.pruning.allocation.spreading.survey(
+        model, cocolab.Recipe(pointwise=2), None, example
+    )
+    monkeypatch.setattr(
+        measured_latency, "profile", lambda *unused: [LayerTime("mix", "", 4, 0, 0)]
+    )
+    clock = measured_latency.LayerClock(model, example, measured_latency.Flags())
     assert clock._times(None, found) == [3, 1]
 
 

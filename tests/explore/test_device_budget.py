@@ -9,10 +9,10 @@ from torch import nn
 
 import cocolab
 from cocolab.compiler.export.timings import Timed
-from cocolab.explore import layer_clock
-from cocolab.explore.device_clock import Curve, DeviceClock
-from cocolab.explore.device_timings import read_timings
-from cocolab.pruning.allocation import survey
+from cocolab.explore.budget import measured_latency
+from cocolab.explore.budget.device_latency import Curve, DeviceClock
+from cocolab.explore.budget.device_timings import read_timings
+from cocolab.pruning.allocation.spreading import survey
 
 pytestmark = pytest.mark.filterwarnings("ignore:The recipe reaches only", "error:Of this recipe")
 DENSE = Path(__file__).parents[1] / "formats" / "timings-version-1.csv"
@@ -60,13 +60,13 @@ def clock_for(paths, model=MODEL, example=X, **flags):
 
 
 def test_it_meets_the_devices_budget(files, monkeypatch):
-    monkeypatch.setattr(layer_clock, "TIMED_SHARES", (1, 0.4, 0.02))
-    monkeypatch.setattr(layer_clock, "race", None)  # nothing may be timed here
+    monkeypatch.setattr(measured_latency, "TIMED_SHARES", (1, 0.4, 0.02))
+    monkeypatch.setattr(measured_latency, "race", None)  # nothing may be timed here
     assert 0.9 * 7 <= latency(cocolab.fit(MODEL, X, DATA, latency_ms=7, timings=files)) <= 7
 
 
 def test_the_pruner_is_told_what_is_dear_on_the_device(files, monkeypatch):
-    monkeypatch.setattr(layer_clock, "TIMED_SHARES", (1, 0.3))
+    monkeypatch.setattr(measured_latency, "TIMED_SHARES", (1, 0.3))
     costs = clock_for(files).costs(survey(MODEL, cocolab.Recipe(connectivity=2), None, X))
     assert costs["3"] - OVERHEAD == pytest.approx(10 * (costs["1"] - OVERHEAD))
     assert costs["1"][0] == pytest.approx(2.75) and costs["1"][-1] < 1.1

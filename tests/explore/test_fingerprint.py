@@ -15,10 +15,10 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.explore.digests import digest_of
-from cocolab.explore.fingerprint import fingerprint, history_name
-from cocolab.explore.study import Study
+from cocolab.explore.study.fingerprint import fingerprint, history_name
+from cocolab.explore.study.study import Study
 from cocolab.measure.metrics import higher_is_better, lower_is_better
+from cocolab.support.digests import digest_of
 
 HELPERS = """
     import functools, torch
@@ -108,7 +108,7 @@ def test_a_library_counts_by_its_version_but_an_upgrade_of_torch_hides_no_histor
 def test_another_process_finds_the_same_digest(write_helpers, tmp_path):
     write_helpers(HELPERS.format("len({'a', 'b', 'c'} & {str(n) for n in range(3)})"))
     script = (
-        "import own_helpers; from cocolab.explore.digests import digest_of; "
+        "import own_helpers; from cocolab.support.digests import digest_of; "
         "print(digest_of([own_helpers]))"
     )
     path = os.pathsep.join([str(tmp_path), *sys.path])

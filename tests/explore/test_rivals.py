@@ -7,10 +7,10 @@ from torch import nn
 
 import cocolab
 from cocolab.errors import InputError
-from cocolab.explore.ablation import ablate
-from cocolab.explore.bench import OURS, bench
-from cocolab.explore.rivals import RIVALS, Subject, Tuned, installed
-from cocolab.explore.rivals.subject import ConversionError, run_converter
+from cocolab.explore.bench.ablation import ablate
+from cocolab.explore.bench.benchmark import OURS, bench
+from cocolab.explore.bench.rivals import RIVALS, Subject, Tuned, installed
+from cocolab.explore.bench.rivals.subject import ConversionError, run_converter
 from cocolab.measure.agreement import TOLERANCE, relative_error
 
 
@@ -50,7 +50,7 @@ def test_tuned_tvm_gives_torchs_answers_and_is_tuned_only_once(tvm, subject, mon
     run = tvm.load(subject, 1)
     assert relative_error(run(), subject.model(subject.example)) < TOLERANCE
     assert run.effort.startswith("had 60 s of tuning")
-    monkeypatch.delattr("cocolab.explore.rivals.tvm.run_converter")
+    monkeypatch.delattr("cocolab.explore.bench.rivals.tvm.run_converter")
     assert tvm.load(subject, 1).effort == run.effort
 
 

@@ -10,11 +10,11 @@ from torch import nn
 
 import cocolab
 from cocolab.cli.grids import grid_from
-from cocolab.explore.fingerprint import fingerprint
-from cocolab.explore.journal import Journal, results_folder
-from cocolab.explore.settings import Settings
-from cocolab.explore.study import Study
-from cocolab.explore.tradeoff import pareto_front
+from cocolab.explore.study.fingerprint import fingerprint
+from cocolab.explore.study.history import History, results_folder
+from cocolab.explore.study.settings import Settings
+from cocolab.explore.study.study import Study
+from cocolab.explore.study.tradeoff import pareto_front
 from tests.support import labelled_task
 
 
@@ -151,26 +151,26 @@ def test_the_pareto_front_is_the_points_that_nothing_beats():
 
 
 def test_a_damaged_row_is_left_alone_and_the_others_are_read(task, tmp_path):
-    journal, row = Journal(tmp_path), Study(*task).measure(Settings())
+    journal, row = History(tmp_path), Study(*task).measure(Settings())
     journal.add(row)
-    Journal(tmp_path).add(row)
+    History(tmp_path).add(row)
     (tmp_path / "row-0.json").write_text('{"version": 1, "row"')
     with pytest.warns(UserWarning, match="row-0.json is damaged"):
-        assert Journal(tmp_path).rows == [row, row]
+        assert History(tmp_path).rows == [row, row]
     assert (tmp_path / "row-0.json").exists()
 
 
 def test_results_of_version_1_still_open(request):
-    (row,) = Journal(request.config.rootpath / "tests/formats/results-version-1").rows
+    (row,) = History(request.config.rootpath / "tests/formats/results-version-1").rows
     assert Settings.of_row(row).recipe == cocolab.Recipe(connectivity=2, layers={"0": None})
     assert row["samples"] == 40
 
 
 @pytest.mark.parametrize("change", [{"method": "newer"}, {"flops": "many"}])
 def test_a_saved_row_that_cannot_be_shown_is_left_out(task, tmp_path, change):
-    Journal(tmp_path).add(Study(*task).measure(Settings()) | change)
+    History(tmp_path).add(Study(*task).measure(Settings()) | change)
     with pytest.warns(UserWarning, match="damaged"):
-        assert Journal(tmp_path).rows == []
+        assert History(tmp_path).rows == []
 
 
 @pytest.mark.parametrize("values", [(np.int64(1), np.int64(2)), ({1}, {2}), (range(1), range(2))])

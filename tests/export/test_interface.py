@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.explore.device_timings import read_timings
+from cocolab.explore.budget.device_timings import read_timings
 from cocolab.tuning import records
 from tests.emulation import needs
 from tests.export.support import STRICT, answer, call, link, on_x86_linux, succeed

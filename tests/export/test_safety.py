@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.compiler.export.heading import Heading
+from cocolab.compiler.export.weights_header import WeightsHeader
 from tests.compiler.test_guarded_inputs import marked, winograd_layer
 from tests.export.support import answer, call, link, on_x86_linux, succeed
 from tests.support import assert_matches
@@ -80,7 +80,7 @@ def test_weights_of_version_1_are_whole_and_known_as_another_exports(tmp_path):
     contents, layer = sample.read_bytes(), nn.Linear(2, 1).eval()
     magic, version, checksum, export_id, size = struct.unpack_from("<8sIIQQ", contents)
     weights = contents[-size:]
-    heading = Heading.of(weights, "")._replace(export_id=export_id)
+    heading = WeightsHeader.of(weights, "")._replace(export_id=export_id)
     assert heading == (magic, version, checksum, export_id, size)
     assert heading.packed() + weights == contents
     assert set(range(1, 9)) <= set(np.frombuffer(weights, np.float32).tolist())

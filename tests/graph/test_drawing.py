@@ -10,7 +10,7 @@ import pytest
 import torch
 
 from cocolab.graph import Graph
-from cocolab.graph.drawing import svg_of
+from cocolab.graph.drawing.svg import svg_of
 from cocolab.graph.inputs import Free, Input, declared_types
 from cocolab.graph.node import Node, Ref, TensorType
 

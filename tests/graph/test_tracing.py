@@ -7,7 +7,7 @@ from torch import nn
 
 import cocolab
 from cocolab.graph.metadata import annotate, metadata_of
-from cocolab.graph.tracing import Freedom, trace
+from cocolab.graph.pytorch.tracing import Freedom, trace
 from figures.simplifiers import by_onnxruntime
 from tests.support import Lambda, assert_matches
 

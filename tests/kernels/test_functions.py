@@ -7,11 +7,11 @@ import pytest
 import torch
 
 from cocolab.compiler.flags import Flags
-from cocolab.kernels import machine_code
-from cocolab.kernels.functions import FUNCTIONS
+from cocolab.kernels.jit import machine_code
 from cocolab.kernels.kernel import Buffer, Place
-from cocolab.kernels.loop import Instruction, Loop, Operand, loop_step
+from cocolab.kernels.operators.loop import Instruction, Loop, Operand, loop_step
 from cocolab.kernels.targets import target_named
+from cocolab.kernels.vector_math import FUNCTIONS
 from cocolab.runtime.executor import Executor
 from cocolab.runtime.plan import Transfer, assemble
 

@@ -15,10 +15,10 @@ import cocolab
 from cocolab.compiler import stages
 from cocolab.compiler.flags import Flags
 from cocolab.graph.windows import Window
-from cocolab.kernels import machine_code
-from cocolab.kernels.direct_steps import kernel_for
-from cocolab.kernels.integer_scheduling import integer_tiles
-from cocolab.kernels.layer import Layer
+from cocolab.kernels.convolution.direct_steps import kernel_for
+from cocolab.kernels.convolution.int8.scheduling import integer_tiles
+from cocolab.kernels.convolution.layer import Layer
+from cocolab.kernels.jit import machine_code
 from cocolab.kernels.targets import target_named
 from cocolab.tuning.space import Space
 from tests.emulation import needs_emulator, run_emulated
@@ -36,7 +36,7 @@ SIDES = [2, 3, 5, 7, 8, 13, 14, 17, 31]
 @pytest.fixture(autouse=True)
 def _kernels_alone(monkeypatch):
     """Every layer is rounded, and every input reaches it, even one that saturates."""
-    monkeypatch.setattr("cocolab.compiler.comparison.TOLERANCE", math.inf)
+    monkeypatch.setattr("cocolab.compiler.calibration.comparison.TOLERANCE", math.inf)
     monkeypatch.setattr("cocolab.compiler.stages.guards_for", lambda *_: {})
 
 
@@ -168,7 +168,9 @@ def test_the_largest_products_do_not_saturate_their_sums(dot_target):
 
 
 def test_ties_go_to_even_and_all_else_saturates(dot_target, monkeypatch):
-    monkeypatch.setattr("cocolab.compiler.calibration.best_range", lambda _: (-3.0, 252.0))
+    monkeypatch.setattr(
+        "cocolab.compiler.calibration.calibrating.best_range", lambda _: (-3.0, 252.0)
+    )
     given = [-2.5, -1.5, -0.5, 0.5, 1.5, 2.5, -3.6, 252.6, 1e30, -1e30, torch.inf, torch.nan]
     x = torch.tensor(given).expand(1, 8, 1, -1)
     fast = pointwise(127 * torch.eye(8), torch.ones_like(x), target=dot_target, storage="dense")

@@ -10,12 +10,12 @@ from torch.nn import functional
 
 import cocolab
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.passes.fusion import LONGEST_CHAIN
 from cocolab.compiler.stages import optimise
 from cocolab.graph import capture
-from cocolab.graph.fusion import LONGEST_CHAIN
 from cocolab.graph.rewriting.queries import same_bits
-from cocolab.kernels.elementwise import Convert
-from cocolab.kernels.turning import Turn
+from cocolab.kernels.operators.elementwise import Convert
+from cocolab.kernels.operators.transpose import Transpose
 from tests.support import Lambda, assert_matches
 
 SPECIAL = torch.tensor([0.0, -0.0, math.inf, -math.inf, math.nan, 1.0, -1.0, 1e-45, 3e38, 0.5])
@@ -78,7 +78,9 @@ def kernels(fast):
 
 
 def conversions(fast):
-    return sum(isinstance(fast._plan.kernels[n], Convert | Turn) for n in fast._plan.steps[:, 0])
+    return sum(
+        isinstance(fast._plan.kernels[n], Convert | Transpose) for n in fast._plan.steps[:, 0]
+    )
 
 
 def test_without_fast_math_random_graphs_keep_their_bits(target):

@@ -5,9 +5,9 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.kernels import machine_code
-from cocolab.kernels.direct_steps import kernel_for
-from cocolab.kernels.machine_code import generator_version
+from cocolab.kernels.convolution.direct_steps import kernel_for
+from cocolab.kernels.jit import machine_code
+from cocolab.kernels.jit.machine_code import generator_version
 from cocolab.kernels.targets import target_named
 from tests.support import assert_matches, small_network, with_patterns
 

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.kernels import scheduling
+from cocolab.kernels.convolution import scheduling
 from cocolab.tuning import task
 from tests.support import Lambda, assert_matches, with_patterns
 

@@ -12,7 +12,7 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import nn
 
 import cocolab
-from cocolab.kernels.elementwise import Convert
+from cocolab.kernels.operators.elementwise import Convert
 from tests.support import Lambda, assert_matches, with_statistics
 
 

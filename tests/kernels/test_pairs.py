@@ -7,15 +7,15 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.compiler import pairing
+from cocolab.compiler.cpu.operators import pairs
 from cocolab.explore import profile
-from cocolab.kernels.pairs import Pair
+from cocolab.kernels.convolution.pairs import Pair
 from tests.support import Lambda, assert_all_match, assert_matches, on_one_target_each
 
 
 @pytest.fixture
 def _any_size(monkeypatch):
-    monkeypatch.setattr(pairing, "FEWEST_BYTES_BETWEEN", 0)
+    monkeypatch.setattr(pairs, "FEWEST_BYTES_BETWEEN", 0)
 
 
 def is_paired(fast):

@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.kernels.recurrence import Recurrence
+from cocolab.kernels.operators.recurrence import Recurrence
 from tests.support import (
     Lambda,
     assert_all_match,

@@ -10,9 +10,9 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.explore import fingerprint, provenance, settings
-from cocolab.explore.journal import Journal, results_folder
-from cocolab.explore.study import Study
+from cocolab.explore.study import fingerprint, provenance, settings
+from cocolab.explore.study.history import History, results_folder
+from cocolab.explore.study.study import Study
 
 
 def exact_task():
@@ -106,14 +106,14 @@ def test_a_new_flag_hides_no_row(sample, monkeypatch):
         usual(self, **{"flags": Newer()} | given)
 
     monkeypatch.setattr(settings.Settings, "__init__", with_newer_flags)
-    assert [row["prefetch"] for row in Journal(sample).rows] == [3, 3, 3]
+    assert [row["prefetch"] for row in History(sample).rows] == [3, 3, 3]
 
 
 @pytest.mark.parametrize("name", settings.NAMES)
 def test_a_row_that_is_older_than_a_setting_has_its_default(sample, tmp_path, name):
     row = saved_in(sample)[2]
-    Journal(tmp_path).add({key: value for key, value in row.items() if key != name})
-    (read,) = Journal(tmp_path).rows
+    History(tmp_path).add({key: value for key, value in row.items() if key != name})
+    (read,) = History(tmp_path).rows
     assert read[name] == settings.Settings().values()[name]
     assert all(read[key] == value for key, value in row.items() if key != name)
 

@@ -11,10 +11,10 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.explore.rewrites import Change
-from cocolab.explore.specimens import specimen_of, wasteful_specimen
-from cocolab.lab.rewrite_panels import change_card
-from cocolab.progress import checkpoint
+from cocolab.explore.rewrites.examples import example_of, wasteful_specimen
+from cocolab.explore.rewrites.replay import Change
+from cocolab.lab.rewrites.panels import change_card
+from cocolab.support.progress import checkpoint
 
 NAN, INF = torch.nan, torch.inf
 LOOKUP = """
@@ -161,7 +161,7 @@ def test_a_file_without_an_example_gets_random_inputs_and_says_so(opened, lookup
     assert explorer.steps.rule.tolist() == ["multiply_by_one"]
     sized = opened(lookup, shapes={"batch": 2, "length": 5})
     assert "int64[2, 5]" in shown(sized) and "free size" not in shown(sized)
-    first, second = (specimen_of(lookup, None, None).inputs for _ in range(2))
+    first, second = (example_of(lookup, None, None).inputs for _ in range(2))
     torch.testing.assert_close(first, second, rtol=0, atol=0)
 
 

@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import cocolab
-from cocolab.explore.scoring import Scorer
+from cocolab.explore.study.scoring import Scorer
 from cocolab.lab import launch
 from cocolab.zoo import describe, preprocessing_for
 from tests.language import Recurrent, prose, save_gpt2, windows

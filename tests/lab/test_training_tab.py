@@ -11,8 +11,8 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import cocolab
 from cocolab.errors import InputError
-from cocolab.explore import course, study
-from cocolab.explore.journal import results_folder
+from cocolab.explore.study import study, training_run
+from cocolab.explore.study.history import results_folder
 from tests.support import assert_matches, labelled_task
 
 PATIENCE = 120
@@ -39,7 +39,7 @@ def test_a_stopped_course_resumes_to_what_the_library_trains(opened, task, tmp_p
         if steps[-1] in (2, 4):
             bench._view.training.stop.click()
 
-    monkeypatch.setattr(course, "give_way", after_a_step)
+    monkeypatch.setattr(training_run, "give_way", after_a_step)
     bench = first
     bench.train(epochs=6)
     assert "Stopped. Step 2 of 6" in bench._view.training.state.value
@@ -74,7 +74,7 @@ def test_training_stands_still_while_a_slider_is_timed(opened, task, monkeypatch
         timed.set()
         return timings
 
-    monkeypatch.setattr(course, "give_way", lambda: stepped.set() or study.give_way())
+    monkeypatch.setattr(training_run, "give_way", lambda: stepped.set() or study.give_way())
     monkeypatch.setattr(study, "race", watched_race)
     bench.train(epochs=10**6)
     reports = bench._trainer.course.reports

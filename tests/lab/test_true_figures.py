@@ -19,15 +19,15 @@ from torch import nn
 import cocolab
 from cocolab import papers
 from cocolab.errors import CocolabWarning
-from cocolab.explore import study
-from cocolab.explore.journal import results_folder
-from cocolab.explore.results import Results, as_latex
-from cocolab.explore.wording import quantity
+from cocolab.explore.study import study
+from cocolab.explore.study.history import results_folder
+from cocolab.explore.study.results import Results, as_latex
 from cocolab.lab import worker
 from cocolab.measure.timing import Timing, race
 from cocolab.papers import catalogue
 from cocolab.papers.result import Result
-from cocolab.progress import checkpoint
+from cocolab.support.progress import checkpoint
+from cocolab.support.text import quantity
 from cocolab.zoo.cards import ModelCard, attach
 from tests.support import labelled_task
 
@@ -144,7 +144,7 @@ def test_a_label_is_one_line_of_latex():
 
 ENDS_WHILE_WORKING = """
 import threading, time, torch, cocolab
-from cocolab.progress import checkpoint
+from cocolab.support.progress import checkpoint
 from tests.support import labelled_task
 
 working = threading.Event()

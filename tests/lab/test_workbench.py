@@ -14,13 +14,13 @@ from torch import nn
 from torch.utils.data import DataLoader, Subset, TensorDataset
 
 import cocolab
-from cocolab.explore import study
-from cocolab.explore.settings import Settings
+from cocolab.explore.study import study
+from cocolab.explore.study.settings import Settings
 from cocolab.lab import plots
-from cocolab.lab.controls import Controls
+from cocolab.lab.workbench.controls import Controls
 from cocolab.measure.metrics import higher_is_better
-from cocolab.progress import checkpoint
 from cocolab.storage import Fkw
+from cocolab.support.progress import checkpoint
 from tests.support import assert_matches, labelled_task, with_patterns
 
 PATIENCE = 120

@@ -7,7 +7,7 @@ from torch.utils.data import DataLoader
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.measure.quality import Accuracy, closeness, evaluate
 from cocolab.zoo import ModelCard, cards
-from cocolab.zoo.samples import Samples
+from cocolab.zoo.data.samples import Samples
 
 pytestmark = pytest.mark.filterwarnings("error::cocolab.errors.CocolabWarning")
 

@@ -5,7 +5,7 @@ import operator
 import random
 from functools import cache
 
-from cocolab.kernels.object_files import loaded
+from cocolab.kernels.jit.object_files import loaded
 from cocolab.kernels.targets import target_named
 from cocolab.mlgo import Unit
 

@@ -18,7 +18,7 @@ from cocolab.cli.compiler_line import read_line
 from cocolab.cli.grids import grid_from
 from cocolab.mlgo.corpus.clang import find_clang
 from cocolab.mlgo.corpus.index import write_index
-from cocolab.mlgo.objects import function_sizes, size_of
+from cocolab.mlgo.llvm.objects import function_sizes, size_of
 from cocolab.mlgo.policy import untrained
 from tests.support import in_new_process
 

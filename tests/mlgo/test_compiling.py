@@ -10,12 +10,12 @@ import pytest
 
 import cocolab
 from cocolab import mlgo
-from cocolab.mlgo import flips
 from cocolab.mlgo.corpus.clang import find_clang
 from cocolab.mlgo.episodes import EVICTION, INLINING, PROBLEMS, play, ready_for
-from cocolab.mlgo.islands import islands
-from cocolab.mlgo.linking import linked_size
-from cocolab.mlgo.objects import size_of
+from cocolab.mlgo.learning import counterfactuals
+from cocolab.mlgo.learning.credit import islands
+from cocolab.mlgo.llvm.linking import linked_size
+from cocolab.mlgo.llvm.objects import size_of
 from cocolab.mlgo.policy import untrained
 from cocolab.mlgo.scoring import Score, change
 from tests.mlgo.programs import beatable, calling, crowded, run, unit_of
@@ -96,7 +96,7 @@ def test_islands_are_apart_and_account_for_every_byte(seed):
 def test_one_compilation_measures_each_flip_as_its_own_would():
     unit, lab = (
         beatable(0),
-        flips.Laboratory(beatable(0), constant(0), np.random.default_rng(0), 60),
+        counterfactuals.Counterfactuals(beatable(0), constant(0), np.random.default_rng(0), 60),
     )
     findings = lab.experiment()
     assert len(findings) == 12 and lab.compilations == 2 and lab.is_exhausted
@@ -107,7 +107,7 @@ def test_one_compilation_measures_each_flip_as_its_own_would():
 
 def test_a_search_gathers_every_gain_within_its_budget(monkeypatch):
     played = []
-    monkeypatch.setattr(flips, "play", lambda *a, **k: played.append(0) or play(*a, **k))
+    monkeypatch.setattr(counterfactuals, "play", lambda *a, **k: played.append(0) or play(*a, **k))
     found = mlgo.compile_file(beatable(0), policy=constant(0), search=4)
     assert found.size == mlgo.compile_file(beatable(0), policy=constant(1)).size
     for budget in (1, 2, 5):

@@ -17,11 +17,12 @@ from elftools.elf.elffile import ELFFile
 
 import cocolab
 from cocolab import mlgo
-from cocolab.mlgo import episodes, process, remarks, workers
+from cocolab.mlgo import episodes, workers
 from cocolab.mlgo.episodes import EVICTION, INLINING, Compilation, play, ready_for
 from cocolab.mlgo.heuristics import heuristic
-from cocolab.mlgo.islands import calls_of
-from cocolab.progress import checkpoint, listening
+from cocolab.mlgo.learning.credit import calls_of
+from cocolab.mlgo.llvm import process, remarks
+from cocolab.support.progress import checkpoint, listening
 from tests.mlgo.programs import beatable, calling, crowded, run, unit_of
 
 PROGRAMS = {INLINING: calling, EVICTION: crowded}

@@ -20,16 +20,16 @@ from torch import nn
 import cocolab
 from cocolab.compiler import coco_file
 from cocolab.compiler.flags import Flags
-from cocolab.explore.journal import results_folder
-from cocolab.explore.settings import Settings
-from cocolab.explore.study import Study
-from cocolab.kernels import machine_code
-from cocolab.kernels.convolution import Convolution
-from cocolab.kernels.object_files import object_code
+from cocolab.explore.study.history import results_folder
+from cocolab.explore.study.settings import Settings
+from cocolab.explore.study.study import Study
+from cocolab.kernels.convolution.direct import Convolution
+from cocolab.kernels.jit import machine_code
+from cocolab.kernels.jit.object_files import object_code
 from cocolab.kernels.targets import TARGET_NAMES, target_named
-from cocolab.lab.inside import Inside
-from cocolab.mlgo import process
+from cocolab.lab.workbench.inside import Inside
 from cocolab.mlgo.allocating import compiled_in_child
+from cocolab.mlgo.llvm import process
 from cocolab.mlgo.policy import untrained
 from cocolab.runtime.standalone import emit_object
 from tests.support import kernels_of, with_patterns

@@ -12,9 +12,9 @@ import torch
 import cocolab
 from cocolab import mlgo
 from cocolab.mlgo.episodes import EVICTION, INLINING, PROBLEMS, play
-from cocolab.mlgo.gradients import Batch, log_probabilities
 from cocolab.mlgo.heuristics import heuristic
 from cocolab.mlgo.inputs import encoded, scored_slots
+from cocolab.mlgo.learning.gradients import Batch, log_probabilities
 from cocolab.mlgo.policy import FORMAT, inputs_of, untrained
 from tests.mlgo.programs import calling, crowded
 

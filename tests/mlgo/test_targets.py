@@ -9,7 +9,7 @@ from elftools.elf.elffile import ELFFile
 
 from cocolab import mlgo
 from cocolab.mlgo.episodes import EVICTION, INLINING, play
-from cocolab.mlgo.objects import function_sizes, size_of
+from cocolab.mlgo.llvm.objects import function_sizes, size_of
 from tests.mlgo.programs import beatable, calling, unit_of
 
 APPLE_SILICON, INTEL_MAC = "arm64-apple-macosx15.0.0", "x86_64-apple-macosx14.0.0"

@@ -7,11 +7,11 @@ import pytest
 
 import cocolab
 from cocolab import mlgo
-from cocolab.explore.crews import connected
-from cocolab.mlgo.checkpoints import NAME, checkpoint_in
 from cocolab.mlgo.episodes import EVICTION, INLINING, play
 from cocolab.mlgo.heuristics import heuristic
+from cocolab.mlgo.learning.checkpoints import NAME, checkpoint_in
 from cocolab.mlgo.policy import untrained
+from cocolab.support.pool import connected
 from tests.mlgo.programs import beatable, calling, crowded, unit_of
 
 CORPUS, HELD_OUT = [beatable(seed) for seed in range(3)], beatable(9, "unseen")

@@ -2,7 +2,7 @@ import os
 
 import pytest
 
-from cocolab.opencl.device import DeviceError, chosen_device
+from cocolab.compiler.opencl.device import DeviceError, chosen_device
 
 # Or PoCL would compile each kernel again for every size of work-group.
 os.environ.setdefault("POCL_WORK_GROUP_SPECIALIZATION", "0")

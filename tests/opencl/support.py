@@ -6,14 +6,14 @@ import torch
 from torch import nn
 
 import cocolab
+from cocolab.compiler.cpu.formats import store_weights
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.opencl.device import chosen_device
 from cocolab.compiler.opencl.lowering import DeviceLowering
+from cocolab.compiler.opencl.runner import DevicePlan, Runner
+from cocolab.compiler.opencl.tasks import Task
 from cocolab.compiler.stages import optimise
-from cocolab.compiler.weights import store_weights
 from cocolab.graph import capture
-from cocolab.opencl.device import chosen_device
-from cocolab.opencl.runner import DevicePlan, Runner
-from cocolab.opencl.tasks import Task
 from tests.support import with_patterns
 
 

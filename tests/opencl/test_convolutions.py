@@ -13,10 +13,10 @@ from hypothesis import strategies as st
 from torch import nn
 from torch.nn import functional
 
+from cocolab.compiler.opencl.kernels.convolution import Schedule
+from cocolab.compiler.opencl.kernels.packing import pack
+from cocolab.compiler.opencl.precision import Numbers
 from cocolab.measure.agreement import relative_error
-from cocolab.opencl.convolution import Schedule
-from cocolab.opencl.numbers import Numbers
-from cocolab.opencl.packing import pack
 from cocolab.storage.choice import encode
 from tests.opencl.support import lowered, on_device, pruned_as, small
 from tests.support import Lambda, assert_matches, with_patterns

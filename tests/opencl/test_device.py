@@ -6,11 +6,11 @@ import pytest
 import torch
 
 import cocolab
+from cocolab.compiler.opencl import device as devices
+from cocolab.compiler.opencl.kernels.convolution import Convolution
+from cocolab.compiler.opencl.launch import Launch, Local
+from cocolab.compiler.opencl.precision import Numbers
 from cocolab.explore.profile import profile
-from cocolab.opencl import device as devices
-from cocolab.opencl.convolution import Convolution
-from cocolab.opencl.launch import Launch, Local
-from cocolab.opencl.numbers import Numbers
 from tests.opencl.support import actions_of, on_device, small
 
 NETWORK = """

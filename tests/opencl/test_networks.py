@@ -12,10 +12,10 @@ from torch import nn
 from torch.nn import functional
 
 import cocolab
-from cocolab.kernels.functions import FUNCTIONS as ON_THE_CPU
+from cocolab.compiler.opencl.kernels.elementwise import FUNCTIONS
+from cocolab.compiler.opencl.runner import Download, Upload
+from cocolab.kernels.vector_math import FUNCTIONS as ON_THE_CPU
 from cocolab.measure.agreement import relative_error
-from cocolab.opencl.elementwise import FUNCTIONS
-from cocolab.opencl.runner import Download, Upload
 from tests.opencl.support import actions_of, on_device, small
 from tests.support import Lambda, assert_all_match, assert_matches, kernels_of, with_statistics
 

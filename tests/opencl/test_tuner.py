@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 from cocolab.compiler.opencl import records, tuner
+from cocolab.compiler.opencl.kernels.convolution import Schedule
+from cocolab.compiler.opencl.tasks import Task
 from cocolab.errors import CocolabWarning
-from cocolab.opencl.convolution import Schedule
-from cocolab.opencl.tasks import Task
 from cocolab.tuning import without_records
 from cocolab.tuning.records import path_of
 from tests.opencl.support import lowered, on_device, small
@@ -30,7 +30,7 @@ def _a_device_that_likes_groups_of_4_by_2(monkeypatch):
         return options(task) | fixed
 
     monkeypatch.setattr(tuner, "perf_counter", lambda: now[0])
-    monkeypatch.setattr(tuner.Rig, "seconds", seconds)
+    monkeypatch.setattr(tuner.LayerTimer, "seconds", seconds)
     monkeypatch.setattr(Task, "options", property(of_one_program))
 
 

@@ -11,8 +11,8 @@ import pytest
 
 import cocolab
 from cocolab.errors import InputError
-from cocolab.explore.journal import results_folder
-from cocolab.explore.tradeoff import new_figure
+from cocolab.explore.study.history import results_folder
+from cocolab.explore.study.tradeoff import new_figure
 from cocolab.papers import catalogue, load, names, reproduce
 from cocolab.papers.published import PUBLISHED
 from cocolab.papers.result import Findings, Result

@@ -8,7 +8,7 @@ import torch
 from torch import nn
 
 from cocolab.errors import InputError
-from cocolab.explore.rivals import RIVALS, Subject
+from cocolab.explore.bench.rivals import RIVALS, Subject
 from cocolab.papers import reproduce
 from cocolab.papers.result import Findings
 from cocolab.papers.runs import Run

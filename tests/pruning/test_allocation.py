@@ -8,7 +8,7 @@ from torch import nn
 import cocolab
 from cocolab import Recipe
 from cocolab.errors import CocolabWarning
-from cocolab.pruning.ladder import cheapest_damage
+from cocolab.pruning.allocation.levels import cheapest_damage
 from cocolab.zoo.cards import ModelCard, attach
 from tests.support import Lambda
 

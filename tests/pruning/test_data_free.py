@@ -8,7 +8,7 @@ from torch.nn import functional
 import cocolab
 from cocolab import Recipe
 from cocolab.errors import CocolabWarning, InputError
-from cocolab.pruning.data_free import DataFree, synthetic_inputs
+from cocolab.pruning.data_free.method import DataFree, synthetic_inputs
 
 EXAMPLE, QUICK = torch.zeros(1, 2, 8, 8), {"samples": 8, "steps": 3}
 

@@ -3,7 +3,7 @@ import torch
 from torch.nn import functional
 
 from cocolab.errors import InputError
-from cocolab.pruning.losses import batch_accuracy, total_loss
+from cocolab.pruning.admm.losses import batch_accuracy, total_loss
 
 
 def loss(outputs, labels, dense=None):

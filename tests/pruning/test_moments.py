@@ -2,7 +2,7 @@ import pytest
 import torch
 from torch.nn import functional
 
-from cocolab.pruning.moments import Window, moments
+from cocolab.pruning.calibration.moments import Window, moments
 
 WINDOWS = [
     Window(),

@@ -11,8 +11,8 @@ from torch.utils.data import DataLoader
 import cocolab
 from cocolab import Recipe, prune
 from cocolab.errors import CocolabWarning
-from cocolab.progress import listening
-from cocolab.pruning.visits import watch
+from cocolab.pruning.calibration.eager.intercept import watch
+from cocolab.support.progress import listening
 
 pytestmark = pytest.mark.filterwarnings("ignore:The recipe reaches only", "error:.*by magnitude")
 

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.pruning.statistics import refresh_statistics
+from cocolab.pruning.batch_norm import refresh_statistics
 from tests.pruning.pupils import RECIPE, network, task
 
 

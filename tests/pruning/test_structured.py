@@ -6,7 +6,7 @@ from torch import nn
 
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.pruning import Recipe, prune, sparsity
-from cocolab.zoo.resnet import BasicBlock, Bottleneck
+from cocolab.zoo.networks.resnet import BasicBlock, Bottleneck
 from tests.support import Lambda
 
 HALF = Recipe(patterns=None, connectivity=2)

@@ -12,8 +12,8 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 
 import cocolab
 from cocolab.errors import CocolabWarning, FileError
-from cocolab.progress import listening
-from cocolab.pruning import checkpoints, training
+from cocolab.pruning.admm import checkpoints, method
+from cocolab.support.progress import listening
 from tests.pruning.pupils import RECIPE, assert_fits_recipe, assert_same, network, task
 
 VERSION_1 = Path(__file__).parents[1] / "formats" / "training-version-1.safetensors"
@@ -196,7 +196,7 @@ def test_a_full_disk_loses_no_training(full_after, seconds, resumed_at, tmp_path
         if seen.step == full_after:
             disk.setattr(checkpoints, "write_whole", no_room)
 
-    monkeypatch.setattr(training, "SECONDS_BETWEEN_SAVES", seconds)
+    monkeypatch.setattr(method, "SECONDS_BETWEEN_SAVES", seconds)
     with monkeypatch.context() as disk, pytest.warns(CocolabWarning, match="No space left"):
         trained = admm(checkpoint=tmp_path / "run", report=fill)
     assert_same(trained, admm())
@@ -248,7 +248,7 @@ def test_ctrl_c_in_the_middle_of_a_step(where, tmp_path):
 
 
 def test_a_killed_run_resumes_from_its_last_save(tmp_path, monkeypatch):
-    monkeypatch.setattr(training, "SECONDS_BETWEEN_SAVES", 0)
+    monkeypatch.setattr(method, "SECONDS_BETWEEN_SAVES", 0)
     path, left, reports = tmp_path / "run", [], []
     whole = admm(checkpoint=path, report=lambda seen: left.append(path.read_bytes()))
     path.write_bytes(left[3])  # all that a kill after step 4 leaves

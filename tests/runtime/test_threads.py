@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.cores import quota_in_cores
+from cocolab.support.cores import quota_in_cores
 from tests.support import assert_matches, in_new_process, small_network, with_patterns
 
 

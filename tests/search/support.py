@@ -7,7 +7,7 @@ from torch import nn
 from torch.nn import functional
 
 import cocolab
-from cocolab.zoo.resnet import BasicBlock
+from cocolab.zoo.networks.resnet import BasicBlock
 
 ANSWERS = ["configuration", "size", "first_accuracy", "accuracy"]
 QUICK = {

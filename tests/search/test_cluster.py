@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import cocolab
-from cocolab.explore.crews import Failure, connected, crew_for
+from cocolab.support.pool import Failure, connected, crew_for
 from tests.search.support import answers, searched, task
 
 distributed = pytest.importorskip("distributed")

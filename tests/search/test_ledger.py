@@ -4,8 +4,8 @@ import math
 
 import pytest
 
-from cocolab.explore.wootz.ledger import Candidate, Ledger
-from cocolab.explore.wootz.workshop import Trained
+from cocolab.explore.wootz.training import Trained
+from cocolab.explore.wootz.trials import Candidate, TrialLog
 
 # As assembled and as tuned. The first three gain at most 0.1.
 SCORES = [(0.4, 0.5), (0.5, 0.55), (0.5, 0.5), (0.6, 0.95), (0.65, 0.7), (0.85, 0.9)]
@@ -13,7 +13,7 @@ SCORES = [(0.4, 0.5), (0.5, 0.55), (0.5, 0.5), (0.6, 0.95), (0.65, 0.7), (0.85, 
 
 def ledger_for(*thresholds):
     candidates = [Candidate((n / 10,), n / 10) for n in range(len(SCORES))]
-    ledger = Ledger(candidates, [], list(thresholds), screens=True)
+    ledger = TrialLog(candidates, [], list(thresholds), screens=True)
     ledger.pretrained[()] = Trained({}, 100.0)
     for scores in SCORES:
         if ledger.unmet:
@@ -44,7 +44,7 @@ def test_a_search_does_not_speak_for_thresholds_that_needed_other_trials():
 
 def test_the_screen_tightens_as_better_starters_gain_less():
     scores = [(0.1, 0.6), (0.2, 0.6), (0.3, 0.6), (0.7, 0.75), (0.72, 0.76), (0.74, 0.77)]
-    ledger = Ledger([Candidate((n / 10,), n / 10) for n in range(9)], [], [0.8], screens=True)
+    ledger = TrialLog([Candidate((n / 10,), n / 10) for n in range(9)], [], [0.8], screens=True)
     floors = []
     for each in [*scores[:2], "out of memory", *scores[2:]]:
         ledger.add(each if isinstance(each, str) else Trained({}, 10.0, *each, 1.0))

@@ -7,10 +7,10 @@ import pytest
 import safetensors.torch
 import torch
 
-from cocolab.explore.journal import results_folder
+from cocolab.explore.study.history import results_folder
 from cocolab.explore.wootz import records
 from cocolab.explore.wootz.records import Records
-from cocolab.explore.wootz.workshop import Trained, Workshop
+from cocolab.explore.wootz.training import Trained, WootzTrainer
 from cocolab.measure.timing import BusyError
 from tests.search.support import searched
 
@@ -40,7 +40,7 @@ def test_a_change_in_cocolab_itself_has_every_trial_run_again(forget, monkeypatc
     before = searched(**OPTIONS).best()
     assert searched(**OPTIONS).best().seconds == before.seconds
     monkeypatch.setattr(records, "package_digest", lambda: "another release")
-    monkeypatch.setattr(Workshop, "trial", lambda *_: Trained({}, 1.0, 0.5, 0.5))
+    monkeypatch.setattr(WootzTrainer, "trial", lambda *_: Trained({}, 1.0, 0.5, 0.5))
     assert searched(**OPTIONS).best().accuracy == 0.5 != before.accuracy
 
 

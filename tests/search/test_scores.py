@@ -12,7 +12,7 @@ from torch.utils.data import Subset
 import cocolab
 from cocolab.cli.searching import _three_sets
 from cocolab.measure.metrics import higher_is_better
-from cocolab.zoo.samples import Samples
+from cocolab.zoo.data.samples import Samples
 from tests.search.support import QUICK, searched, task
 
 pytestmark = pytest.mark.usefixtures("forget")

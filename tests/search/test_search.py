@@ -18,7 +18,7 @@ import cocolab
 from cocolab.errors import CocolabWarning
 from cocolab.explore.wootz.network import Inheritance, Network, merged
 from cocolab.explore.wootz.space import Piece
-from cocolab.explore.wootz.workshop import Workshop
+from cocolab.explore.wootz.training import WootzTrainer
 from cocolab.measure.metrics import higher_is_better
 from tests.search.support import ANSWERS, QUICK, answers, searched, task
 from tests.support import Lambda, assert_matches, with_statistics
@@ -30,8 +30,8 @@ def work(forget, monkeypatch):
     done = []
 
     def counting(name):
-        real = getattr(Workshop, name)
-        monkeypatch.setattr(Workshop, name, lambda *a: (done.append(name), real(*a))[1])
+        real = getattr(WootzTrainer, name)
+        monkeypatch.setattr(WootzTrainer, name, lambda *a: (done.append(name), real(*a))[1])
 
     counting("pretrain")
     counting("trial")
@@ -233,9 +233,11 @@ def test_a_killed_search_goes_on_to_the_same_answer(work, forget):
 
 
 def test_a_trial_that_fails_is_recorded_and_the_rest_go_on(forget, monkeypatch):
-    real, doomed = Workshop.trial, (0.75, 0.75, 0.75)
+    real, doomed = WootzTrainer.trial, (0.75, 0.75, 0.75)
     with monkeypatch.context() as patch:
-        patch.setattr(Workshop, "trial", lambda s, c, *a: 1 / 0 if c == doomed else real(s, c, *a))
+        patch.setattr(
+            WootzTrainer, "trial", lambda s, c, *a: 1 / 0 if c == doomed else real(s, c, *a)
+        )
         with pytest.warns(CocolabWarning, match="1 of 8 trials failed"):
             found = searched()
     trials, row = found.trials, found.table().iloc[0]

@@ -4,7 +4,7 @@ import pytest
 
 from cocolab.runtime.executor import Executor
 from cocolab.tuning import genetic, layout_search, stopwatch
-from cocolab.tuning.rehearsal import Rehearsal
+from cocolab.tuning.network_timer import NetworkTimer
 from tests.tuning.support import Machine
 
 
@@ -33,7 +33,7 @@ def paces(machine, monkeypatch):
     """For a grid, factors on the network's time in one run after another. The last one stays."""
     paces = {}
 
-    class Paced(Rehearsal):
+    class Paced(NetworkTimer):
         def __init__(self, network, threads):
             super().__init__(network, threads)
             self.grid = network.tasks[0].writes.grid
@@ -48,5 +48,5 @@ def paces(machine, monkeypatch):
         return [replace(search.best, packed=True)]
 
     monkeypatch.setattr(genetic.Genetic, "generation", only_packed)
-    monkeypatch.setattr(layout_search, "Rehearsal", Paced)
+    monkeypatch.setattr(layout_search, "NetworkTimer", Paced)
     return paces

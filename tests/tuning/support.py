@@ -2,12 +2,12 @@ import torch
 from torch import nn
 
 import cocolab
+from cocolab.compiler.cpu.formats import store_weights
+from cocolab.compiler.cpu.lowering import Lowering
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.lowering import Lowering
 from cocolab.compiler.stages import optimise
-from cocolab.compiler.weights import store_weights
 from cocolab.graph import capture
-from cocolab.kernels.convolution import Convolution
+from cocolab.kernels.convolution.direct import Convolution
 from cocolab.kernels.layout import Grid
 from tests.support import assert_matches
 

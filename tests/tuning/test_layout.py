@@ -2,12 +2,12 @@ import json
 
 import pytest
 
-from cocolab.compiler import lowering
+from cocolab.compiler.cpu import lowering
 from cocolab.errors import CocolabWarning
 from cocolab.graph.windows import Window
 from cocolab.kernels.layout import Grid, Layout, layouts_for_window
 from cocolab.tuning import without_records
-from cocolab.tuning.rehearsal import FEWEST_ROUNDS
+from cocolab.tuning.network_timer import FEWEST_ROUNDS
 from tests.tuning.support import TALL, WIDE, WIDE_TILE, schedule_of, square
 
 pytestmark = pytest.mark.filterwarnings("error::cocolab.errors.CocolabWarning")

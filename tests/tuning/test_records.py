@@ -9,7 +9,7 @@ from pathlib import Path
 import pytest
 
 from cocolab.errors import CocolabWarning
-from cocolab.kernels.layer import Schedule
+from cocolab.kernels.convolution.layer import Schedule
 from cocolab.tuning import task as task_module
 from cocolab.tuning.history import read_history
 from cocolab.tuning.records import Record, look_up, path_of, store

@@ -6,11 +6,11 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.kernels.patch import Patch
-from cocolab.kernels.scheduling import LARGEST_PATCH
+from cocolab.kernels.convolution.patch import Patch
+from cocolab.kernels.convolution.scheduling import LARGEST_PATCH
 from cocolab.tuning.estimator import Estimator
 from cocolab.tuning.genetic import Genetic
-from cocolab.tuning.rig import Rig
+from cocolab.tuning.layer_timer import LayerTimer
 from cocolab.tuning.space import Space
 from tests.tuning.support import tasks_of
 
@@ -46,10 +46,10 @@ SPACES = {
 @pytest.mark.parametrize("kind", SPACES)
 def test_any_legal_schedule_gives_the_answer_of_the_default(kind):
     space = SPACES[kind]()
-    wanted = Rig(space.task, space.task.default).answer()
+    wanted = LayerTimer(space.task, space.task.default).answer()
     for schedule in drawn(space, 6):
         assert schedule in space
-        assert Rig(space.task, schedule).gives(wanted), schedule
+        assert LayerTimer(space.task, schedule).gives(wanted), schedule
 
 
 def test_no_patch_outgrows_its_indices():

@@ -8,8 +8,8 @@ import torch
 
 import cocolab
 from cocolab.errors import CocolabWarning
-from cocolab.progress import listening
-from cocolab.tuning import rig, without_records
+from cocolab.support.progress import listening
+from cocolab.tuning import layer_timer, without_records
 from cocolab.tuning.history import read_history
 from cocolab.tuning.stopwatch import clearly_faster
 from cocolab.tuning.tuner import Tuner
@@ -79,12 +79,12 @@ def test_a_gain_must_be_larger_than_the_noise():
 
 
 def test_a_schedule_with_a_wrong_answer_is_never_kept(machine, monkeypatch):
-    steps = rig.convolution_steps
+    steps = layer_timer.convolution_steps
 
     def faulty(layer, storage, bias, *rest):
         return steps(layer, storage, bias + 0.01 * layer.schedule.packed, *rest)
 
-    monkeypatch.setattr(rig, "convolution_steps", faulty)
+    monkeypatch.setattr(layer_timer, "convolution_steps", faulty)
     with pytest.warns(CocolabWarning, match="another answer"):
         assert not schedule_of(tuned()).packed
 

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import pytest
 
-from cocolab.zoo import cifar10, fashion_mnist
+from cocolab.zoo.data import cifar10, fashion_mnist
 
 DATA = os.environ.get("COCOLAB_DATA")
 

@@ -8,7 +8,8 @@ from torch import nn
 from torch.nn.utils import prune
 
 from cocolab.errors import FileError, FormatError
-from cocolab.zoo import checkpoints, describe, load_model, resnet
+from cocolab.zoo import describe, load_model
+from cocolab.zoo.networks import checkpoints, resnet
 
 pytestmark = pytest.mark.filterwarnings("error::cocolab.errors.CocolabWarning")
 

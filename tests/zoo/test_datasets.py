@@ -10,7 +10,9 @@ import pytest
 import torch
 
 from cocolab.errors import Error, FileError, FormatError
-from cocolab.zoo import Preprocessing, cifar10, fashion_mnist, fashion_vgg, load_dataset
+from cocolab.zoo import Preprocessing, load_dataset
+from cocolab.zoo.data import cifar10, fashion_mnist
+from cocolab.zoo.networks import fashion_vgg
 
 HALVES = Preprocessing(size=4, mean=0.5, deviation=0.5)
 

@@ -7,7 +7,8 @@ import pytest
 from PIL import Image
 
 from cocolab.errors import Error, FormatError, InputError
-from cocolab.zoo import classes, listings, load_dataset
+from cocolab.zoo import load_dataset
+from cocolab.zoo.data import classes, listings
 
 
 def shade(picture):

@@ -13,7 +13,8 @@ from safetensors.torch import load_file, save_file
 import cocolab
 from cocolab.errors import Error, FormatError, InputError
 from cocolab.pairing import for_network
-from cocolab.zoo import TokenWindows, describe, preprocessing_for, text
+from cocolab.zoo import TokenWindows, describe, preprocessing_for
+from cocolab.zoo.data import text
 from tests.language import WORDS, Recurrent, prose, save_gpt2, windows, word_ids
 
 BYTES = TokenWindows(lambda words: list(words.encode()), 4)

@@ -12,8 +12,9 @@ from torch.utils.data import Subset
 
 from cocolab.errors import CocolabWarning, Error, FileError, InputError
 from cocolab.measure.quality import evaluate
-from cocolab.zoo import describe, load_dataset, load_model, mobilenet, vgg
-from cocolab.zoo.architectures import ARCHITECTURES, BUNDLED
+from cocolab.zoo import describe, load_dataset, load_model
+from cocolab.zoo.networks import mobilenet, vgg
+from cocolab.zoo.networks.architectures import ARCHITECTURES, BUNDLED
 
 
 def untrained(name):

@@ -6,7 +6,8 @@ import torch
 from PIL import Image
 
 from cocolab.errors import FormatError, InputError
-from cocolab.zoo import Preprocessing, pictures
+from cocolab.zoo import Preprocessing
+from cocolab.zoo.data import pictures
 from cocolab.zoo.preprocessing import IMAGENET
 
 RAW = {"mean": 0, "deviation": 1, "scale": 255}

@@ -12,8 +12,8 @@ import cocolab
 from cocolab.errors import InputError
 from cocolab.pairing import for_network
 from cocolab.zoo import describe, load_dataset, load_model
-from cocolab.zoo.architectures import ARCHITECTURES
 from cocolab.zoo.cards import attach
+from cocolab.zoo.networks.architectures import ARCHITECTURES
 from tests.language import save_gpt2
 
 HALVES = {"image_mean": [0.5] * 3, "image_std": [0.5] * 3}

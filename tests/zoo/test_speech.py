@@ -10,7 +10,8 @@ import torch
 
 import cocolab
 from cocolab.errors import FileError, FormatError, InputError
-from cocolab.zoo import describe, preprocessing_for, sound
+from cocolab.zoo import describe, preprocessing_for
+from cocolab.zoo.data import sound
 from cocolab.zoo.preprocessing import IMAGENET
 
 

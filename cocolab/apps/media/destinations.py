@@ -16,9 +16,9 @@ from cocolab.apps.media.pictures import Size, flattened, in_srgb, letterboxed
 from cocolab.apps.media.planes import Converter, picture_of
 from cocolab.apps.media.shots import Shot, Source, Wanted
 from cocolab.errors import FileError, InputError
-from cocolab.files import require_writable, write_whole
-from cocolab.options import refuse_unknown, suggest
-from cocolab.zoo.pictures import SUFFIXES
+from cocolab.support.files import require_writable, write_whole
+from cocolab.support.options import refuse_unknown, suggest
+from cocolab.zoo.data.pictures import SUFFIXES
 
 MOST_ANIMATED_PIXELS = 2**27  # Pillow holds all of an animation in memory
 _PICTURE_SUFFIXES = sorted(SUFFIXES - {".heic", ".heif"})

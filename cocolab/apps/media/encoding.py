@@ -25,7 +25,7 @@ from cocolab.apps.media.planes import (
 from cocolab.apps.media.shots import UNSPECIFIED, Look, Shot, Source
 from cocolab.apps.media.sound import Sound
 from cocolab.errors import FileError
-from cocolab.files import Replacement
+from cocolab.support.files import Replacement
 
 
 class Container(NamedTuple):

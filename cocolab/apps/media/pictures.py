@@ -13,7 +13,7 @@ from PIL import Image, ImageCms, ImageFilter, ImageOps, UnidentifiedImageError
 
 from cocolab.apps.frames import Frame, Process, Yuv
 from cocolab.errors import Error, FileError, FormatError, InputError
-from cocolab.zoo.pictures import FORMATS, to_rgb
+from cocolab.zoo.data.pictures import FORMATS, to_rgb
 
 Size = tuple[int, int]  # width and height
 

@@ -20,8 +20,8 @@ from cocolab.apps.media.shots import Shot, Source, Wanted
 from cocolab.apps.media.sources import Shots, checked_size, open_source
 from cocolab.apps.media.threads import Ahead, behind
 from cocolab.errors import CocolabWarning, InputError
-from cocolab.options import is_finite_number, whole_number
-from cocolab.progress import track
+from cocolab.support.options import is_finite_number, whole_number
+from cocolab.support.progress import track
 
 _SOUND_LAG_SECONDS = 2  # how far behind its pictures a file may store sound
 

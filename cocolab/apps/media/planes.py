@@ -11,7 +11,7 @@ from cocolab.apps.frames import MATRICES, Frame, Yuv
 from cocolab.apps.media.pictures import Size, check_size
 from cocolab.apps.media.shots import UNSPECIFIED
 from cocolab.errors import InputError
-from cocolab.options import refuse_unknown
+from cocolab.support.options import refuse_unknown
 
 Colour = tuple[str, bool]  # the matrix, and whether the range is full
 

@@ -29,8 +29,8 @@ from cocolab.apps.media.pictures import (
 from cocolab.apps.media.planes import Converter, checked_yuv
 from cocolab.apps.media.shots import Shot, Source, Wanted
 from cocolab.errors import FileError, InputError
-from cocolab.options import is_finite_number, whole_number
-from cocolab.zoo.pictures import is_picture
+from cocolab.support.options import is_finite_number, whole_number
+from cocolab.zoo.data.pictures import is_picture
 
 Shots = Generator[Shot, None, None]
 

@@ -7,7 +7,7 @@ from concurrent.futures import Future, ThreadPoolExecutor
 from contextlib import contextmanager
 from typing import TypeVar
 
-from cocolab.progress import checkpoint
+from cocolab.support.progress import checkpoint
 
 Item = TypeVar("Item")
 Merge = Callable[[Item, Item], Item]

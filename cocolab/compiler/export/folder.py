@@ -6,20 +6,20 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
-from cocolab.compiler.export.heading import Heading
+from cocolab.compiler.export.call_sequence import CallSequence, raw_bytes
 from cocolab.compiler.export.machines import Machine
-from cocolab.compiler.export.ports import inputs_of, outputs_of
 from cocolab.compiler.export.sample import expected_outputs, sample_inputs
-from cocolab.compiler.export.script import Script, raw_bytes
+from cocolab.compiler.export.signature import inputs_of, outputs_of
 from cocolab.compiler.export.sources import BANNER, Sources
 from cocolab.compiler.export.timings import architecture_id
+from cocolab.compiler.export.weights_header import WeightsHeader
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.stages import Build, build
 from cocolab.errors import FileError, InputError
-from cocolab.files import write_together
 from cocolab.graph import Graph
-from cocolab.kernels.machine_code import generator_version
+from cocolab.kernels.jit.machine_code import generator_version
 from cocolab.runtime.standalone import emit_object
+from cocolab.support.files import write_together
 from cocolab.tuning import without_records
 
 _LAYERS_NAMED = 3  # for each operator, in a refusal
@@ -89,10 +89,10 @@ def _files(
 ) -> dict[str, bytes]:
     plan = replace(built.plan, target=machine.target)
     inputs, outputs = inputs_of(built.graph), outputs_of(built.graph, bound.general)
-    script = Script(built, inputs, outputs)
+    script = CallSequence(built, inputs, outputs)
     weights = bytes(script.weights)
     code = generator_version(), plan.target, plan.kernels, plan.steps.tolist(), script.actions
-    heading = Heading.of(weights, repr(code))
+    heading = WeightsHeader.of(weights, repr(code))
     network = built, inputs, outputs, script, heading, architecture_id(bound)
     files = Sources(name, machine, flags, *network).by_file()
     files[f"{name}_kernels.o"] = emit_object(plan, f"{name}_walk_{heading.identity}")

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
 from cocolab.kernels.targets import DOT_TARGETS, Target, target_named
-from cocolab.options import suggest
+from cocolab.support.options import suggest
 
 SYSTEMS = {"linux": "unknown-linux-gnu", "android": "unknown-linux-android"}
 FAMILIES = {"avx2": "x86_64", "avx512": "x86_64", "neon": "aarch64"}

@@ -5,9 +5,14 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cocolab.compiler.comparison import as_in_int8
+from cocolab.compiler.calibration.comparison import as_in_int8
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.ranges import InputRange, Range, input_ranges_in, ranges_by_node
+from cocolab.compiler.passes.quantise.ranges import (
+    InputRange,
+    Range,
+    input_ranges_in,
+    ranges_by_node,
+)
 from cocolab.compiler.stages import Build, optimise
 from cocolab.graph import Graph, Node
 from cocolab.graph.operators import run_checked, weighted_inputs

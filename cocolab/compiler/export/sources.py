@@ -9,12 +9,12 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
-from cocolab.compiler.export.heading import Heading
+from cocolab.compiler.export.call_sequence import CallSequence
 from cocolab.compiler.export.machines import Machine
-from cocolab.compiler.export.ports import C_TYPES, Port
 from cocolab.compiler.export.sample import TOLERANCES
-from cocolab.compiler.export.script import Script
+from cocolab.compiler.export.signature import C_TYPES, Port
 from cocolab.compiler.export.timings import TIMINGS_VERSION, Timed
+from cocolab.compiler.export.weights_header import WeightsHeader
 from cocolab.compiler.flags import MOST_THREADS, Flags
 from cocolab.compiler.stages import Build
 from cocolab.runtime.guard import FAR, NEAR
@@ -50,8 +50,8 @@ class Sources:
     build: Build
     inputs: list[Port]
     outputs: list[Port]
-    script: Script
-    heading: Heading
+    script: CallSequence
+    heading: WeightsHeader
     architecture: str
 
     def by_file(self) -> dict[str, bytes]:

@@ -7,28 +7,28 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cocolab.compiler.cpu.lowering import Row, fused_into, precision_of
+from cocolab.compiler.cpu.operators.data_movement import taps_of
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.formulas import Read, formula_of
-from cocolab.compiler.lowering import Row, fused_into, precision_of
-from cocolab.compiler.move_steps import taps_of
-from cocolab.compiler.moves import kind_of_move
+from cocolab.compiler.opencl.buffers import Buffer, Place
+from cocolab.compiler.opencl.device import USUAL_GROUP, Device
+from cocolab.compiler.opencl.kernels import pool_and_resize
+from cocolab.compiler.opencl.kernels.elementwise import Operand, map_launch
+from cocolab.compiler.opencl.kernels.instance_norm import instance_norm_launch
+from cocolab.compiler.opencl.launch import Launch
 from cocolab.compiler.opencl.placement import AVERAGES, VIEWS, is_a_map, nodes_on_device
 from cocolab.compiler.opencl.program import Program
+from cocolab.compiler.opencl.tasks import Task
+from cocolab.compiler.passes.fusion import as_loop
+from cocolab.compiler.passes.legalise.data_movement import kind_of_move
+from cocolab.compiler.passes.legalise.elementwise import Read, formula_of
 from cocolab.graph import Graph, Node, node_flops
-from cocolab.graph.folding import scale_and_shift
-from cocolab.graph.fusion import as_loop
 from cocolab.graph.operators import UNBOUNDED, WEIGHTED, run_node, weighted_inputs, windows_of
+from cocolab.graph.rewriting.folding import scale_and_shift
 from cocolab.graph.windows import Window
-from cocolab.kernels.layer import Layer
-from cocolab.kernels.loop import Instruction
-from cocolab.kernels.pooling import Spans
-from cocolab.opencl import planes
-from cocolab.opencl.device import USUAL_GROUP, Device
-from cocolab.opencl.elementwise import Operand, map_launch
-from cocolab.opencl.instance_norm import instance_norm_launch
-from cocolab.opencl.launch import Launch
-from cocolab.opencl.places import Buffer, Place
-from cocolab.opencl.tasks import Task
+from cocolab.kernels.convolution.layer import Layer
+from cocolab.kernels.operators.loop import Instruction
+from cocolab.kernels.operators.pooling import Spans
 from cocolab.storage import Fkw, Storage
 
 _HALVING = Window(taps=2, stride=2)
@@ -90,7 +90,9 @@ class DeviceLowering:
         self.program.append(task)
         self.convolutions.append(task)
         if pools_apart:
-            self.program += [planes.max_pool_launch((_HALVING,) * 2, written, result, self.numbers)]
+            self.program += [
+                pool_and_resize.max_pool_launch((_HALVING,) * 2, written, result, self.numbers)
+            ]
         return "depthwise" if task.layer.is_depthwise else task.layer.storage
 
     def _linear(self, node: Node) -> str:
@@ -181,7 +183,9 @@ class DeviceLowering:
 
     def _max_pool(self, node: Node) -> None:
         places = self.program.picture(node.inputs[0]), self.program.new(node.name)
-        self.program.append(planes.max_pool_launch(windows_of(node), *places, self.numbers))
+        self.program.append(
+            pool_and_resize.max_pool_launch(windows_of(node), *places, self.numbers)
+        )
 
     def _average(self, node: Node) -> None:
         source, result = self.program.picture(node.inputs[0]), self.program.new(node.name)
@@ -191,7 +195,7 @@ class DeviceLowering:
         else:
             axes = zip(*sizes, windows_of(node), strict=True)
             spans = [Spans.sliding(*a, count_padding=node.attrs["count_padding"]) for a in axes]
-        self.program.append(planes.average_launch(spans, source, result, self.numbers))
+        self.program.append(pool_and_resize.average_launch(spans, source, result, self.numbers))
 
     def _concat(self, node: Node) -> None:
         parts, axis = [self.program.place(name) for name in node.inputs], node.attrs["axis"]
@@ -204,7 +208,7 @@ class DeviceLowering:
         source, result = self.program.picture(node.inputs[0]), self.program.new(node.name)
         if kind_of_move(self._graph, node) == "resample":
             taps = [taps_of(self._graph, node, axis) for axis in (2, 3)]
-            self.program.append(planes.resample_launch(taps, source, result, self.numbers))
+            self.program.append(pool_and_resize.resample_launch(taps, source, result, self.numbers))
             return
         # A pixel shuffle is a copy between two views of six axes.
         (samples, _, height, width), factor = source.shape, result.shape[2] // source.shape[2]

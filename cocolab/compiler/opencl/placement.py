@@ -2,12 +2,12 @@
 
 import torch
 
+from cocolab.compiler.cpu.formats import has_kernel
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.formulas import fits_a_loop
-from cocolab.compiler.moves import kind_of_move
-from cocolab.compiler.weights import has_kernel
+from cocolab.compiler.passes.fusion import as_loop, chains
+from cocolab.compiler.passes.legalise.data_movement import kind_of_move
+from cocolab.compiler.passes.legalise.elementwise import fits_a_loop
 from cocolab.graph import Graph, Node
-from cocolab.graph.fusion import as_loop, chains
 from cocolab.graph.operators import WEIGHTED, suits_a_kernel
 
 VIEWS = ("reshape", "transpose", "slice", "expand")

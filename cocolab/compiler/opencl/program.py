@@ -4,14 +4,14 @@ from collections import defaultdict
 
 from torch import Tensor
 
+from cocolab.compiler.opencl.buffers import NO_MARGIN, Buffer, Place
+from cocolab.compiler.opencl.kernels.elementwise import map_launch
+from cocolab.compiler.opencl.precision import Numbers
+from cocolab.compiler.opencl.runner import Action, Download, Upload
+from cocolab.compiler.opencl.tasks import Task
 from cocolab.graph import Graph, Node
 from cocolab.graph.node import Shape
 from cocolab.graph.windows import Padding
-from cocolab.opencl.elementwise import map_launch
-from cocolab.opencl.numbers import Numbers
-from cocolab.opencl.places import NO_MARGIN, Buffer, Place
-from cocolab.opencl.runner import Action, Download, Upload
-from cocolab.opencl.tasks import Task
 
 
 class Program(list[Action | Task]):

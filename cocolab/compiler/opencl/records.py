@@ -4,9 +4,9 @@ import dataclasses
 import json
 from typing import Any, NamedTuple
 
-from cocolab.opencl.convolution import Schedule
-from cocolab.opencl.launch import Launch
-from cocolab.opencl.tasks import Task
+from cocolab.compiler.opencl.kernels.convolution import Schedule
+from cocolab.compiler.opencl.launch import Launch
+from cocolab.compiler.opencl.tasks import Task
 from cocolab.tuning import records
 
 

@@ -13,15 +13,15 @@ from typing import Any
 import torch
 
 from cocolab.compiler.opencl import records
+from cocolab.compiler.opencl.device import DeviceError
+from cocolab.compiler.opencl.kernels.convolution import Schedule
+from cocolab.compiler.opencl.precision import TOLERANCES
+from cocolab.compiler.opencl.runner import Action, DevicePlan, Download, Runner, Upload
+from cocolab.compiler.opencl.tasks import Task
 from cocolab.errors import CocolabWarning
 from cocolab.measure.agreement import relative_error
 from cocolab.measure.timing import BusyError, Retakes
-from cocolab.opencl.convolution import Schedule
-from cocolab.opencl.device import DeviceError
-from cocolab.opencl.numbers import TOLERANCES
-from cocolab.opencl.runner import Action, DevicePlan, Download, Runner, Upload
-from cocolab.opencl.tasks import Task
-from cocolab.progress import checkpoint, track
+from cocolab.support.progress import checkpoint, track
 from cocolab.tuning.report import Outcome, Report, Trial
 from cocolab.tuning.stopwatch import clearly_faster, median_ratio
 from cocolab.tuning.tuner import has_an_answer
@@ -65,7 +65,7 @@ def _search(tasks: Sequence[Task], budget: float) -> tuple[dict[str, Schedule], 
     return kept, Report(outcomes, *times, perf_counter() - start)
 
 
-class Rig:
+class LayerTimer:
     """One layer alone under one schedule, with its answer for random inputs."""
 
     def __init__(self, task: Task, schedule: Schedule) -> None:
@@ -94,7 +94,7 @@ class Search:
         self._retakes = retakes
         self.trials: list[Trial] = []
         self._random, self._tried = random.Random(0), set[Schedule]()
-        self._best: Rig | None = None
+        self._best: LayerTimer | None = None
         self._ratio, self._spent, self._barren = 1.0, 0.0, 0
         record = records.look_up(self.task)
         self._earlier = record.schedule if record else None
@@ -137,9 +137,9 @@ class Search:
         )
 
     @cached_property
-    def _default(self) -> Rig:
+    def _default(self) -> LayerTimer:
         self._tried.add(self.task.default)
-        return Rig(self.task, self.task.default)
+        return LayerTimer(self.task, self.task.default)
 
     @cached_property
     def _launches(self) -> int:
@@ -156,9 +156,9 @@ class Search:
             candidate = replace(best, **{p: self._random.choice(options[p]) for p in parts})
         return None
 
-    def _checked(self, schedule: Schedule) -> Rig | None:
+    def _checked(self, schedule: Schedule) -> LayerTimer | None:
         try:
-            rig = Rig(self.task, schedule)
+            rig = LayerTimer(self.task, schedule)
         except DeviceError:  # too large for the device, which some drivers say only at the launch
             return None
         if relative_error(rig.answer, self._default.answer) <= TOLERANCES[self.task.numbers.stored]:
@@ -169,7 +169,9 @@ class Search:
         self._note(schedule, None)
         return None
 
-    def _race(self, rig: Rig, rival: Rig, laps: int) -> tuple[list[float], list[float]]:
+    def _race(
+        self, rig: LayerTimer, rival: LayerTimer, laps: int
+    ) -> tuple[list[float], list[float]]:
         def lap(_: object) -> tuple[float, float]:
             return rig.seconds(self._launches), rival.seconds(self._launches)
 

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 from cocolab.course.exercise import Answer, Trial, exercise
 from cocolab.explore.wootz import space
 from cocolab.explore.wootz.network import Inheritance, Network
-from cocolab.explore.wootz.workshop import Schedule, Workshop
+from cocolab.explore.wootz.training import Schedule, WootzTrainer
 
 BATCH, BLOCK_RATE, RATE = 32, 0.05, 0.01
 
@@ -71,12 +71,14 @@ def workshop_for(
     *,
     block_steps: int,
     steps: int,
-) -> tuple[Workshop, list[float]]:
+) -> tuple[WootzTrainer, list[float]]:
     """What `cocolab.search` trains with, and each configuration's share of the weights."""
     network = Network.of(model, training[0][:BATCH])
     pieces = [piece for each in configurations for piece in space.pieces_of(each)]
     inherited = Inheritance(model, network, pieces, training[0][:1])
     schedules = Schedule(block_steps, BLOCK_RATE), Schedule(steps, RATE)
     settings: Any = {"loss": None, "metric": None, "seed": 0, "threads": torch.get_num_threads()}
-    shop = Workshop(network, inherited.states, training, validation, BATCH, *schedules, **settings)
+    shop = WootzTrainer(
+        network, inherited.states, training, validation, BATCH, *schedules, **settings
+    )
     return shop, inherited.sizes(configurations)

@@ -13,9 +13,9 @@ import numpy as np
 from cocolab.course.exercise import Answer, Trial, Wrong, exercise
 from cocolab.course.guarding import patiently
 from cocolab.errors import FileError
-from cocolab.mlgo.channel import Channel
 from cocolab.mlgo.episodes import INLINING
 from cocolab.mlgo.inputs import OWN_SLOT
+from cocolab.mlgo.llvm.channel import Channel
 from cocolab.mlgo.teaching import samples
 
 

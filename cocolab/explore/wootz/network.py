@@ -9,9 +9,9 @@ from torch.nn import functional
 from cocolab.explore.wootz.modules import Module, find_modules, is_depthwise, without_idle_nodes
 from cocolab.explore.wootz.space import Configuration, Piece, pieces_of
 from cocolab.graph import Node
-from cocolab.graph.modules import plain_copy
 from cocolab.graph.operators import WEIGHTED, run_node
-from cocolab.graph.tracing import capture
+from cocolab.graph.pytorch.modules import plain_copy
+from cocolab.graph.pytorch.tracing import capture
 from cocolab.pruning import Recipe, prune
 
 State = dict[str, Tensor]

@@ -11,14 +11,14 @@ import safetensors.torch
 import torch
 
 from cocolab.errors import CocolabWarning, FileError
-from cocolab.explore.digests import digest_of, package_digest
-from cocolab.explore.fingerprint import hardware
-from cocolab.explore.journal import results_folder
+from cocolab.explore.study.fingerprint import hardware
+from cocolab.explore.study.history import results_folder
 from cocolab.explore.wootz.network import State
 from cocolab.explore.wootz.space import Block, Configuration
-from cocolab.explore.wootz.workshop import Trained, Workshop
-from cocolab.files import cache_folder, write_whole
+from cocolab.explore.wootz.training import Trained, WootzTrainer
 from cocolab.pruning import Recipe
+from cocolab.support.digests import digest_of, package_digest
+from cocolab.support.files import cache_folder, write_whole
 
 VERSION = 1  # of the files
 _SECONDS = "seconds of training"  # among a block's tensors
@@ -27,7 +27,7 @@ _SECONDS = "seconds of training"  # among a block's tensors
 class Records:
     """It also scores the dense network, which shows a change in a file that the metric reads."""
 
-    def __init__(self, shop: Workshop) -> None:
+    def __init__(self, shop: WootzTrainer) -> None:
         network, software = shop.network, [package_digest(), str(torch.__version__)]
         self._network = digest_of([software, repr(network.nodes), network.dense])
         shared = [self._network, sorted(network.trainable), shop.training[0]]

@@ -20,27 +20,27 @@ from cocolab.batches import batches
 from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
 from cocolab.errors import CocolabWarning, InputError
-from cocolab.explore.crews import Crew, Failure, crew_for, require_client
-from cocolab.explore.provenance import software
-from cocolab.explore.scoring import in_fixed_order
-from cocolab.explore.study import machine_to_myself
+from cocolab.explore.study.provenance import software
+from cocolab.explore.study.scoring import in_fixed_order
+from cocolab.explore.study.study import machine_to_myself
 from cocolab.explore.wootz import space
-from cocolab.explore.wootz.findings import Search
-from cocolab.explore.wootz.ledger import Candidate, Ledger
 from cocolab.explore.wootz.network import Inheritance, Network
 from cocolab.explore.wootz.records import Records
+from cocolab.explore.wootz.results import Search
 from cocolab.explore.wootz.sequitur import Grammar
 from cocolab.explore.wootz.space import Block, Configuration
-from cocolab.explore.wootz.workshop import Schedule, Trained, Workshop
-from cocolab.graph.modules import plain_copy, require_module
+from cocolab.explore.wootz.training import Schedule, Trained, WootzTrainer
+from cocolab.explore.wootz.trials import Candidate, TrialLog
+from cocolab.graph.pytorch.modules import plain_copy, require_module
 from cocolab.measure.metrics import Metric, direction_of
 from cocolab.measure.overlap import require_apart, require_distinct, unloaded
 from cocolab.measure.timing import race
-from cocolab.options import is_finite_number, refuse_unknown, whole_number
 from cocolab.pairing import for_network
-from cocolab.progress import track
+from cocolab.support.options import is_finite_number, refuse_unknown, whole_number
+from cocolab.support.pool import Failure, Pool, crew_for, require_client
+from cocolab.support.progress import track
 from cocolab.zoo.cards import describe, samples_trained_on
-from cocolab.zoo.samples import Samples
+from cocolab.zoo.data.samples import Samples
 
 OBJECTIVES, BLOCKS = ("smallest", "fastest"), ("sequitur", "modules")
 MOST_STEPS, MOST_DATA_BYTES = 10**8, 2**33
@@ -107,7 +107,7 @@ def search(
     listed = space.as_applied(listed, [bool(module.inner) for module in network.modules])
     pieces = (piece for each in listed for piece in space.pieces_of(each))
     inheritance = Inheritance(model, network, pieces, inputs[:1])
-    shop = Workshop(
+    shop = WootzTrainer(
         network, inheritance.states, *sets, size, *schedules, loss, metric, seed, threads
     )
     records = Records(shop)
@@ -124,7 +124,7 @@ def search(
     grammar = space.grammar_of(listed)
     chosen = _blocks(blocks, listed, grammar)
     screens = bool(screen and chosen)
-    ledger = Ledger(candidates, chosen, thresholds, screens=screens, direction=direction)
+    ledger = TrialLog(candidates, chosen, thresholds, screens=screens, direction=direction)
     names = [module.name for module in network.modules]
     trained = partial(_trained, ledger, shop, inheritance, records)
     found = Search(names, dense, ledger, grammar, trained, metric is None)
@@ -212,7 +212,7 @@ def _blocks(kind: str | None, listed: list[Configuration], grammar: Grammar) -> 
 
 def _by_latency(
     candidates: list[Candidate],
-    shop: Workshop,
+    shop: WootzTrainer,
     inheritance: Inheritance,
     records: Records,
     flags: dict[str, Any],
@@ -249,7 +249,7 @@ def _timed(
     return [share * usual for share in shares]
 
 
-def _pretrain(ledger: Ledger, records: Records, crew: Crew) -> None:
+def _pretrain(ledger: TrialLog, records: Records, crew: Pool) -> None:
     for block in ledger.blocks:
         if known := records.block(block):
             ledger.pretrained[block] = known
@@ -257,7 +257,7 @@ def _pretrain(ledger: Ledger, records: Records, crew: Crew) -> None:
     passes = min(len(missing), max(crew.hands, math.ceil(len(missing) / BLOCKS_IN_A_PASS)))
     for number in range(passes):
         group = tuple(missing[number::passes])
-        crew.start(group, Workshop.pretrain, group)
+        crew.start(group, WootzTrainer.pretrain, group)
     for _ in track(range(passes), "Pre-training blocks"):
         group, outcome = crew.next_finished()
         if isinstance(outcome, Failure):
@@ -267,7 +267,7 @@ def _pretrain(ledger: Ledger, records: Records, crew: Crew) -> None:
             records.add_block(block, trained)
 
 
-def _explored(ledger: Ledger, records: Records, crew: Crew) -> Iterator[Configuration]:
+def _explored(ledger: TrialLog, records: Records, crew: Pool) -> Iterator[Configuration]:
     """Trials may end in any order, but count in the objective's. So workers change no answer."""
     ended: dict[Configuration, Trained | str] = {}
     waiting, is_over = iter(ledger.configurations), False
@@ -283,7 +283,7 @@ def _explored(ledger: Ledger, records: Records, crew: Crew) -> Iterator[Configur
                     ended[following] = known
                 else:
                     states = [ledger.pretrained[block].state for block in blocks]
-                    crew.start(following, Workshop.trial, following, states, floor)
+                    crew.start(following, WootzTrainer.trial, following, states, floor)
             else:
                 finished, outcome = crew.next_finished()
                 if isinstance(outcome, Failure):
@@ -298,8 +298,8 @@ def _explored(ledger: Ledger, records: Records, crew: Crew) -> Iterator[Configur
 
 
 def _trained(
-    ledger: Ledger,
-    shop: Workshop,
+    ledger: TrialLog,
+    shop: WootzTrainer,
     inheritance: Inheritance,
     records: Records,
     configuration: Configuration,

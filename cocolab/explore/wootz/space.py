@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 
 from cocolab.errors import InputError
 from cocolab.explore.wootz.sequitur import START, Grammar, Name, sequitur
-from cocolab.options import whole_number
 from cocolab.pruning import Recipe
+from cocolab.support.options import whole_number
 
 Choice = float | Recipe  # the share of a module's inner filters to remove, or a recipe for it
 Configuration = tuple[Choice, ...]

@@ -21,12 +21,12 @@ from cocolab.graph.onnx.protos import GETITEM
 from cocolab.graph.onnx.reading import read_onnx
 from cocolab.graph.onnx.size_checks import conditions_of
 from cocolab.graph.onnx.writing import USUAL_OPSET, model_of, save
+from cocolab.graph.pytorch.torch_calls import GUARD
+from cocolab.graph.pytorch.tracing import EXCLUSIVE, quietly
 from cocolab.graph.signature import Arguments
 from cocolab.graph.simplifier import Simplifier
 from cocolab.graph.sizes import Undecided
-from cocolab.graph.to_torch.module import is_as_built
-from cocolab.graph.torch_calls import GUARD
-from cocolab.graph.tracing import EXCLUSIVE, quietly
+from cocolab.graph.to_module.module import is_as_built
 
 
 def export(graph: Graph, path: object) -> None:

@@ -11,13 +11,13 @@ import onnx
 from torch import Tensor
 
 from cocolab.graph import sizes
-from cocolab.graph.folding import LARGEST_SCRATCH
 from cocolab.graph.node import Shape, TensorType
 from cocolab.graph.onnx.calls import DTYPES
 from cocolab.graph.onnx.protos import NUMBERS, node_proto, tensor_proto
 from cocolab.graph.onnx.recognise import Call, geometry, pad_widths, target_shape
 from cocolab.graph.onnx.shape_arithmetic import Knowledge
 from cocolab.graph.operators import broadcast_shapes, is_elementwise
+from cocolab.graph.rewriting.folding import LARGEST_SCRATCH
 from cocolab.graph.sizes import Dim, Undecided
 from cocolab.graph.value import Value
 from cocolab.graph.windows import Window

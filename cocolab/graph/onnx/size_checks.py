@@ -9,13 +9,14 @@ from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
-from cocolab.graph import sizes, torch_calls
+from cocolab.graph import sizes
 from cocolab.graph.conditions import spelled
 from cocolab.graph.graph import Graph
 from cocolab.graph.inputs import AGAIN, Free, Input, declared_types, free_sides
 from cocolab.graph.node import Ref
 from cocolab.graph.onnx.size_nodes import SizeNodes
 from cocolab.graph.onnx.writer import Writer
+from cocolab.graph.pytorch import torch_calls
 from cocolab.graph.sizes import Dim, Undecided
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 from onnx import ModelProto, ValueInfoProto, external_data_helper, helper
 
-from cocolab.files import write_together
 from cocolab.graph.dag import unused_name
 from cocolab.graph.graph import Graph
 from cocolab.graph.inputs import Free, Input
@@ -16,6 +15,7 @@ from cocolab.graph.onnx.forms import Forms
 from cocolab.graph.onnx.protos import GETITEM, NUMBERS, node_proto, tensor_proto
 from cocolab.graph.onnx.size_checks import Condition, checked_inputs
 from cocolab.graph.onnx.writer import Writer
+from cocolab.support.files import write_together
 
 USUAL_OPSET = 20  # for graphs that came from torch
 # Protocol buffers hold 2 GiB at most, so the weights of a larger model go in a file beside it.

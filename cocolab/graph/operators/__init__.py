@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from cocolab.errors import InputError
-from cocolab.graph import torch_calls
 from cocolab.graph.node import Node, TensorType, is_static
 from cocolab.graph.onnx import calls as onnx_calls
 from cocolab.graph.operators.base import Operator, broadcast_shapes
@@ -28,6 +27,7 @@ from cocolab.graph.operators.layers import (
 from cocolab.graph.operators.loop import Loop
 from cocolab.graph.operators.movement import MOVEMENT
 from cocolab.graph.operators.sequences import SEQUENCES
+from cocolab.graph.pytorch import torch_calls
 
 if TYPE_CHECKING:
     from cocolab.graph.graph import Graph

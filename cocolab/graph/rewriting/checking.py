@@ -15,7 +15,7 @@ from cocolab.graph.rewriting.engine import rewrite
 from cocolab.graph.rewriting.queries import differing
 from cocolab.graph.rewriting.rule import Example, Rule
 from cocolab.graph.rewriting.rules import rule_named
-from cocolab.options import whole_number
+from cocolab.support.options import whole_number
 
 _SCALES = (1, 10, 0.1)
 

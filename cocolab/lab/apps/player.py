@@ -14,13 +14,13 @@ from cocolab.apps.media.playback import Comparison, Feed
 from cocolab.apps.media.sources import checked_size
 from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
-from cocolab.explore.study import give_way
+from cocolab.explore.study.study import give_way
 from cocolab.lab.apps.screen import Screen
 from cocolab.lab.page import drawing, take_over_cell
-from cocolab.lab.pattern_editor import close_tree
+from cocolab.lab.workbench.pattern_editor import close_tree
 from cocolab.lab.worker import Worker
-from cocolab.options import refuse_unknown
-from cocolab.progress import Progress, checkpoint
+from cocolab.support.options import refuse_unknown
+from cocolab.support.progress import Progress, checkpoint
 
 _ZOOM = 3
 _FIRST_TIMINGS = 3

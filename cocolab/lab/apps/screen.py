@@ -5,8 +5,8 @@ from importlib.resources import files
 
 import ipywidgets as widgets
 
-from cocolab.lab.display import Status
 from cocolab.lab.page import Panel, box, stylesheet, text
+from cocolab.lab.workbench.display import Status
 
 _INPUTS = {"colour": "made grey", "super-resolution": "halved, and shown enlarged by bicubic"}
 

@@ -9,9 +9,9 @@ import ipywidgets as widgets
 
 from cocolab.errors import Error
 from cocolab.lab.page import Panel, box, stylesheet, take_over_cell, text
-from cocolab.lab.pattern_editor import close_tree
+from cocolab.lab.workbench.pattern_editor import close_tree
 from cocolab.mlgo.teaching.games import Game, Source
-from cocolab.options import refuse_unknown
+from cocolab.support.options import refuse_unknown
 
 PLAYERS = {"you": "You", "llvm": "LLVM", "policy": "The policy"}
 _WORDS = {"llvm": "LLVM", "policy": "the policy"}

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Sequence
 from html import escape
 from itertools import pairwise
 
-from cocolab.graph.drawing_layout import Arrow, Cell, Layout
+from cocolab.graph.drawing.layout import Arrow, Cell, Layout
 from cocolab.lab.page import box, text
 from cocolab.mlgo.teaching.call_graphs import ASKED, INLINED, KEPT, WAITING, CallGraph
 from cocolab.mlgo.teaching.names import demangled, short_name

@@ -7,9 +7,9 @@ import ipywidgets as widgets
 from cocolab.lab.mlgo.board import Board, headline, row
 from cocolab.lab.mlgo.call_drawing import drawing_of, shortened
 from cocolab.lab.page import Panel, box, table, text
-from cocolab.mlgo.channel import Question
-from cocolab.mlgo.child import OUTSIDE_USERS
 from cocolab.mlgo.episodes import INLINING
+from cocolab.mlgo.llvm.channel import Question
+from cocolab.mlgo.llvm.child import OUTSIDE_USERS
 from cocolab.mlgo.teaching.call_graphs import CallGraph
 
 MEANINGS = {

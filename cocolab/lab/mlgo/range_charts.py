@@ -6,8 +6,8 @@ from html import escape
 import numpy as np
 
 from cocolab.lab.page import box, text
-from cocolab.mlgo.channel import Question
 from cocolab.mlgo.inputs import OWN_SLOT
+from cocolab.mlgo.llvm.channel import Question
 from cocolab.mlgo.teaching.allocations import Allocation, Conflict, LiveRange
 
 MOST_RANGES = 48

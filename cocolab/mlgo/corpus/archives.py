@@ -8,8 +8,8 @@ import tarfile
 from pathlib import Path, PurePosixPath, PureWindowsPath
 
 from cocolab.errors import FileError, FormatError
-from cocolab.files import cache_folder, write_whole
 from cocolab.mlgo.corpus.catalogue import Project
+from cocolab.support.files import cache_folder, write_whole
 
 
 def unpack(project: Project, folder: Path) -> Path:

@@ -9,14 +9,14 @@ from pathlib import Path
 from typing import Any
 
 from cocolab.errors import FileError, FormatError, InputError
-from cocolab.files import write_whole
 from cocolab.mlgo.corpus.archives import unpack
 from cocolab.mlgo.corpus.catalogue import Project, read_catalogue
 from cocolab.mlgo.corpus.clang import BEFORE_OPTIMISATION, Clang, find_clang
 from cocolab.mlgo.corpus.index import INDEX, read_index, write_index
 from cocolab.mlgo.corpus.parallel import Task, compile_all
-from cocolab.options import refuse_unknown, whole_number
-from cocolab.progress import track
+from cocolab.support.files import write_whole
+from cocolab.support.options import refuse_unknown, whole_number
+from cocolab.support.progress import track
 
 RELEASE_BUILD = ("-DNDEBUG",)
 MOST_JOBS = 1024

@@ -11,14 +11,14 @@ from dataclasses import asdict
 from importlib.metadata import version
 from pathlib import Path
 
-from cocolab.files import cache_folder, write_whole
-from cocolab.kernels.machine_code import generator_version
+from cocolab.kernels.jit.machine_code import generator_version
 from cocolab.kernels.targets import Target, target_named
 from cocolab.mlgo.corpus.kernel_samples import kernel_units
 from cocolab.mlgo.corpus.numba_functions import Specialisation, numba_units
 from cocolab.mlgo.corpus.numba_samples import SIGNATURES
 from cocolab.mlgo.corpus.unit import Unit
 from cocolab.storage import Blocks
+from cocolab.support.files import cache_folder, write_whole
 
 _LIST = "units.json"
 _DAMAGE = (OSError, EOFError, ValueError, LookupError, RuntimeError, zipfile.BadZipFile, zlib.error)

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cocolab.errors import FileError, FormatError, InputError
-from cocolab.files import decoded
+from cocolab.support.files import decoded
 
 MOST_RESPONSE_FILES = 100  # for one command
 

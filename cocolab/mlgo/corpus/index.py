@@ -5,8 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from cocolab.errors import FormatError
-from cocolab.files import write_whole
 from cocolab.mlgo.corpus.unit import Unit
+from cocolab.support.files import write_whole
 
 INDEX = "corpus.json"
 FORMAT, VERSION = "cocolab corpus", 1

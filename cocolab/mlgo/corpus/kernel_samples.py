@@ -3,18 +3,18 @@
 import math
 
 from cocolab.graph.windows import Window
-from cocolab.kernels.attention import Attention
-from cocolab.kernels.depthwise import Depthwise
-from cocolab.kernels.direct_steps import kernel_for
+from cocolab.kernels.convolution.depthwise import Depthwise
+from cocolab.kernels.convolution.direct_steps import kernel_for
+from cocolab.kernels.convolution.layer import Layer
+from cocolab.kernels.convolution.scheduling import choose_schedule
+from cocolab.kernels.convolution.winograd import Winograd
+from cocolab.kernels.jit.machine_code import module_of
 from cocolab.kernels.kernel import Kernel
-from cocolab.kernels.layer import Layer
-from cocolab.kernels.machine_code import module_of
-from cocolab.kernels.matrix import Matrix
-from cocolab.kernels.recurrence import Recurrence
-from cocolab.kernels.row_sums import RowSums
-from cocolab.kernels.scheduling import choose_schedule
+from cocolab.kernels.operators.attention import Attention
+from cocolab.kernels.operators.matrix import Matrix
+from cocolab.kernels.operators.matrix_vector import RowSums
+from cocolab.kernels.operators.recurrence import Recurrence
 from cocolab.kernels.targets import Target
-from cocolab.kernels.winograd import Winograd
 from cocolab.mlgo.corpus.unit import Unit
 from cocolab.storage import Blocks
 

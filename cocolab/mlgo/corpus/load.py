@@ -18,7 +18,7 @@ from cocolab.mlgo.corpus.numba_functions import (
 from cocolab.mlgo.corpus.parallel import Task, compile_all
 from cocolab.mlgo.corpus.source_files import checked_flags, tasks_of_folder, unit_from_file
 from cocolab.mlgo.corpus.unit import SPLITS, Unit
-from cocolab.options import refuse_unknown
+from cocolab.support.options import refuse_unknown
 
 
 def load_corpus(

@@ -5,9 +5,9 @@ from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
-from cocolab.cores import usable_cores
 from cocolab.errors import CocolabWarning, Error, InputError
-from cocolab.progress import track
+from cocolab.support.cores import usable_cores
+from cocolab.support.progress import track
 
 NAMES_SHOWN = 5
 

@@ -9,11 +9,11 @@ from functools import partial
 from pathlib import Path
 
 from cocolab.errors import FileError, FormatError, InputError
-from cocolab.files import decoded
 from cocolab.mlgo.corpus.clang import find_clang
 from cocolab.mlgo.corpus.flags import for_language, split_words
 from cocolab.mlgo.corpus.parallel import Task
 from cocolab.mlgo.corpus.unit import Unit
+from cocolab.support.files import decoded
 
 MOST_FILES = 100_000
 LANGUAGES = {".c": "C", ".ll": "IR", ".bc": "IR"} | dict.fromkeys(

@@ -11,9 +11,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cocolab.mlgo import remarks
-from cocolab.mlgo.islands import Links, reachable
-from cocolab.mlgo.process import CompilerError
+from cocolab.mlgo.learning.credit import Links, reachable
+from cocolab.mlgo.llvm import remarks
+from cocolab.mlgo.llvm.process import CompilerError
 from cocolab.mlgo.teaching.registers import whole
 from cocolab.mlgo.teaching.slot_indexes import Places
 from cocolab.mlgo.teaching.transcripts import Transcript

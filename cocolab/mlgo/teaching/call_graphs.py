@@ -11,9 +11,9 @@ from itertools import islice
 from typing import NamedTuple
 
 from cocolab.errors import InputError
-from cocolab.mlgo import remarks
-from cocolab.mlgo.islands import reachable
-from cocolab.mlgo.objects import function_sizes, size_of
+from cocolab.mlgo.learning.credit import reachable
+from cocolab.mlgo.llvm import remarks
+from cocolab.mlgo.llvm.objects import function_sizes, size_of
 from cocolab.mlgo.teaching.transcripts import Transcript
 
 PRINTING = (

@@ -13,14 +13,14 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cocolab.errors import InputError
-from cocolab.mlgo.channel import Question, require_fifos
 from cocolab.mlgo.corpus import Unit, unit_from_file
 from cocolab.mlgo.episodes import EVICTION, INLINING, Advisor
 from cocolab.mlgo.heuristics import heuristic
+from cocolab.mlgo.llvm.channel import Question, require_fifos
 from cocolab.mlgo.policy import policy_for
 from cocolab.mlgo.teaching import allocations, call_graphs
 from cocolab.mlgo.teaching.transcripts import Transcriber, Transcript
-from cocolab.options import refuse_unknown
+from cocolab.support.options import refuse_unknown
 
 Source = str | os.PathLike[str] | Unit | None
 

@@ -16,13 +16,13 @@ import llvmlite.binding as llvm
 import numpy as np
 
 from cocolab.errors import InputError
-from cocolab.files import write_whole
-from cocolab.mlgo.channel import Question
 from cocolab.mlgo.corpus import Unit
 from cocolab.mlgo.episodes import EVICTION, INLINING, play, ready_for
 from cocolab.mlgo.heuristics import heuristic
 from cocolab.mlgo.inputs import NAN_MEANS
+from cocolab.mlgo.llvm.channel import Question
 from cocolab.mlgo.teaching.games import RULES
+from cocolab.support.files import write_whole
 
 OF_A_CALL = (
     *("cost_estimate", "callee_users", "callee_is_linkonce", "last_call_to_static_bonus"),

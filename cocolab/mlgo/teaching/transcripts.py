@@ -4,10 +4,10 @@ from dataclasses import replace
 from typing import Any, NamedTuple
 
 from cocolab.errors import InputError
-from cocolab.mlgo.channel import Question
 from cocolab.mlgo.corpus import Unit
 from cocolab.mlgo.episodes import ASKING, EVICTION, Advisor, Compilation
-from cocolab.mlgo.process import MODULES_IN_A_LIFE, Llvm
+from cocolab.mlgo.llvm.channel import Question
+from cocolab.mlgo.llvm.process import MODULES_IN_A_LIFE, Llvm
 
 MOST_QUESTIONS, MOST_SECONDS = 3000, 20
 

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import torch
 
 from cocolab import apps
-from cocolab.explore.bench import OURS
-from cocolab.explore.rivals import Subject
-from cocolab.explore.tradeoff import add_legend, name_axes, new_figure
+from cocolab.explore.bench.benchmark import OURS
+from cocolab.explore.bench.rivals import Subject
+from cocolab.explore.study.tradeoff import add_legend, name_axes, new_figure
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
 from cocolab.papers.speed import claims, drawing, races

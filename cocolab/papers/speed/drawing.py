@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cocolab.explore.tradeoff import GREY, INK
+from cocolab.explore.study.tradeoff import GREY, INK
 from cocolab.papers.speed.claims import short
 from cocolab.papers.verdicts import Line
 

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cocolab.errors import InputError
-from cocolab.explore.bench import OURS, line_up
-from cocolab.explore.rivals import Contender, Subject
+from cocolab.explore.bench.benchmark import OURS, line_up
+from cocolab.explore.bench.rivals import Contender, Subject
 from cocolab.measure.timing import Retakes
 from cocolab.papers.drawing import side_by_side
 from cocolab.papers.result import Findings, Result
@@ -19,7 +19,7 @@ from cocolab.papers.speed.counters import POWERCAP, CounterError, Counters
 from cocolab.papers.speed.races import Method
 from cocolab.papers.speed.recurrent import published_rates
 from cocolab.papers.verdicts import Claim
-from cocolab.progress import track
+from cocolab.support.progress import track
 from cocolab.tuning import without_records
 
 if TYPE_CHECKING:

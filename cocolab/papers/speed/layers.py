@@ -3,7 +3,7 @@
 import statistics
 from collections.abc import Iterable, Mapping, Sequence
 
-from cocolab.kernels.layer import Layer
+from cocolab.kernels.convolution.layer import Layer
 from cocolab.papers.speed.claims import Rounds
 
 ALL = "All layers"

@@ -9,21 +9,21 @@ from typing import TYPE_CHECKING, Any
 import torch
 
 from cocolab.compiler import stages
+from cocolab.compiler.cpu.formats import store_weights
+from cocolab.compiler.cpu.lowering import Lowering
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.lowering import Lowering
-from cocolab.compiler.weights import store_weights
-from cocolab.explore.tradeoff import add_legend, name_axes, new_figure
+from cocolab.explore.study.tradeoff import add_legend, name_axes, new_figure
+from cocolab.graph.pytorch.tracing import trace
 from cocolab.graph.signature import arguments_of
-from cocolab.graph.tracing import trace
-from cocolab.kernels.layer import Schedule
+from cocolab.kernels.convolution.layer import Schedule
 from cocolab.measure.agreement import check_answer
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
 from cocolab.papers.speed import claims, drawing, layers, networks
 from cocolab.papers.speed.races import Method
-from cocolab.progress import track
 from cocolab.runtime.executor import Executor
-from cocolab.tuning.rehearsal import Network, Rehearsal
+from cocolab.support.progress import track
+from cocolab.tuning.network_timer import Network, NetworkTimer
 from cocolab.tuning.space import Space
 from cocolab.tuning.stopwatch import Stopwatch
 from cocolab.tuning.task import Task
@@ -93,7 +93,7 @@ def _measure(run: Run, method: Method) -> dict[str, Any]:
 
 def _laps(lowered: Mapping[str, Network], flags: Flags, rounds: int) -> dict[str, list[layers.Lap]]:
     stopwatch = Stopwatch(flags.machine, flags.threads)
-    rehearsals = {name: Rehearsal(network, flags.threads) for name, network in lowered.items()}
+    rehearsals = {name: NetworkTimer(network, flags.threads) for name, network in lowered.items()}
     laps: dict[str, list[layers.Lap]] = {name: [] for name in lowered}
     for _ in track(range(rounds), "Timing"):
         stopwatch.warm_up()

@@ -6,13 +6,13 @@ import torch
 from torch import nn
 
 from cocolab.errors import CocolabWarning
-from cocolab.explore.rivals import Subject
-from cocolab.explore.rivals.subject import FirstOutput
+from cocolab.explore.bench.rivals import Subject
+from cocolab.explore.bench.rivals.subject import FirstOutput
 from cocolab.papers.runs import Run
 from cocolab.papers.speed.claims import PUBLISHED
 from cocolab.pruning import Recipe, prune
-from cocolab.pruning.rule import DEFAULT_ENTRIES
-from cocolab.zoo.architectures import ARCHITECTURES
+from cocolab.pruning.layer_recipe import DEFAULT_ENTRIES
+from cocolab.zoo.networks.architectures import ARCHITECTURES
 
 # For ImageNet, PatDNN's 18.9 ms are those of VGG-16's convolutions alone.
 IN_THE_ZOO = {

@@ -6,15 +6,15 @@ from typing import TYPE_CHECKING
 
 from cocolab.compiler import Compiled
 from cocolab.errors import InputError
-from cocolab.explore.ablation import STEPS, checked_rows
+from cocolab.explore.bench.ablation import STEPS, checked_rows
 from cocolab.explore.profile import REPEATS, profile
-from cocolab.explore.tradeoff import name_axes, new_figure
+from cocolab.explore.study.tradeoff import name_axes, new_figure
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
 from cocolab.papers.speed import claims, drawing, layers, networks
 from cocolab.papers.speed.claims import Rounds
 from cocolab.papers.speed.races import Method
-from cocolab.progress import track
+from cocolab.support.progress import track
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

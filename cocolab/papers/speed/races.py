@@ -5,15 +5,15 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from cocolab.compiler.flags import MOST_THREADS
-from cocolab.cores import usable_cores
-from cocolab.explore.bench import OURS, line_up, uses_a_device
-from cocolab.explore.checked import size_of
-from cocolab.explore.rivals import RIVALS, Subject
+from cocolab.explore.bench.benchmark import OURS, line_up, uses_a_device
+from cocolab.explore.bench.rivals import RIVALS, Subject
+from cocolab.explore.study.validation import size_of
 from cocolab.measure.agreement import TOLERANCE
 from cocolab.measure.timing import race
-from cocolab.options import whole_number
 from cocolab.papers.runs import Run
 from cocolab.papers.speed.claims import MARGINS, Rounds, median, short
+from cocolab.support.cores import usable_cores
+from cocolab.support.options import whole_number
 from cocolab.tuning import without_records
 
 SPELLED = {

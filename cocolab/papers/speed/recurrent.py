@@ -4,8 +4,8 @@ from collections.abc import Iterator, Mapping, Sequence
 from functools import partial
 from typing import TYPE_CHECKING
 
-from cocolab.explore.bench import OURS
-from cocolab.explore.tradeoff import name_axes, new_figure
+from cocolab.explore.bench.benchmark import OURS
+from cocolab.explore.study.tradeoff import name_axes, new_figure
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
 from cocolab.papers.speed import claims, drawing, networks, races

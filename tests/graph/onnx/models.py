@@ -5,7 +5,7 @@ import onnx
 import torch
 
 import cocolab
-from cocolab.explore.simplification import operators_in
+from cocolab.explore.rewrites.report import operators_in
 from cocolab.graph.onnx.export import as_model
 from cocolab.graph.onnx.reading import read_onnx
 from figures.simplifiers import by_onnxruntime

@@ -14,13 +14,13 @@ from torch.utils import _pytree as pytree
 
 from cocolab import simplify
 from cocolab.errors import Error, InputError
-from cocolab.graph import torch_calls
 from cocolab.graph.node import refs_in
 from cocolab.graph.onnx import calls
 from cocolab.graph.onnx.export import as_model
 from cocolab.graph.onnx.protos import node_protos, tensor_of, tensor_proto
 from cocolab.graph.onnx.reading import read_onnx
 from cocolab.graph.onnx.survey import every_node
+from cocolab.graph.pytorch import torch_calls
 
 
 @dataclass(frozen=True)

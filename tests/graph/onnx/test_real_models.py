@@ -9,7 +9,7 @@ import pytest
 import torch
 
 import cocolab
-from cocolab.explore.specimens import specimen_of
+from cocolab.explore.rewrites.examples import example_of
 from cocolab.measure.agreement import check_answer
 from figures.simplifiers import by_onnxruntime, encoder, export, measure
 from tests.support import with_statistics
@@ -35,7 +35,7 @@ def path(request, tmp_path_factory):
 
 
 def test_every_stage_matches_onnxruntime(path, tmp_path):
-    inputs = {name[1:]: x.numpy() for name, x in specimen_of(path, None, None).inputs.items()}
+    inputs = {name[1:]: x.numpy() for name, x in example_of(path, None, None).inputs.items()}
     wanted = by_onnxruntime(onnx.load(path), inputs)
     graph = cocolab.simplify(path, fast_math=True)
     graph.to_onnx(tmp_path / "out.onnx")

@@ -9,7 +9,6 @@ from cocolab.graph.onnx.references import (  # noqa: F401
     detection,
     elementwise,
     indexing,
-    losses,
     normalisation,
     pooling,
     products,

@@ -2,10 +2,13 @@
 
 import math
 from collections.abc import Callable
+from typing import Literal
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from cocolab.graph.onnx.references.activations import log_softmax
 from cocolab.graph.onnx.references.dtypes import precise, widening
 from cocolab.graph.onnx.references.registry import Ints, ints, reference
 
@@ -94,3 +97,30 @@ reference("ArgMax")(_position(torch.argmax))
 reference("ArgMin")(_position(torch.argmin))
 reference("CumSum")(widening(_running(torch.cumsum, 0)))
 reference("CumProd")(widening(_running(torch.cumprod, 1)))
+
+
+Reduction = Literal["none", "sum", "mean"]
+_NO_CLASS = -100
+
+
+@reference("NegativeLogLikelihoodLoss")
+def negative_log_likelihood(
+    x: Tensor,
+    target: Tensor,
+    reduction: Reduction,
+    weight: Tensor | None = None,
+    ignore_index: int = _NO_CLASS,
+) -> Tensor:
+    return F.nll_loss(x, target.long(), weight, ignore_index=ignore_index, reduction=reduction)
+
+
+@reference("SoftmaxCrossEntropyLoss")
+def softmax_cross_entropy(
+    scores: Tensor,
+    labels: Tensor,
+    reduction: Reduction,
+    weights: Tensor | None = None,
+    ignore_index: int = _NO_CLASS,
+) -> tuple[Tensor, Tensor]:
+    logs = log_softmax(scores, 1)
+    return negative_log_likelihood(logs, labels, reduction, weights, ignore_index), logs

@@ -19,7 +19,7 @@ from cocolab.graph.rewriting.rules import (
     transposes,
 )
 from cocolab.graph.rewriting.rules.registry import REGISTERED
-from cocolab.options import suggest
+from cocolab.support.options import suggest
 
 _FAMILIES = (
     *(redundancy, calls, identities, shapes, strength, slices),

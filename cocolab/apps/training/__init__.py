@@ -1,0 +1,1 @@
+"""Trains an application's dense and pruned networks. Start reading at `loop.py`."""

@@ -1,0 +1,115 @@
+"""Lowers a loop: picks the layout that it works in, and says how it walks each operand."""
+
+import itertools
+import math
+
+import numpy as np
+
+from cocolab.compiler.cpu.program import Program
+from cocolab.compiler.passes.legalise.elementwise import Read, formula_of
+from cocolab.graph import Graph, Node
+from cocolab.graph.node import Shape
+from cocolab.kernels.layout import Layout, Stored
+from cocolab.kernels.operators.loop import Operand, Reading, loop_step
+
+Source = Read | np.ndarray  # computed, or constant
+
+# Starting a run costs as much as several vectors do. A constant is repeated, up to this size, if
+# that makes runs of this length.
+_LARGEST_REPEATED, _LONG_RUN = 2**14, 256
+
+
+def lower_loop(
+    program: Program, graph: Graph, node: Node, lanes: int, threads: int, *, wanted_plain: bool
+) -> Stored:
+    shape, formula = node.attrs["shape"], formula_of(graph, node.attrs["body"])
+    sources = [_source(graph, operand, len(shape)) for operand in formula.operands]
+    tiles = _tiles_to_keep(program, sources, shape, wanted_plain)
+    result = Stored.new(tiles or Layout.plain(shape))
+    if tiles is None:
+        walk, (written, *operands) = _on_plain(program, sources, result, shape)
+    else:
+        walk = tiles.slices, tiles.shape[1], tiles.tile[0] * tiles.row_stride
+        written = Operand(result.place(), "stream", (tiles.slice_stride, tiles.channel_stride))
+        operands = [_on_tiles(program, source, tiles) for source in sources]
+    program.append(loop_step(formula.instructions, operands, written, walk, lanes, threads))
+    return result
+
+
+def _source(graph: Graph, operand: Read | float, rank: int) -> Source:
+    if isinstance(operand, float):
+        return np.full((1,) * rank, operand, np.float32)
+    if operand.name in graph.constants:
+        return graph.constants[operand.name].float().numpy(force=True).reshape(operand.shape)
+    return operand
+
+
+def _tiles_to_keep(
+    program: Program, sources: list[Source], shape: Shape, wanted_plain: bool
+) -> Layout | None:
+    """The layout of an operand that lies in tiles, unless it is better to work on plain ones."""
+    computed = [source for source in sources if isinstance(source, Read)]
+    tiled = [x.name for x in computed if x.shape == shape and program.is_tiled(x.name)]
+    if not tiled or (wanted_plain and all(map(program.has_plain_copy, tiled))):
+        return None
+    if len(shape) != 4 or any(x.shape[2:] not in ((1, 1), shape[2:]) for x in computed):
+        return None
+    layout = program.layout_of(tiled[0])
+    lacks_lanes = any(x.shape[0] < layout.grid.samples and x.shape[2:] != (1, 1) for x in computed)
+    return None if lacks_lanes else layout
+
+
+def _on_tiles(program: Program, source: Source, tiles: Layout) -> Operand:
+    """A run is one channel of one slice. What lies beyond the picture is computed and ignored."""
+    samples, channels, *picture = source.shape
+    reading: Reading
+    if picture != [1, 1]:
+        shape = (max(samples, tiles.grid.samples), channels, *tiles.shape[2:])
+        reading, layout = "stream", Layout(shape, tiles.grid, tiles.tile)
+    elif samples > 1 and tiles.grid.samples > 1:
+        reading, layout = "vector", Layout(source.shape, tiles.grid, (1, 1))
+    else:
+        reading, layout = "number", Layout.plain(source.shape)
+    strides = layout.slice_stride * (layout.slices > 1), layout.channel_stride * (channels > 1)
+    if isinstance(source, np.ndarray):
+        return Operand(layout.filled_with(source), reading, strides)
+    if program.is_tiled(source.name):
+        return Operand(program.stored(source.name, layout).place(), reading, strides)
+    plain = Stored(program.plain(source.name).buffer, Layout.plain(source.shape))
+    return Operand(program.converted(plain, layout).place(), reading, strides)
+
+
+def _on_plain(
+    program: Program, sources: list[Source], result: Stored, shape: Shape
+) -> tuple[Shape, list[Operand]]:
+    """Neighbouring axes become one wherever each operand has both of them or neither."""
+    sources = [_repeated(x, shape) if isinstance(x, np.ndarray) else x for x in sources]
+    shapes = [shape, *(source.shape for source in sources)]
+    axes = [axis for axis, side in enumerate(shape) if side > 1]
+    merged = itertools.groupby(axes, key=lambda axis: [each[axis] > 1 for each in shapes])
+    groups = [list(group) for _, group in merged] or [[]]
+    walks = [[math.prod(each[axis] for axis in group) for group in groups] for each in shapes]
+    data = [x if isinstance(x, np.ndarray) else program.plain(x.name).place() for x in sources]
+    operands = [
+        Operand(
+            where,
+            "stream" if sides[-1] > 1 else "number",
+            tuple(math.prod(sides[n + 1 :]) * (side > 1) for n, side in enumerate(sides[:-1])),
+        )
+        for where, sides in zip([result.place(), *data], walks, strict=True)
+    ]
+    return tuple(walks[0]), operands
+
+
+def _repeated(constant: np.ndarray, shape: Shape) -> np.ndarray:
+    """Such as a mean for each of three colours, along a whole row of an NHWC picture."""
+    first = len(shape)
+    while first and math.prod(shape[first:]) < _LONG_RUN:
+        first -= 1
+    wider = (*constant.shape[:first], *shape[first:])
+    varies = math.prod(constant.shape[first:]) > 1
+    return (
+        np.broadcast_to(constant, wider)
+        if varies and math.prod(wider) <= _LARGEST_REPEATED
+        else constant
+    )

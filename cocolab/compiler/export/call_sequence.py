@@ -1,0 +1,92 @@
+"""What one call of an exported network does: the plan's actions, in terms that C can follow."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cocolab.compiler.export.signature import Port
+from cocolab.compiler.stages import Build
+from cocolab.runtime.executor import as_planned
+from cocolab.runtime.memory import aligned
+from cocolab.runtime.plan import Transfer
+
+_CONVERSIONS = {
+    torch.int64: "FROM_INT64",
+    torch.int32: "FROM_INT32",
+    torch.uint8: "FROM_UINT8",
+    torch.bool: "FROM_BOOL",
+}
+
+
+class Place(NamedTuple):
+    space: str  # the arena, the weights, or one of the caller's tensors
+    offset: int = 0
+
+
+class Action(NamedTuple):
+    """See `templates/plan.c`."""
+
+    verb: str
+    first: int
+    size: int
+    source: Place = Place("ARENA")
+    result: Place = Place("ARENA")
+    below: int = 0
+    guard: tuple[int, int, int, int] = (0, 0, 0, 0)
+
+
+class CallSequence:
+    """Constants that Python would copy in from tensors are added to the end of the weights."""
+
+    def __init__(self, build: Build, inputs: list[Port], outputs: list[Port]) -> None:
+        self._plan, self._graph, self._guards = build.plan, build.graph, build.guards
+        self._inputs = {port.value: Place(f"INPUT + {n}") for n, port in enumerate(inputs)}
+        self._outputs = {Place(f"OUTPUT + {n}"): port for n, port in enumerate(outputs)}
+        self.weights = bytearray(build.plan.constants.data)
+        self.actions = list(self._actions())
+
+    def _actions(self) -> Iterator[Action]:
+        for action in self._plan.actions:
+            if isinstance(action, range):
+                yield Action("WALK", action.start, len(action))
+                continue
+            assert isinstance(action, Transfer), "a network that needs torch was refused"
+            arena = Place("ARENA", self._plan.offsets[action.buffer])
+            if action.inward:
+                yield self._put(action, arena)
+                continue
+            for place, port in self._outputs.items():  # a result may be returned twice
+                if port.value == action.name:
+                    assert port.type.dtype == torch.float32, "the arena holds nothing else"
+                    yield Action("COPY", 0, port.type.nbytes, arena, place)
+        for place, port in self._outputs.items():
+            if port.value in self._inputs:
+                yield Action("COPY", 0, port.type.nbytes, self._inputs[port.value], place)
+            elif port.value in self._graph.constants:
+                kept = self._kept(raw_bytes(self._graph.constants[port.value]))
+                yield Action("COPY", 0, port.type.nbytes, kept, place)
+
+    def _put(self, transfer: Transfer, arena: Place) -> Action:
+        if transfer.name not in self._inputs:
+            floats = as_planned(transfer, self._graph.constants[transfer.name]).astype(np.float32)
+            return Action("COPY", 0, floats.nbytes, self._kept(floats.tobytes()), arena)
+        kind, source = self._graph.types[transfer.name], self._inputs[transfer.name]
+        if guard := self._guards.get(transfer.name):
+            bounds = self._kept(guard.bounds.tobytes()).offset
+            fields = bounds, len(guard.low), guard.run, guard.plane
+            return Action("GUARDED_COPY", 0, kind.size, source, arena, guard=fields)
+        if kind.dtype == torch.float32:
+            return Action("COPY", 0, kind.nbytes, source, arena)
+        return Action(_CONVERSIONS[kind.dtype], 0, kind.size, source, arena, transfer.below or 0)
+
+    def _kept(self, contents: bytes) -> Place:
+        place = Place("WEIGHTS", len(self.weights))
+        self.weights += contents.ljust(aligned(len(contents)), b"\0")
+        return place
+
+
+def raw_bytes(tensor: Tensor) -> bytes:
+    return tensor.numpy(force=True).tobytes()

@@ -1,0 +1,33 @@
+"""The heading of a weights file, by which it is known to be whole and to suit the code."""
+
+import hashlib
+import struct
+import zlib
+from typing import NamedTuple
+
+WEIGHTS_VERSION = 1
+
+
+class WeightsHeader(NamedTuple):
+    """The C source holds a copy, to compare with."""
+
+    magic: bytes
+    version: int
+    checksum: int
+    export_id: int
+    size: int
+
+    @classmethod
+    def of(cls, weights: bytes, code: str) -> "WeightsHeader":
+        """`code` is all else that the weights must agree with."""
+        digest = hashlib.sha256(weights)
+        digest.update(code.encode())
+        export_id = int.from_bytes(digest.digest()[:8])
+        return cls(b"COCOLABW", WEIGHTS_VERSION, zlib.crc32(weights), export_id, len(weights))
+
+    @property
+    def identity(self) -> str:
+        return f"{self.export_id:016x}"
+
+    def packed(self) -> bytes:
+        return struct.pack("<8sIIQQ", *self)

@@ -1,0 +1,1 @@
+"""The passes that rewrite a graph before it is lowered. `stages.py` puts them in order."""

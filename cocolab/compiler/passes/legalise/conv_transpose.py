@@ -1,0 +1,109 @@
+"""A transposed convolution, as an ordinary one and a pixel shuffle.
+
+With a stride of s, the outputs fall into s x s *phases*, by their place in a square of that size.
+All outputs of a phase use the same few taps, so each phase is an ordinary filter. Every weight goes
+to one of them, and zeros fill the rest: 4x4 with stride 2 becomes 3x3 with four patterns of four.
+"""
+
+from dataclasses import replace
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cocolab.compiler.cpu.formats import LARGEST_STRIDE, LARGEST_WINDOW
+from cocolab.compiler.passes.legalise.data_movement import PIXEL_SHUFFLE
+from cocolab.graph import Graph, Node, Ref, TensorType, node_flops
+from cocolab.graph.operators import suits_a_kernel
+from cocolab.graph.operators.movement import WHOLE
+from cocolab.kernels.kernel import ceil_div
+
+# What each calls its input, weight, bias, groups, stride, padding and dilation.
+TRANSPOSED = {
+    "aten.conv_transpose2d.input": "input weight bias groups stride padding dilation",
+    "onnx.ConvTranspose": "X W B group strides pads dilations",
+}
+
+
+class Respelling(NamedTuple):
+    """The nodes that stand for one, with the constants and the types of the values that are new."""
+
+    nodes: list[Node]
+    constants: dict[str, Tensor]
+    types: dict[str, TensorType]
+
+
+class _Axis(NamedTuple):
+    taps: Tensor  # by phase and new tap: the old tap, or -1 for none
+    before: int
+    after: int
+    outputs: int  # in each phase
+
+
+def as_convolution(graph: Graph, node: Node) -> Respelling | None:
+    x, weight, bias, groups, *window = (node.attrs.get(n) for n in TRANSPOSED[node.op].split())
+    assert isinstance(x, Ref)
+    assert isinstance(weight, Ref)
+    given, made = graph.types[x.name], graph.types[node.name]
+    are_pictures = all(
+        suits_a_kernel(t) and t.is_static and len(t.shape) == 4 for t in (given, made)
+    )
+    is_fixed = all(ref.name in graph.constants for ref in (weight, bias) if ref)
+    states_its_padding = node.attrs.get("auto_pad", "NOTSET") == "NOTSET"
+    if not (are_pictures and is_fixed and states_its_padding) or node.attrs.get("output_shape"):
+        return None
+    strides, padding, dilation = (
+        (list(pair or [default]) * 2)[:2] for pair, default in zip(window, (1, 0, 1), strict=True)
+    )
+    if given.shape[2:] == (1, 1):  # a lone pixel has no stride, and each output can be a phase
+        strides = list(made.shape[2:])
+    stride, old = strides[0], graph.constants[weight.name]
+    if stride != strides[1] or stride > LARGEST_STRIDE:
+        return None
+    geometry = zip(given.shape[2:], made.shape[2:], old.shape[2:], padding, dilation, strict=True)
+    down, across = (_axis(*each, stride) for each in geometry)
+    if down.taps.shape[1] * across.taps.shape[1] > LARGEST_WINDOW:
+        return None
+
+    constants = {f"{node.name}.filters": _filters(old, groups or 1, down.taps, across.taps)}
+    if bias:
+        constants[f"{node.name}.biases"] = graph.constants[bias.name].repeat_interleave(stride**2)
+    attrs = {
+        "stride": (1, 1),
+        "dilation": (1, 1),
+        "padding": (down.before, across.before, down.after, across.after),
+        "groups": groups or 1,
+        "flops": node_flops(graph, node),
+    }
+    samples, channels, height, width = made.shape
+    nodes = [Node(f"{node.name}.phases", "conv2d", (x.name, *constants), attrs, node.label)]
+    shapes = [(samples, channels * stride**2, down.outputs, across.outputs)]
+    if stride > 1:
+        arguments = {"self": Ref(nodes[0].name), "upscale_factor": stride}
+        nodes.append(Node.call(f"{node.name}.shuffled", PIXEL_SHUFFLE, arguments, node.label))
+        shapes.append((samples, channels, down.outputs * stride, across.outputs * stride))
+    if shapes[-1] != made.shape:
+        index = (WHOLE, WHOLE, (0, height, 1), (0, width, 1))
+        nodes.append(Node(node.name, "slice", (nodes[-1].name,), {"index": index}, node.label))
+        shapes.append(made.shape)
+    nodes[-1] = replace(nodes[-1], name=node.name)
+    types = {each.name: TensorType(shape) for each, shape in zip(nodes, shapes, strict=True)}
+    return Respelling(nodes, constants, types)
+
+
+def _axis(given: int, made: int, taps: int, padding: int, dilation: int, stride: int) -> _Axis:
+    """Output `q * stride + phase` reads input `q + shift` through the cell worked out here."""
+    outputs, reach = ceil_div(made, stride), (taps - 1) * dilation + 1
+    first = min(max(ceil_div(padding - reach + 1, stride), 1 - outputs), 0)
+    last = max(min((padding + stride - 1) // stride, given - 1), first)
+    cell = torch.arange(stride)[:, None] + padding - torch.arange(first, last + 1) * stride
+    is_tap = (cell >= 0) & (cell < reach) & (cell % dilation == 0)
+    after = max(outputs + last - given, 0)
+    return _Axis(torch.where(is_tap, cell // dilation, -1), -first, after, given + after - last)
+
+
+def _filters(weight: Tensor, groups: int, down: Tensor, across: Tensor) -> Tensor:
+    by_filter = weight.unflatten(0, (groups, -1)).transpose(1, 2).flatten(0, 1)
+    with_a_zero = torch.nn.functional.pad(by_filter, (0, 1, 0, 1))  # which is tap -1
+    phases = with_a_zero[:, :, down[:, None, :, None], across[None, :, None, :]]
+    return phases.permute(0, 2, 3, 1, 4, 5).flatten(0, 2).contiguous()

@@ -1,0 +1,1 @@
+"""Grades a class's notebooks. Start reading at `marking.py`."""

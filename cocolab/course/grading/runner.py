@@ -1,0 +1,123 @@
+"""Runs the answers of one submitted notebook in a child process, and checks them there."""
+
+import builtins
+import uuid
+from pathlib import Path
+from typing import Any
+
+from cocolab.course.exercise import Exercise
+from cocolab.course.grading.extract import defines, needed_for, syntax_error
+from cocolab.course.lesson import Lesson
+from cocolab.course.verdict import BLANK, PASSED, WRONG, Verdict
+from cocolab.course.worker import Stopped, Worker
+
+_MOST_NOTED = 200  # characters
+_FOR_EVER = 1e6  # seconds, since the parent keeps the time
+_names: dict[str, Any] = {}  # in the child: what the notebook has defined
+
+
+class NotebookRunner:
+    """One notebook, run and checked. A statement that fails is left out, and the rest go on."""
+
+    def __init__(
+        self, worker: Worker, name: str, cells: list[str], lesson: Lesson, seconds: float
+    ) -> None:
+        self.name, self.notes = name, list[str]()
+        self._worker, self._cells, self._seconds = worker, cells, seconds
+        self._statements = needed_for(lesson.exercises, cells)
+        self._is_defined, self._left_out = False, set[str]()
+        self.verdicts = {each.name: self._check(each) for each in lesson.exercises.values()}
+        for name, exercise in lesson.exercises.items():
+            if self.verdicts[name].status == WRONG and self._passes_at_its_cell(exercise):
+                self.verdicts[name] = Verdict(name, PASSED)
+        for verdict in self.verdicts.values():
+            if verdict.reason:
+                self._note(f"{verdict.exercise}: {verdict.reason}")
+
+    @property
+    def standing(self) -> tuple[int, int]:
+        statuses = [verdict.status for verdict in self.verdicts.values()]
+        return statuses.count(PASSED), statuses.count(WRONG)
+
+    def _check(self, exercise: Exercise) -> Verdict:
+        try:
+            while not self._is_defined:
+                self._is_defined = self._define()
+            verdict = self._ask(_check_over_there, exercise)
+        except Stopped as stopped:
+            self._is_defined = False
+            return exercise.stopped(stopped)
+        if verdict is not None:
+            return verdict
+        if cells := [cell for cell in self._cells if defines(cell, exercise.name)]:
+            why = syntax_error(cells[-1]) or "The code that defines it failed."
+            return Verdict(exercise.name, WRONG, why)
+        return Verdict(exercise.name, BLANK, "The notebook has nothing of that name.")
+
+    def _passes_at_its_cell(self, exercise: Exercise) -> bool:
+        """As the student saw it. A later cell may reuse the name of one of its helpers."""
+        cells, names = list(self._cells), [exercise.name]
+        while cells and not defines(cells[-1], exercise.name):
+            cells.pop()
+        if (statements := needed_for(names, cells)) == needed_for(names, self._cells):
+            return False
+        self._statements = [each for each in statements if each not in self._left_out]
+        self._is_defined = False
+        return bool(self._check(exercise))
+
+    def _define(self) -> bool:
+        """Whether the child lived through it. If not, the next try has one statement fewer."""
+        self._worker.run(_forget)
+        for statement in list(self._statements):
+            try:
+                if failure := self._ask(_run_over_there, statement):
+                    self._leave_out(statement, failure)
+            except Stopped as stopped:
+                self._leave_out(statement, str(stopped))
+                return False
+        return True
+
+    def _leave_out(self, statement: str, why: str) -> None:
+        self._statements.remove(statement)
+        self._left_out.add(statement)
+        self._note(f"Left out `{statement.splitlines()[0][:60]}`. {why}")
+
+    def _ask(self, *call: Any) -> Any:
+        return self._worker.run(*call, seconds=self._seconds, quiet=True)
+
+    def _note(self, text: str) -> None:
+        self.notes.append(" ".join(text.split())[:_MOST_NOTED])
+
+
+def _forget() -> None:
+    _names.clear()
+    _names["__name__"] = "__main__"
+    vars(builtins).update(display=_display, get_ipython=_shell)  # as a notebook has them
+
+
+def _display(*values: Any, **options: Any) -> None:
+    """Shows nothing, as no output is graded."""
+
+
+def _shell() -> Any:
+    """IPython, for a magic such as `%time`. Few answers have one, so it starts only then."""
+    from IPython.core.interactiveshell import InteractiveShell
+
+    return InteractiveShell.instance(user_ns=_names)
+
+
+def _run_over_there(statement: str) -> str:
+    try:
+        # Numba's cache, for one, needs the source to be in a file.
+        path = Path(f"statement_{uuid.uuid4().hex}.py").resolve()
+        path.write_text(statement, encoding="utf-8")
+        exec(compile(statement, path, "exec"), _names)
+    except (Exception, SystemExit, KeyboardInterrupt) as error:
+        return f"It raised {type(error).__name__}: {error}"
+    return ""
+
+
+def _check_over_there(exercise: Exercise) -> Verdict | None:
+    if exercise.name not in _names:
+        return None
+    return exercise.check_here(_names[exercise.name], seconds=_FOR_EVER)

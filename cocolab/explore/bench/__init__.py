@@ -1,0 +1,1 @@
+"""cocolab beside other runtimes, and beside itself with optimisations switched off."""

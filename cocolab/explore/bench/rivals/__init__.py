@@ -1,0 +1,58 @@
+"""The runtimes that cocolab is timed against, each in true float32."""
+
+import importlib.util
+from collections.abc import Callable
+from dataclasses import dataclass
+from importlib.metadata import version
+
+from cocolab.explore.bench.rivals.desktop import on_onnxruntime, on_openvino, on_torch
+from cocolab.explore.bench.rivals.litert import missing_converter, on_litert
+from cocolab.explore.bench.rivals.mnn import on_mnn
+from cocolab.explore.bench.rivals.ncnn import on_ncnn
+from cocolab.explore.bench.rivals.subject import Contender, Subject, Tuned
+from cocolab.explore.bench.rivals.tvm import missing_linker, on_tvm
+
+__all__ = ["RIVALS", "Contender", "Rival", "Subject", "Tuned", "installed"]
+
+
+@dataclass(frozen=True)
+class Rival:
+    load: Callable[[Subject, int], Contender]  # for so many threads
+    packages: tuple[str, ...]  # as they are imported; the first is the runtime itself
+    extra: str
+    missing_tool: Callable[[], str] = str
+    distribution: str = ""  # where that is not the name of the first package
+    needs_tuning: bool = False
+
+    @property
+    def version(self) -> str:
+        return version(self.distribution or self.packages[0])
+
+    def missing(self) -> str:
+        """What to do before it can run, or nothing if it is ready."""
+        if all(importlib.util.find_spec(package) for package in self.packages):
+            return self.missing_tool()
+        return f"Install cocolab with its `{self.extra}` extra."
+
+
+RIVALS = {
+    "torch": Rival(on_torch, ("torch",), "bench"),
+    "onnxruntime": Rival(on_onnxruntime, ("onnxruntime",), "bench"),
+    "openvino": Rival(on_openvino, ("openvino",), "bench"),
+    "litert": Rival(on_litert, ("ai_edge_litert",), "rivals", missing_tool=missing_converter),
+    "mnn": Rival(on_mnn, ("MNN",), "rivals"),
+    "ncnn": Rival(on_ncnn, ("ncnn", "pnnx"), "rivals"),
+    "tvm": Rival(
+        on_tvm,
+        ("tvm", "xgboost"),
+        "tvm",
+        missing_tool=missing_linker,
+        distribution="apache-tvm",
+        needs_tuning=True,
+    ),
+}
+
+
+def installed() -> list[str]:
+    """Those that run without being asked for."""
+    return [name for name, rival in RIVALS.items() if not (rival.needs_tuning or rival.missing())]

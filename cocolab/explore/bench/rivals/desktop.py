@@ -1,0 +1,62 @@
+"""torch, ONNX Runtime and OpenVINO, which need no converter of their own."""
+
+import sys
+from typing import Any
+
+import torch
+
+from cocolab.explore.bench.rivals.subject import Contender, Subject
+from cocolab.graph.pytorch.modules import plain_copy
+
+
+def on_torch(subject: Subject, threads: int) -> Contender:
+    """Eager torch in channels-last layout, which is its fastest for convolutions."""
+    model, example = subject.model, subject.example
+    twin = plain_copy(model)
+    for weight in twin.parameters():
+        if weight.ndim == 4:
+            weight.data = weight.data.contiguous(memory_format=torch.channels_last)
+    layout = torch.channels_last if example.ndim == 4 else torch.contiguous_format
+
+    def run() -> Any:
+        usual = torch.get_num_threads()
+        torch.set_num_threads(threads)
+        try:
+            with torch.inference_mode():
+                return twin(example.clone(memory_format=layout))
+        finally:
+            torch.set_num_threads(usual)
+
+    try:
+        run()
+    except RuntimeError:  # a network that calls `view` on a picture cannot take that layout
+        twin, layout = plain_copy(model), torch.contiguous_format
+    return run
+
+
+def on_onnxruntime(subject: Subject, threads: int) -> Contender:
+    import onnxruntime
+
+    onnxruntime.disable_telemetry_events()
+    options = onnxruntime.SessionOptions()
+    options.intra_op_num_threads = threads
+    session = onnxruntime.InferenceSession(
+        subject.onnx, options, providers=["CPUExecutionProvider"]
+    )
+    inputs = {session.get_inputs()[0].name: subject.example.numpy()}
+    return lambda: session.run(None, inputs)
+
+
+def on_openvino(subject: Subject, threads: int) -> Contender:
+    # With this module missing, OpenVINO does not report its use over the network.
+    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
+    import openvino
+
+    settings = {
+        "PERFORMANCE_HINT": "LATENCY",
+        "INFERENCE_NUM_THREADS": threads,
+        "INFERENCE_PRECISION_HINT": "f32",  # or it takes bfloat16 where the CPU has it
+    }
+    request = openvino.Core().compile_model(subject.onnx, "CPU", settings).create_infer_request()
+    inputs = [subject.example.numpy()]
+    return lambda: request.infer(inputs, share_inputs=True).to_tuple()

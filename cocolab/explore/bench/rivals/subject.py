@@ -1,0 +1,131 @@
+"""The network under test, and the files that it is converted to for other runtimes."""
+
+import hashlib
+import subprocess
+import tempfile
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cocolab.errors import Error
+from cocolab.graph.pytorch.modules import plain_copy
+from cocolab.graph.pytorch.tracing import EXCLUSIVE, general_graph, quietly
+from cocolab.graph.simplifier import bound
+from cocolab.graph.to_module.module import is_as_built
+from cocolab.support.files import cache_folder
+
+Contender = Callable[[], Any]
+
+CONVERTERS = Path(__file__).with_name("converters")
+
+
+class ConversionError(Error):
+    """A rival cannot take this network."""
+
+
+class FirstOutput(nn.Module):
+    """The rivals' adapters take one tensor and give one."""
+
+    def __init__(self, network: nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, inputs: Tensor) -> Tensor:
+        return self.network(inputs)[0]
+
+
+@dataclass(frozen=True)
+class Tuned:
+    """A contender whose time means nothing without the search that it had."""
+
+    run: Contender
+    effort: str  # a sentence, less the rival's name
+
+    def __call__(self) -> Any:
+        return self.run()
+
+
+@dataclass(frozen=True)
+class Subject:
+    model: nn.Module
+    example: Tensor
+    tuning_seconds: float = 0  # for a rival that needs tuning, on each count of threads
+
+    def converted(self, form: str, convert: Callable[[Path], object]) -> Path:
+        """The folder that `convert` filled for this network and shape, now or in an earlier run."""
+        folder = cache_folder("rivals") / self._digest / form
+        if not folder.exists():
+            folder.parent.mkdir(parents=True, exist_ok=True)
+            with tempfile.TemporaryDirectory(dir=folder.parent) as scratch:
+                unfinished = Path(scratch, form).absolute()
+                unfinished.mkdir()
+                convert(unfinished)
+                with suppress(OSError):  # another process has finished the same work first
+                    unfinished.rename(folder)
+        return folder.absolute()
+
+    @property
+    def onnx(self) -> Path:
+        return self.converted(f"onnx-{torch.__version__}", self._export_onnx) / "network.onnx"
+
+    def _export_onnx(self, folder: Path) -> None:
+        model, example, path = self.model, self.example, folder / "network.onnx"
+        if is_as_built(model) and (graph := general_graph(model, example)).opset:
+            # It came from ONNX, and goes back with the same operators. Fixed sizes suit the rivals.
+            shapes = {graph.inputs[0].name.removeprefix("%"): example.shape}
+            bound(graph, shapes=shapes).to_onnx(path)
+            return
+        try:
+            with quietly():
+                torch.onnx.export(
+                    plain_copy(model),
+                    (example,),
+                    path,
+                    dynamo=True,
+                    verbose=False,
+                    external_data=False,
+                )
+        except torch.onnx.OnnxExporterError as error:
+            raise ConversionError(
+                f"torch cannot export the network to ONNX: {error.__cause__ or error}"
+            ) from error
+
+    @cached_property
+    def exported(self) -> torch.export.ExportedProgram:
+        with EXCLUSIVE, quietly():
+            return torch.export.export(plain_copy(self.model), (self.example,))
+
+    @cached_property
+    def _digest(self) -> str:
+        """Of the operators as well as the weights, so that an edited network is converted anew."""
+        if is_as_built(self.model):
+            graph = general_graph(self.model, self.example)
+            operators, tensors = repr((graph.nodes, graph.output_names)), graph.constants
+        else:
+            program = self.exported
+            operators, tensors = str(program.graph), program.state_dict | program.constants
+        digest = hashlib.sha256(f"{operators}{self.example.shape}{self.example.dtype}".encode())
+        for tensor in tensors.values():
+            digest.update(tensor.detach().contiguous().flatten().view(torch.uint8).numpy().data)
+        return digest.hexdigest()[:24]
+
+
+def run_converter(*command: object, result: Path) -> None:
+    """In a process of its own, since converters print a lot, and some crash."""
+    finished = subprocess.run(
+        [str(word) for word in command],
+        cwd=result.parent,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        errors="replace",
+    )
+    if finished.returncode or not result.exists():
+        last_words = finished.stdout.strip().rpartition("\n")[2]
+        raise ConversionError(f"Its converter failed: {last_words or finished.returncode}")

@@ -1,0 +1,204 @@
+"""A clock for a device that is not here: it estimates a recipe's time from times taken there.
+
+The recipe is compiled for the device's target, which tells each layer's kernel and weights. Those
+give its *work*, and its time is read off a line through the times that the layer has taken.
+"""
+
+import warnings
+from collections import defaultdict
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from statistics import mean
+from typing import Any, ClassVar, NamedTuple
+
+import numpy as np
+from torch import Tensor, nn
+
+from cocolab.compiler import Compiled
+from cocolab.compiler.cpu.formats import WEIGHT_COST
+from cocolab.compiler.export.timings import Timed, architecture_id
+from cocolab.compiler.flags import Flags
+from cocolab.errors import CocolabWarning, InputError
+from cocolab.explore.budget.device_timings import Timings
+from cocolab.explore.budget.measured_latency import LayerClock
+from cocolab.explore.profile import LayerTime
+from cocolab.graph.operators import WEIGHTED
+from cocolab.pruning import Recipe
+from cocolab.tuning import without_records
+
+WINOGRAD_SHARE = 0.4  # of a dense kernel's time: a quarter of the products, and the transforms
+NEAR = 1.1  # work within this factor of some that was timed counts as covered
+MOST_GUESSED = 0.1  # of the latency, without a warning
+
+
+class Load(NamedTuple):
+    """What a layer is asked to do, in all of its calls."""
+
+    kernels: frozenset[tuple[str, str]]  # each with its precision
+    work: float  # the bytes of float32 weights that a dense kernel would get through in that time
+
+
+class Estimate(NamedTuple):
+    ms: float
+    is_covered: bool  # the same kernel was timed with less work and with more, or nearly
+
+
+@dataclass
+class Curve:
+    """One layer's time against its work."""
+
+    op: str
+    dense_bytes: int  # of one call's weights, before any pruning
+    times: defaultdict[Load, list[float]] = field(default_factory=lambda: defaultdict(list))
+
+    def add(self, calls: list[Timed]) -> None:
+        self.times[self._load_of(calls)].append(sum(call.ms for call in calls))
+
+    def estimate(self, calls: list[Timed]) -> Estimate:
+        load = self._load_of(calls)
+        alike = [known for known in self.times if known.kernels == load.kernels]
+        points = sorted((known.work, mean(self.times[known])) for known in alike or self.times)
+        works, times = zip(*points, strict=True)
+        is_covered = bool(alike) and works[0] / NEAR <= load.work <= works[-1] * NEAR
+        if load.work > works[-1]:  # as if all of the time grew with the work, which errs on slow
+            return Estimate(times[-1] * load.work / works[-1], is_covered)
+        ms = np.interp(load.work, (0, *works), (_idle(points), *times))
+        return Estimate(float(ms), is_covered)
+
+    def _load_of(self, calls: list[Timed]) -> Load:
+        kernels = frozenset((call.kernel, call.precision) for call in calls)
+        return Load(kernels, sum(map(self._work_of, calls)))
+
+    def _work_of(self, call: Timed) -> float:
+        if call.kernel == "winograd":  # whatever the zeros
+            return WINOGRAD_SHARE * self.dense_bytes
+        costs = WEIGHT_COST["conv2d" if self.op == "conv2d" else "linear"]
+        return _as_floats(call) * costs.get(call.kernel, 1)
+
+
+def _as_floats(call: Timed) -> int:
+    return call.weight_bytes * (4 if call.precision == "int8" else 1)
+
+
+def _idle(points: list[tuple[float, float]]) -> float:
+    """The time for no work, by a straight line. Points that are close together tell no slope."""
+    (work, time), *others = points
+    for more_work, more_time in (point for point in others if point[0] > NEAR**2 * work):
+        return float(np.clip(time - work * (more_time - time) / (more_work - work), 0, time))
+    return 0.0
+
+
+@dataclass(frozen=True)
+class DeviceClock(LayerClock):
+    timings: list[Timings]
+    curves: dict[str, Curve] = field(default_factory=dict)
+    where: ClassVar[str] = "on the device, by estimate,"
+
+    @classmethod
+    def of(
+        cls, model: nn.Module, example: Tensor, flags: Mapping[str, Any], timings: list[Timings]
+    ) -> "DeviceClock":
+        clock = cls(model, example, _flags_of(timings, flags), timings)
+        dense = clock._compiled(Recipe(layers={"*": None}))
+        network = architecture_id(dense._variants.bind(dense._example))
+        for each in (each for each in timings if each.network != network):
+            raise InputError(
+                f"{each.path} holds the times of another network, or of another shape of input "
+                f"than {list(example.shape)}. Export this one at that shape, and time it."
+            )
+        # A layer with no module has no name that lasts from one compilation to the next.
+        ops = {node.layer: node.op for node in dense._build.graph.nodes if node.op in WEIGHTED}
+        for name, calls in _layers_of(dense).items():
+            if name in ops:
+                curve = clock.curves[name] = Curve(ops[name], max(map(_as_floats, calls)))
+                for each in timings:
+                    curve.add(_calls_in(each, name))
+        return clock
+
+    def latency(self, recipe: Recipe) -> float:
+        return self._total(self._estimates(self._compiled(recipe)))
+
+    def vouched_for(self, recipe: Recipe) -> Recipe:
+        estimates = self._estimates(self._compiled(recipe))
+        guessed = sum(each.ms for each in estimates.values() if not each.is_covered)
+        if guessed > MOST_GUESSED * (total := self._total(estimates)):
+            warnings.warn(
+                f"Of this recipe's {total:.3g} ms, {guessed / total:.0%} is extrapolated from "
+                "other kernels or rates than it has. Export it, time it on the device, and fit "
+                "again with that file added to timings.",
+                CocolabWarning,
+                stacklevel=4,
+            )
+        return recipe
+
+    def _compiled(self, recipe: Recipe, **options: Any) -> Compiled:
+        """Nothing is run, so any ranges will do for int8."""
+        ranges = {"data": self.example} if self.flags.precision == "int8" else {}
+        with without_records():
+            return super()._compiled(recipe, **options, **ranges)
+
+    def _profile(self, network: Compiled) -> list[LayerTime]:
+        estimates = self._estimates(network)
+        return [LayerTime(name, "", each.ms, 0, 0) for name, each in estimates.items()]
+
+    def _estimates(self, network: Compiled) -> dict[str, Estimate]:
+        calls = _layers_of(network)
+        curves = ((name, curve) for name, curve in self.curves.items() if name in calls)
+        return {name: curve.estimate(calls[name]) for name, curve in curves}
+
+    def _total(self, estimates: Mapping[str, Estimate]) -> float:
+        """Pools, copies and all else that has no curve take what they took on average."""
+        whole = mean(sum(row.ms for row in each.layers) for each in self.timings)
+        in_curves = sum(sum(times) for c in self.curves.values() for times in c.times.values())
+        rest = whole - in_curves / len(self.timings)
+        return rest + sum(each.ms for each in estimates.values())
+
+
+def _flags_of(timings: list[Timings], given: Mapping[str, Any]) -> Flags:
+    """Those that the files state must be the same in all of them, and in what the user gave."""
+    Flags.of(given)
+    flags = {name: value for name, value in given.items() if value is not None}
+    sources: dict[str, str] = {}
+    for each in timings:
+        for flag in ("target", "threads", "precision"):
+            value, source = getattr(each, flag), sources.get(flag, "fit was given")
+            if (other := flags.setdefault(flag, value)) != value:
+                raise InputError(
+                    f"{each.path} was timed with {flag}={value!r}, but {source} {flag}={other!r}. "
+                    "Give timings that agree, and leave that flag to them."
+                )
+            sources[flag] = f"{each.path} with"
+    return Flags.of(flags)
+
+
+def _calls_in(timings: Timings, name: str) -> list[Timed]:
+    if not (calls := _with_weights(_unfused(timings.layers)).get(name.strip())):
+        raise InputError(
+            f"{timings.path} has no row with weights for the layer {name!r}. Give the file as the "
+            "example program wrote it, for an export that keeps some of every layer."
+        )
+    return calls
+
+
+def _unfused(rows: list[Timed]) -> Iterator[Timed]:
+    """A layer that took no time ran within the next. The two share that one's, by their weights."""
+    together = []
+    for row in (row for row in rows if row.flops and row.weight_bytes):
+        together.append(row)
+        if row.ms:
+            ms_a_byte = row.ms / sum(each.weight_bytes for each in together)
+            yield from (each._replace(ms=ms_a_byte * each.weight_bytes) for each in together)
+            together = []
+    yield from together
+
+
+def _layers_of(network: Compiled) -> dict[str, list[Timed]]:
+    return _with_weights(map(Timed.of, network._build.rows))
+
+
+def _with_weights(rows: Iterable[Timed]) -> dict[str, list[Timed]]:
+    by_name = defaultdict(list)
+    for row in rows:
+        if row.flops and row.weight_bytes:
+            by_name[row.name].append(row)
+    return dict(by_name)

@@ -1,0 +1,154 @@
+"""`fit`: the compiler says what each layer costs, and the pruner what each is worth."""
+
+import math
+from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
+from numbers import Real
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cocolab.batches import batches
+from cocolab.compiler import compile
+from cocolab.compiler.flags import Flags
+from cocolab.errors import InputError
+from cocolab.explore.budget.device_latency import DeviceClock
+from cocolab.explore.budget.device_timings import Paths, read_timings
+from cocolab.explore.budget.measured_latency import TIMED_SHARES, LayerClock
+from cocolab.explore.study.scoring import Scorer
+from cocolab.explore.study.study import machine_to_myself
+from cocolab.graph.pytorch.modules import plain_copy, require_eval
+from cocolab.measure.metrics import Metric
+from cocolab.measure.overlap import sample_digest
+from cocolab.measure.perplexity import next_tokens
+from cocolab.pairing import for_network
+from cocolab.pruning import Recipe, prune
+from cocolab.pruning.allocation.spreading import Costs, Survey, survey
+from cocolab.pruning.calibration.samples import MOST_SAMPLES
+from cocolab.pruning.recipe import require_recipe
+from cocolab.zoo import ModelCard, describe
+
+MOST_TRIES = 6
+NEAR_ENOUGH = 0.95  # of the budget
+HELD_OUT = 4  # one sample in so many judges between the last two recipes
+
+
+@torch.inference_mode(False)  # the survey goes backwards through the network
+def fit(
+    model: nn.Module,
+    example: Tensor,
+    data: Any,
+    *,
+    latency_ms: float,
+    metric: Metric | None = None,
+    recipe: Recipe | None = None,
+    timings: Paths | None = None,
+    **flags: Any,
+) -> Recipe:
+    """The most accurate recipe found whose compiled network answers `example` within the budget.
+
+    Args:
+        model: A network in eval mode. It is left as it is.
+        example: The input to time, batch and all.
+        data: Inputs to calibrate on. Do not report accuracy on them.
+        latency_ms: The budget, on this machine or the device of `timings`.
+        metric: `f(outputs, targets)`, which judges the last two recipes: one of torch's losses,
+            or your own in `cocolab.higher_is_better` or `cocolab.lower_is_better`. Without one,
+            the lower perplexity wins, or else the outputs nearer to the dense ones.
+        recipe: Gives the shapes (`patterns`, `entries`, `block`), and in `layers` what is fixed.
+        timings: The CSV file that the example program of an export wrote on a device, or several,
+            from exports at different recipes. Latency is estimated from them, and not timed here.
+        **flags: As for `compile`.
+    """
+    require_eval(model)
+    if isinstance(latency_ms, bool) or not isinstance(latency_ms, Real) or not latency_ms > 0:
+        raise InputError(f"latency_ms must be a positive number, not {latency_ms!r}.")
+    if not isinstance(example, Tensor | np.ndarray):
+        raise InputError(f"example must be one tensor or array, not {type(example).__name__}.")
+    recipe = Recipe() if recipe is None else recipe
+    require_recipe(recipe)
+    data = for_network(data, model, labelled=metric is not None)
+    model = plain_copy(model).cpu()
+    example = torch.as_tensor(example).cpu()
+    if timings is None:
+        clock = LayerClock(model, example, Flags.of(flags))
+    else:
+        clock = DeviceClock.of(model, example, flags, read_timings(timings))
+    fitting, judge = _split(data, metric, describe(model))
+    rough = _survey(clock, recipe, None)
+
+    with machine_to_myself():
+        if (longest := clock.latency(rough.at_share(1))) <= latency_ms:
+            return clock.vouched_for(rough.at_share(1))
+        dense, _ = judge.outputs(model, "Judging")  # unsuitable data fails before the long work
+        costs = clock.costs(rough)
+        quickest = rough.within(costs, 0)
+        if (shortest := min(clock.latency(quickest), longest)) > latency_ms:
+            raise InputError(
+                f"No recipe meets latency_ms={latency_ms:g}: the best possible {clock.where} is "
+                f"{shortest:.3g} ms. Allow that much, or use more threads or a smaller input."
+            )
+        careful = _survey(clock, recipe, fitting)
+        families = partial(_spread, careful, costs), partial(_even, rough)
+        finalists = [
+            _meet(latency_ms, family, clock, shortest, longest) or quickest for family in families
+        ]
+
+    def merit(finalist: Recipe) -> float:
+        pruned = compile(prune(model, finalist, data=fitting), judge.example)
+        return judge.score(*judge.outputs(pruned, "Judging"), dense).merit
+
+    return clock.vouched_for(max(finalists, key=merit))
+
+
+def _survey(clock: LayerClock, recipe: Recipe, data: Any) -> Survey:
+    """A rate above 1 only brings layers into the search. Those outside keep the recipe's own."""
+    shapes = replace(recipe, connectivity=1.01, pointwise=1.01)
+    return replace(survey(clock.model, shapes, data, clock.example), recipe=recipe)
+
+
+def _split(data: Any, metric: Metric | None, card: ModelCard) -> tuple[list[Tensor], Scorer]:
+    """Samples to fit to, and a judge with others. One that is repeated is taken once."""
+    read = [(x[0], y if y is None else y[0]) for x, y in batches(data, 1, limit=MOST_SAMPLES)]
+    samples = list({sample_digest(sample[0]): sample for sample in read}.values())
+    if len(samples) < HELD_OUT:
+        raise InputError(
+            f"fit needs at least {HELD_OUT} samples that differ, and does best with hundreds."
+        )
+    fitting = [inputs for number, (inputs, _) in enumerate(samples) if number % HELD_OUT]
+    held_out = samples[::HELD_OUT]
+    if metric is None and next_tokens(next(batches(held_out)), card) is None:
+        held_out = [(inputs, None) for inputs, _ in held_out]  # a distance tells more than top-1
+    return fitting, Scorer(held_out, metric, None, card)
+
+
+def _spread(found: Survey, costs: Costs, size: float) -> Recipe:
+    """The best recipe on the way from the quickest, at `size` 0, to the dense network at 1."""
+    low, high = (sum(pick(costs[name]) for name in found.options) for pick in (min, max))
+    return found.within(costs, low + size * (high - low))
+
+
+def _even(found: Survey, size: float) -> Recipe:
+    return found.at_share(max(size, TIMED_SHARES[-1]))
+
+
+def _meet(
+    budget: float, family: Callable[[float], Recipe], clock: LayerClock, low: float, high: float
+) -> Recipe | None:
+    """The largest recipe of the family that the clock puts within the budget, by false position."""
+    (small, quick), (large, slow), best = (0.0, low), (1.0, high), None
+    goal = max(math.sqrt(NEAR_ENOUGH) * budget, low)
+    for _ in range(MOST_TRIES):
+        size = small + (large - small) * (goal - quick) / (slow - quick)
+        recipe = family(size)
+        taken = clock.latency(recipe)
+        if taken > budget:
+            large, slow = size, taken
+            continue
+        small, quick, best = size, taken, recipe
+        if taken >= NEAR_ENOUGH * budget:
+            break
+    return best

@@ -1,0 +1,76 @@
+"""What the compiler can tell the pruner: the time of a recipe, and of each layer at each rate."""
+
+import warnings
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, ClassVar
+
+import numpy as np
+from torch import Tensor, nn
+
+from cocolab.compiler import Compiled, compile
+from cocolab.compiler.flags import Flags
+from cocolab.explore.profile import LayerTime, profile
+from cocolab.measure.timing import race
+from cocolab.pruning import Recipe, prune
+from cocolab.pruning.allocation.levels import nearest
+from cocolab.pruning.allocation.spreading import Costs, Survey
+from cocolab.pruning.layers import Kind, Layer
+from cocolab.support.progress import track
+
+TIMED_SHARES = (1, 2 / 3, 4 / 9, 0.3, 0.2, 0.12, 0.06, 0.02)
+ROUNDS, PROFILES = 7, 3
+
+
+@dataclass(frozen=True)
+class LayerClock:
+    """Pruning by magnitude stands in for any method, as it leaves as many weights."""
+
+    model: nn.Module
+    example: Tensor
+    flags: Flags
+    where: ClassVar[str] = "on this machine"
+
+    def latency(self, recipe: Recipe) -> float:
+        return race({0: partial(self._compiled(recipe), self.example)}, ROUNDS)[0].median
+
+    def costs(self, survey: Survey) -> Costs:
+        """Milliseconds, measured in whole runs at a few rates, with straight lines between."""
+        networks = [self._compiled(survey.at_share(s)) for s in track(TIMED_SHARES, "Compiling")]
+        # In turns, so that a slow spell of the machine falls on all of them.
+        runs = [
+            [self._times(n, survey) for n in networks] for _ in track(range(PROFILES), "Timing")
+        ]
+        costs = {}
+        for each, times in zip(survey.options.values(), np.min(runs, axis=0).T, strict=True):
+            shares = [nearest(each.rungs, share).share for share in TIMED_SHARES]
+            costs[each.layer.name] = np.interp(each.shares, shares[::-1], times[::-1])
+        return costs
+
+    def vouched_for(self, recipe: Recipe) -> Recipe:
+        """A clock that only estimates may have doubts about the answer. This one has timed it."""
+        return recipe
+
+    def _compiled(self, recipe: Recipe, **options: Any) -> Compiled:
+        with warnings.catch_warnings():
+            warnings.filterwarnings("ignore", "The recipe reaches only")
+            pruned = prune(self.model, recipe, example=self.example, method="magnitude")
+        return compile(pruned, self.example, **vars(self.flags) | {"tune": 0}, **options)
+
+    def _profile(self, network: Compiled) -> list[LayerTime]:
+        return profile(network, self.example, self.flags.threads)
+
+    def _times(self, network: Compiled, survey: Survey) -> list[float]:
+        """The matrices of an attention or recurrent layer share its time, by their work."""
+        times = dict.fromkeys(survey.options, 0.0)
+        for row in self._profile(network):
+            work = {k: each.work for k, each in survey.options.items() if _runs_in(each.layer, row)}
+            for name, amount in work.items():
+                times[name] += row.ms * amount / sum(work.values())
+        return list(times.values())
+
+
+def _runs_in(layer: Layer, row: LayerTime) -> bool:
+    """Attention multiplies by its output projection's weight itself, under its own name."""
+    is_projection = layer.kind is Kind.INNER and layer.is_called(f"{row.name}.out_proj")
+    return is_projection or layer.is_called(row.name)

@@ -1,0 +1,37 @@
+"""`sensitivity`: the table on which `allocation="global"` and `fit` decide."""
+
+from typing import TYPE_CHECKING, Any
+
+import torch
+from torch import nn
+
+from cocolab.explore.study.study import repeatable
+from cocolab.graph.pytorch.modules import require_eval
+from cocolab.pairing import for_network
+from cocolab.pruning import Recipe
+from cocolab.pruning.allocation.spreading import survey
+from cocolab.pruning.inputs import example_from
+from cocolab.pruning.planner import Planner
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@torch.inference_mode(False)  # it goes backwards through the network
+def sensitivity(model: nn.Module, recipe: Recipe, *, data: Any) -> "pd.DataFrame":
+    """The damage that pruning each layer alone would do, for the layers that the recipe reaches.
+
+    There is a row for each `layer` and share of its weights `kept`, with its `flops` for one
+    sample, the `damage`, and the `fields` that would ask for it in `Recipe.layers`.
+    """
+    import pandas as pd  # which is slow, and so not imported with cocolab
+
+    require_eval(model)
+    data = repeatable(for_network(data, model, labelled=False))
+    planner = Planner(model, recipe, None, example_from(data))
+    rows = [
+        (name, rung.share, round(2 * each.work * rung.share), damage, rung.changes)
+        for name, each in survey(planner.model, recipe, data, planner.example).options.items()
+        for rung, damage in zip(each.rungs, each.damages, strict=True)
+    ]
+    return pd.DataFrame(rows, columns=["layer", "kept", "flops", "damage", "fields"])

@@ -1,0 +1,1 @@
+"""Simplification, replayed and measured: what the rewrite explorer and `cocolab simplify` show."""

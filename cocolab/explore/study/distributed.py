@@ -1,0 +1,51 @@
+"""Spreads a sweep's pruning and scoring over a cluster, and leaves the timing to this machine."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from itertools import groupby
+from typing import Any
+
+from torch import Tensor
+
+from cocolab.explore.study.scoring import Score
+from cocolab.explore.study.settings import Settings
+from cocolab.explore.study.study import Study
+from cocolab.support.pool import Failure, crew_for
+
+JOBS_IN_A_WAVE = 2  # for each worker
+
+
+@dataclass
+class RemoteStudy:
+    """Each worker makes its own, on first use."""
+
+    make: Callable[[], Study]
+
+    @cached_property
+    def study(self) -> Study:
+        return self.make()
+
+    def work(self, points: Sequence[Settings]) -> tuple[dict[str, Tensor], list[Score]]:
+        """For points that share one pruned network: its weights, and their scores."""
+        return self.study.pruned(points[0]).state_dict(), list(map(self.study.score, points))
+
+
+def prepared(
+    study: Study, remote: RemoteStudy, points: Sequence[Settings], client: Any
+) -> Iterator[Settings]:
+    """Each point, once `study` needs only to time it. No worker is busy while one is in hand."""
+    groups = [tuple(same) for _, same in groupby(points, lambda p: (p.recipe, p.method))]
+    with crew_for(remote, client) as crew:
+        while groups:
+            size = JOBS_IN_A_WAVE * crew.hands
+            wave, groups = groups[:size], groups[size:]
+            for group in wave:
+                crew.start(group, RemoteStudy.work, group)
+            outcomes = dict(crew.next_finished() for _ in wave)
+            # What has succeeded is measured and saved before a failure ends the sweep.
+            for group in sorted(wave, key=lambda group: isinstance(outcomes[group], Failure)):
+                if isinstance(outcomes[group], Failure):
+                    raise outcomes[group].error
+                study.adopt(group, *outcomes[group])
+                yield from group

@@ -1,0 +1,300 @@
+"""A network and its data: `Settings` go in, and a row of results comes out.
+
+The workbench, sweeps and `cocolab run` all measure through this. Each stage remembers its last few
+results under the settings that it depends on, so a change runs only the stages that it touches.
+"""
+
+import dataclasses
+import math
+import threading
+import time
+import warnings
+from collections import Counter, OrderedDict
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import islice
+from typing import Any, TypeVar
+
+from torch import Tensor, nn
+
+from cocolab.batches import pool_size
+from cocolab.compiler import Compiled, compile
+from cocolab.compiler.flags import Flags
+from cocolab.errors import CocolabWarning, InputError
+from cocolab.explore.bench.rivals import Subject, on_torch
+from cocolab.explore.study.provenance import software
+from cocolab.explore.study.scoring import BATCH, Score, Scorer, in_fixed_order
+from cocolab.explore.study.settings import NEED_DATA, Settings, has_3x3
+from cocolab.explore.study.validation import checked, compiler_options, size_of
+from cocolab.graph import Graph, capture
+from cocolab.graph.pytorch.modules import plain_copy, require_eval
+from cocolab.graph.rewriting.folding import fold_constants
+from cocolab.measure.overlap import require_distinct
+from cocolab.measure.timing import BusyError, Timing, race
+from cocolab.pairing import for_network
+from cocolab.pruning import Recipe, prune
+from cocolab.pruning.admm.method import Training
+from cocolab.pruning.calibration.samples import MOST_SAMPLES
+from cocolab.pruning.data_free.method import DataFree, synthetic_inputs
+from cocolab.support.progress import checkpoint
+from cocolab.zoo.cards import attach, describe
+
+Result = TypeVar("Result")
+Row = dict[str, Any]
+
+ROUNDS, TURN_SECONDS = 5, 0.01
+_REMEMBERED = {"prune": 4, "compile": 4, "score": 4096, "dense": 2, "torch": 2}
+_machine = threading.RLock()
+_waiting: set[int] = set()  # the threads that want it
+
+
+@contextmanager
+def machine_to_myself() -> Iterator[None]:
+    """Held for all of a measurement, so that no other study works while this one is timed."""
+    _waiting.add(threading.get_ident())
+    try:
+        while not _machine.acquire(timeout=0.1):
+            checkpoint()
+    finally:
+        _waiting.discard(threading.get_ident())
+    try:
+        yield
+    finally:
+        _machine.release()
+
+
+def give_way() -> None:
+    """For long work that holds the machine: stand still while whoever waits for it has a turn."""
+    if _waiting:
+        _machine.release()
+        try:
+            time.sleep(0.02)  # a lock is not fair, and this thread would get it straight back
+        finally:
+            _machine.acquire()
+
+
+@dataclass(frozen=True)
+class Latencies:
+    """From the same interleaved rounds."""
+
+    pruned: Timing
+    dense: Timing  # on cocolab's dense kernels
+    torch: Timing  # of the dense network
+
+
+class Study:
+    """`pruning` holds whatever else `prune` should be given, such as `scheme` and `scores`.
+
+    `epochs` is for the method "admm", which trains on all of the calibration data, and
+    `synthetic_samples` for "data-free".
+    """
+
+    def __init__(
+        self,
+        model: nn.Module,
+        data: Any,
+        *,
+        calibration: Any = None,
+        metric: Callable[[Tensor, Tensor], Any] | None = None,
+        samples: int | None = None,
+        calibration_samples: int | None = None,
+        synthetic_samples: int | None = None,
+        epochs: float | None = None,
+        **pruning: Any,
+    ) -> None:
+        require_eval(model)
+        if calibration is not None:
+            require_distinct(data, calibration)
+        data = for_network(data, model)
+        calibration = for_network(calibration, model, labelled=False)
+        self.model, self.card = plain_copy(model).cpu().eval(), describe(model)
+        self.calibration, self.metric, self.pruning = repeatable(calibration), metric, pruning
+        self.samples, self.calibration_samples = samples, calibration_samples
+        self._data_free = DataFree(samples=synthetic_samples)
+        self._length = {} if epochs is None else {"epochs": Training(epochs=epochs).epochs}
+        self.scorer = Scorer(data, metric, samples, self.card)
+        if calibration is not None:
+            self.scorer.require_apart(self.calibration, pool_size(calibration_samples))
+        self._is_fit_to_train = False
+        self.example = self.scorer.example
+        self.graph = capture(self.model, self.example)
+        self.runs: Counter[str] = Counter()  # how often each stage has really run
+        self._results: dict[str, OrderedDict[Hashable, Any]] = {}
+
+    def measure(self, settings: Settings) -> Row:
+        with machine_to_myself():
+            score = self.score(settings)
+            return self.row(settings, score, unless_busy(partial(self.latencies, settings)))
+
+    def row(self, settings: Settings, score: Score, latencies: Latencies | None) -> Row:
+        return {
+            "network": self.card.title,
+            **settings.values(),
+            **dataclasses.asdict(score),
+            **size_of(self.compiled(settings)),
+            **latency_columns(latencies.pruned if latencies else None),
+            "dense_latency_ms": latencies.dense.median if latencies else math.nan,
+            "torch_latency_ms": latencies.torch.median if latencies else math.nan,
+            "software": software(),
+        }
+
+    def has_pruned(self, settings: Settings) -> bool:
+        return (settings.recipe, settings.method) in self._results.get("prune", ())
+
+    def has_scored(self, settings: Settings) -> bool:
+        return settings.as_scored in self._results.get("score", ())
+
+    def pruned(self, settings: Settings) -> nn.Module:
+        key = settings.recipe, settings.method
+        return self._stage("prune", key, partial(self._prune, *key))
+
+    def adopt(
+        self, points: Sequence[Settings], weights: dict[str, Tensor], scores: Sequence[Score]
+    ) -> None:
+        """Take another study's work on points that share one pruned network."""
+        pruned = plain_copy(self.model)
+        pruned.load_state_dict(weights)
+        self._stage("prune", (points[0].recipe, points[0].method), lambda: pruned)
+        known = self._results.setdefault("score", OrderedDict())
+        known.update(zip((point.as_scored for point in points), scores, strict=True))
+
+    def train(self, recipe: Recipe, **options: Any) -> nn.Module:
+        """Pruned by ADMM with these settings of `prune`, and not remembered."""
+        return self._prune(recipe, "admm", **options)
+
+    def require_data_for(self, method: str) -> None:
+        if method in NEED_DATA and self.calibration is None:
+            raise InputError(f"method={method!r} needs calibration data. Give calibration=.")
+        if method == "admm" and not self._is_fit_to_train:  # training reads every sample
+            self.scorer.require_apart(self.calibration, None)
+            self._is_fit_to_train = True
+
+    def flops_before_compiling(self, settings: Settings) -> int:
+        """A quick count. The compiler's may be lower, as where int8 rounds a weight to zero."""
+        return fold_constants(self._graph_of(self.pruned(settings))).flops
+
+    def compile(self, module: nn.Module, flags: Flags) -> Compiled:
+        """A module that differs from the study's only in its weights."""
+        source = self._graph_of(module) if self._takes_any_batch else module
+        fast = compile(source, self.example, **compiler_options(flags, self.calibration))
+        return checked(attach(fast, self.card), module, self.example, flags)
+
+    def compile_to_save(self, module: nn.Module, flags: Flags) -> Compiled:
+        """From the module itself, whose trace can be made to suit pictures of any size."""
+        fast = compile(module, self.example, **compiler_options(flags, self.calibration))
+        return checked(attach(fast, self.card), module, self.example, flags)
+
+    def compiled(self, settings: Settings) -> Compiled:
+        return self._stage(
+            "compile", settings, lambda: self.compile(self.pruned(settings), settings.flags)
+        )
+
+    def dense(self, flags: Flags) -> Compiled:
+        """The unpruned network in float32, fully optimised, on the same threads and target."""
+        usual = Flags(threads=flags.threads, target=flags.target)
+        return self._stage("dense", usual, partial(self.compile, self.model, usual))
+
+    def score(self, settings: Settings) -> Score:
+        """Through compiled code. In float32, the usual flags score for all others."""
+        usual = settings.as_scored
+        return self._stage("score", usual, lambda: self.score_of(self.compiled(usual)))
+
+    def score_of(self, fast: Compiled) -> Score:
+        dense = self.dense_outputs[0]
+        return self.scorer.score(*self.scorer.outputs(fast, "Scoring"), dense)
+
+    def latencies(
+        self, settings: Settings, rounds: int = ROUNDS, turn_seconds: float = TURN_SECONDS
+    ) -> Latencies:
+        """Raises `BusyError` if the machine is too busy to time."""
+        threads = settings.flags.threads
+        contenders: dict[str, Callable[[], Any]] = {
+            "pruned": partial(self.compiled(settings), self.example),
+            "dense": partial(self.dense(settings.flags), self.example),
+            "torch": self._stage(
+                "torch", threads, partial(on_torch, Subject(self.model, self.example), threads)
+            ),
+        }
+        self.runs["time"] += 1
+        on_device = settings.flags.is_opencl
+        with machine_to_myself():
+            times = race(contenders, rounds, turn_seconds=turn_seconds, wall_only=on_device)
+        return Latencies(**times)
+
+    @cached_property
+    def has_3x3(self) -> bool:
+        return has_3x3(self.model)
+
+    @cached_property
+    def dense_outputs(self) -> tuple[Tensor, Tensor | None]:
+        return self.scorer.outputs(self.dense(Flags()), "Scoring the dense network")
+
+    @cached_property
+    def dense_score(self) -> Score:
+        return self.scorer.score(*self.dense_outputs, self.dense_outputs[0])
+
+    @cached_property
+    def _synthetic(self) -> Tensor:
+        """They do not depend on the recipe, and take longer to make than to calibrate on."""
+        return synthetic_inputs(self.model, self.example, self._data_free)
+
+    def _prune(self, recipe: Recipe, method: str, **given: Any) -> nn.Module:
+        self.require_data_for(method)
+        options = {"method": method, "data": self.calibration, **self.pruning}
+        if method == "calibrate":
+            options |= {"graph": self.graph, "samples": self.calibration_samples}
+        elif method == "data-free":
+            options |= {"graph": self.graph, "data": None, "inputs": self._synthetic}
+        elif method == "admm":
+            options |= self._length
+        return prune(self.model, recipe, example=self.example, **options | given)
+
+    def _graph_of(self, module: nn.Module) -> Graph:
+        """The graph that was captured once, with this module's weights."""
+        traced, state = self.graph.traced or self.graph, module.state_dict()
+        weights = {
+            name: state.get(name, old).contiguous() for name, old in traced.constants.items()
+        }
+        return replace(traced, constants=weights).bind_to(self.example)
+
+    @cached_property
+    def _takes_any_batch(self) -> bool:
+        with suppress(InputError):
+            for size in range(1, BATCH + 1):
+                self.graph.bind_to(self.example.expand(size, *self.example.shape[1:]))
+            return True
+        return False
+
+    def _stage(self, name: str, key: Hashable, work: Callable[[], Result]) -> Result:
+        results = self._results.setdefault(name, OrderedDict())
+        if key not in results:
+            checkpoint()
+            results[key] = work()
+            self.runs[name] += 1
+        results.move_to_end(key)
+        if len(results) > _REMEMBERED[name]:
+            results.popitem(last=False)
+        return results[key]
+
+
+def unless_busy(timed: Callable[[], Result]) -> Result | None:
+    """A busy machine gives a warning and no times, so that the other results are not lost."""
+    try:
+        return timed()
+    except BusyError as error:
+        warnings.warn(str(error), CocolabWarning, stacklevel=2)
+        return None
+
+
+def latency_columns(timing: Timing | None) -> dict[str, float]:
+    median, spread = (timing.median, timing.spread) if timing else (math.nan, math.nan)
+    return {"latency_ms": median, "latency_spread_ms": spread}
+
+
+def repeatable(calibration: Any) -> Any:
+    """Calibration data that gives the same samples each time it is read."""
+    if isinstance(calibration, Iterator):
+        return list(islice(calibration, MOST_SAMPLES))
+    return in_fixed_order(calibration)

@@ -1,0 +1,64 @@
+"""One course of ADMM training on a study's calibration data, which can stop and go on."""
+
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from torch import nn
+
+from cocolab.compiler import Compiled
+from cocolab.explore.study.fingerprint import fingerprint
+from cocolab.explore.study.history import results_folder
+from cocolab.explore.study.scoring import Score
+from cocolab.explore.study.settings import Settings, describe_recipe
+from cocolab.explore.study.study import Study, give_way
+from cocolab.pruning.admm.method import Report
+
+
+@dataclass(frozen=True)
+class Trained:
+    network: nn.Module
+    compiled: Compiled
+    score: Score  # through `compiled`
+
+
+@dataclass
+class TrainingRun:
+    study: Study
+    settings: Settings  # its method is what the result is compared with
+    epochs: float
+    reports: list[Report] = field(default_factory=list)  # one for each step seen so far
+    _network: nn.Module | None = None  # kept, in case it is the scoring that gets stopped
+
+    def __str__(self) -> str:
+        length = f"{self.epochs:g} epoch{'s' * (self.epochs != 1)}"
+        recipe = describe_recipe(self.settings.recipe, has_3x3=self.study.has_3x3)
+        return f"{self.study.card.title}, {recipe}, {length}"
+
+    def run(self, stepped: Callable[[], None]) -> Trained:
+        """Train, from the checkpoint if there is one. The caller holds `machine_to_myself`."""
+
+        def note(report: Report) -> None:
+            # A checkpoint may be older than the last step that was reported.
+            while self.reports and self.reports[-1].step >= report.step:
+                self.reports.pop()
+            self.reports.append(report)
+            stepped()
+            give_way()
+
+        if self._network is None:
+            path = self._checkpoint()
+            options = {"epochs": self.epochs, "checkpoint": path, "report": note}
+            self._network = self.study.train(self.settings.recipe, **options)
+            path.unlink(missing_ok=True)
+        compiled = self.study.compile(self._network, self.settings.flags)
+        return Trained(self._network, compiled, self.study.score_of(compiled))
+
+    def _checkpoint(self) -> Path:
+        """Named by all that the training depends on, so that a later process finds it too."""
+        with suppress(OSError):  # training says so, if it cannot write there
+            results_folder().mkdir(parents=True, exist_ok=True)
+        plan = self.settings.recipe.to_json(), float(self.epochs)
+        name = fingerprint(self.study, *plan, trains=True)
+        return results_folder() / f"training-{name}.safetensors"

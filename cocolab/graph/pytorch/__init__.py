@@ -1,0 +1,1 @@
+"""From a torch module to a graph, and back. Start reading at `tracing.py`."""

@@ -1,0 +1,118 @@
+"""Which batch sizes a graph from torch really takes.
+
+A trace is too strict and too loose at once. It sets a batch of one apart, because torch picks
+strides by it, and it leaves a size free that a guard then ties to a number or to another size.
+"""
+
+import contextlib
+from collections.abc import Sequence
+from dataclasses import replace
+
+import torch
+from torch import nn
+from torch.utils import _pytree as pytree
+
+from cocolab.errors import InputError
+from cocolab.graph.binding import Binder, BrokenGuard
+from cocolab.graph.dag import unused_name
+from cocolab.graph.graph import Graph
+from cocolab.graph.inputs import (
+    Free,
+    Input,
+    free_names,
+    free_sides,
+    random_inputs,
+    sized,
+    symbols_of,
+    with_symbols,
+)
+from cocolab.graph.node import TensorType, fill
+from cocolab.graph.operators import RUN_ERRORS
+from cocolab.graph.pytorch.tracing import Freedom, trace
+from cocolab.graph.signature import Arguments
+
+# A dimension is worth leaving free if all of these would do. Guards refuse any other that fails.
+_TRIAL_SIZES = (2, 3, 7, 64, 2**16 + 1)
+
+
+def for_any_batch(traced: Graph, example: Sequence[TensorType], module: nn.Module | None) -> Graph:
+    """The trace, bound as freely as it holds. It takes inputs like `example` in any case."""
+    candidates = [(traced, example)]
+    if module is not None and example[0].shape[:1] == (1,):
+        pairs = [replace(t, shape=(2, *t.shape[1:])) if t.shape[:1] == (1,) else t for t in example]
+        with contextlib.suppress(InputError):
+            paired = trace(module, _arguments(traced, pairs), Freedom.BATCH)
+            candidates.insert(0, (paired, pairs))
+    for graph, types in candidates:
+        inputs = _free_inputs(graph, types)
+        free = _admitting_one_sample(graph, inputs, module) if module is not None else None
+        if free is None and _takes(graph, sized(inputs, dict.fromkeys(free_names(inputs), 1))):
+            free = graph.narrowed(inputs)
+        if free is None and _takes(graph, sized(inputs, dict.fromkeys(free_names(inputs), 2))):
+            several = {name: replace(side, least=2) for name, side in free_sides(inputs).items()}
+            free = graph.narrowed(tuple(with_symbols(source, several) for source in inputs))
+        if free is not None and _takes(free, example):
+            return free
+    return traced.fixed_at(example)
+
+
+def _free_inputs(graph: Graph, example: Sequence[TensorType]) -> tuple[Input, ...]:
+    """A size is free on its own, or together with those that equal it in the example, or fixed."""
+    given, sides = symbols_of(graph.inputs, example), free_sides(graph.inputs)
+    decided: dict[str, object] = {}
+    taken: dict[str, int] = {}
+
+    def can_vary(group: list[str]) -> bool:
+        trials = (given | dict.fromkeys(group, trial) for trial in _TRIAL_SIZES)
+        return all(_takes(graph, sized(graph.inputs, trial)) for trial in trials)
+
+    for name, size in given.items():
+        if name in decided:
+            continue
+        alike = [other for other in given if given[other] == size and other not in decided]
+        if group := next(filter(can_vary, ([name], alike, alike[:2])), None):
+            limits = [most for each in group if (most := sides[each].most) is not None]
+            title = unused_name("batch", taken).replace("~", "_")
+            decided |= dict.fromkeys(group, Free(title, most=min(limits, default=None)))
+        else:
+            decided[name] = size
+    return tuple(with_symbols(source, decided) for source in graph.inputs)
+
+
+def _admitting_one_sample(
+    graph: Graph, inputs: tuple[Input, ...], module: nn.Module
+) -> Graph | None:
+    """Without whatever refuses a batch of one, if it then agrees with the module there."""
+    single = sized(inputs, dict.fromkeys(free_names(inputs), 1))
+    if _takes(graph, single):
+        return None
+    try:
+        free = graph.narrowed(inputs)
+        while (guard := _broken_guard(free, single)) is not None:
+            free = free.rebuilt(node for node in free.nodes if node.name != guard)
+        args, kwargs = _arguments(free, single)
+        with torch.no_grad():
+            answers = [pytree.tree_leaves(f(*args, **kwargs)) for f in (free, module)]
+        torch.testing.assert_close(*answers, equal_nan=True)
+    except (AssertionError, *RUN_ERRORS):
+        return None
+    return free
+
+
+def _broken_guard(graph: Graph, types: Sequence[TensorType]) -> str | None:
+    try:
+        Binder(graph, symbols_of(graph.inputs, types)).bound(types)
+    except BrokenGuard as broken:
+        return broken.args[0]
+    return None
+
+
+def _takes(graph: Graph, types: Sequence[TensorType]) -> bool:
+    with contextlib.suppress(InputError):
+        return _broken_guard(graph, types) is None
+    return False
+
+
+def _arguments(graph: Graph, types: Sequence[TensorType]) -> Arguments:
+    inputs = random_inputs(graph.inputs, types)
+    return fill(graph.signature, inputs.__getitem__)

@@ -1,0 +1,88 @@
+"""Has torch's recurrent and attention layers export as the compiler wants them."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+from torch.nn.modules import transformer
+from torch.nn.modules.utils import _pair
+from torch.overrides import TorchFunctionMode
+
+from cocolab.errors import InputError
+from cocolab.graph.pytorch.recurrences import STAND_INS
+
+PACKED = (
+    "A PackedSequence cannot be compiled, because its shapes depend on its values. Give a padded "
+    "tensor and pick each sample's last step from the output, or give one sample at a time."
+)
+_SEQUENCE_LAYERS = (nn.RNNBase, nn.Embedding, nn.MultiheadAttention, nn.Conv1d)
+
+
+def reads_sequences(module: nn.Module) -> bool:
+    return any(isinstance(part, _SEQUENCE_LAYERS) for part in module.modules())
+
+
+@contextlib.contextmanager
+def exportable_layers() -> Iterator[None]:
+    # torch looks at a mask's values to see if it is causal. That is a mere hint: the mask will do.
+    detect = transformer._detect_is_causal_mask
+    setattr(transformer, detect.__name__, lambda mask, is_causal=None, size=None: bool(is_causal))
+    try:
+        with _Substitutions():
+            yield
+    finally:
+        setattr(transformer, detect.__name__, detect)
+
+
+class _Substitutions(TorchFunctionMode):
+    """While any such mode is on, torch's attention layers also keep off their fused fast path."""
+
+    def __torch_function__(
+        self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
+    ) -> Any:
+        kwargs = kwargs or {}
+        if function is torch._pack_padded_sequence:
+            raise InputError(PACKED)
+        if function in STAND_INS:
+            return STAND_INS[function](*args, **kwargs)
+        if function is functional.multi_head_attention_forward and kwargs.get("need_weights"):
+            fused, _ = function(*args, **kwargs | {"need_weights": False, "is_causal": False})
+            return torch.ops.cocolab.either_attention(fused, *function(*args, **kwargs))
+        if function is functional.interpolate and kwargs["mode"] == "area" and args[0].ndim == 4:
+            return _resize_by_area(args[0], kwargs["size"], kwargs["scale_factor"])
+        return function(*args, **kwargs)
+
+
+def _resize_by_area(pictures: Tensor, size: Any, factor: Any) -> Tensor:
+    """torch's own asks whether the result is one pixel, and the trace would hold to its answer."""
+    if size is None:
+        sides = zip(pictures.shape[2:], _pair(factor), strict=True)
+        size = [torch.sym_int(side * share) for side, share in sides]
+    return torch.ops.aten._adaptive_avg_pool2d(pictures, _pair(size))
+
+
+# MultiheadAttention spells its attention out so as to return the weights, which it does by default
+# and which few networks read. So both spellings are traced, and one is chosen afterwards.
+@torch.library.custom_op("cocolab::either_attention", mutates_args=())
+def _either_attention(fused: Tensor, spelled: Tensor, weights: Tensor) -> tuple[Tensor, Tensor]:
+    return spelled.clone(), weights.clone()
+
+
+_either_attention.register_fake(lambda fused, spelled, weights: (spelled.clone(), weights.clone()))
+
+
+def choose_attention(program: Any) -> None:
+    """Keep `scaled_dot_product_attention` wherever nothing reads the attention's weights."""
+    marker = torch.ops.cocolab.either_attention.default
+    for node in program.graph.find_nodes(op="call_function", target=marker):
+        fused, spelled, weights = node.args
+        needs_weights = any(item.args[1] == 1 and item.users for item in node.users)
+        with program.graph_module._set_replace_hook(program.graph_signature.get_replace_hook()):
+            for item in list(node.users):
+                chosen = (spelled if needs_weights else fused, weights)[item.args[1]]
+                item.replace_all_uses_with(chosen)
+                program.graph.erase_node(item)
+        program.graph.erase_node(node)

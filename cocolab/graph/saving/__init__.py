@@ -1,0 +1,1 @@
+"""A graph as it lies in a `.coco` file."""

@@ -1,0 +1,82 @@
+"""The module that a graph becomes, and the way from it to a graph again."""
+
+import itertools
+from collections.abc import Mapping
+from dataclasses import replace
+from operator import attrgetter
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+from torch.utils import _pytree as pytree
+
+from cocolab.graph.graph import Graph
+from cocolab.graph.metadata import metadata_of
+from cocolab.graph.signature import Arguments, as_tensor, match
+from cocolab.graph.to_module.batching import repeated, samples_to_run_apart, takes_one_sample
+from cocolab.graph.to_module.named_inputs import WithNamedInputs
+from cocolab.graph.to_module.program import Program
+
+
+class GraphModule(nn.Module):
+    """Its layers are submodules. `program` calls them, and computes all that lies between."""
+
+    program: Program
+
+    @WithNamedInputs
+    def forward(self, /, *args: Any, **kwargs: Any) -> Any:
+        inputs = self._inputs((args, kwargs))
+        if not (count := samples_to_run_apart(self.program.batched, inputs)):
+            return self.program.run(self, inputs)
+        samples = ({name: x[n : n + 1] for name, x in inputs.items()} for n in range(count))
+        results = [self.program.run(self, sample) for sample in samples]
+        return pytree.tree_map(lambda *parts: torch.cat(parts), *results)
+
+    @property
+    def runs_samples_apart(self) -> bool:
+        return takes_one_sample(self.program.batched)
+
+    def _inputs(self, arguments: Arguments) -> Mapping[str, Tensor]:
+        given = match(self.program.graph.signature, arguments)
+        return {name: x if isinstance(x, Tensor) else as_tensor(x) for name, x in given.items()}
+
+
+def is_as_built(module: nn.Module) -> bool:
+    """Whether the module came from a graph, and only the values of its weights have changed."""
+    hooks = nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks
+    return (
+        type(module) is GraphModule and not any(hooks) and build_of(module) == module.program.build
+    )
+
+
+def graph_of(module: Any, arguments: Arguments | None = None) -> Graph:
+    """The graph of a module that `is_as_built`, which shares its weights under their keys.
+
+    Without arguments it takes the shapes that its source did. With them it takes their batch.
+    """
+    graph = module.program.graph if arguments is None else module.program.batched
+    tensors = {key: attrgetter(key)(module) for key in module.program.keys}
+    first: dict[int, str] = {}
+    tied = {key: first.setdefault(id(tensor), key) for key, tensor in tensors.items()}
+    constants = graph.constants | {key: tensors[key].detach() for key in first.values()}
+    renamed = {key: other for key, other in tied.items() if key != other}
+    graph = replace(graph, constants=constants, metadata=metadata_of(module))
+    graph = graph.rebuilt(graph.nodes, renamed=renamed)
+    count = arguments and samples_to_run_apart(graph, module._inputs(arguments))
+    return repeated(graph, count) if count else graph
+
+
+def build_of(module: nn.Module) -> dict[str, Any]:
+    """All that decides what a module computes, other than its mode and the values of tensors."""
+
+    def of_part(part: nn.Module) -> Any:
+        tensors = itertools.chain(part._parameters.items(), part._buffers.items())
+        settings = {*getattr(part, "__constants__", ()), "node"} - {"momentum"}
+        return (
+            type(part),
+            bool(part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part)),
+            {name: vars(part).get(name) for name in sorted(settings)},
+            {name: (t.shape, t.dtype) for name, t in tensors if t is not None},
+        )
+
+    return {path: of_part(part) for path, part in module.named_modules(remove_duplicate=False)}

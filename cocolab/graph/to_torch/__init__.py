@@ -1,6 +1,0 @@
-"""The way from a graph back to a torch module, which can be pruned and trained."""
-
-from cocolab.graph.to_torch.building import as_module
-from cocolab.graph.to_torch.module import GraphModule
-
-__all__ = ["GraphModule", "as_module"]

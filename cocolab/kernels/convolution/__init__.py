@@ -1,0 +1,1 @@
+"""The convolution, by each of its methods. Start reading at `direct.py`."""

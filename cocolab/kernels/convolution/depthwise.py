@@ -1,0 +1,145 @@
+"""The generator of depthwise convolutions, in which a filter reads one channel.
+
+No other filter would share a copy of the input, so it is read where it lies. The register tile is
+a strip of outputs, which share the lines under them.
+"""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cocolab.graph.windows import Window
+from cocolab.kernels.builder import Builder, Int, Pointer, Vectors
+from cocolab.kernels.convolution.layer import Layer
+from cocolab.kernels.epilogue import epilogue_arguments, store_finished
+from cocolab.kernels.kernel import Floats, Int32s, Int64s, Kernel, Place, Step, share_out
+from cocolab.kernels.layout import Stored
+
+
+class DepthwiseArguments(NamedTuple):
+    source: Place
+    source_planes: Int64s  # where each filter's channel starts
+    along_offsets: Int64s  # see `Layout.lines`
+    along_masks: Int32s
+    across_offsets: Int64s
+    across_masks: Int32s
+    result: Place
+    result_stride: int
+    result_pitch: int  # from one strip to the one beside it
+    result_step: int  # from one output of a strip to the next
+    residual: Place
+    has_residual: int
+    clamp: Floats
+    clamped_sides: int
+    bias: Floats
+    weights: Floats  # [filter, tap across, tap along]
+    starts: Int32s  # the first output of each strip of a line
+    strips: int
+    lines: int
+    planes: int
+    chunk_planes: int
+
+
+@dataclass(frozen=True)
+class Depthwise(Kernel):
+    Arguments = DepthwiseArguments
+
+    along: Window
+    across: Window
+    outputs: int
+    masked: tuple[bool, ...]  # for each cell under a strip, whether it can lie off the picture
+    lines_first: bool  # the order of the two loops over a plane
+
+    def emit(self, b: Builder, args: Any) -> None:
+        first = b.chunk * args.chunk_planes
+        outer, inner = (args.lines, args.strips)[:: 1 if self.lines_first else -1]
+        with (
+            b.range(first, (first + args.chunk_planes).at_most(args.planes)) as plane,
+            b.range(0, outer) as slow,
+            b.range(0, inner) as fast,
+        ):
+            line, strip = (slow, fast) if self.lines_first else (fast, slow)
+            start, source = args.starts[strip], args.source + args.source_planes[plane]
+            weights = args.weights + plane * (self.along.taps * self.across.taps)
+            sums = [b.splat(args.bias[plane])] * self.outputs
+            for tap in range(self.across.taps):
+                under = line * self.across.stride + tap * self.across.dilation
+                taps = weights + tap * self.along.taps
+                sums = self._add_line(b, args, source, under, start, taps, sums)
+            corner = plane * args.result_stride + line * args.result_pitch
+            places = [corner + (start + n) * args.result_step for n in range(self.outputs)]
+            store_finished(b, args, sums, places)
+
+    def _add_line(
+        self,
+        b: Builder,
+        args: Any,
+        plane: Pointer,
+        line: Int,
+        start: Int,
+        taps: Pointer,
+        sums: Vectors,
+    ) -> Vectors:
+        window, sums = self.along, list(sums)
+        source = b.disguise(plane + args.across_offsets[line])
+        line_mask = b.load(args.across_masks + line * b.lanes)
+        weights = [b.splat(taps[tap]) for tap in range(window.taps)]
+        first = start * window.stride
+        offsets = b.disguise(args.along_offsets + first)  # or they would crowd the registers
+        masks = b.disguise(args.along_masks + first * b.lanes)
+        readers: dict[int, list[tuple[int, int]]] = {}
+        for output, tap in np.ndindex(self.outputs, window.taps):
+            cell = output * window.stride + tap * window.dilation
+            readers.setdefault(cell, []).append((output, tap))
+        for cell in sorted(readers):
+            value = b.keep(b.load(source + offsets[cell]), line_mask)
+            if self.masked[cell]:
+                value = b.keep(value, b.load(masks + cell * b.lanes))
+            for output, tap in readers[cell]:
+                sums[output] = b.multiply_add(value, weights[tap], sums[output])
+        return sums
+
+
+def depthwise_steps(
+    layer: Layer,
+    weight: np.ndarray,
+    bias: np.ndarray,
+    source: Stored,
+    result: Stored,
+    residual: Stored | None,
+    threads: int,
+) -> list[Step]:
+    """For the first slice of the batch."""
+    schedule, filters = layer.schedule, layer.weight[0]
+    assert schedule is not None
+    along = int(schedule.cols > 1)
+    across, outputs = 1 - along, schedule.rows * schedule.cols
+    lines = [source.layout.lines(n, layer.windows[n], layer.tile[n]) for n in (along, across)]
+    side, window = layer.tile[along], layer.windows[along]
+    starts = np.minimum(np.arange(0, side, outputs), side - outputs)
+    cells = np.add.outer(starts * window.stride, np.arange(window.span(outputs)))
+    masked = tuple((lines[0][1][cells] == 0).any(axis=(0, 2)).tolist())
+    windows = window.unpadded, layer.windows[across].unpadded
+    kernel = Depthwise(*windows, outputs, masked, lines_first=bool(along) != schedule.filters_first)
+    steps = result.layout.row_stride, result.layout.grid.lanes
+    epilogue = epilogue_arguments(layer.clamp, result, residual)
+    epilogue["result_pitch"] = steps[across]
+    work = weight[0].size * layer.tile[0] * layer.tile[1]
+    chunks, chunk_planes = share_out(filters, work, threads, schedule.chunks)
+    arguments = DepthwiseArguments(
+        source.place(),
+        np.arange(filters) // (filters // layer.groups) * source.layout.channel_stride,
+        *lines[0],
+        *lines[1],
+        **epilogue,
+        result_step=steps[along],
+        bias=bias,
+        weights=np.ascontiguousarray(weight if along else weight.swapaxes(2, 3)),
+        starts=starts.astype(np.int32),
+        strips=len(starts),
+        lines=layer.tile[across],
+        planes=filters,
+        chunk_planes=chunk_planes,
+    )
+    return [Step(kernel, arguments, chunks)]

@@ -1,0 +1,195 @@
+"""The steps of a convolution that multiplies each stored weight once for each output."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from cocolab.kernels.convolution.direct import Convolution, ConvolutionArguments
+from cocolab.kernels.convolution.int8.direct import IntegerConvolution
+from cocolab.kernels.convolution.int8.packing import pack_integers
+from cocolab.kernels.convolution.layer import Layer, Schedule
+from cocolab.kernels.convolution.packing import pack
+from cocolab.kernels.convolution.patch import Patch
+from cocolab.kernels.epilogue import epilogue_arguments
+from cocolab.kernels.kernel import Step, ceil_div, share_out
+from cocolab.kernels.layout import Stored
+from cocolab.storage import Storage
+from cocolab.storage.arrays import running_total
+from cocolab.storage.choice import encode
+
+# Each run of filters copies the patch again, so it should have this many multiply-adds a cell.
+_WORK_FOR_A_COPY = 48
+_LONG_FILTER = 8192  # weights, past which one running sum may be off by over 1e-4
+
+
+def kernel_for(layer: Layer, schedule: Schedule) -> Convolution:
+    if layer.dot:
+        return integer_kernel_for(layer, schedule)
+    layer = layer.by_taps if schedule.method == "taps" else layer
+    patterns = layer.patterns or ((0,),)
+    return Convolution(
+        Patch.under(layer.windows, schedule.rows, schedule.cols),
+        schedule.filters,
+        patterns,
+        schedule.live_taps,
+        dense=layer.storage == "dense",
+        reorder=schedule.reorder or not layer.patterns,
+        pool=schedule.pool,
+        packed=schedule.packed,
+        unroll=schedule.unroll,
+        uneven=narrow_tiles(layer, schedule) > 0,
+        is_long=math.prod(layer.weight[1:]) > _LONG_FILTER,
+    )
+
+
+def integer_kernel_for(layer: Layer, schedule: Schedule) -> IntegerConvolution:
+    assert layer.dot is not None
+    return IntegerConvolution(
+        Patch.under(layer.windows, schedule.rows, schedule.cols),
+        schedule.filters,
+        patterns=((0,),),
+        live_taps=1,
+        dense=schedule.method == "dense",
+        reorder=True,
+        pool=schedule.pool,
+        unroll=schedule.unroll,
+        uneven=narrow_tiles(layer, schedule) > 0,
+        dot=layer.dot,
+        method=schedule.method,
+        has_gains=bool(layer.levels and layer.levels.gains),
+    )
+
+
+def narrow_tiles(layer: Layer, schedule: Schedule) -> int:
+    """How many register tiles of a row give up a column, so that the last does not overhang.
+
+    They need code of their own, which with many patterns would take too long to generate.
+    """
+    width = layer.walked[1]
+    overhang = -width % schedule.cols
+    has_patterns = layer.patterns and schedule.method == "direct"
+    fits = overhang < ceil_div(width, schedule.cols)
+    return overhang if fits and not has_patterns and not schedule.pool else 0
+
+
+def direct_steps(
+    layer: Layer,
+    storage: Storage,
+    bias: np.ndarray,
+    source: Stored,
+    result: Stored,
+    residual: Stored | None,
+    threads: int,
+) -> list[Step]:
+    """For the first slice of the batch: a step for each of the layer's groups."""
+    if layer.groups == 1:
+        return [_step(layer, storage, bias, source, result, residual, threads)]
+    filters, channels = layer.weight[0] // layer.groups, layer.weight[1]
+    steps, reorder = [], layer.schedule is not None and layer.schedule.reorder
+    for n, weight in enumerate(np.split(storage.to_dense(), layer.groups)):
+        part = encode(weight, storage.kind, layer.patterns or None, reorder=reorder)
+        alone = replace(layer, weight=weight.shape, kept=part.weight.size, groups=1)
+        if levels := layer.levels:
+            gains = levels.gains[n * channels :][:channels]
+            alone = replace(alone, levels=replace(levels, gains=gains))
+        step = _step(alone, part, bias[n * filters :][:filters], source, result, residual, threads)
+        written = n * filters * result.layout.channel_stride
+        arguments = step.arguments._replace(
+            source=source.place(0, n * channels * source.layout.channel_stride),
+            result=result.place(0, written),
+            residual=(residual or result).place(0, written),
+        )
+        steps.append(replace(step, arguments=arguments))
+    return steps
+
+
+def _step(
+    layer: Layer,
+    storage: Storage,
+    bias: np.ndarray,
+    source: Stored,
+    result: Stored,
+    residual: Stored | None,
+    threads: int,
+) -> Step:
+    schedule = layer.schedule
+    assert schedule is not None
+    kernel = kernel_for(layer, schedule)
+    filters, channels = layer.weight[:2]
+    layout = source.layout.flattened if layer.is_flat else source.layout
+    if isinstance(kernel, IntegerConvolution):
+        assert layer.levels is not None
+        sizes = schedule.channels, layout.grid.lanes
+        packed, scaling = pack_integers(storage, kernel, layer.levels, *sizes)
+    else:
+        packed, scaling = pack(storage, kernel, schedule.channels), {}
+    corners = _corners(layer, schedule)
+    tile_splits, group_splits = _splits(layer, kernel, packed.entries, len(corners), threads)
+    runs = list(np.ndindex(len(tile_splits) - 1, len(group_splits) - 1))
+    blocks = ceil_div(channels, schedule.channels)
+    arguments = ConvolutionArguments(
+        source.place(),
+        layout.channel_stride,
+        *layout.lines(0, layer.windows[0], layer.walked[0]),
+        *layout.lines(1, layer.windows[1], layer.walked[1]),
+        patch_rows=np.array(kernel.patch.down.sources, np.int64),
+        **epilogue_arguments(layer.clamp, result, residual) | scaling,
+        bias=np.pad(bias, (0, -filters % schedule.filters)),
+        weights=packed.weights,
+        cells=packed.cells,
+        patterns=packed.patterns,
+        bounds=packed.bounds,
+        first_filters=packed.first_filters,
+        filters=filters,
+        groups=len(packed.entries),
+        channels=channels,
+        block_channels=schedule.channels,
+        blocks=blocks,
+        corners=corners,
+        tile_splits=tile_splits,
+        group_splits=group_splits,
+        chunk_runs=np.array(sorted(runs, key=lambda run: run[schedule.filters_first]), np.int32),
+    )
+    unfinished = int(np.diff(group_splits).max()) * schedule.filters * len(kernel.outputs)
+    vectors = kernel.patch_vectors(schedule.channels) + unfinished * (blocks > 1)
+    outputs = schedule.rows * (schedule.cols * len(corners) - corners[:, 2].sum())
+    in_place = residual is not None and outputs == math.prod(layer.walked)
+    return Step(kernel, arguments, len(runs), vectors * layout.grid.lanes, in_place)
+
+
+def _corners(layer: Layer, schedule: Schedule) -> np.ndarray:
+    """Without narrow tiles, one that would overhang moves back, and repeats a few outputs."""
+    tops, lefts = (
+        np.minimum(np.arange(0, side, step), side - step)
+        for side, step in zip(layer.walked, (schedule.rows, schedule.cols), strict=True)
+    )
+    is_narrow = np.arange(len(lefts)) < narrow_tiles(layer, schedule)
+    if is_narrow.any():
+        lefts = running_total(schedule.cols - is_narrow)[:-1]
+    row = list(zip(lefts, is_narrow, strict=True))
+    return np.array([(top, *tile) for top in tops for tile in row], np.int32)
+
+
+def _splits(
+    layer: Layer, kernel: Convolution, entries: np.ndarray, tiles: int, threads: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """Cut the work by tiles where there are enough of them, and else by filters as well."""
+    tile_work = layer.kept * len(kernel.outputs)
+    schedule = layer.schedule
+    assert schedule is not None
+    tile_runs, _ = share_out(tiles, tile_work, threads, schedule.chunks)
+    wanted, _ = share_out(tiles * len(entries), tile_work // len(entries), threads, schedule.chunks)
+    affordable = tile_work // (_WORK_FOR_A_COPY * layer.weight[1] * kernel.patch.cells)
+    group_runs = min(max(1, wanted // tile_runs), max(affordable, ceil_div(threads, tile_runs)))
+    if tile_runs < 8 * threads <= 8 * wanted:  # with few chunks, an odd one out leaves threads idle
+        multiple = threads // math.gcd(threads, tile_runs)
+        group_runs = ceil_div(group_runs, multiple) * multiple
+    group_runs = max(group_runs, schedule.filter_blocks)
+    if schedule.filter_blocks > 1 and not schedule.filters_first:
+        tile_runs = tiles  # all runs of filters meet one tile while its input is in the cache
+    # Reorder knows each filter's length, and cuts equal work rather than equal numbers.
+    work = running_total(entries + 1 if kernel.reorder else np.ones_like(entries))
+    group_splits = np.unique(np.searchsorted(work, np.linspace(0, work[-1], group_runs + 1)))
+    tile_splits = np.linspace(0, tiles, tile_runs + 1).round()
+    return tile_splits.astype(np.int32), group_splits.astype(np.int32)

@@ -1,0 +1,88 @@
+"""The builder's words for int8: floats become codes, and a dot product sums several at once.
+
+A 32-bit lane has `width` slots: four bytes where the processor has a dot product of bytes, and
+else two halves. Every form gives the same integers. pmaddubsw, which saturates, would not.
+"""
+
+from dataclasses import dataclass
+
+from llvmlite import ir
+
+from cocolab.kernels.builder import I32, Builder, Pointer, Vector
+from cocolab.kernels.vectors import Lanes
+
+# Adding this rounds a small float to the nearest even integer, and leaves that in the low bits.
+_ROUNDER = 1.5 * 2**23
+_PMADDWD = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
+
+
+@dataclass(frozen=True)
+class Dot:
+    instruction: str  # or "portable", which LLVM spells as best it can
+    width: int
+    offset: int = 0  # taken from every code of an activation, where those must be signed
+
+    @property
+    def slot_bits(self) -> int:
+        return 32 // self.width
+
+    def add(self, b: Builder, total: Vector, inputs: Vector, weights: Vector) -> Vector:
+        """In each lane, the total and the products of the slots."""
+        slots = ir.VectorType(ir.IntType(self.slot_bits), b.lanes * self.width)
+        factors = [b.code.bitcast(factor, slots) for factor in (inputs, weights)]
+        match self.instruction:
+            case "vpdpbusd":
+                name = f"llvm.x86.avx512.vpdpbusd.{32 * b.lanes}"
+                return _in_turn(b, b.intrinsic(name, total.type, [total, inputs, weights]), "v")
+            case "sdot":
+                name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
+                return _in_turn(b, b.intrinsic(name, total.type, [total, *factors]), "w")
+            case "pmaddwd":
+                name = f"llvm.x86.{_PMADDWD[b.lanes]}"
+                return _in_turn(b, b.code.add(total, b.intrinsic(name, total.type, factors)), "v")
+        for slot in range(self.width):
+            code = self._slot(b, inputs, slot, signed=self.offset > 0)
+            total = b.code.add(total, b.code.mul(code, self._slot(b, weights, slot, signed=True)))
+        return total
+
+    def _slot(self, b: Builder, word: Vector, slot: int, *, signed: bool) -> Vector:
+        at_the_top = Lanes(b, word) << 32 - (slot + 1) * self.slot_bits
+        shift = b.code.ashr if signed else b.code.lshr
+        return shift(at_the_top.value, at_the_top.like(32 - self.slot_bits).value)
+
+
+def _in_turn(b: Builder, total: Vector, registers: str) -> Vector:
+    """LLVM may move nothing past this. It would load and multiply far ahead, and spill sums."""
+    identity = ir.FunctionType(total.type, [total.type])
+    return b.code.asm(identity, "", f"={registers},0", [total], side_effect=True)
+
+
+VPDPBUSD, SDOT = Dot("vpdpbusd", 4), Dot("sdot", 4, offset=128)
+PMADDWD, PORTABLE = Dot("pmaddwd", 2), Dot("portable", 2)
+
+
+class Quantiser:
+    """Rounds floats to codes from 0 to 255, in the lowest slot. NaN becomes 0."""
+
+    def __init__(self, zero_point: Lanes, dot: Dot) -> None:
+        self._offset = dot.offset
+        self._low, self._high = -zero_point, 255.0 - zero_point
+        self._excess = (_ROUNDER - zero_point).bits()
+
+    def __call__(self, steps: Lanes) -> Lanes:
+        """`steps` are the floats over their scale."""
+        steps = (steps > self._low).choose(steps, self._low)
+        steps = (steps < self._high).choose(steps, self._high)
+        codes = (steps + _ROUNDER).bits().minus(self._excess)
+        return codes.minus(self._offset) & 0xFF if self._offset else codes
+
+
+def splat_integer(b: Builder, scalar: ir.Value) -> Lanes:
+    kind = ir.VectorType(I32, b.lanes)
+    first = b.code.insert_element(kind(None), b.code.trunc(scalar, I32), I32(0))
+    return Lanes(b, b.code.shuffle_vector(first, first, kind(None)))
+
+
+def load_integers(b: Builder, source: Pointer) -> Lanes:
+    """From any address, even one inside a lane."""
+    return Lanes(b, b.code.load(source.address, typ=ir.VectorType(I32, b.lanes), align=1))

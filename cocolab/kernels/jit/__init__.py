@@ -1,0 +1,1 @@
+"""From a kernel to machine code that can be called, kept in memory and on disk."""

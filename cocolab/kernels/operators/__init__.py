@@ -1,0 +1,1 @@
+"""The generators of every operator but the convolution."""

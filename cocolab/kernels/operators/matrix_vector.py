@@ -1,0 +1,135 @@
+"""Products of a stored matrix with a few vectors, with its filters across the lanes.
+
+A sparse group is narrower than a vector, so several of its entries lie side by side in one, and
+are added together at the end. Linear and recurrent layers share this.
+"""
+
+from dataclasses import dataclass, replace
+from functools import reduce
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cocolab.kernels.builder import I32, Builder, Int, Pointer, Vector, Vectors
+from cocolab.kernels.kernel import BUSY_SUMS, LINE_FLOATS, ceil_div
+from cocolab.kernels.reuse import once_for_each_weight
+from cocolab.kernels.sums import LONGEST_PLAIN_SUM, summed
+from cocolab.kernels.vectors import halves, joined
+from cocolab.storage import Storage
+from cocolab.storage.arrays import lengths, running_total
+from cocolab.storage.rows import SparseRows, stack_filters
+
+MOST_SAMPLES = 4
+_TURN_VECTORS = 4  # a sparse group is filled up to whole turns of its loop
+_MOST_ABREAST = 4  # entries; joining more costs more than it saves
+_SHORT_COLUMNS = 2**16
+
+
+class Rows(NamedTuple):
+    """A matrix as the kernels read it. Their arguments have these fields."""
+
+    weights: np.ndarray  # [entry, filter in its group]
+    columns: np.ndarray  # each entry's column; a dense matrix needs none
+    offset: np.ndarray  # each group's first entry
+
+
+@dataclass(frozen=True)
+class RowSums:
+    """Sums a group of `height` filters for `samples` vectors at a time."""
+
+    lanes: int
+    height: int
+    dense: bool
+    wide: bool  # a column's number takes 32 bits, and not 16
+    samples: int = 1
+    is_long: bool = False  # see `summed`
+
+    @classmethod
+    def of(cls, storage: Storage, lanes: int) -> "RowSums":
+        filters, columns = storage.shape
+        is_long = columns > _TURN_VECTORS * LONGEST_PLAIN_SUM
+        if isinstance(storage, SparseRows):
+            lanes, wide = min(lanes, _MOST_ABREAST * storage.height), columns > _SHORT_COLUMNS
+            return cls(lanes, storage.height, dense=False, wide=wide, is_long=is_long)
+        height = lanes * min(2, ceil_div(filters, lanes))
+        return cls(lanes, height, dense=True, wide=False, is_long=is_long)
+
+    def for_samples(self, samples: int) -> "RowSums":
+        return replace(self, samples=min(samples, MOST_SAMPLES))
+
+    @property
+    def abreast(self) -> int:
+        """Entries in a vector."""
+        return max(1, self.lanes // self.height)
+
+    @property
+    def vectors(self) -> int:
+        """For an entry."""
+        return max(1, self.height // self.lanes)
+
+    def emit(
+        self, b: Builder, args: Any, group: Int, inputs: list[Pointer], places: list[Pointer]
+    ) -> None:
+        """Store the group's sums for each of the inputs at its place."""
+        first, last = args.offset[group], args.offset[group + 1]
+        size = self.samples * self.vectors
+        # A small tile keeps several sums for each output, so that none is waited for.
+        chains = max(1, (BUSY_SUMS if self.dense else _TURN_VECTORS) // size)
+        columns = replace(args.columns, element=I32) if self.wide else args.columns
+
+        def add_vector(entry: Int, sums: Vectors) -> Vectors:
+            own = args.weights + entry * self.height
+            weights = [b.load(own + v * self.lanes, self.lanes) for v in range(self.vectors)]
+            at = [entry - first if self.dense else columns[entry + n] for n in range(self.abreast)]
+            width = self.lanes // self.abreast
+            values = [joined(b, [b.splat(row[column], width) for column in at]) for row in inputs]
+            pairs = ((x, weight) for x in values for weight in weights)
+            return [b.multiply_add(*pair, total) for pair, total in zip(pairs, sums, strict=True)]
+
+        def add_several(turn: Int, sums: Vectors) -> Vectors:
+            entry = first + turn * (chains * self.abreast)
+            own = (sums[c * size : (c + 1) * size] for c in range(chains))
+            parts = (add_vector(entry + c * self.abreast, part) for c, part in enumerate(own))
+            return [total for part in parts for total in part]
+
+        turns = (last - first) // (chains * self.abreast)
+        zeros = [b.splat(0.0, self.lanes)] * size * chains
+        sums = summed(b, 0, turns, zeros, add_several, is_long=self.is_long)
+        sums = [reduce(b.add, sums[n::size]) for n in range(size)]
+        if self.dense:
+            sums = b.loop(first + turns * chains, last, sums, add_vector)
+        for n, total in enumerate(sums):
+            sample, vector = divmod(n, self.vectors)
+            b.store(places[sample] + vector * self.lanes, self._folded(b, total))
+
+    def _folded(self, b: Builder, total: Vector) -> Vector:
+        while total.type.count > self.height:
+            total = b.add(*halves(b, total))
+        return total
+
+
+@once_for_each_weight
+def packed_rows(storage: Storage, sums: RowSums) -> Rows:
+    if not isinstance(storage, SparseRows):
+        weights = stack_filters(storage.weight, sums.height).transpose(0, 2, 1)
+        offset = np.arange(len(weights) + 1, dtype=np.int64) * storage.shape[1]
+        return Rows(_on_a_line(weights), np.zeros(0, np.uint16), offset)
+    counts = lengths(storage.offset)
+    spare = -counts % (sums.abreast * _TURN_VECTORS)
+    # The filling is zeros in the group's last column, so it reads nothing new.
+    ends = np.repeat(storage.offset[1:].astype(np.int64), spare)
+    columns = np.insert(storage.index, ends, storage.index[ends - 1])
+    return Rows(
+        _on_a_line(np.insert(storage.weight, ends, 0, axis=0)),
+        columns.astype(np.int32 if sums.wide else np.uint16).view(np.uint16),
+        running_total(counts + spare),
+    )
+
+
+def _on_a_line(weights: np.ndarray) -> np.ndarray:
+    """A plan may read them where they lie, and a vector that straddles cache lines is two loads."""
+    room = np.empty(weights.size + LINE_FLOATS, np.float32)
+    start = -(room.ctypes.data // room.itemsize) % LINE_FLOATS
+    placed = room[start : start + weights.size].reshape(weights.shape)
+    placed[...] = weights
+    return placed

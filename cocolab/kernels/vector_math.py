@@ -1,0 +1,136 @@
+"""All that a loop can compute, on whole vectors and without a branch.
+
+`exp`, `log`, `tanh`, `sigmoid` and `erf` are within 4 units in the last place. Each brings its
+argument into a small range, where a short polynomial will do.
+"""
+
+import math
+import operator
+from collections.abc import Callable, Sequence
+from functools import cache
+
+import numpy as np
+
+from cocolab.kernels.vectors import Lanes
+
+_FRACTION_BITS, _EXPONENT_BIAS = 23, 127
+_SMALLEST_NORMAL = 2.0**-126
+_BITS_OF_ROOT_HALF = int(np.float32(math.sqrt(0.5)).view(np.int32))
+# A sum with this has no bits left for a fraction, so its last bits are the rounded number.
+_ROUNDER = 1.5 * 2**_FRACTION_BITS
+# ln 2 in two parts. The first is so short that its product with any exponent is exact.
+_LN2_HEAD = round(math.log(2) * 2**12) / 2**12
+_LN2_TAIL = math.log(2) - _LN2_HEAD
+_ERF_IS_ONE = 4.0  # from here on, in float32
+
+
+def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
+    """By Horner's rule. The constant term comes first."""
+    total = x.like(coefficients[-1])
+    for coefficient in reversed(coefficients[:-1]):
+        total = total.multiply_add(x, coefficient)
+    return total
+
+
+def _split_exp(x: Lanes) -> tuple[Lanes, Lanes]:
+    """A whole number n and a small f, such that eˣ = 2ⁿ (1 + f)."""
+    shifted = x.multiply_add(1 / math.log(2), _ROUNDER)
+    n = shifted - _ROUNDER
+    rest = n.multiply_add(-_LN2_TAIL, n.multiply_add(-_LN2_HEAD, x))
+    series = polynomial(rest, [1 / math.factorial(k) for k in range(2, 8)])
+    return shifted.bits().minus(x.like(_ROUNDER).bits()), series.multiply_add(rest * rest, rest)
+
+
+def _two_to_the(n: Lanes) -> Lanes:
+    return (n.plus(_EXPONENT_BIAS) << _FRACTION_BITS).from_bits()
+
+
+def exp(x: Lanes) -> Lanes:
+    n, f = _split_exp(x.clamp(-104.0, 89.0))  # beyond these it is 0 or infinite
+    # In two halves, since near those ends 2ⁿ itself is no float.
+    half = n >> 1
+    return (f + 1.0) * _two_to_the(half) * _two_to_the(n.minus(half))
+
+
+def _expm1(x: Lanes) -> Lanes:
+    """eˣ - 1 for |x| below 80, without losing the digits of a small x."""
+    n, f = _split_exp(x)
+    power = _two_to_the(n)
+    return f.multiply_add(power, power - 1.0)
+
+
+def log(x: Lanes) -> Lanes:
+    """With x = 2ⁿ m and m near 1, it is n ln 2 + 2 artanh((m - 1) / (m + 1))."""
+    is_denormal = x < _SMALLEST_NORMAL
+    bits = is_denormal.choose(x * 2.0**_FRACTION_BITS, x).bits()
+    exponent = bits.minus(_BITS_OF_ROOT_HALF) >> _FRACTION_BITS
+    m = bits.minus(exponent << _FRACTION_BITS).from_bits()
+    n = exponent.to_float() - is_denormal.choose(float(_FRACTION_BITS), 0.0)
+    s = (m - 1.0) / (m + 1.0)
+    log_m = s * polynomial(s * s, [2 / k for k in (1, 3, 5, 7, 9)])
+    ordinary = n.multiply_add(_LN2_HEAD, n.multiply_add(_LN2_TAIL, log_m))
+    special = x.equals(0.0).choose(-math.inf, (x < 0.0).choose(math.nan, x))
+    return ((x > 0.0) & (x < math.inf)).choose(ordinary, special)
+
+
+def tanh(x: Lanes) -> Lanes:
+    grown = _expm1(2.0 * _at_most(abs(x), 10.0))
+    return (grown / (grown + 2.0)).through("copysign", x)
+
+
+def sigmoid(x: Lanes) -> Lanes:
+    return 1.0 / (1.0 + exp(-x))
+
+
+def erf(x: Lanes) -> Lanes:
+    """1 - erf(x) falls as exp(-x q(x)), where q is nearly a straight line."""
+    size = _at_most(abs(x), _ERF_IS_ONE)
+    return _expm1(-size * polynomial(size, _erf_exponent())).through("copysign", x)
+
+
+@cache
+def _erf_exponent() -> list[float]:
+    """q, by least squares. Each point counts as much as an error there would change erf."""
+    x = np.linspace(0, _ERF_IS_ONE, 1001)[1:]
+    rest = np.array([math.erfc(point) for point in x])
+    return np.polynomial.polynomial.polyfit(
+        x, -np.log(rest) / x, 8, w=x * rest / (1 - rest)
+    ).tolist()
+
+
+def _at_most(x: Lanes, limit: float) -> Lanes:
+    return (x > limit).choose(limit, x)
+
+
+def _gelu_by_tanh(x: Lanes) -> Lanes:
+    inner = x * polynomial(x * x, [math.sqrt(2 / math.pi) * c for c in (1, 0.044715)])
+    return 0.5 * x * (1.0 + tanh(inner))
+
+
+FUNCTIONS: dict[str, Callable[..., Lanes]] = {
+    **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs")},
+    **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")},
+    **{name: operator.methodcaller("through", name) for name in ("sqrt", "floor", "ceil")},
+    **{function.__name__: function for function in (exp, log, tanh, sigmoid, erf)},
+    "div": operator.truediv,
+    "reciprocal": lambda x: 1.0 / x,
+    "rsqrt": lambda x: 1.0 / x.through("sqrt"),
+    "maximum": lambda a, b: ((a > b) | a.is_nan()).choose(a, b),
+    "minimum": lambda a, b: ((a < b) | a.is_nan()).choose(a, b),
+    "clamp": Lanes.clamp,
+    "eq": Lanes.equals,
+    "ne": lambda a, b: ~a.equals(b),
+    "where": Lanes.choose,
+    "logical_not": operator.invert,
+    "logical_and": operator.and_,
+    "logical_or": operator.or_,
+    "truth": lambda x: x > 0.0,  # in memory a truth is 1.0 or 0.0
+    "cast": lambda truth: truth.choose(1.0, 0.0),
+    "leaky_relu": lambda x, slope: (x > 0.0).choose(x, x * slope),
+    "leaky_below_zero": lambda x, slope: (x < 0.0).choose(x * slope, x),
+    "hardsigmoid": lambda x, slope, middle: x.multiply_add(slope, middle).clamp(0.0, 1.0),
+    "hardswish": lambda x: x * (x + 3.0).clamp(0.0, 6.0) * (1 / 6),
+    "silu": lambda x: x / (1.0 + exp(-x)),
+    "gelu": lambda x: 0.5 * x * (1.0 + erf(x * math.sqrt(0.5))),
+    "gelu_by_tanh": _gelu_by_tanh,
+}

@@ -1,0 +1,1 @@
+"""The rewrite explorer. What it shows is worked out in `cocolab.explore.rewrites`."""

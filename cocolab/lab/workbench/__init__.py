@@ -1,0 +1,1 @@
+"""The workbench: controls that edit `Settings`, and views of the results. Start at `widget.py`."""

@@ -1,0 +1,172 @@
+"""A look inside one layer of a measured network."""
+
+import inspect
+import re
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+from matplotlib.figure import Figure
+
+from cocolab.explore.profile import LayerTime, kernels_of, profile, roofs
+from cocolab.explore.study.settings import Settings
+from cocolab.explore.study.study import Study
+from cocolab.kernels import plain
+from cocolab.kernels.convolution.direct import Convolution
+from cocolab.kernels.convolution.layer import Layer
+from cocolab.kernels.convolution.pairs import Pair
+from cocolab.kernels.convolution.scheduling import input_loads
+from cocolab.kernels.jit.machine_code import assembly
+from cocolab.kernels.operators.matrix import Matrix
+from cocolab.kernels.operators.recurrence import Recurrence
+from cocolab.lab import plots
+from cocolab.lab.page import box, drawing, table, text
+from cocolab.pruning.layers import find_layers
+from cocolab.storage import Blocks, Csr, Fkw, Storage
+from cocolab.storage.choice import is_3x3
+from cocolab.storage.patterns import PatternSet, masks_of, patterns_of, share_patterns
+from cocolab.support.text import quantity
+
+_SHOWN_VALUES = 9
+
+
+@dataclass(frozen=True)
+class Inside:
+    """One setting of a study. Each view takes the name of a layer."""
+
+    study: Study
+    settings: Settings
+
+    def views(self) -> dict[str, Callable[[str], str]]:
+        return {
+            "Kernels": lambda name: drawing(self.kernels(name)),
+            "Storage": self._storage,
+            "Code": self._code,
+            "Profile": lambda name: drawing(self.profile(name)),
+        }
+
+    @cached_property
+    def weights(self) -> dict[str, np.ndarray]:
+        layers = find_layers(self.study.pruned(self.settings))
+        return {each.name: each.turned(each.weight).detach().float().numpy() for each in layers}
+
+    def patterns(self) -> PatternSet:
+        """The largest set that any of the layers uses."""
+        found = {name: patterns_of(masks_of(w)) for name, w in self.weights.items() if is_3x3(w)}
+        return max(share_patterns(found).values(), key=len, default=())
+
+    def kernels(self, name: str) -> Figure:
+        fkw = self._fkw(name)
+        return (
+            plots.sparsity_figure(self.weights[name]) if fkw is None else plots.kernels_figure(fkw)
+        )
+
+    def profile(self, name: str) -> Figure:
+        flags = self.settings.flags
+        return plots.profile_figure(
+            self._times, roofs(replace(flags, vectorize=True).machine, flags.threads), name
+        )
+
+    @cached_property
+    def _times(self) -> list[LayerTime]:
+        network = self.study.compiled(self.settings)
+        return profile(network, self.study.example, self.settings.flags.threads)
+
+    def _layer(self, name: str) -> Layer | None:
+        layers = self.study.compiled(self.settings).layers
+        return next((layer for layer in layers if layer.name == _module_of(name)), None)
+
+    def _fkw(self, name: str) -> Fkw | None:
+        return Fkw.from_dense(self.weights[name]) if is_3x3(self.weights[name]) else None
+
+    def _storage(self, name: str) -> str:
+        weight = self.weights[name]
+        structured, csr = self._fkw(name) or Blocks.from_dense(weight), Csr.from_dense(weight)
+        title, saving = structured.kind.upper(), 1 - structured.index_bytes / csr.index_bytes
+        verdict = (
+            f"{title}'s index is {abs(saving):.0%} {'smaller' if saving >= 0 else 'larger'} than "
+            f"CSR's. Dense, the layer takes {quantity(weight.nbytes, 'B')}."
+        )
+        return _arrays(title, structured) + _arrays("CSR", csr) + text(verdict, "coco-hint")
+
+    def _code(self, name: str) -> str:
+        network, layer = self.study.compiled(self.settings), self._layer(name)
+        kernels = [
+            k
+            for k in kernels_of(network, _module_of(name))
+            if isinstance(k, Convolution | Matrix | Pair | Recurrence)
+        ]
+        if kernels:
+            target, allocator = network._plan.target, network._plan.allocator
+            heading, code = (
+                f"Generated for {target.name}",
+                _hot_part_first(assembly(kernels[0], target, allocator)),
+            )
+        elif layer is not None:
+            heading, code = (
+                "Plain Numba loops",
+                inspect.getsource(getattr(plain, layer.storage).py_func),
+            )
+        else:
+            return text("No kernel goes by this name. Profile shows in grey what torch runs.")
+        record = str(layer) if layer else f"# This layer has no patterns.\n{kernels[0]}"
+        listings = [
+            box("", text(title, "coco-heading"), text(body, "coco-listing", "pre"))
+            for title, body in (("Layerwise representation", record), (heading, code))
+        ]
+        return _loads(layer) + box("coco-pair", *listings)
+
+
+def _module_of(layer: str) -> str:
+    """A network that is one layer has no path, and its node is named after its operator."""
+    return "conv2d" if layer == "weight" else layer
+
+
+def _arrays(title: str, storage: Storage) -> str:
+    def start(array: np.ndarray) -> str:
+        shown = _SHOWN_VALUES if array.dtype.kind == "u" else _SHOWN_VALUES // 2
+        values = [
+            f"{value:.3f}" if isinstance(value, float) else str(value)
+            for value in array.flat[:shown].tolist()
+        ]
+        return " ".join(values + ["..."] * (array.size > shown))
+
+    rows = [
+        (name, " x ".join(map(str, array.shape)), array.dtype, f"{array.nbytes:,}", start(array))
+        for name, array in storage.arrays.items()
+    ]
+    sizes = f"{storage.nbytes:,} bytes, of which {storage.index_bytes:,} are index"
+    headings = ("Array", "Shape", "Type", "Bytes", "First values")
+    return text(f"{title}: {sizes}", "coco-heading") + table(headings, rows, "coco-arrays")
+
+
+def _loads(layer: Layer | None) -> str:
+    if layer is None or layer.schedule is None:
+        return ""
+    if layer.schedule.method in ("depthwise", "winograd"):
+        return ""
+    layer = layer.by_taps if layer.schedule.method == "taps" else layer
+    assert layer.schedule is not None
+    schedule, taps = layer.schedule, len(layer.patterns[0]) if layer.patterns else 1
+    multiply_adds = taps * schedule.rows * schedule.cols * schedule.filters
+    loads = input_loads(layer, schedule)
+    return text(
+        f"{loads / multiply_adds:.2f} input loads for each multiply-add", "coco-heading"
+    ) + text(
+        f"One turn of the inner loop does {multiply_adds} vector multiply-adds, with {loads:.3g} "
+        f"loads of input on average and {taps * schedule.filters} of weights.",
+        "coco-hint",
+    )
+
+
+def _hot_part_first(listing: str) -> str:
+    """The first inner loop, and then the whole kernel."""
+    lines = [line for line in listing.splitlines() if not re.match(r"\s+[.#]|\s*$", line)]
+    labels = [number for number, line in enumerate(lines) if line.endswith(":")]
+    first = next((n for n, line in enumerate(lines) if re.search(r"fmadd|fmla|mul[ps]s", line)), 0)
+    start = max((number for number in labels if number <= first), default=0)
+    stop = next((number for number in labels if number > first), len(lines))
+    return "\n".join(
+        ["; The first inner loop", *lines[start:stop], "", "; The whole kernel", *lines]
+    )

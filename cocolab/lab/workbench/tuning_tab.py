@@ -1,0 +1,58 @@
+"""The workbench's tab for the auto-tuner, with the curve of its search."""
+
+import ipywidgets as widgets
+from matplotlib.figure import Figure
+
+from cocolab.explore.study.tradeoff import BLUE, GREEN, GREY, add_legend, name_axes, new_figure
+from cocolab.lab.page import Panel, box, drawing, table, text
+from cocolab.tuning import Report
+
+_INVITATION = (
+    "Tune searches the network's layout and each convolution's schedules on this machine, for the "
+    "setting on the left. What it keeps is used whenever they are compiled again."
+)
+_SLOWEST_SHOWN = 1.6  # times the default
+
+
+class TuningTab(widgets.VBox):
+    def __init__(self) -> None:
+        self.seconds = widgets.IntSlider(10, min=1, max=120, description="seconds")
+        self.start = widgets.Button(description="Tune")
+        self.panel = Panel("coco-tuning")
+        super().__init__(
+            [widgets.HBox([self.seconds, self.start]).add_class("coco-row"), self.panel]
+        )
+        self.clear()
+
+    def clear(self) -> None:
+        self.panel.show(text(_INVITATION, "coco-hint"))
+
+
+def findings(report: Report) -> str:
+    if not report.searched:
+        return text("No layer of this network has a schedule to search.")
+    listed = box("coco-history", table(*report.table()))
+    return text(report, "coco-heading") + drawing(search_figure(report)) + listed
+
+
+def search_figure(report: Report) -> Figure:
+    figure, (network, trials) = new_figure(6.7, 2.1, 2)
+    moments, estimates = zip(*report.curve(), strict=True)
+    network.axhline(report.default_ms, color=GREY, linestyle=":", label="default")
+    network.step(moments, estimates, where="post", color=BLUE, label="best so far")
+    network.plot(report.seconds, report.kept_ms, "o", color=GREEN, label="confirmed")
+    name_axes(network, "seconds of search", "ms", "The network")
+    add_legend(network)
+
+    timed = [
+        (trial.at, min(trial.ratio, _SLOWEST_SHOWN), trial.schedule == outcome.kept)
+        for outcome in report.outcomes
+        for trial in outcome.trials
+        if trial.ratio
+    ]
+    for at, ratio, is_kept in timed:
+        marker = "^" if ratio == _SLOWEST_SHOWN else "o"
+        trials.plot(at, ratio, marker, color=GREEN if is_kept else GREY, ms=5 if is_kept else 2.5)
+    trials.axhline(1, color=GREY, linestyle=":")
+    name_axes(trials, "seconds of search", "time over the default's", "Each trial (kept in green)")
+    return figure

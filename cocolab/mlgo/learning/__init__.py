@@ -1,0 +1,1 @@
+"""The three ways to improve on a policy that imitates LLVM. Start reading at `learners.py`."""

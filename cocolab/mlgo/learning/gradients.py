@@ -1,0 +1,137 @@
+"""Learning from experience by gradient: imitation, PPO, and preferring what won."""
+
+from collections.abc import Callable, Iterator
+from typing import NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+from cocolab.mlgo.episodes import EVICTION, INLINING
+from cocolab.mlgo.learning.experience import Experience
+from cocolab.mlgo.policy import Policy, layer_shapes
+
+# The share of an imitator's belief that goes to the other answers, so that it will try them.
+DOUBT = {INLINING: 0.05, EVICTION: 0.02}
+# What a nat of entropy is worth, as a share of the usual stake.
+ENTROPY = {INLINING: 0.02, EVICTION: 0.002}
+# What a change of mind must be expected to gain, as a share of the usual stake.
+CAUTION = {INLINING: 0.04, EVICTION: 0.15}
+CLIP = 0.2
+BATCH, DECAY = 256, 0.1
+SCHEDULE = ((3e-3, 0.7), (6e-4, 0.3))  # rates, and their shares of the steps
+LARGEST_STAKE = {INLINING: 300.0, EVICTION: 0.3}  # or one freak would outweigh a round
+
+
+class Batch(NamedTuple):
+    """Some contests of an `Experience`, as tensors."""
+
+    rows: Tensor
+    scored: Tensor
+    choices: Tensor
+    contests: Tensor
+    sides: Tensor
+    stakes: Tensor
+
+
+Loss = Callable[[Policy, Tensor, Batch], Tensor]
+
+
+def log_probabilities(policy: Policy, weights: Tensor, batch: Batch) -> Tensor:
+    """Of every slot. This is the twin of `native.py` that can be differentiated."""
+    shapes, x = layer_shapes(policy), batch.rows
+    for number, layer in enumerate(weights.split([rows * columns for rows, columns in shapes])):
+        layer = layer.view(shapes[number])
+        x = torch.addmm(layer[0], x.relu() if number else x, layer[1:])
+    unscored = torch.full(batch.scored.shape, 0.0 if policy.problem == INLINING else -1e9)
+    return unscored.masked_scatter(batch.scored, x).log_softmax(1)
+
+
+def imitation(policy: Policy, weights: Tensor, batch: Batch) -> Tensor:
+    logs, doubt = log_probabilities(policy, weights, batch), DOUBT[policy.problem]
+    legal = batch.scored | (policy.problem == INLINING)
+    others = (logs * legal).sum(1) / legal.sum(1)
+    return -((1 - doubt) * _chosen(logs, batch) + doubt * others).mean()
+
+
+def ppo(policy: Policy, weights: Tensor, batch: Batch) -> Tensor:
+    """`policy` made the decisions. It needs no critic, as each contest has its own baseline."""
+    logs = log_probabilities(policy, weights, batch)
+    before = log_probabilities(policy, torch.tensor(policy.weights), batch)
+    ratios = (_chosen(logs, batch) - _chosen(before, batch)).exp()
+    advantages = batch.sides * batch.stakes[batch.contests]
+    gains = torch.minimum(ratios * advantages, ratios.clamp(1 - CLIP, 1 + CLIP) * advantages)
+    entropy = -(logs.exp() * logs).sum(1)
+    return -(gains + ENTROPY[policy.problem] * entropy).sum() / len(batch.stakes)
+
+
+def preference(policy: Policy, weights: Tensor, batch: Batch) -> Tensor:
+    """Make each winner likelier than its loser, the more so as more was at stake.
+
+    It does not matter who played, so no experience is ever out of date. At best a call's logit is
+    the log of what inlining it can be expected to win, over what it can be expected to lose.
+    Where there is no evidence, it stays with `policy`.
+    """
+    logs = log_probabilities(policy, weights, batch)
+    likelihoods = batch.sides * _chosen(logs, batch)
+    leads = torch.zeros(len(batch.stakes)).index_add(0, batch.contests, likelihoods)
+    habit = log_probabilities(policy, torch.tensor(policy.weights), batch).exp()
+    straying = -(habit * logs).sum(1).mean()
+    return (batch.stakes * functional.softplus(-leads)).mean() + CAUTION[policy.problem] * straying
+
+
+def fitted(
+    policy: Policy, loss: Loss, experience: Experience, rng: np.random.Generator, steps: int
+) -> Policy:
+    weights = torch.tensor(policy.weights, requires_grad=True)
+    adam = torch.optim.AdamW([weights], weight_decay=DECAY)
+    for rate, share in SCHEDULE:
+        adam.param_groups[0]["lr"] = rate
+        descend(loss, policy, adam, experience, rng, round(share * steps), BATCH)
+    return policy.with_weights(weights.detach().numpy())
+
+
+def descend(
+    loss: Loss,
+    policy: Policy,
+    optimiser: torch.optim.Optimizer,
+    experience: Experience,
+    rng: np.random.Generator,
+    steps: int,
+    contests: int,
+) -> None:
+    """Steps of so many contests each, on the optimiser's one tensor of weights."""
+    [weights] = optimiser.param_groups[0]["params"]
+    stakes = np.minimum(experience.stakes, LARGEST_STAKE[policy.problem])
+    batches = _batches(experience._replace(stakes=stakes / stakes.mean()), contests, rng)
+    with torch.enable_grad():
+        for _ in range(steps):
+            optimiser.zero_grad()
+            loss(policy, weights, next(batches)).backward()
+            optimiser.step()
+
+
+def _chosen(logs: Tensor, batch: Batch) -> Tensor:
+    return logs.gather(1, batch.choices[:, None])[:, 0]
+
+
+def _batches(all_of: Experience, size: int, rng: np.random.Generator) -> Iterator[Batch]:
+    count = len(all_of.stakes)
+    first_decisions = np.searchsorted(all_of.contests, np.arange(count + 1))
+    first_rows = np.concatenate([[0], all_of.scored.sum(1).cumsum()])
+    while True:
+        for chosen in np.array_split(rng.permutation(count), max(1, count // size)):
+            decisions, contests = _members(first_decisions, chosen)
+            rows, _ = _members(first_rows, decisions)
+            arrays = all_of.rows[rows], all_of.scored[decisions], all_of.choices[decisions]
+            outcomes = contests, all_of.sides[decisions], all_of.stakes[chosen]
+            yield Batch(*map(torch.from_numpy, (*arrays, *outcomes)))
+
+
+def _members(firsts: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Of some runs that lie end to end: their items' indices, and which chosen run each is of."""
+    lengths = firsts[chosen + 1] - firsts[chosen]
+    owners = np.repeat(np.arange(len(chosen)), lengths)
+    shifts = firsts[chosen] - (lengths.cumsum() - lengths)
+    return np.arange(len(owners)) + shifts[owners], owners

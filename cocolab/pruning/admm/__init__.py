@@ -1,0 +1,1 @@
+"""Pruning by training. Start reading at `method.py`."""

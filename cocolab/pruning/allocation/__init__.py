@@ -1,0 +1,1 @@
+"""Spreads a budget over the layers, by the damage that pruning each one does."""

@@ -1,0 +1,176 @@
+"""The damage that pruning each layer alone would do, on every rung of its ladder.
+
+Each layer is really pruned and refitted at four rates, and the damage is taken on samples that
+the fit did not see. The other rungs lie on lines through those.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import closing
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cocolab.errors import InputError
+from cocolab.graph import run_node
+from cocolab.pruning.advice import warn
+from cocolab.pruning.allocation.levels import Level, nearest
+from cocolab.pruning.calibration.eager.fit import OutOfStep, Teacher, is_sequence_model
+from cocolab.pruning.calibration.eager.gradients import (
+    few_samples,
+    influence_by_layer,
+    weight_pushes,
+)
+from cocolab.pruning.calibration.layer_fit import LayerFit
+from cocolab.pruning.calibration.least_squares import bytes_to_fit
+from cocolab.pruning.calibration.method import Calibration
+from cocolab.pruning.calibration.on_graph.activations import Stream
+from cocolab.pruning.calibration.on_graph.gradients import by_filter, filter_influence, pushes
+from cocolab.pruning.calibration.on_graph.sites import only_use, read_once, site_of
+from cocolab.pruning.calibration.samples import draw, single_precision_graph
+from cocolab.pruning.inputs import Inputs, count_samples, example_from
+from cocolab.pruning.jobs import Job
+from cocolab.pruning.layers import Layer
+from cocolab.support.progress import track
+
+PROBED_SHARES = (2 / 3, 4 / 9, 1 / 5, 1 / 14)
+ROUNDS = 4
+PASS_FLOPS, FEWEST_SAMPLES, MOST_SAMPLES = 0.7e12, 128, 1024
+_TINY = 1e-30
+_TOO_LARGE = "The network's values are too large. Normalise the data."
+
+Ladders = Mapping[Layer, Sequence[Level]]
+Probe = tuple[Layer, float]  # a layer, and the share of its weights that stays
+Planner = Callable[[Mapping[str, Level]], Sequence[Job]]
+
+
+class _CannotMeasure(Exception):
+    """For a reason in the network. Bad data is the caller's to mend, and stays an error."""
+
+
+def damages(
+    model: nn.Module, ladders: Ladders, planner: Planner, data: Any
+) -> dict[Layer, np.ndarray]:
+    """For the layers that can be measured; or for all, from their weights, if none can."""
+    probes: dict[Probe, Job] = {}
+    for share in PROBED_SHARES:
+        rungs = {layer: nearest(ladder[1:], share) for layer, ladder in ladders.items()}
+        jobs = planner({layer.name: rung for layer, rung in rungs.items()})
+        probes |= {(job.layer, rungs[job.layer].share): job for job in jobs if job.layer in rungs}
+    found: dict[Probe, float] = {}
+    if data is not None and probes:
+        try:
+            found = _measured(model, probes, data)
+        except (_CannotMeasure, OutOfStep, RuntimeError, FloatingPointError) as error:
+            reason = str(error) or _TOO_LARGE
+            warn(f"Sensitivity is judged from the weights, as it could not be measured. {reason}")
+    found = found or {probe: _weight_lost(job) for probe, job in probes.items()}
+    points: dict[Layer, dict[float, float]] = {}
+    for (layer, share), damage in found.items():
+        points.setdefault(layer, {})[share] = damage
+    return {layer: _along(ladders[layer], known) for layer, known in points.items()}
+
+
+def _weight_lost(job: Job) -> float:
+    energy = job.layer.weight.float().square()
+    return float(energy[~job.mask_by_magnitude()].sum() / (energy.sum() + _TINY))
+
+
+def _measured(model: nn.Module, probes: Mapping[Probe, Job], data: Any) -> dict[Probe, float]:
+    example = example_from(data)
+    if isinstance(example, dict) or is_sequence_model([layer for layer, _ in probes], example):
+        found = _as_it_runs(model, probes, data, example)
+    else:
+        found = _on_graph(model, probes, data, example)
+    if not found:
+        raise _CannotMeasure("Calibration can fit none of the layers.")
+    if not np.isfinite(list(found.values())).all():
+        raise _CannotMeasure(_TOO_LARGE)
+    if max(found.values()) <= _TINY:
+        raise _CannotMeasure("Small changes to the layers do not move the network's answers.")
+    return found
+
+
+def _as_it_runs(
+    model: nn.Module, probes: Mapping[Probe, Job], data: Any, example: Inputs
+) -> dict[Probe, float]:
+    teacher, memory = Teacher(model, {layer for layer, _ in probes}, example), Calibration.memory
+    layers = [layer for layer in teacher.fittable if bytes_to_fit(layer) <= memory]
+    if not layers:
+        return {}
+    inputs = teacher.draw(data, teacher.affordable(PASS_FLOPS, memory), parts=3)
+    held_out, seen = _held_out_and_seen(inputs)
+    influence = influence_by_layer(teacher.model, layers, seen)
+
+    fits: dict[Probe, dict[str, Tensor]] = {}
+    with closing(teacher.problems(layers, seen)) as problems:
+        for problem in track(problems, "Probing layers", total=len(layers)):
+            for probe, job in probes.items():
+                if job.layer is problem.layer:
+                    fits[probe] = problem.changes(job, ROUNDS, influence.get(job.layer))
+
+    totals, held_out = dict.fromkeys(fits, 0.0), few_samples(held_out, share=2)
+    keys = list(dict.fromkeys(key for changes in fits.values() for key in changes))
+    for found in weight_pushes(teacher.model, keys, held_out):
+        for probe, changes in fits.items():
+            weight, *bias = (change * found[key] for key, change in changes.items())
+            effects = probe[0].turned(weight).flatten(1).sum(dim=1) + sum(bias)
+            totals[probe] += float(effects.square().sum()) / 2
+    return {probe: total / sum(map(count_samples, held_out)) for probe, total in totals.items()}
+
+
+def _held_out_and_seen(inputs: list[Any]) -> tuple[list[Any], list[Any]]:
+    return inputs[::3], [x for n, x in enumerate(inputs) if n % 3] or inputs
+
+
+def _on_graph(
+    model: nn.Module, probes: Mapping[Probe, Job], data: Any, example: Tensor
+) -> dict[Probe, float]:
+    try:
+        graph = single_precision_graph(model, example)
+    except InputError:  # it cannot be traced, but it can be run
+        return _as_it_runs(model, probes, data, example)
+    memory, uses = Calibration.memory, {layer: only_use(graph, layer.keys) for layer, _ in probes}
+    layers = {n.name: k for k, n in uses.items() if n and bytes_to_fit(k) <= memory}
+    if not layers:
+        return {}
+    samples = min(max(int(PASS_FLOPS / max(1, graph.flops)), FEWEST_SAMPLES), MOST_SAMPLES)
+    graph, inputs = draw(data, graph, layers, samples=samples, memory=memory, parts=3)
+    held_out, seen = _held_out_and_seen(inputs)
+    nodes = [node for node in graph.nodes if node.name in layers]
+    private = read_once(graph, model.state_dict(keep_vars=True))
+    influence, stream = filter_influence(graph, nodes, seen[::3]), Stream.start(graph, seen)
+
+    fits: dict[Probe, tuple[int, Tensor, Tensor]] = {}
+    for number, node in enumerate(track(nodes, "Probing layers")):
+        problem = LayerFit.gather(site_of(graph, node, private, ()), stream)
+        for probe, job in probes.items():
+            if job.layer is layers[node.name]:
+                fits[probe] = number, *problem.solve(job, ROUNDS, influence.get(node.name))
+
+    totals = dict.fromkeys(fits, 0.0)
+    for values, found in pushes(graph, nodes, held_out):
+        for probe, (number, weight, constant) in fits.items():
+            node = nodes[number]
+            source, dense, *bias = (values[name] for name in node.inputs)
+            change = run_node(node, [source, weight - dense, *map(torch.zeros_like, bias)])
+            change = by_filter(node, change) + constant[:, None]
+            # Errors at neighbouring places add up, while those of different filters hardly do.
+            totals[probe] += float((change * found[number]).sum(dim=2).square().sum()) / 2
+    return {probe: total / sum(map(len, held_out)) for probe, total in totals.items()}
+
+
+def _along(ladder: Sequence[Level], known: Mapping[float, float]) -> np.ndarray:
+    """Damage grows about as a power of the weights lost for each that is kept."""
+
+    def odds(shares: Sequence[float]) -> np.ndarray:
+        return np.log(1 / np.array(shares) - 1)
+
+    shares = sorted(known, reverse=True)
+    x, wanted = odds(shares), odds([rung.share for rung in ladder[1:]])
+    # Pruning more never truly does less damage, whatever a noisy probe says.
+    y = np.maximum.accumulate(np.log([known[share] + _TINY for share in shares])) + 1e-3 * x
+    slope = max(1.0, (y[-1] - y[0]) / (x[-1] - x[0])) if len(x) > 1 else 1.0
+    beyond = slope * (wanted - wanted.clip(x[0], x[-1]))
+    return np.concatenate([[0.0], np.exp(np.interp(wanted, x, y) + beyond)])

@@ -1,0 +1,189 @@
+"""The least-squares problems of a sequence model's layers, in the order in which they run."""
+
+import math
+from collections import Counter, defaultdict
+from collections.abc import Collection, Generator, Sequence
+from contextlib import ExitStack
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cocolab.batches import batches, pooled
+from cocolab.errors import InputError
+from cocolab.graph.pytorch.modules import plain_copy
+from cocolab.pruning.calibration.eager.intercept import Visit, in_step, watch
+from cocolab.pruning.calibration.eager.products import Product
+from cocolab.pruning.calibration.layer_fit import rows_to_fit, solve
+from cocolab.pruning.calibration.moments import Moments, Window, sampled_moments
+from cocolab.pruning.calibration.samples import BATCH_BYTES, LARGEST_BATCH, MOST_SAMPLES, NOT_FINITE
+from cocolab.pruning.inputs import Inputs, each, real_tokens, run, tensors_in, unlabelled
+from cocolab.pruning.jobs import Job
+from cocolab.pruning.layers import Kind, Layer
+from cocolab.support.progress import track
+
+FEWEST_SAMPLES = 32  # each has many positions
+MOST_BATCHES = 128  # each takes a thread
+LIVE_PRODUCTS = 8  # two paused networks hold about as much as so many of their largest products
+
+
+def is_sequence_model(layers: Collection[Layer], example: Inputs) -> bool:
+    """By its layers, or else by its taking keywords, or tokens rather than pictures."""
+    if any(x.kind is Kind.INNER or x.filters_last or x.weight.ndim == 3 for x in layers):
+        return True
+    if isinstance(example, dict):
+        return True
+    return not example.is_floating_point() and all(x.weight.ndim == 2 for x in layers)
+
+
+def in_single_precision(inputs: Inputs) -> Inputs:
+    return each(lambda x: (x.float() if x.is_floating_point() else x).detach().cpu(), inputs)
+
+
+@dataclass(frozen=True)
+class SequenceFit:
+    """One layer's problem."""
+
+    layer: Layer
+    weight: Tensor  # the dense one
+    sums: Moments
+    bias: str | None  # the key of one that may change
+    rectified: bool
+
+    def changes(self, job: Job, rounds: int, influence: Tensor | None) -> dict[str, Tensor]:
+        """By key, what to add to the weight and the bias. A pruned weight comes to exactly zero."""
+        influence = torch.ones(self.layer.shape[0]) if influence is None else influence
+        options = {"rounds": rounds, "centred": self.bias is not None, "rectified": self.rectified}
+        weight, constant = solve(job, self.sums, self.weight, influence, **options)
+        found = {self.layer.keys[0]: weight - self.weight}
+        return found if self.bias is None else found | {self.bias: constant}
+
+
+class Teacher:
+    """The dense network, in single precision, and what one sample shows of it."""
+
+    def __init__(self, model: nn.Module, layers: Collection[Layer], example: Inputs) -> None:
+        self.model, self._example = plain_copy(model).float(), in_single_precision(example)
+        by_weight = _by_weight(self.model, layers)
+        uses, self._flops, self._largest = Counter[Layer](), 1, 1
+
+        def see(visit: Visit) -> None:
+            layer = by_weight[visit[0].weight]
+            uses[layer] += 1
+            for part in visit:
+                self._flops += 2 * part.output.numel() * layer.shape[1:].numel()
+                self._largest = max(self._largest, part.source.nbytes + part.output.nbytes)
+
+        watch(self.model, by_weight, self._example, see)
+        self.fittable = [x for x, times in uses.items() if times == 1 and not x.is_embedding]
+
+    def affordable(self, flops: float, memory: int) -> int:
+        """How many samples one pass of so many FLOPs covers, if they fit."""
+        samples = min(max(int(flops / self._flops), FEWEST_SAMPLES), MOST_SAMPLES)
+        return max(1, min(samples, memory // (LIVE_PRODUCTS * self._largest)))
+
+    def draw(self, data: Any, samples: int, parts: int = 1) -> list[Inputs]:
+        """In at least so many batches, each of samples that have one shape."""
+        by_shape: dict[Any, list[Inputs]] = defaultdict(list)
+        read = batches(pooled(data, samples), 1, limit=samples, named=True)
+        for batch in track(read, "Reading samples", total=samples):
+            sample = in_single_precision(unlabelled(batch.inputs))
+            if not all(tensor.isfinite().all() for tensor in tensors_in(sample)):
+                raise InputError(NOT_FINITE)
+            if _shapes(sample).keys() != _shapes(self._example).keys():
+                raise InputError("The samples differ in their keywords. Give each the same ones.")
+            by_shape[frozenset(_shapes(sample).items())].append(sample)
+        size = min(BATCH_BYTES // self._largest, sum(map(len, by_shape.values())) // parts)
+        size = max(1, min(size, LARGEST_BATCH)) if self._takes_batches() else 1
+        groups = [
+            all_[i : i + size] for all_ in by_shape.values() for i in range(0, len(all_), size)
+        ]
+        return list(map(_joined, groups[:: math.ceil(len(groups) / MOST_BATCHES)]))
+
+    def problems(
+        self, layers: Collection[Layer], inputs: Sequence[Inputs], pupil: nn.Module | None = None
+    ) -> Generator[SequenceFit, None, None]:
+        """Targets are the teacher's. Inputs are the pupil's, which is pruned as they are taken.
+
+        The layers must be in the order of `fittable`.
+        """
+        reals = list(map(real_tokens, inputs))
+        names = Counter(tensor for _, tensor in self.model.named_parameters(remove_duplicate=False))
+        private: dict[Tensor | None, str] = {
+            tensor: key for key, tensor in self.model.named_parameters() if names[tensor] == 1
+        }
+        with ExitStack() as stack:
+            networks = [self.model] if pupil is None else [self.model, pupil]
+            steps = [
+                stack.enter_context(in_step(x, _by_weight(x, layers), inputs)) for x in networks
+            ]
+            for layer in layers:
+                try:
+                    found = [step() for step in steps]
+                except (IndexError, RuntimeError, TypeError, ValueError) as error:
+                    raise InputError(f"The network cannot run on all the data: {error}") from error
+                dense, pruned = (
+                    _visits_of(layer, networks[which], found[which]) for which in (0, -1)
+                )
+                thirds = zip(zip(*dense, strict=True), zip(*pruned, strict=True), strict=True)
+                sums = Moments.of_groups([_moments(layer, *pair, reals) for pair in thirds])
+                first = dense[0][0]
+                if first.bias is not None:
+                    sums = sums.with_targets_less(first.bias)
+                yield SequenceFit(
+                    layer, first.weight, sums, private.get(first.bias), first.rectified
+                )
+
+    def _takes_batches(self) -> bool:
+        try:
+            run(self.model, _joined([self._example] * 2))
+        except Exception:  # the user's code may refuse in any way
+            return False
+        return True
+
+
+class OutOfStep(Exception):
+    """As in a mixture of experts."""
+
+    def __str__(self) -> str:
+        return "Which layers run, and on what, depends on the data."
+
+
+def _by_weight(model: nn.Module, layers: Collection[Layer]) -> dict[Tensor, Layer]:
+    return {model.get_parameter(layer.keys[0]): layer for layer in layers}
+
+
+def _visits_of(layer: Layer, model: nn.Module, found: Sequence[Visit | None]) -> list[Visit]:
+    weight = model.get_parameter(layer.keys[0])
+    visits = [visit for visit in found if visit and visit[0].weight is weight]
+    if len(visits) < len(found):
+        raise OutOfStep
+    return visits
+
+
+def _moments(
+    layer: Layer, dense: Sequence[Product], pruned: Sequence[Product], reals: Sequence[Any]
+) -> Moments:
+    sources, targets = [], []
+    for theirs, ours, real in zip(dense, pruned, reals, strict=True):
+        if theirs.source.shape != ours.source.shape:
+            raise OutOfStep
+        target = theirs.output
+        if theirs.shortcut is not None and ours.shortcut is not None:
+            target = target + (theirs.shortcut - ours.shortcut)
+        sources.append(ours.as_pictures(ours.source, real))
+        targets.append(theirs.as_pictures(target, real))
+    rows = rows_to_fit(layer.turned(layer.weight))
+    return sampled_moments(sources, targets, dense[0].window or Window(), rows)
+
+
+def _shapes(inputs: Inputs) -> dict[str, torch.Size]:
+    named = inputs if isinstance(inputs, dict) else {"": inputs}
+    return {name: tensor.shape for name, tensor in named.items()}
+
+
+def _joined(samples: Sequence[Any]) -> Inputs:
+    if isinstance(samples[0], dict):
+        return {name: torch.cat([sample[name] for sample in samples]) for name in samples[0]}
+    return torch.cat(list(samples))

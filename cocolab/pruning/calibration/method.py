@@ -1,0 +1,209 @@
+"""Pruning by calibration: refit each layer, in order, to give what the dense layer gave.
+
+A layer's input comes from the network as pruned so far and its target from the dense network,
+so it also mends the errors before it. No labels are needed.
+"""
+
+import sys
+from collections.abc import Collection, Sequence
+from contextlib import closing, suppress
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cocolab.errors import InputError
+from cocolab.graph import Graph
+from cocolab.graph.pytorch.modules import plain_copy
+from cocolab.pruning.advice import warn
+from cocolab.pruning.calibration.eager.fit import OutOfStep, Teacher, is_sequence_model
+from cocolab.pruning.calibration.eager.gradients import influence_by_layer
+from cocolab.pruning.calibration.layer_fit import LayerFit
+from cocolab.pruning.calibration.least_squares import bytes_to_fit
+from cocolab.pruning.calibration.on_graph.activations import Stream, sources
+from cocolab.pruning.calibration.on_graph.gradients import filter_influence
+from cocolab.pruning.calibration.on_graph.sites import only_use, read_once, site_of
+from cocolab.pruning.calibration.samples import PASS_FLOPS, draw, single_precision_graph
+from cocolab.pruning.inputs import Inputs
+from cocolab.pruning.jobs import Job
+from cocolab.pruning.magnitude import by_magnitude
+from cocolab.support.options import whole_number
+from cocolab.support.progress import track
+
+# Samples for the pass backwards that weighs the filters. A batch is never cut.
+WEIGHING_SAMPLES = 64
+FEWEST_PUSHES = 16  # one random push may miss a filter, so a few samples are each pushed again
+MOST_ROUNDS = 10_000
+
+UNUSUAL = "Calibration fits matrices and 1-D and 2-D convolutions that run only once."
+TOO_WIDE = "Their filters are too long to fit. Raise memory= to calibrate them."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibration:
+    """The settings of the method."""
+
+    samples: int | None = None  # None chooses by the network's size
+    rounds: int = 8  # of ADMM, for each layer
+    memory: int = 2 * 2**30  # bytes for activations, and as many again for one layer's fit
+    graph: Graph | None = None  # of the dense network, for callers who prune it many times
+
+    def __post_init__(self) -> None:
+        if self.samples is not None:
+            whole_number("samples", self.samples, 1, sys.maxsize)
+        whole_number("rounds", self.rounds, 1, MOST_ROUNDS)
+        whole_number("memory", self.memory, 1, sys.maxsize)
+
+
+def calibrate(
+    model: nn.Module, jobs: Sequence[Job], data: Any, example: Inputs, settings: Calibration
+) -> None:
+    """Prune `model` in place. `example` is a batch of one sample of the data."""
+    for job in jobs:  # an impossible recipe should fail now, not minutes from now
+        job.mask_by_magnitude()
+    if not jobs:
+        return
+    layers, unfitted = [job.layer for job in jobs], _Unfitted(len(jobs))
+    teacher = Teacher(model, layers, example) if is_sequence_model(layers, example) else None
+    # The graph shows the BatchNorm after a convolution, so a sequence model's front end goes there.
+    on_graph = [job for job in jobs if teacher is None or job.layer.weight.ndim == 4]
+    if on_graph and isinstance(example, Tensor) and (graph := _graph(model, example, settings)):
+        _on_graph(model, graph, on_graph, data, settings, unfitted)
+        jobs = [job for job in jobs if job not in on_graph]
+    if jobs:
+        teacher = teacher or Teacher(model, layers, example)
+        _as_it_runs(model, teacher, jobs, data, settings, unfitted)
+
+
+class _Unfitted:
+    """Layers that calibration cannot fit. It can make up for a few that go by magnitude."""
+
+    def __init__(self, total: int) -> None:
+        self._total, self._count = total, 0
+
+    def add(self, jobs: Sequence[Job], reason: str) -> None:
+        if not jobs:
+            return
+        names = ", ".join(job.layer.name for job in jobs)
+        self._count += len(jobs)
+        if 2 * self._count > self._total:
+            raise InputError(
+                f"Most of the layers to prune cannot be calibrated, such as {names:.200}. {reason} "
+                "Or use method='admm', which trains them, or method='magnitude'."
+            )
+        by_magnitude(jobs)
+        warn(f"Pruned by magnitude: {names}. {reason}")
+
+
+def _graph(model: nn.Module, example: Tensor, settings: Calibration) -> Graph | None:
+    try:
+        return settings.graph or single_precision_graph(model, example)
+    except InputError:  # it cannot be traced, but it can be run
+        return None
+
+
+def _as_it_runs(
+    model: nn.Module,
+    teacher: Teacher,
+    jobs: Sequence[Job],
+    data: Any,
+    settings: Calibration,
+    unfitted: _Unfitted,
+) -> None:
+    by_layer = {job.layer: job for job in jobs}
+    usual = [by_layer[layer] for layer in teacher.fittable if layer in by_layer]
+    too_wide = [job for job in usual if bytes_to_fit(job.layer) > settings.memory]
+    unfitted.add([job for job in jobs if job not in usual], UNUSUAL)
+    unfitted.add(too_wide, TOO_WIDE)
+    waiting = {job.layer: job for job in usual if job not in too_wide}
+    if not waiting:
+        return
+    layers, influence = list(waiting), {}
+    inputs = teacher.draw(data, settings.samples or teacher.affordable(PASS_FLOPS, settings.memory))
+    with suppress(RuntimeError):  # the network has no gradient, and all filters count alike
+        influence = influence_by_layer(teacher.model, layers, inputs)
+
+    pupil = plain_copy(model).float()
+    with suppress(OutOfStep), closing(teacher.problems(layers, inputs, pupil)) as problems:
+        for problem in track(problems, "Calibrating", total=len(layers)):
+            job = waiting.pop(problem.layer)
+            try:
+                changes = problem.changes(job, settings.rounds, influence.get(job.layer))
+            except (torch.linalg.LinAlgError, FloatingPointError) as error:
+                raise _too_large(job) from error
+            for key, change in changes.items():
+                model.get_parameter(key).copy_(pupil.get_parameter(key).add_(change))
+    unfitted.add(list(waiting.values()), str(OutOfStep()))
+
+
+def _on_graph(
+    model: nn.Module,
+    graph: Graph,
+    jobs: Sequence[Job],
+    data: Any,
+    settings: Calibration,
+    unfitted: _Unfitted,
+) -> None:
+    uses = {job: only_use(graph, job.layer.keys) for job in jobs}
+    unusual = [job for job in jobs if not uses[job]]
+    too_wide = [job for job in jobs if uses[job] and bytes_to_fit(job.layer) > settings.memory]
+    unfitted.add(unusual, UNUSUAL)
+    unfitted.add(too_wide, TOO_WIDE)
+
+    fitted = {node.name: job for job, node in uses.items() if node and job not in too_wide}
+    if not fitted:
+        return
+    bound, inputs = draw(data, graph, fitted, samples=settings.samples, memory=settings.memory)
+    influence = _influence(bound, fitted, inputs)
+    dense = Stream.start(bound, inputs)
+    del inputs  # the stream frees them as it goes
+    _fit_in_order(model, bound, dense, fitted, unusual + too_wide, influence, settings.rounds)
+
+
+def _influence(graph: Graph, names: Collection[str], inputs: Sequence[Tensor]) -> dict[str, Tensor]:
+    some = inputs[:: max(1, sum(map(len, inputs)) // WEIGHING_SAMPLES)]
+    some = list(some) * max(1, FEWEST_PUSHES // sum(map(len, some)))
+    try:
+        return filter_influence(graph, [node for node in graph.nodes if node.name in names], some)
+    except RuntimeError:  # the network has no gradient, and BatchNorm's gains will have to do
+        return {}
+
+
+def _too_large(job: Job) -> InputError:
+    return InputError(
+        f"The inputs of layer {job.layer.name!r} are too large, or not finite. Normalise the data."
+    )
+
+
+def _fit_in_order(
+    model: nn.Module,
+    graph: Graph,
+    dense: Stream,
+    jobs: dict[str, Job],
+    already_pruned: Sequence[Job],
+    influence: dict[str, Tensor],
+    rounds: int,
+) -> None:
+    """Fit the job of each named node, in the order of execution."""
+    state = model.state_dict(keep_vars=True)
+    private = read_once(graph, state)
+    nodes = [node for node in graph.nodes if node.name in jobs]
+    changed = {key: job.layer.weight.float() for job in already_pruned for key in job.layer.keys}
+
+    if sources(graph.nodes, nodes[0].inputs[0]).isdisjoint(changed):
+        dense.get(nodes[0].inputs[0])  # up to here the two networks are one
+    pruned = dense.fork()
+    pruned.constants |= changed
+
+    for done, node in enumerate(track(nodes, "Calibrating"), start=1):
+        job = jobs[node.name]
+        site = site_of(graph, node, private, [later.name for later in nodes[done:]])
+        try:
+            problem = LayerFit.gather(site, dense, pruned)
+            found = problem.new_values(*problem.solve(job, rounds, influence.get(node.name)))
+        except (torch.linalg.LinAlgError, FloatingPointError) as error:
+            raise _too_large(job) from error
+        for key, values in found.items():
+            state[key].copy_(values)
+            pruned.constants[key] = torch.empty_like(dense.constants[key]).copy_(values)

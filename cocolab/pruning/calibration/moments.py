@@ -1,0 +1,202 @@
+"""The sums that a least-squares fit of one layer needs, gathered with as few FLOPs as will do.
+
+A layer is a matrix product Y = X W', where a row of X is the patch of input under one output
+position. The fit needs only X'X and Y'X, whose sizes do not grow with the data.
+"""
+
+import math
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby, product
+
+import torch
+from torch import Tensor
+
+from cocolab.support.progress import checkpoint
+
+# Narrower strips of a symmetric product waste fewer FLOPs, but multiply more slowly.
+STRIP = 256
+
+
+@dataclass(frozen=True)
+class Window:
+    """How a convolution slides over its input."""
+
+    size: tuple[int, int] = (1, 1)
+    stride: tuple[int, int] = (1, 1)
+    padding: tuple[int, int, int, int] = (0, 0, 0, 0)  # top, left, bottom, right
+    dilation: tuple[int, int] = (1, 1)
+    groups: int = 1
+
+
+@dataclass(frozen=True)
+class Moments:
+    """Means over the rows of X and Y. The first axis of each is the convolution's group."""
+
+    positions: int  # how many rows there were to choose from
+    xx: Tensor  # groups, columns, columns
+    yx: Tensor  # groups, filters, columns
+    x: Tensor  # groups, 1, columns
+    y: Tensor  # groups, filters, 1
+    y_variance: Tensor  # likewise
+
+    @classmethod
+    def of_groups(cls, groups: Sequence["Moments"]) -> "Moments":
+        """For a weight whose groups of filters have inputs of their own."""
+        means = zip(
+            *((each.xx, each.yx, each.x, each.y, each.y_variance) for each in groups), strict=True
+        )
+        return cls(min(each.positions for each in groups), *map(torch.cat, means))
+
+    def with_targets_less(self, bias: Tensor) -> "Moments":
+        bias = bias.reshape(self.y.shape)
+        return replace(self, yx=self.yx - bias @ self.x, y=self.y - bias)
+
+
+def moments(
+    inputs: Sequence[Tensor], targets: Sequence[Tensor], window: Window, rows: int
+) -> Moments:
+    """The moments of batches of one shape, over at least `rows` output positions or all."""
+    positions = len(targets) * targets[0][:, 0].numel()
+    overlapping = window.stride == (1, 1) and window.size != (1, 1) and window.groups == 1
+    # Overlap makes a position about three times cheaper, but only if all of them are taken.
+    if overlapping and positions <= 3 * rows:
+        return _at_every_position(inputs, targets, window)
+    return sampled_moments(inputs, targets, window, rows)
+
+
+def sampled_moments(
+    inputs: Sequence[Tensor], targets: Sequence[Tensor], window: Window, rows: int
+) -> Moments:
+    """The same, from positions chosen at random. The batches may differ in shape."""
+    positions, filters = sum(target[:, 0].numel() for target in targets), targets[0].shape[1]
+    groups, columns = window.groups, inputs[0].shape[1] // window.groups * math.prod(window.size)
+    zeros = inputs[0].new_zeros
+    xx, yx = zeros(groups, columns, columns), zeros(groups, filters // groups, columns)
+    x_sum, ys = zeros(groups, 1, columns), []
+
+    generator = torch.Generator().manual_seed(0)
+    for batch, target in zip(inputs, targets, strict=True):
+        checkpoint()
+        (height, width), here = target.shape[2:], target[:, 0].numel()
+        share = math.ceil(min(rows, positions) * here / max(1, positions))
+        chosen = torch.randperm(here, generator=generator)[:share]
+        sample, row, column = chosen // (height * width), chosen // width % height, chosen % width
+        x = _patches(batch, window, sample, row, column).unflatten(1, (groups, -1)).transpose(0, 1)
+        y = target[sample, :, row, column].T.unflatten(0, (groups, -1))
+        _add_gram(xx, x)
+        yx.baddbmm_(y, x)
+        x_sum += x.sum(dim=1, keepdim=True)
+        ys.append(y)
+    y = torch.cat(ys, dim=2)
+    means = (total.div_(y.shape[2]) for total in (_mirrored(xx), yx, x_sum))
+    return _with_targets(positions, *means, y=y)
+
+
+def _patches(inputs: Tensor, window: Window, sample: Tensor, row: Tensor, column: Tensor) -> Tensor:
+    """The rows of X under the given output positions, ordered as a flattened filter is."""
+    height, width = inputs.shape[2:]
+    taps = []
+    for down, across in product(*map(range, window.size)):
+        y = row * window.stride[0] + down * window.dilation[0] - window.padding[0]
+        x = column * window.stride[1] + across * window.dilation[1] - window.padding[1]
+        inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
+        taps.append(inputs[sample, :, y * inside, x * inside] * inside[:, None])
+    return torch.stack(taps, dim=2).flatten(1)
+
+
+def _add_gram(total: Tensor, x: Tensor) -> None:
+    """Add the upper triangle of X'X to `total`. The lower half would only repeat the work."""
+    for start in range(0, x.shape[2], STRIP):
+        strip = slice(start, start + STRIP)
+        total[:, strip, start:] += x[..., strip].mT @ x[..., start:]
+
+
+def _mirrored(upper: Tensor) -> Tensor:
+    return upper.triu() + upper.triu(1).mT
+
+
+def _at_every_position(
+    inputs: Sequence[Tensor], targets: Sequence[Tensor], window: Window
+) -> Moments:
+    """At stride 1 a column of X is the input, shifted. So X is never formed."""
+    pixels, outputs = (
+        torch.cat([batch.permute(2, 3, 0, 1) for batch in batches], dim=2).contiguous()
+        for batches in (inputs, targets)
+    )
+    height, width, samples, filters = outputs.shape
+    yx = pixels.new_zeros(filters, pixels.shape[3], *window.size)
+    x_sum, summed = torch.zeros_like(yx[:1]), pixels.sum(dim=2)
+    for y, x in product(*map(range, window.size)):
+        rows, seen_rows = _seen(window, 0, y, pixels.shape[0], height)
+        columns, seen_columns = _seen(window, 1, x, pixels.shape[1], width)
+        yx[..., y, x] = _product(outputs[rows, columns], pixels[seen_rows, seen_columns])
+        x_sum[..., y, x] = summed[seen_rows, seen_columns].sum(dim=(0, 1))
+
+    positions, xx = height * width * samples, _overlapping_gram(pixels, window, height, width)
+    means = (total.flatten(1)[None].div_(positions) for total in (xx, yx, x_sum))
+    return _with_targets(positions, *means, y=outputs.flatten(0, 2).T[None])
+
+
+def _seen(window: Window, axis: int, tap: int, length: int, outputs: int) -> tuple[slice, slice]:
+    """Along one axis: the outputs for which this tap is not on padding, and the pixels under it."""
+    offset = tap * window.dilation[axis] - window.padding[axis]
+    start = max(0, -offset)
+    stop = max(start, min(outputs, length - offset))
+    return slice(start, stop), slice(start + offset, stop + offset)
+
+
+def _product(left: Tensor, right: Tensor) -> Tensor:
+    """Every channel of one (H, W, N, C) region times every channel of another, summed."""
+    checkpoint()
+    total = left.new_zeros(left.shape[3], right.shape[3])
+    for left_line, right_line in zip(left, right, strict=True):  # a line is contiguous
+        total.addmm_(left_line.flatten(0, 1).T, right_line.flatten(0, 1))
+    return total
+
+
+def _with_targets(positions: int, xx: Tensor, yx: Tensor, x: Tensor, *, y: Tensor) -> Moments:
+    variance, mean = torch.var_mean(y, dim=2, correction=0, keepdim=True)
+    return Moments(positions, xx, yx, x, mean, variance)
+
+
+def _overlapping_gram(pixels: Tensor, window: Window, height: int, width: int) -> Tensor:
+    """X'X over every position at stride 1.
+
+    The block for two taps sums products of pixels that lie as far apart as the taps do. A 3x3
+    kernel has 81 pairs of taps, but only 13 such shifts up to sign. Pairs with one shift differ
+    only in which border pixels they reach, so each region of the picture is multiplied once.
+    """
+    channels, (tall, wide) = pixels.shape[3], window.size
+    blocks = pixels.new_zeros(tall, wide, tall, wide, channels, channels)
+    for down, across in product(range(tall), range(1 - wide, wide)):
+        if (down, across) < (0, 0):
+            continue
+        for (rows, shifted_rows, ys), (columns, shifted_columns, xs) in product(
+            _regions(window, 0, down, pixels.shape[0], height),
+            _regions(window, 1, across, pixels.shape[1], width),
+        ):
+            block = _product(pixels[rows, columns], pixels[shifted_rows, shifted_columns])
+            for y, x in product(ys, xs):
+                blocks[y, x, y + down, x + across] += block
+                if down or across:
+                    blocks[y + down, x + across, y, x] += block.T
+    return blocks.permute(4, 0, 1, 5, 2, 3).reshape(channels * tall * wide, -1)
+
+
+def _regions(
+    window: Window, axis: int, shift: int, length: int, outputs: int
+) -> Iterator[tuple[slice, slice, list[int]]]:
+    """Along one axis: runs of pixels, those `shift` taps further on, and the taps that see them."""
+    size, dilation, padding = window.size[axis], window.dilation[axis], window.padding[axis]
+    distance = shift * dilation
+
+    def taps_over(pixel: int) -> list[int]:
+        paired = (tap for tap in range(size) if 0 <= tap + shift < size)
+        return [tap for tap in paired if 0 <= pixel + padding - tap * dilation < outputs]
+
+    for taps, run in groupby(range(max(0, -distance), min(length, length - distance)), taps_over):
+        pixels = list(run)
+        start, stop = pixels[0], pixels[-1] + 1
+        if taps:
+            yield slice(start, stop), slice(start + distance, stop + distance), taps

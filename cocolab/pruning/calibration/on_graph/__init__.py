@@ -1,0 +1,1 @@
+"""Calibration of a network that has been traced to a graph."""

@@ -1,0 +1,93 @@
+"""Runs a graph over all the calibration data at once, a few nodes at a time."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils import _pytree as pytree
+
+from cocolab.graph import Graph, Node, TensorType, run_node
+from cocolab.support.progress import checkpoint
+
+
+@dataclass
+class Stream:
+    """A pass through the network, paused. No node runs twice, and spent values are dropped.
+
+    `constants` may be changed between calls; nodes that have not run yet see the change.
+    """
+
+    pending: list[Node]
+    constants: dict[str, Tensor]
+    batches: list[dict[str, Any]]
+
+    @classmethod
+    def start(cls, graph: Graph, inputs: Sequence[Tensor]) -> "Stream":
+        constants = {name: arranged(graph, tensor) for name, tensor in graph.constants.items()}
+        batches = [{graph.inputs[0].name: arranged(graph, batch)} for batch in inputs]
+        return cls(list(graph.nodes), constants, batches)
+
+    def fork(self) -> "Stream":
+        """A stream that shares the work done so far, and goes on alone."""
+        batches = [dict(values) for values in self.batches]
+        return replace(self, constants=dict(self.constants), batches=batches)
+
+    def get(self, name: str) -> list[Tensor]:
+        """The value in each batch. It must still have a reader that has not run."""
+        needed = sources(self.pending, name)
+        now = [node for node in self.pending if node.name in needed]
+        self.pending = [node for node in self.pending if node.name not in needed]
+        later = {name}.union(*(node.inputs for node in self.pending))
+        last_reader = {read: node for node in now for read in node.inputs if read not in later}
+
+        for values in self.batches:
+            checkpoint()
+            for node in now:
+                values[node.name] = run_node(node, [self._read(values, n) for n in node.inputs])
+                for read in node.inputs:
+                    if last_reader.get(read) is node:
+                        values.pop(read, None)
+        return [self._read(values, name) for values in self.batches]
+
+    def _read(self, values: Mapping[str, Any], name: str) -> Any:
+        return values[name] if name in values else self.constants[name]
+
+
+def arranged(graph: Graph, tensor: Tensor) -> Tensor:
+    """Convolutions are quicker channels-last, but a view depends on the order in memory."""
+    if tensor.ndim != 4 or any("view" in node.op or "strided" in node.op for node in graph.nodes):
+        return tensor
+    return tensor.contiguous(memory_format=torch.channels_last)
+
+
+def sources(nodes: Sequence[Node], name: str) -> set[str]:
+    """The value's name, and that of every value and constant that these nodes make it from."""
+    found = {name}
+    for node in reversed(nodes):
+        if node.name in found:
+            found.update(node.inputs)
+    return found
+
+
+def held_bytes(graph: Graph, pauses: Collection[str]) -> int:
+    """The most that two streams hold for a batch, one before and one after any of these nodes."""
+    readers = Counter(name for node in graph.nodes for name in node.inputs)
+    readers.update(graph.output_names)
+    live = {source.name: size_in_bytes(graph, source.name) for source in graph.inputs}
+    most = 1
+    for node in graph.nodes:
+        before = sum(live.values())
+        live[node.name] = size_in_bytes(graph, node.name)
+        readers.subtract(node.inputs)
+        live = {name: size for name, size in live.items() if readers[name]}
+        if node.name in pauses:
+            most = max(most, before + sum(live.values()))
+    return most
+
+
+def size_in_bytes(graph: Graph, name: str) -> int:
+    parts = pytree.tree_leaves(graph.types[name])
+    return sum(part.nbytes for part in parts if isinstance(part, TensorType))

@@ -1,0 +1,89 @@
+"""Finds a layer in the graph, with the BatchNorm, shortcut and ReLU that follow it."""
+
+from collections import Counter
+from collections.abc import Collection, Mapping
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from cocolab.graph import Graph, Node
+from cocolab.pruning.calibration.moments import Window
+from cocolab.pruning.calibration.on_graph.activations import sources
+
+
+@dataclass(frozen=True)
+class Site:
+    """One use of a weight, and what becomes of its output."""
+
+    node: Node
+    norm: Node | None
+    shortcut: str | None  # the value that is added after `norm`
+    rectified: bool  # whether a ReLU comes after those
+    offset: str | None  # a bias, or else the mean in `norm`, that only this layer uses
+
+    def window(self, weight: Tensor) -> Window:
+        if self.node.op == "linear":
+            return Window()
+        return Window((weight.shape[2], weight.shape[3]), **self.node.attrs)
+
+    def as_pictures(self, values: Tensor) -> Tensor:
+        """A linear layer is a 1x1 convolution over pictures of one pixel."""
+        return values.reshape(-1, values.shape[-1], 1, 1) if self.node.op == "linear" else values
+
+    def gain(self, constants: Mapping[str, Tensor]) -> Tensor:
+        """What each filter's output is multiplied by. It may be zero or negative."""
+        if self.norm is None:
+            return torch.ones(len(constants[self.node.inputs[1]]), dtype=torch.float32)
+        _, scale, _, _, variance = self.norm.inputs
+        return constants[scale] * (constants[variance] + self.norm.attrs["eps"]).rsqrt()
+
+
+def only_use(graph: Graph, keys: Collection[str]) -> Node | None:
+    """The convolution or linear layer with this weight, if nothing else reads the weight."""
+    readers = [node for node in graph.nodes for name in node.inputs if name in keys]
+    if len(readers) != 1 or readers[0].op not in ("conv2d", "linear"):
+        return None
+    _, weight, *bias = readers[0].inputs
+    return readers[0] if weight in keys and set(bias) <= set(graph.constants) else None
+
+
+def site_of(graph: Graph, node: Node, private: Collection[str], unfitted: Collection[str]) -> Site:
+    """The site of a node. Only `private` constants may change, and `unfitted` ones soon will."""
+    readers = graph.readers()
+
+    def only_reader(value: Node, op: str) -> Node | None:
+        after = readers[value.name]
+        alone = len(after) == 1 and value.name not in graph.output_names
+        return after[0] if alone and after[0].op == op else None
+
+    # BatchNorm works on the second axis, where a linear layer has its filters only in 2-D.
+    filters_second = node.op == "conv2d" or len(graph.types[node.name].shape) == 2
+    norm = only_reader(node, "batch_norm") if filters_second else None
+    if norm and not all(name in graph.constants for name in norm.inputs[1:]):
+        norm = None
+
+    shortcut = None
+    total = only_reader(norm or node, "add")
+    if total and len({graph.types[name] for name in total.inputs}) == 1:
+        (other,) = set(total.inputs) - {(norm or node).name}
+        # Of two branches that are both pruned, the later one mends the earlier.
+        if sources(graph.nodes, other).isdisjoint(unfitted):
+            shortcut = other
+
+    # Where a later branch mends this one, it is that branch which faces the ReLU.
+    clamp = only_reader(total if total and shortcut else norm or node, "clamp")
+    rectified = clamp is not None and clamp.attrs["clamp"][0] == 0
+
+    offsets = [*node.inputs[2:], *(norm.inputs[3:4] if norm else ())]
+    offset = next((name for name in offsets if name in private), None)
+    return Site(node, norm, shortcut, rectified, offset)
+
+
+def read_once(graph: Graph, state: dict[str, Tensor]) -> set[str]:
+    """The keys of the tensors that can change with no effect on any other node."""
+    readers = graph.readers()
+    times = Counter[int]()
+    for key, tensor in state.items():
+        times[id(tensor)] += len(readers[key]) + graph.output_names.count(key)
+    return {key for key, tensor in state.items() if times[id(tensor)] == 1}

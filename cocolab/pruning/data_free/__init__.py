@@ -1,0 +1,1 @@
+"""Pruning with no data: calibration on inputs that are made up from the network alone."""

@@ -1,0 +1,104 @@
+"""What a recipe asks of one layer, with every field checked and put in one canonical form."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from numbers import Integral
+from typing import Any
+
+import numpy as np
+
+from cocolab.errors import InputError
+from cocolab.pruning.patterns import PCONV, Pattern
+from cocolab.support.options import is_finite_number, refuse_unknown, shown, whole_number
+
+Mask = tuple[tuple[int, ...], ...]
+
+DEFAULT_ENTRIES = 4
+MOST_PATTERNS = math.comb(8, 4)  # no number of entries has more natural patterns
+LARGEST_BLOCK = 2**20
+
+
+@dataclass(frozen=True)
+class LayerRecipe:
+    """The fields of a `Recipe` that may differ from layer to layer."""
+
+    patterns: int | str | tuple[Mask, ...] | None
+    entries: int
+    connectivity: float
+    pointwise: float
+    block: int | tuple[int, int]
+
+    def __post_init__(self) -> None:
+        sizes = sorted({len(pattern) for pattern in self.given_patterns})
+        if sizes and self.entries not in (*sizes, DEFAULT_ENTRIES):
+            raise InputError(
+                f"entries is {self.entries}, but the given patterns keep {sizes[0]} weights. "
+                "Leave entries out, or give patterns as a number."
+            )
+
+    @property
+    def given_patterns(self) -> tuple[Pattern, ...]:
+        """The patterns, where the rule names them rather than leaving them to the network."""
+        if isinstance(self.patterns, tuple):
+            return tuple(tuple(np.flatnonzero(mask).tolist()) for mask in self.patterns)
+        return PCONV if self.patterns == "pconv" else ()
+
+    @property
+    def block_shape(self) -> tuple[int, int]:
+        return (self.block, 1) if isinstance(self.block, int) else self.block
+
+
+def checked(fields: Mapping[str, Any]) -> dict[str, Any]:
+    """Some of a rule's fields, as plain and immutable values."""
+    refuse_unknown(fields, CHECKS, "field")
+    return {name: CHECKS[name](value) for name, value in fields.items()}
+
+
+def _patterns(value: Any) -> int | str | tuple[Mask, ...] | None:
+    if value is None or (isinstance(value, str) and value == "pconv"):
+        return value
+    if isinstance(value, Integral):
+        return whole_number("patterns", value, 1, MOST_PATTERNS)
+    try:
+        masks = np.array([np.asarray(mask) for mask in value], dtype=float)
+    except (OverflowError, RuntimeError, TypeError, ValueError):
+        masks = np.empty(0)
+    if masks.shape[1:] not in ((3, 3), (9,)) or not np.isin(masks, (0, 1)).all():
+        raise InputError(
+            "patterns must be a whole number, 'pconv', a list of 3x3 masks of zeros and ones, "
+            f"or None, not {shown(value)}."
+        )
+    if not masks.reshape(-1, 9).any(axis=1).all():
+        raise InputError("A mask in patterns keeps nothing. To drop kernels, set connectivity.")
+    rows = masks.astype(int).reshape(-1, 3, 3).tolist()
+    return tuple(dict.fromkeys(tuple(map(tuple, mask)) for mask in rows))
+
+
+def _rate(name: str, unit: str, value: Any) -> float:
+    if not is_finite_number(value) or value < 1:
+        raise InputError(
+            f"{name} keeps one {unit} in so many, so it must be a finite number of at least 1, "
+            f"not {shown(value)}. To keep a quarter, give 4."
+        )
+    return float(value)
+
+
+def _block(value: Any) -> int | tuple[int, int]:
+    if isinstance(value, str) or not isinstance(value, Sequence):
+        return whole_number("block", value, 1, LARGEST_BLOCK)
+    if len(value) != 2:
+        raise InputError(
+            f"block must be a number of filters or (filters, channels), not {shown(value)}."
+        )
+    filters, channels = (whole_number("Each side of block", n, 1, LARGEST_BLOCK) for n in value)
+    return filters, channels
+
+
+CHECKS = {
+    "patterns": _patterns,
+    "entries": lambda value: whole_number("entries", value, 1, 9),
+    "connectivity": lambda value: _rate("connectivity", "kernel", value),
+    "pointwise": lambda value: _rate("pointwise", "weight", value),
+    "block": _block,
+}

@@ -1,0 +1,1 @@
+"""What every package may use: files, options, progress, text and pools of workers."""
