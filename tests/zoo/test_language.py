@@ -162,7 +162,7 @@ def test_a_configuration_of_another_network_is_refused(folder, changes, message)
 
 def test_pickled_and_missing_weights_are_refused(folder):
     weights = folder / "model.safetensors"
-    state = load_file(weights)
+    state = {key: value.clone() for key, value in load_file(weights).items()}  # or it is mapped
     save_file({key: value for key, value in state.items() if "ln_f" not in key}, weights)
     with pytest.raises(FormatError, match=r"lacks 2 weight.*ln_f"):
         cocolab.load_model(folder)
@@ -209,3 +209,12 @@ def test_distilgpt2_reads_the_treebank(real_data):
         pytest.skip(f"needs the Hugging Face hub: {error}")
     first = for_network(cocolab.load_dataset("ptb"), model)[0]
     assert 20 < cocolab.evaluate(model, [first]) < 400
+
+
+def test_a_loaded_network_keeps_its_weights_when_their_file_is_written_over(folder):
+    model = cocolab.load_model(folder)
+    before = {key: value.clone() for key, value in model.state_dict().items()}
+    weights = folder / "model.safetensors"
+    with weights.open("r+b") as file:
+        file.write(bytes(weights.stat().st_size))
+    torch.testing.assert_close(dict(model.state_dict()), before, rtol=0, atol=0)

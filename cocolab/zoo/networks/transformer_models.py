@@ -40,6 +40,8 @@ def load(source: str) -> nn.Module:
             dtype=torch.float32,
             output_loading_info=True,
         )
+    for tensor in (*model.parameters(), *model.buffers()):
+        tensor.data = tensor.data.clone()  # it is mapped from the file, and would change with it
     if missing := sorted(found["missing_keys"]):  # transformers has filled them with noise
         raise FormatError(f"{source} lacks {len(missing)} weight(s), such as {missing[0]}.")
     # A head for another task may be left over, but not more of the layers that the network has.
