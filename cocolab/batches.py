@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 from torch.utils.data import DataLoader, IterableDataset, StackDataset, Subset, TensorDataset
 
 from cocolab.errors import InputError
 from cocolab.support.options import whole_number
+from cocolab.support.torch_private import pytree
 
 __all__ = ["Batch", "batches", "count", "first_sample", "pool_size", "pooled", "source_of"]
 

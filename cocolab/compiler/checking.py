@@ -12,7 +12,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
 from cocolab.graph import Graph, Node
@@ -21,6 +20,7 @@ from cocolab.graph.node import fill
 from cocolab.graph.operators import is_elementwise, is_random, run_checked
 from cocolab.graph.signature import Arguments, match
 from cocolab.measure.agreement import TOLERANCE, WrongAnswerError
+from cocolab.support.torch_private import pytree
 
 Tensors = Mapping[str, Tensor]
 

@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from cocolab.compiler import coco_file
 from cocolab.compiler.calibration.calibrating import calibrate
@@ -29,6 +28,7 @@ from cocolab.kernels.convolution.layer import Layer
 from cocolab.pairing import for_network
 from cocolab.runtime.plan import Plan
 from cocolab.runtime.system import avoid_lost_threads
+from cocolab.support.torch_private import pytree
 from cocolab.tuning import Report
 from cocolab.zoo.cards import ModelCard, attach, describe
 

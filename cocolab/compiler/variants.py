@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from cocolab.compiler.batch_splitting import gains_by_parts, keeps_samples_apart
 from cocolab.compiler.cpu.guarding import may_spread_nan
@@ -29,6 +28,7 @@ from cocolab.graph.signature import Arguments
 from cocolab.runtime.executor import Executor
 from cocolab.runtime.guard import NotCarried
 from cocolab.runtime.plan import Transfer
+from cocolab.support.torch_private import pytree
 from cocolab.tuning import Report
 
 Types = tuple[TensorType, ...]

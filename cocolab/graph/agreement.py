@@ -5,10 +5,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from cocolab.graph.node import TensorType
 from cocolab.graph.signature import Arguments
+from cocolab.support.torch_private import pytree
 
 TOLERANCE = 1e-4
 

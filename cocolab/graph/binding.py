@@ -6,8 +6,6 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
-from torch.utils import _pytree as pytree
-
 from cocolab.graph.dag import Dag, resolved, uncollected
 from cocolab.graph.node import Body, Node, Ref, TensorType, fill, is_static, leaves_of, map_attrs
 from cocolab.graph.onnx.recognise import recognise as recognise_onnx
@@ -17,6 +15,7 @@ from cocolab.graph.pytorch import torch_calls
 from cocolab.graph.pytorch.recognise import recognise as recognise_torch
 from cocolab.graph.sizes import Dim, Size, Undecided, equal, substitute, unknown
 from cocolab.graph.value import Value
+from cocolab.support.torch_private import pytree
 
 if TYPE_CHECKING:
     from cocolab.graph.graph import Graph

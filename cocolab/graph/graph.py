@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
 from cocolab.graph import operators
@@ -20,6 +19,7 @@ from cocolab.graph.limits import refuse_huge_graph
 from cocolab.graph.node import Node, Ref, TensorType, fill, is_static, refs_in
 from cocolab.graph.pytorch.torch_calls import GUARD
 from cocolab.graph.signature import Arguments, arguments_of, as_array, as_tensor, match
+from cocolab.support.torch_private import pytree
 
 if TYPE_CHECKING:
     from cocolab.graph.rewriting.engine import Rewrite

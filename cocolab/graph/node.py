@@ -6,7 +6,8 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
+
+from cocolab.support.torch_private import pytree
 
 Shape = tuple[Any, ...]  # whole numbers, or a `Size` where the graph is not static
 

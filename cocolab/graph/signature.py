@@ -7,11 +7,11 @@ from typing import Any
 import numpy as np
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
 from cocolab.graph.node import Ref
 from cocolab.graph.pytorch.hugging_face import refuse_caches
+from cocolab.support.torch_private import pytree
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 

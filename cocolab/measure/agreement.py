@@ -4,10 +4,10 @@ import math
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from cocolab.errors import Error
 from cocolab.graph.pytorch.hugging_face import is_cache
+from cocolab.support.torch_private import pytree
 
 TOLERANCE = 1e-4
 

@@ -7,9 +7,9 @@ from typing import Any
 
 from torch import Tensor
 from torch.nn import functional
-from torch.nn.modules.loss import _Loss
 
 from cocolab.errors import InputError
+from cocolab.support.torch_private import Loss
 
 Metric = Callable[[Tensor, Tensor], Any]
 
@@ -53,7 +53,7 @@ def direction_of(metric: Metric | None) -> int:
         return 1 if is_higher else -1
     if isinstance(metric, partial):
         return direction_of(metric.func)
-    if isinstance(metric, _Loss) or metric in _TORCH_LOSSES:
+    if isinstance(metric, Loss) or metric in _TORCH_LOSSES:
         return -1
     raise InputError(
         f"The metric {getattr(metric, '__name__', type(metric).__name__)} does not say whether "

@@ -10,9 +10,9 @@ from contextlib import ExitStack
 
 import torch
 from torch import Tensor, nn
-from torch.nn.modules.batchnorm import _NormBase
 
 from cocolab.pruning.inputs import Inputs, count_samples, run
+from cocolab.support.torch_private import NormBase
 
 MOST_BATCHES = 100  # more would hardly move a mean
 
@@ -25,13 +25,13 @@ def refresh_statistics(model: nn.Module, batches: Iterable[Inputs]) -> None:
     if the network's own `train` holds it in eval mode.
     """
     parts = model.train().modules()
-    norms = [p for p in parts if isinstance(p, _NormBase) and p.training and p.track_running_stats]
+    norms = [p for p in parts if isinstance(p, NormBase) and p.training and p.track_running_stats]
     model.eval()
     if not norms:
         return
     seen = Counter[nn.Module]()
 
-    def weigh_batch(norm: _NormBase, args: tuple[Tensor, ...]) -> None:
+    def weigh_batch(norm: NormBase, args: tuple[Tensor, ...]) -> None:
         count = args[0].numel() if args else 1
         seen[norm] += count
         norm.momentum = count / max(1, seen[norm])

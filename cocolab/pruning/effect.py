@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
 from cocolab.errors import InputError
@@ -16,6 +15,7 @@ from cocolab.graph.signature import Arguments
 from cocolab.pruning.flow import PRODUCTS, probes, tensors_among
 from cocolab.pruning.layers import Layer
 from cocolab.support.copying import storage_of
+from cocolab.support.torch_private import pytree
 
 SPACING = 11  # of the planted zeros: a prime, so that any slice of a kernel gets its share
 LIKE_ANOTHER = ("to", "type_as", "view_as", "reshape_as", "expand_as")  # they read only its form

@@ -14,7 +14,6 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 from torch.utils.weak import WeakIdKeyDictionary
 
 from cocolab.errors import InputError
@@ -23,6 +22,7 @@ from cocolab.graph.node import fill
 from cocolab.graph.signature import Arguments, arguments_of
 from cocolab.graph.to_module import GraphModule
 from cocolab.pruning.layers import Layer
+from cocolab.support.torch_private import ConvNd, pytree
 
 # Parts of the names of torch's functions that multiply an input by a weight.
 PRODUCTS = ("conv", "linear", "matmul", "mm", "einsum", "attention", "lstm", "gru", "rnn")
@@ -166,7 +166,7 @@ def probes(model: nn.Module) -> Iterator[Tensor]:
     """Inputs that would suit the model if one of its layers were the first."""
     pictures, rows = set(), set()
     for module in model.modules():
-        if isinstance(module, nn.modules.conv._ConvNd):
+        if isinstance(module, ConvNd):
             pictures.add((module.in_channels, len(module.kernel_size)))
         for size in ("in_features", "input_size", "embed_dim"):
             if isinstance(width := getattr(module, size, None), int):

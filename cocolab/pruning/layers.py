@@ -11,6 +11,7 @@ from torch import Tensor, nn
 
 from cocolab.graph.pytorch.modules import plain_copy, require_module
 from cocolab.graph.to_module.tree import SOURCE_NAME
+from cocolab.support.torch_private import ConvNd
 
 
 class Kind(Enum):
@@ -91,7 +92,7 @@ def sparsity(model: nn.Module) -> float:
 
 
 def _weights_of(module: nn.Module) -> Iterator[tuple[str, Kind]]:
-    if isinstance(module, nn.modules.conv._ConvNd):
+    if isinstance(module, ConvNd):
         yield "weight", _convolution_kind(module)
     elif isinstance(module, nn.modules.linear.NonDynamicallyQuantizableLinear):
         yield "weight", Kind.INNER  # torch's class for attention's output projection
@@ -111,7 +112,7 @@ def _is_gpt_linear(module: nn.Module) -> bool:
     )
 
 
-def _convolution_kind(module: nn.modules.conv._ConvNd) -> Kind:
+def _convolution_kind(module: ConvNd) -> Kind:
     if module.transposed:
         return Kind.TRANSPOSED
     if module.groups == module.in_channels > 1:

@@ -5,10 +5,10 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import torch
-from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
 from cocolab.graph import Graph, Ref, TensorType
+from cocolab.support.torch_private import pytree
 
 C_TYPES = {
     torch.float32: "float",

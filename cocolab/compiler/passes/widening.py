@@ -7,12 +7,12 @@ from weakref import WeakKeyDictionary
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from cocolab.compiler.flags import Flags
 from cocolab.graph import Graph, Node, Ref, TensorType
 from cocolab.graph.node import Body, leaves_of, map_attrs
 from cocolab.graph.onnx.calls import DTYPES
+from cocolab.support.torch_private import pytree
 
 HALVES = (torch.float16, torch.bfloat16)
 

@@ -8,7 +8,6 @@ from functools import lru_cache
 import pandas as pd
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from cocolab.explore.rewrites.examples import Example
 from cocolab.graph import operators
@@ -19,6 +18,7 @@ from cocolab.graph.rewriting.queries import differing
 from cocolab.graph.rewriting.rule import Rule
 from cocolab.graph.simplifier import Simplifier, simplify
 from cocolab.support.progress import checkpoint, track
+from cocolab.support.torch_private import pytree
 
 _KEPT_STEPS = 4  # each may hold its own copy of the weights
 

@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from onnx import ModelProto
-from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
 from cocolab.explore.rewrites.examples import Example, example_of
@@ -23,6 +22,7 @@ from cocolab.graph.operators import UnforeseenShape
 from cocolab.graph.rewriting.engine import Rewrite
 from cocolab.graph.simplifier import simplify
 from cocolab.support.files import refuse_to_overwrite, require_writable
+from cocolab.support.torch_private import pytree
 
 _ROUNDING = 1e-3  # of the largest output
 

@@ -9,7 +9,6 @@ from typing import Any
 import torch
 from onnx import ModelProto
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.graph.dag import unused_name
@@ -27,6 +26,7 @@ from cocolab.graph.signature import Arguments
 from cocolab.graph.simplifier import Simplifier
 from cocolab.graph.sizes import Undecided
 from cocolab.graph.to_module.module import is_as_built
+from cocolab.support.torch_private import pytree
 
 
 def export(graph: Graph, path: object) -> None:

@@ -10,7 +10,6 @@ from dataclasses import replace
 
 import torch
 from torch import nn
-from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
 from cocolab.graph.binding import Binder, BrokenGuard
@@ -30,6 +29,7 @@ from cocolab.graph.node import TensorType, fill
 from cocolab.graph.operators import RUN_ERRORS
 from cocolab.graph.pytorch.tracing import Freedom, trace
 from cocolab.graph.signature import Arguments
+from cocolab.support.torch_private import pytree
 
 # A dimension is worth leaving free if all of these would do. Guards refuse any other that fails.
 _TRIAL_SIZES = (2, 3, 7, 64, 2**16 + 1)

@@ -8,7 +8,6 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 from torch.export.graph_signature import InputKind, OutputKind
-from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
 from cocolab.graph import sizes
@@ -21,6 +20,7 @@ from cocolab.graph.pytorch.in_place import out_of_place_name
 from cocolab.graph.pytorch.recurrences import TRUE_NAMES
 from cocolab.graph.pytorch.torch_calls import GUARD
 from cocolab.graph.signature import Arguments
+from cocolab.support.torch_private import OpOverload, has_guard_code, pytree, schema_of
 
 _PYTHON_NAMES = {function: name for name, function in torch_calls.PYTHON_FUNCTIONS.items()}
 
@@ -133,7 +133,7 @@ def _refuse_hidden_conditions(program: Any) -> None:
         if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION):
             raise InputError(f"The network changes {spec.target!r} when it runs; pass state in.")
     free = any(not symbol.is_number for symbol in program.range_constraints)
-    if free and getattr(program, "_guards_code", None):
+    if free and has_guard_code(program):
         raise InputError(UNSTATED)
 
 
@@ -157,9 +157,9 @@ def _call(node: fx.Node, values: dict[fx.Node, Any]) -> Node:
     name, layer = f"%{node.name}", modules[-1][0] if modules else ""
     if node.target in _PYTHON_NAMES:
         return Node.call(name, _PYTHON_NAMES[node.target], {"args": args}, layer)
-    if not isinstance(node.target, torch._ops.OpOverload):
+    if not isinstance(node.target, OpOverload):
         raise InputError(f"Layer {layer or node.name!r} calls {node.target}, which is no operator.")
-    schema = node.target._schema.arguments
+    schema = schema_of(node.target).arguments
     arguments = {a.name: a.default_value for a in schema if a.has_default_value()}
     arguments |= dict(zip((a.name for a in schema), args, strict=False)) | kwargs
     op = out_of_place_name(node)

@@ -11,9 +11,9 @@ from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
+from cocolab.support.torch_private import pytree
 
 CACHE_AS_INPUT = (
     "A cache (past_key_values) cannot be an input, as each new token would need a new plan. Give "

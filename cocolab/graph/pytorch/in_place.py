@@ -5,6 +5,8 @@ from typing import Any
 import torch
 from torch import Tensor, fx
 
+from cocolab.support.torch_private import HigherOrderOperator, schema_of
+
 # Their results share memory with nothing, so a sole reader may overwrite them unnoticed.
 _FRESH = {
     *("conv1d", "conv2d", "conv_transpose2d", "linear", "max_pool2d", "avg_pool2d", "cat"),
@@ -19,7 +21,7 @@ def without_hidden_writes(program: Any) -> Any:
     Torch can rewrite any such program, but slowly; `relu_` and `+=` usually need only a new name.
     """
     calls = [node for node in program.graph.nodes if node.op == "call_function"]
-    nested = any(isinstance(node.target, torch._ops.HigherOrderOperator) for node in calls)
+    nested = any(isinstance(node.target, HigherOrderOperator) for node in calls)
     if not nested and all(_writes_unseen(node) for node in calls if _writes(node)):
         return program
     for node in calls:
@@ -39,7 +41,7 @@ def _kind(node: fx.Node) -> str:
 
 
 def _writes(node: fx.Node) -> bool:
-    schema = getattr(node.target, "_schema", None)
+    schema = schema_of(node.target)
     return (schema is not None and schema.is_mutable) or _kind(node) == "detach_"
 
 

@@ -7,10 +7,10 @@ other code too. Importing this module imports `transformers`.
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 from transformers import cache_utils
 
 from cocolab.errors import InputError
+from cocolab.support.torch_private import pytree
 
 _FULL, _SLIDING = cache_utils.DynamicLayer, cache_utils.DynamicSlidingWindowLayer
 

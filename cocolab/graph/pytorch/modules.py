@@ -12,6 +12,7 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
 from cocolab.errors import InputError
+from cocolab.support import torch_private
 from cocolab.support.copying import true_copy
 
 # Where `load_model` leaves a network's card. A plain attribute follows a module into its copies,
@@ -27,7 +28,7 @@ def require_module(module: object) -> None:
 def require_eval(module: nn.Module) -> None:
     """Refuse a network whose answers depend on its being in training mode."""
     require_module(module)
-    depends_on_mode = (nn.modules.batchnorm._NormBase, nn.modules.dropout._DropoutNd, nn.RReLU)
+    depends_on_mode = (torch_private.NormBase, torch_private.DropoutNd, nn.RReLU)
     for name, part in module.named_modules():
         # The user's own classes and torch's recurrent and attention layers may read the flag too.
         unknown = not type(part).__module__.startswith("torch.nn.") or hasattr(part, "dropout")
@@ -78,29 +79,26 @@ def declaring(module: nn.Module, keywords: Collection[str]) -> Iterator[None]:
 
 def _apply_hooks(part: nn.Module) -> None:
     """Those that compute a weight before each call."""
-    for hook in list(part._forward_pre_hooks.values()):
+    for hook in torch_private.forward_pre_hooks(part):
         if isinstance(hook, prune.BasePruningMethod):
             # Removing a mask writes into the parameter, which another layer may share.
-            name = f"{hook._tensor_name}_orig"
-            setattr(part, name, nn.Parameter(getattr(part, name).detach().clone()))
-            prune.remove(part, hook._tensor_name)
+            name = torch_private.masked_name(hook)
+            unmasked = getattr(part, f"{name}_orig")
+            setattr(part, f"{name}_orig", nn.Parameter(unmasked.detach().clone()))
+            prune.remove(part, name)
         elif isinstance(hook, WeightNorm):
             nn.utils.remove_weight_norm(part, hook.name)
         elif isinstance(hook, SpectralNorm):
             nn.utils.remove_spectral_norm(part, hook.name)
             # torch leaves the hook behind that demands the old keys of a checkpoint.
-            loaders = part._load_state_dict_pre_hooks
-            for key, loader in list(loaders.items()):
-                if getattr(getattr(loader, "hook", loader), "fn", None) is hook:
-                    del loaders[key]
+            torch_private.remove_load_hooks(part, hook)
 
 
 def _apply_parametrisations(part: nn.Module) -> None:
     # torch's own removal edits a class that the copy shares with the original.
     with torch.no_grad():
         values = {
-            name: getattr(part, name).clone()
-            for name in part.get_submodule("parametrizations")._modules
+            name: getattr(part, name).clone() for name in torch_private.parametrised_names(part)
         }
     part.__class__ = parametrize.type_before_parametrizations(part)
     del part.parametrizations

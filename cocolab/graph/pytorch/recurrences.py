@@ -12,6 +12,7 @@ from torch import Tensor
 
 from cocolab.errors import InputError
 from cocolab.graph.node import Node, Shape, TensorType, leaves_of, map_attrs
+from cocolab.support.torch_private import schema_of
 
 _KINDS = ("gru", "lstm", "rnn_tanh", "rnn_relu")
 TRUE_NAMES = {f"cocolab.{kind}.default": f"aten.{kind}.input" for kind in _KINDS}
@@ -33,7 +34,7 @@ def _output_shape(call: Mapping[str, Any], state: Shape) -> Shape:
 
 
 def _stand_in(kind: str) -> Any:
-    schema = getattr(torch.ops.aten, kind).input._schema
+    schema = schema_of(getattr(torch.ops.aten, kind).input)
 
     def results(*arguments: Any) -> tuple[Tensor, ...]:
         call = dict(zip((each.name for each in schema.arguments), arguments, strict=True))

@@ -7,12 +7,11 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.nn import functional
-from torch.nn.modules import transformer
-from torch.nn.modules.utils import _pair
 from torch.overrides import TorchFunctionMode
 
 from cocolab.errors import InputError
 from cocolab.graph.pytorch.recurrences import STAND_INS
+from cocolab.support import torch_private
 
 PACKED = (
     "A PackedSequence cannot be compiled, because its shapes depend on its values. Give a padded "
@@ -27,14 +26,8 @@ def reads_sequences(module: nn.Module) -> bool:
 
 @contextlib.contextmanager
 def exportable_layers() -> Iterator[None]:
-    # torch looks at a mask's values to see if it is causal. That is a mere hint: the mask will do.
-    detect = transformer._detect_is_causal_mask
-    setattr(transformer, detect.__name__, lambda mask, is_causal=None, size=None: bool(is_causal))
-    try:
-        with _Substitutions():
-            yield
-    finally:
-        setattr(transformer, detect.__name__, detect)
+    with torch_private.masks_unread(), _Substitutions():
+        yield
 
 
 class _Substitutions(TorchFunctionMode):
@@ -44,7 +37,7 @@ class _Substitutions(TorchFunctionMode):
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
     ) -> Any:
         kwargs = kwargs or {}
-        if function is torch._pack_padded_sequence:
+        if function is torch_private.pack_padded_sequence:
             raise InputError(PACKED)
         if function in STAND_INS:
             return STAND_INS[function](*args, **kwargs)
@@ -59,9 +52,9 @@ class _Substitutions(TorchFunctionMode):
 def _resize_by_area(pictures: Tensor, size: Any, factor: Any) -> Tensor:
     """torch's own asks whether the result is one pixel, and the trace would hold to its answer."""
     if size is None:
-        sides = zip(pictures.shape[2:], _pair(factor), strict=True)
+        sides = zip(pictures.shape[2:], torch_private.pair(factor), strict=True)
         size = [torch.sym_int(side * share) for side, share in sides]
-    return torch.ops.aten._adaptive_avg_pool2d(pictures, _pair(size))
+    return torch_private.adaptive_avg_pool2d(pictures, torch_private.pair(size))
 
 
 # MultiheadAttention spells its attention out so as to return the weights, which it does by default
@@ -80,7 +73,7 @@ def choose_attention(program: Any) -> None:
     for node in program.graph.find_nodes(op="call_function", target=marker):
         fused, spelled, weights = node.args
         needs_weights = any(item.args[1] == 1 and item.users for item in node.users)
-        with program.graph_module._set_replace_hook(program.graph_signature.get_replace_hook()):
+        with torch_private.updating_signature(program):
             for item in list(node.users):
                 chosen = (spelled if needs_weights else fused, weights)[item.args[1]]
                 item.replace_all_uses_with(chosen)

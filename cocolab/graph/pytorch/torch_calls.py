@@ -11,11 +11,11 @@ from functools import cache
 from typing import Any
 
 import torch
-from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
 from cocolab.graph.node import Node, Ref, TensorType, fill
 from cocolab.graph.pytorch import recurrences
+from cocolab.support.torch_private import pytree
 
 GUARD = "aten._assert_scalar.default"
 

@@ -15,7 +15,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
 from cocolab.graph.agreement import Answer, agree, answer, fresh, with_noise
@@ -27,7 +26,6 @@ from cocolab.graph.operators import is_random
 from cocolab.graph.pytorch.from_torch import import_program
 from cocolab.graph.pytorch.hugging_face import leading_by_position, refuse_caches, with_open_caches
 from cocolab.graph.pytorch.in_place import without_hidden_writes
-from cocolab.graph.pytorch.leftovers import leaving_nothing_behind, release
 from cocolab.graph.pytorch.lengths import has_picture
 from cocolab.graph.pytorch.modules import declaring, plain_copy, require_eval
 from cocolab.graph.pytorch.sequence_layers import (
@@ -38,6 +36,8 @@ from cocolab.graph.pytorch.sequence_layers import (
 )
 from cocolab.graph.signature import Arguments, arguments_of, match
 from cocolab.graph.to_module.module import GraphModule, graph_of, is_as_built
+from cocolab.support import torch_private
+from cocolab.support.torch_private import pytree
 
 # Held while tracing or compiling, because torch.export and LLVM keep state in globals. A fork
 # waits for it, so that no child inherits that state half changed.
@@ -135,7 +135,7 @@ def refuse_changes(module: nn.Module, graph: Graph, arguments: Arguments) -> Non
 def _tracing() -> Iterator[list[warnings.WarningMessage]]:
     with (
         EXCLUSIVE,
-        leaving_nothing_behind(),
+        torch_private.clearing_export_caches(),
         quietly() as said,
         torch.inference_mode(False),
         torch.no_grad(),
@@ -151,7 +151,7 @@ def _contradicts(graph: Graph, found: Answer, expected: Answer) -> bool:
 
 def _refuse_torch_compile() -> None:
     """An export inside it would take over its symbolic sizes, and spoil them for the process."""
-    if torch._guards.TracingContext.try_get() is not None:
+    if torch_private.is_inside_torch_compile():
         raise InputError(
             "cocolab cannot be a backend of torch.compile, which passes the weights as inputs, so "
             "that no kernel could use them. Call cocolab.compile(model, example) in its place."
@@ -221,7 +221,7 @@ def _imported(program: Any, arguments: Arguments) -> Graph:
     try:
         return import_program(program, arguments)
     finally:
-        release(program)
+        torch_private.free_symbolic_sizes(program)
 
 
 def _refuse_memory(module: nn.Module, arguments: Arguments) -> None:
@@ -242,16 +242,13 @@ def _refuse_memory(module: nn.Module, arguments: Arguments) -> None:
 
 
 def _export(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Any:
-    from torch.fx.experimental import _config as symbolic
-
     arguments = fresh(arguments)  # an export that fails leaves its inputs marked as free
     free: Any = torch.export.ShapesCollection()
     for tensor in pytree.tree_leaves(arguments):
         if isinstance(tensor, Tensor) and tensor.ndim:
             axes = range(tensor.ndim if freedom is Freedom.ALL else freedom.value)
             free[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
-    # By default export assumes that a free size is never 1, and would miss `if batch == 1`.
-    with symbolic.patch(backed_size_oblivious=True):  # type: ignore[attr-defined]
+    with torch_private.sizes_may_be_one():
         with exportable_layers(), with_open_caches(module), declaring(module, arguments[1]):
             program = torch.export.export(
                 module,

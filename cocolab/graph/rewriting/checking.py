@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
 from cocolab.graph.agreement import far_apart
@@ -16,6 +15,7 @@ from cocolab.graph.rewriting.queries import differing
 from cocolab.graph.rewriting.rule import Example, Rule
 from cocolab.graph.rewriting.rules import rule_named
 from cocolab.support.options import whole_number
+from cocolab.support.torch_private import pytree
 
 _SCALES = (1, 10, 0.1)
 

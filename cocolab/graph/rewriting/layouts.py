@@ -15,6 +15,7 @@ from cocolab.graph.dag import in_order
 from cocolab.graph.node import TensorType, leaves_of
 from cocolab.graph.rewriting.queries import is_elementwise, is_single, is_steady, rounds
 from cocolab.graph.value import Value
+from cocolab.support.torch_private import schema_of
 
 Strides = tuple[int, ...] | None  # None where they are not known
 _VIEWS = ("reshape", "transpose", "slice", "expand")
@@ -99,7 +100,7 @@ def _lying_alike(value: Value) -> list[Value]:
 def _may_be_a_view(value: Value) -> bool:
     if not value.op.startswith("aten."):
         return value.op in (*_VIEWS, *_VIEWS_IN_ONNX, "operator.getitem", "constant")
-    returns = operators.torch_calls.overload(value.op)._schema.returns
+    returns = schema_of(operators.torch_calls.overload(value.op)).returns
     return any(result.alias_info is not None for result in returns)
 
 

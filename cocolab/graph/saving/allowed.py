@@ -15,6 +15,7 @@ from cocolab.graph.onnx import calls as onnx_calls
 from cocolab.graph.operators import ELEMENTWISE
 from cocolab.graph.pytorch import torch_calls
 from cocolab.graph.sizes import Size
+from cocolab.support.torch_private import schema_of
 
 _ELEMENTWISE = """
     abs acos acosh add addcdiv addcmul asin asinh atan atan2 atanh bitwise_and bitwise_not
@@ -171,4 +172,4 @@ def is_storable(op: str) -> bool:
     if op.startswith(onnx_calls.PREFIX):
         return op.removeprefix(onnx_calls.PREFIX) in onnx_calls.REFERENCES
     listed = op.startswith("aten.") and op.split(".")[1] in STORABLE
-    return listed and not torch_calls.overload(op)._schema.is_mutable
+    return listed and not schema_of(torch_calls.overload(op)).is_mutable

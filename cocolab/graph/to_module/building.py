@@ -17,6 +17,7 @@ from cocolab.graph.to_module.module import GraphModule, build_of
 from cocolab.graph.to_module.program import Program
 from cocolab.graph.to_module.recurrent import Reordered, recurrent_blueprint
 from cocolab.graph.to_module.tree import Tree
+from cocolab.support.torch_private import ConvNd
 
 # Marks a `state_dict` key while the graph's own constants, which may be namesakes, are still there.
 _HELD = "%held:"
@@ -71,7 +72,7 @@ class _Builder:
         if not node.layer or self.graph.opset is not None:
             return node.layer or weight
         # A torch module such as attention calls several layers, with the weights of its parts.
-        is_product = isinstance(blueprint.layer, nn.Linear | nn.modules.conv._ConvNd)
+        is_product = isinstance(blueprint.layer, nn.Linear | ConvNd)
         is_a_part = is_product and weight.startswith(f"{node.layer}.")
         return weight.removesuffix(".weight") if is_a_part else node.layer
 

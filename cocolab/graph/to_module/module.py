@@ -1,6 +1,5 @@
 """The module that a graph becomes, and the way from it to a graph again."""
 
-import itertools
 from collections.abc import Mapping
 from dataclasses import replace
 from operator import attrgetter
@@ -8,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from cocolab.graph.graph import Graph
 from cocolab.graph.metadata import metadata_of
@@ -16,6 +14,12 @@ from cocolab.graph.signature import Arguments, as_tensor, match
 from cocolab.graph.to_module.batching import repeated, samples_to_run_apart, takes_one_sample
 from cocolab.graph.to_module.named_inputs import WithNamedInputs
 from cocolab.graph.to_module.program import Program
+from cocolab.support.torch_private import (
+    has_forward_hooks,
+    has_global_forward_hooks,
+    own_tensors,
+    pytree,
+)
 
 
 class GraphModule(nn.Module):
@@ -43,10 +47,8 @@ class GraphModule(nn.Module):
 
 def is_as_built(module: nn.Module) -> bool:
     """Whether the module came from a graph, and only the values of its weights have changed."""
-    hooks = nn.modules.module._global_forward_hooks, nn.modules.module._global_forward_pre_hooks
-    return (
-        type(module) is GraphModule and not any(hooks) and build_of(module) == module.program.build
-    )
+    hooked = has_global_forward_hooks()
+    return type(module) is GraphModule and not hooked and build_of(module) == module.program.build
 
 
 def graph_of(module: Any, arguments: Arguments | None = None) -> Graph:
@@ -70,13 +72,12 @@ def build_of(module: nn.Module) -> dict[str, Any]:
     """All that decides what a module computes, other than its mode and the values of tensors."""
 
     def of_part(part: nn.Module) -> Any:
-        tensors = itertools.chain(part._parameters.items(), part._buffers.items())
         settings = {*getattr(part, "__constants__", ()), "node"} - {"momentum"}
         return (
             type(part),
-            bool(part._forward_hooks or part._forward_pre_hooks or "forward" in vars(part)),
+            has_forward_hooks(part) or "forward" in vars(part),
             {name: vars(part).get(name) for name in sorted(settings)},
-            {name: (t.shape, t.dtype) for name, t in tensors if t is not None},
+            {name: (t.shape, t.dtype) for name, t in own_tensors(part) if t is not None},
         )
 
     return {path: of_part(part) for path, part in module.named_modules(remove_duplicate=False)}

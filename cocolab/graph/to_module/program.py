@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
 from cocolab.graph.graph import Graph
@@ -20,6 +19,7 @@ from cocolab.graph.to_module.batching import lifted
 from cocolab.graph.to_module.blueprint import Call, reading
 from cocolab.graph.to_module.formulas import evaluated
 from cocolab.graph.to_module.named_inputs import signature_of
+from cocolab.support.torch_private import pytree
 
 
 @dataclass(frozen=True)

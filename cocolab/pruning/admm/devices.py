@@ -13,6 +13,7 @@ from cocolab.errors import InputError
 from cocolab.graph.pytorch.modules import plain_copy
 from cocolab.pruning.inputs import Inputs, run, tensors_in
 from cocolab.support.options import shown
+from cocolab.support.torch_private import cpu_has_bfloat16
 
 
 def usable_device(name: Any) -> torch.device:
@@ -33,7 +34,7 @@ def bfloat16_is_faster(model: nn.Module, device: torch.device) -> bool:
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
     # Every processor with AMX has these instructions too.
-    return device.type == "cpu" and torch.cpu._is_avx512_bf16_supported()
+    return device.type == "cpu" and cpu_has_bfloat16()
 
 
 def working_copy(model: nn.Module, inputs: Inputs) -> nn.Module:

@@ -6,9 +6,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn import functional
-from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
+from cocolab.support.torch_private import pytree
 
 Loss = Callable[[Any, Any], Tensor]
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
 from cocolab.graph.pytorch.modules import require_module
@@ -25,6 +24,7 @@ from cocolab.pruning.schemes import (
     Slices,
     nothing,
 )
+from cocolab.support.torch_private import COMPILED_MODULE, pytree
 
 
 class Admm(Constraints):
@@ -115,5 +115,5 @@ def _unwrapped(model: nn.Module) -> nn.Module:
     """The network inside torch's wrappers, whose layers have the names that a recipe uses."""
     if isinstance(model, nn.DataParallel | nn.parallel.DistributedDataParallel):
         return _unwrapped(model.module)
-    compiled = getattr(model, "_orig_mod", None)
+    compiled = getattr(model, COMPILED_MODULE, None)
     return model if compiled is None else _unwrapped(compiled)

@@ -21,6 +21,7 @@ from cocolab.pruning.inputs import LABELS, count_samples, each, run, tensors_in
 from cocolab.pruning.jobs import Job
 from cocolab.pruning.zeros import hold_zeros
 from cocolab.support.progress import track
+from cocolab.support.torch_private import BatchNorm
 
 SAVED = ("model", "optimiser", "constraints")
 
@@ -131,7 +132,7 @@ class Trainer:
     def _find_gradients(self, batch: Batch) -> tuple[float, float | None]:
         is_single = count_samples(batch.inputs) == 1
         for part in self.model.train().modules():
-            if isinstance(part, nn.modules.batchnorm._BatchNorm) and is_single:
+            if isinstance(part, BatchNorm) and is_single:
                 part.eval()  # one sample has no spread
         self.model.zero_grad()
         with torch.enable_grad():

@@ -13,13 +13,14 @@ import torch
 from torch import Tensor, nn
 
 from cocolab.errors import FileError, FormatError
+from cocolab.support.torch_private import COMPILED_MODULE
 
 State = dict[str, Tensor]
 
 # Where training scripts put the weights, beside the optimiser and the epoch.
 CONTAINERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "module", "weights")
 # What DataParallel, torch.compile and Lightning add to the names.
-WRAPPERS = {"module", "_orig_mod", "model"}
+WRAPPERS = {"module", COMPILED_MODULE, "model"}
 # What lies among the weights and is none: Lightning's loss function, and thop's counters.
 NO_WEIGHTS = {"criterion", "loss", "loss_fn", "total_ops", "total_params"}
 

@@ -6,9 +6,9 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
+from cocolab.support.torch_private import pytree
 
 DTYPES = {
     1: torch.float32,

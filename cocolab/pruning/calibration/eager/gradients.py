@@ -9,7 +9,6 @@ from operator import itemgetter
 
 import torch
 from torch import Tensor, nn
-from torch.utils import _pytree as pytree
 
 from cocolab.errors import InputError
 from cocolab.pruning.calibration.on_graph.gradients import (
@@ -19,6 +18,7 @@ from cocolab.pruning.calibration.on_graph.gradients import (
 from cocolab.pruning.inputs import Inputs, count_samples, each, real_tokens, run
 from cocolab.pruning.layers import Layer
 from cocolab.support.progress import checkpoint
+from cocolab.support.torch_private import pytree
 
 MOST_SAMPLES, PUSHES = 64, 8
 

@@ -13,7 +13,6 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
-from torch.utils import _pytree as pytree
 
 from cocolab.pruning.calibration.eager import products
 from cocolab.pruning.calibration.eager.coroutine import Paused
@@ -22,6 +21,7 @@ from cocolab.pruning.calibration.eager.recurrences import recurrence
 from cocolab.pruning.inputs import Inputs, run
 from cocolab.support.copying import true_copy
 from cocolab.support.progress import checkpoint
+from cocolab.support.torch_private import pytree, version_of
 
 Visit = tuple[Product, ...]  # of one weight: whole, or in thirds that have inputs of their own
 
@@ -70,9 +70,9 @@ class _Interrupter(TorchFunctionMode):
         product.rectified = next_call == "relu" and bool(views)
         if next_call in ("add", "iadd", "radd") and len(views) == 1 and len(args) == 2:
             product.shortcut = _beside(product.output, *args)
-        version = product.weight._version
+        version = version_of(product.weight)
         self._pause((product,))
-        if product.weight._version != version:
+        if version_of(product.weight) != version:
             product.output.copy_(product.apply())
 
 

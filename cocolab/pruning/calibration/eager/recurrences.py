@@ -5,9 +5,9 @@ from typing import Any
 import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
-from torch.utils import _pytree as pytree
 
 from cocolab.pruning.calibration.eager.products import Visitor, matrix_product
+from cocolab.support.torch_private import pytree
 
 
 def recurrence(visit: Visitor, call: Any, *args: Any) -> Any:

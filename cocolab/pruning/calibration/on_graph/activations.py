@@ -7,10 +7,10 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils import _pytree as pytree
 
 from cocolab.graph import Graph, Node, TensorType, run_node
 from cocolab.support.progress import checkpoint
+from cocolab.support.torch_private import pytree
 
 
 @dataclass
