@@ -97,7 +97,7 @@ def records(name, shape):
     for storage in STORAGES:
         for flags in (
             replace(usual, target=next(floats)),
-            replace(int8._flags, target=next(integers)),
+            replace(int8.flags, target=next(integers)),
             replace(usual, target="opencl"),
             replace(usual, target="opencl", precision="float16"),
         ):

@@ -86,13 +86,13 @@ class App:
 
     def _profile(self, frame: Frame) -> dict[str, float]:
         fast = self.compiled(frame)
-        if fast._flags.target == "opencl" or self._tile_for(frame):
+        if fast.flags.target == "opencl" or self._tile_for(frame):
             return {"all": _seconds(lambda: self.process(frame))}
         form = form_of(frame)
         planes = tuple(map(torch.from_numpy, form.planes_of(frame)))
         parts = dict.fromkeys(("colour and scale in", "network", "colour and scale out"), 0.0)
         before, inside, after = parts
-        for layer in profile(fast, planes, fast._flags.threads):
+        for layer in profile(fast, planes, fast.flags.threads):
             outside = after if parts[inside] else before
             parts[inside if layer.name.startswith("network") else outside] += float(layer.ms) / 1e3
         made = fast(*form.planes_of(frame))

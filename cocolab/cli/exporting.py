@@ -89,10 +89,8 @@ def export(
         fast = _compiled(network, shape, inputs, chosen, pruning, flags)
     for path in fast.export(out, system=system, name=name):
         console.say(f"Wrote {path} ({quantity(path.stat().st_size, 'B')}).")
-    machine = Machine.of(None, system, fast._flags)
-    console.say(
-        f"It is for {machine}, with threads={fast._flags.threads}. In {out}, build it with:"
-    )
+    machine = Machine.of(None, system, fast.flags)
+    console.say(f"It is for {machine}, with threads={fast.flags.threads}. In {out}, build it with:")
     sources = f"{name}_example.c {name}.c {name}_kernels.o"
     console.say(f"  {machine.compiler} -O2 -pthread {sources} -o {name}_example")
 

@@ -17,7 +17,7 @@ from cocolab.compiler.export import Machine, export
 from cocolab.compiler.flags import Flags, WithKernel
 from cocolab.compiler.passes.quantise.ranges import ranges_in, with_ranges
 from cocolab.compiler.passes.widening import in_float32
-from cocolab.compiler.stages import Build
+from cocolab.compiler.stages import Build, stages
 from cocolab.compiler.variants import Types, Variants
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
@@ -26,7 +26,6 @@ from cocolab.graph.signature import arguments_of, as_array, as_tensor, match
 from cocolab.graph.simplifier import Model, imported
 from cocolab.kernels.convolution.layer import Layer
 from cocolab.pairing import for_network
-from cocolab.runtime.plan import Plan
 from cocolab.runtime.system import avoid_lost_threads
 from cocolab.support.torch_private import pytree
 from cocolab.tuning import Report
@@ -40,7 +39,7 @@ class Compiled:
     """A compiled network. Call it as you would the module, with tensors or arrays."""
 
     def __init__(self, variants: Variants, example: Types, flags: Flags, card: ModelCard) -> None:
-        self._variants, self._example, self._flags = variants, example, flags
+        self._variants, self._example, self.flags = variants, example, flags
         attach(self, card)
         self._signature = variants.traces[0].signature
         self._names = [source.name for source in variants.traces[0].inputs]
@@ -60,12 +59,33 @@ class Compiled:
         """A row for each layer at the example's shape: its kernel, FLOPs and stored bytes."""
         import pandas as pd
 
-        return pd.DataFrame(self._build.rows, columns=Row._fields)
+        return pd.DataFrame(self.build.rows, columns=Row._fields)
+
+    @property
+    def graph(self) -> Graph:
+        """The network at the example's shape, before any pass."""
+        with EXCLUSIVE:
+            return self._variants.bind(self._example)
+
+    @property
+    def stages(self) -> dict[str, Graph]:
+        """The graph as it was imported, and after each pass that ran, by the name of the pass.
+
+        Several passes make new weights, so the stages are worked out on each use, and not kept.
+        """
+        graph = self.graph
+        with EXCLUSIVE:
+            return {"import": graph, **dict(stages(graph, self.flags))}
+
+    @property
+    def build(self) -> Build:
+        """What the back end made of the last stage: the plan, its layers and their rows."""
+        return self._variants.variant(self._example).build
 
     @property
     def layers(self) -> list[Layer]:
         """The layerwise representation of each convolution. Each prints as YAML."""
-        return list(self._build.layers)
+        return list(self.build.layers)
 
     @property
     def tuning(self) -> list[Report]:
@@ -76,7 +96,7 @@ class Compiled:
         """Write a `.coco` file: the graph, the flags and the compressed weights."""
         avoid_lost_threads()
         traces = self._variants.most_general(self._example)
-        flags = dataclasses.replace(self._flags, tune=0)
+        flags = dataclasses.replace(self.flags, tune=0)
         contents = coco_file.Contents(traces, self._example, flags, describe(self))
         coco_file.write(_as_path(path), contents)
 
@@ -99,23 +119,15 @@ class Compiled:
             threads: How many to divide the work for. By default, as many as it was compiled for.
         """
         avoid_lost_threads()
-        machine, path = Machine.of(target, system, self._flags), _as_path(folder, "a folder")
-        threads = self._flags.threads if threads is None else threads
-        flags = dataclasses.replace(self._flags, threads=threads)
+        machine, path = Machine.of(target, system, self.flags), _as_path(folder, "a folder")
+        threads = self.flags.threads if threads is None else threads
+        flags = dataclasses.replace(self.flags, threads=threads)
         with EXCLUSIVE:
-            bound = in_float32(self._variants.bind(self._example), flags)
+            bound = in_float32(self.graph, flags)
             return export(bound, flags, machine, path, name)
 
-    @property
-    def _build(self) -> Build:
-        return self._variants.variant(self._example).build
-
-    @property
-    def _plan(self) -> Plan:
-        return self._build.plan
-
     def __repr__(self) -> str:
-        inputs, threads = ", ".join(map(str, self._example)), self._flags.threads
+        inputs, threads = ", ".join(map(str, self._example)), self.flags.threads
         return f"<Compiled {describe(self).title}: {inputs}, threads={threads}>"
 
 

@@ -1,7 +1,10 @@
-"""The compiler, as a row of stages."""
+"""The compiler: a list of passes over the graph, and then a back end."""
 
+from collections import deque
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field, replace
 from functools import partial
+from typing import NamedTuple
 
 from cocolab.compiler.cpu.formats import has_kernel, store_weights
 from cocolab.compiler.cpu.guarding import guards_for
@@ -63,31 +66,73 @@ class Build:
         return self.runs
 
 
+class Pass(NamedTuple):
+    """One step of the compiler: a function from graph to graph, and the flags that call for it."""
+
+    name: str
+    when: Callable[[Flags], bool]
+    function: Callable[[Graph, Flags], Graph]
+
+
+def _takes_sequences(flags: Flags) -> bool:
+    """Whether sequences get kernels. Those have their own exp, which rounds differently."""
+    return flags.fast_math and flags.vectorize and not flags.is_opencl
+
+
+def _round_weights(graph: Graph, flags: Flags) -> Graph:
+    return with_rounded_weights(graph.general, ranges_in(flags).exact).bind(graph.input_types)
+
+
+def _simplify(graph: Graph, flags: Flags) -> Graph:
+    # A loop takes a GELU as it is spelled, and the arithmetic around it too.
+    return Simplifier.of(flags.fast_math, without=["fuse_gelu"] if flags.fuse else [])(graph)
+
+
+def _remove_dead_channels(graph: Graph, flags: Flags) -> Graph:
+    """Remove them and simplify again, as a layer may take in the constant that a branch left."""
+    narrower = remove_dead_channels(graph)
+    return graph if narrower is graph else _simplify(narrower, flags)
+
+
+def _legalise(graph: Graph, flags: Flags) -> Graph:
+    return respell(graph, flags.on_the_host if flags.is_opencl else flags)
+
+
+def _fuse_epilogues(graph: Graph, flags: Flags) -> Graph:
+    return fuse(graph, partial(has_kernel, graph, flags.on_the_host if flags.is_opencl else flags))
+
+
+def _fuse_loops(graph: Graph, flags: Flags) -> Graph:
+    return (fuse_device_loops if flags.is_opencl else fuse_loops)(graph, flags)
+
+
+PASSES = [
+    Pass("widen_halves", lambda _: True, in_float32),
+    Pass("round_weights", lambda flags: flags.precision == "int8", _round_weights),
+    Pass("fold_constants", lambda _: True, lambda graph, _: fold_constants(graph)),
+    Pass("legalise_signals", _takes_sequences, lambda graph, _: signals_as_pictures(graph)),
+    Pass("simplify", lambda flags: flags.simplify, _simplify),
+    Pass("remove_dead_channels", lambda flags: flags.simplify, _remove_dead_channels),
+    Pass("legalise_recurrences", _takes_sequences, lambda graph, _: without_recurrent_calls(graph)),
+    Pass("legalise_tokens", _takes_sequences, lambda graph, _: tokens_as_pictures(graph)),
+    Pass("legalise_calls", lambda _: True, _legalise),
+    Pass("fuse_epilogues", lambda flags: flags.fuse, _fuse_epilogues),
+    Pass("fuse_loops", lambda flags: flags.fuse, _fuse_loops),
+]
+
+
+def stages(graph: Graph, flags: Flags) -> Iterator[tuple[str, Graph]]:
+    """Run the passes that the flags call for, and yield each one's name and result."""
+    for name, when, function in PASSES:
+        if when(flags):
+            graph = function(graph, flags)
+            yield name, graph
+
+
 def optimise(graph: Graph, flags: Flags) -> Graph:
-    is_opencl = flags.is_opencl
-    if is_opencl:
-        flags = flags.on_the_host
-    graph = in_float32(graph, flags)
-    if flags.precision == "int8":
-        graph = with_rounded_weights(graph.general, ranges_in(flags).exact).bind(graph.input_types)
-    graph = fold_constants(graph)
-    # Their kernels have arithmetic of their own, such as exp, which rounds differently.
-    takes_sequences = flags.fast_math and flags.vectorize and not is_opencl
-    if takes_sequences:
-        graph = signals_as_pictures(graph)
-    if flags.simplify:
-        # A loop takes a GELU as it is spelled, and the arithmetic around it too.
-        simplified = Simplifier.of(flags.fast_math, without=["fuse_gelu"] if flags.fuse else [])
-        graph = simplified(graph)
-        if (narrower := remove_dead_channels(graph)) is not graph:
-            graph = simplified(narrower)  # a layer may take in the constant that a branch left
-    if takes_sequences:
-        graph = tokens_as_pictures(without_recurrent_calls(graph))
-    graph = respell(graph, flags)
-    if flags.fuse:
-        graph = fuse(graph, partial(has_kernel, graph, flags))
-        graph = (fuse_device_loops if is_opencl else fuse_loops)(graph, flags)
-    return graph
+    """Return the graph after the last pass. Earlier stages, and their weights, are not kept."""
+    ((_, last),) = deque(stages(graph, flags), maxlen=1)
+    return last
 
 
 def build(graph: Graph, flags: Flags, shelf: WeightCache | None = None) -> Build:

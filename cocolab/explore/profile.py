@@ -41,7 +41,7 @@ def profile(
     network: Compiled, example: Tensor | tuple[Tensor, ...], threads: int
 ) -> list[LayerTime]:
     """Each layer's median time, in the course of whole runs that stop after every layer."""
-    build = network._build
+    build = network.build
     graph, ends = build.graph, list(itertools.accumulate(row.steps for row in build.rows))
     actions = tuple(part for action in build.plan.actions for part in _cut(action, ends))
     executor = Executor(replace(build.plan, actions=actions), threads, graph.output_names)
@@ -85,7 +85,7 @@ def profile(
 
 def kernels_of(network: Compiled, layer: str) -> list[Kernel]:
     """The kernels that the layer's steps call. A module of several weights goes by those."""
-    build, first = network._build, 0
+    build, first = network.build, 0
     for row, node in zip(build.rows, build.graph.nodes, strict=False):
         if row.name == layer and _runs_within_the_next(row):
             later = (build.plan.kernels[n] for n in build.plan.steps[first:, 0])

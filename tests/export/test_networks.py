@@ -139,7 +139,7 @@ def test_a_sequence_model_has_its_own_weights_and_checks_its_indices(tmp_path):
     parts = {"words": nn.Embedding(300, 64), "gru": with_blocks(nn.GRU(64, 128), 0.7)}
     model, tokens = Lambda(lambda m, x: m.gru(m.words(x)), **parts), torch.randint(300, (5, 1))
     fast = cocolab.compile(model, tokens, threads=2)
-    assert fast._plan.borrowed
+    assert fast.build.plan.borrowed
     fast.export(tmp_path)
     program, tokens[0] = link(tmp_path), 299
     assert_all_match(answer(tmp_path, program, [tokens], model(tokens)), model(tokens))

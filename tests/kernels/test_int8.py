@@ -147,7 +147,7 @@ def test_convolution(storage, method, seed, dot_target, monkeypatch):
 @pytest.mark.parametrize(("storage", "method"), CASES)
 def test_sdot_under_emulation(storage, method, tmp_path, monkeypatch):
     def emulated(fast, x):
-        return run_emulated(fast._plan, x, tmp_path)
+        return run_emulated(fast.build.plan, x, tmp_path)
 
     rng = random.Random(storage + method)
     with_any_schedule(method, rng, monkeypatch)

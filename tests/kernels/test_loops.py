@@ -79,7 +79,8 @@ def kernels(fast):
 
 def conversions(fast):
     return sum(
-        isinstance(fast._plan.kernels[n], Convert | Transpose) for n in fast._plan.steps[:, 0]
+        isinstance(fast.build.plan.kernels[n], Convert | Transpose)
+        for n in fast.build.plan.steps[:, 0]
     )
 
 
@@ -109,7 +110,7 @@ def test_with_fast_math_random_graphs_are_close(target):
 def test_threads_share_a_long_run_and_change_no_bit():
     model, x = Lambda(lambda m, x: (x * 2 + 1).tanh() * x), torch.randn(1, 100_003)
     one, three = (cocolab.compile(model, x, threads=threads) for threads in (1, 3))
-    assert three._plan.steps[0, 2] > 3
+    assert three.build.plan.steps[0, 2] > 3
     assert torch.equal(one(x), three(x))
     assert_matches(one(x), model(x))
 
@@ -151,7 +152,7 @@ def test_a_tiny_number_is_not_lost_and_is_not_in_the_code():
     small, large = (cocolab.compile(Lambda(lambda m, x, c=c: (x + c).log()), x) for c in (1e-9, 2))
     assert kernels(small) == ["loop"]
     assert small(x)[0, 0].item() == pytest.approx(-20.7233, abs=1e-4)
-    assert small._plan.kernels == large._plan.kernels
+    assert small.build.plan.kernels == large.build.plan.kernels
 
 
 @pytest.mark.parametrize("cheap", [torch.relu, torch.neg, lambda x: x + x.flip(1)])

@@ -201,7 +201,7 @@ def test_whole_networks_stay_in_tiles(network):
     x = torch.randn(17, *shape)
     fast = cocolab.compile(with_statistics(model), x[:1])
     assert "torch" not in kernels(fast)
-    plan = fast._build.plan
+    plan = fast.build.plan
     conversions = sum(plan.kernels[number] == Convert() for number in plan.steps[:, 0])
     # On 16 lanes the U-Net's second pool meets tiles of 7x7, so its bottom takes another grid.
     regrids = 2 if network is u_net and plan.target.lanes == 16 else 0

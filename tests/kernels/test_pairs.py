@@ -19,7 +19,7 @@ def _any_size(monkeypatch):
 
 
 def is_paired(fast):
-    return any(isinstance(kernel, Pair) for kernel in fast._plan.kernels)
+    return any(isinstance(kernel, Pair) for kernel in fast.build.plan.kernels)
 
 
 def pointwise(channels, filters, height=None):
@@ -52,7 +52,7 @@ def test_only_a_large_wide_tensor_is_worth_it():
     small, large = torch.randn(1, 4, 30, 30), torch.randn(1, 4, 100, 100)
     fast = cocolab.compile(model, large, threads=2)
     assert_matches(fast(large), model(large))
-    assert is_paired(fast) and fast._plan.arena_bytes < 64 * 100 * 100 * 4
+    assert is_paired(fast) and fast.build.plan.arena_bytes < 64 * 100 * 100 * 4
     assert not is_paired(cocolab.compile(model, small))
     assert not is_paired(cocolab.compile(model, large, fuse=False))
 

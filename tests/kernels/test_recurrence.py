@@ -66,8 +66,8 @@ def test_streaming_in_pieces_is_running_the_whole(kind):
 def test_threads_share_a_wide_layer_and_change_no_bit(kind):
     layer, x = kind(4, 203, bidirectional=True).eval(), torch.randn(9, 1, 4)
     alone, shared = (cocolab.compile(layer, x, threads=n) for n in (1, 3))
-    (number,) = (n for n, k in enumerate(shared._plan.kernels) if isinstance(k, Recurrence))
-    chunks = [count for kernel, _, count in shared._plan.steps if kernel == number]
+    (number,) = (n for n, k in enumerate(shared.build.plan.kernels) if isinstance(k, Recurrence))
+    chunks = [count for kernel, _, count in shared.build.plan.steps if kernel == number]
     assert len(chunks) == 2 * len(x)
     assert min(chunks) > 1
     assert torch.equal(alone(x)[0], shared(x)[0])

@@ -187,7 +187,7 @@ def test_a_gru_and_an_encoder_in_neon_give_torchs_answer_under_emulation(tmp_pat
     parts = {"gru": with_blocks(nn.GRU(32, 32, batch_first=True), keep=0.3), "encoder": encoder()}
     network = Lambda(lambda m, x: m.encoder(m.gru(x, x[:, :1])[0]), **parts)
     x = torch.randn(1, 19, 32)
-    plan = cocolab.compile(network, x, target="neon")._plan
+    plan = cocolab.compile(network, x, target="neon").build.plan
     assert_matches(run_emulated(plan, x, tmp_path), network(x))
 
 

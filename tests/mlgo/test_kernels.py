@@ -86,7 +86,7 @@ def test_a_policy_changes_no_bit_of_the_result(network, target):
 
 @pytest.mark.parametrize("name", ["host", "neon"])
 def test_with_no_policy_the_child_makes_the_same_bytes(layer, name):
-    plan = cocolab.compile(layer, X, target=name)._plan
+    plan = cocolab.compile(layer, X, target=name).build.plan
     kernel = next(each for each in plan.kernels if isinstance(each, Convolution))
     module = machine_code.module_of({"kernel": kernel}, plan.target)
     here = object_code(module, plan.target.machine())
@@ -124,7 +124,7 @@ def test_the_assembly_on_show_is_the_policys():
 
 
 def test_a_standalone_object_follows_the_policy(layer):
-    plan = cocolab.compile(layer, X, target="neon", eviction=RANDOM)._plan
+    plan = cocolab.compile(layer, X, target="neon", eviction=RANDOM).build.plan
     chosen, usual = (
         ELFFile(io.BytesIO(emit_object(each))) for each in (plan, replace(plan, allocator=None))
     )
@@ -157,8 +157,8 @@ def test_a_file_keeps_nothing_of_the_policy(layer, saved, tmp_path, monkeypatch)
     cocolab.compile(layer, X).save(tmp_path / "usual.coco")
     assert path.read_bytes() == (tmp_path / "usual.coco").read_bytes()
     assert b"eviction" not in path.read_bytes()
-    assert pickle.loads(pickle.dumps(fast))._plan.allocator == fast._plan.allocator
-    assert cocolab.load(path, eviction=RANDOM)._plan.allocator == fast._plan.allocator
+    assert pickle.loads(pickle.dumps(fast)).build.plan.allocator == fast.build.plan.allocator
+    assert cocolab.load(path, eviction=RANDOM).build.plan.allocator == fast.build.plan.allocator
 
     monkeypatch.delattr(os, "mkfifo")
     assert torch.equal(cocolab.load(path)(X), fast(X))
@@ -169,9 +169,9 @@ def test_a_file_keeps_nothing_of_the_policy(layer, saved, tmp_path, monkeypatch)
 def test_a_file_cannot_ask_for_a_policy(layer, saved, tmp_path, monkeypatch):
     monkeypatch.setattr(coco_file, "_OF_THE_MACHINE", ())
     fast = cocolab.compile(layer, X)
-    fast._flags = Flags(eviction=str(saved))
+    fast.flags = Flags(eviction=str(saved))
     fast.save(tmp_path / "net.coco")
-    assert cocolab.load(tmp_path / "net.coco")._plan.allocator is None
+    assert cocolab.load(tmp_path / "net.coco").build.plan.allocator is None
 
 
 def test_a_crash_names_the_flag_and_not_the_file(layer, empty_cache, tmp_path, monkeypatch):
@@ -186,7 +186,7 @@ def test_a_crash_names_the_flag_and_not_the_file(layer, empty_cache, tmp_path, m
 
 
 def test_threads_each_get_their_own_code(layer):
-    plan = cocolab.compile(layer, X)._plan
+    plan = cocolab.compile(layer, X).build.plan
     module = str(machine_code.module_of(dict(zip("abc", plan.kernels, strict=False)), plan.target))
 
     def code(policy):
@@ -263,7 +263,7 @@ def test_the_workbench_keeps_restores_and_exports_it(saved, tmp_path):
         model, data = small_task()
         fast = runpy.run_path(script, {"model": model, "data": data, **given})["fast"]
         script.unlink()
-        return fast._plan.allocator.policy.weights.tolist()
+        return fast.build.plan.allocator.policy.weights.tolist()
 
     bench = opened()
     (oldest,) = results_folder().glob("*/row-*.json")

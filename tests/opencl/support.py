@@ -22,7 +22,7 @@ def on_device(model, x, **flags):
 
 
 def actions_of(fast, kind):
-    return [action for action in fast._build.runs.actions if isinstance(action, kind)]
+    return [action for action in fast.build.runs.actions if isinstance(action, kind)]
 
 
 def lowered(model, inputs, **given):

@@ -44,7 +44,7 @@ def test_a_dropped_network_frees_its_plan_and_its_module():
     x = torch.randn(1, 3, 8, 8)
     fast = cocolab.compile(small_network(), x, threads=1)
     fast(x)
-    held = [weakref.ref(fast._plan), *map(weakref.ref, fast._variants._module.parameters())]
+    held = [weakref.ref(fast.build.plan), *map(weakref.ref, fast._variants._module.parameters())]
     del fast
     cocolab.compile(small_network(), x)  # torch remembers its latest export
     gc.collect()

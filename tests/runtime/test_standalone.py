@@ -18,7 +18,7 @@ def test_vgg16_for_aarch64_needs_only_libc():
         model = cocolab.prune(cocolab.load_model("vgg16"), cocolab.Recipe(connectivity=3.6))
     fast = cocolab.compile(model, torch.zeros(1, 3, 224, 224), target="neon")
     assert list(fast.explain()["kernel"]).count("fkw") >= 12
-    elf = ELFFile(io.BytesIO(emit_object(fast._plan)))
+    elf = ELFFile(io.BytesIO(emit_object(fast.build.plan)))
     symbols = [
         symbol for symbol in elf.get_section_by_name(".symtab").iter_symbols() if symbol.name
     ]
@@ -33,17 +33,17 @@ def test_resnet18_in_neon_gives_torchs_answer_under_emulation(tmp_path):
     with pytest.warns(UserWarning, match="untrained"):
         model = with_statistics(cocolab.load_model("resnet18"))
     model, x = cocolab.prune(model, cocolab.Recipe(connectivity=3.6)), torch.randn(1, 3, 45, 64)
-    plan = cocolab.compile(model, x, target="neon", threads=2)._plan
+    plan = cocolab.compile(model, x, target="neon", threads=2).build.plan
     assert_matches(run_emulated(plan, x, tmp_path), model(x))
 
 
 def test_a_plan_that_needs_torch_is_refused_by_operator():
-    plan = cocolab.compile(nn.Sigmoid(), torch.ones(3))._plan
+    plan = cocolab.compile(nn.Sigmoid(), torch.ones(3)).build.plan
     with pytest.raises(cocolab.Error, match="torch: sigmoid"):
         emit_object(plan)
 
 
 def test_a_plan_that_borrows_its_weights_is_refused():
-    plan = cocolab.compile(nn.GRU(4, 128).eval(), torch.ones(2, 1, 4))._plan
+    plan = cocolab.compile(nn.GRU(4, 128).eval(), torch.ones(2, 1, 4)).build.plan
     with pytest.raises(cocolab.Error, match="outside its block"):
         emit_object(plan)

@@ -18,7 +18,7 @@ def test_the_thread_count_changes_no_bit():
     one, *others = (cocolab.compile(model, x, threads=threads) for threads in (1, 2, 3, 7))
     assert_matches(one(x), model(x))
     for fast in others:
-        assert fast._plan.steps[:, 2].max() > 1
+        assert fast.build.plan.steps[:, 2].max() > 1
         assert all(torch.equal(fast(x), one(x)) for _ in range(20))
 
 

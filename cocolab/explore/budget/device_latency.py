@@ -100,14 +100,14 @@ class DeviceClock(LayerClock):
     ) -> "DeviceClock":
         clock = cls(model, example, _flags_of(timings, flags), timings)
         dense = clock._compiled(Recipe(layers={"*": None}))
-        network = architecture_id(dense._variants.bind(dense._example))
+        network = architecture_id(dense.graph)
         for each in (each for each in timings if each.network != network):
             raise InputError(
                 f"{each.path} holds the times of another network, or of another shape of input "
                 f"than {list(example.shape)}. Export this one at that shape, and time it."
             )
         # A layer with no module has no name that lasts from one compilation to the next.
-        ops = {node.layer: node.op for node in dense._build.graph.nodes if node.op in WEIGHTED}
+        ops = {node.layer: node.op for node in dense.build.graph.nodes if node.op in WEIGHTED}
         for name, calls in _layers_of(dense).items():
             if name in ops:
                 curve = clock.curves[name] = Curve(ops[name], max(map(_as_floats, calls)))
@@ -193,7 +193,7 @@ def _unfused(rows: list[Timed]) -> Iterator[Timed]:
 
 
 def _layers_of(network: Compiled) -> dict[str, list[Timed]]:
-    return _with_weights(map(Timed.of, network._build.rows))
+    return _with_weights(map(Timed.of, network.build.rows))
 
 
 def _with_weights(rows: Iterable[Timed]) -> dict[str, list[Timed]]:

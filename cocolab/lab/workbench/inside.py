@@ -98,7 +98,7 @@ class Inside:
             if isinstance(k, Convolution | Matrix | Pair | Recurrence)
         ]
         if kernels:
-            target, allocator = network._plan.target, network._plan.allocator
+            target, allocator = network.build.plan.target, network.build.plan.allocator
             heading, code = (
                 f"Generated for {target.name}",
                 _hot_part_first(assembly(kernels[0], target, allocator)),
