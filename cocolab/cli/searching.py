@@ -16,12 +16,12 @@ from cocolab.cli.grids import configurations_from
 from cocolab.cli.loading import Reading, load_split
 from cocolab.compiler import compile
 from cocolab.errors import InputError
-from cocolab.explore.study.results import save_figure
 from cocolab.explore.wootz import searching
 from cocolab.explore.wootz.results import Search
 from cocolab.measure.overlap import require_apart
 from cocolab.measure.quality import evaluate
 from cocolab.support.files import require_writable, write_whole
+from cocolab.support.plotting import save_figure
 from cocolab.support.pool import connected
 from cocolab.zoo import load_model
 from cocolab.zoo.cards import samples_trained_on

@@ -14,11 +14,10 @@ from cocolab.compiler.flags import Flags
 from cocolab.compiler.opencl.device import chosen_device
 from cocolab.explore.study.settings import describe_recipe
 from cocolab.explore.study.validation import checked
-from cocolab.measure.timing import race
+from cocolab.measure.timing import median_ratio, race
 from cocolab.pruning import prune
 from cocolab.support.files import cache_folder
 from cocolab.tuning import without_records
-from cocolab.tuning.stopwatch import median_ratio
 from cocolab.zoo import describe, load_model
 
 

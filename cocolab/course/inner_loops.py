@@ -12,7 +12,6 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cocolab.course.guarding import patiently
-from cocolab.explore.study.tradeoff import GREY, name_axes, new_figure
 from cocolab.graph.windows import Pair, Window
 from cocolab.kernels.builder import Builder, Pointer, Vector, Vectors
 from cocolab.kernels.convolution.direct import Convolution
@@ -20,6 +19,7 @@ from cocolab.kernels.convolution.patch import Patch
 from cocolab.kernels.jit.machine_code import assembly, module_of
 from cocolab.kernels.targets import target_named
 from cocolab.storage.patterns import Pattern
+from cocolab.support.plotting import GREY, name_axes, new_figure
 
 Taps = list[Pair]  # each is (down, across)
 _MULTIPLY_ADD, _STACK = re.compile(r"fmadd|fmla"), re.compile(r"\(%rsp\)|\[sp\b")

@@ -16,7 +16,7 @@ from cocolab.kernels.convolution.pairs import Pair
 from cocolab.kernels.kernel import Buffer, Kernel, Place, Step
 from cocolab.kernels.operators.roofline import SUMS, Roof, RoofArguments
 from cocolab.kernels.targets import Target
-from cocolab.measure.timing import Clock, Retakes
+from cocolab.measure.timing import Clock, Retakes, by_turns
 from cocolab.runtime.executor import Executor, Workspace
 from cocolab.runtime.plan import Action, assemble
 
@@ -128,7 +128,10 @@ def roofs(target: Target, threads: int) -> Roofs:
         return clock() - start
 
     retakes = Retakes()
-    computing, streaming = (
-        min(retakes.take(partial(seconds, step)) for _ in range(REPEATS)) for step in (0, 1)
+    times = by_turns(
+        {"computing": 0, "streaming": 1},
+        lambda step: retakes.take(partial(seconds, step)),
+        range(REPEATS),
     )
+    computing, streaming = map(min, times.values())
     return Roofs(2 * floats / computing, 4 * floats / streaming)

@@ -9,8 +9,8 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
-from cocolab.errors import FileError, FormatError
-from cocolab.support.files import write_whole
+from cocolab.errors import FormatError
+from cocolab.support.files import make_folder, write_whole
 from cocolab.zoo.datasets import NAMED
 from cocolab.zoo.networks.architectures import ARCHITECTURES
 
@@ -33,10 +33,7 @@ def copy_notebooks(folder: Path, *, part: str = "", solutions: bool = False) -> 
         copy = folder / source.relative_to(shipped)
         if ".ipynb_checkpoints" in source.parts or os.path.lexists(copy):
             continue
-        try:
-            copy.parent.mkdir(parents=True, exist_ok=True)
-        except OSError as error:
-            raise FileError(f"Cannot make the folder {copy.parent}: {error.strerror}.") from error
+        make_folder(copy.parent)
         is_for_students = source.parent.name == COURSE and not solutions
         write_whole(copy, without_solutions(source) if is_for_students else source.read_bytes())
         copied.append(copy)

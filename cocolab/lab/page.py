@@ -11,7 +11,7 @@ import ipywidgets as widgets
 from IPython import get_ipython
 from matplotlib.figure import Figure
 
-from cocolab.explore.study.tradeoff import INK
+from cocolab.support.plotting import INK
 
 # For each live widget, the cell that made it and which run of that cell.
 _origins: weakref.WeakKeyDictionary[widgets.Widget, tuple[str, str]] = weakref.WeakKeyDictionary()

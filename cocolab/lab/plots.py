@@ -8,16 +8,8 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from cocolab.explore.profile import LayerTime, Roofs
-from cocolab.explore.study.tradeoff import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    add_legend,
-    name_axes,
-    new_figure,
-)
 from cocolab.storage import Fkw
+from cocolab.support.plotting import BLUE, GREEN, GREY, ORANGE, add_legend, name_axes, new_figure
 
 SIZE = (6.7, 4.2)
 MOST_BARS = 16

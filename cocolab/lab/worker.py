@@ -114,7 +114,7 @@ class Worker:
             raise Cancelled
         # A message to the page wakes other threads, so none is sent while something is timed.
         due = time.monotonic() - self._reported > _SECONDS_BETWEEN_REPORTS
-        if progress is not None and due and progress.label != "Timing":
+        if progress is not None and due and not progress.is_timing:
             self._reported = time.monotonic()
             self._observer.progressed(progress)
 

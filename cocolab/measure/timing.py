@@ -4,7 +4,7 @@ import itertools
 import math
 import statistics
 import time
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import TypeVar
@@ -14,11 +14,13 @@ from cocolab.measure.contention import watched
 from cocolab.support.progress import checkpoint, track
 
 Name = TypeVar("Name", bound=Hashable)
+Contender = TypeVar("Contender")
 Measured = TypeVar("Measured")
 Clock = Callable[[], float]
 
 TURN_SECONDS = 0.1  # a contender's turn in a round; a slow one still makes one call
 MOST_LOST = 0.1  # of a measurement's time, in waiting for a core
+LEAST_GAIN = 0.015  # two copies of one plan can differ by this, from where they lie in memory
 PATIENCE_SECONDS, FEWEST_TRIES = 2.0, 3
 _RETAKE_SECONDS = 0.01  # a short turn is likelier to fit between other processes' work
 _LONGEST_WAIT_SECONDS = 0.5  # by which a turn may overrun while its clock stands still
@@ -88,6 +90,33 @@ class Retakes:
         raise BusyError
 
 
+def by_turns(
+    contenders: Mapping[Name, Contender],
+    clock: Callable[[Contender], Measured],
+    rounds: int | Iterable[object],
+    *,
+    before_round: Callable[[], object] = lambda: None,
+    alternate: bool = False,
+) -> dict[Name, list[Measured]]:
+    """Measure each contender in each round, so that a slow spell of the machine falls on all.
+
+    `clock` measures one contender's turn. `rounds` is a count, which gets a progress bar, or has an
+    item for each round, and so may end at a deadline. `alternate` reverses every second round.
+    """
+    if isinstance(rounds, int):
+        rounds = track(range(rounds), "Timing", is_timing=True)
+    measured: dict[Name, list[Measured]] = {name: [] for name in contenders}
+    order = list(contenders)
+    for _ in rounds:
+        checkpoint()
+        before_round()
+        for name in order:
+            measured[name].append(clock(contenders[name]))
+        if alternate:
+            order.reverse()
+    return measured
+
+
 def race(
     contenders: Mapping[Name, Callable[[], object]],
     rounds: int,
@@ -95,20 +124,20 @@ def race(
     turn_seconds: float = TURN_SECONDS,
     wall_only: bool = False,
 ) -> dict[Name, Timing]:
-    """Contenders take turns, so that a slow spell of the machine falls on all of them.
+    """Time functions by turns, each for `turn_seconds` in a round.
 
     A turn that other processes disturbed is taken again, as `Retakes` says.
     """
     for contender in contenders.values():
         contender()
     retakes = Retakes(wall_only=wall_only)
-    times: dict[Name, list[float]] = {name: [] for name in contenders}
-    for _ in track(range(rounds), "Timing"):
-        for name, contender in contenders.items():
-            _wait_for_quiet()
-            shorter = itertools.repeat(min(turn_seconds, _RETAKE_SECONDS))
-            lengths = itertools.chain([turn_seconds], shorter)
-            times[name].append(retakes.take(partial(_turn, contender, lengths)))
+
+    def clock(contender: Callable[[], object]) -> float:
+        _wait_for_quiet()
+        shorter = itertools.repeat(min(turn_seconds, _RETAKE_SECONDS))
+        return retakes.take(partial(_turn, contender, itertools.chain([turn_seconds], shorter)))
+
+    times = by_turns(contenders, clock, int(rounds))
     return {name: Timing(tuple(taken)) for name, taken in times.items()}
 
 
@@ -133,12 +162,25 @@ def _calls(contender: Callable[[], object], clock: Clock, seconds: float) -> lis
 
 
 def _wait_for_quiet() -> None:
-    """Thread pools spin for a while after their work, and would slow the next contender."""
+    """Sleep until this process is idle. Thread pools spin for a while after their work."""
     for _ in range(_MOST_NAPS):
         before = time.process_time()
         time.sleep(_NAP_SECONDS)
         if time.process_time() - before < _NAP_SECONDS / 10:
             return
+
+
+def median_ratio(times: Sequence[float], others: Sequence[float]) -> float:
+    """The median ratio of times taken in pairs, in which a slow spell of the machine cancels."""
+    return statistics.median(ours / theirs for ours, theirs in zip(times, others, strict=True))
+
+
+def clearly_faster(times: Sequence[float], others: Sequence[float]) -> bool:
+    """Whether the gain is worth having, and over two standard errors."""
+    ratio = median_ratio(times, others)
+    scatter = statistics.median(abs(a / b - ratio) for a, b in zip(times, others, strict=True))
+    error = 1.86 * scatter / math.sqrt(len(times))  # of a median, from the median deviation
+    return 1 - ratio > max(LEAST_GAIN, 2 * error)
 
 
 @cache

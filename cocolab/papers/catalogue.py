@@ -12,7 +12,6 @@ from typing import Any
 import torch
 
 from cocolab.errors import CocolabWarning, FileError, FormatError
-from cocolab.explore.study.history import results_folder
 from cocolab.measure.timing import BusyError
 from cocolab.papers import (
     chains,
@@ -31,6 +30,7 @@ from cocolab.papers.reproduction import FORMAT, FORMAT_VERSION, Reproduction
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import SCALES, Run, machine, now, versions
 from cocolab.papers.verdicts import MEANINGLESS, Claim, Line
+from cocolab.support.files import results_folder
 from cocolab.support.options import refuse_unknown, whole_number
 from cocolab.support.text import TOO_BUSY
 

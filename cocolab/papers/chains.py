@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING
 import torch
 from torch import Tensor, nn
 
-from cocolab.explore.study.tradeoff import BLUE, ORANGE, add_legend, name_axes, new_figure
 from cocolab.graph.simplifier import simplify
 from cocolab.measure.agreement import check_answer
 from cocolab.measure.work import flops
@@ -18,6 +17,7 @@ from cocolab.papers.drawing import title_of
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
 from cocolab.papers.verdicts import Claim
+from cocolab.support.plotting import BLUE, ORANGE, add_legend, name_axes, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

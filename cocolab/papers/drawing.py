@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from cocolab.explore.study.tradeoff import GREY, add_legend, name_axes, new_figure
 from cocolab.papers.result import Findings
 from cocolab.papers.verdicts import Line
+from cocolab.support.plotting import GREY, add_legend, name_axes, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 from torch import nn
 
-from cocolab.explore.study.tradeoff import add_legend, name_axes, new_figure
 from cocolab.papers.drawing import grouped_bars, title_of
 from cocolab.papers.networks import by_magnitude, convolutions, loaded
 from cocolab.papers.result import Findings, Result
@@ -14,6 +13,7 @@ from cocolab.papers.runs import Run
 from cocolab.papers.verdicts import Claim
 from cocolab.pruning import Recipe
 from cocolab.storage import Csr, Fkw
+from cocolab.support.plotting import add_legend, name_axes, new_figure
 from cocolab.zoo import describe
 
 if TYPE_CHECKING:

@@ -8,13 +8,13 @@ from torch import nn
 
 from cocolab.compiler import compile
 from cocolab.explore.bench.ablation import STEPS, layer_work
-from cocolab.explore.study.tradeoff import add_legend, name_axes, new_figure
 from cocolab.kernels.targets import target_named
 from cocolab.papers.drawing import grouped_bars, title_of
 from cocolab.papers.networks import by_magnitude, loaded
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
 from cocolab.papers.verdicts import Claim
+from cocolab.support.plotting import add_legend, name_axes, new_figure
 from cocolab.tuning.records import without_records
 from cocolab.zoo import describe
 

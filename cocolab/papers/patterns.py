@@ -7,7 +7,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 import torch
 
-from cocolab.explore.study.tradeoff import BLUE, GREY, add_legend, name_axes, new_figure
 from cocolab.papers.classifiers import BUNDLED_DATA, BUNDLED_NETWORK, classifier
 from cocolab.papers.drawing import title_of
 from cocolab.papers.networks import convolutions
@@ -17,6 +16,7 @@ from cocolab.papers.runs import Run
 from cocolab.papers.verdicts import Claim
 from cocolab.pruning import Recipe
 from cocolab.pruning.patterns import PCONV, as_masks, most_frequent
+from cocolab.support.plotting import BLUE, GREY, add_legend, name_axes, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

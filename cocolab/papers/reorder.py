@@ -6,7 +6,6 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from cocolab.errors import InputError
-from cocolab.explore.study.tradeoff import BLUE, name_axes, new_figure
 from cocolab.papers.drawing import title_of
 from cocolab.papers.networks import by_magnitude, convolutions, loaded
 from cocolab.papers.result import Findings, Result
@@ -14,6 +13,7 @@ from cocolab.papers.runs import Run
 from cocolab.papers.verdicts import Claim
 from cocolab.storage import Fkw
 from cocolab.storage.arrays import lengths
+from cocolab.support.plotting import BLUE, name_axes, new_figure
 from cocolab.zoo import describe
 
 if TYPE_CHECKING:

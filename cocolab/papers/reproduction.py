@@ -10,13 +10,12 @@ from typing import TYPE_CHECKING, Any
 
 import pandas as pd
 
-from cocolab.errors import FileError
-from cocolab.explore.study.results import Results, save_figure
-from cocolab.explore.study.tradeoff import name_axes, new_figure
+from cocolab.explore.study.results import Results
 from cocolab.papers import typesetting
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.verdicts import Line
-from cocolab.support.files import write_whole
+from cocolab.support.files import make_folder, write_whole
+from cocolab.support.plotting import name_axes, new_figure, save_figure
 from cocolab.support.text import TOO_BUSY
 
 if TYPE_CHECKING:
@@ -108,10 +107,7 @@ class Reproduction:
 
 
 def made(folder: Path) -> Path:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+    make_folder(folder)
     return folder
 
 

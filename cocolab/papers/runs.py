@@ -7,23 +7,23 @@ import platform
 from collections.abc import Callable
 from datetime import UTC, datetime
 from importlib.metadata import version
+from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cocolab.errors import FileError
 from cocolab.explore.study.fingerprint import hardware
-from cocolab.explore.study.history import results_folder
 from cocolab.support.cores import usable_cores
 from cocolab.support.digests import digest_of, package_digest
-from cocolab.support.files import write_whole
+from cocolab.support.files import results_folder
+from cocolab.support.records import RecordStore
 
 SCALES = ("smoke", "quick", "full")
-STEP_FORMAT = 1
+_STEPS = RecordStore(version=1, unsaved=None)  # a full disk costs only the chance to resume
 Value = TypeVar("Value")
 
 
 class Run:
-    """Steps are kept only until their run is whole, so a finished result is never reused."""
+    """A run that can resume. Its steps are kept only until it ends, so no result is reused."""
 
     def __init__(self, name: str, scale: str, seed: int, options: dict[str, Any]) -> None:
         self.scale, self.seed = scale, seed
@@ -39,16 +39,13 @@ class Run:
     def step(self, label: str, work: Callable[[], Any]) -> Any:
         """What `work` gives, as JSON would hand it back. Labels differ within a run."""
         path = self.file(label, ".json")
-        with contextlib.suppress(OSError, ValueError, KeyError, TypeError):  # so do it again
-            saved = json.loads(path.read_bytes())
-            if saved["version"] == STEP_FORMAT:
-                value, when = saved["value"], saved["when"]
-                self.resumed.append(when)
-                return value
-        text = json.dumps({"value": work(), "version": STEP_FORMAT, "when": now()})
-        with contextlib.suppress(FileError):  # a full disk costs only the chance to resume
-            write_whole(path, text.encode())
-        return json.loads(text)["value"]
+        if saved := _STEPS.read(path, itemgetter("value", "when")):
+            value, when = saved
+            self.resumed.append(when)
+        else:
+            value = json.loads(json.dumps(work()))
+            _STEPS.write(path, {"value": value, "version": _STEPS.version, "when": now()})
+        return value
 
     def file(self, label: str, suffix: str) -> Path:
         """A place for a step's own checkpoint, which goes when the run is whole."""
@@ -71,7 +68,7 @@ def versions() -> dict[str, str]:
 
 
 def _identity(value: Any) -> Any:
-    """A file that was written again is another file."""
+    """What identifies an option. A file that was written again is another file."""
     if isinstance(value, Path) and value.exists():
         return str(value.resolve()), value.stat().st_mtime_ns
     return value

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from cocolab.explore.study.tradeoff import GREY, add_legend, name_axes, new_figure
 from cocolab.papers.classifiers import BUNDLED_DATA, BUNDLED_NETWORK, classifier
 from cocolab.papers.drawing import title_of
 from cocolab.papers.published import PUBLISHED
@@ -13,6 +12,7 @@ from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
 from cocolab.papers.verdicts import Claim
 from cocolab.pruning import Recipe
+from cocolab.support.plotting import GREY, add_legend, name_axes, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -4,9 +4,9 @@ import math
 from collections.abc import Sequence
 from html import escape
 
-from cocolab.explore.study.results import as_latex
 from cocolab.papers.published import Published
 from cocolab.papers.verdicts import UNPUBLISHED, Line
+from cocolab.support.latex import tabular
 
 HEADINGS = ("What", "Published", "Ours", "Verdict")
 _WIDTHS = (0.28, 0.15, 0.21, 0.23)  # of the line, which leaves room for the gaps
@@ -53,17 +53,14 @@ def ours(line: Line) -> str:
 
 def latex(lines: Sequence[Line], notes: Sequence[str]) -> str:
     rows, footnotes = arranged(lines)
-    head, *body = (
-        " & ".join(rf"\raggedright {as_latex(cell)}" for cell in row) + r" \tabularnewline"
-        for row in [HEADINGS, *rows]
-    )
     columns = "".join(rf"p{{{width}\linewidth}}" for width in _WIDTHS)
-    below = (
-        rf"\multicolumn{{4}}{{@{{}}p{{0.97\linewidth}}@{{}}}}{{\footnotesize {as_latex(note)}}} \\"
-        for note in [*footnotes, *notes]
+    return tabular(
+        [HEADINGS, *rows],
+        [*footnotes, *notes],
+        columns=f"@{{}}{columns}@{{}}",
+        note_column=r"@{}p{0.97\linewidth}@{}",
+        ragged=True,
     )
-    table = [r"\toprule", head, r"\midrule", *body, r"\bottomrule", *below]
-    return "\n".join([rf"\begin{{tabular}}{{@{{}}{columns}@{{}}}}", *table, r"\end{tabular}", ""])
 
 
 def html(title: str, lines: Sequence[Line], notes: Sequence[str]) -> str:

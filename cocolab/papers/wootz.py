@@ -12,7 +12,6 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from torch.utils.data import Subset
 
 from cocolab.errors import InputError
-from cocolab.explore.study.tradeoff import BLUE, GREY, ORANGE, add_legend, name_axes, new_figure
 from cocolab.explore.wootz.searching import search
 from cocolab.measure.quality import NORMAL_95
 from cocolab.papers.classifiers import BUNDLED_DATA, Classifier, Marks, classifier
@@ -21,6 +20,7 @@ from cocolab.papers.published import PUBLISHED, Published
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
 from cocolab.papers.verdicts import Claim, Line
+from cocolab.support.plotting import BLUE, GREY, ORANGE, add_legend, name_axes, new_figure
 from cocolab.zoo import describe
 
 if TYPE_CHECKING:

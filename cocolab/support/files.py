@@ -1,4 +1,4 @@
-"""Where cocolab keeps its caches, and how it reads and writes a file."""
+"""Where cocolab keeps its caches and results, and how it reads and writes a file."""
 
 import contextlib
 import csv
@@ -24,6 +24,20 @@ _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r]")
 def cache_folder(topic: str) -> Path:
     """`$COCOLAB_CACHE/topic`, or the same under the user's cache folder. It may not exist yet."""
     return Path(os.environ.get("COCOLAB_CACHE") or platformdirs.user_cache_dir("cocolab")) / topic
+
+
+def results_folder() -> Path:
+    """Where results are kept: apart from the cache, which users may delete at any time."""
+    chosen = os.environ.get("COCOLAB_RESULTS")
+    return Path(chosen) if chosen else platformdirs.user_data_path("cocolab") / "results"
+
+
+def make_folder(folder: Path) -> None:
+    """Make a folder and those above it, unless they exist."""
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from error
 
 
 def read_start(path: Path, count: int, kind: str) -> bytes:

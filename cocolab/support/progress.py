@@ -14,6 +14,7 @@ class Progress(NamedTuple):
     label: str
     done: int
     total: int | None
+    is_timing: bool = False  # a listener must then do nothing that would disturb the clock
 
 
 # Called with the latest progress, or with None at a checkpoint. It cancels the work by raising.
@@ -31,13 +32,15 @@ def listening(listener: Listener) -> Iterator[None]:
         _listener.reset(token)
 
 
-def track(items: Iterable[Item], label: str, *, total: int | None = None) -> Iterable[Item]:
+def track(
+    items: Iterable[Item], label: str, *, total: int | None = None, is_timing: bool = False
+) -> Iterable[Item]:
     """The items, with a bar in a terminal or notebook once a second has passed."""
     if total is None and isinstance(items, Sized):
         total = len(items)
     if (listener := _listener.get()) is None:
         return tqdm(items, desc=label, total=total, delay=1, leave=False, disable=None)
-    return _reported(items, label, total, listener)
+    return _reported(items, Progress(label, 0, total, is_timing), listener)
 
 
 def checkpoint() -> None:
@@ -46,9 +49,7 @@ def checkpoint() -> None:
         listener(None)
 
 
-def _reported(
-    items: Iterable[Item], label: str, total: int | None, listener: Listener
-) -> Iterator[Item]:
+def _reported(items: Iterable[Item], start: Progress, listener: Listener) -> Iterator[Item]:
     for done, item in enumerate(items):
-        listener(Progress(label, done, total))
+        listener(start._replace(done=done))
         yield item

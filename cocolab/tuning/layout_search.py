@@ -10,10 +10,11 @@ import numpy as np
 from cocolab.errors import CocolabWarning
 from cocolab.kernels.layout import Grid
 from cocolab.measure.agreement import TOLERANCE
+from cocolab.measure.timing import clearly_faster, median_ratio
 from cocolab.support.progress import checkpoint
 from cocolab.tuning.network_timer import Network, NetworkTimer, by_turns
 from cocolab.tuning.report import LayoutOutcome, LayoutTrial, grid_name
-from cocolab.tuning.stopwatch import Stopwatch, clearly_faster, median_ratio
+from cocolab.tuning.stopwatch import Stopwatch
 from cocolab.tuning.task import NetworkTask
 
 _TRYING = 0.7  # of the time; the rest is for confirming

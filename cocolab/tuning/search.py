@@ -8,6 +8,7 @@ import numpy as np
 
 from cocolab.errors import CocolabWarning
 from cocolab.kernels.convolution.layer import Schedule
+from cocolab.measure.timing import median_ratio
 from cocolab.support.progress import checkpoint
 from cocolab.tuning.estimator import Observation
 from cocolab.tuning.genetic import Genetic
@@ -16,7 +17,7 @@ from cocolab.tuning.network_timer import NetworkTimer
 from cocolab.tuning.records import stored_schedule
 from cocolab.tuning.report import Trial
 from cocolab.tuning.space import Space
-from cocolab.tuning.stopwatch import Stopwatch, median_ratio
+from cocolab.tuning.stopwatch import Stopwatch
 from cocolab.tuning.task import Task
 
 LAPS = 5

@@ -1,9 +1,8 @@
 """The tuner's clock, which also notices when the machine is not fit to be timed on."""
 
 import math
-import statistics
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeVar
 
 from cocolab.kernels.kernel import Buffer, Place, Step
@@ -18,7 +17,6 @@ Measured = TypeVar("Measured")
 _REFERENCE_TURNS, _REFERENCE_CHUNKS = 20_000, 4  # for each thread; a fraction of a millisecond
 _MOST_WARMING, _STEADY = 50, 0.02
 _SLOW, _OFTEN = 1.25, 0.25
-LEAST_GAIN = 0.015  # two copies of one plan can differ by this, from where they lie in memory
 
 
 class Stopwatch:
@@ -70,16 +68,3 @@ class Stopwatch:
         before = time.thread_time()
         self._run_reference()
         return time.thread_time() > before
-
-
-def median_ratio(times: Sequence[float], others: Sequence[float]) -> float:
-    """Of times that were taken in pairs, so that a slow spell of the machine cancels."""
-    return statistics.median(ours / theirs for ours, theirs in zip(times, others, strict=True))
-
-
-def clearly_faster(times: Sequence[float], others: Sequence[float]) -> bool:
-    """Whether the gain is worth having, and over two standard errors."""
-    ratio = median_ratio(times, others)
-    scatter = statistics.median(abs(a / b - ratio) for a, b in zip(times, others, strict=True))
-    error = 1.86 * scatter / math.sqrt(len(times))  # of a median, from the median deviation
-    return 1 - ratio > max(LEAST_GAIN, 2 * error)

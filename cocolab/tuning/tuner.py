@@ -8,6 +8,7 @@ from functools import partial
 import numpy as np
 
 from cocolab.kernels.convolution.layer import Schedule
+from cocolab.measure.timing import clearly_faster, median_ratio
 from cocolab.storage import Storage
 from cocolab.support.progress import track
 from cocolab.tuning import records
@@ -15,7 +16,7 @@ from cocolab.tuning.history import add_to_history, read_history
 from cocolab.tuning.network_timer import Lower, Measured, Network, NetworkTimer, by_turns
 from cocolab.tuning.report import Outcome, Report
 from cocolab.tuning.search import Search
-from cocolab.tuning.stopwatch import Stopwatch, clearly_faster, median_ratio
+from cocolab.tuning.stopwatch import Stopwatch
 from cocolab.tuning.task import Scheduler, Task
 
 USUAL_ROUNDS = 20  # of each of the two confirmations

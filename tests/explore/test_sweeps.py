@@ -11,10 +11,11 @@ from torch import nn
 import cocolab
 from cocolab.cli.grids import grid_from
 from cocolab.explore.study.fingerprint import fingerprint
-from cocolab.explore.study.history import History, results_folder
+from cocolab.explore.study.history import History
 from cocolab.explore.study.settings import Settings
 from cocolab.explore.study.study import Study
 from cocolab.explore.study.tradeoff import pareto_front
+from cocolab.support.files import results_folder
 from tests.support import labelled_task
 
 

@@ -11,8 +11,9 @@ from torch import nn
 
 import cocolab
 from cocolab.explore.study import fingerprint, provenance, settings
-from cocolab.explore.study.history import History, results_folder
+from cocolab.explore.study.history import History
 from cocolab.explore.study.study import Study
+from cocolab.support.files import results_folder
 
 
 def exact_task():

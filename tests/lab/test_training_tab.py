@@ -12,7 +12,7 @@ from torch.utils.data import DataLoader, TensorDataset
 import cocolab
 from cocolab.errors import InputError
 from cocolab.explore.study import study, training_run
-from cocolab.explore.study.history import results_folder
+from cocolab.support.files import results_folder
 from tests.support import assert_matches, labelled_task
 
 PATIENCE = 120

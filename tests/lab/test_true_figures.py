@@ -20,12 +20,13 @@ import cocolab
 from cocolab import papers
 from cocolab.errors import CocolabWarning
 from cocolab.explore.study import study
-from cocolab.explore.study.history import results_folder
-from cocolab.explore.study.results import Results, as_latex
+from cocolab.explore.study.results import Results
 from cocolab.lab import worker
 from cocolab.measure.timing import Timing, race
 from cocolab.papers import catalogue
 from cocolab.papers.result import Result
+from cocolab.support.files import results_folder
+from cocolab.support.latex import as_latex
 from cocolab.support.progress import checkpoint
 from cocolab.support.text import quantity
 from cocolab.zoo.cards import ModelCard, attach

@@ -20,7 +20,6 @@ from torch import nn
 import cocolab
 from cocolab.compiler import coco_file
 from cocolab.compiler.flags import Flags
-from cocolab.explore.study.history import results_folder
 from cocolab.explore.study.settings import Settings
 from cocolab.explore.study.study import Study
 from cocolab.kernels.convolution.direct import Convolution
@@ -32,6 +31,7 @@ from cocolab.mlgo.allocating import compiled_in_child
 from cocolab.mlgo.llvm import process
 from cocolab.mlgo.policy import untrained
 from cocolab.runtime.standalone import emit_object
+from cocolab.support.files import results_folder
 from tests.support import kernels_of, with_patterns
 
 pytestmark = [

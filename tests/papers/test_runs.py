@@ -11,12 +11,12 @@ import pytest
 
 import cocolab
 from cocolab.errors import InputError
-from cocolab.explore.study.history import results_folder
-from cocolab.explore.study.tradeoff import new_figure
 from cocolab.papers import catalogue, load, names, reproduce
 from cocolab.papers.published import PUBLISHED
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.verdicts import Claim
+from cocolab.support.files import results_folder
+from cocolab.support.plotting import new_figure
 
 ROOT = Path(__file__).parents[2]
 AWKWARD = r"=50% of a_b & {c} #1 <b>|$x^2$ \d [e](f)"

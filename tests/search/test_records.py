@@ -7,11 +7,11 @@ import pytest
 import safetensors.torch
 import torch
 
-from cocolab.explore.study.history import results_folder
 from cocolab.explore.wootz import records
 from cocolab.explore.wootz.records import Records
 from cocolab.explore.wootz.training import Trained, WootzTrainer
 from cocolab.measure.timing import BusyError
+from cocolab.support.files import results_folder
 from tests.search.support import searched
 
 SAVED = Path(__file__).parents[1] / "formats" / "search-version-1"

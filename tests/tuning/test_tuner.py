@@ -8,10 +8,10 @@ import torch
 
 import cocolab
 from cocolab.errors import CocolabWarning
+from cocolab.measure.timing import clearly_faster
 from cocolab.support.progress import listening
 from cocolab.tuning import layer_timer, without_records
 from cocolab.tuning.history import read_history
-from cocolab.tuning.stopwatch import clearly_faster
 from cocolab.tuning.tuner import Tuner
 from tests.support import assert_matches
 from tests.tuning.support import pointwise, schedule_of, tuned

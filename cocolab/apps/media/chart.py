@@ -8,8 +8,8 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from cocolab.apps.media.report import Report, Span
-from cocolab.explore.study.tradeoff import BLUE, GREEN, INK, ORANGE, name_axes, new_figure
 from cocolab.support.files import write_whole
+from cocolab.support.plotting import BLUE, GREEN, INK, ORANGE, name_axes, new_figure
 
 _COLOURS = {"decode": GREEN, "process": BLUE, "encode": ORANGE}
 _FRAMES_SHOWN = 4

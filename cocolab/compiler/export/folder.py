@@ -19,7 +19,7 @@ from cocolab.errors import FileError, InputError
 from cocolab.graph import Graph
 from cocolab.kernels.jit.machine_code import generator_version
 from cocolab.runtime.standalone import emit_object
-from cocolab.support.files import write_together
+from cocolab.support.files import make_folder, write_together
 from cocolab.tuning import without_records
 
 _LAYERS_NAMED = 3  # for each operator, in a refusal
@@ -38,10 +38,7 @@ def export(bound: Graph, flags: Flags, machine: Machine, folder: Path, name: str
         built = build(bound, flags)  # with no shelf, its plan borrows nothing
     _refuse_torch(built)
     files = _files(bound, built, flags, machine, name)
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+    make_folder(folder)
     write_together({folder / file: contents for file, contents in files.items()})
     return [folder / file for file in files]
 

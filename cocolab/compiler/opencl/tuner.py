@@ -20,10 +20,9 @@ from cocolab.compiler.opencl.runner import Action, DevicePlan, Download, Runner,
 from cocolab.compiler.opencl.tasks import Task
 from cocolab.errors import CocolabWarning
 from cocolab.measure.agreement import relative_error
-from cocolab.measure.timing import BusyError, Retakes
+from cocolab.measure.timing import BusyError, Retakes, clearly_faster, median_ratio
 from cocolab.support.progress import checkpoint, track
 from cocolab.tuning.report import Outcome, Report, Trial
-from cocolab.tuning.stopwatch import clearly_faster, median_ratio
 from cocolab.tuning.tuner import has_an_answer
 
 LAPS, CONFIRMING_LAPS = 3, 11

@@ -8,9 +8,9 @@ from torch.nn.functional import batch_norm, conv2d
 
 from cocolab.course.exercise import Answer, Trial, exercise
 from cocolab.course.listing import traced
-from cocolab.explore.study.tradeoff import name_axes, new_figure
 from cocolab.graph import Graph
 from cocolab.kernels.layout import Grid, Layout
+from cocolab.support.plotting import name_axes, new_figure
 
 
 @exercise

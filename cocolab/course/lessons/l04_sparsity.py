@@ -7,9 +7,9 @@ import torch
 from matplotlib.figure import Figure
 
 from cocolab.course.exercise import Answer, Trial, exercise
-from cocolab.explore.study.tradeoff import BLUE, GREY, ORANGE, add_legend, name_axes, new_figure
 from cocolab.pruning import schemes
 from cocolab.storage import Blocks, Csr
+from cocolab.support.plotting import BLUE, GREY, ORANGE, add_legend, name_axes, new_figure
 
 
 @exercise

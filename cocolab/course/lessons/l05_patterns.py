@@ -7,9 +7,9 @@ from matplotlib.figure import Figure
 from torch import Tensor
 
 from cocolab.course.exercise import Answer, Trial, exercise
-from cocolab.explore.study.tradeoff import BLUE, GREY, ORANGE, add_legend, name_axes, new_figure
 from cocolab.pruning.patterns import PCONV, as_masks, most_frequent
 from cocolab.pruning.schemes import Kernels, largest
+from cocolab.support.plotting import BLUE, GREY, ORANGE, add_legend, name_axes, new_figure
 
 
 @exercise

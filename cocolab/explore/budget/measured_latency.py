@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from cocolab.compiler import Compiled, compile
 from cocolab.compiler.flags import Flags
 from cocolab.explore.profile import LayerTime, profile
-from cocolab.measure.timing import race
+from cocolab.measure.timing import by_turns, race
 from cocolab.pruning import Recipe, prune
 from cocolab.pruning.allocation.levels import nearest
 from cocolab.pruning.allocation.spreading import Costs, Survey
@@ -37,12 +37,10 @@ class LayerClock:
     def costs(self, survey: Survey) -> Costs:
         """Milliseconds, measured in whole runs at a few rates, with straight lines between."""
         networks = [self._compiled(survey.at_share(s)) for s in track(TIMED_SHARES, "Compiling")]
-        # In turns, so that a slow spell of the machine falls on all of them.
-        runs = [
-            [self._times(n, survey) for n in networks] for _ in track(range(PROFILES), "Timing")
-        ]
+        runs = by_turns(dict(enumerate(networks)), partial(self._times, survey=survey), PROFILES)
+        quickest = np.min(list(runs.values()), axis=1)  # by share, then by layer
         costs = {}
-        for each, times in zip(survey.options.values(), np.min(runs, axis=0).T, strict=True):
+        for each, times in zip(survey.options.values(), quickest.T, strict=True):
             shares = [nearest(each.rungs, share).share for share in TIMED_SHARES]
             costs[each.layer.name] = np.interp(each.shares, shares[::-1], times[::-1])
         return costs

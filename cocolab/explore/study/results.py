@@ -1,10 +1,8 @@
 """Rows of results as a DataFrame that can draw itself and be written for a paper."""
 
-import io
 import json
 import math
 import os
-import unicodedata
 from collections.abc import Iterable
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +13,9 @@ from cocolab.errors import InputError
 from cocolab.explore.study.provenance import software
 from cocolab.explore.study.settings import NAMES
 from cocolab.explore.study.study import Row
-from cocolab.support.files import as_csv, write_together, write_whole
+from cocolab.support.files import as_csv, write_together
+from cocolab.support.latex import tabular
+from cocolab.support.plotting import rendered
 from cocolab.support.text import PERPLEXITY, TOO_BUSY, perplexity, with_spread
 
 if TYPE_CHECKING:
@@ -35,16 +35,6 @@ _SHOWN = [
     *_MEASURED,
     *("network", "measure", "samples", "accuracy_low", "accuracy_high", "latency_spread_ms"),
 ]
-_LATEX = {
-    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
-    **{sign: f"{{{sign}}}" for sign in "[]*"},  # after \\ they would be read as its options
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-}
 
 
 class Results(pd.DataFrame):
@@ -128,16 +118,8 @@ class Results(pd.DataFrame):
     def latex(self) -> str:
         """A `tabular` that needs the booktabs package."""
         table = self.summary()
-        lines = [
-            " & ".join(map(as_latex, cells)) + r" \\"
-            for cells in [table.columns, *table.itertuples(index=False)]
-        ]
-        notes = (
-            rf"\multicolumn{{{table.shape[1]}}}{{l}}{{\footnotesize {as_latex(self.notes())}}} \\"
-        )
-        begin = rf"\begin{{tabular}}{{l{'r' * (table.shape[1] - 1)}}}"
-        body = [r"\toprule", lines[0], r"\midrule", *lines[1:], r"\bottomrule", notes]
-        return "\n".join([begin, *body, r"\end{tabular}", ""])
+        rows = [list(table.columns), *table.itertuples(index=False)]
+        return tabular(rows, [self.notes()], columns="l" + "r" * (table.shape[1] - 1))
 
     def csv(self) -> str:
         """Every column. Text that a spreadsheet would run as a formula gets an apostrophe."""
@@ -152,7 +134,7 @@ class Results(pd.DataFrame):
     def _contents(self, path: Path) -> bytes:
         if write := {".csv": self.csv, ".tex": self.latex}.get(path.suffix.lower()):
             return write().encode()
-        return _drawn(self.figure(), path)
+        return rendered(self.figure(), path)
 
     def _check_showable(self) -> None:
         """Rows may have been filtered or joined, and columns dropped, since they were measured."""
@@ -170,16 +152,6 @@ def checked_suffix(name: str | os.PathLike[str]) -> Path:
     if Path(name).suffix.lower() not in SUFFIXES:
         raise InputError(f"Cannot tell what to write to {name}. End it in {', '.join(SUFFIXES)}.")
     return Path(name)
-
-
-def save_figure(figure: "Figure", path: Path) -> None:
-    write_whole(path, _drawn(figure, path))
-
-
-def _drawn(figure: "Figure", path: Path) -> bytes:
-    drawn = io.BytesIO()
-    figure.savefig(drawn, format=path.suffix[1:].lower(), dpi=200)
-    return drawn.getvalue()
 
 
 def _hashable(value: Any) -> Any:
@@ -208,9 +180,3 @@ def _text(value: Any) -> str:
 
 def _figures(value: float) -> str:
     return f"{value:,.0f}" if value >= 100 else f"{value:#.3g}"
-
-
-def as_latex(text: str) -> str:
-    """Control characters become spaces: TeX refuses some, and others would end the line."""
-    signs = (" " if unicodedata.category(sign) in ("Cc", "Zl", "Zp") else sign for sign in text)
-    return "".join(_LATEX.get(sign, sign) for sign in signs).replace("±", r"$\pm$")

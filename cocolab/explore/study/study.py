@@ -9,7 +9,7 @@ import math
 import threading
 import time
 import warnings
-from collections import Counter, OrderedDict
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
@@ -38,6 +38,7 @@ from cocolab.pruning import Recipe, prune
 from cocolab.pruning.admm.method import Training
 from cocolab.pruning.calibration.samples import MOST_SAMPLES
 from cocolab.pruning.data_free.method import DataFree, synthetic_inputs
+from cocolab.support.caching import cached
 from cocolab.support.progress import checkpoint
 from cocolab.zoo.cards import attach, describe
 
@@ -121,7 +122,7 @@ class Study:
         self.example = self.scorer.example
         self.graph = capture(self.model, self.example)
         self.runs: Counter[str] = Counter()  # how often each stage has really run
-        self._results: dict[str, OrderedDict[Hashable, Any]] = {}
+        self._results: dict[str, dict[Hashable, Any]] = {name: {} for name in _REMEMBERED}
 
     def measure(self, settings: Settings) -> Row:
         with machine_to_myself():
@@ -141,10 +142,20 @@ class Study:
         }
 
     def has_pruned(self, settings: Settings) -> bool:
-        return (settings.recipe, settings.method) in self._results.get("prune", ())
+        return (settings.recipe, settings.method) in self._results["prune"]
+
+    def provisional(self, settings: Settings) -> Settings:
+        """The settings that give a first count of FLOPs and a first latency soonest.
+
+        Calibration moves the zeros but keeps their number, so pruning by magnitude stands in for
+        it, unless the network is already pruned or the allocation is the slow part.
+        """
+        if self.has_pruned(settings) or settings.recipe.allocation == "global":
+            return settings
+        return replace(settings, method="magnitude")
 
     def has_scored(self, settings: Settings) -> bool:
-        return settings.as_scored in self._results.get("score", ())
+        return settings.as_scored in self._results["score"]
 
     def pruned(self, settings: Settings) -> nn.Module:
         key = settings.recipe, settings.method
@@ -157,8 +168,8 @@ class Study:
         pruned = plain_copy(self.model)
         pruned.load_state_dict(weights)
         self._stage("prune", (points[0].recipe, points[0].method), lambda: pruned)
-        known = self._results.setdefault("score", OrderedDict())
-        known.update(zip((point.as_scored for point in points), scores, strict=True))
+        keys = (point.as_scored for point in points)
+        self._results["score"].update(zip(keys, scores, strict=True))
 
     def train(self, recipe: Recipe, **options: Any) -> nn.Module:
         """Pruned by ADMM with these settings of `prune`, and not remembered."""
@@ -268,15 +279,13 @@ class Study:
         return False
 
     def _stage(self, name: str, key: Hashable, work: Callable[[], Result]) -> Result:
-        results = self._results.setdefault(name, OrderedDict())
-        if key not in results:
+        def run() -> Result:
             checkpoint()
-            results[key] = work()
+            result = work()
             self.runs[name] += 1
-        results.move_to_end(key)
-        if len(results) > _REMEMBERED[name]:
-            results.popitem(last=False)
-        return results[key]
+            return result
+
+        return cached(self._results[name], key, run, size=_REMEMBERED[name])
 
 
 def unless_busy(timed: Callable[[], Result]) -> Result | None:

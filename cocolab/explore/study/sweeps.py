@@ -16,7 +16,7 @@ from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
 from cocolab.explore.study.distributed import RemoteStudy, prepared
 from cocolab.explore.study.fingerprint import fingerprint
-from cocolab.explore.study.history import History, results_folder
+from cocolab.explore.study.history import History
 from cocolab.explore.study.provenance import software
 from cocolab.explore.study.scoring import Scorer
 from cocolab.explore.study.settings import NAMES, Settings
@@ -37,6 +37,7 @@ from cocolab.pruning import Recipe, prune
 from cocolab.pruning.jobs import check_names
 from cocolab.pruning.layers import find_layers
 from cocolab.pruning.methods import default_method
+from cocolab.support.files import results_folder
 from cocolab.support.options import refuse_unknown
 from cocolab.support.pool import require_client
 from cocolab.support.progress import track

@@ -9,12 +9,18 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from cocolab.support.plotting import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    add_legend,
+    name_axes,
+    new_figure,
+)
 from cocolab.support.text import TOO_BUSY
 
-# Colours that read on white and on black, and apart for the colour-blind.
-BLUE, ORANGE, GREY, GREEN = "#2f81d6", "#e8820c", "#8b949e", "#1fa187"
-# A page swaps this for its own text colour, so that one drawing suits a light and a dark theme.
-INK = "#212122"
 _MARKERS = "osD^vP<>X*hp"
 MOST_LABELS = len(_MARKERS)
 
@@ -23,29 +29,6 @@ class Baseline(NamedTuple):
     name: str
     latency_ms: float
     quality: float
-
-
-def new_figure(width: float, height: float, columns: int = 1, **grid: Any) -> tuple[Figure, Any]:
-    """A bare figure, which pyplot never sees and so never keeps."""
-    figure = Figure(figsize=(width, height), layout="constrained")
-    panels = figure.subplots(1, columns, **grid)
-    for axes in figure.axes:
-        axes.spines[["top", "right"]].set_visible(False)
-        axes.spines[["left", "bottom"]].set_color(GREY)
-        axes.tick_params(which="both", color=GREY, labelcolor=INK, labelsize=8.5)
-        axes.set_axisbelow(True)
-    return figure, panels
-
-
-def name_axes(axes: Axes, x: str = "", y: str = "", title: str = "") -> None:
-    text: dict[str, Any] = {"color": INK, "fontsize": 9, "parse_math": False}
-    axes.set_xlabel(x, **text)
-    axes.set_ylabel(y, **text)
-    axes.set_title(title, loc="left", **text)
-
-
-def add_legend(axes: Axes, **place: Any) -> None:
-    axes.legend(frameon=False, fontsize=8.5, labelcolor=INK, **place)
 
 
 def pareto_front(latency: np.ndarray, goodness: np.ndarray) -> list[int]:

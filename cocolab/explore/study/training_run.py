@@ -9,11 +9,11 @@ from torch import nn
 
 from cocolab.compiler import Compiled
 from cocolab.explore.study.fingerprint import fingerprint
-from cocolab.explore.study.history import results_folder
 from cocolab.explore.study.scoring import Score
 from cocolab.explore.study.settings import Settings, describe_recipe
 from cocolab.explore.study.study import Study, give_way
 from cocolab.pruning.admm.method import Report
+from cocolab.support.files import results_folder
 
 
 @dataclass(frozen=True)

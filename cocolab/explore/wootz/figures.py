@@ -6,11 +6,11 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from cocolab.explore.study.tradeoff import BLUE, GREY, INK, ORANGE, name_axes, new_figure
 from cocolab.explore.wootz.sequitur import START, Grammar, Name
 from cocolab.explore.wootz.space import Choice, Piece
 from cocolab.explore.wootz.trials import TrialLog
 from cocolab.pruning import Recipe
+from cocolab.support.plotting import BLUE, GREY, INK, ORANGE, name_axes, new_figure
 
 if TYPE_CHECKING:
     from cocolab.explore.wootz.results import Search

@@ -12,13 +12,12 @@ import torch
 
 from cocolab.errors import CocolabWarning, FileError
 from cocolab.explore.study.fingerprint import hardware
-from cocolab.explore.study.history import results_folder
 from cocolab.explore.wootz.network import State
 from cocolab.explore.wootz.space import Block, Configuration
 from cocolab.explore.wootz.training import Trained, WootzTrainer
 from cocolab.pruning import Recipe
 from cocolab.support.digests import digest_of, package_digest
-from cocolab.support.files import cache_folder, write_whole
+from cocolab.support.files import cache_folder, results_folder, write_whole
 
 VERSION = 1  # of the files
 _SECONDS = "seconds of training"  # among a block's tensors

@@ -8,17 +8,9 @@ from typing import TYPE_CHECKING
 import ipywidgets as widgets
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from cocolab.explore.study.tradeoff import (
-    BLUE,
-    GREEN,
-    GREY,
-    ORANGE,
-    add_legend,
-    name_axes,
-    new_figure,
-)
 from cocolab.lab.page import drawing, stylesheet, take_over_cell, text
 from cocolab.lab.workbench.pattern_editor import close_tree
+from cocolab.support.plotting import BLUE, GREEN, GREY, ORANGE, add_legend, name_axes, new_figure
 
 if TYPE_CHECKING:
     from cocolab.mlgo.training import Training

@@ -9,8 +9,7 @@ from typing import Any
 import safetensors.torch
 from torch import nn
 
-from cocolab.errors import FileError
-from cocolab.explore.study.results import Results, save_figure
+from cocolab.explore.study.results import Results
 from cocolab.explore.study.settings import FLAGS, Settings
 from cocolab.explore.study.study import Row, Study
 from cocolab.explore.study.training_run import Trained, TrainingRun
@@ -18,7 +17,8 @@ from cocolab.explore.study.validation import size_of
 from cocolab.lab import plots
 from cocolab.lab.workbench.inside import Inside
 from cocolab.lab.workbench.sources import Sources, is_name
-from cocolab.support.files import write_whole
+from cocolab.support.files import make_folder, write_whole
+from cocolab.support.plotting import save_figure
 from cocolab.zoo.data.classes import as_typed
 
 KINDS = {
@@ -75,10 +75,7 @@ def _save_compiled(network: nn.Module, study: Study, settings: Settings, path: P
 
 
 def _make(folder: Path) -> None:
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+    make_folder(folder)
 
 
 def python_for(study: Study, settings: Settings, sources: Sources) -> str:

@@ -7,9 +7,9 @@ import ipywidgets as widgets
 import numpy as np
 from matplotlib.figure import Figure
 
-from cocolab.explore.study.tradeoff import BLUE, GREEN, GREY, ORANGE, name_axes, new_figure
 from cocolab.lab.page import Panel, text
 from cocolab.pruning.admm.method import Report
+from cocolab.support.plotting import BLUE, GREEN, GREY, ORANGE, name_axes, new_figure
 
 _INVITATION = (
     "Train prunes the recipe on the left by ADMM, on the calibration data, and then scores it. The "

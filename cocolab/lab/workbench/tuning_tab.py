@@ -3,8 +3,8 @@
 import ipywidgets as widgets
 from matplotlib.figure import Figure
 
-from cocolab.explore.study.tradeoff import BLUE, GREEN, GREY, add_legend, name_axes, new_figure
 from cocolab.lab.page import Panel, box, drawing, table, text
+from cocolab.support.plotting import BLUE, GREEN, GREY, add_legend, name_axes, new_figure
 from cocolab.tuning import Report
 
 _INVITATION = (

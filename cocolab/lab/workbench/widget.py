@@ -16,7 +16,7 @@ from torch import nn
 from cocolab.compiler import compile
 from cocolab.errors import InputError
 from cocolab.explore.study.fingerprint import fingerprint, history_name
-from cocolab.explore.study.history import History, results_folder
+from cocolab.explore.study.history import History
 from cocolab.explore.study.results import Results
 from cocolab.explore.study.settings import Settings
 from cocolab.explore.study.study import ROUNDS, Latencies, Row, Study
@@ -39,6 +39,7 @@ from cocolab.measure.timing import BusyError
 from cocolab.pruning.admm.method import Training
 from cocolab.pruning.layers import find_layers
 from cocolab.support.digests import digest_of
+from cocolab.support.files import results_folder
 from cocolab.support.options import refuse_unknown, whole_number
 from cocolab.support.progress import Progress
 from cocolab.tuning import Report, without_records

@@ -8,8 +8,8 @@ import numpy as np
 import safetensors
 import safetensors.numpy
 
-from cocolab.errors import FileError, FormatError, InputError
-from cocolab.support.files import write_whole
+from cocolab.errors import FormatError, InputError
+from cocolab.support.files import make_folder, write_whole
 
 FORMAT, VERSION = "cocolab.mlgo.checkpoint", 1
 NAME = "checkpoint.safetensors"
@@ -34,10 +34,7 @@ class Checkpoint(NamedTuple):
 
 def checkpoint_in(folder: Path, settings: dict[str, Any]) -> Checkpoint | None:
     """Makes the folder, if it is not there."""
-    try:
-        folder.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise FileError(f"Cannot make the folder {folder}: {error.strerror}.") from error
+    make_folder(folder)
     if not (folder / NAME).exists():
         return None
     found = _read(folder / NAME)

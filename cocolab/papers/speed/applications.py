@@ -9,12 +9,12 @@ import torch
 from cocolab import apps
 from cocolab.explore.bench.benchmark import OURS
 from cocolab.explore.bench.rivals import Subject
-from cocolab.explore.study.tradeoff import add_legend, name_axes, new_figure
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
 from cocolab.papers.speed import claims, drawing, races
 from cocolab.papers.speed.claims import PUBLISHED, Rounds
 from cocolab.papers.verdicts import Line
+from cocolab.support.plotting import add_legend, name_axes, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-from cocolab.explore.study.tradeoff import GREY, INK
 from cocolab.papers.speed.claims import short
 from cocolab.papers.verdicts import Line
+from cocolab.support.plotting import GREY, INK
 
 Bar = tuple[float, float]  # a value and its margin
 

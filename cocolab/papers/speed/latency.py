@@ -9,7 +9,6 @@ from cocolab.compiler.opencl.device import DeviceError, chosen_device
 from cocolab.errors import InputError
 from cocolab.explore.bench.benchmark import DENSE, OURS, entries_for
 from cocolab.explore.bench.rivals import RIVALS
-from cocolab.explore.study.tradeoff import name_axes, new_figure
 from cocolab.papers.published import Published
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
@@ -17,6 +16,7 @@ from cocolab.papers.speed import claims, drawing, networks, races
 from cocolab.papers.speed.claims import MILLISECONDS, PUBLISHED, SPEED_UP, Rounds
 from cocolab.papers.verdicts import Line
 from cocolab.support.options import refuse_unknown
+from cocolab.support.plotting import name_axes, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure

@@ -12,7 +12,6 @@ from cocolab.compiler import stages
 from cocolab.compiler.cpu.formats import store_weights
 from cocolab.compiler.cpu.lowering import Lowering
 from cocolab.compiler.flags import Flags
-from cocolab.explore.study.tradeoff import add_legend, name_axes, new_figure
 from cocolab.graph.pytorch.tracing import trace
 from cocolab.graph.signature import arguments_of
 from cocolab.kernels.convolution.layer import Schedule
@@ -22,6 +21,7 @@ from cocolab.papers.runs import Run
 from cocolab.papers.speed import claims, drawing, layers, networks
 from cocolab.papers.speed.races import Method
 from cocolab.runtime.executor import Executor
+from cocolab.support.plotting import add_legend, name_axes, new_figure
 from cocolab.support.progress import track
 from cocolab.tuning.network_timer import Network, NetworkTimer
 from cocolab.tuning.space import Space

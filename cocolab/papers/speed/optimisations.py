@@ -8,13 +8,13 @@ from cocolab.compiler import Compiled
 from cocolab.errors import InputError
 from cocolab.explore.bench.ablation import STEPS, checked_rows
 from cocolab.explore.profile import REPEATS, profile
-from cocolab.explore.study.tradeoff import name_axes, new_figure
+from cocolab.measure.timing import by_turns
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
 from cocolab.papers.speed import claims, drawing, layers, networks
 from cocolab.papers.speed.claims import Rounds
 from cocolab.papers.speed.races import Method
-from cocolab.support.progress import track
+from cocolab.support.plotting import name_axes, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -56,13 +56,14 @@ def _measure(
     subject, threads = networks.pruned_vgg(run), method.threads
     steps = STEPS | ({TUNED: {"tune": tune}} if tune else {})
     compiled, _ = checked_rows(subject.model, subject.example, steps, {"threads": threads})
-    laps: dict[str, list[layers.Lap]] = {step: [] for step in steps}
-    for _ in track(range(method.rounds), "Timing"):
-        for step, network in compiled.items():
-            laps[step].append({t.name: t.ms for t in profile(network, subject.example, threads)})
-    shapes = layers.distinct(network.layers)
-    times = {step: layers.by_shape(laps[step], shapes) for step in steps}
+
+    def lap(network: Compiled) -> layers.Lap:
+        return {t.name: t.ms for t in profile(network, subject.example, threads)}
+
+    laps = by_turns(compiled, lap, method.rounds)
     *_, untuned, tuned = compiled.values()
+    shapes = layers.distinct(tuned.layers)
+    times = {step: layers.by_shape(laps[step], shapes) for step in steps}
     return times, [_what_changed(untuned, tuned, tune)] if tune else []
 
 

@@ -5,12 +5,12 @@ from functools import partial
 from typing import TYPE_CHECKING
 
 from cocolab.explore.bench.benchmark import OURS
-from cocolab.explore.study.tradeoff import name_axes, new_figure
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
 from cocolab.papers.speed import claims, drawing, networks, races
 from cocolab.papers.speed.claims import PUBLISHED, SPEED_UP, Rounds
 from cocolab.papers.verdicts import Claim, Line
+from cocolab.support.plotting import name_axes, new_figure
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
