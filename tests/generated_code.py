@@ -21,6 +21,7 @@ import torch
 import cocolab
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.opencl.launch import Launch, Table
+from cocolab.compiler.passes.quantise.ranges import NO_RANGES
 from cocolab.compiler.stages import build
 from cocolab.graph import capture
 from cocolab.kernels.jit.machine_code import module_of
@@ -101,7 +102,8 @@ def records(name, shape):
             replace(usual, target="opencl"),
             replace(usual, target="opencl", precision="float16"),
         ):
-            built = build(graph, replace(flags, storage=storage))
+            ranges = int8._variants.ranges if flags.precision == "int8" else NO_RANGES
+            built = build(graph, replace(flags, storage=storage), ranges=ranges)
             yield f"{storage} {flags.precision} {flags.target}", of_build(built)
     if name not in SMALL:
         return

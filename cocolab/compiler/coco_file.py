@@ -31,12 +31,11 @@ from cocolab.compiler.cpu.formats import weight_of
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.opencl.device import DeviceError
 from cocolab.compiler.passes.quantise.ranges import (
+    NO_RANGES,
     InputRange,
     Range,
     Ranges,
     Site,
-    ranges_in,
-    with_ranges,
 )
 from cocolab.compiler.passes.quantise.weights import Axes, weights_to_round, with_rounded_weights
 from cocolab.errors import FileError, FormatError, InputError
@@ -63,11 +62,12 @@ class Contents(NamedTuple):
     example: tuple[TensorType, ...]
     flags: Flags
     card: ModelCard
+    ranges: Ranges = NO_RANGES
 
 
 def write(path: Path, contents: Contents) -> None:
     is_int8 = contents.flags.precision == "int8"
-    ranges = ranges_in(contents.flags)
+    ranges = contents.ranges
     traces = [
         with_rounded_weights(trace, ranges.exact)
         if is_int8
@@ -138,11 +138,12 @@ def read(path: Path) -> Contents:
         record = decode_value(description["card"])  # version 1 may spell out what is not known
         card = ModelCard.of({name: known for name, known in record.items() if known is not None})
         flags = Flags.of(description["flags"] | {"eviction": "llvm"})  # it may name no other file
+        ranges = NO_RANGES
         if flags.precision == "int8":
             if version == 2:
                 _upgrade_ranges(description, arrays)
-            flags = with_ranges(flags, _decoded_ranges(description, arrays))
-        return Contents(traces, types, flags, card)
+            ranges = _decoded_ranges(description, arrays)
+        return Contents(traces, types, flags, card, ranges)
 
 
 @contextlib.contextmanager

@@ -14,8 +14,8 @@ from cocolab.compiler.checking import check
 from cocolab.compiler.cpu.formats import named_after_weights
 from cocolab.compiler.cpu.lowering import Row
 from cocolab.compiler.export import Machine, export
-from cocolab.compiler.flags import Flags, WithKernel
-from cocolab.compiler.passes.quantise.ranges import ranges_in, with_ranges
+from cocolab.compiler.flags import Flags
+from cocolab.compiler.passes.quantise.ranges import NO_RANGES
 from cocolab.compiler.passes.widening import in_float32
 from cocolab.compiler.stages import Build, stages
 from cocolab.compiler.variants import Types, Variants
@@ -75,7 +75,7 @@ class Compiled:
         """
         graph = self.graph
         with EXCLUSIVE:
-            return {"import": graph, **dict(stages(graph, self.flags))}
+            return {"import": graph, **dict(stages(graph, self.flags, self._variants.ranges))}
 
     @property
     def build(self) -> Build:
@@ -97,7 +97,8 @@ class Compiled:
         avoid_lost_threads()
         traces = self._variants.most_general(self._example)
         flags = dataclasses.replace(self.flags, tune=0)
-        contents = coco_file.Contents(traces, self._example, flags, describe(self))
+        ranges = self._variants.ranges
+        contents = coco_file.Contents(traces, self._example, flags, describe(self), ranges)
         coco_file.write(_as_path(path), contents)
 
     def export(
@@ -124,7 +125,8 @@ class Compiled:
         flags = dataclasses.replace(self.flags, threads=threads)
         with EXCLUSIVE:
             bound = in_float32(self.graph, flags)
-            return export(bound, flags, machine, path, name)
+            ranges, kernel = self._variants.ranges, self._variants.kernel
+            return export(bound, flags, machine, path, name, ranges=ranges, kernel=kernel)
 
     def __repr__(self) -> str:
         inputs, threads = ", ".join(map(str, self._example)), self.flags.threads
@@ -146,7 +148,7 @@ def compile(
     avoid_lost_threads()
     settings, arguments = Flags.of(flags), arguments_of(example)
     if kernel is not None:
-        settings = WithKernel(**settings.by_name, kernel=kernel)
+        _check_kernel(kernel, settings)
     if settings.precision == "int8" and data is None:
         raise InputError("precision='int8' needs data= to calibrate on: inputs like the real ones.")
     if settings.precision != "int8" and data is not None:
@@ -159,22 +161,31 @@ def compile(
     if isinstance(model, str | os.PathLike):
         card = dataclasses.replace(card, name=Path(model).name)
     inputs = match(traced.signature, arguments)
+    ranges = NO_RANGES
     if data is not None:
         data = for_network(data, described, labelled=False)
         ranges = calibrate(Variants([traced], settings, module, inputs), types, settings, data)
-        settings = with_ranges(settings, ranges)
-    variants = Variants([traced], settings, module, inputs)
+    variants = Variants([traced], settings, module, inputs, ranges, kernel)
     compiled = Compiled(variants, types, settings, card)
-    if _gives_torchs_answer(settings):
+    if kernel is None and _gives_torchs_answer(settings):
         with EXCLUSIVE:
             check(variants.runner(types), variants.bind(types), arguments)
     return compiled
 
 
+def _check_kernel(kernel: object, flags: Flags) -> None:
+    if not callable(kernel):
+        raise InputError(f"kernel must be a function (out, x, fkw), not {kernel!r:.60}.")
+    if flags.is_opencl or flags.precision != "float32":
+        raise InputError("kernel= is for float32 on the CPU. Drop target= or precision=.")
+    if flags.tune:
+        raise InputError("A kernel of your own has no schedule to tune. Drop tune=.")
+
+
 def _gives_torchs_answer(flags: Flags) -> bool:
-    """Whether the kernels are cocolab's own, can run here, and round as float32 does."""
+    """Whether the kernels can run here, and round as float32 does."""
     runs_here = flags.is_opencl or flags.machine.runs_here
-    return runs_here and flags.precision == "float32" and not isinstance(flags, WithKernel)
+    return runs_here and flags.precision == "float32"
 
 
 def _own_graph(model: Model) -> Graph:
@@ -193,9 +204,9 @@ def load(path: str | os.PathLike[str], **flags: Any) -> Compiled:
     settings = Flags.of(contents.flags.by_name | {"tune": 0} | flags)
     if settings.precision == "int8":
         _require_its_calibration(path, contents.flags, settings)
-    settings = with_ranges(settings, ranges_in(contents.flags))
+    ranges = contents.ranges if settings.precision == "int8" else NO_RANGES
     with coco_file.blaming(Path(path)):
-        variants = Variants(contents.traces, settings, None)
+        variants = Variants(contents.traces, settings, None, ranges=ranges)
         return Compiled(variants, contents.example, settings, contents.card)
 
 

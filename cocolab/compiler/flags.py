@@ -1,6 +1,6 @@
 """The compiler's flags."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields, replace
 from typing import Any
 
@@ -11,7 +11,7 @@ from cocolab.kernels.jit.machine_code import Allocator
 from cocolab.kernels.targets import DOT_TARGETS, TARGET_NAMES, Target, target_named
 from cocolab.storage.choice import FORMATS
 from cocolab.support.cores import usable_cores
-from cocolab.support.options import refuse_unknown, suggest, whole_number
+from cocolab.support.options import Selection, refuse_unknown, suggest, whole_number
 
 MOST_THREADS, LONGEST_TUNING = 1024, 1_000_000
 _CHOICES = {
@@ -20,6 +20,9 @@ _CHOICES = {
     "precision": ("float32", "int8", "float16"),
 }
 SWITCHES = ("reorder", "reuse_loads", "vectorize", "fuse", "simplify", "fast_math")
+# The tuning keys of version 1 hold these by position.
+_UNNAMED_IN_KEYS = ("storage", "fast_math", "reorder", "reuse_loads", "vectorize")
+_KERNELS = ("layer", "network", "device")
 ONLY_FOR_THE_CPU = (
     "This works on the CPU's kernels, and target='opencl' has none. Use target='host'."
 )
@@ -28,13 +31,13 @@ ONLY_FOR_THE_CPU = (
 @dataclass(frozen=True, kw_only=True)
 class Flags:
     threads: int = field(default_factory=usable_cores)
-    storage: str = "auto"
-    reorder: bool = True
-    reuse_loads: bool = True
-    vectorize: bool = True
+    storage: str = field(default="auto", metadata={"tunes": ("network",)})
+    reorder: bool = field(default=True, metadata={"tunes": _KERNELS})
+    reuse_loads: bool = field(default=True, metadata={"tunes": _KERNELS})
+    vectorize: bool = field(default=True, metadata={"tunes": ("device",)})
     fuse: bool = True
     simplify: bool = True
-    fast_math: bool = True
+    fast_math: bool = field(default=True, metadata={"tunes": ("network",)})
     tune: float = 0
     precision: str = "float32"
     target: str = "host"
@@ -51,7 +54,7 @@ class Flags:
 
     @property
     def by_name(self) -> dict[str, Any]:
-        """As `of` takes them, without what a subclass adds."""
+        """The flags as `of` takes them."""
         return {flag.name: getattr(self, flag.name) for flag in fields(Flags)}
 
     @property
@@ -65,6 +68,18 @@ class Flags:
         usual = {flag.name: flag.default for flag in fields(Flags)}
         values = self.by_name | {"eviction": getattr(self.allocator, "digest", "llvm")}
         return ", ".join(f"{name}={v!r}" for name, v in values.items() if v != usual[name])
+
+    def for_tuning(self, task: str) -> Selection:
+        """The flags that a "layer", "network" or "device" task may read, and its records' key.
+
+        A flag that version 1 lacks is in the key only if it is not at its default.
+        """
+        usual = {f.name: f.default for f in fields(self) if task in f.metadata.get("tunes", ())}
+        values = {name: getattr(self, name) for name in usual}
+        named = [name for name in values if name not in _UNNAMED_IN_KEYS]
+        key = [values[name] for name in _UNNAMED_IN_KEYS if name in values]
+        key += [[name, values[name]] for name in named if values[name] != usual[name]]
+        return Selection(**values, key=key)
 
     @property
     def allocator(self) -> Allocator | None:
@@ -108,22 +123,6 @@ class Flags:
             raise InputError("target='opencl' has no int8. Give precision='float32' or 'float16'.")
         if self.is_opencl and str(self.eviction).lower() != "llvm":
             raise InputError("With target='opencl' the driver allocates registers. Drop eviction=.")
-
-
-@dataclass(frozen=True, kw_only=True)
-class WithKernel(Flags):
-    """The flags of a network whose pattern layers run the user's function."""
-
-    kernel: Callable[..., Any]
-
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if not callable(self.kernel):
-            raise InputError(f"kernel must be a function (out, x, fkw), not {self.kernel!r:.60}.")
-        if self.is_opencl or self.precision != "float32":
-            raise InputError("kernel= is for float32 on the CPU. Drop target= or precision=.")
-        if self.tune:
-            raise InputError("A kernel of your own has no schedule to tune. Drop tune=.")
 
 
 def _allocator_for(eviction: Any) -> Allocator | None:

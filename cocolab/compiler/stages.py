@@ -11,7 +11,7 @@ from cocolab.compiler.cpu.guarding import guards_for
 from cocolab.compiler.cpu.lowering import Lowering, Row
 from cocolab.compiler.cpu.placement import fuse_loops
 from cocolab.compiler.cpu.weight_cache import WeightCache
-from cocolab.compiler.flags import ONLY_FOR_THE_CPU, Flags, WithKernel
+from cocolab.compiler.flags import ONLY_FOR_THE_CPU, Flags
 from cocolab.compiler.opencl.device import chosen_device
 from cocolab.compiler.opencl.lowering import DeviceLowering
 from cocolab.compiler.opencl.placement import fuse_device_loops
@@ -22,7 +22,7 @@ from cocolab.compiler.opencl.tuner import tune as tune_on_device
 from cocolab.compiler.passes.dead_channels import remove_dead_channels
 from cocolab.compiler.passes.fusion import fuse
 from cocolab.compiler.passes.legalise.calls import respell
-from cocolab.compiler.passes.quantise.ranges import ranges_in
+from cocolab.compiler.passes.quantise.ranges import NO_RANGES, Ranges
 from cocolab.compiler.passes.quantise.weights import with_rounded_weights
 from cocolab.compiler.passes.sequences import (
     signals_as_pictures,
@@ -38,6 +38,7 @@ from cocolab.graph.rewriting.folding import fold_constants
 from cocolab.graph.simplifier import Simplifier
 from cocolab.kernels.convolution.layer import Layer
 from cocolab.runtime.guard import Guard
+from cocolab.runtime.own_kernel import UserKernel
 from cocolab.runtime.plan import Plan, assemble
 from cocolab.tuning.network import tune
 from cocolab.tuning.network_timer import Network, Part
@@ -71,7 +72,7 @@ class Pass(NamedTuple):
 
     name: str
     when: Callable[[Flags], bool]
-    function: Callable[[Graph, Flags], Graph]
+    function: Callable[[Graph, Flags, Ranges], Graph]
 
 
 def _takes_sequences(flags: Flags) -> bool:
@@ -79,63 +80,72 @@ def _takes_sequences(flags: Flags) -> bool:
     return flags.fast_math and flags.vectorize and not flags.is_opencl
 
 
-def _round_weights(graph: Graph, flags: Flags) -> Graph:
-    return with_rounded_weights(graph.general, ranges_in(flags).exact).bind(graph.input_types)
+def _round_weights(graph: Graph, _: Flags, ranges: Ranges) -> Graph:
+    return with_rounded_weights(graph.general, ranges.exact).bind(graph.input_types)
 
 
-def _simplify(graph: Graph, flags: Flags) -> Graph:
+def _simplify(graph: Graph, flags: Flags, *_: Ranges) -> Graph:
     # A loop takes a GELU as it is spelled, and the arithmetic around it too.
     return Simplifier.of(flags.fast_math, without=["fuse_gelu"] if flags.fuse else [])(graph)
 
 
-def _remove_dead_channels(graph: Graph, flags: Flags) -> Graph:
+def _remove_dead_channels(graph: Graph, flags: Flags, *_: Ranges) -> Graph:
     """Remove them and simplify again, as a layer may take in the constant that a branch left."""
     narrower = remove_dead_channels(graph)
     return graph if narrower is graph else _simplify(narrower, flags)
 
 
-def _legalise(graph: Graph, flags: Flags) -> Graph:
+def _legalise(graph: Graph, flags: Flags, *_: Ranges) -> Graph:
     return respell(graph, flags.on_the_host if flags.is_opencl else flags)
 
 
-def _fuse_epilogues(graph: Graph, flags: Flags) -> Graph:
+def _fuse_epilogues(graph: Graph, flags: Flags, *_: Ranges) -> Graph:
     return fuse(graph, partial(has_kernel, graph, flags.on_the_host if flags.is_opencl else flags))
 
 
-def _fuse_loops(graph: Graph, flags: Flags) -> Graph:
+def _fuse_loops(graph: Graph, flags: Flags, *_: Ranges) -> Graph:
     return (fuse_device_loops if flags.is_opencl else fuse_loops)(graph, flags)
 
 
 PASSES = [
-    Pass("widen_halves", lambda _: True, in_float32),
+    Pass("widen_halves", lambda _: True, lambda graph, flags, _: in_float32(graph, flags)),
     Pass("round_weights", lambda flags: flags.precision == "int8", _round_weights),
-    Pass("fold_constants", lambda _: True, lambda graph, _: fold_constants(graph)),
-    Pass("legalise_signals", _takes_sequences, lambda graph, _: signals_as_pictures(graph)),
+    Pass("fold_constants", lambda _: True, lambda graph, *_: fold_constants(graph)),
+    Pass("legalise_signals", _takes_sequences, lambda graph, *_: signals_as_pictures(graph)),
     Pass("simplify", lambda flags: flags.simplify, _simplify),
     Pass("remove_dead_channels", lambda flags: flags.simplify, _remove_dead_channels),
-    Pass("legalise_recurrences", _takes_sequences, lambda graph, _: without_recurrent_calls(graph)),
-    Pass("legalise_tokens", _takes_sequences, lambda graph, _: tokens_as_pictures(graph)),
+    Pass(
+        "legalise_recurrences", _takes_sequences, lambda graph, *_: without_recurrent_calls(graph)
+    ),
+    Pass("legalise_tokens", _takes_sequences, lambda graph, *_: tokens_as_pictures(graph)),
     Pass("legalise_calls", lambda _: True, _legalise),
     Pass("fuse_epilogues", lambda flags: flags.fuse, _fuse_epilogues),
     Pass("fuse_loops", lambda flags: flags.fuse, _fuse_loops),
 ]
 
 
-def stages(graph: Graph, flags: Flags) -> Iterator[tuple[str, Graph]]:
+def stages(graph: Graph, flags: Flags, ranges: Ranges = NO_RANGES) -> Iterator[tuple[str, Graph]]:
     """Run the passes that the flags call for, and yield each one's name and result."""
     for name, when, function in PASSES:
         if when(flags):
-            graph = function(graph, flags)
+            graph = function(graph, flags, ranges)
             yield name, graph
 
 
-def optimise(graph: Graph, flags: Flags) -> Graph:
+def optimise(graph: Graph, flags: Flags, ranges: Ranges = NO_RANGES) -> Graph:
     """Return the graph after the last pass. Earlier stages, and their weights, are not kept."""
-    ((_, last),) = deque(stages(graph, flags), maxlen=1)
+    ((_, last),) = deque(stages(graph, flags, ranges), maxlen=1)
     return last
 
 
-def build(graph: Graph, flags: Flags, shelf: WeightCache | None = None) -> Build:
+def build(
+    graph: Graph,
+    flags: Flags,
+    shelf: WeightCache | None = None,
+    *,
+    ranges: Ranges = NO_RANGES,
+    kernel: UserKernel | None = None,
+) -> Build:
     """A network of sequences meets many lengths, so its builds share the weights on `shelf`."""
     for name, result in graph.types.items():
         if (
@@ -147,27 +157,27 @@ def build(graph: Graph, flags: Flags, shelf: WeightCache | None = None) -> Build
                 f"{name.lstrip('%')!r} would be {result}, over {LARGEST_TENSOR_BYTES >> 30} GiB of "
                 "memory. Give a smaller input."
             )
-    graph = optimise(graph, flags)
+    graph = optimise(graph, flags, ranges)
     if flags.is_opencl:
         return _for_the_device(graph, flags)
     shelf = shelf if any(node.op in SEQUENCES for node in graph.nodes) else None
     storages = store_weights(graph, flags, shelf)
-    lower = partial(Lowering, graph, storages, flags)
-    bounds = flags.storage, flags.fast_math, flags.reorder, flags.reuse_loads
+    lower = partial(Lowering, graph, storages, flags, ranges=ranges, kernel=kernel)
+    bounds = flags.for_tuning("network")
     task = NetworkTask(graph, storages, flags.machine, flags.threads, bounds, flags.precision)
     if flags.tune and flags.vectorize:
         scheduler, grid, report = tune(task, lambda *chosen: _network(lower(*chosen)), flags.tune)
     else:
         scheduler, grid, report = stored_schedule, stored_grid(task), Report()
     lowering = lower(scheduler, grid)
-    if isinstance(flags, WithKernel) and all(row.kernel != "own" for row in lowering.rows):
+    if kernel is not None and all(row.kernel != "own" for row in lowering.rows):
         raise InputError(
             "kernel= would run nothing: no 3x3 layer of stride 1, dilation 1 and one group is "
             "stored as FKW. Prune the network to patterns, or give storage='fkw'."
         )
     borrow = shelf is not None and lowering.target.runs_here
     plan = assemble(lowering.program, lowering.target, borrow=borrow, allocator=flags.allocator)
-    guards = guards_for(graph, lowering.rows, flags)
+    guards = guards_for(graph, lowering.rows, ranges)
     return Build(lowering.remainder(), plan, lowering.layers, lowering.rows, report, guards)
 
 

@@ -15,8 +15,9 @@ from cocolab.compiler.cpu.weight_cache import WeightCache
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.opencl.runner import DevicePlan, Download
 from cocolab.compiler.opencl.runner import Runner as DeviceRunner
+from cocolab.compiler.passes.quantise.ranges import NO_RANGES, Ranges
 from cocolab.compiler.passes.widening import has_twin, narrowed, widened
-from cocolab.compiler.stages import build
+from cocolab.compiler.stages import Build, build
 from cocolab.errors import InputError
 from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.node import fill
@@ -27,6 +28,7 @@ from cocolab.graph.rewriting.queries import same_bits
 from cocolab.graph.signature import Arguments
 from cocolab.runtime.executor import Executor
 from cocolab.runtime.guard import NotCarried
+from cocolab.runtime.own_kernel import UserKernel
 from cocolab.runtime.plan import Transfer
 from cocolab.support.torch_private import pytree
 from cocolab.tuning import Report
@@ -45,8 +47,8 @@ _SAMPLES_ON_A_DEVICE = 16  # of such pictures, in one launch
 class Variant:
     """The network for one set of input types."""
 
-    def __init__(self, graph: Graph, flags: Flags, shelf: WeightCache | None = None) -> None:
-        self._graph, self.build = graph, build(graph, flags, shelf)
+    def __init__(self, graph: Graph, flags: Flags, built: Build) -> None:
+        self._graph, self.build = graph, built
         self._is_widened = has_twin(graph.general, flags)
         plan, results = self.build.runs, self.build.graph.output_names
         self._executor: Executor | DeviceRunner | None
@@ -120,8 +122,11 @@ class Variants:
         flags: Flags,
         module: nn.Module | None,
         example: Tensors | None = None,
+        ranges: Ranges = NO_RANGES,
+        kernel: UserKernel | None = None,
     ) -> None:
         self.traces, self._flags, self._module = traces, flags, module
+        self.ranges, self.kernel = ranges, kernel
         self._values = {n: x.flatten()[:_KEPT_VALUES].clone() for n, x in (example or {}).items()}
         self._types = {n: TensorType.of(x) for n, x in (example or {}).items()}
         self._variants: dict[tuple[Graph, Types], Variant] = {}
@@ -131,7 +136,11 @@ class Variants:
     def __reduce__(self) -> tuple[Any, ...]:
         """Machine code and addresses cannot be copied or pickled, so the copy makes its own."""
         example = {"_values": self._values, "_types": self._types}
-        return Variants, (self.traces, self._flags, self._module), example
+        return (
+            Variants,
+            (self.traces, self._flags, self._module, None, self.ranges, self.kernel),
+            example,
+        )
 
     def runner(self, types: Types) -> Runner:
         if (known := self._runners.get(types)) is not None:
@@ -227,7 +236,8 @@ class Variants:
         assert graph.traced is not None
         key = graph.traced, tuple(graph.types[source.name] for source in graph.inputs)
         flags = replace(self._flags, tune=tune)
-        return _remembered(self._variants, key, lambda: Variant(graph, flags, self._shelf))
+        make = partial(build, graph, flags, self._shelf, ranges=self.ranges, kernel=self.kernel)
+        return _remembered(self._variants, key, lambda: Variant(graph, flags, make()))
 
     def _new_runner(self, types: Types, tune: float = 0) -> Runner:
         whole = self.bind(types)

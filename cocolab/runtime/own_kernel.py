@@ -24,7 +24,7 @@ from cocolab.kernels.kernel import Kernel, Place, Step
 from cocolab.kernels.layout import Stored
 from cocolab.storage import Fkw
 
-Function = Callable[..., Any]
+UserKernel = Callable[..., Any]
 
 _SIGNATURE = ctypes.CFUNCTYPE(None, *[ctypes.c_int64] * 5)
 _TOLERANCE = 1e-4  # of the largest output
@@ -60,7 +60,7 @@ class Own(Kernel):
 
     Arguments = OwnArguments
 
-    function: Function
+    function: UserKernel
     layer: Layer
     fkw: FkwArrays = field(repr=False)
     bias: np.ndarray = field(repr=False)
@@ -102,7 +102,7 @@ class Own(Kernel):
 
 
 def own_step(
-    function: Function, layer: Layer, fkw: Fkw, bias: np.ndarray, source: Stored, result: Stored
+    function: UserKernel, layer: Layer, fkw: Fkw, bias: np.ndarray, source: Stored, result: Stored
 ) -> Step:
     """The convolution and its bias, without an epilogue. Both tensors are in NCHW."""
     kernel = Own(_guarded(function), layer, FkwArrays.of(fkw), bias)
@@ -137,12 +137,12 @@ def _floats_at(address: int, shape: tuple[int, ...]) -> np.ndarray:
     return np.frombuffer(memory, np.float32).reshape(shape)
 
 
-def _guarded(function: Function) -> Function:
+def _guarded(function: UserKernel) -> UserKernel:
     return _jitted_again(function) if is_jitted(function) else function
 
 
 @lru_cache(maxsize=16)
-def _jitted_again(function: Function) -> Function:
+def _jitted_again(function: UserKernel) -> UserKernel:
     return _with_bounds_checks(function, {})
 
 

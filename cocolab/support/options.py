@@ -5,6 +5,7 @@ import math
 import reprlib
 from collections.abc import Collection, Hashable, Iterable
 from numbers import Integral, Real
+from types import SimpleNamespace
 
 from cocolab.errors import InputError
 
@@ -54,3 +55,9 @@ def is_finite_number(value: object) -> bool:
         return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)
     except OverflowError:
         return False
+
+
+class Selection(SimpleNamespace):
+    """Some settings, as attributes, for code that must not depend on the others."""
+
+    key: list[object]  # what tells one selection from another in a stored record

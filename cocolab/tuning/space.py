@@ -100,8 +100,8 @@ class Space:
             case "pool":
                 return sorted({False, tile.pool})
             case "reorder":
-                return (self.task.reorder,)
-            case "live_taps" if layer.patterns and self.task.reuse_loads:
+                return (self.task.flags.reorder,)
+            case "live_taps" if layer.patterns and self.task.flags.reuse_loads:
                 return _equal_parts(len(layer.patterns[0]), tile.live_taps)
             case "live_taps":
                 return (1,)

@@ -18,6 +18,7 @@ from cocolab.kernels.jit.machine_code import generator_version
 from cocolab.kernels.layout import Grid, Layout, grids_of
 from cocolab.kernels.targets import Target, target_named
 from cocolab.storage import Fkw, Storage
+from cocolab.support.options import Selection
 
 _SPARSITIES_AN_OCTAVE = 8  # so layers within a tenth or so of each other's weights are alike
 
@@ -31,15 +32,14 @@ class Task:
     target: Target
     threads: int
     methods: tuple[str, ...]  # those that may stand in for the direct one
-    reorder: bool
-    reuse_loads: bool
+    flags: Selection
 
     @cached_property
     def default(self) -> Schedule:
         if self.layer.dot:
             free = bool(self.methods)
             return choose_integer_schedule(self.layer, self.storage, self.target, free=free)
-        flags = {"reorder": self.reorder, "reuse_loads": self.reuse_loads}
+        flags = {"reorder": self.flags.reorder, "reuse_loads": self.flags.reuse_loads}
         return choose_schedule(self.layer, self.target, methods=self.methods, **flags)
 
     @cached_property
@@ -54,9 +54,7 @@ class Task:
         }
         if layer.dot:
             parts["int8"] = list(dataclasses.astuple(layer.dot))
-        return _key(
-            parts, self.target, self.threads, [self.methods, self.reorder, self.reuse_loads]
-        )
+        return _key(parts, self.target, self.threads, [self.methods, *self.flags.key])
 
 
 Scheduler = Callable[[Task], Schedule]
@@ -70,7 +68,7 @@ class NetworkTask:
     storages: Mapping[str, Storage]
     target: Target
     threads: int
-    flags: tuple[object, ...]  # those that bear on the convolutions' kernels
+    flags: Selection  # those that bear on the convolutions' kernels
     precision: str = "float32"
 
     @cached_property
@@ -93,7 +91,7 @@ class NetworkTask:
                 layers.append([storage.shape, *shapes, storage.kind, patterns, sparsity])
         if self.precision != "float32":
             layers.append(self.precision)
-        return _key({"network": layers}, self.target, self.threads, self.flags)
+        return _key({"network": layers}, self.target, self.threads, self.flags.key)
 
 
 def _sparsity(shape: tuple[int, ...], kept: int) -> int:

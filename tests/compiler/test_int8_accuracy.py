@@ -117,7 +117,7 @@ def test_a_bundled_network_is_rounded_whole_with_no_rescaling():
     data = cocolab.load_dataset("fashion-mnist-sample")
     fast = in_int8(model, torch.stack([data[n][0] for n in range(16)]), fast_math=False)
     assert [layer.levels.gains for layer in fast.layers[1:]] == [()] * (len(fast.layers) - 1)
-    assert fast.flags.ranges.exact == ()
+    assert fast._variants.ranges.exact == ()
 
 
 def test_version_3_still_opens():

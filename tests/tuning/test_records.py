@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pytest
 
+from cocolab.compiler.flags import Flags
 from cocolab.errors import CocolabWarning
 from cocolab.kernels.convolution.layer import Schedule
 from cocolab.tuning import task as task_module
@@ -66,8 +67,8 @@ def test_the_key_holds_all_that_speed_depends_on(task, monkeypatch):
         for change in (
             {},
             {"threads": 2},
-            {"reorder": False},
-            {"reuse_loads": False},
+            {"flags": Flags(reorder=False).for_tuning("layer")},
+            {"flags": Flags(reuse_loads=False).for_tuning("layer")},
             {"methods": ()},
             {"layer": replace(task.layer, kept=2)},
             {"layer": replace(task.layer, storage="csr")},

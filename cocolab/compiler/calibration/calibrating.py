@@ -26,7 +26,6 @@ from cocolab.compiler.passes.quantise.ranges import (
     Site,
     calls_by_site,
     magnitude_of,
-    with_ranges,
 )
 from cocolab.compiler.passes.quantise.weights import (
     Magnitudes,
@@ -56,7 +55,7 @@ _ENOUGH_OUTPUTS, _FEWEST_BATCHES = 2**27, 16
 def calibrate(variants: Variants, example: Types, flags: Flags, data: Any) -> Ranges:
     given = inputs_from(data, variants.traces[0], example)
     exact = _spoilt_weights(variants, flags, given)
-    layers = _layer_ranges(variants, with_ranges(flags, Ranges(exact=exact)), given)
+    layers = _layer_ranges(variants, flags, Ranges(exact=exact), given)
     return Ranges(layers, tuple(input_ranges(given)), exact)
 
 
@@ -155,13 +154,16 @@ class _Call:
         return is_spoilt(outputs(*as_in_int8(x, weight, tried.levels)), outputs(x, weight))
 
 
-def _layer_ranges(variants: Variants, flags: Flags, given: list[Inputs]) -> tuple[Range, ...]:
+def _layer_ranges(
+    variants: Variants, flags: Flags, known: Ranges, given: list[Inputs]
+) -> tuple[Range, ...]:
     calls: dict[tuple[Site, int], _Call] = {}
 
     @lru_cache(maxsize=1)
     def prepared(types: Types) -> tuple[Graph, dict[str, _Call]]:
         bound, watched = variants.bind(types), {}
-        graph, exact = optimise(bound, flags), optimise(bound, replace(flags, precision="float32"))
+        graph = optimise(bound, flags, known)
+        exact = optimise(bound, replace(flags, precision="float32"))
         for site, nodes in calls_by_site(graph).items():
             for turn, node in enumerate(nodes):
                 if (site, turn) not in calls:

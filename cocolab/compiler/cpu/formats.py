@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from cocolab.compiler.cpu.weight_cache import WeightCache
-from cocolab.compiler.flags import Flags, WithKernel
+from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.legalise.data_movement import MOVES, kind_of_move, reach_of
 from cocolab.graph import Graph, Node, Ref
 from cocolab.graph.node import Shape
@@ -104,8 +104,8 @@ def _takes_its_groups(node: Node, weight: Shape, flags: Flags) -> bool:
     return fits and flags.vectorize  # the plain kernels know no groups
 
 
-def takes_own_kernel(flags: Flags, node: Node, storage: Storage | None) -> bool:
-    if not (isinstance(flags, WithKernel) and isinstance(storage, Fkw)):
+def suits_own_kernel(node: Node, storage: Storage | None) -> bool:
+    if not isinstance(storage, Fkw):
         return False
     return {*node.attrs["stride"], *node.attrs["dilation"], node.attrs["groups"]} == {1}
 

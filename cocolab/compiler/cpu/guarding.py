@@ -10,8 +10,7 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from cocolab.compiler.cpu.lowering import Row
-from cocolab.compiler.flags import Flags
-from cocolab.compiler.passes.quantise.ranges import InputRange, input_ranges_in
+from cocolab.compiler.passes.quantise.ranges import InputRange, Ranges
 from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.operators import suits_a_kernel
 from cocolab.runtime.guard import Guard
@@ -20,11 +19,11 @@ LARGEST_FOR_WINOGRAD = 1e9
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
-def guards_for(graph: Graph, rows: Sequence[Row], flags: Flags) -> dict[str, Guard]:
+def guards_for(graph: Graph, rows: Sequence[Row], ranges: Ranges) -> dict[str, Guard]:
     """A guard for each input, and each result of torch's, that reaches such a layer, by name."""
     to_winograd = _copied_in_for(graph, rows, lambda row: row.kernel == "winograd")
     to_int8 = _copied_in_for(graph, rows, lambda row: row.precision == "int8")
-    seen = input_ranges_in(flags) if any(row.precision == "int8" for row in rows) else {}
+    seen = dict(ranges.inputs) if any(row.precision == "int8" for row in rows) else {}
     # A file may hold no ranges of its inputs, and then only a gap can tell a fill value.
     unknown = set() if seen else to_int8 & {source.name for source in graph.inputs}
     guards = {}

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
-from cocolab.compiler.cpu.formats import is_matrix_product, other_methods, takes_own_kernel
+from cocolab.compiler.cpu.formats import is_matrix_product, other_methods, suits_own_kernel
 from cocolab.compiler.cpu.operators.data_movement import lower_move
 from cocolab.compiler.cpu.operators.elementwise import lower_loop
 from cocolab.compiler.cpu.operators.pairs import pairs_in
@@ -15,9 +15,9 @@ from cocolab.compiler.cpu.operators.pooling import lower_average
 from cocolab.compiler.cpu.operators.sequences import SequenceSteps
 from cocolab.compiler.cpu.placement import Placement
 from cocolab.compiler.cpu.program import Program
-from cocolab.compiler.flags import Flags, WithKernel
+from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.legalise.data_movement import MOVES
-from cocolab.compiler.passes.quantise.ranges import ranges_by_node
+from cocolab.compiler.passes.quantise.ranges import NO_RANGES, Ranges, ranges_by_node
 from cocolab.graph import Graph, Node, TensorType, node_flops
 from cocolab.graph.operators import UNBOUNDED, weighted_inputs, windows_of
 from cocolab.graph.operators.sequences import SEQUENCES
@@ -34,7 +34,7 @@ from cocolab.kernels.operators.elementwise import map_step
 from cocolab.kernels.operators.instance_norm import instance_norm_step
 from cocolab.kernels.operators.matrix import matrix_step
 from cocolab.kernels.operators.pooling import max_pool_step
-from cocolab.runtime.own_kernel import own_step
+from cocolab.runtime.own_kernel import UserKernel, own_step
 from cocolab.storage import Fkw, Storage
 from cocolab.tuning.task import Scheduler, Task
 
@@ -66,6 +66,9 @@ class Lowering:
         flags: Flags,
         scheduler: Scheduler,
         grid: Grid | None = None,  # for the convolutions to prefer; other layers follow them
+        *,
+        ranges: Ranges = NO_RANGES,
+        kernel: UserKernel | None = None,
     ) -> None:
         self._scheduler, self._grid, self.tasks = scheduler, grid, dict[str, Task]()
         self.graph, self.storages, self.flags = graph, storages, flags
@@ -73,7 +76,7 @@ class Lowering:
         self.program = Program(graph, flags.threads)
         self._sequences = SequenceSteps(self.program, graph, storages, self.lanes, flags.threads)
         self.placement = Placement(graph, flags)
-        self._ranges = ranges_by_node(graph, flags)
+        self._ranges, self._kernel = ranges_by_node(graph, ranges), kernel
         self._in_int8: set[str] = set()
         self._paired = pairs_in(graph, storages, flags)
         self._waiting: dict[str, tuple[Member, str]] = {}  # the first of a pair, and its input
@@ -82,9 +85,9 @@ class Lowering:
         self._counted: set[str] = set()
         for node in graph.nodes:
             before = len(self.program)
-            kernel = self._lower(node)
+            lowered = self._lower(node)
             steps = sum(isinstance(item, Step) for item in self.program[before:])
-            self.rows.append(self._row(node, kernel, steps))
+            self.rows.append(self._row(node, lowered, steps))
         for name in graph.output_names:
             self.program.need_tensor(name)
 
@@ -109,7 +112,7 @@ class Lowering:
         if node.name in self._paired or self._paired.intersection(node.inputs):
             self._half_of_pair(node)
             return self.storages[node.name].kind
-        if takes_own_kernel(self.flags, node, self.storages.get(node.name)):
+        if self._kernel is not None and suits_own_kernel(node, self.storages.get(node.name)):
             self.program.define(node.name, self._own_convolution(node))
             return "own"
         op = "linear" if is_matrix_product(self.graph, self.flags, node) else node.op
@@ -160,13 +163,13 @@ class Lowering:
     def _own_convolution(self, node: Node) -> Stored:
         x, _, _, residual = weighted_inputs(node, node.inputs)
         storage, source = self.storages[node.name], self.program.plain(x)
-        assert isinstance(self.flags, WithKernel) and isinstance(storage, Fkw)
+        assert self._kernel is not None and isinstance(storage, Fkw)
         samples, _, *sides = source.layout.shape
         sides = list(map(Window.positions, windows_of(node, storage.shape), sides))
         result = Stored.new(Layout.plain((samples, storage.shape[0], *sides)))
         self.layers.append(layer := self._layer(node, result.layout))
         others = [self.program.plain(residual)] if residual else []
-        step = own_step(self.flags.kernel, layer, storage, self._bias(node), source, result)
+        step = own_step(self._kernel, layer, storage, self._bias(node), source, result)
         self.program.append(step)
         if others or layer.clamp:
             result = self._map(node, [result, *others])
@@ -218,9 +221,16 @@ class Lowering:
         if known and not known.is_too_coarse and suits_int8(layer, storage, self.target, methods):
             layer = replace(layer, dot=self.target.dot, levels=known.levels)
             self._in_int8.add(node.name)
-        work = layer, storage, reads, writes
-        allowed = methods, flags.reorder, flags.reuse_loads
-        task = self.tasks[node.name] = Task(*work, self.target, flags.threads, *allowed)
+        task = self.tasks[node.name] = Task(
+            layer,
+            storage,
+            reads,
+            writes,
+            self.target,
+            flags.threads,
+            methods,
+            flags.for_tuning("layer"),
+        )
         return replace(layer, schedule=self._scheduler(task))
 
     @staticmethod

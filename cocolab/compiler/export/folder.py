@@ -14,10 +14,12 @@ from cocolab.compiler.export.sources import BANNER, Sources
 from cocolab.compiler.export.timings import architecture_id
 from cocolab.compiler.export.weights_header import WeightsHeader
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.passes.quantise.ranges import Ranges
 from cocolab.compiler.stages import Build, build
 from cocolab.errors import FileError, InputError
 from cocolab.graph import Graph
 from cocolab.kernels.jit.machine_code import generator_version
+from cocolab.runtime.own_kernel import UserKernel
 from cocolab.runtime.standalone import emit_object
 from cocolab.support.files import make_folder, write_together
 from cocolab.tuning import without_records
@@ -25,7 +27,16 @@ from cocolab.tuning import without_records
 _LAYERS_NAMED = 3  # for each operator, in a refusal
 
 
-def export(bound: Graph, flags: Flags, machine: Machine, folder: Path, name: str) -> list[Path]:
+def export(
+    bound: Graph,
+    flags: Flags,
+    machine: Machine,
+    folder: Path,
+    name: str,
+    *,
+    ranges: Ranges,
+    kernel: UserKernel | None,
+) -> list[Path]:
     """A refusal or a full disk leaves the folder's files as they were."""
     require_room(folder, name)
     if not flags.vectorize:
@@ -35,9 +46,10 @@ def export(bound: Graph, flags: Flags, machine: Machine, folder: Path, name: str
     precision = "int8" if flags.precision == "int8" else "float32"  # float16 is only OpenCL's
     flags = replace(flags, target=machine.asked, tune=0, precision=precision)
     with nullcontext() if is_tuned_for_it else without_records():
-        built = build(bound, flags)  # with no shelf, its plan borrows nothing
+        # With no weight cache, its plan borrows nothing.
+        built = build(bound, flags, ranges=ranges, kernel=kernel)
     _refuse_torch(built)
-    files = _files(bound, built, flags, machine, name)
+    files = _files(bound, built, flags, ranges, machine, name)
     make_folder(folder)
     write_together({folder / file: contents for file, contents in files.items()})
     return [folder / file for file in files]
@@ -82,7 +94,7 @@ def _refuse_torch(built: Build) -> None:
 
 
 def _files(
-    bound: Graph, built: Build, flags: Flags, machine: Machine, name: str
+    bound: Graph, built: Build, flags: Flags, ranges: Ranges, machine: Machine, name: str
 ) -> dict[str, bytes]:
     plan = replace(built.plan, target=machine.target)
     inputs, outputs = inputs_of(built.graph), outputs_of(built.graph, bound.general)
@@ -94,8 +106,9 @@ def _files(
     files = Sources(name, machine, flags, *network).by_file()
     files[f"{name}_kernels.o"] = emit_object(plan, f"{name}_walk_{heading.identity}")
     files[f"{name}.weights"] = heading.packed() + weights
-    given = sample_inputs(built, flags)
-    sample = {"input": given.values(), "expected": expected_outputs(bound, built, flags, given)}
+    given = sample_inputs(built, ranges)
+    expected = expected_outputs(bound, built, flags, ranges, given)
+    sample = {"input": given.values(), "expected": expected}
     for kind, tensors in sample.items():
         files |= {f"{name}_{kind}_{n}.raw": raw_bytes(each) for n, each in enumerate(tensors)}
     return files

@@ -7,12 +7,7 @@ from torch import Tensor
 
 from cocolab.compiler.calibration.comparison import as_in_int8
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.passes.quantise.ranges import (
-    InputRange,
-    Range,
-    input_ranges_in,
-    ranges_by_node,
-)
+from cocolab.compiler.passes.quantise.ranges import InputRange, Range, Ranges, ranges_by_node
 from cocolab.compiler.stages import Build, optimise
 from cocolab.graph import Graph, Node
 from cocolab.graph.operators import run_checked, weighted_inputs
@@ -23,7 +18,7 @@ from cocolab.runtime.plan import Transfer
 TOLERANCES = {"float32": TOLERANCE, "int8": 0.05}
 
 
-def sample_inputs(build: Build, flags: Flags) -> dict[str, Tensor]:
+def sample_inputs(build: Build, ranges: Ranges) -> dict[str, Tensor]:
     """Floats in int8's range or else from 0 to 1, and indices that every embedding has."""
     generator, inputs = torch.Generator().manual_seed(0), {}
     transfers = [action for action in build.plan.actions if isinstance(action, Transfer)]
@@ -31,7 +26,7 @@ def sample_inputs(build: Build, flags: Flags) -> dict[str, Tensor]:
         limits = [each.below for each in transfers if each.name == source.name and each.below]
         if kind.dtype == torch.float32:
             values = torch.rand(kind.shape, generator=generator, dtype=kind.dtype)
-            if seen := input_ranges_in(flags).get(source.name):
+            if seen := dict(ranges.inputs).get(source.name):
                 values = _within(seen, values)
         else:
             usual = 256 if kind.dtype == torch.uint8 else 2
@@ -50,11 +45,11 @@ def _within(seen: InputRange, shares: Tensor) -> Tensor:
 
 @torch.no_grad()
 def expected_outputs(
-    bound: Graph, build: Build, flags: Flags, inputs: dict[str, Tensor]
+    bound: Graph, build: Build, flags: Flags, calibration: Ranges, inputs: dict[str, Tensor]
 ) -> list[Tensor]:
     """From the graph before any rewrite; but int8 is defined on the layers that rewrites leave."""
-    graph = optimise(bound, flags) if flags.precision == "int8" else bound
-    ranges = ranges_by_node(graph, flags)
+    graph = optimise(bound, flags, calibration) if flags.precision == "int8" else bound
+    ranges = ranges_by_node(graph, calibration)
     rows = zip(build.graph.nodes, build.rows, strict=True)
     in_int8 = {node.name for node, row in rows if row.precision == "int8"}
     values = graph.constants | inputs

@@ -133,9 +133,17 @@ class DeviceLowering:
         )
         name = weighted_inputs(node, node.inputs)[2]
         bias = self._graph.constants[name] if name else torch.zeros(storage.shape[0])
-        work = layer, storage, bias.numpy(), source, result, residual
-        allowed = flags.reorder, flags.reuse_loads, flags.vectorize
-        return Task(*work, self._device, self.numbers, *allowed)
+        return Task(
+            layer,
+            storage,
+            bias.numpy(),
+            source,
+            result,
+            residual,
+            self._device,
+            self.numbers,
+            flags.for_tuning("device"),
+        )
 
     def _view(self, node: Node) -> None:
         if node.op == "reshape":

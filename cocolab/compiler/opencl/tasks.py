@@ -30,6 +30,7 @@ from cocolab.graph.windows import Pair
 from cocolab.kernels.convolution.layer import Layer
 from cocolab.kernels.kernel import ceil_div
 from cocolab.storage import Blocks, Dense, Fkw, Storage
+from cocolab.support.options import Selection
 
 MOST_SUMS, LARGEST_GROUP = 64, 256  # in a work-item's registers; work-items
 _USUAL_TILE = {"rows": 2, "cols": 4, "filters": 4}
@@ -59,9 +60,7 @@ class Task:
     residual: Place | None
     device: Device
     numbers: Numbers
-    reorder: bool = True
-    reuse_loads: bool = True
-    vectorize: bool = True
+    flags: Selection
 
     @cached_property
     def key(self) -> str:
@@ -75,7 +74,7 @@ class Task:
                 "windows": [dataclasses.astuple(window) for window in layer.windows],
                 "patterns": [len(layer.patterns), len(layer.patterns[0]) if layer.patterns else 0],
                 "kept": round(2 * math.log2(max(1, layer.kept))),
-                "flags": [self.reorder, self.reuse_loads, self.vectorize],
+                "flags": self.flags.key,
             }
         )
 
@@ -83,7 +82,7 @@ class Task:
     def options(self) -> dict[str, tuple[Any, ...]]:
         """The values that each part of a schedule may have."""
         (height, width), count = self.outputs, self.layer.weight[0]
-        least, most = 2 if self.layer.pool else 1, 8 if self.vectorize else 1
+        least, most = 2 if self.layer.pool else 1, 8 if self.flags.vectorize else 1
         filters: tuple[int, ...] = (Blocks.height if isinstance(self.storage, Blocks) else 1,)
         if isinstance(self.storage, Dense):  # a row may not span two groups
             span = count // self.layer.groups if self.layer.groups > 1 else 0
@@ -126,7 +125,7 @@ class Task:
 
     def launch(self, schedule: Schedule) -> Launch:
         shape = self.layer.weight[2:], schedule.filters, schedule.group_filters
-        packed = pack(self.storage, *shape, reorder=self.reorder)
+        packed = pack(self.storage, *shape, reorder=self.flags.reorder)
         items = math.prod(self._tiles(schedule)), len(packed.firsts)
         group = schedule.group_tiles, schedule.group_filters
         return Launch("convolve", *self._kernel(schedule, packed), self.numbers, items, group)
@@ -154,8 +153,8 @@ class Task:
             self.numbers,
             is_dense=isinstance(self.storage, Dense),
             pool=layer.pool,
-            switches=isinstance(self.storage, Fkw) and not self.reorder,
-            reuse_loads=self.reuse_loads,
+            switches=isinstance(self.storage, Fkw) and not self.flags.reorder,
+            reuse_loads=self.flags.reuse_loads,
         )
         padding = layer.windows[0].before * self.source.strides[2] + layer.windows[1].before
         residual, (low, high) = self.residual or self.source, layer.clamp or UNBOUNDED
@@ -186,7 +185,7 @@ class Task:
         }
         if kernel.switches:
             arguments["patterns"] = integers(packed.patterns if packed.patterns is not None else [])
-        if not self.reuse_loads:
+        if not self.flags.reuse_loads:
             arguments["zero"] = 0
         if schedule.weights == "local":
             turns = int(np.diff(packed.bounds[:: kernel.runs]).max())

@@ -1,13 +1,11 @@
 """The range of each layer's input, and how a graph of any shape finds its own among them."""
 
 import math
-from dataclasses import dataclass
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from cocolab.compiler.flags import Flags
 from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.operators import WEIGHTED, suits_a_kernel
 from cocolab.storage.integers import Levels
@@ -67,23 +65,7 @@ class Ranges(NamedTuple):
     exact: tuple[float, ...] = ()  # the magnitudes of the weights that are not to be rounded
 
 
-@dataclass(frozen=True, kw_only=True)
-class Calibrated(Flags):
-    """The flags of an int8 network, with what its data showed."""
-
-    ranges: Ranges
-
-
-def with_ranges(flags: Flags, ranges: Ranges) -> Flags:
-    return Calibrated(**flags.by_name, ranges=ranges) if flags.precision == "int8" else flags
-
-
-def ranges_in(flags: Flags) -> Ranges:
-    return flags.ranges if isinstance(flags, Calibrated) else Ranges()
-
-
-def input_ranges_in(flags: Flags) -> dict[str, InputRange]:
-    return dict(ranges_in(flags).inputs)
+NO_RANGES = Ranges()  # of a network that is not int8
 
 
 def calls_by_site(graph: Graph) -> dict[Site, list[Node]]:
@@ -97,9 +79,9 @@ def calls_by_site(graph: Graph) -> dict[Site, list[Node]]:
     return calls
 
 
-def ranges_by_node(graph: Graph, flags: Flags) -> dict[str, Range]:
+def ranges_by_node(graph: Graph, calibration: Ranges) -> dict[str, Range]:
     """The range of each call. One that met no data, or only zeros, has none and is float32."""
-    found, ranges = dict[str, Range](), ranges_in(flags).layers
+    found, ranges = dict[str, Range](), calibration.layers
     for site, nodes in calls_by_site(graph).items() if ranges else ():
         filters, channels = graph.types[nodes[0].inputs[1]].shape[:2]
         channels *= nodes[0].attrs.get("groups", 1)
