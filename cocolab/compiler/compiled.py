@@ -19,13 +19,13 @@ from cocolab.compiler.passes.quantise.ranges import NO_RANGES
 from cocolab.compiler.passes.widening import in_float32
 from cocolab.compiler.stages import Build, stages
 from cocolab.compiler.variants import Types, Variants
+from cocolab.data_defaults import for_network
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
 from cocolab.graph.pytorch.tracing import EXCLUSIVE, private_copy, trace
 from cocolab.graph.signature import arguments_of, as_array, as_tensor, match
 from cocolab.graph.simplifier import Model, imported
 from cocolab.kernels.convolution.layer import Layer
-from cocolab.pairing import for_network
 from cocolab.runtime.system import avoid_lost_threads
 from cocolab.support.torch_private import pytree
 from cocolab.tuning import Report

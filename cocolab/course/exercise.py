@@ -1,33 +1,37 @@
 """What a checker is written with: `exercise`, `Trial` and `Wrong`."""
 
 import copy
-import traceback
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from cocolab.course import bounds, worker
-from cocolab.course.time_limit import TimeIsUp, patience
+from cocolab.course.guarding import MOST_CHARACTERS, TimeIsUp, describe_error, time_limit
 from cocolab.course.verdict import BLANK, PASSED, WRONG, Verdict
 
 Answer = Callable[..., Any]
-_UNSAID: Any = object()
-_MOST_CHARACTERS = 1200
+_NOT_GIVEN: Any = object()
 
 
 class Wrong(Exception):
     """Raised by a checker, with the counter-example."""
 
     def __init__(
-        self, reason: str, *, input: Any = _UNSAID, given: Any = _UNSAID, wanted: Any = _UNSAID
+        self,
+        reason: str,
+        *,
+        input: Any = _NOT_GIVEN,
+        given: Any = _NOT_GIVEN,
+        wanted: Any = _NOT_GIVEN,
     ) -> None:
         super().__init__(reason)
         parts = {"input": input, "given": given, "wanted": wanted}
-        self.example = {name: as_text(part) for name, part in parts.items() if part is not _UNSAID}
+        self.example = {
+            name: as_text(part) for name, part in parts.items() if part is not _NOT_GIVEN
+        }
 
 
 class Trial:
@@ -40,25 +44,25 @@ class Trial:
         try:
             self.given = bounds.call(answer, *self.inputs.values())
         except TimeIsUp:
-            raise Wrong(worker.ENDLESS, input=self.described or _UNSAID) from None
+            raise Wrong(worker.ENDLESS, input=self.described or _NOT_GIVEN) from None
         except Exception as error:
             if _is_blank(error):
                 raise
-            raise Wrong(complaint(error), input=self.described or _UNSAID) from None
+            raise Wrong(describe_error(error), input=self.described or _NOT_GIVEN) from None
 
     def expect(
-        self, wanted: Any, hint: str = "", *, given: Any = _UNSAID, tolerance: float = 1e-4
+        self, wanted: Any, hint: str = "", *, given: Any = _NOT_GIVEN, tolerance: float = 1e-4
     ) -> None:
         """That the result, or else `given`, is this. Only floats are allowed the tolerance."""
-        given = self.given if given is _UNSAID else given
+        given = self.given if given is _NOT_GIVEN else given
         if not _agree(given, wanted, tolerance):
             raise self.wrong(hint, given=given, wanted=wanted)
 
-    def wrong(self, reason: str, *, given: Any = _UNSAID, wanted: Any = _UNSAID) -> Wrong:
-        given = self.given if given is _UNSAID else given
+    def wrong(self, reason: str, *, given: Any = _NOT_GIVEN, wanted: Any = _NOT_GIVEN) -> Wrong:
+        given = self.given if given is _NOT_GIVEN else given
         if given is None:
             reason = "It gives None. Is a `return` missing?"
-        return Wrong(reason, input=self.described or _UNSAID, given=given, wanted=wanted)
+        return Wrong(reason, input=self.described or _NOT_GIVEN, given=given, wanted=wanted)
 
 
 @dataclass(frozen=True)
@@ -71,13 +75,13 @@ class Exercise:
         if not self.isolated:
             return self.check_here(answer)
         try:
-            return worker.KEPT.run(self.check_here, answer)
+            return worker.SHARED_CHILD.run(self.check_here, answer)
         except Exception as error:
             return self.stopped(error)
 
     def check_here(self, answer: Answer, seconds: float = 0) -> Verdict:
         try:
-            with patience(seconds or worker.SECONDS):
+            with time_limit(seconds or worker.SECONDS):
                 self.checker(bounds.checked(answer))
         except Wrong as wrong:
             return Verdict(self.name, WRONG, str(wrong), wrong.example)
@@ -86,12 +90,12 @@ class Exercise:
         except (Exception, SystemExit) as error:  # a result that the checker can make nothing of
             if _is_blank(error):
                 return Verdict(self.name, BLANK)
-            return Verdict(self.name, WRONG, complaint(error))
+            return Verdict(self.name, WRONG, describe_error(error))
         return Verdict(self.name, PASSED)
 
     def stopped(self, error: Exception) -> Verdict:
         if not isinstance(error, worker.Stopped):
-            return Verdict(self.name, WRONG, complaint(error))
+            return Verdict(self.name, WRONG, describe_error(error))
         return Verdict(self.name, WRONG, str(error), {"input": error.note} if error.note else {})
 
 
@@ -100,14 +104,6 @@ def exercise(checker: Callable[[Answer], None] | None = None, *, isolated: bool 
     if checker is None:
         return partial(exercise, isolated=isolated)
     return Exercise(checker.__name__, checker, isolated)
-
-
-def complaint(error: BaseException) -> str:
-    """The error, with the last of the student's own lines that led to it."""
-    frames = traceback.extract_tb(error.__traceback__)
-    own = [frame for frame in frames if "ipykernel_" in Path(frame.filename).parent.name]
-    where = f" at `{own[-1].line}`" if own and own[-1].line else ""
-    return f"It raised {type(error).__name__}{where}: {str(error)[:_MOST_CHARACTERS]}"
 
 
 def as_text(value: Any) -> str:
@@ -124,7 +120,7 @@ def as_text(value: Any) -> str:
         text = np.array2string(value, 90, precision=4, suppress_small=True, threshold=200)
     else:
         text = str(value)
-    return text if len(text) <= _MOST_CHARACTERS else f"{text[:_MOST_CHARACTERS]} ..."
+    return text if len(text) <= MOST_CHARACTERS else f"{text[:MOST_CHARACTERS]} ..."
 
 
 def _is_blank(error: BaseException) -> bool:

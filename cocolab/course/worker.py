@@ -32,7 +32,7 @@ class Stopped(Error):
     note = ""
 
 
-class Worker:
+class ChildProcess:
     """Starts when first needed, and again after it has been stopped."""
 
     def __init__(
@@ -44,7 +44,7 @@ class Worker:
     def run(
         self, function: Callable[..., Any], *arguments: Any, seconds: float = 0, quiet: bool = False
     ) -> Any:
-        """What the function returns or raises over there. What it prints is printed here."""
+        """What the function returns or raises in the child. What it prints is printed here."""
         seconds = seconds or SECONDS + _GRACE
         request = pickle.dumps((seconds, cloudpickle.dumps((function, arguments))))
         try:
@@ -69,7 +69,7 @@ class Worker:
         if self._process is None or self._process.poll() is not None:
             self._start()
         assert self._process and self._process.stdin
-        with contextlib.suppress(OSError):  # its death is then the next message
+        with contextlib.suppress(OSError):  # its exit is then the next message
             self._process.stdin.write(request)
             self._process.stdin.flush()
         stopped = Stopped(CRASHED)
@@ -102,8 +102,8 @@ class Worker:
             raise Error("A second Python process could not be started.")
 
 
-KEPT = Worker()
-atexit.register(KEPT.stop)
+SHARED_CHILD = ChildProcess()
+atexit.register(SHARED_CHILD.stop)
 
 
 def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
@@ -111,7 +111,7 @@ def isolated(function: Callable[..., Any], *arguments: Any) -> Any:
 
     It works on copies of the arguments. A Numba function gets bounds checks.
     """
-    return KEPT.run(_with_bounds_checks, function, *arguments)
+    return SHARED_CHILD.run(_with_bounds_checks, function, *arguments)
 
 
 def _with_bounds_checks(function: Callable[..., Any], *arguments: Any) -> Any:

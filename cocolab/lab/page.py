@@ -65,6 +65,18 @@ def take_over_cell(widget: widgets.Widget) -> None:
         _origins[widget] = cell, run
 
 
+def close_tree(widget: widgets.Widget) -> None:
+    """ipywidgets keeps every widget alive until it is closed, and closes no children."""
+    parts = (
+        *getattr(widget, "children", ()),
+        *(getattr(widget, n, None) for n in ("layout", "style")),
+    )
+    for part in parts:
+        if part is not None:
+            close_tree(part)
+    widget.close()
+
+
 class Showing(threading.local):
     """Entered while code sets widgets. An edit that arrives on another thread is still an edit."""
 

@@ -25,15 +25,15 @@ class Contention(NamedTuple):
     alone: bool  # the calling thread did all of it and never slept, so its CPU time is the work's
 
 
-class Account(NamedTuple):
+class SchedStat(NamedTuple):
     """What Linux's scheduler has counted for one thread. A quota's throttling counts as waiting."""
 
     ran: float = 0.0
     waited: float = 0.0
     slices: int = 0  # how often it was given a core
 
-    def since(self, earlier: "Account") -> "Account":
-        return Account(
+    def since(self, earlier: "SchedStat") -> "SchedStat":
+        return SchedStat(
             self.ran - earlier.ran, self.waited - earlier.waited, self.slices - earlier.slices
         )
 
@@ -44,19 +44,19 @@ class Account(NamedTuple):
 
 def watched(work: Callable[[], Result]) -> tuple[Result, Contention]:
     """What `work` gives, and how much other processes were in its way."""
-    if _account(threading.get_native_id()).slices:
+    if _schedstat(threading.get_native_id()).slices:
         return _by_thread(work)
     return _by_machine(work)
 
 
 def _by_thread(work: Callable[[], Result]) -> tuple[Result, Contention]:
     caller, before = threading.get_native_id(), _other_threads()
-    own, start = _account(caller), time.perf_counter()
+    own, start = _schedstat(caller), time.perf_counter()
     own_start, all_start = time.thread_time(), time.process_time()
     result = work()
     ran, all_ran = time.thread_time() - own_start, time.process_time() - all_start
-    wall, own = time.perf_counter() - start, _account(caller).since(own)
-    others = [now.since(before.get(thread, Account())) for thread, now in _up_to_date().items()]
+    wall, own = time.perf_counter() - start, _schedstat(caller).since(own)
+    others = [now.since(before.get(thread, SchedStat())) for thread, now in _up_to_date().items()]
     lost = own.lost + sum(other.lost for other in others)
     # More threads than cores wait for each other, which is part of what is being timed.
     unused = usable_cores() * wall - all_ran
@@ -65,7 +65,7 @@ def _by_thread(work: Callable[[], Result]) -> tuple[Result, Contention]:
 
 
 def _by_machine(work: Callable[[], Result]) -> tuple[Result, Contention]:
-    """Where threads have no accounts: other work is in the way while it leaves no core idle."""
+    """Where threads have no statistics: other work is in the way while it leaves no core idle."""
     before, start, own_start = psutil.cpu_times(), time.perf_counter(), time.process_time()
     result = work()
     ran, wall = time.process_time() - own_start, time.perf_counter() - start
@@ -75,25 +75,25 @@ def _by_machine(work: Callable[[], Result]) -> tuple[Result, Contention]:
     return result, Contention(max(0.0, lost) / wall, alone=False)
 
 
-def _up_to_date() -> dict[int, Account]:
+def _up_to_date() -> dict[int, SchedStat]:
     """A wait is counted only when it ends, so threads that still want a core must first get one."""
-    queued = {t: account for t, account in _other_threads().items() if _is_runnable(t)}
+    queued = {t: stat for t, stat in _other_threads().items() if _is_runnable(t)}
     for _ in range(_MOST_POLLS):
-        queued = {t: old for t, old in queued.items() if _account(t) == old and _is_runnable(t)}
+        queued = {t: old for t, old in queued.items() if _schedstat(t) == old and _is_runnable(t)}
         if not queued:
             break
         time.sleep(_POLL_SECONDS)
     return _other_threads()
 
 
-def _other_threads() -> dict[int, Account]:
+def _other_threads() -> dict[int, SchedStat]:
     threads = {int(task.name) for task in _TASKS.iterdir()} - {threading.get_native_id()}
-    return {thread: account for thread in threads if (account := _account(thread)).slices}
+    return {thread: stat for thread in threads if (stat := _schedstat(thread)).slices}
 
 
-def _account(thread: int) -> Account:
+def _schedstat(thread: int) -> SchedStat:
     ran, waited, slices = map(int, _read(thread, "schedstat").split() or (0, 0, 0))
-    return Account(ran / 1e9, waited / 1e9, slices)
+    return SchedStat(ran / 1e9, waited / 1e9, slices)
 
 
 def _is_runnable(thread: int) -> bool:

@@ -32,13 +32,15 @@ def require_apart(
         return  # any two draws from so few values share most of them
     smaller, shared = min(len(ours), len(theirs)), len(ours & theirs)
     if shared == smaller or shared > math.ceil(DUPLICATES * smaller):
-        raise _flattered(f"{shared:,} of the {len(ours):,} samples of the {names[0]} are", names)
+        raise _leakage_error(
+            f"{shared:,} of the {len(ours):,} samples of the {names[0]} are", names
+        )
 
 
 def require_distinct(scored: Any, fitted: Any, names: tuple[str, str] = _ROLES) -> None:
     """Refuse one dataset in both roles, whose contents a random transform would disguise."""
     if unloaded(scored) is unloaded(fitted):
-        raise _flattered(f"The samples of the {names[0]} are", names)
+        raise _leakage_error(f"The samples of the {names[0]} are", names)
 
 
 def sample_digests(data: Any, limit: int | None = None) -> Iterator[bytes]:
@@ -62,7 +64,7 @@ def unloaded(data: Any) -> Any:
     return data.dataset if is_whole else data
 
 
-def _flattered(subject: str, names: tuple[str, str]) -> InputError:
+def _leakage_error(subject: str, names: tuple[str, str]) -> InputError:
     return InputError(
         f"{subject} also in the {names[1]}, and fitting to them would flatter the score. "
         "Give two sets with no sample in common, such as a train and a test split."

@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from torch.utils.data import DataLoader, Subset
 
 from cocolab.batches import Batch, batches, count
+from cocolab.data_defaults import for_network
 from cocolab.errors import CocolabWarning, Error, InputError
 from cocolab.measure.metrics import Metric, require_metric
 from cocolab.measure.perplexity import (
@@ -23,7 +24,6 @@ from cocolab.measure.perplexity import (
     token_losses,
     windows_at_once,
 )
-from cocolab.pairing import for_network
 from cocolab.support.progress import track
 from cocolab.zoo import ModelCard, describe
 

@@ -88,13 +88,13 @@ def compile_file(
 
 def searched(unit: Unit, policy: Policy, budget: int, seed: int, timeout: float) -> Episode:
     """Never worse than the policy's own episode. It may take `budget` compilations besides that."""
-    lab = Counterfactuals(unit, policy, np.random.default_rng(seed), timeout)
-    while (left := budget + 1 - lab.compilations) > 0 and not lab.is_exhausted:
-        findings = []
+    experimenter = Counterfactuals(unit, policy, np.random.default_rng(seed), timeout)
+    while (left := budget + 1 - experimenter.compilations) > 0 and not experimenter.is_exhausted:
+        effects = []
         for _ in range(max(1, min(EXPERIMENTS, left - 1))):
             checkpoint()
             with contextlib.suppress(CompilerError):  # it costs that experiment
-                findings += lab.experiment()
+                effects += experimenter.experiment()
         with contextlib.suppress(CompilerError):
-            lab.adopt(findings if left > 1 else [])
-    return lab.episode
+            experimenter.adopt(effects if left > 1 else [])
+    return experimenter.episode

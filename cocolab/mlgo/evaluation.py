@@ -11,8 +11,7 @@ from cocolab.mlgo import scoring
 from cocolab.mlgo.compiling import LONGEST_SEARCH, searched
 from cocolab.mlgo.corpus import Unit, load_corpus
 from cocolab.mlgo.episodes import INLINING, TIMEOUT, play, ready_for, seconds_of
-from cocolab.mlgo.llvm.linking import linked_size
-from cocolab.mlgo.llvm.objects import Size, size_of
+from cocolab.mlgo.llvm.objects import Size, linked_size, size_of
 from cocolab.mlgo.policy import Policy, policy_for
 from cocolab.mlgo.scoring import Score
 from cocolab.mlgo.workers import Workers

@@ -35,7 +35,7 @@ FULL_SHARE = 12  # modules
 POLICY_FILE = "policy.safetensors"
 
 
-class Training(NamedTuple):
+class TrainingResult(NamedTuple):
     policy: Policy  # of the round that did best on the validation modules, or else of the last
     history: "pd.DataFrame"  # a row for each round; round 0 is the start
 
@@ -55,9 +55,9 @@ def train(
     timeout: float = 120,
     jobs: int | None = None,
     client: Any = None,
-    report: Callable[[Training], object] | None = None,
+    report: Callable[[TrainingResult], object] | None = None,
     **unknown: Any,
-) -> Training:
+) -> TrainingResult:
     """Train a policy for "inlining" or "eviction" on whatever `load_corpus` takes.
 
     `method` is "flips", "ppo" or "es". Each round draws `modules` from the "train" split, evenly
@@ -89,21 +89,21 @@ def train(
         )
 
     units = _prepared(problem, units, workers, timeout)
-    judge = _Judge(problem, _prepared(problem, held_out, workers, timeout), workers, timeout)
+    validate = _Validator(problem, _prepared(problem, held_out, workers, timeout), workers, timeout)
     shape = given or untrained(problem, seed)
     if state is None:
         questions, first = _imitate(shape, units, workers, timeout, seed, fits=given is None)
         state = Checkpoint(settings, [], questions, first.weights, first.weights, first.weights, {})
     learner = LEARNERS[method](shape.with_weights(state.start), workers, timeout)
     learner.policy, learner.memory = shape.with_weights(state.last), state.memory
-    lively = [unit for unit, count in zip(units, state.questions, strict=True) if count]
+    with_questions = [unit for unit, count in zip(units, state.questions, strict=True) if count]
 
     for number in track(range(len(state.history), rounds + 1), "Training"):
         began, failed = time.monotonic(), len(workers.failures)
         if number:
             rng = np.random.default_rng([seed, number])  # so that a resumed run is the same run
-            learner.learn(_drawn(lively, modules, rng), rng)
-        change = judge(learner.policy) if number % every == 0 or number == rounds else math.nan
+            learner.learn(_drawn(with_questions, modules, rng), rng)
+        change = validate(learner.policy) if number % every == 0 or number == rounds else math.nan
         if not held_out or change <= _best_change(state.history):
             state = state._replace(best=learner.policy.weights)
         effort = {"failed": len(workers.failures) - failed, "seconds": time.monotonic() - began}
@@ -122,7 +122,7 @@ def train(
     return _result(shape, state)
 
 
-class _Judge:
+class _Validator:
     """A policy's change from LLVM's cost on held-out modules: the mean of each project's."""
 
     def __init__(self, problem: str, units: list[Unit], workers: Workers, timeout: float) -> None:
@@ -178,8 +178,11 @@ def _imitate(
         cause = f" {workers.failures[0]}" if workers.failures else " Give more code, or larger."
         raise InputError(f"No module of the corpus raises a question of {policy.problem}.{cause}")
     if fits:
-        lessons, rng = experience.joined(list(filter(None, shown))), np.random.default_rng(seed)
-        policy = gradients.fitted(policy, gradients.imitation, lessons, rng, IMITATION_STEPS)
+        demonstrations, rng = (
+            experience.joined(list(filter(None, shown))),
+            np.random.default_rng(seed),
+        )
+        policy = gradients.fitted(policy, gradients.imitation, demonstrations, rng, IMITATION_STEPS)
     return np.array([len(each.choices) if each else 0 for each in shown]), policy
 
 
@@ -198,7 +201,7 @@ def _best_change(history: list[dict[str, Any]]) -> float:
     )
 
 
-def _result(shape: Policy, state: Checkpoint) -> Training:
+def _result(shape: Policy, state: Checkpoint) -> TrainingResult:
     import pandas as pd
 
-    return Training(shape.with_weights(state.best), pd.DataFrame(state.history))
+    return TrainingResult(shape.with_weights(state.best), pd.DataFrame(state.history))

@@ -27,7 +27,7 @@ SMOKE_SAMPLES, CALIBRATION_SAMPLES = 8, 256  # few, as a result prunes many time
 FULL_EPOCHS = 200  # PatDNN's Figure 5 sketches 100 of ADMM; as many again retrain
 
 
-class Marks(NamedTuple):
+class Hits(NamedTuple):
     """A "1" or "0" for each scored picture, so that two networks can be compared on each."""
 
     right: str
@@ -43,7 +43,7 @@ class Marks(NamedTuple):
         score = quality.Accuracy(self.right.count("1"), len(self.right), classes=0)
         return max(abs(100 * end - self.percent) for end in score.interval)
 
-    def over(self, other: "Marks") -> tuple[float, float]:
+    def over(self, other: "Hits") -> tuple[float, float]:
         """Points gained, and their 95% margin. Only pictures on which the two differ add to that.
 
         Half a picture of each kind is added (Agresti and Min, 2005), or agreement would be exact.
@@ -80,26 +80,26 @@ class Classifier:
             f"{self.data}, unseen in pruning; {how}"
         )
 
-    def dense_marks(self) -> Marks:
-        return Marks(self.run.step("dense", lambda: self.marked(self.dense, self.scored)))
+    def dense_hits(self) -> Hits:
+        return Hits(self.run.step("dense", lambda: self.hits_on(self.dense, self.scored)))
 
-    def marks(self, recipe: Recipe, scheme: str | None = None) -> Marks:
+    def hits(self, recipe: Recipe, scheme: str | None = None) -> Hits:
         label = f"{scheme} {recipe.to_json()}"
 
-        def work() -> Marks:
+        def work() -> Hits:
             with warnings.catch_warnings():
                 warnings.filterwarnings("ignore", "The recipe reaches")
                 settings = self._settings(label)
                 pruned = prune(self.dense, recipe, data=self.training, scheme=scheme, **settings)
-            return Marks(self.marked(pruned, self.scored), compression(self.dense, pruned))
+            return Hits(self.hits_on(pruned, self.scored), compression(self.dense, pruned))
 
-        return Marks(*self.run.step(label, work))
+        return Hits(*self.run.step(label, work))
 
-    def marked(self, network: nn.Module, data: Any) -> str:
+    def hits_on(self, network: nn.Module, data: Any) -> str:
         """Through compiled code, which only the smoke scale has no time for."""
         if self.run.scale == "smoke":
-            return marks_of(network, data, self.top)
-        return marks_of(compile(network, first_sample(data).inputs), data, self.top)
+            return hits_of(network, data, self.top)
+        return hits_of(compile(network, first_sample(data).inputs), data, self.top)
 
     def _settings(self, label: str) -> dict[str, Any]:
         if self.epochs is None:
@@ -133,7 +133,7 @@ def classifier(
     return Classifier(run, dense, training, scored, Path(test.name).name, epochs, device, top)
 
 
-def marks_of(network: quality.Network, data: Any, top: int) -> str:
+def hits_of(network: quality.Network, data: Any, top: int) -> str:
     right = []
     for inputs, labels in track(batches(data, quality.BATCH), "Scoring"):
         if labels is None:

@@ -92,7 +92,7 @@ def _measured(run: Run, problem: str, corpus: Path | None) -> Gains:
     return Gains(*run.step(problem, partial(_gains, problem, corpus, run.scale == "smoke")))
 
 
-def _obstacle(run: Run, corpus: Path | None) -> str:
+def _why_unmeasurable(run: Run, corpus: Path | None) -> str:
     try:
         require_fifos()
     except FileError:
@@ -102,7 +102,7 @@ def _obstacle(run: Run, corpus: Path | None) -> str:
 
 def mlgo_size(run: Run, *, corpus: Path | None = None) -> Findings:
     theirs = {what: PUBLISHED.find(setting=setting) for what, setting in SIZES.items()}
-    if reason := _obstacle(run, corpus):
+    if reason := _why_unmeasurable(run, corpus):
         return Findings([GAIN.unmeasured(*claim, reason) for claim in theirs.items()])
     gains = _measured(run, INLINING, corpus)
     each = gains.projects.values()
@@ -155,7 +155,7 @@ def mlgo_speed(run: Run, *, corpus: Path | None = None) -> Findings:
         )
         for case in ("worst", "best")
     ]
-    if reason := _obstacle(run, corpus):
+    if reason := _why_unmeasurable(run, corpus):
         return Findings([*lines, GAIN.unmeasured("Lower spill cost", None, reason)])
     name, rounds = run.pick(
         smoke=("fashion-vgg", 2), quick=("cifar-vgg", 11), full=("resnet18", 41)

@@ -58,18 +58,18 @@ def accuracy_by_patterns(
     top = 5 if is_full else 1
     task = classifier(run, model, weights, data or BUNDLED_DATA, epochs, device, top)
     counts = run.pick(smoke=PAPERS_COUNTS, quick=(1, 2, 4, 6, 8, 12), full=PAPERS_COUNTS)
-    marks = {None: task.dense_marks()} | {n: task.marks(Recipe(patterns=n)) for n in counts}
+    hits = {None: task.dense_hits()} | {n: task.hits(Recipe(patterns=n)) for n in counts}
     is_papers = model in PAPERS_NAMES and len(task.scored) == IMAGENET_SCORED
     same, setup, lines = is_full and is_papers and epochs is None, task.setup, []
     for what, (one, other) in pairs.items():
-        gain, margin = marks[one].over(marks[other])
+        gain, margin = hits[one].over(hits[other])
         lines.append(
             CHANGE.judge(what, theirs[what], gain, margin=margin, setup=setup, same_setup=same)
         )
-    score, margin, dense = marks[None].percent, marks[None].margin, _table_3(model, None)
+    score, margin, dense = hits[None].percent, hits[None].margin, _table_3(model, None)
     lines.append(ACCURACY.judge("Dense", dense, score, margin=margin, setup=setup, same_setup=same))
     curves = {
-        "ours": [[count, *marks[count].over(marks[None])] for count in counts],
+        "ours": [[count, *hits[count].over(hits[None])] for count in counts],
         "theirs": [[n, _table_3(model, n).less(dense).value] for n in PAPERS_COUNTS],
     }
     notes = ["The paper retrains at length. Margins are 95%, over pictures and not over seeds."]
@@ -110,15 +110,15 @@ def pconv_patterns(
         "PCONV's turned by 45 degrees": CROSSES,
     }
     masks = {name: as_masks(each).reshape(-1, 3, 3).int().tolist() for name, each in sets.items()}
-    marks = {name: task.marks(Recipe(patterns=each)) for name, each in masks.items()}
+    hits = {name: task.hits(Recipe(patterns=each)) for name, each in masks.items()}
     pconv, *others = sets
-    rivals = {"dense": task.dense_marks()} | {name: marks[name] for name in others}
+    rivals = {"dense": task.dense_hits()} | {name: hits[name] for name in others}
     lines = []
     for name, rival in rivals.items():
-        gain, margin = marks[pconv].over(rival)
+        gain, margin = hits[pconv].over(rival)
         what = f"{pconv}, beside {name}"
         lines.append(CHANGE.judge(what, None, gain, margin=margin, setup=task.setup))
-    changes = {name: each.over(rivals["dense"]) for name, each in marks.items()}
+    changes = {name: each.over(rivals["dense"]) for name, each in hits.items()}
     notes = ["The network was trained dense, and not for any of these sets."]
     return Findings(lines, notes, {"masks": masks, "changes": changes})
 

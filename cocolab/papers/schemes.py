@@ -47,10 +47,10 @@ def accuracy_by_scheme(
     task = classifier(run, model, weights, data, epochs, device)
     same = is_full and (model, data, epochs) == (PAPERS_NETWORK, PAPERS_DATA, None)
     rates = run.pick(smoke=[PAPERS_RATE], quick=[2.25, PAPERS_RATE], full=[PAPERS_RATE])
-    dense, lines, curves = task.dense_marks(), [], {}
+    dense, lines, curves = task.dense_hits(), [], {}
     for scheme in SCHEMES[:1] if run.scale == "smoke" else SCHEMES:
-        marks = [task.marks(at_rate(rate), scheme) for rate in rates]
-        curves[scheme] = [[each.compression, *each.over(dense)] for each in marks]
+        hits = [task.hits(at_rate(rate), scheme) for rate in rates]
+        curves[scheme] = [[each.compression, *each.over(dense)] for each in hits]
         fewer, gain, margin = curves[scheme][-1]
         what = f"{scheme}, {fewer:.1f}x fewer weights, beside dense"
         published = theirs if scheme == "pattern" else None

@@ -14,7 +14,7 @@ from torch.utils.data import Subset
 from cocolab.errors import InputError
 from cocolab.explore.wootz.searching import search
 from cocolab.measure.quality import NORMAL_95
-from cocolab.papers.classifiers import BUNDLED_DATA, Classifier, Marks, classifier
+from cocolab.papers.classifiers import BUNDLED_DATA, Classifier, Hits, classifier
 from cocolab.papers.drawing import title_of
 from cocolab.papers.published import PUBLISHED, Published
 from cocolab.papers.result import Findings, Result
@@ -87,7 +87,7 @@ def _arm(task: Classifier, plan: Plan, blocks: str | None) -> dict[str, Any]:
         "seconds": float(found.table().seconds[0]),
         "reached": found.best() is not None,
         "wanted": 100 * found.thresholds[0],
-        "hardest": task.marked(hardest, scoring),
+        "hardest": task.hits_on(hardest, scoring),
     }
 
 
@@ -121,7 +121,7 @@ def wootz(
     both = list(zip(blocks["trials"], baseline["trials"], strict=False))
     from_blocks, plain = (statistics.median(t[1] for t in arm) for arm in zip(*both, strict=True))
     widest = 100 * NORMAL_95 * math.sqrt(0.5 / (len(task.scored) // 2))  # two scores of a half
-    end, margin = Marks(blocks["hardest"]).over(Marks(baseline["hardest"]))
+    end, margin = Hits(blocks["hardest"]).over(Hits(baseline["hardest"]))
     lines = [
         _speed_up(theirs[SEARCH], baseline, blocks, setup),
         GAIN.judge(START, theirs[START], from_blocks - plain, margin=widest, setup=setup),

@@ -8,9 +8,9 @@ from typing import Any, NamedTuple
 import torch
 from torch import nn
 
+from cocolab.data_defaults import for_network
 from cocolab.errors import InputError
 from cocolab.graph.pytorch.modules import is_known_trained, require_eval
-from cocolab.pairing import for_network
 from cocolab.pruning.admm.method import Training, by_admm
 from cocolab.pruning.calibration.method import Calibration, calibrate
 from cocolab.pruning.calibration.samples import MOST_SAMPLES

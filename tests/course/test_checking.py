@@ -83,7 +83,7 @@ def test_the_child_is_kept_until_it_crashes_or_hangs(capsys):
     verdict = sums(isolated=True).check(lambda values: os._exit(1))
     assert (verdict.reason, verdict.example) == (worker.CRASHED, {"input": "values = [1. 2.]"})
     with pytest.raises(cocolab.Error, match="never ends"):
-        worker.KEPT.run(exec, "while True: pass", seconds=0.2)
+        worker.SHARED_CHILD.run(exec, "while True: pass", seconds=0.2)
     assert sums(isolated=True).check(lambda values: values.sum())
 
 

@@ -70,7 +70,7 @@ def test_it_opens_paused_on_the_sample_clip_with_figures_and_a_chart(opened, loa
     assert np.corrcoef(dense.mean(2).ravel(), given.mean(2).ravel())[0, 1] < -0.8
     assert set(player.fps) == {"dense", "pruned"}
     screen = player._screen
-    assert "unpruned network, also compiled" in screen.paces.value
+    assert "unpruned network, also compiled" in screen.frame_rates.value
     assert "encode thread" in screen.chart.value and "<the network>" not in screen.chart.value
     assert screen.play.description == "Play" and not screen.chart.stale
 
@@ -95,7 +95,7 @@ def test_a_stream_plays_every_frame_once_and_then_says_so(opened, loaded):
     player._screen.play.click()
     player.wait(PATIENCE)
     assert [frame.y[0, 0] for frame in loaded["style", True].seen] == list(range(100, 105))
-    assert not loaded["style", False].seen and "Dense: not run" in player._screen.paces.value
+    assert not loaded["style", False].seen and "Dense: not run" in player._screen.frame_rates.value
     assert "has ended" in player._screen.status.messages.value
     assert player._screen.play.description == "Play"
 

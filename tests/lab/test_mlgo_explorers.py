@@ -90,7 +90,7 @@ def test_a_game_of_eviction():
         assert "16 values are live at once, for 15 registers" in shown(explorer)
         assert len(buttons(explorer)) == len(game.question.legal) + 4
 
-        asking, (evicted,) = game.scene.asking, game.scene.in_the_way("$rbx")
+        asking, (evicted,) = game.scene.asking, game.scene.interfering("$rbx")
         press(explorer, "rbx")
         assert asking in game.scene.holders("$rbx") and evicted not in game.scene.holders("$rbx")
         press(explorer, "Finish as LLVM")

@@ -35,7 +35,7 @@ def test_a_stopped_course_resumes_to_what_the_library_trains(opened, task, tmp_p
     first, steps = opened(), []
 
     def after_a_step():
-        steps.append(bench._trainer.course.reports[-1].step)
+        steps.append(bench._trainer.training.reports[-1].step)
         if steps[-1] in (2, 4):
             bench._view.training.stop.click()
 
@@ -77,7 +77,7 @@ def test_training_stands_still_while_a_slider_is_timed(opened, task, monkeypatch
     monkeypatch.setattr(training_run, "give_way", lambda: stepped.set() or study.give_way())
     monkeypatch.setattr(study, "race", watched_race)
     bench.train(epochs=10**6)
-    reports = bench._trainer.course.reports
+    reports = bench._trainer.training.reports
     assert stepped.wait(PATIENCE)
     bench.set(fuse=False)
     assert timed.wait(PATIENCE)

@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from cocolab.measure import contention, timing
-from cocolab.measure.contention import Account
+from cocolab.measure.contention import SchedStat
 
 CALLER, HELPER = threading.get_native_id(), -1
 
@@ -18,17 +18,17 @@ class Machine:
 
     def __init__(self):
         self.now = self.idle = self.others = 0.0
-        self.accounts = {CALLER: Account(slices=1), HELPER: Account(slices=1)}
+        self.stats = {CALLER: SchedStat(slices=1), HELPER: SchedStat(slices=1)}
         self.slowdown = lambda: 1  # 10 is a load of 20
 
     def perf_counter(self):
         return self.now
 
     def thread_time(self):
-        return self.accounts[CALLER].ran
+        return self.stats[CALLER].ran
 
     def process_time(self):
-        return sum(account.ran for account in self.accounts.values())
+        return sum(stat.ran for stat in self.stats.values())
 
     def sleep(self, seconds):
         self.now += seconds
@@ -39,8 +39,8 @@ class Machine:
         )
 
     def book(self, thread, ran=0.0, waited=0.0, slices=1):
-        old = self.accounts.get(thread, Account())
-        self.accounts[thread] = Account(old.ran + ran, old.waited + waited, old.slices + slices)
+        old = self.stats.get(thread, SchedStat())
+        self.stats[thread] = SchedStat(old.ran + ran, old.waited + waited, old.slices + slices)
 
     def contender(self, seconds, threads=(CALLER, HELPER)):
         def run():
@@ -66,11 +66,11 @@ def machine(monkeypatch):
     monkeypatch.setattr(timing, "watched", contention.watched)
     monkeypatch.setattr(contention, "psutil", machine)
     monkeypatch.setattr(contention, "usable_cores", lambda: 2)
-    monkeypatch.setattr(contention, "_account", lambda thread: machine.accounts[thread])
+    monkeypatch.setattr(contention, "_schedstat", lambda thread: machine.stats[thread])
     monkeypatch.setattr(contention, "_is_runnable", lambda thread: False)
 
     def others():
-        return {thread: each for thread, each in machine.accounts.items() if thread != CALLER}
+        return {thread: each for thread, each in machine.stats.items() if thread != CALLER}
 
     monkeypatch.setattr(contention, "_other_threads", others)
     return machine
@@ -158,4 +158,4 @@ def test_the_accounts_are_those_of_this_process():
     finally:
         ended.set()
         sleeper.join()
-    assert contention._account(2**31) == Account()
+    assert contention._schedstat(2**31) == SchedStat()

@@ -13,9 +13,8 @@ from cocolab import mlgo
 from cocolab.mlgo.corpus.clang import find_clang
 from cocolab.mlgo.episodes import EVICTION, INLINING, PROBLEMS, play, ready_for
 from cocolab.mlgo.learning import counterfactuals
-from cocolab.mlgo.learning.credit import islands
-from cocolab.mlgo.llvm.linking import linked_size
-from cocolab.mlgo.llvm.objects import size_of
+from cocolab.mlgo.learning.credit import components
+from cocolab.mlgo.llvm.objects import linked_size, size_of
 from cocolab.mlgo.policy import untrained
 from cocolab.mlgo.scoring import Score, change
 from tests.mlgo.programs import beatable, calling, crowded, run, unit_of
@@ -85,24 +84,24 @@ def test_the_bundled_policy_beats_llvm_on_templates(words):
 
 
 @pytest.mark.parametrize("seed", range(8))
-def test_islands_are_apart_and_account_for_every_byte(seed):
+def test_components_are_apart_and_account_for_every_byte(seed):
     unit, rng = calling(seed, functions=24)[0], random.Random(seed)
     pair = [play(INLINING, unit, lambda _: rng.random() < 0.15) for _ in range(2)]
-    found = islands(*pair)
+    found = components(*pair)
     assert sum(len(i.functions) for i in found) == len(set().union(*(i.functions for i in found)))
-    assert sum(island.growth for island in found) == pair[1].cost - pair[0].cost
+    assert sum(component.growth for component in found) == pair[1].cost - pair[0].cost
 
 
 def test_one_compilation_measures_each_flip_as_its_own_would():
-    unit, lab = (
+    unit, experimenter = (
         beatable(0),
         counterfactuals.Counterfactuals(beatable(0), constant(0), np.random.default_rng(0), 60),
     )
-    findings = lab.experiment()
-    assert len(findings) == 12 and lab.compilations == 2 and lab.is_exhausted
-    for finding in findings[:3]:
-        alone = play(INLINING, unit, lambda q, finding=finding: q.function in finding.functions)
-        assert finding.growth == alone.cost - lab.episode.cost < 0
+    effects = experimenter.experiment()
+    assert len(effects) == 12 and experimenter.compilations == 2 and experimenter.is_exhausted
+    for effect in effects[:3]:
+        alone = play(INLINING, unit, lambda q, effect=effect: q.function in effect.functions)
+        assert effect.growth == alone.cost - experimenter.episode.cost < 0
 
 
 def test_a_search_gathers_every_gain_within_its_budget(monkeypatch):

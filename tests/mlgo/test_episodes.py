@@ -20,7 +20,7 @@ from cocolab import mlgo
 from cocolab.mlgo import episodes, workers
 from cocolab.mlgo.episodes import EVICTION, INLINING, Compilation, play, ready_for
 from cocolab.mlgo.heuristics import heuristic
-from cocolab.mlgo.learning.credit import calls_of
+from cocolab.mlgo.learning.credit import decisions_of
 from cocolab.mlgo.llvm import process, remarks
 from cocolab.support.progress import checkpoint, listening
 from tests.mlgo.programs import beatable, calling, crowded, run, unit_of
@@ -52,7 +52,7 @@ def test_any_decisions_give_a_program_that_is_right(problem):
 
 def test_calls_are_named_and_sizes_are_the_symbol_tables():
     episode = play(INLINING, beatable(0), lambda question: question.function == "user3")
-    assert set(calls_of(episode)) == {(f"user{n}", f"once{n}", n == 3) for n in range(12)}
+    assert set(decisions_of(episode)) == {(f"user{n}", f"once{n}", n == 3) for n in range(12)}
     file = ELFFile(io.BytesIO(episode.object_code))
     symbols = file.get_section_by_name(".symtab").iter_symbols()
     sizes = {s.name: s["st_size"] for s in symbols if s["st_info"]["type"] == "STT_FUNC"}

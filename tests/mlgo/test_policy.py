@@ -14,7 +14,7 @@ from cocolab import mlgo
 from cocolab.mlgo.episodes import EVICTION, INLINING, PROBLEMS, play
 from cocolab.mlgo.heuristics import heuristic
 from cocolab.mlgo.inputs import encoded, scored_slots
-from cocolab.mlgo.learning.gradients import Batch, log_probabilities
+from cocolab.mlgo.learning.gradients import Minibatch, log_probabilities
 from cocolab.mlgo.policy import FORMAT, inputs_of, untrained
 from tests.mlgo.programs import calling, crowded
 
@@ -33,7 +33,7 @@ def test_the_machine_code_scores_as_torch_does(problem):
         seen["use_def_density"][::2, 32] = np.nan
     questions = [q._replace(raw=each.tobytes()) for q, each in zip(questions, seen, strict=True)]
     rows, scored = encoded(seen, inputs_of(policy)), scored_slots(seen)
-    batch = Batch(torch.from_numpy(rows), torch.from_numpy(scored), *[None] * 4)
+    batch = Minibatch(torch.from_numpy(rows), torch.from_numpy(scored), *[None] * 4)
     expected = log_probabilities(policy, torch.tensor(policy.weights), batch).exp()
     scores = torch.from_numpy(np.stack([policy.scores(question) for question in questions]))
     torch.testing.assert_close(scores.softmax(1), expected)

@@ -16,7 +16,7 @@ from cocolab.mlgo.inputs import OWN_SLOT
 from cocolab.mlgo.policy import untrained
 from cocolab.mlgo.teaching import allocations, games, names, transcripts
 from cocolab.mlgo.teaching.games import Game
-from cocolab.mlgo.teaching.registers import whole
+from cocolab.mlgo.teaching.registers import super_register
 from cocolab.mlgo.teaching.slot_indexes import Places
 
 AWKWARD = rb"""
@@ -166,13 +166,13 @@ def test_each_slot_is_the_register_that_llvm_then_evicts_from(machine, values):
         if slot != OWN_SLOT:
             register, evicted = re.match(r"evicting (\S+).*\n((?:unass.*\n)*)", after).groups()
             assert conflict.register(slot) == register
-            assert {r.name for r in conflict.in_the_way(register)} == {
+            assert {r.name for r in conflict.interfering(register)} == {
                 *re.findall(r"%\d+", evicted)
             }
 
     end = ends["f"]
     for (one, first), (other, second) in itertools.combinations(end.held.values(), 2):
-        assert one != other or not first.meets(second)
+        assert one != other or not first.overlaps(second)
     totals = next(
         line for line in printed[-1].splitlines() if line.endswith("generated in function")
     )
@@ -192,7 +192,7 @@ def test_a_place_outlasts_renumbering():
 
 def test_parts_of_a_register_have_one_name():
     parts = ["$al", "$eax", "$dx", "$di", "$sil", "$r8d", "$r10", "$ymm3", "$w5", "$d7"]
-    assert " ".join(map(whole, parts)) == "$rax $rax $rdx $rdi $rsi $r8 $r10 $xmm3 $x5 $q7"
+    assert " ".join(map(super_register, parts)) == "$rax $rax $rdx $rdi $rsi $r8 $r10 $xmm3 $x5 $q7"
 
 
 @pytest.mark.skipif(not names._runtime(), reason="needs a C++ runtime")

@@ -8,7 +8,7 @@ from scipy import stats
 
 import cocolab
 from cocolab.papers import chains, classifiers, compression, formats, learned, reorder
-from cocolab.papers.classifiers import Marks
+from cocolab.papers.classifiers import Hits
 from cocolab.papers.runs import Run
 from cocolab.storage import Fkw
 
@@ -25,7 +25,7 @@ def test_a_change_of_accuracy_has_the_margin_of_a_paired_test():
     rng = np.random.default_rng(0)
     dense = rng.random(4000) < 0.9
     pruned = dense ^ (rng.random(4000) < 0.05)
-    one, other = (Marks("".join(map(str, right.astype(int)))) for right in (pruned, dense))
+    one, other = (Hits("".join(map(str, right.astype(int)))) for right in (pruned, dense))
     low, high = stats.ttest_rel(100.0 * pruned, 100.0 * dense).confidence_interval()
     assert one.over(other) == pytest.approx(((low + high) / 2, (high - low) / 2), rel=0.01)
     assert one.over(one)[1] > 0
@@ -39,7 +39,7 @@ def test_marks_are_torchs(top):
     better = (outputs > outputs[range(32), labels, None]).sum(dim=1)
     wanted = "".join(str(int(count < top)) for count in better)
     task = classifiers.Classifier(Run("", "quick", 0, {}), network, None, None, "", None, top=top)
-    assert task.marked(network, (inputs, labels)) == wanted
+    assert task.hits_on(network, (inputs, labels)) == wanted
 
 
 def test_reorder_counts():

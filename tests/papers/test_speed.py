@@ -98,7 +98,7 @@ def test_a_rival_with_a_wrong_answer_gets_a_remark_and_no_time(monkeypatch):
 
     monkeypatch.setitem(RIVALS, "mnn", replace(RIVALS["torch"], load=mistaken))
     subject = Subject(nn.Linear(8, 4).eval(), torch.randn(1, 8))
-    outcome = races.timed({"net": subject}, ["mnn", "torch"], races.Method(1, 1))["net"]
+    outcome = races.timed({"net": subject}, ["mnn", "torch"], races.TimingSetup(1, 1))["net"]
     assert list(outcome["rounds"]) == ["cocolab", "torch"]
     assert outcome["remarks"][0].startswith("net: MNN is not timed. It differs from torch")
     assert outcome["flops"] == 2 * 8 * 4

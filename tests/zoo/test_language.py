@@ -11,8 +11,8 @@ import torch
 from safetensors.torch import load_file, save_file
 
 import cocolab
+from cocolab.data_defaults import for_network
 from cocolab.errors import Error, FormatError, InputError
-from cocolab.pairing import for_network
 from cocolab.zoo import TokenWindows, describe, preprocessing_for
 from cocolab.zoo.data import text
 from tests.language import WORDS, Recurrent, prose, save_gpt2, windows, word_ids

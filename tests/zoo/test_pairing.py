@@ -11,9 +11,9 @@ from torch import nn
 from torch.utils.data import DataLoader, Subset
 
 import cocolab
+from cocolab.data_defaults import for_network
 from cocolab.errors import FormatError, InputError
 from cocolab.explore.study.splits import calibration_data
-from cocolab.pairing import for_network
 from cocolab.zoo import describe, load_dataset, load_model
 from cocolab.zoo.cards import samples_trained_on
 from cocolab.zoo.preprocessing import IMAGENET

@@ -9,8 +9,8 @@ from PIL import Image
 from safetensors.torch import save_file
 
 import cocolab
+from cocolab.data_defaults import for_network
 from cocolab.errors import InputError
-from cocolab.pairing import for_network
 from cocolab.zoo import describe, load_dataset, load_model
 from cocolab.zoo.cards import attach
 from cocolab.zoo.networks.architectures import ARCHITECTURES

@@ -11,14 +11,14 @@ from cocolab.course.grading.runner import NotebookRunner
 from cocolab.course.grading.submissions import Submission, submissions_in
 from cocolab.course.lesson import Lesson, lesson_modules
 from cocolab.course.verdict import PASSED
-from cocolab.course.worker import Worker
+from cocolab.course.worker import ChildProcess
 from cocolab.errors import InputError
 from cocolab.support import files
 from cocolab.support.progress import track
 
 SECONDS = 120.0
 MISSING = "missing"
-_SYSTEMS_LIBRARIES = ("SYSTEMROOT", "LD_LIBRARY_PATH")  # without which Python may not start
+_LIBRARY_PATHS = ("SYSTEMROOT", "LD_LIBRARY_PATH")  # without which Python may not start
 
 
 @dataclass(frozen=True)
@@ -75,7 +75,7 @@ def _environment(home: str) -> dict[str, str]:
     """A student's variables are made afresh, since the teacher's may hold tokens and passwords."""
     folders = "HOME", "USERPROFILE", "TMPDIR", "TEMP", "TMP"
     return {
-        **{name: os.environ[name] for name in _SYSTEMS_LIBRARIES if name in os.environ},
+        **{name: os.environ[name] for name in _LIBRARY_PATHS if name in os.environ},
         **dict.fromkeys(folders, home),
         **dict.fromkeys(("USER", "USERNAME"), "student"),
         "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.defpath]),
@@ -87,18 +87,16 @@ def _marks(student: str, submission: Submission, lessons: list[Lesson], seconds:
     statuses, notes = {}, list(submission.notes)
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as scratch:
         # Of this student alone, whose code cannot then disturb another's.
-        worker = Worker(scratch, _environment(scratch))
+        worker = ChildProcess(scratch, _environment(scratch))
         try:
             for lesson in lessons:
                 notebooks = submission.notebooks.get(lesson.number, [])
-                sittings = [
-                    NotebookRunner(worker, n.name, n.cells, lesson, seconds) for n in notebooks
-                ]
-                best = max(sittings, key=lambda each: each.standing, default=None)
+                runs = [NotebookRunner(worker, n.name, n.cells, lesson, seconds) for n in notebooks]
+                best = max(runs, key=lambda each: each.rank, default=None)
                 for name in lesson.exercises:
                     status = best.verdicts[name].status if best else MISSING
                     statuses[f"{lesson.number:02} {name}"] = status
-                if best and len(sittings) > 1:
+                if best and len(runs) > 1:
                     notes.append(f"Lesson {lesson.number}: {best.name} is the best, and counts.")
                 notes += best.notes if best else []
         finally:

@@ -9,18 +9,18 @@ from cocolab.course.exercise import Exercise
 from cocolab.course.grading.extract import defines, needed_for, syntax_error
 from cocolab.course.lesson import Lesson
 from cocolab.course.verdict import BLANK, PASSED, WRONG, Verdict
-from cocolab.course.worker import Stopped, Worker
+from cocolab.course.worker import ChildProcess, Stopped
 
 _MOST_NOTED = 200  # characters
 _FOR_EVER = 1e6  # seconds, since the parent keeps the time
-_names: dict[str, Any] = {}  # in the child: what the notebook has defined
+_namespace: dict[str, Any] = {}  # in the child: what the notebook has defined
 
 
 class NotebookRunner:
     """One notebook, run and checked. A statement that fails is left out, and the rest go on."""
 
     def __init__(
-        self, worker: Worker, name: str, cells: list[str], lesson: Lesson, seconds: float
+        self, worker: ChildProcess, name: str, cells: list[str], lesson: Lesson, seconds: float
     ) -> None:
         self.name, self.notes = name, list[str]()
         self._worker, self._cells, self._seconds = worker, cells, seconds
@@ -35,7 +35,7 @@ class NotebookRunner:
                 self._note(f"{verdict.exercise}: {verdict.reason}")
 
     @property
-    def standing(self) -> tuple[int, int]:
+    def rank(self) -> tuple[int, int]:
         statuses = [verdict.status for verdict in self.verdicts.values()]
         return statuses.count(PASSED), statuses.count(WRONG)
 
@@ -43,7 +43,7 @@ class NotebookRunner:
         try:
             while not self._is_defined:
                 self._is_defined = self._define()
-            verdict = self._ask(_check_over_there, exercise)
+            verdict = self._ask(_check_in_child, exercise)
         except Stopped as stopped:
             self._is_defined = False
             return exercise.stopped(stopped)
@@ -66,11 +66,11 @@ class NotebookRunner:
         return bool(self._check(exercise))
 
     def _define(self) -> bool:
-        """Whether the child lived through it. If not, the next try has one statement fewer."""
-        self._worker.run(_forget)
+        """Whether the child survived it. If not, the next try has one statement fewer."""
+        self._worker.run(_reset_namespace)
         for statement in list(self._statements):
             try:
-                if failure := self._ask(_run_over_there, statement):
+                if failure := self._ask(_run_in_child, statement):
                     self._leave_out(statement, failure)
             except Stopped as stopped:
                 self._leave_out(statement, str(stopped))
@@ -89,9 +89,9 @@ class NotebookRunner:
         self.notes.append(" ".join(text.split())[:_MOST_NOTED])
 
 
-def _forget() -> None:
-    _names.clear()
-    _names["__name__"] = "__main__"
+def _reset_namespace() -> None:
+    _namespace.clear()
+    _namespace["__name__"] = "__main__"
     vars(builtins).update(display=_display, get_ipython=_shell)  # as a notebook has them
 
 
@@ -103,21 +103,21 @@ def _shell() -> Any:
     """IPython, for a magic such as `%time`. Few answers have one, so it starts only then."""
     from IPython.core.interactiveshell import InteractiveShell
 
-    return InteractiveShell.instance(user_ns=_names)
+    return InteractiveShell.instance(user_ns=_namespace)
 
 
-def _run_over_there(statement: str) -> str:
+def _run_in_child(statement: str) -> str:
     try:
         # Numba's cache, for one, needs the source to be in a file.
         path = Path(f"statement_{uuid.uuid4().hex}.py").resolve()
         path.write_text(statement, encoding="utf-8")
-        exec(compile(statement, path, "exec"), _names)
+        exec(compile(statement, path, "exec"), _namespace)
     except (Exception, SystemExit, KeyboardInterrupt) as error:
         return f"It raised {type(error).__name__}: {error}"
     return ""
 
 
-def _check_over_there(exercise: Exercise) -> Verdict | None:
-    if exercise.name not in _names:
+def _check_in_child(exercise: Exercise) -> Verdict | None:
+    if exercise.name not in _namespace:
         return None
-    return exercise.check_here(_names[exercise.name], seconds=_FOR_EVER)
+    return exercise.check_here(_namespace[exercise.name], seconds=_FOR_EVER)

@@ -78,7 +78,7 @@ def workshop_for(
     inherited = Inheritance(model, network, pieces, training[0][:1])
     schedules = Schedule(block_steps, BLOCK_RATE), Schedule(steps, RATE)
     settings: Any = {"loss": None, "metric": None, "seed": 0, "threads": torch.get_num_threads()}
-    shop = WootzTrainer(
+    trainer = WootzTrainer(
         network, inherited.states, training, validation, BATCH, *schedules, **settings
     )
-    return shop, inherited.sizes(configurations)
+    return trainer, inherited.sizes(configurations)

@@ -28,23 +28,23 @@ def has_fifos() -> bool:
     return True
 
 
-def compile_with(problem: str, policy: Callable[[Any], int] | None) -> samples.Outcome:
+def compile_with(problem: str, policy: Callable[[Any], int] | None) -> samples.SampleEpisode:
     """The problem's sample: by LLVM where it can ask, and otherwise from the recording."""
     return patiently(samples.compiled if has_fifos() else samples.replayed, problem, policy)
 
 
 @exercise
 def should_inline(answer: Answer) -> None:
-    def policy(call: samples.Call) -> int:
+    def policy(call: samples.CallFeatures) -> int:
         trial = Trial(answer, call=call)
         if trial.given not in (True, False):
             raise trial.wrong("It should give True or False.")
         return int(trial.given)
 
-    own, par = samples.replayed(INLINING, policy), samples.replayed(INLINING, None).cost
-    if own.cost < par:
+    own, baseline = samples.replayed(INLINING, policy), samples.replayed(INLINING, None).cost
+    if own.cost < baseline:
         return
-    reason = f"Your policy makes {own.cost} bytes, and LLVM's heuristic {par}."
+    reason = f"Your policy makes {own.cost} bytes, and LLVM's heuristic {baseline}."
     sizes = [_size_with_one_changed(policy, own.answers[: n + 1]) for n in range(len(own.answers))]
     if min(sizes) >= own.cost:
         raise Wrong(f"{reason} No single change helps: think of calls that pay only together.")
@@ -54,7 +54,9 @@ def should_inline(answer: Answer) -> None:
     raise Wrong(reason, input=call, given=given, wanted=not given)
 
 
-def _size_with_one_changed(policy: Callable[[samples.Call], int], answers: list[int]) -> float:
+def _size_with_one_changed(
+    policy: Callable[[samples.CallFeatures], int], answers: list[int]
+) -> float:
     """It is the last of these answers, and the policy gives those that follow."""
     given = [*answers[:-1], 1 - answers[-1]]
     return samples.replayed(INLINING, lambda call: given.pop(0) if given else policy(call)).cost

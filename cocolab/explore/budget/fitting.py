@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from cocolab.batches import batches
 from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
+from cocolab.data_defaults import for_network
 from cocolab.errors import InputError
 from cocolab.explore.budget.device_latency import DeviceClock
 from cocolab.explore.budget.device_timings import Paths, read_timings
@@ -24,7 +25,6 @@ from cocolab.graph.pytorch.modules import plain_copy, require_eval
 from cocolab.measure.metrics import Metric
 from cocolab.measure.overlap import sample_digest
 from cocolab.measure.perplexity import next_tokens
-from cocolab.pairing import for_network
 from cocolab.pruning import Recipe, prune
 from cocolab.pruning.allocation.spreading import Costs, Survey, survey
 from cocolab.pruning.calibration.samples import MOST_SAMPLES

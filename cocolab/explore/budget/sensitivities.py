@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
+from cocolab.data_defaults import for_network
 from cocolab.explore.study.study import repeatable
 from cocolab.graph.pytorch.modules import require_eval
-from cocolab.pairing import for_network
 from cocolab.pruning import Recipe
 from cocolab.pruning.allocation.spreading import survey
 from cocolab.pruning.inputs import example_from

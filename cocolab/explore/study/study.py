@@ -22,6 +22,7 @@ from torch import Tensor, nn
 from cocolab.batches import pool_size
 from cocolab.compiler import Compiled, compile
 from cocolab.compiler.flags import Flags
+from cocolab.data_defaults import for_network
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.explore.bench.rivals import Subject, on_torch
 from cocolab.explore.study.provenance import software
@@ -33,7 +34,6 @@ from cocolab.graph.pytorch.modules import plain_copy, require_eval
 from cocolab.graph.rewriting.folding import fold_constants
 from cocolab.measure.overlap import require_distinct
 from cocolab.measure.timing import BusyError, Timing, race
-from cocolab.pairing import for_network
 from cocolab.pruning import Recipe, prune
 from cocolab.pruning.admm.method import Training
 from cocolab.pruning.calibration.samples import MOST_SAMPLES

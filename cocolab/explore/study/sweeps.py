@@ -13,6 +13,7 @@ from torch import Tensor, nn
 from cocolab.batches import pool_size
 from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
+from cocolab.data_defaults import for_network
 from cocolab.errors import InputError
 from cocolab.explore.study.distributed import RemoteStudy, prepared
 from cocolab.explore.study.fingerprint import fingerprint
@@ -32,7 +33,6 @@ from cocolab.explore.study.validation import compiler_options, size_of
 from cocolab.measure.agreement import check_answer
 from cocolab.measure.overlap import require_distinct
 from cocolab.measure.timing import race
-from cocolab.pairing import for_network
 from cocolab.pruning import Recipe, prune
 from cocolab.pruning.jobs import check_names
 from cocolab.pruning.layers import find_layers

@@ -19,6 +19,7 @@ from torch.utils.data import Subset
 from cocolab.batches import batches
 from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
+from cocolab.data_defaults import for_network
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.explore.study.provenance import software
 from cocolab.explore.study.scoring import in_fixed_order
@@ -35,7 +36,6 @@ from cocolab.graph.pytorch.modules import plain_copy, require_module
 from cocolab.measure.metrics import Metric, direction_of
 from cocolab.measure.overlap import require_apart, require_distinct, unloaded
 from cocolab.measure.timing import race
-from cocolab.pairing import for_network
 from cocolab.support.options import is_finite_number, refuse_unknown, whole_number
 from cocolab.support.pool import Failure, Pool, crew_for, require_client
 from cocolab.support.progress import track

@@ -16,8 +16,7 @@ from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
 from cocolab.explore.study.study import give_way
 from cocolab.lab.apps.screen import Screen
-from cocolab.lab.page import drawing, take_over_cell
-from cocolab.lab.workbench.pattern_editor import close_tree
+from cocolab.lab.page import close_tree, drawing, take_over_cell
 from cocolab.lab.worker import Worker
 from cocolab.support.options import refuse_unknown
 from cocolab.support.progress import Progress, checkpoint
@@ -72,8 +71,8 @@ class AppPlayer(widgets.VBox):
     def fps(self) -> dict[str, float]:
         """Frames a second of "dense" and "pruned", each on its own, once they have run."""
         comparison = self._comparisons.get(self._screen.choice.value)
-        paces = {who: comparison.fps(who) for who in comparison.apps} if comparison else {}
-        return {who: pace for who, pace in paces.items() if pace}
+        frame_rates = {who: comparison.fps(who) for who in comparison.apps} if comparison else {}
+        return {who: rate for who, rate in frame_rates.items() if rate}
 
     def play(self) -> None:
         self._set_playing(True)
@@ -133,7 +132,7 @@ class AppPlayer(widgets.VBox):
         height, width = size_of(self._frame)
         screen.status.name(name, f"{width}x{height}. The networks are timed in turn, each alone.")
         if name not in self._charts:
-            screen.paces.fade()
+            screen.frame_rates.fade()
             screen.chart.fade()
             self._measure(name, self._frame)
         with self._worker.still_wanted():
@@ -186,5 +185,5 @@ class AppPlayer(widgets.VBox):
         with self._worker.still_wanted():
             screen.show_picture(jpeg)
             if figures:
-                paces = comparison.fps("dense") if dense else None, comparison.fps("pruned")
-                screen.show_paces(comparison.name, self._feed.rate, *paces)
+                frame_rates = comparison.fps("dense") if dense else None, comparison.fps("pruned")
+                screen.show_frame_rates(comparison.name, self._feed.rate, *frame_rates)

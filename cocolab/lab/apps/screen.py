@@ -19,7 +19,7 @@ class Screen:
         self.dense = widgets.Checkbox(True, description="Run the dense network too", indent=False)
         self.zoom = widgets.Checkbox(False, description="Zoom in", indent=False)
         self.picture = widgets.Image(format="jpeg", layout={"display": "none"})
-        self.paces, self.chart = Panel("coco-paces"), Panel("coco-times")
+        self.frame_rates, self.chart = Panel("coco-paces"), Panel("coco-times")
 
         css = files(__package__).joinpath("style.css").read_text()
         styles = [stylesheet(), widgets.HTML(f"<style>{css}</style>", layout={"display": "none"})]
@@ -30,21 +30,23 @@ class Screen:
             self.status.messages,
             controls.add_class("coco-row"),
             self.picture.add_class("coco-screen"),
-            self.paces,
+            self.frame_rates,
             self.chart,
         ]
 
     def show_picture(self, jpeg: bytes) -> None:
         self.picture.value, self.picture.layout.display = jpeg, None
 
-    def show_paces(self, name: str, rate: float, dense: float | None, pruned: float | None) -> None:
+    def show_frame_rates(
+        self, name: str, rate: float, dense: float | None, pruned: float | None
+    ) -> None:
         gain = f", {pruned / dense:.1f}x dense" if dense and pruned else ""
         captions = [
             ("Input", rate, _INPUTS.get(name, "at its own frame rate")),
             ("Dense", dense, "the unpruned network, also compiled by cocolab"),
             ("Pruned", pruned, f"pruned and compiled{gain}"),
         ]
-        self.paces.show("".join(_caption(*caption) for caption in captions))
+        self.frame_rates.show("".join(_caption(*caption) for caption in captions))
 
 
 def _caption(name: str, fps: float | None, note: str) -> str:

@@ -8,8 +8,7 @@ from typing import Any, ClassVar
 import ipywidgets as widgets
 
 from cocolab.errors import Error
-from cocolab.lab.page import Panel, box, stylesheet, take_over_cell, text
-from cocolab.lab.workbench.pattern_editor import close_tree
+from cocolab.lab.page import Panel, box, close_tree, stylesheet, take_over_cell, text
 from cocolab.mlgo.teaching.games import Game, Source
 from cocolab.support.options import refuse_unknown
 
@@ -114,12 +113,12 @@ class Board(widgets.VBox):
         self._show_position()
 
     def _score_card(self, who: str) -> str:
-        cost, par = self.scores.get(who), self.scores["llvm"]
+        cost, baseline = self.scores.get(who), self.scores["llvm"]
         if cost is None:
             value, note = "...", "known at the end"
         else:
             value = self._COST.format(cost)
-            note = "its own heuristic" if who == "llvm" else _against(cost, par)
+            note = "its own heuristic" if who == "llvm" else _against(cost, baseline)
         lines = text(PLAYERS[who], "coco-name"), text(value, "coco-value"), text(note, "coco-hint")
         return box(f"coco-score coco-{who}", *lines)
 
@@ -132,8 +131,8 @@ def headline(words: str, *lines: str) -> str:
     return box("coco-headline", text(words, tag="b")) + "".join(map(text, lines))
 
 
-def _against(cost: float, par: float) -> str:
-    if abs(cost - par) < 1e-6:
+def _against(cost: float, baseline: float) -> str:
+    if abs(cost - baseline) < 1e-6:
         return "the same as LLVM"
-    share = f"{abs(cost / par - 1):.1%} " if par else ""
-    return f"{share}{'below' if cost < par else 'above'} LLVM"
+    share = f"{abs(cost / baseline - 1):.1%} " if baseline else ""
+    return f"{share}{'below' if cost < baseline else 'above'} LLVM"

@@ -82,7 +82,7 @@ def _callers_first(names: Sequence[str], edges: Iterable[tuple[str, str]]) -> li
 
 def _caption(graph: CallGraph, name: str, is_gone: bool) -> tuple[str, str, str]:
     function = graph.functions[name]
-    size = f"{'≈' * function.is_reckoned}{function.instructions:,} instructions"
+    size = f"{'≈' * function.is_estimated}{function.instructions:,} instructions"
     if name in (graph.sizes or {}):
         size = f"{(graph.sizes or {})[name]:,} bytes"
     return shortened(name), "gone" if is_gone else size, function.linkage or "external"

@@ -8,12 +8,11 @@ from typing import TYPE_CHECKING
 import ipywidgets as widgets
 from matplotlib.ticker import FuncFormatter, MaxNLocator
 
-from cocolab.lab.page import drawing, stylesheet, take_over_cell, text
-from cocolab.lab.workbench.pattern_editor import close_tree
+from cocolab.lab.page import close_tree, drawing, stylesheet, take_over_cell, text
 from cocolab.support.plotting import BLUE, GREEN, GREY, ORANGE, add_legend, name_axes, new_figure
 
 if TYPE_CHECKING:
-    from cocolab.mlgo.training import Training
+    from cocolab.mlgo.training import TrainingResult
 
 
 class LearningCurves(widgets.VBox):
@@ -26,8 +25,8 @@ class LearningCurves(widgets.VBox):
         self.add_class("coco")
         take_over_cell(self)
 
-    def of(self, name: str) -> Callable[["Training"], None]:
-        def report(training: "Training") -> None:
+    def of(self, name: str) -> Callable[["TrainingResult"], None]:
+        def report(training: "TrainingResult") -> None:
             rounds = zip(training.history["round"], training.history["change"], strict=True)
             self._points[name] = {number: x for number, x in rounds if math.isfinite(x)}
             if any(self._points.values()):

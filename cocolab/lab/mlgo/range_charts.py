@@ -32,7 +32,7 @@ def conflict(conflict: Conflict, question: Question, odds: np.ndarray) -> str:
             name, bars = "none", _bars(allocation, [conflict.asking], "asked")
         else:
             name = conflict.register(slot)
-            evicted = conflict.in_the_way(name)
+            evicted = conflict.interfering(name)
             others = [each for each in conflict.holders(name) if each not in evicted]
             bars = _bars(allocation, others, "waiting") + _bars(allocation, evicted, "kept")
         rows.append(_row(name, bars, *figures, f"{odds[slot]:.0%}"))
@@ -65,8 +65,8 @@ def live_ranges(start: Allocation, bank: list[str], ends: Mapping[str, Allocatio
     limit = f'<hr style="bottom: {len(bank) / peak:.1%}">'
     rows = [_row("live", "".join(columns) + limit, kind="coco-pressure")]
     for each in sorted(longest, key=lambda r: r.segments):
-        fates = (end.fate_of(each.name) for end in ends.values())
-        rows.append(_row(each.name, _bars(start, [each], "asked", named=False), *fates))
+        locations = (end.location_of(each.name) for end in ends.values())
+        rows.append(_row(each.name, _bars(start, [each], "asked", named=False), *locations))
     note = f"Up to {max(pressure)} values are live at once, for {len(bank)} registers: the line."
     if len(longest) < len(every):
         note += f" These are the longest {len(longest)} of {len(every):,} ranges."

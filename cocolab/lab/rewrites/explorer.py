@@ -15,11 +15,10 @@ from cocolab.explore.rewrites.replay import Replay, staging
 from cocolab.graph.graph import Graph
 from cocolab.graph.rewriting.rule import Rule
 from cocolab.graph.simplifier import Model, Simplifier
-from cocolab.lab.page import Panel, stylesheet, take_over_cell
+from cocolab.lab.page import Panel, close_tree, stylesheet, take_over_cell
 from cocolab.lab.rewrites import panels as panels
 from cocolab.lab.rewrites.controls import REACHES, RewriteControls
 from cocolab.lab.workbench.display import Status
-from cocolab.lab.workbench.pattern_editor import close_tree
 from cocolab.lab.worker import Worker
 from cocolab.support.options import refuse_unknown, whole_number
 from cocolab.support.progress import Progress
@@ -193,16 +192,16 @@ class RewriteExplorer(widgets.VBox):
         self._show(view.cards["total"], panels.change_card("Since the start", total))
 
     def _simplified(self) -> Replay:
-        specimen, choice = self._specimen(), self._choice
+        example, choice = self._example(), self._choice
         if self._replayed is None or self._replayed[0] != choice:
             self._doing("Simplifying")
-            replay = Replay(specimen, choice[1], self._all_rules, choice[2])
+            replay = Replay(example, choice[1], self._all_rules, choice[2])
             with self._worker.still_wanted():
                 self._controls.offer(replay.rewrites)
                 self._replayed = choice, replay
         return self._replayed[1]
 
-    def _specimen(self) -> Example:
+    def _example(self) -> Example:
         """Another network starts with every rule on, but for any in the way of the one to watch."""
         controls = self._controls
         network, title = controls.network.value, controls.network.label
@@ -210,13 +209,13 @@ class RewriteExplorer(widgets.VBox):
             self._status.name(title, "")
             self._doing("Loading")
             if isinstance(network, Rule):
-                specimen, fast_math = examples.specimen_for(network), not network.exact
+                example, fast_math = examples.specimen_for(network), not network.exact
                 without, step = staging(network, self._all_rules)
             else:
-                specimen, fast_math, without, step = network(), controls.fast_math.value, [], 0
+                example, fast_math, without, step = network(), controls.fast_math.value, [], 0
             with self._worker.still_wanted():
                 controls.switch(fast_math, without)
-                controls.step, self._loaded, self._replayed = step, (network, specimen), None
+                controls.step, self._loaded, self._replayed = step, (network, example), None
         self._status.name(title, self._loaded[1].note)
         return self._loaded[1]
 

@@ -59,14 +59,14 @@ def export(
     return [path]
 
 
-def export_trained(folder: Path, course: TrainingRun, trained: Trained) -> list[Path]:
+def export_trained(folder: Path, training: TrainingRun, trained: Trained) -> list[Path]:
     """Its weights, under the dense network's keys, and its compiled form."""
     _make(folder)
     weights, compiled = (_unused(folder, "trained", end) for end in (".safetensors", ".coco"))
     # Copies, since safetensors refuses tied weights.
     state = {key: value.contiguous().clone() for key, value in trained.network.state_dict().items()}
     write_whole(weights, safetensors.torch.save(state))
-    _save_compiled(trained.network, course.study, course.settings, compiled)
+    _save_compiled(trained.network, training.study, training.settings, compiled)
     return [weights, compiled]
 
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from cocolab.lab.page import Showing
+from cocolab.lab.page import Showing, close_tree
 from cocolab.storage.patterns import Pattern, PatternSet
 
 MOST_SHOWN = 16
@@ -19,13 +19,13 @@ class PatternEditor(widgets.VBox):
         self._edited, self._patterns, self._showing = edited, list[Pattern](), Showing()
         self.cells = [[self._cell(n, tap) for tap in range(9)] for n in range(MOST_SHOWN)]
         self._grids = [widgets.GridBox(cells).add_class("coco-pattern") for cells in self.cells]
-        self._shelf = widgets.HBox().add_class("coco-patterns")
+        self._row = widgets.HBox().add_class("coco-patterns")
         self.add, self.remove = (
             widgets.Button(description=d) for d in ("Add one", "Remove the last")
         )
         self.add.on_click(lambda _: self._report([*self._patterns, self._unused()]))
         self.remove.on_click(lambda _: self._report(self._patterns[:-1]))
-        super().__init__([self._shelf, widgets.HBox([self.add, self.remove]).add_class("coco-row")])
+        super().__init__([self._row, widgets.HBox([self.add, self.remove]).add_class("coco-row")])
 
     def show(self, patterns: PatternSet) -> None:
         self._patterns = list(patterns)
@@ -33,11 +33,11 @@ class PatternEditor(widgets.VBox):
             for cells, pattern in zip(self.cells, patterns, strict=False):
                 for tap, cell in enumerate(cells):
                     cell.value = tap in pattern
-        self._shelf.children = self._grids[: len(patterns)]
+        self._row.children = self._grids[: len(patterns)]
         self.add.disabled, self.remove.disabled = len(patterns) >= MOST_SHOWN, len(patterns) <= 1
 
     def close(self) -> None:
-        for grid in getattr(self, "_grids", ()):  # those off the shelf are in no tree of widgets
+        for grid in getattr(self, "_grids", ()):  # those not on show are in no tree of widgets
             close_tree(grid)
         super().close()
 
@@ -62,15 +62,3 @@ class PatternEditor(widgets.VBox):
     def _report(self, patterns: list[Pattern]) -> None:
         self.show(tuple(patterns))
         self._edited([[int(tap in pattern) for tap in range(9)] for pattern in patterns])
-
-
-def close_tree(widget: widgets.Widget) -> None:
-    """ipywidgets keeps every widget alive until it is closed, and closes no children."""
-    parts = (
-        *getattr(widget, "children", ()),
-        *(getattr(widget, n, None) for n in ("layout", "style")),
-    )
-    for part in parts:
-        if part is not None:
-            close_tree(part)
-    widget.close()

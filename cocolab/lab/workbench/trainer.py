@@ -1,4 +1,4 @@
-"""Runs the Training tab's course on a thread of its own, so that the sliders stay alive."""
+"""Does the Training tab's work on a thread of its own, so that the sliders still answer."""
 
 import time
 from functools import partial
@@ -22,25 +22,25 @@ class Trainer:
     def __init__(self, tab: TrainingTab, status: Status, *, background: bool) -> None:
         self._tab, self._status = tab, status
         self.worker = Worker(self, background=background)
-        self.course: TrainingRun | None = None
+        self.training: TrainingRun | None = None
         self.trained: Trained | None = None
         self._numbers_due = self._drawing_due = 0.0
         self._ending = "Stopped."
         tab.stop.on_click(lambda _: self.stop())
-        tab.resume.on_click(lambda _: self.course and self.start(self.course))
+        tab.resume.on_click(lambda _: self.training and self.start(self.training))
 
-    def start(self, course: TrainingRun) -> None:
+    def start(self, training: TrainingRun) -> None:
         """Begin it or go on with it, in place of any that runs."""
         self._status.forget()
         with self.worker.nothing_shown():
             self.worker.cancel()
-            if course is not self.course:
-                self.course, self.trained = course, None
-                self._tab.begin(str(course))
+            if training is not self.training:
+                self.training, self.trained = training, None
+                self._tab.begin(str(training))
             self._ending = "Stopped."
             self._tab.offer(self._tab.stop)
             self._tab.say("Starting...")
-        self.worker.post("train", partial(self._run, course))
+        self.worker.post("train", partial(self._run, training))
 
     def stop(self) -> None:
         with self.worker.nothing_shown():
@@ -50,8 +50,8 @@ class Trainer:
             self.worker.cancel()
 
     def progressed(self, progress: Progress) -> None:
-        reports = self.course.reports if self.course else []
-        if not reports or reports[-1].step == reports[-1].steps:  # in between, the steps speak
+        reports = self.training.reports if self.training else []
+        if not reports or reports[-1].step == reports[-1].steps:  # or `_stepped` shows the step
             self._tab.say(f"{progress.label}...")
 
     def warned(self, message: str) -> None:
@@ -62,19 +62,19 @@ class Trainer:
         self._status.failed(error)
 
     def rested(self) -> None:
-        tab, reports = self._tab, self.course.reports if self.course else []
+        tab, reports = self._tab, self.training.reports if self.training else []
         if self.trained:
             tab.say("Finished. The network is bench.trained, and Save writes it to files.")
         else:
             tab.say(f"{self._ending} {in_words(reports[-1]) if reports else ''}")
         tab.offer(tab.start, tab.save if self.trained else tab.resume)
 
-    def _run(self, course: TrainingRun) -> None:
+    def _run(self, training: TrainingRun) -> None:
         try:
-            trained = course.run(partial(self._stepped, course))
+            trained = training.run(partial(self._stepped, training))
         finally:
-            self._draw(course)
-        study, settings = course.study, course.settings
+            self._draw(training)
+        study, settings = training.study, training.settings
         untrained = {settings.method: study.score(settings)} if study.has_scored(settings) else {}
         both = trained.compiled, study.dense(settings.flags)
         flops, dense_flops = (size_of(network)["flops"] for network in both)
@@ -86,21 +86,21 @@ class Trainer:
             self.trained = trained
             self._tab.outcome.show(box("coco-pair", *(box("coco-card", card) for card in shown)))
 
-    def _stepped(self, course: TrainingRun) -> None:
+    def _stepped(self, training: TrainingRun) -> None:
         if time.monotonic() >= self._drawing_due:
-            self._draw(course)
-        if time.monotonic() >= self._numbers_due and course is self.course:
+            self._draw(training)
+        if time.monotonic() >= self._numbers_due and training is self.training:
             self._numbers_due = time.monotonic() + _SECONDS_BETWEEN_NUMBERS
-            self._tab.say(in_words(course.reports[-1]))
-            self._tab.bar.value = course.reports[-1].step / course.reports[-1].steps
+            self._tab.say(in_words(training.reports[-1]))
+            self._tab.bar.value = training.reports[-1].step / training.reports[-1].steps
 
-    def _draw(self, course: TrainingRun) -> None:
-        if not course.reports:
+    def _draw(self, training: TrainingRun) -> None:
+        if not training.reports:
             return
         start = time.monotonic()
-        html = drawing(curves_figure(course.reports))
+        html = drawing(curves_figure(training.reports))
         self._drawing_due = start + (time.monotonic() - start) / _DRAWING_SHARE
         with self.worker.nothing_shown():
-            if course is self.course:
+            if training is self.training:
                 self._tab.curves.show(html)
-                self._tab.bar.value = course.reports[-1].step / course.reports[-1].steps
+                self._tab.bar.value = training.reports[-1].step / training.reports[-1].steps

@@ -11,7 +11,7 @@ from cocolab.lab.page import Panel, text
 from cocolab.pruning.admm.method import Report
 from cocolab.support.plotting import BLUE, GREEN, GREY, ORANGE, name_axes, new_figure
 
-_INVITATION = (
+_INTRODUCTION = (
     "Train prunes the recipe on the left by ADMM, on the calibration data, and then scores it. The "
     "other tabs go on working: training waits while they measure, so it disturbs no latency."
 )
@@ -32,7 +32,7 @@ class TrainingTab(widgets.VBox):
         buttons = [self.epochs, self.start, self.stop, self.resume, self.save, self.bar]
         row = widgets.HBox(buttons).add_class("coco-row")
         super().__init__([row, self.heading, self.state, self.curves, self.outcome])
-        self.say(_INVITATION)
+        self.say(_INTRODUCTION)
         self.offer(self.start)
 
     def offer(self, *buttons: widgets.Button) -> None:

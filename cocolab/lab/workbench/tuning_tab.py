@@ -7,7 +7,7 @@ from cocolab.lab.page import Panel, box, drawing, table, text
 from cocolab.support.plotting import BLUE, GREEN, GREY, add_legend, name_axes, new_figure
 from cocolab.tuning import Report
 
-_INVITATION = (
+_INTRODUCTION = (
     "Tune searches the network's layout and each convolution's schedules on this machine, for the "
     "setting on the left. What it keeps is used whenever they are compiled again."
 )
@@ -25,7 +25,7 @@ class TuningTab(widgets.VBox):
         self.clear()
 
     def clear(self) -> None:
-        self.panel.show(text(_INVITATION, "coco-hint"))
+        self.panel.show(text(_INTRODUCTION, "coco-hint"))
 
 
 def findings(report: Report) -> str:

@@ -25,12 +25,11 @@ from cocolab.explore.study.training_run import TrainingRun
 from cocolab.explore.study.validation import compiler_options, size_of
 from cocolab.graph.pytorch.modules import is_known_trained
 from cocolab.kernels.jit.machine_code import Allocator
-from cocolab.lab.page import Panel, drawing, take_over_cell
+from cocolab.lab.page import Panel, close_tree, drawing, take_over_cell
 from cocolab.lab.workbench import cards, exports
 from cocolab.lab.workbench.controls import QUICK_METHODS, Controls
 from cocolab.lab.workbench.display import Display
 from cocolab.lab.workbench.inside import Inside
-from cocolab.lab.workbench.pattern_editor import close_tree
 from cocolab.lab.workbench.sources import DEFAULT_DATA, DEFAULT_MODEL, SourceForm, Sources, is_name
 from cocolab.lab.workbench.trainer import Trainer
 from cocolab.lab.workbench.tuning_tab import findings
@@ -230,7 +229,7 @@ class Workbench(widgets.VBox):
     def _measure(self, sources: Sources) -> None:
         """The quickest answers first. Calibration moves the zeros but keeps their number, so
         FLOPs and a first latency come from pruning by magnitude, unless the allocation is slow."""
-        study, journal = self._open(sources)
+        study, history = self._open(sources)
         settings, view = self._settings(), self._view
         view.status.name(study.card.title, settings.describe(has_3x3=study.has_3x3))
         direct = study.has_pruned(settings) or settings.recipe.allocation == "global"
@@ -245,10 +244,10 @@ class Workbench(widgets.VBox):
         self._show_accuracy(study, settings)
         row = study.row(settings, study.score(settings), self._show_speed(study, settings))
         with self._worker.still_wanted():
-            journal.add(row)
+            history.add(row)
             self._inside = inside = Inside(study, settings)
             self._controls.show_patterns_in_use(inside.patterns())
-        view.list_history(journal.rows, has_3x3=study.has_3x3)
+        view.list_history(history.rows, has_3x3=study.has_3x3)
         self._show(view.tradeoff, self._tradeoff(study, row))
         self._look_inside()
 
@@ -258,7 +257,7 @@ class Workbench(widgets.VBox):
         self._doing("Loading")
         try:
             study = sources.study(**self._options)
-            journal = _history_of(study)
+            history = _history_of(study)
         except (Exception, SystemExit):
             if self._loaded is not None and self._sources is sources:
                 self._sources = self._loaded[0]  # the controls go on with the last good one
@@ -270,12 +269,12 @@ class Workbench(widgets.VBox):
             elif not self._has_set_method and self._controls.values["method"] == "magnitude":
                 self._controls.values |= {"method": method}  # only now is the network known
             self._controls.values |= self._first_rates(study)
-            self._loaded = sources, study, journal
+            self._loaded = sources, study, history
         self._view.clear()
-        self._view.list_history(journal.rows, has_3x3=study.has_3x3)
+        self._view.list_history(history.rows, has_3x3=study.has_3x3)
         self._controls.suit(has_3x3=study.has_3x3)
         self._controls.offer_layers([layer.name for layer in find_layers(study.model)])
-        return study, journal
+        return study, history
 
     def _first_rates(self, study: Study) -> dict[str, Any]:
         """For a network of another kind than the last, a recipe that prunes it."""
@@ -354,10 +353,10 @@ class Workbench(widgets.VBox):
         self._say_saved(paths)
 
     def _export_trained(self) -> None:
-        course, trained = self._trainer.course, self._trainer.trained
-        if course and trained:
+        training, trained = self._trainer.training, self._trainer.trained
+        if training and trained:
             self._doing("Exporting")
-            self._say_saved(exports.export_trained(self._folder, course, trained))
+            self._say_saved(exports.export_trained(self._folder, training, trained))
 
     def _say_saved(self, paths: list[Path]) -> None:
         self._view.status.say(f"Saved {', '.join(map(str, paths))}", "coco-done")
@@ -375,11 +374,11 @@ def _history_of(study: Study) -> History:
     """With the rows filed under only an outline of the study, or under other libraries."""
     root, stem = results_folder(), f"workbench-{fingerprint(study, versions=False)}"
     earlier = root / f"workbench-{history_name(study)}", *sorted(root.glob(f"{stem}-*"))
-    journal = History(root / f"{stem}-{digest_of([study.metric, study.pruning])}", *earlier)
-    for row in journal.rows:
+    history = History(root / f"{stem}-{digest_of([study.metric, study.pruning])}", *earlier)
+    for row in history.rows:
         if row["measure"] in ("metric", "loss"):  # the row may not have known the direction
             row["measure"] = study.scorer.metric_measure
-    return journal
+    return history
 
 
 _OPTIONS = list(Workbench.__init__.__kwdefaults__ or ())

@@ -13,7 +13,7 @@ from cocolab.mlgo.corpus.archives import unpack
 from cocolab.mlgo.corpus.catalogue import Project, read_catalogue
 from cocolab.mlgo.corpus.clang import BEFORE_OPTIMISATION, Clang, find_clang
 from cocolab.mlgo.corpus.index import INDEX, read_index, write_index
-from cocolab.mlgo.corpus.parallel import Task, compile_all
+from cocolab.mlgo.corpus.parallel import CompileTask, compile_all
 from cocolab.support.files import write_whole
 from cocolab.support.options import refuse_unknown, whole_number
 from cocolab.support.progress import track
@@ -86,7 +86,10 @@ def _build(project: Project, clang: Clang, corpus: Path, jobs: int | None) -> di
         names = project.files(root)
         if not names:
             raise FormatError(f"{project.package} holds none of the sources of {project.name}.")
-        tasks = [Task(f"{project.name}/{name}", partial(compile_one, root, name)) for name in names]
+        tasks = [
+            CompileTask(f"{project.name}/{name}", partial(compile_one, root, name))
+            for name in names
+        ]
         units = dict(filter(None, compile_all(tasks, jobs=jobs)))
     return {
         "language": project.language,

@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 from cocolab.errors import FileError, FormatError, InputError
 from cocolab.mlgo.corpus.clang import find_clang
 from cocolab.mlgo.corpus.flags import for_language, front_end, split_words, with_absolute_paths
-from cocolab.mlgo.corpus.parallel import Task
+from cocolab.mlgo.corpus.parallel import CompileTask
 from cocolab.mlgo.corpus.source_files import MOST_FILES, language_of
 from cocolab.mlgo.corpus.unit import Unit
 
@@ -28,7 +28,7 @@ class Command(NamedTuple):
         return (self.folder / self.file).resolve()
 
 
-def tasks_of_database(path: Path, flags: Sequence[str]) -> list[Task]:
+def tasks_of_database(path: Path, flags: Sequence[str]) -> list[CompileTask]:
     """One for each C or C++ file. A file that is built twice is taken as it is built first."""
     commands: dict[Path, Command] = {}
     for number, entry in enumerate(_entries(path), 1):
@@ -42,7 +42,7 @@ def tasks_of_database(path: Path, flags: Sequence[str]) -> list[Task]:
     names = [source.relative_to(root).as_posix() for source in commands]
     flags = with_absolute_paths(flags)
     return [
-        Task(name, partial(_unit, command, project, name, flags))
+        CompileTask(name, partial(_unit, command, project, name, flags))
         for name, command in zip(names, commands.values(), strict=True)
     ]
 

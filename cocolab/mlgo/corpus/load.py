@@ -15,7 +15,7 @@ from cocolab.mlgo.corpus.numba_functions import (
     numba_units,
     specialisations_of,
 )
-from cocolab.mlgo.corpus.parallel import Task, compile_all
+from cocolab.mlgo.corpus.parallel import CompileTask, compile_all
 from cocolab.mlgo.corpus.source_files import checked_flags, tasks_of_folder, unit_from_file
 from cocolab.mlgo.corpus.unit import SPLITS, Unit
 from cocolab.support.options import refuse_unknown
@@ -42,18 +42,18 @@ def load_corpus(
     if not parts:
         raise InputError("The corpus is empty. Give a source, or None for the embedded one.")
     # Each kind is compiled together, and then the order of the sources is restored.
-    from_files = iter(compile_all([part for part in parts if isinstance(part, Task)]))
+    from_files = iter(compile_all([part for part in parts if isinstance(part, CompileTask)]))
     from_numba = iter(numba_units([part for part in parts if isinstance(part, Specialisation)]))
     units = (
         part
         if isinstance(part, Unit)
-        else next(from_files if isinstance(part, Task) else from_numba)
+        else next(from_files if isinstance(part, CompileTask) else from_numba)
         for part in parts
     )
     return list(dict.fromkeys(unit for unit in units if unit and split in (None, unit.split)))
 
 
-def _parts(source: Any, flags: list[str]) -> Iterator[Unit | Task | Specialisation]:
+def _parts(source: Any, flags: list[str]) -> Iterator[Unit | CompileTask | Specialisation]:
     if source is None:
         from cocolab.mlgo.corpus.embedded import embedded_corpus  # It imports Numba.
 
@@ -74,7 +74,7 @@ def _parts(source: Any, flags: list[str]) -> Iterator[Unit | Task | Specialisati
         )
 
 
-def _parts_at(path: Path, flags: list[str]) -> Sequence[Unit | Task]:
+def _parts_at(path: Path, flags: list[str]) -> Sequence[Unit | CompileTask]:
     if not path.exists():
         raise FileError(f"There is no file or folder {path}.")
     if path.is_dir():
@@ -84,4 +84,4 @@ def _parts_at(path: Path, flags: list[str]) -> Sequence[Unit | Task]:
         return read_units(path.parent)
     if path.suffix.lower() == ".json":
         return tasks_of_database(path, flags)
-    return [Task(path.name, partial(unit_from_file, path, flags=flags))]
+    return [CompileTask(path.name, partial(unit_from_file, path, flags=flags))]

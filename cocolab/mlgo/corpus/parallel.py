@@ -12,12 +12,12 @@ from cocolab.support.progress import track
 NAMES_SHOWN = 5
 
 
-class Task(NamedTuple):
+class CompileTask(NamedTuple):
     name: str
     run: Callable[[], Any]
 
 
-def compile_all(tasks: Sequence[Task], *, jobs: int | None = None) -> list[Any]:
+def compile_all(tasks: Sequence[CompileTask], *, jobs: int | None = None) -> list[Any]:
     """The result of each, or None. Failures give one warning, or an error if nothing is left."""
     pool = ThreadPoolExecutor(jobs or usable_cores())  # Threads will do: each waits for a process.
     try:
@@ -30,7 +30,7 @@ def compile_all(tasks: Sequence[Task], *, jobs: int | None = None) -> list[Any]:
     return [None if isinstance(outcome, Error) else outcome for outcome in outcomes]
 
 
-def _attempt(task: Task) -> Any:
+def _attempt(task: CompileTask) -> Any:
     try:
         return task.run()
     except Error as error:

@@ -11,7 +11,7 @@ from pathlib import Path
 from cocolab.errors import FileError, FormatError, InputError
 from cocolab.mlgo.corpus.clang import find_clang
 from cocolab.mlgo.corpus.flags import for_language, split_words
-from cocolab.mlgo.corpus.parallel import Task
+from cocolab.mlgo.corpus.parallel import CompileTask
 from cocolab.mlgo.corpus.unit import Unit
 from cocolab.support.files import decoded
 
@@ -42,14 +42,16 @@ def unit_from_file(path: str | os.PathLike[str], *, flags: Sequence[str] = ()) -
     return _unit(file, file.absolute().parent.name, file.name, checked_flags(flags))
 
 
-def tasks_of_folder(folder: Path, flags: Sequence[str]) -> list[Task]:
+def tasks_of_folder(folder: Path, flags: Sequence[str]) -> list[CompileTask]:
     # Searched last, so that they hide no system header.
     flags = [*flags, f"-idirafter{folder}", f"-idirafter{folder / 'include'}"]
     names = [file.relative_to(folder).as_posix() for file in _sources_below(folder)]
     if not names:
         raise InputError(f"{folder} holds no {_KINDS} file, and no compile_commands.json.")
     project = folder.resolve().name
-    return [Task(name, partial(_unit, folder / name, project, name, flags)) for name in names]
+    return [
+        CompileTask(name, partial(_unit, folder / name, project, name, flags)) for name in names
+    ]
 
 
 def language_of(path: Path) -> str | None:

@@ -1,8 +1,8 @@
-"""Which inlining decisions earned which bytes.
+"""Credit assignment: which inlining decisions earned which bytes.
 
 A call that is not inlined keeps its two sides apart. So two compilations of one module differ in
-islands: groups of functions that owe their change in size to each other's decisions and to no
-others. One pair of compilations thus tells of dozens of experiments, and not of one.
+connected components: groups of functions that owe their change in size to each other's decisions
+and to no others. One pair of compilations thus gives dozens of experiments.
 """
 
 from collections import Counter, defaultdict
@@ -15,37 +15,37 @@ from cocolab.mlgo.llvm.channel import Question
 Links = defaultdict[str, set[str]]
 
 
-class Call(NamedTuple):
+class Decision(NamedTuple):
     caller: str
     callee: str
     inlined: int
 
 
-class Island(NamedTuple):
+class Component(NamedTuple):
     functions: frozenset[str]
     growth: float  # of the cost, from the first compilation to the second
 
 
-def place_of(question: Question) -> str:
+def caller_of(question: Question) -> str:
     """A group of mutually recursive functions goes by its first."""
     return question.function.partition(", ")[0]
 
 
-def calls_of(episode: Episode) -> list[Call]:
-    return list(map(Call, map(place_of, episode.questions), episode.callees, episode.choices))
+def decisions_of(episode: Episode) -> list[Decision]:
+    return list(map(Decision, map(caller_of, episode.questions), episode.callees, episode.choices))
 
 
 def copies(*episodes: Episode) -> Links:
     """For each function, those that its body went into."""
     found: Links = defaultdict(set)
     for episode in episodes:
-        for caller, callee, inlined in calls_of(episode):
+        for caller, callee, inlined in decisions_of(episode):
             if inlined:
                 found[callee].add(caller)
         for group in {question.function for question in episode.questions}:
             head, *others = group.split(", ")
             for other in others:  # which of them a call was in is not known
-                _tie(found, head, other)
+                _link(found, head, other)
     return found
 
 
@@ -59,39 +59,39 @@ def reachable(starts: Iterable[str], links: Links) -> frozenset[str]:
     return frozenset(found)
 
 
-def islands(first: Episode, second: Episode) -> list[Island]:
+def components(first: Episode, second: Episode) -> list[Component]:
     if first.problem == EVICTION:  # registers are allocated for one function at a time
         groups = [frozenset([f]) for f in dict.fromkeys(q.function for q in first.questions)]
     else:
         groups = _groups(first, second)
     return [
-        Island(group, sum(second.costs.get(f, 0) - first.costs.get(f, 0) for f in group))
+        Component(group, sum(second.costs.get(f, 0) - first.costs.get(f, 0) for f in group))
         for group in groups
     ]
 
 
 def _groups(first: Episode, second: Episode) -> list[frozenset[str]]:
-    counts = Counter(calls_of(first))
-    counts.subtract(calls_of(second))
+    counts = Counter(decisions_of(first))
+    counts.subtract(decisions_of(second))
     differing = [call for call, count in counts.items() if count]
-    ties: Links = defaultdict(set)
+    links: Links = defaultdict(set)
     for caller, callee, _ in differing:
         if (callee in first.costs) != (callee in second.costs):  # only one of them could drop it
-            _tie(ties, caller, callee)
+            _link(links, caller, callee)
     copied = copies(first, second)
     changed = reachable((call.caller for call in differing), copied)
     for body in changed:
         for caller in copied[body]:
-            _tie(ties, body, caller)
+            _link(links, body, caller)
 
     groups, seen = [], set[str]()
     for function in sorted(changed):
         if function not in seen:
-            groups.append(reachable([function], ties))
+            groups.append(reachable([function], links))
             seen |= groups[-1]
     return groups
 
 
-def _tie(links: Links, one: str, other: str) -> None:
+def _link(links: Links, one: str, other: str) -> None:
     links[one].add(other)
     links[other].add(one)

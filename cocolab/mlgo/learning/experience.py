@@ -12,14 +12,14 @@ from cocolab.mlgo.episodes import INLINING, Advisor, Episode, play
 from cocolab.mlgo.heuristics import heuristic
 from cocolab.mlgo.inputs import encoded, scored_slots
 from cocolab.mlgo.learning.counterfactuals import Counterfactuals
-from cocolab.mlgo.learning.credit import calls_of, islands
+from cocolab.mlgo.learning.credit import components, decisions_of
 from cocolab.mlgo.llvm.channel import Question
 from cocolab.mlgo.policy import Policy, inputs_of
 from cocolab.mlgo.scoring import LEAST_COST
 
 SAMPLES = 4  # of each module, to be compared with each other
 EXPERIMENTS = 5  # compilations with flips, for each without
-MOST_SHOWN = 300  # of one module's decisions, to an imitator
+MOST_DEMONSTRATED = 300  # of one module's decisions, to an imitator
 
 
 class Experience(NamedTuple):
@@ -45,7 +45,7 @@ _Contest = tuple[float, list[_Entry]]
 def demonstration(unit: Unit, policy: Policy, timeout: float, seed: int) -> Experience | None:
     """The heuristic's decisions, each as the winner of a contest of its own."""
     episode = play(policy.problem, unit, heuristic, timeout=timeout)
-    shown = np.random.default_rng(seed).permutation(len(episode.choices))[:MOST_SHOWN]
+    shown = np.random.default_rng(seed).permutation(len(episode.choices))[:MOST_DEMONSTRATED]
     entries = (_Entry(episode.questions[n], episode.choices[n], 1.0) for n in shown)
     return _experience([(1.0, [entry]) for entry in entries], policy)
 
@@ -57,24 +57,24 @@ def rollout(unit: Unit, policy: Policy, timeout: float, seed: int) -> Experience
     if not episodes[0].questions:
         return None
     episodes += [play(policy.problem, unit, advisor, timeout=timeout) for _ in range(SAMPLES - 1)]
-    contests = _by_island if policy.problem == INLINING else _by_function
+    contests = _by_component if policy.problem == INLINING else _by_function
     return _experience(list(contests(episodes)), policy)
 
 
 def experiments(unit: Unit, policy: Policy, timeout: float, seed: int) -> Experience | None:
     """The policy's own decisions, each against the opposite with all else left to the policy."""
-    lab = Counterfactuals(unit, policy, np.random.default_rng(seed), timeout)
+    experimenter = Counterfactuals(unit, policy, np.random.default_rng(seed), timeout)
     contests = []
     for _ in range(EXPERIMENTS):
-        for finding in lab.experiment():
-            if not finding.growth:
+        for effect in experimenter.experiment():
+            if not effect.growth:
                 continue
-            stake, sign = abs(finding.growth), np.sign(finding.growth)
+            stake, sign = abs(effect.growth), np.sign(effect.growth)
             if policy.problem != INLINING:
-                before = sum(lab.episode.costs[f] for f in finding.functions) + LEAST_COST
-                stake = abs(np.log1p(finding.growth / before))
+                before = sum(experimenter.episode.costs[f] for f in effect.functions) + LEAST_COST
+                stake = abs(np.log1p(effect.growth / before))
             # Calls to one callee look alike, so as the first is decided, the rest will be.
-            for question, old, new, _ in (move.flips[0] for move in finding.moves):
+            for question, old, new, _ in (candidate.flips[0] for candidate in effect.candidates):
                 contests.append(
                     (stake, [_Entry(question, old, sign), _Entry(question, new, -sign)])
                 )
@@ -110,11 +110,11 @@ def latest(every: Experience, contests: int) -> Experience:
     )
 
 
-def _by_island(episodes: Sequence[Episode]) -> Iterator[_Contest]:
+def _by_component(episodes: Sequence[Episode]) -> Iterator[_Contest]:
     """Stakes are in bytes. Only the decisions in which the two sides differ take part."""
     for pair in itertools.combinations(episodes, 2):
         surpluses = _surplus(*pair), _surplus(*reversed(pair))
-        for functions, growth in islands(*pair):
+        for functions, growth in components(*pair):
             sides = zip(surpluses, (np.sign(growth), -np.sign(growth)), strict=True)
             entries = [
                 entry._replace(side=sign * entry.side)
@@ -128,9 +128,9 @@ def _by_island(episodes: Sequence[Episode]) -> Iterator[_Contest]:
 
 def _surplus(episode: Episode, other: Episode) -> dict[str, list[_Entry]]:
     """By caller. Of five like calls where the other has four, each is a fifth of a difference."""
-    calls, found = calls_of(episode), defaultdict(list)
+    calls, found = decisions_of(episode), defaultdict(list)
     counts = Counter(calls)
-    extra = counts - Counter(calls_of(other))
+    extra = counts - Counter(decisions_of(other))
     for call, question in zip(calls, episode.questions, strict=True):
         if call in extra:
             found[call.caller].append(_Entry(question, call.inlined, extra[call] / counts[call]))
@@ -146,8 +146,8 @@ def _by_function(episodes: Sequence[Episode]) -> Iterator[_Contest]:
                 decisions[number, question.function].append((question, choice))
     for (number, function), made in decisions.items():
         logs = np.log([episode.costs.get(function, 0) + LEAST_COST for episode in episodes])
-        if abs(lead := logs.mean() - logs[number]) > 1e-9:
-            yield abs(lead), [_Entry(*decision, np.sign(lead)) for decision in made]
+        if abs(advantage := logs.mean() - logs[number]) > 1e-9:
+            yield abs(advantage), [_Entry(*decision, np.sign(advantage)) for decision in made]
 
 
 def _experience(contests: Sequence[_Contest], policy: Policy) -> Experience | None:

@@ -12,19 +12,19 @@ from cocolab.mlgo.episodes import EVICTION, INLINING
 from cocolab.mlgo.learning.experience import Experience
 from cocolab.mlgo.policy import Policy, layer_shapes
 
-# The share of an imitator's belief that goes to the other answers, so that it will try them.
-DOUBT = {INLINING: 0.05, EVICTION: 0.02}
+# The share of an imitator's probability that goes to the other answers, so that it will try them.
+LABEL_SMOOTHING = {INLINING: 0.05, EVICTION: 0.02}
 # What a nat of entropy is worth, as a share of the usual stake.
-ENTROPY = {INLINING: 0.02, EVICTION: 0.002}
-# What a change of mind must be expected to gain, as a share of the usual stake.
-CAUTION = {INLINING: 0.04, EVICTION: 0.15}
+ENTROPY_WEIGHT = {INLINING: 0.02, EVICTION: 0.002}
+# What a departure from the starting policy must gain, as a share of the usual stake.
+KL_WEIGHT = {INLINING: 0.04, EVICTION: 0.15}
 CLIP = 0.2
-BATCH, DECAY = 256, 0.1
+BATCH, WEIGHT_DECAY = 256, 0.1
 SCHEDULE = ((3e-3, 0.7), (6e-4, 0.3))  # rates, and their shares of the steps
-LARGEST_STAKE = {INLINING: 300.0, EVICTION: 0.3}  # or one freak would outweigh a round
+LARGEST_STAKE = {INLINING: 300.0, EVICTION: 0.3}  # or one outlier would outweigh a round
 
 
-class Batch(NamedTuple):
+class Minibatch(NamedTuple):
     """Some contests of an `Experience`, as tensors."""
 
     rows: Tensor
@@ -35,10 +35,10 @@ class Batch(NamedTuple):
     stakes: Tensor
 
 
-Loss = Callable[[Policy, Tensor, Batch], Tensor]
+Loss = Callable[[Policy, Tensor, Minibatch], Tensor]
 
 
-def log_probabilities(policy: Policy, weights: Tensor, batch: Batch) -> Tensor:
+def log_probabilities(policy: Policy, weights: Tensor, batch: Minibatch) -> Tensor:
     """Of every slot. This is the twin of `native.py` that can be differentiated."""
     shapes, x = layer_shapes(policy), batch.rows
     for number, layer in enumerate(weights.split([rows * columns for rows, columns in shapes])):
@@ -48,14 +48,14 @@ def log_probabilities(policy: Policy, weights: Tensor, batch: Batch) -> Tensor:
     return unscored.masked_scatter(batch.scored, x).log_softmax(1)
 
 
-def imitation(policy: Policy, weights: Tensor, batch: Batch) -> Tensor:
-    logs, doubt = log_probabilities(policy, weights, batch), DOUBT[policy.problem]
+def imitation(policy: Policy, weights: Tensor, batch: Minibatch) -> Tensor:
+    logs, smoothing = log_probabilities(policy, weights, batch), LABEL_SMOOTHING[policy.problem]
     legal = batch.scored | (policy.problem == INLINING)
     others = (logs * legal).sum(1) / legal.sum(1)
-    return -((1 - doubt) * _chosen(logs, batch) + doubt * others).mean()
+    return -((1 - smoothing) * _chosen(logs, batch) + smoothing * others).mean()
 
 
-def ppo(policy: Policy, weights: Tensor, batch: Batch) -> Tensor:
+def ppo(policy: Policy, weights: Tensor, batch: Minibatch) -> Tensor:
     """`policy` made the decisions. It needs no critic, as each contest has its own baseline."""
     logs = log_probabilities(policy, weights, batch)
     before = log_probabilities(policy, torch.tensor(policy.weights), batch)
@@ -63,10 +63,10 @@ def ppo(policy: Policy, weights: Tensor, batch: Batch) -> Tensor:
     advantages = batch.sides * batch.stakes[batch.contests]
     gains = torch.minimum(ratios * advantages, ratios.clamp(1 - CLIP, 1 + CLIP) * advantages)
     entropy = -(logs.exp() * logs).sum(1)
-    return -(gains + ENTROPY[policy.problem] * entropy).sum() / len(batch.stakes)
+    return -(gains + ENTROPY_WEIGHT[policy.problem] * entropy).sum() / len(batch.stakes)
 
 
-def preference(policy: Policy, weights: Tensor, batch: Batch) -> Tensor:
+def preference(policy: Policy, weights: Tensor, batch: Minibatch) -> Tensor:
     """Make each winner likelier than its loser, the more so as more was at stake.
 
     It does not matter who played, so no experience is ever out of date. At best a call's logit is
@@ -75,17 +75,19 @@ def preference(policy: Policy, weights: Tensor, batch: Batch) -> Tensor:
     """
     logs = log_probabilities(policy, weights, batch)
     likelihoods = batch.sides * _chosen(logs, batch)
-    leads = torch.zeros(len(batch.stakes)).index_add(0, batch.contests, likelihoods)
-    habit = log_probabilities(policy, torch.tensor(policy.weights), batch).exp()
-    straying = -(habit * logs).sum(1).mean()
-    return (batch.stakes * functional.softplus(-leads)).mean() + CAUTION[policy.problem] * straying
+    margins = torch.zeros(len(batch.stakes)).index_add(0, batch.contests, likelihoods)
+    reference = log_probabilities(policy, torch.tensor(policy.weights), batch).exp()
+    divergence = -(reference * logs).sum(1).mean()
+    return (batch.stakes * functional.softplus(-margins)).mean() + KL_WEIGHT[
+        policy.problem
+    ] * divergence
 
 
 def fitted(
     policy: Policy, loss: Loss, experience: Experience, rng: np.random.Generator, steps: int
 ) -> Policy:
     weights = torch.tensor(policy.weights, requires_grad=True)
-    adam = torch.optim.AdamW([weights], weight_decay=DECAY)
+    adam = torch.optim.AdamW([weights], weight_decay=WEIGHT_DECAY)
     for rate, share in SCHEDULE:
         adam.param_groups[0]["lr"] = rate
         descend(loss, policy, adam, experience, rng, round(share * steps), BATCH)
@@ -112,11 +114,11 @@ def descend(
             optimiser.step()
 
 
-def _chosen(logs: Tensor, batch: Batch) -> Tensor:
+def _chosen(logs: Tensor, batch: Minibatch) -> Tensor:
     return logs.gather(1, batch.choices[:, None])[:, 0]
 
 
-def _batches(all_of: Experience, size: int, rng: np.random.Generator) -> Iterator[Batch]:
+def _batches(all_of: Experience, size: int, rng: np.random.Generator) -> Iterator[Minibatch]:
     count = len(all_of.stakes)
     first_decisions = np.searchsorted(all_of.contests, np.arange(count + 1))
     first_rows = np.concatenate([[0], all_of.scored.sum(1).cumsum()])
@@ -126,7 +128,7 @@ def _batches(all_of: Experience, size: int, rng: np.random.Generator) -> Iterato
             rows, _ = _members(first_rows, decisions)
             arrays = all_of.rows[rows], all_of.scored[decisions], all_of.choices[decisions]
             outcomes = contests, all_of.sides[decisions], all_of.stakes[chosen]
-            yield Batch(*map(torch.from_numpy, (*arrays, *outcomes)))
+            yield Minibatch(*map(torch.from_numpy, (*arrays, *outcomes)))
 
 
 def _members(firsts: np.ndarray, chosen: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -61,7 +61,7 @@ class Ppo(Learner):
 
 
 class Evolution(Learner):
-    """Evolution strategies: nudge the weights both ways, and move towards the better.
+    """Evolution strategies: perturb the weights both ways, and move towards the better.
 
     It looks at no decision and takes no derivative, and pays for that in compilations.
     """
@@ -71,24 +71,24 @@ class Evolution(Learner):
 
     def learn(self, units: Sequence[Unit], rng: np.random.Generator) -> None:
         policy, spread = self.policy, float(self.memory.get("spread", 2 * self.LEAST_SPREAD))
-        nudges = rng.normal(0, spread, (len(units), len(policy.weights)))
+        directions = rng.normal(0, spread, (len(units), len(policy.weights)))
         arguments = [
-            (unit, policy.problem, policy.with_weights(policy.weights + way), self._timeout)
-            for unit, nudge in zip(units, nudges, strict=True)
-            for way in (-nudge, nudge)
+            (unit, policy.problem, policy.with_weights(policy.weights + step), self._timeout)
+            for unit, direction in zip(units, directions, strict=True)
+            for step in (-direction, direction)
         ]
         scores = self._workers.map("Rollouts", scoring.score, arguments)
         pairs = zip(scores[::2], scores[1::2], strict=True)
         growths = np.log1p([scoring.change(policy.problem, [p]) if all(p) else 0 for p in pairs])
 
         def descend(adam: torch.optim.Optimizer) -> None:
-            gradient = growths @ nudges / np.linalg.norm(growths)
+            gradient = growths @ directions / np.linalg.norm(growths)
             adam.param_groups[0]["params"][0].grad = torch.tensor(gradient, dtype=torch.float32)
             adam.step()
 
         if growths.any():
             self._step(self.RATE * spread, descend)
-        # A nudge that changes no decision teaches nothing, and a large one breaks everything.
+        # A step that changes no decision teaches nothing, and a large one breaks everything.
         wanted = spread * (1.5 if np.count_nonzero(growths) < len(units) / 2 else 0.9)
         self.memory["spread"] = np.array(np.clip(wanted, self.LEAST_SPREAD, self.MOST_SPREAD))
 

@@ -1,8 +1,12 @@
-"""The sizes of things in object code."""
+"""Measures object code: a file, each of its functions, and a project once it is linked."""
 
+import shutil
 import struct
-from collections.abc import Iterator
+import subprocess
+import tempfile
+from collections.abc import Iterator, Sequence
 from itertools import pairwise
+from pathlib import Path
 from typing import NamedTuple
 
 import llvmlite.binding as llvm
@@ -18,6 +22,9 @@ _TABLES = (
 _FUNCTION = 2  # a kind of ELF symbol
 _SYMBOL_TABLE = 2  # a load command of Mach-O's
 _IN_A_SECTION, _KIND = 0x0E, 0xEE  # a kind of Mach-O symbol, and the bits that tell it
+# -Bsymbolic, or every function that is called would also cost a stub, to the policy's credit.
+_LINKER_OPTIONS = ("-shared", "-Bsymbolic", "--allow-multiple-definition")
+_NO_RUNTIME = "--defsym=__dso_handle=_DYNAMIC"  # the one symbol that C++ needs of the start files
 
 
 class Size(NamedTuple):
@@ -35,6 +42,24 @@ def size_of(object_code: bytes) -> Size:
             elif (section.name() or b"").startswith(_TABLES):
                 tables += section.size()
     return Size(code, tables)
+
+
+def linked_size(objects: Sequence[bytes]) -> Size | None:
+    """The size of the objects as one shared library, which keeps one copy of each inline function.
+
+    None if there is no linker, or it refuses them.
+    """
+    if (linker := shutil.which("ld.lld") or shutil.which("ld")) is None:
+        return None
+    with tempfile.TemporaryDirectory() as folder:
+        names = [f"{number}.o" for number in range(len(objects))]
+        for name, contents in zip(names, objects, strict=True):
+            Path(folder, name).write_bytes(contents)
+        Path(folder, "objects").write_text("\n".join(names))
+        command = [linker, *_LINKER_OPTIONS, _NO_RUNTIME, "-o", "linked", "@objects"]
+        if subprocess.run(command, cwd=folder, capture_output=True, check=False).returncode:
+            return None
+        return size_of(Path(folder, "linked").read_bytes())
 
 
 def function_sizes(object_code: bytes) -> dict[str, float]:

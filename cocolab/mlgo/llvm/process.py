@@ -18,9 +18,9 @@ from typing import Any
 from cocolab.errors import Error
 from cocolab.mlgo.llvm.channel import Channel, Question, require_fifos
 
-MODULES_IN_A_LIFE = 300  # LLVM does not give back all of its memory
+MODULES_PER_PROCESS = 300  # LLVM does not give back all of its memory
 _CHILD = Path(__file__).with_name("child.py")
-_LAST_WORDS = 2000
+_MOST_QUOTED = 2000  # characters of LLVM's own message
 
 
 class CompilerError(Error):
@@ -69,7 +69,7 @@ class Llvm:
 
     def give_back(self) -> None:
         """Only between modules. One that is part way through must be closed."""
-        if self._modules >= MODULES_IN_A_LIFE:
+        if self._modules >= MODULES_PER_PROCESS:
             self.close()
         else:
             _idle[self._home].append(self)
@@ -117,7 +117,7 @@ class Llvm:
         except (EOFError, OSError):
             raise self._crash() from None
         if isinstance(reply, str):
-            raise CompilerError(f"LLVM refuses it: {reply.strip()[:_LAST_WORDS]}")
+            raise CompilerError(f"LLVM refuses it: {reply.strip()[:_MOST_QUOTED]}")
         return reply
 
     def _crash(self) -> CompilerError:
@@ -125,7 +125,7 @@ class Llvm:
         cause = signal.strsignal(-status) if status < 0 else f"status {status}"
         lines = self.printed().decode(errors="replace").splitlines()
         said = "\n".join(line for line in lines if not line.startswith(("BISECT", "remark")))
-        return CompilerError(f"LLVM ended ({cause}). {said[-_LAST_WORDS:]}".strip())
+        return CompilerError(f"LLVM ended ({cause}). {said[-_MOST_QUOTED:]}".strip())
 
 
 def _release(owner: int, resources: ExitStack) -> None:

@@ -14,7 +14,7 @@ import numpy as np
 from cocolab.mlgo.learning.credit import Links, reachable
 from cocolab.mlgo.llvm import remarks
 from cocolab.mlgo.llvm.process import CompilerError
-from cocolab.mlgo.teaching.registers import whole
+from cocolab.mlgo.teaching.registers import super_register
 from cocolab.mlgo.teaching.slot_indexes import Places
 from cocolab.mlgo.teaching.transcripts import Transcript
 
@@ -30,7 +30,7 @@ class LiveRange(NamedTuple):
     name: str  # of its virtual register
     segments: tuple[tuple[float, float], ...]  # places, in instructions from the function's start
 
-    def meets(self, other: "LiveRange") -> bool:
+    def overlaps(self, other: "LiveRange") -> bool:
         return any(a < d and c < b for a, b in self.segments for c, d in other.segments)
 
 
@@ -56,7 +56,7 @@ class Allocation:
     reloads: list[float] = field(default_factory=list)
     cost: float = 0.0
 
-    def fate_of(self, name: str) -> str:
+    def location_of(self, name: str) -> str:
         """Its register, or "stack" if any part of it was spilled, or "split" if it was replaced."""
         if name in self.on_stack:
             return "stack"
@@ -64,12 +64,15 @@ class Allocation:
 
     def bank_of(self, name: str) -> list[str]:
         """All the registers of the kind that this range needs: general ones, say, or vectors."""
-        own = set(map(whole, self.orders.get(name, ())))
-        banks = (dict.fromkeys(map(whole, order)) for order in {*map(tuple, self.orders.values())})
+        own = set(map(super_register, self.orders.get(name, ())))
+        banks = (
+            dict.fromkeys(map(super_register, order))
+            for order in {*map(tuple, self.orders.values())}
+        )
         return list(max(sorted(map(list, banks)), key=lambda b: (bool(own & {*b}), len(b))))
 
     def ranges_in(self, bank: list[str]) -> list[LiveRange]:
-        firsts = {name: whole(order[0]) for name, order in self.orders.items() if order}
+        firsts = {name: super_register(order[0]) for name, order in self.orders.items() if order}
         return [each for each in self.ranges if firsts.get(each.name) in bank]
 
     def pressure(self, bank: list[str]) -> list[int]:
@@ -93,10 +96,10 @@ class Conflict(NamedTuple):
         return self.slots[slot] if slot < len(self.slots) else f"slot {slot}"
 
     def holders(self, register: str) -> list[LiveRange]:
-        return [each for its, each in self.held if its == whole(register)]
+        return [each for its, each in self.held if its == super_register(register)]
 
-    def in_the_way(self, register: str) -> list[LiveRange]:
-        return [each for each in self.holders(register) if each.meets(self.asking)]
+    def interfering(self, register: str) -> list[LiveRange]:
+        return [each for each in self.holders(register) if each.overlaps(self.asking)]
 
 
 def read(transcript: Transcript) -> tuple[list[Conflict], dict[str, Allocation], float]:
@@ -179,7 +182,7 @@ class _Reader:
         if found := re.match(r"AllocationOrder\((\w+)\) = \[(.*)\]", line):
             self._classes.setdefault(found[1], [])[:] = found[2].split()
             return
-        # Hints that come later are those of the ranges in its way.
+        # Hints that come later are those of the interfering ranges.
         may_be_hints, self._hints_may_follow = self._hints_may_follow, False
         if found := re.match(rf"(?:selectOrSplit (\w+):|Try to recolor: ){_RANGE}", line):
             self._asking = self._latest[found[2]] = self._range(found[2], found[3])
@@ -189,7 +192,7 @@ class _Reader:
         elif may_be_hints and line.startswith("hints:"):
             self._hints = line.split()[1:]
         elif found := re.match(r"assigning (%\d+) to (\$\w+)", line):
-            now.held[found[1]] = whole(found[2]), self._latest[found[1]]
+            now.held[found[1]] = super_register(found[2]), self._latest[found[1]]
         elif found := re.match(r"unassigning (%\d+)", line):
             now.held.pop(found[1], None)
         elif found := re.search(r"\*\*\* Renumbered SlotIndexes (\d+)-(\d+)", line):

@@ -1,7 +1,7 @@
 """The call graph at each of the inliner's questions, from the IR that LLVM prints.
 
 It prints the module before and after, and each function before and after its turn. Only within a
-function's turn are the calls and sizes reckoned here, by adding in those of what was inlined.
+function's turn are the calls and sizes estimated here, by adding in those of what was inlined.
 """
 
 import contextlib
@@ -29,7 +29,7 @@ _DEFINITION = re.compile(rb"^define ([^@\n]*)" + _NAME + rb"\(.*\n((?:.*\n)*?)\}
 _CALL = re.compile(rb"^  (?:\S+ = )?(?:\w+ )?(?:call|invoke) [^@\n]*" + _NAME + rb"\(", re.M)
 _GLOBAL = re.compile(rb"^@\S+ = (.*)", re.MULTILINE)
 _INSTRUCTION = re.compile(rb"^  [%a-z]", re.MULTILINE)
-_DISPENSABLE = re.compile(rb"internal|private|linkonce(?:_odr)?|available_externally")
+_DISCARDABLE = re.compile(rb"internal|private|linkonce(?:_odr)?|available_externally")
 _LAST_DUMP = b"*** IR Dump After RelLookupTableConverterPass"
 
 
@@ -38,7 +38,7 @@ class Function(NamedTuple):
     instructions: int
     calls: Counter[str]
     pointers: frozenset[str]  # what it mentions but does not call
-    is_reckoned: bool = False
+    is_estimated: bool = False
 
 
 class CallGraph(NamedTuple):
@@ -129,14 +129,14 @@ def _with_inlined(caller: Function, name: str, callee: Function) -> Function:
         caller.instructions + callee.instructions - 2,  # less the call and the return
         caller.calls - Counter([name]) + callee.calls,
         caller.pointers | callee.pointers,
-        is_reckoned=True,
+        is_estimated=True,
     )
 
 
 def _functions_in(text: bytes) -> dict[str, Function]:
     functions = {}
     for prefix, name, body in _DEFINITION.findall(text):
-        linkage = _DISPENSABLE.match(prefix)
+        linkage = _DISCARDABLE.match(prefix)
         calls = Counter(map(_unquoted, _CALL.findall(body)))
         pointers = Counter(map(_unquoted, re.findall(_NAME, body))) - calls
         functions[_unquoted(name)] = Function(

@@ -3,7 +3,7 @@
 import re
 from functools import cache
 
-_WHOLES = {
+_SUPER_REGISTERS = {
     r"\$[re]?([abcd])[xlh]": r"$r\1x",
     r"\$[re]?(si|di|bp)l?": r"$r\1",
     r"\$(r\d+)[dwb]": r"$\1",
@@ -16,9 +16,9 @@ _WHOLES = {
 
 
 @cache
-def whole(register: str) -> str:
+def super_register(register: str) -> str:
     """`$eax` and `$al` are in `$rax`. A vector register goes by one name, whatever its width."""
-    for part, name in _WHOLES.items():
+    for part, name in _SUPER_REGISTERS.items():
         if found := re.fullmatch(part, register):
             return found.expand(name)
     return register

@@ -24,39 +24,39 @@ from cocolab.mlgo.llvm.channel import Question
 from cocolab.mlgo.teaching.games import RULES
 from cocolab.support.files import write_whole
 
-OF_A_CALL = (
+CALL_FEATURES = (
     *("cost_estimate", "callee_users", "callee_is_linkonce", "last_call_to_static_bonus"),
     *("nr_ctant_params", "callee_basic_block_count"),
 )
-OF_A_SLOT = ("use_def_density", "nr_broken_hints", "weighed_reads_by_max", "liverange_size")
+SLOT_FEATURES = ("use_def_density", "nr_broken_hints", "weighed_reads_by_max", "liverange_size")
 _RECORDING = Path(__file__).with_name("recording.json.gz")
 
-Call = dict[str, int]
-Slots = dict[int, dict[str, float]]  # the legal ones
+CallFeatures = dict[str, int]
+SlotFeatures = dict[int, dict[str, float]]  # the legal ones
 
 
-class Outcome(NamedTuple):
+class SampleEpisode(NamedTuple):
     questions: list[Any]
     answers: list[int]
     cost: float
     places: list[str]  # of each question, in words
 
 
-def compiled(problem: str, policy: Callable[[Any], int] | None) -> Outcome:
+def compiled(problem: str, policy: Callable[[Any], int] | None) -> SampleEpisode:
     """By LLVM itself, whose heuristic decides if there is no policy."""
     plain = _call if problem == INLINING else _slots
     episode = play(problem, _sample(problem), policy and (lambda asked: policy(plain(asked))))
     places = [question.function for question in episode.questions]
     if problem == INLINING:
         places = [f"{a} into {b}" for a, b in zip(episode.callees, places, strict=True)]
-    return Outcome(list(map(plain, episode.questions)), episode.choices, episode.cost, places)
+    return SampleEpisode(list(map(plain, episode.questions)), episode.choices, episode.cost, places)
 
 
-def replayed(problem: str, policy: Callable[[Any], int] | None) -> Outcome:
+def replayed(problem: str, policy: Callable[[Any], int] | None) -> SampleEpisode:
     """What `compiled` gave when the recording was made."""
     recorded = recording()[problem]
     if policy is None:
-        return Outcome([], [], recorded["llvm"], [])
+        return SampleEpisode([], [], recorded["llvm"], [])
     questions, answers, places = list[Any](), list[int](), list[str]()
     while isinstance(found := recorded["after"].get(_key(answers)), list):
         place, asked = found
@@ -68,7 +68,7 @@ def replayed(problem: str, policy: Callable[[Any], int] | None) -> Outcome:
             f"The recording does not say what follows the answers {answers}. Only LLVM can, and "
             "it needs FIFOs: Linux, macOS or WSL."
         )
-    return Outcome(questions, answers, found, places)
+    return SampleEpisode(questions, answers, found, places)
 
 
 @cache
@@ -79,9 +79,9 @@ def recording() -> dict[str, Any]:
 
 def record() -> None:
     by_rule = play(EVICTION, _sample(EVICTION), heuristic).choices
-    outcomes = {INLINING: _every_outcome(), EVICTION: [compiled(EVICTION, following(by_rule))]}
+    episodes = {INLINING: _every_episode(), EVICTION: [compiled(EVICTION, following(by_rule))]}
     contents: dict[str, Any] = {"llvm_version": llvm.llvm_version_info[0]}
-    for problem, plays in outcomes.items():
+    for problem, plays in episodes.items():
         after: dict[str, Any] = {}
         for questions, answers, cost, places in plays:
             for n, asked in enumerate(questions):
@@ -99,13 +99,13 @@ def following(answers: list[int]) -> Callable[[Any], int]:
     return lambda _: next(left, 0)
 
 
-def _every_outcome() -> list[Outcome]:
-    outcomes, beginnings = [], [list[int]()]
+def _every_episode() -> list[SampleEpisode]:
+    episodes, beginnings = [], [list[int]()]
     while beginnings:
         given = beginnings.pop()
-        outcomes.append(outcome := compiled(INLINING, following(given)))
-        beginnings += [[*outcome.answers[:n], 1] for n in range(len(given), len(outcome.answers))]
-    return outcomes
+        episodes.append(episode := compiled(INLINING, following(given)))
+        beginnings += [[*episode.answers[:n], 1] for n in range(len(given), len(episode.answers))]
+    return episodes
 
 
 @cache
@@ -118,18 +118,18 @@ def _key(answers: list[int]) -> str:
     return " ".join(map(str, answers))
 
 
-def _call(question: Question) -> Call:
-    return {name: int(question.features[name]) for name in OF_A_CALL}
+def _call(question: Question) -> CallFeatures:
+    return {name: int(question.features[name]) for name in CALL_FEATURES}
 
 
-def _slots(question: Question) -> Slots:
-    rows = {name: np.nan_to_num(question.features[name], nan=NAN_MEANS) for name in OF_A_SLOT}
+def _slots(question: Question) -> SlotFeatures:
+    rows = {name: np.nan_to_num(question.features[name], nan=NAN_MEANS) for name in SLOT_FEATURES}
     return {n: {name: float(row[n]) for name, row in rows.items()} for n in question.legal}
 
 
-def _unpacked(problem: str, asked: Any) -> Call | Slots:
+def _unpacked(problem: str, asked: Any) -> CallFeatures | SlotFeatures:
     if problem == INLINING:
-        return dict(zip(OF_A_CALL, asked, strict=True))
+        return dict(zip(CALL_FEATURES, asked, strict=True))
     return {int(slot): dict(features) for slot, features in asked.items()}
 
 

@@ -7,7 +7,7 @@ from cocolab.errors import InputError
 from cocolab.mlgo.corpus import Unit
 from cocolab.mlgo.episodes import ASKING, EVICTION, Advisor, Compilation
 from cocolab.mlgo.llvm.channel import Question
-from cocolab.mlgo.llvm.process import MODULES_IN_A_LIFE, Llvm
+from cocolab.mlgo.llvm.process import MODULES_PER_PROCESS, Llvm
 
 MOST_QUESTIONS, MOST_SECONDS = 3000, 20
 
@@ -36,7 +36,7 @@ class Transcriber:
 
     def compile(self, unit: Unit, advisor: Advisor | None = None, **changes: Any) -> Transcript:
         self._modules += 1
-        if self._modules % MODULES_IN_A_LIFE == 0:
+        if self._modules % MODULES_PER_PROCESS == 0:
             self.close()
         llvm = self._llvm = self._llvm or Llvm(self._options)
         questions, choices, printed = list[Question](), list[int](), list[bytes]()

@@ -42,8 +42,10 @@ NOTE = (
 
 
 def applications(run: Run, *, threads: int | None = None, rounds: int | None = None) -> Findings:
-    method, is_smoke = races.Method.of(run, threads, rounds), run.scale == "smoke"
-    against, notes = races.at_hand(["torch"] if is_smoke else ["torch", "onnxruntime", "openvino"])
+    method, is_smoke = races.TimingSetup.of(run, threads, rounds), run.scale == "smoke"
+    against, notes = races.available(
+        ["torch"] if is_smoke else ["torch", "onnxruntime", "openvino"]
+    )
     lines: list[Line] = []
     times = {}
     for task, application in (SMOKE if is_smoke else IN_THE_PAPER).items():
@@ -59,7 +61,7 @@ def applications(run: Run, *, threads: int | None = None, rounds: int | None = N
 
 
 def _measure(
-    application: Application, against: Sequence[str], method: races.Method, seed: int
+    application: Application, against: Sequence[str], method: races.TimingSetup, seed: int
 ) -> dict[str, Any]:
     name, shape = application
     example = torch.rand(shape, generator=torch.Generator().manual_seed(seed))

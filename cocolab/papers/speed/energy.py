@@ -16,7 +16,7 @@ from cocolab.papers.runs import Run
 from cocolab.papers.speed import claims, networks
 from cocolab.papers.speed.claims import PUBLISHED, SPEED_UP
 from cocolab.papers.speed.counters import POWERCAP, CounterError, Counters
-from cocolab.papers.speed.races import Method
+from cocolab.papers.speed.races import TimingSetup
 from cocolab.papers.speed.recurrent import published_rates
 from cocolab.papers.verdicts import Claim
 from cocolab.support.progress import track
@@ -45,7 +45,7 @@ def energy(
     powercap: Path = POWERCAP,
 ) -> Findings:
     """`watts`, the machine's power under load, takes the place of the counters in `powercap`."""
-    method, subjects = Method.of(run, threads, rounds), _subjects(run)
+    method, subjects = TimingSetup.of(run, threads, rounds), _subjects(run)
     fpga = PUBLISHED.find(metric="energy-efficiency gain")
     chips = [
         SPEED_UP.unmeasured("GRU: efficiency over an FPGA", fpga, "it needs that FPGA"),
@@ -91,7 +91,7 @@ def _subjects(run: Run) -> dict[str, Callable[[], Subject]]:
 
 
 def _measure(
-    subjects: Mapping[str, Callable[[], Subject]], meter: Meter, method: Method, seconds: float
+    subjects: Mapping[str, Callable[[], Subject]], meter: Meter, method: TimingSetup, seconds: float
 ) -> dict[str, list[float]]:
     contenders = {}
     with without_records():

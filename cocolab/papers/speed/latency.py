@@ -57,7 +57,7 @@ def latency(
     tvm_seconds: float | None = None,
 ) -> Findings:
     """`rivals` are names with commas between. `tvm_seconds` of tuning go to each network."""
-    method = races.Method.of(run, threads, rounds)
+    method = races.TimingSetup.of(run, threads, rounds)
     if tvm_seconds is None:
         tvm_seconds = run.pick(smoke=0, quick=0, full=FULL_TVM_SECONDS)
     against, notes = _rivals(run, rivals, tvm_seconds)
@@ -87,7 +87,7 @@ def _rivals(run: Run, given: str | None, tvm_seconds: float) -> tuple[list[str],
     if given and "tvm" in names and not tvm_seconds:
         raise InputError("TVM is a rival only when tuned. Give tvm_seconds, such as 1800.")
     wanted = [name for name in RIVALS if (tvm_seconds if name == "tvm" else name in names)]
-    ready, notes = races.at_hand(wanted)
+    ready, notes = races.available(wanted)
     for name in ("litert", "mnn"):
         if name not in wanted:
             notes.append(f"{races.spelled(name)} was not asked for. Add {name} to rivals.")
@@ -106,7 +106,12 @@ def _gpu() -> tuple[str, str]:
 
 
 def _measure(
-    run: Run, case: Case, against: Sequence[str], method: races.Method, seconds: float, gpu: str
+    run: Run,
+    case: Case,
+    against: Sequence[str],
+    method: races.TimingSetup,
+    seconds: float,
+    gpu: str,
 ) -> dict[str, Any]:
     name, rate = networks.zoo_name(run, *case), networks.published_rate(*case)
     subject = replace(networks.convolutional(name, rate, run.seed), tuning_seconds=seconds)

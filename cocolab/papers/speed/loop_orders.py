@@ -19,7 +19,7 @@ from cocolab.measure.agreement import check_answer
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
 from cocolab.papers.speed import claims, drawing, layers, networks
-from cocolab.papers.speed.races import Method
+from cocolab.papers.speed.races import TimingSetup
 from cocolab.runtime.executor import Executor
 from cocolab.support.plotting import add_legend, name_axes, new_figure
 from cocolab.support.progress import track
@@ -52,7 +52,7 @@ NOTES = (
 
 
 def loop_orders(run: Run, *, threads: int | None = None, rounds: int | None = None) -> Findings:
-    method = Method.of(run, threads, rounds)
+    method = TimingSetup.of(run, threads, rounds)
     found = run.step("all", partial(_measure, run, method))
     times, setup = found["times"], f"{networks.vgg_in_words(run)}, storage='fkw'; {method}"
     own = times[OWN][layers.ALL]
@@ -69,7 +69,7 @@ def changed(changes: Mapping[str, Any], task: Task) -> Schedule:
     return Space(task).settle(replace(task.default, **changes)) if changes else task.default
 
 
-def _measure(run: Run, method: Method) -> dict[str, Any]:
+def _measure(run: Run, method: TimingSetup) -> dict[str, Any]:
     subject, flags = networks.pruned_vgg(run), Flags(threads=method.threads, storage="fkw")
     model, example = subject.model, subject.example
     with torch.no_grad():

@@ -13,7 +13,7 @@ from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
 from cocolab.papers.speed import claims, drawing, layers, networks
 from cocolab.papers.speed.claims import Rounds
-from cocolab.papers.speed.races import Method
+from cocolab.papers.speed.races import TimingSetup
 from cocolab.support.plotting import name_axes, new_figure
 
 if TYPE_CHECKING:
@@ -33,7 +33,7 @@ def optimisations(
     run: Run, *, threads: int | None = None, rounds: int | None = None, tune: float | None = None
 ) -> Findings:
     """`tune` is the seconds of tuning for the whole network; 0 leaves that step out."""
-    method = Method.of(run, threads, rounds)
+    method = TimingSetup.of(run, threads, rounds)
     tune = run.pick(smoke=0.3, quick=8, full=600) if tune is None else tune
     if tune < 0:
         raise InputError(f"tune must be 0 or more seconds, not {tune:g}.")
@@ -50,7 +50,7 @@ def optimisations(
 
 
 def _measure(
-    run: Run, method: Method, tune: float
+    run: Run, method: TimingSetup, tune: float
 ) -> tuple[dict[str, dict[str, Rounds]], list[str]]:
     """The times by step and then by distinct layer, and a note on what tuning did."""
     subject, threads = networks.pruned_vgg(run), method.threads

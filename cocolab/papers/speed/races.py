@@ -31,19 +31,19 @@ FAIRNESS = (
 )
 
 
-class Outcome(TypedDict):
+class RaceResult(TypedDict):
     rounds: dict[str, list[float]]  # by runtime, as it is spelled
     flops: int  # with zeros left out
     remarks: list[str]  # on rivals that failed, and on those that were tuned
 
 
 @dataclass(frozen=True)
-class Method:
+class TimingSetup:
     threads: int
     rounds: int
 
     @classmethod
-    def of(cls, run: Run, threads: int | None, rounds: int | None) -> "Method":
+    def of(cls, run: Run, threads: int | None, rounds: int | None) -> "TimingSetup":
         if threads is None:
             threads = 1 if run.scale == "smoke" else min(usable_cores(), USUAL_THREADS)
         if rounds is None:
@@ -61,7 +61,7 @@ def spelled(rival: str) -> str:
     return SPELLED.get(rival, rival)
 
 
-def at_hand(rivals: Iterable[str]) -> tuple[list[str], list[str]]:
+def available(rivals: Iterable[str]) -> tuple[list[str], list[str]]:
     """Those that can run, and notes with their versions and with how to get the others."""
     advice = {rival: RIVALS[rival].missing() for rival in rivals}
     ready = [rival for rival in advice if not advice[rival]]
@@ -73,9 +73,9 @@ def at_hand(rivals: Iterable[str]) -> tuple[list[str], list[str]]:
 def timed(
     subjects: Mapping[str, Subject],
     against: Sequence[str],
-    method: Method,
+    method: TimingSetup,
     ours: Mapping[str, Mapping[str, Any]] | None = None,
-) -> dict[str, Outcome]:
+) -> dict[str, RaceResult]:
     """All subjects share the rounds, so that any two of the times may be compared."""
     ours, threads = ours or {OURS: {}}, [method.threads]
     with without_records():  # or the result would depend on what was once tuned on this machine
@@ -94,7 +94,7 @@ def timed(
         rounds = {who: list(t.rounds) for (on, who), t in timings.items() if on == name}
         remarks = [f"{spelled(r)} is not timed. {why}" for r, why in lineup.left_out.items()]
         remarks += [f"{spelled(r)} {effort}" for (r, _), effort in lineup.efforts.items()]
-        outcomes[name] = Outcome(
+        outcomes[name] = RaceResult(
             rounds=rounds,
             flops=size_of(lineup.networks[OURS, method.threads])["flops"],
             remarks=[f"{name}: {each}" for each in remarks],

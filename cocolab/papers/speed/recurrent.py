@@ -29,9 +29,11 @@ def published_rates() -> list[float]:
 
 
 def recurrent(run: Run, *, threads: int | None = None, rounds: int | None = None) -> Findings:
-    method, every = races.Method.of(run, threads, rounds), published_rates()
+    method, every = races.TimingSetup.of(run, threads, rounds), published_rates()
     rates = run.pick(smoke=every[:1], quick=[every[0], every[-3]], full=every)
-    against, notes = races.at_hand(["torch"] if run.scale == "smoke" else ["torch", "onnxruntime"])
+    against, notes = races.available(
+        ["torch"] if run.scale == "smoke" else ["torch", "onnxruntime"]
+    )
     outcomes = run.step(f"against {against}", partial(_measure, run, rates, against, method))
     units, frames = networks.gru_sizes(run)
     network = f"GRU of 2 layers, {units} units and inputs, blocks of 4x1, {frames} frames a call"
@@ -47,8 +49,8 @@ def recurrent(run: Run, *, threads: int | None = None, rounds: int | None = None
 
 
 def _measure(
-    run: Run, rates: Sequence[float], against: Sequence[str], method: races.Method
-) -> dict[str, races.Outcome]:
+    run: Run, rates: Sequence[float], against: Sequence[str], method: races.TimingSetup
+) -> dict[str, races.RaceResult]:
     return races.timed({f"{rate:g}x": networks.gru(run, rate) for rate in rates}, against, method)
 
 

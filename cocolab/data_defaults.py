@@ -1,4 +1,4 @@
-"""Where data meets a network: what the data leaves open, the network settles."""
+"""Gives data that states no preprocessing or order of classes those of its network."""
 
 import copy
 from typing import Any
