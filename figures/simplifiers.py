@@ -27,9 +27,9 @@ from torch import nn
 import cocolab
 from cocolab.explore.rewrites.examples import example_of
 from cocolab.explore.rewrites.report import operators_in
-from cocolab.graph.onnx.export import as_model
 from cocolab.graph.onnx.reading import read_onnx
 from cocolab.graph.pytorch.tracing import quietly
+from cocolab.graph.to_onnx.export import as_model
 from cocolab.measure.agreement import check_answer
 from cocolab.zoo import describe
 

@@ -15,9 +15,9 @@ from torch import Tensor
 
 from cocolab.errors import InputError
 from cocolab.graph import Graph, Node
-from cocolab.graph.agreement import with_noise
 from cocolab.graph.node import fill
 from cocolab.graph.operators import is_elementwise, is_random, run_checked
+from cocolab.graph.pytorch.agreement import with_noise
 from cocolab.graph.signature import Arguments, match
 from cocolab.measure.agreement import TOLERANCE, WrongAnswerError
 from cocolab.support.torch_private import pytree

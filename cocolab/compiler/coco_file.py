@@ -40,7 +40,7 @@ from cocolab.compiler.passes.quantise.ranges import (
 from cocolab.compiler.passes.quantise.weights import Axes, weights_to_round, with_rounded_weights
 from cocolab.errors import FileError, FormatError, InputError
 from cocolab.graph import Graph, TensorType
-from cocolab.graph.rewriting.folding import fold_constants
+from cocolab.graph.folding import fold_constants
 from cocolab.graph.saving.as_json import decode_graph, decode_value, encode_graph, encode_value
 from cocolab.kernels.jit.machine_code import AllocatorError
 from cocolab.storage.arrays import require

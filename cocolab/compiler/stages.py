@@ -32,9 +32,9 @@ from cocolab.compiler.passes.sequences import (
 from cocolab.compiler.passes.widening import in_float32
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
+from cocolab.graph.folding import fold_constants
 from cocolab.graph.node import is_static
 from cocolab.graph.operators.sequences import SEQUENCES
-from cocolab.graph.rewriting.folding import fold_constants
 from cocolab.graph.simplifier import Simplifier
 from cocolab.kernels.convolution.layer import Layer
 from cocolab.runtime.guard import Guard

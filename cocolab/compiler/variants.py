@@ -21,8 +21,8 @@ from cocolab.compiler.stages import Build, build
 from cocolab.errors import InputError
 from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.node import fill
-from cocolab.graph.pytorch.lengths import has_picture, is_taken, one_and_several, too_long
-from cocolab.graph.pytorch.sequence_layers import reads_sequences
+from cocolab.graph.pytorch.dynamic_shapes import is_taken, one_and_several, too_long
+from cocolab.graph.pytorch.sequence_layers import has_picture, reads_sequences
 from cocolab.graph.pytorch.tracing import EXCLUSIVE, Freedom, refuse_changes, trace, usual_freedom
 from cocolab.graph.rewriting.queries import same_bits
 from cocolab.graph.signature import Arguments

@@ -4,21 +4,22 @@ import contextlib
 import operator
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any, Generic
 
+from cocolab.graph.calls import torch_calls
 from cocolab.graph.dag import Dag, resolved, uncollected
+from cocolab.graph.dataflow import AnyGraph
+from cocolab.graph.inputs import refusal, symbols_of
+from cocolab.graph.limits import refuse_huge_graph
 from cocolab.graph.node import Body, Node, Ref, TensorType, fill, is_static, leaves_of, map_attrs
-from cocolab.graph.onnx.recognise import recognise as recognise_onnx
-from cocolab.graph.onnx.recognise import without_idle_parts
-from cocolab.graph.onnx.shape_arithmetic import Knowledge
-from cocolab.graph.pytorch import torch_calls
-from cocolab.graph.pytorch.recognise import recognise as recognise_torch
+from cocolab.graph.printing import expression
+from cocolab.graph.recognition.onnx_operators import recognise as recognise_onnx
+from cocolab.graph.recognition.onnx_operators import without_idle_parts
+from cocolab.graph.recognition.shape_arithmetic import Knowledge
+from cocolab.graph.recognition.torch_operators import recognise as recognise_torch
 from cocolab.graph.sizes import Dim, Size, Undecided, equal, substitute, unknown
 from cocolab.graph.value import Value
 from cocolab.support.torch_private import pytree
-
-if TYPE_CHECKING:
-    from cocolab.graph.graph import Graph
 
 _ON_SIZES = {f"operator.{name}" for name in ("add", "sub", "mul", "floordiv", "mod", "neg")}
 _COMPARISONS = {f"operator.{name}" for name in ("lt", "le", "gt", "ge")}
@@ -33,9 +34,25 @@ def with_sizes(tree: Any, symbols: Mapping[str, Dim]) -> Any:
     return map_attrs(tree, lambda leaf: substitute(leaf, symbols) if type(leaf) is Size else leaf)
 
 
-class Binder:
-    def __init__(self, graph: "Graph", symbols: Mapping[str, Dim]) -> None:
-        self.graph, self.symbols = graph, symbols
+def bind(graph: AnyGraph, types: Sequence[TensorType | None]) -> AnyGraph:
+    """Return the graph for inputs of these types, or refuse them with the reason."""
+    try:
+        bound = Binder(graph, symbols_of(graph.inputs, types)).bound(types)
+    except BrokenGuard as broken:
+        nodes = {node.name: node for node in graph.nodes}
+        needed = expression(nodes[broken.args[0]].attrs["self"], nodes)
+        raise refusal(types, f"it holds only where {needed}") from None
+    except ZeroDivisionError:
+        raise refusal(types, "it divides by a size that is zero") from None
+    if graph.opset is not None:
+        refuse_huge_graph(bound)
+    return bound
+
+
+class Binder(Generic[AnyGraph]):
+    def __init__(self, graph: AnyGraph, symbols: Mapping[str, Dim]) -> None:
+        self.graph: AnyGraph = graph
+        self.symbols = symbols
         self.dag = Dag(
             [*graph.constants, *(i.name for i in graph.inputs), *(n.name for n in graph.nodes)]
         )
@@ -46,7 +63,7 @@ class Binder:
         self._result_types: dict[str, Any] = {}
 
     @uncollected()
-    def bound(self, types: Sequence[TensorType | None]) -> "Graph":
+    def bound(self, types: Sequence[TensorType | None]) -> AnyGraph:
         values = self.dag.leaves(self.graph, types)
         for node in self.graph.nodes:
             values[node.name] = self._bind(node, values, node.name)
@@ -119,7 +136,7 @@ class Binder:
         return replace(kind, shape=with_sizes(kind.shape, self.symbols))
 
     def _onnx(self, call: Value) -> Any:
-        from cocolab.graph.onnx.inference import result_type  # `onnx` is slow to import
+        from cocolab.graph.recognition.onnx_types import result_type  # `onnx` is slow to import
 
         if call.op == "onnx.If":
             return self._branch(call)

@@ -4,13 +4,11 @@ import contextlib
 import gc
 from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
+from cocolab.graph.dataflow import AnyGraph, Dataflow
 from cocolab.graph.node import Node, Ref, fill, map_attrs
 from cocolab.graph.value import Value
-
-if TYPE_CHECKING:
-    from cocolab.graph.graph import Graph
 
 
 @contextlib.contextmanager
@@ -37,7 +35,7 @@ class Dag:
         self._names = dict.fromkeys(taken, 0)
 
     @classmethod
-    def of(cls, graph: "Graph") -> "Dag":
+    def of(cls, graph: Dataflow) -> "Dag":
         """From a bound graph, as it is."""
         dag = cls(graph.types)
         dag.opset = graph.opset
@@ -53,7 +51,7 @@ class Dag:
         dag.finish([values[name] for name in (*graph.output_names, *graph.guard_names)])
         return dag
 
-    def leaves(self, graph: "Graph", types: Iterable[Any]) -> dict[str, Any]:
+    def leaves(self, graph: Dataflow, types: Iterable[Any]) -> dict[str, Any]:
         """Take in the graph's inputs, which are of these types, and its constants."""
         values = {name: Value.constant(tensor, name) for name, tensor in graph.constants.items()}
         for source, kind in zip(graph.inputs, types, strict=True):
@@ -102,7 +100,7 @@ class Dag:
         live = sorted(in_order(self.end.operands), key=lambda value: value.position)
         return list(in_order(live))
 
-    def graph(self, like: "Graph") -> "Graph":
+    def graph(self, like: AnyGraph) -> AnyGraph:
         """A graph that is called as `like` is, and whose tensors stand where those of `like` do."""
         values, names = self.values(), {value: value.name for value in self.inputs}
         names |= {value: value.name for value in values if not value.is_constant}

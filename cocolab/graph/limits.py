@@ -1,15 +1,13 @@
 """How much memory a file may ask for, so that a few bytes of it cannot exhaust the machine."""
 
 import math
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from cocolab.errors import InputError
+from cocolab.graph.dataflow import Dataflow
+from cocolab.graph.folding import fixed_names, leading_to_weights
 from cocolab.graph.node import TensorType, leaves_of
-from cocolab.graph.rewriting.folding import fixed_names, leading_to_weights
 from cocolab.graph.sizes import Dim
-
-if TYPE_CHECKING:
-    from cocolab.graph.graph import Graph
 
 LARGEST_TENSOR_BYTES = 2**33  # for one sample
 # Weights may be computed, from codes of 8 bits or as zeros, but not at any size.
@@ -24,7 +22,7 @@ def refuse_huge_tensor(name: str, kind: Any, room: int = LARGEST_TENSOR_BYTES) -
         )
 
 
-def refuse_huge_graph(graph: "Graph") -> None:
+def refuse_huge_graph(graph: Dataflow) -> None:
     """Refuse a bound graph with a tensor, or with computed weights, beyond the limits."""
     stored = sum(tensor.nbytes for tensor in graph.constants.values())
     fixed, weights = fixed_names(graph), leading_to_weights(graph)

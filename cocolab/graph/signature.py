@@ -9,8 +9,8 @@ import torch
 from torch import Tensor
 
 from cocolab.errors import InputError
+from cocolab.graph.hugging_face.models import refuse_caches
 from cocolab.graph.node import Ref
-from cocolab.graph.pytorch.hugging_face import refuse_caches
 from cocolab.support.torch_private import pytree
 
 Arguments = tuple[tuple[Any, ...], dict[str, Any]]

@@ -12,7 +12,7 @@ from cocolab.errors import InputError
 from cocolab.graph.graph import Graph
 from cocolab.graph.inputs import Free, declared_types, narrowed
 from cocolab.graph.node import TensorType, is_static
-from cocolab.graph.pytorch.free_batch import for_any_batch
+from cocolab.graph.pytorch.dynamic_shapes import for_any_batch
 from cocolab.graph.pytorch.tracing import general_graph, private_copy
 from cocolab.graph.rewriting.engine import rewrite
 from cocolab.graph.rewriting.rule import Rule

@@ -6,7 +6,7 @@ from typing import Any
 import torch
 
 from cocolab.errors import Error
-from cocolab.graph.pytorch.hugging_face import is_cache
+from cocolab.graph.hugging_face.models import is_cache
 from cocolab.support.torch_private import pytree
 
 TOLERANCE = 1e-4

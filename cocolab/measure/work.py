@@ -5,8 +5,8 @@ from typing import Any
 from torch import nn
 
 from cocolab.graph import capture
+from cocolab.graph.folding import fold_constants
 from cocolab.graph.pytorch.modules import plain_copy, require_module
-from cocolab.graph.rewriting.folding import fold_constants
 
 
 def flops(model: nn.Module, example: Any) -> int:

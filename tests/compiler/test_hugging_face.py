@@ -12,7 +12,7 @@ from torch.utils import _pytree as pytree
 
 import cocolab
 from cocolab.compiler import coco_file
-from cocolab.graph.pytorch.hugging_face import PlainOutput
+from cocolab.graph.hugging_face.models import PlainOutput
 from cocolab.graph.saving.as_json import decode_value, encode_value
 
 transformers = pytest.importorskip("transformers")

@@ -5,8 +5,8 @@ import torch
 from torch.nn import functional
 
 import cocolab
-from cocolab.graph.onnx.export import as_model
 from cocolab.graph.onnx.reading import read_onnx
+from cocolab.graph.to_onnx.export import as_model
 from figures.simplifiers import by_onnxruntime
 from tests.graph.onnx.models import parsed
 from tests.support import Lambda

@@ -5,7 +5,7 @@ import torch
 
 import cocolab
 from cocolab.graph import TensorType
-from cocolab.graph.agreement import far_apart
+from cocolab.graph.pytorch.agreement import far_apart
 from cocolab.graph.pytorch.tracing import Freedom, trace
 from cocolab.graph.rewriting.checking import draw
 from cocolab.graph.rewriting.queries import differing

@@ -9,7 +9,7 @@ import torch
 from torch.nn import functional as F
 
 import cocolab
-from cocolab.graph.agreement import far_apart
+from cocolab.graph.pytorch.agreement import far_apart
 from cocolab.graph.rewriting.checking import draw
 from cocolab.graph.rewriting.engine import rewrite
 from cocolab.graph.rewriting.queries import differing

@@ -37,9 +37,9 @@ from cocolab.compiler.stages import optimise
 from cocolab.compiler.variants import Types, Variants
 from cocolab.errors import InputError
 from cocolab.graph import Graph, Node, TensorType
+from cocolab.graph.folding import fold_constants
 from cocolab.graph.node import leaves_of
 from cocolab.graph.operators import WEIGHTED, run_checked, weighted_inputs, windows_of
-from cocolab.graph.rewriting.folding import fold_constants
 from cocolab.graph.windows import Window
 from cocolab.kernels.kernel import ceil_div
 from cocolab.storage.integers import FEWEST_CHANNELS, LARGEST_ACTIVATION, LARGEST_WEIGHT

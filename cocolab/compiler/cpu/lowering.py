@@ -19,9 +19,9 @@ from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.legalise.data_movement import MOVES
 from cocolab.compiler.passes.quantise.ranges import NO_RANGES, Ranges, ranges_by_node
 from cocolab.graph import Graph, Node, TensorType, node_flops
+from cocolab.graph.folding import scale_and_shift
 from cocolab.graph.operators import UNBOUNDED, weighted_inputs, windows_of
 from cocolab.graph.operators.sequences import SEQUENCES
-from cocolab.graph.rewriting.folding import scale_and_shift
 from cocolab.graph.windows import Window
 from cocolab.kernels.convolution.int8.scheduling import suits_int8
 from cocolab.kernels.convolution.layer import Layer

@@ -23,8 +23,8 @@ from cocolab.compiler.passes.fusion import as_loop
 from cocolab.compiler.passes.legalise.data_movement import kind_of_move
 from cocolab.compiler.passes.legalise.elementwise import Read, formula_of
 from cocolab.graph import Graph, Node, node_flops
+from cocolab.graph.folding import scale_and_shift
 from cocolab.graph.operators import UNBOUNDED, WEIGHTED, run_node, weighted_inputs, windows_of
-from cocolab.graph.rewriting.folding import scale_and_shift
 from cocolab.graph.windows import Window
 from cocolab.kernels.convolution.layer import Layer
 from cocolab.kernels.operators.loop import Instruction

@@ -10,8 +10,8 @@ from torch import Tensor
 
 from cocolab.compiler.flags import Flags
 from cocolab.graph import Graph, Node, Ref, TensorType
+from cocolab.graph.calls.onnx_calls import DTYPES
 from cocolab.graph.node import Body, leaves_of, map_attrs
-from cocolab.graph.onnx.calls import DTYPES
 from cocolab.support.torch_private import pytree
 
 HALVES = (torch.float16, torch.bfloat16)

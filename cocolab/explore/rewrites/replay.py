@@ -11,9 +11,8 @@ from torch import Tensor
 
 from cocolab.explore.rewrites.examples import Example
 from cocolab.graph import operators
-from cocolab.graph.graph import Graph
+from cocolab.graph.graph import Graph, Rewrite
 from cocolab.graph.node import fill
-from cocolab.graph.rewriting.engine import Rewrite
 from cocolab.graph.rewriting.queries import differing
 from cocolab.graph.rewriting.rule import Rule
 from cocolab.graph.simplifier import Simplifier, simplify

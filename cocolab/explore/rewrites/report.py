@@ -13,14 +13,14 @@ from cocolab.errors import InputError
 from cocolab.explore.rewrites.examples import Example, example_of
 from cocolab.explore.rewrites.replay import Change
 from cocolab.graph import Graph
-from cocolab.graph.onnx.export import as_model
+from cocolab.graph.graph import Rewrite
 from cocolab.graph.onnx.loading import load_model
 from cocolab.graph.onnx.reading import read_onnx
 from cocolab.graph.onnx.survey import every_node
-from cocolab.graph.onnx.writing import save
 from cocolab.graph.operators import UnforeseenShape
-from cocolab.graph.rewriting.engine import Rewrite
 from cocolab.graph.simplifier import simplify
+from cocolab.graph.to_onnx.export import as_model
+from cocolab.graph.to_onnx.writing import save
 from cocolab.support.files import refuse_to_overwrite, require_writable
 from cocolab.support.torch_private import pytree
 

@@ -30,8 +30,8 @@ from cocolab.explore.study.scoring import BATCH, Score, Scorer, in_fixed_order
 from cocolab.explore.study.settings import NEED_DATA, Settings, has_3x3
 from cocolab.explore.study.validation import checked, compiler_options, size_of
 from cocolab.graph import Graph, capture
+from cocolab.graph.folding import fold_constants
 from cocolab.graph.pytorch.modules import plain_copy, require_eval
-from cocolab.graph.rewriting.folding import fold_constants
 from cocolab.measure.overlap import require_distinct
 from cocolab.measure.timing import BusyError, Timing, race
 from cocolab.pruning import Recipe, prune

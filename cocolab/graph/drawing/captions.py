@@ -3,17 +3,15 @@
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from torch import Tensor
 
+from cocolab.graph.dataflow import Dataflow
 from cocolab.graph.node import Node, Ref, TensorType, leaves_of
 from cocolab.graph.operators import WEIGHTED, weighted_inputs
 from cocolab.graph.operators.movement import WHOLE
-from cocolab.graph.rewriting.formulas import operator_name
-
-if TYPE_CHECKING:
-    from cocolab.graph.graph import Graph
+from cocolab.graph.printing import operator_name, type_text
 
 ARROW = "•"  # stands for an operand that comes by an arrow
 _MOST_ELEMENTS = 4
@@ -29,7 +27,7 @@ class Caption:
     layer: str = ""
 
 
-def caption_of_node(graph: "Graph", node: Node) -> Caption:
+def caption_of_node(graph: Dataflow, node: Node) -> Caption:
     parts = _arguments(graph, node) if "." in node.op else (_operands(graph, node), _settings(node))
     detail = " ".join(filter(None, parts))
     kind = type_text(graph.types.get(node.name)).removeprefix("float32")
@@ -37,7 +35,7 @@ def caption_of_node(graph: "Graph", node: Node) -> Caption:
     return Caption(title, detail, node.name.removeprefix("%"), kind, node.layer)
 
 
-def caption_of_leaf(graph: "Graph", name: str) -> Caption:
+def caption_of_leaf(graph: Dataflow, name: str) -> Caption:
     """Of an input, or of a constant that the graph returns."""
     shown = name.removeprefix("%")
     if name in graph.constants:
@@ -47,19 +45,13 @@ def caption_of_leaf(graph: "Graph", name: str) -> Caption:
     return Caption("input", shown, "", str(graph.types.get(name) or declared))
 
 
-def caption_of_output(graph: "Graph", number: int, count: int) -> Caption:
+def caption_of_output(graph: Dataflow, number: int, count: int) -> Caption:
     if len(graph.outputs) == count:
         return Caption("output", graph.outputs[number].name.removeprefix("%"), "", "")
     return Caption("output", str(number) if count > 1 else "", "", "")
 
 
-def type_text(kind: Any) -> str:
-    if isinstance(kind, list | tuple):
-        return f"({', '.join(type_text(part).removeprefix('float32') for part in kind)})"
-    return "?" if kind is None else str(kind)
-
-
-def _operands(graph: "Graph", node: Node) -> str:
+def _operands(graph: Dataflow, node: Node) -> str:
     """Constants get no boxes: they are written where they stand among the operands."""
 
     def written(name: str) -> str:
@@ -86,7 +78,7 @@ def _elements(tensor: Tensor) -> str:
     return numbers[0] if len(numbers) == 1 else f"[{', '.join(numbers)}]"
 
 
-def _arguments(graph: "Graph", node: Node) -> Iterator[str]:
+def _arguments(graph: Dataflow, node: Node) -> Iterator[str]:
     """Of a torch or ONNX operator: its constants, and the settings that tell the most."""
     for key, given in node.attrs.items():
         refs = leaves_of(given, Ref)

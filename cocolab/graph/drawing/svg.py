@@ -9,8 +9,8 @@ from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from html import escape
 from itertools import islice, pairwise
-from typing import TYPE_CHECKING
 
+from cocolab.graph.dataflow import Dataflow
 from cocolab.graph.drawing.captions import (
     Caption,
     caption_of_leaf,
@@ -19,9 +19,6 @@ from cocolab.graph.drawing.captions import (
 )
 from cocolab.graph.drawing.layout import Arrow, Cell, Layout
 from cocolab.graph.operators import ELEMENTWISE
-
-if TYPE_CHECKING:
-    from cocolab.graph.graph import Graph
 
 MOST_BOXES = 150
 # An outline and a filling for each kind of box.
@@ -43,7 +40,7 @@ Reads = Mapping[str, Sequence[str]]  # what each box reads, in the order of exec
 
 
 def svg_of(
-    graph: "Graph",
+    graph: Dataflow,
     *,
     removed: Collection[str] = (),
     added: Collection[str] = (),
@@ -86,7 +83,7 @@ def svg_of(
     return _page(layout, "".join(parts), note if len(chosen) < len(reads) else "")
 
 
-def _reads(graph: "Graph") -> Reads:
+def _reads(graph: Dataflow) -> Reads:
     returned = [name for name in graph.output_names if name in graph.constants]
     leaves = [*(source.name for source in graph.inputs), *returned]
     return {name: [] for name in leaves} | {

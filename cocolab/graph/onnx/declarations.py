@@ -8,8 +8,8 @@ import torch
 from onnx import ModelProto, TensorShapeProto, ValueInfoProto, shape_inference
 
 from cocolab.errors import FormatError, InputError
+from cocolab.graph.calls.references.dtypes import dtype_of
 from cocolab.graph.inputs import AGAIN, Free, Input
-from cocolab.graph.onnx.references.dtypes import dtype_of
 
 Declaration = tuple[tuple[int | str | None, ...] | None, torch.dtype | None]
 

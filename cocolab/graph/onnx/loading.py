@@ -10,10 +10,10 @@ from onnx import ModelProto, SparseTensorProto, TensorProto
 from torch import Tensor
 
 from cocolab.errors import FileError, FormatError
+from cocolab.graph.calls.onnx_protos import tensor_of
+from cocolab.graph.calls.references.dtypes import dtype_of
 from cocolab.graph.limits import MOST_COMPUTED_BYTES, refuse_huge_tensor
 from cocolab.graph.node import TensorType
-from cocolab.graph.onnx.protos import tensor_of
-from cocolab.graph.onnx.references.dtypes import dtype_of
 
 _LFS_POINTER = b"version https://git-lfs"
 _LFS_ADVICE = "is a git-LFS pointer, not the file itself: fetch that with `git lfs pull`."

@@ -16,17 +16,17 @@ from onnx import AttributeProto, GraphProto, ModelProto, NodeProto
 from torch import Tensor
 
 from cocolab.errors import FormatError, InputError
+from cocolab.graph.calls.onnx_calls import PREFIX, REFERENCES
+from cocolab.graph.calls.onnx_protos import GETITEM
+from cocolab.graph.calls.onnx_schemas import Schema, plain, schema_of
+from cocolab.graph.calls.references.registry import unsupported
 from cocolab.graph.graph import Graph
 from cocolab.graph.inputs import declared_types
 from cocolab.graph.limits import refuse_huge_tensor
 from cocolab.graph.node import Body, Node, Ref
 from cocolab.graph.onnx import survey
-from cocolab.graph.onnx.calls import PREFIX, REFERENCES
 from cocolab.graph.onnx.declarations import declaration_of, interface_of
 from cocolab.graph.onnx.loading import load_model, load_tensor
-from cocolab.graph.onnx.protos import GETITEM
-from cocolab.graph.onnx.references.registry import unsupported
-from cocolab.graph.onnx.schemas import Schema, plain, schema_of
 
 _TENSORS = (AttributeProto.TENSOR, AttributeProto.SPARSE_TENSOR)
 

@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator
 from onnx import AttributeProto, ModelProto, NodeProto, inliner
 
 from cocolab.errors import FormatError, InputError
-from cocolab.graph.onnx.calls import REFERENCES
-from cocolab.graph.onnx.schemas import DEFAULT_DOMAINS, NEWEST_OPSET, OLDEST_OPSET
+from cocolab.graph.calls.onnx_calls import REFERENCES
+from cocolab.graph.calls.onnx_schemas import DEFAULT_DOMAINS, NEWEST_OPSET, OLDEST_OPSET
 
 MAX_NESTING = 16  # of branches and loops inside each other
 MAX_INLINED_NODES = 1_000_000

@@ -5,13 +5,14 @@ Any other node is a call of a torch operator (`torch_calls`) or of an ONNX one (
 """
 
 from collections.abc import Mapping, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import torch
 
 from cocolab.errors import InputError
+from cocolab.graph.calls import onnx_calls, torch_calls
+from cocolab.graph.dataflow import Dataflow
 from cocolab.graph.node import Node, TensorType, is_static
-from cocolab.graph.onnx import calls as onnx_calls
 from cocolab.graph.operators.base import Operator, broadcast_shapes
 from cocolab.graph.operators.elementwise import ELEMENTWISE
 from cocolab.graph.operators.instance_norm import InstanceNorm
@@ -27,10 +28,6 @@ from cocolab.graph.operators.layers import (
 from cocolab.graph.operators.loop import Loop
 from cocolab.graph.operators.movement import MOVEMENT
 from cocolab.graph.operators.sequences import SEQUENCES
-from cocolab.graph.pytorch import torch_calls
-
-if TYPE_CHECKING:
-    from cocolab.graph.graph import Graph
 
 __all__ = [
     "ELEMENTWISE",
@@ -131,7 +128,7 @@ def is_random(node: Node) -> bool:
     return not is_idle and torch_calls.has_tag(node, torch.Tag.nondeterministic_seeded)
 
 
-def node_flops(graph: "Graph", node: Node) -> int:
+def node_flops(graph: Dataflow, node: Node) -> int:
     """2 x the multiply-adds of a convolution or matrix product, zero weights left out.
 
     Work whose amount depends on the data is not counted.

@@ -11,14 +11,14 @@ from torch.export.graph_signature import InputKind, OutputKind
 
 from cocolab.errors import InputError
 from cocolab.graph import sizes
-from cocolab.graph.conditions import UNSTATED, dropped_guards
+from cocolab.graph.calls import torch_calls
+from cocolab.graph.calls.recurrences import TRUE_NAMES
+from cocolab.graph.calls.torch_calls import GUARD
 from cocolab.graph.graph import Graph
 from cocolab.graph.inputs import Free, Input, free_names
 from cocolab.graph.node import Node, Ref, TensorType
-from cocolab.graph.pytorch import torch_calls
+from cocolab.graph.pytorch.guards import UNSTATED, dropped_guards
 from cocolab.graph.pytorch.in_place import out_of_place_name
-from cocolab.graph.pytorch.recurrences import TRUE_NAMES
-from cocolab.graph.pytorch.torch_calls import GUARD
 from cocolab.graph.signature import Arguments
 from cocolab.support.torch_private import OpOverload, has_guard_code, pytree, schema_of
 

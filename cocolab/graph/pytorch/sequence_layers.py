@@ -1,7 +1,7 @@
 """Has torch's recurrent and attention layers export as the compiler wants them."""
 
 import contextlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import torch
@@ -10,7 +10,8 @@ from torch.nn import functional
 from torch.overrides import TorchFunctionMode
 
 from cocolab.errors import InputError
-from cocolab.graph.pytorch.recurrences import STAND_INS
+from cocolab.graph.calls.recurrences import STAND_INS
+from cocolab.graph.node import TensorType
 from cocolab.support import torch_private
 
 PACKED = (
@@ -22,6 +23,10 @@ _SEQUENCE_LAYERS = (nn.RNNBase, nn.Embedding, nn.MultiheadAttention, nn.Conv1d)
 
 def reads_sequences(module: nn.Module) -> bool:
     return any(isinstance(part, _SEQUENCE_LAYERS) for part in module.modules())
+
+
+def has_picture(types: Sequence[TensorType]) -> bool:
+    return any(len(kind.shape) > 3 and kind.dtype.is_floating_point for kind in types)
 
 
 @contextlib.contextmanager

@@ -17,21 +17,21 @@ import torch
 from torch import Tensor, nn
 
 from cocolab.errors import InputError
-from cocolab.graph.agreement import Answer, agree, answer, fresh, with_noise
 from cocolab.graph.graph import Graph
+from cocolab.graph.hugging_face.models import leading_by_position, refuse_caches, with_open_caches
 from cocolab.graph.inputs import symbols_of
 from cocolab.graph.metadata import metadata_of
 from cocolab.graph.node import TensorType
 from cocolab.graph.operators import is_random
+from cocolab.graph.pytorch.agreement import Answer, agree, answer, fresh, with_noise
 from cocolab.graph.pytorch.from_torch import import_program
-from cocolab.graph.pytorch.hugging_face import leading_by_position, refuse_caches, with_open_caches
 from cocolab.graph.pytorch.in_place import without_hidden_writes
-from cocolab.graph.pytorch.lengths import has_picture
 from cocolab.graph.pytorch.modules import declaring, plain_copy, require_eval
 from cocolab.graph.pytorch.sequence_layers import (
     PACKED,
     choose_attention,
     exportable_layers,
+    has_picture,
     reads_sequences,
 )
 from cocolab.graph.signature import Arguments, arguments_of, match

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from cocolab.errors import InputError
-from cocolab.graph.agreement import far_apart
 from cocolab.graph.graph import Graph
 from cocolab.graph.node import TensorType
+from cocolab.graph.pytorch.agreement import far_apart
 from cocolab.graph.rewriting.engine import rewrite
 from cocolab.graph.rewriting.queries import differing
 from cocolab.graph.rewriting.rule import Example, Rule

@@ -8,11 +8,11 @@ import itertools
 import warnings
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 
 from cocolab.errors import CocolabWarning
 from cocolab.graph.dag import Dag, uncollected
-from cocolab.graph.graph import Graph
+from cocolab.graph.graph import Graph, Rewrite
 from cocolab.graph.rewriting.formulas import formula
 from cocolab.graph.rewriting.layouts import Layouts
 from cocolab.graph.rewriting.rule import Rule
@@ -21,23 +21,6 @@ from cocolab.graph.value import Value
 
 FIRINGS_FOR_EACH_NODE, SPARE_FIRINGS = 8, 256
 _FEW_USERS = 2
-
-
-@dataclass(frozen=True)
-class Rewrite:
-    """One firing of a rule. `removed` and `added` are names of nodes."""
-
-    rule: str
-    exact: bool
-    before: str
-    after: str
-    removed: tuple[str, ...] = field(repr=False)
-    added: tuple[str, ...] = field(repr=False)
-
-    def __str__(self) -> str:
-        return (
-            f"{self.rule} ({'exact' if self.exact else 'fast-math'}): {self.before} → {self.after}"
-        )
 
 
 @uncollected()

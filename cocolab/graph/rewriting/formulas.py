@@ -1,8 +1,8 @@
 """A few nodes as a line of mathematics, for the record of what a rule did."""
 
-import math
 from collections.abc import Collection
 
+from cocolab.graph.printing import operator_name
 from cocolab.graph.value import Value
 
 _SIGNS = {"add": "+", "sub": "-", "mul": "*", "div": "/", "matmul": "@", "lt": "<", "gt": ">"}
@@ -30,10 +30,3 @@ def formula(value: Value, inside: Collection[Value], depth: int = 0) -> str:
 
 def _exponent(value: Value) -> list[str]:
     return [f"{value.attrs['exponent']:g}"] if value.op == "pow" else []
-
-
-def operator_name(op: str, clamp: object = None) -> str:
-    """As people call it: `softmax` for `aten.softmax.int`, and `relu` for that clamp."""
-    if op == "clamp" and clamp == (0, math.inf):
-        return "relu"
-    return op.split(".")[1] if "." in op else op

@@ -11,6 +11,7 @@ import torch
 
 from cocolab.graph import operators, sizes
 from cocolab.graph.binding import with_sizes
+from cocolab.graph.calls.torch_calls import overload
 from cocolab.graph.dag import in_order
 from cocolab.graph.node import TensorType, leaves_of
 from cocolab.graph.rewriting.queries import is_elementwise, is_single, is_steady, rounds
@@ -100,7 +101,7 @@ def _lying_alike(value: Value) -> list[Value]:
 def _may_be_a_view(value: Value) -> bool:
     if not value.op.startswith("aten."):
         return value.op in (*_VIEWS, *_VIEWS_IN_ONNX, "operator.getitem", "constant")
-    returns = schema_of(operators.torch_calls.overload(value.op)).returns
+    returns = schema_of(overload(value.op)).returns
     return any(result.alias_info is not None for result in returns)
 
 

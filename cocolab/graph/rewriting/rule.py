@@ -12,12 +12,12 @@ from torch import Tensor, nn
 
 from cocolab.errors import InputError
 from cocolab.graph.dag import Dag
+from cocolab.graph.folding import fold_constants
 from cocolab.graph.graph import Graph
 from cocolab.graph.inputs import Free
 from cocolab.graph.node import Shape, TensorType
 from cocolab.graph.operators import ELEMENTWISE
 from cocolab.graph.pytorch.tracing import Freedom, trace
-from cocolab.graph.rewriting.folding import fold_constants
 from cocolab.graph.rewriting.formulas import formula
 from cocolab.graph.rewriting.queries import frozen, same_bits
 from cocolab.graph.value import Value

@@ -10,10 +10,9 @@ from typing import Any, NamedTuple
 import torch
 
 from cocolab.errors import InputError
+from cocolab.graph.calls import onnx_calls, torch_calls
 from cocolab.graph.node import Node
-from cocolab.graph.onnx import calls as onnx_calls
 from cocolab.graph.operators import ELEMENTWISE
-from cocolab.graph.pytorch import torch_calls
 from cocolab.graph.sizes import Size
 from cocolab.support.torch_private import schema_of
 
@@ -152,7 +151,7 @@ def check_node(node: Node) -> None:
 
 
 def _onnx_checks(node: Node) -> dict[str, Check]:
-    from cocolab.graph.onnx.schemas import schema_of  # `onnx` is slow to import
+    from cocolab.graph.calls.onnx_schemas import schema_of  # `onnx` is slow to import
 
     opset = node.attrs.get("opset")
     schema = schema_of(node.op.removeprefix(onnx_calls.PREFIX), opset) if _WHOLE(opset) else None

@@ -12,9 +12,9 @@ from torch import Tensor
 from cocolab.errors import InputError
 from cocolab.graph import sizes
 from cocolab.graph.graph import Graph
+from cocolab.graph.hugging_face.models import Origin, cache_of, is_cache, origin_of, output_of
 from cocolab.graph.inputs import Free, Input
 from cocolab.graph.node import Body, Node, Ref, leaves_of, refs_in
-from cocolab.graph.pytorch.hugging_face import Origin, cache_of, is_cache, origin_of, output_of
 from cocolab.graph.saving.allowed import check_node, is_storable
 from cocolab.graph.sizes import Atom, Dim, Size
 
@@ -145,7 +145,7 @@ def encode_value(value: Any) -> Any:
         case Mapping() if origin := origin_of(value):
             return {"output": [*origin, encode_value(dict(value))]}
         case _ if is_cache(value):
-            from cocolab.graph.pytorch.key_value_caches import parts_of
+            from cocolab.graph.hugging_face.key_value_caches import parts_of
 
             return {"cache": encode_value(parts_of(value))}
         case Mapping():

@@ -9,11 +9,11 @@ import torch
 from torch import Tensor, nn
 
 from cocolab.errors import InputError
+from cocolab.graph.calls.torch_calls import GUARD
 from cocolab.graph.graph import Graph
 from cocolab.graph.inputs import symbols_of
 from cocolab.graph.node import Node, Ref, TensorType, leaves_of
 from cocolab.graph.operators import RUN_ERRORS, run_node
-from cocolab.graph.pytorch.torch_calls import GUARD
 from cocolab.graph.sizes import Size
 from cocolab.graph.to_module.batching import lifted
 from cocolab.graph.to_module.blueprint import Call, reading

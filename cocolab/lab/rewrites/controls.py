@@ -7,7 +7,7 @@ from typing import Any
 
 import ipywidgets as widgets
 
-from cocolab.graph.rewriting.engine import Rewrite
+from cocolab.graph.graph import Rewrite
 from cocolab.graph.rewriting.rule import Rule
 from cocolab.lab.page import Showing, text
 

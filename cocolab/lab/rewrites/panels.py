@@ -7,7 +7,7 @@ import ipywidgets as widgets
 
 from cocolab.explore.rewrites.replay import Change, Step
 from cocolab.graph.drawing.svg import MOST_BOXES, svg_of
-from cocolab.graph.rewriting.engine import Rewrite
+from cocolab.graph.graph import Rewrite
 from cocolab.graph.rewriting.rule import Rule
 from cocolab.lab.page import Panel, box, text
 from cocolab.support.text import quantity

@@ -6,8 +6,8 @@ import torch
 
 import cocolab
 from cocolab.explore.rewrites.report import operators_in
-from cocolab.graph.onnx.export import as_model
 from cocolab.graph.onnx.reading import read_onnx
+from cocolab.graph.to_onnx.export import as_model
 from figures.simplifiers import by_onnxruntime
 
 

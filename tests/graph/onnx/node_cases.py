@@ -14,13 +14,12 @@ from torch.utils import _pytree as pytree
 
 from cocolab import simplify
 from cocolab.errors import Error, InputError
+from cocolab.graph.calls import onnx_calls, torch_calls
+from cocolab.graph.calls.onnx_protos import node_protos, tensor_of, tensor_proto
 from cocolab.graph.node import refs_in
-from cocolab.graph.onnx import calls
-from cocolab.graph.onnx.export import as_model
-from cocolab.graph.onnx.protos import node_protos, tensor_of, tensor_proto
 from cocolab.graph.onnx.reading import read_onnx
 from cocolab.graph.onnx.survey import every_node
-from cocolab.graph.pytorch import torch_calls
+from cocolab.graph.to_onnx.export import as_model
 
 
 @dataclass(frozen=True)
@@ -38,7 +37,7 @@ class Case:
         drawn = {f"onnx.{node.op_type}" for node in every_node(self.model.graph.node)}
         if "onnx.Dropout" in drawn:
             return "training" in self.name and "zero_ratio" not in self.name
-        return bool(drawn & calls.RANDOM)
+        return bool(drawn & onnx_calls.RANDOM)
 
 
 @cache
@@ -72,7 +71,7 @@ def run_model(model, inputs):
     names = [source.name for source in graph.inputs]
     values = graph.constants | dict(zip(names, map(as_tensor, inputs), strict=True))
     for node in graph.nodes:
-        run = calls.run if node.op.startswith("onnx.") else torch_calls.run
+        run = onnx_calls.run if node.op.startswith("onnx.") else torch_calls.run
         values[node.name] = run(node, [values[name] for name in node.inputs])
     return [values[name] for name in refs_in(graph.result)]
 
@@ -153,7 +152,9 @@ def main():
             passed += 1
         else:  # without the names and counts that differ from case to case
             reasons[re.sub(r"^.*?: (?=ONNX)|^.*?'.*?' | \(\d+\)", "", reason)] += 1
-    print(f"{len(calls.REFERENCES)} operators, {len(cases())} cases of onnx {onnx.__version__}")
+    print(
+        f"{len(onnx_calls.REFERENCES)} operators, {len(cases())} cases of onnx {onnx.__version__}"
+    )
     print(f"{passed} pass, {reasons.total()} are refused, {len(wrong)} are wrong")
     print(*(f"{count:5}  {reason}" for reason, count in reasons.most_common()), *wrong, sep="\n")
 

@@ -8,9 +8,9 @@ from torch import nn
 
 import cocolab
 from cocolab.errors import CocolabWarning
-from cocolab.graph.onnx import writing
-from cocolab.graph.onnx.export import as_model
 from cocolab.graph.onnx.reading import read_onnx
+from cocolab.graph.to_onnx import writing
+from cocolab.graph.to_onnx.export import as_model
 from figures.simplifiers import by_onnxruntime, encoder
 from tests.graph.onnx.models import left_of, parsed
 from tests.support import Lambda, assert_matches

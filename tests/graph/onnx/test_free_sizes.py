@@ -7,8 +7,8 @@ import torch
 
 import cocolab
 from cocolab.errors import CocolabWarning
-from cocolab.graph.onnx.export import as_model
 from cocolab.graph.onnx.reading import read_onnx
+from cocolab.graph.to_onnx.export import as_model
 from tests.graph.onnx.models import left_of, parsed
 from tests.support import Lambda, assert_matches
 

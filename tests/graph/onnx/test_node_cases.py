@@ -2,8 +2,8 @@
 
 import pytest
 
-from cocolab.graph.onnx.calls import REFERENCES
-from cocolab.graph.onnx.schemas import NEWEST_OPSET, OLDEST_OPSET, schema_of
+from cocolab.graph.calls.onnx_calls import REFERENCES
+from cocolab.graph.calls.onnx_schemas import NEWEST_OPSET, OLDEST_OPSET, schema_of
 from tests.graph.onnx.node_cases import cases, check, run_simplified
 
 KNOWN_OPSET = 29  # the newest that the references were written for

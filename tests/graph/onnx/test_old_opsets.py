@@ -13,7 +13,7 @@ import torch
 from onnx import helper
 
 from cocolab.errors import InputError
-from cocolab.graph.onnx import calls
+from cocolab.graph.calls import onnx_calls
 from cocolab.graph.onnx.reading import read_onnx
 from tests.graph.onnx.node_cases import as_tensor, rewritten, run_model
 
@@ -218,7 +218,7 @@ def test_gradients_reach_the_input(op_type, opset, inputs, outputs, attributes):
     first, *others = (x.double() if x.is_floating_point() else x for x in map(as_tensor, arrays))
 
     def result(x):
-        results = calls.run(node, [x, *others])
+        results = onnx_calls.run(node, [x, *others])
         return results if outputs == 1 else results[0]
 
     assert torch.autograd.gradcheck(result, first.requires_grad_(), fast_mode=True)

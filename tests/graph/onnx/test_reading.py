@@ -11,10 +11,10 @@ import torch
 from onnx import TensorProto, helper, numpy_helper, parser
 
 from cocolab.errors import FileError, FormatError, InputError
+from cocolab.graph.calls import onnx_calls
+from cocolab.graph.calls.onnx_protos import node_proto, tensor_of, tensor_proto
 from cocolab.graph.inputs import Free, Input
 from cocolab.graph.node import Node, Ref, TensorType
-from cocolab.graph.onnx import calls
-from cocolab.graph.onnx.protos import node_proto, tensor_of, tensor_proto
 from cocolab.graph.onnx.reading import read_onnx
 from cocolab.graph.onnx.survey import MAX_NESTING
 from tests.graph.onnx.node_cases import rewritten, run_model
@@ -124,7 +124,7 @@ def nested(depth):
 
 
 def test_bodies_nest_up_to_a_limit():
-    assert calls.is_random(read_onnx(nested(MAX_NESTING)).nodes[0])
+    assert onnx_calls.is_random(read_onnx(nested(MAX_NESTING)).nodes[0])
     with pytest.raises(InputError, match=f"more than {MAX_NESTING} deep"):
         read_onnx(nested(MAX_NESTING + 1))
 
@@ -236,7 +236,7 @@ def test_bad_external_data_is_refused(tmp_path, entries, message):
         read_onnx(path)
 
 
-@pytest.mark.parametrize("dtype", calls.DTYPES.values())
+@pytest.mark.parametrize("dtype", onnx_calls.DTYPES.values())
 def test_tensors_of_each_type_are_written_and_read(dtype):
     table = torch.arange(6).reshape(2, 3).to(dtype)
     for tensor in (table.T, table[1, 1], table[:0]):
@@ -271,14 +271,14 @@ def test_flops_leave_out_the_zeros_of_a_weight(op_type, shapes, attributes, resu
     model, _ = one_node(op_type, 17, [real(*shape) for shape in shapes], 1, attributes)
     (node,) = read_onnx(model).nodes
     types = dict(zip((*node.inputs, node.name), map(TensorType, (*shapes, result)), strict=True))
-    assert calls.flops(node, types, {}) == 2 * multiply_adds
+    assert onnx_calls.flops(node, types, {}) == 2 * multiply_adds
     halved = {name: torch.ones(types[name].shape) for name in node.inputs[1:]}
     for weight in halved.values():
         weight.view(-1)[::2] = 0
-    assert calls.flops(node, types, halved) == multiply_adds
-    assert calls.flops(node, types | {"%x0": None}, {}) == 0
+    assert onnx_calls.flops(node, types, halved) == multiply_adds
+    assert onnx_calls.flops(node, types | {"%x0": None}, {}) == 0
 
 
 def test_the_references_do_not_need_the_onnx_package():
-    script = "import sys, cocolab.graph.onnx.calls; sys.exit('onnx' in sys.modules)"
+    script = "import sys, cocolab.graph.calls.onnx_calls; sys.exit('onnx' in sys.modules)"
     subprocess.run([sys.executable, "-c", script], check=True)

@@ -14,8 +14,8 @@ import torch
 
 from cocolab.compiler.passes.quantise.ranges import are_alike, magnitude_of
 from cocolab.graph import Graph, Node, Ref
+from cocolab.graph.folding import fold_constants
 from cocolab.graph.node import leaves_of
-from cocolab.graph.rewriting.folding import fold_constants
 from cocolab.storage.integers import FEWEST_CHANNELS, round_filters
 
 Axes = tuple[int, ...]

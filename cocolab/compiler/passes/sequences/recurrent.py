@@ -6,7 +6,7 @@ import torch
 
 from cocolab.compiler.passes.editor import Editor, named
 from cocolab.graph import Graph, Node
-from cocolab.graph.onnx.references.recurrent import TORCH_GATES, USUAL_ACTIVATIONS, WAYS
+from cocolab.graph.calls.references.recurrent import TORCH_GATES, USUAL_ACTIVATIONS, WAYS
 from cocolab.graph.operators.sequences import CELLS
 
 _STACKS = {f"aten.{cell}.input": cell for cell in CELLS}

@@ -8,9 +8,9 @@ import torch
 
 from cocolab.graph import sizes
 from cocolab.graph.binding import with_sizes
+from cocolab.graph.folding import is_worth_keeping
 from cocolab.graph.node import Shape
 from cocolab.graph.operators import broadcast_shapes
-from cocolab.graph.rewriting.folding import is_worth_keeping
 from cocolab.graph.rewriting.rules.registry import fast_math
 from cocolab.graph.value import Value
 

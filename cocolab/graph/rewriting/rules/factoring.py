@@ -4,9 +4,9 @@ import itertools
 
 import torch
 
+from cocolab.graph.folding import is_worth_keeping
 from cocolab.graph.node import TensorType
 from cocolab.graph.operators import broadcast_shapes
-from cocolab.graph.rewriting.folding import is_worth_keeping
 from cocolab.graph.rewriting.queries import both_ways, constant_like, dwarfs
 from cocolab.graph.rewriting.rules.registry import fast_math
 from cocolab.graph.value import Value

@@ -8,9 +8,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cocolab.graph.folding import scale_and_shift
 from cocolab.graph.operators import suits_a_kernel
 from cocolab.graph.operators.base import with_rank
-from cocolab.graph.rewriting.folding import scale_and_shift
 from cocolab.graph.rewriting.queries import both_ways, constant_like, dwarfs
 from cocolab.graph.rewriting.rules.registry import exact, fast_math
 from cocolab.graph.value import Value

@@ -8,8 +8,8 @@ from torch import Tensor
 from cocolab.errors import InputError
 from cocolab.graph import operators
 from cocolab.graph.dag import in_order
+from cocolab.graph.folding import LARGEST_SCRATCH, can_fold, is_worth_keeping
 from cocolab.graph.node import TensorType, is_static
-from cocolab.graph.rewriting.folding import LARGEST_SCRATCH, can_fold, is_worth_keeping
 from cocolab.graph.rewriting.queries import frozen, same_bits
 from cocolab.graph.rewriting.rules.registry import ANY, exact
 from cocolab.graph.value import Value

@@ -1,0 +1,1 @@
+"""What the models of `transformers` take and return."""

@@ -1,0 +1,1 @@
+"""Writes a graph as an ONNX file. Start reading at `export.py`."""
