@@ -5,7 +5,6 @@ import os
 import sys
 import time
 from collections.abc import Callable
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -150,7 +149,7 @@ class Workbench(widgets.VBox):
         self._controls.update(Settings.of_row(chosen).values())
 
     def wait(self, timeout: float | None = None) -> bool:
-        """Until all is up to date, and no training runs. False if the time ran out."""
+        """Waits until all is up to date, and no training runs. False if the time ran out."""
         start = time.monotonic()
         if not self._trainer.worker.wait(timeout):
             return False
@@ -218,7 +217,8 @@ class Workbench(widgets.VBox):
         return self._loaded[2].rows if self._loaded else []
 
     def _settings(self, /, **changes: Any) -> Settings:
-        """A policy's file is read each time, so one that was trained further is noticed."""
+        """The controls' settings, with these changes. A policy's file is read each time, so one
+        that was trained further is noticed."""
         values = self._controls.values | changes
         if isinstance(name := values["eviction"], str):
             values["eviction"] = self._policies.get(name, name)
@@ -227,13 +227,11 @@ class Workbench(widgets.VBox):
     # What the worker does.
 
     def _measure(self, sources: Sources) -> None:
-        """The quickest answers first. Calibration moves the zeros but keeps their number, so
-        FLOPs and a first latency come from pruning by magnitude, unless the allocation is slow."""
+        """Measures the setting, and shows the quickest figures first, some of them provisional."""
         study, history = self._open(sources)
         settings, view = self._settings(), self._view
         view.status.name(study.card.title, settings.describe(has_3x3=study.has_3x3))
-        direct = study.has_pruned(settings) or settings.recipe.allocation == "global"
-        quick = settings if direct else replace(settings, method="magnitude")
+        quick = study.provisional(settings)
         self._doing("Pruning")
         self._estimate_flops(study, quick)
         if study.has_scored(settings):
@@ -321,7 +319,7 @@ class Workbench(widgets.VBox):
         return drawing(tradeoff_figure(history, baselines=baselines, current=-1, size=(6.6, 2.85)))
 
     def _look_inside(self) -> None:
-        """Only the open tab is drawn."""
+        """Draws the open tab on a layer, if it is out of date."""
         name, inside, layer = self._view.open_view, self._inside, self._controls.layer.value
         if inside is not None and name in self._view.inside and self._view.inside[name].stale:
             self._doing("Looking inside")
@@ -371,7 +369,7 @@ class Workbench(widgets.VBox):
 
 
 def _history_of(study: Study) -> History:
-    """With the rows filed under only an outline of the study, or under other libraries."""
+    """The study's history, with the rows filed under only its outline or under other libraries."""
     root, stem = results_folder(), f"workbench-{fingerprint(study, versions=False)}"
     earlier = root / f"workbench-{history_name(study)}", *sorted(root.glob(f"{stem}-*"))
     history = History(root / f"{stem}-{digest_of([study.metric, study.pruning])}", *earlier)
