@@ -11,7 +11,7 @@ import numpy as np
 
 
 def checked(function: Any, callers: tuple[Any, ...] = ()) -> Any:
-    """A Numba function again, with bounds checks in it and in the Numba functions that it calls.
+    """A copy of a Numba function, with bounds checks in it and in those that it calls.
 
     NUMBA_BOUNDSCHECK would put them into cocolab's own functions too, and so into their cache.
     """
@@ -27,7 +27,10 @@ def checked(function: Any, callers: tuple[Any, ...] = ()) -> Any:
 
 
 def call(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Numba does not say which index was bad, so Python is then asked to take the same steps."""
+    """Calls the function, and names any bad index.
+
+    Numba does not say which, so Python then takes the same steps.
+    """
     try:
         return function(*arguments)
     except IndexError:
@@ -37,7 +40,7 @@ def call(function: Callable[..., Any], *arguments: Any) -> Any:
 
 
 def watched(function: Callable[..., Any], *arguments: Any) -> Any:
-    """Runs it as plain Python, on arrays that refuse a bad index by name, a negative one too."""
+    """Runs the function as plain Python, on arrays that name any bad index, even a negative one."""
     plain = getattr(function, "py_func", function)
     named = inspect.signature(plain).bind(*arguments).arguments
     return plain(*(_Named.of(name, value) for name, value in named.items()))

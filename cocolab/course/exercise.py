@@ -53,7 +53,10 @@ class Trial:
     def expect(
         self, wanted: Any, hint: str = "", *, given: Any = _NOT_GIVEN, tolerance: float = 1e-4
     ) -> None:
-        """That the result, or else `given`, is this. Only floats are allowed the tolerance."""
+        """Raises `Wrong` unless the result, or else `given`, is `wanted`.
+
+        Only floats are allowed the tolerance.
+        """
         given = self.given if given is _NOT_GIVEN else given
         if not _agree(given, wanted, tolerance):
             raise self.wrong(hint, given=given, wanted=wanted)
@@ -124,7 +127,7 @@ def as_text(value: Any) -> str:
 
 
 def _is_blank(error: BaseException) -> bool:
-    """A library that raises this error gives a reason."""
+    """Whether this is the bare error of an unanswered exercise. A library's gives a reason."""
     return isinstance(error, NotImplementedError) and not error.args
 
 

@@ -15,7 +15,7 @@ MOST_CHARACTERS = 1200  # of a message or a value that is shown
 
 
 class TimeIsUp(BaseException):
-    """Not an `Exception`, so that the loop cannot catch it by accident."""
+    """Raised by `time_limit`. It is no `Exception`, so that a loop cannot catch it by accident."""
 
 
 @contextmanager

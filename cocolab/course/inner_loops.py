@@ -31,7 +31,7 @@ def uses_of_cells(taps: Taps, rows: int, cols: int) -> Counter[Pair]:
 
 
 def inside(row: int, col: int, rows: int, cols: int) -> Pair:
-    """Generated code checks no bounds, so they are checked while it is written."""
+    """The cell, checked to lie in the patch. Generated code checks no bounds itself."""
     if row not in range(rows + 2) or col not in range(cols + 2):
         raise IndexError(f"load({row}, {col}) is outside the patch of {rows + 2} x {cols + 2}.")
     return int(row), int(col)
@@ -53,7 +53,7 @@ def cells_figure(taps: Taps, rows: int, cols: int) -> Figure:
 
 
 def inner_loop(taps: Taps, rows: int, cols: int, target: str) -> str:
-    """Its assembly, under a line that counts it."""
+    """The assembly of a pattern's inner loop, under a line that counts its instructions."""
     pattern = tuple(3 * down + across for down, across in taps)
     patch = Patch.under((Window(3), Window(3)), rows, cols)
     kernel = Convolution(patch, 1, (pattern,), len(taps), dense=False, reorder=True, pool=False)
@@ -89,7 +89,7 @@ class _WithInnerLoop(Convolution):
 
 
 def with_inner_loop(add_kernel: Callable[..., Any]) -> Callable[[Convolution], Convolution]:
-    """A change for `OneLayer.build`."""
+    """A change for `OneLayer.build` that makes `add_kernel` the convolution's inner loop."""
 
     def changed(kernel: Convolution) -> Convolution:
         settings = {each.name: getattr(kernel, each.name) for each in fields(kernel)}

@@ -32,7 +32,7 @@ class Lesson:
         return {item.name: item for item in vars(module).values() if isinstance(item, Exercise)}
 
     def check(self, answer: Any) -> Verdict:
-        """Passed, not attempted, or wrong with a counter-example. It never raises."""
+        """The verdict: passed, not attempted, or wrong with a counter-example. It never raises."""
         name = getattr(answer, "__name__", type(answer).__name__)
         if name not in self.exercises:
             reason = f"No exercise of this lesson has that name. {suggest(name, self.exercises)}"

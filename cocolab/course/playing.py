@@ -15,7 +15,7 @@ _DOTS_PER_PIXEL = 2
 
 
 def scaled(usual: Size, *, smoke: Size) -> Size:
-    """The smaller size is for a run that only asks whether the notebook works."""
+    """`usual`, or else `smoke` in a run that only asks whether the notebook works."""
     return smoke if os.environ.get("COCOLAB_SCALE") == "smoke" else usual
 
 

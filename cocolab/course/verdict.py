@@ -9,7 +9,10 @@ _COLOURS = {PASSED: "#2e9e5b", WRONG: "#d9622b", BLANK: "#8c949e"}
 
 @dataclass(frozen=True, repr=False)
 class Verdict:
-    """True if the answer passed. `example` has what is known of "input", "given" and "wanted"."""
+    """A checker's judgement, which is true if the answer passed.
+
+    `example` has what is known of "input", "given" and "wanted".
+    """
 
     exercise: str
     status: str

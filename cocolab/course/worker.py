@@ -33,7 +33,7 @@ class Stopped(Error):
 
 
 class ChildProcess:
-    """Starts when first needed, and again after it has been stopped."""
+    """Runs functions in a process, which starts when first needed and again after a stop."""
 
     def __init__(
         self, folder: str | None = None, environment: Mapping[str, str] = os.environ

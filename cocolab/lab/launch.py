@@ -21,13 +21,16 @@ _BLANK = "raise NotImplementedError  # your answer goes here"
 
 
 def shipped_notebooks() -> Path:
-    """Inside the package when it came from a wheel, and beside it in a checkout."""
+    """The notebooks' folder: inside the package in a wheel, and beside it in a checkout."""
     package = Path(__file__).resolve().parent.parent
     return next(path for home in (package, package.parent) if (path := home / "notebooks").is_dir())
 
 
 def copy_notebooks(folder: Path, *, part: str = "", solutions: bool = False) -> list[Path]:
-    """Copy those that are missing. One that is there may hold the user's edits, and is left."""
+    """Copy the notebooks that the folder lacks.
+
+    One that is there may hold the user's edits, and is left.
+    """
     shipped, copied = shipped_notebooks() / part, []
     for source in sorted(shipped.rglob("*.ipynb")):
         copy = folder / source.relative_to(shipped)
@@ -79,7 +82,10 @@ def _from_anywhere(source: str) -> str:
 
 
 def jupyter_command(folder: Path, options: Sequence[str], notebook: str) -> list[str]:
-    """Jupyter's token, and its listening on this machine alone, are left as they are."""
+    """The command that opens JupyterLab on a notebook.
+
+    Jupyter's token, and its listening on this machine alone, are left as they are.
+    """
     as_root = ["--allow-root"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
     opening = [
         f"--ServerApp.root_dir={folder.resolve()}",

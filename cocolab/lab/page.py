@@ -54,7 +54,7 @@ def explained(control: widgets.Widget, explanation: str) -> widgets.VBox:
 
 
 def take_over_cell(widget: widgets.Widget) -> None:
-    """Running a cell again closes the widgets of its last run, which would live for ever."""
+    """Closes the widgets of this cell's last run, which would otherwise live for ever."""
     kernel = getattr(get_ipython(), "kernel", None)
     request = kernel.get_parent() if kernel else {}
     if cell := request.get("metadata", {}).get("cellId"):
@@ -66,7 +66,7 @@ def take_over_cell(widget: widgets.Widget) -> None:
 
 
 def close_tree(widget: widgets.Widget) -> None:
-    """ipywidgets keeps every widget alive until it is closed, and closes no children."""
+    """Closes a widget and all inside it. ipywidgets keeps each alive, and closes no children."""
     parts = (
         *getattr(widget, "children", ()),
         *(getattr(widget, n, None) for n in ("layout", "style")),
@@ -78,7 +78,10 @@ def close_tree(widget: widgets.Widget) -> None:
 
 
 class Showing(threading.local):
-    """Entered while code sets widgets. An edit that arrives on another thread is still an edit."""
+    """Marks the times when code, and not the user, sets widgets.
+
+    An edit that arrives on another thread is still an edit.
+    """
 
     now = 0
 

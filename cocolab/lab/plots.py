@@ -57,7 +57,7 @@ def kernels_figure(fkw: Fkw) -> Figure:
 
 
 def sparsity_figure(weight: np.ndarray) -> Figure:
-    """For a layer with no patterns: which weights it keeps."""
+    """A map of the weights that a layer with no patterns keeps."""
     figure, axes = new_figure(*SIZE)
     kept = weight.reshape(len(weight), -1)[:512, :1024] != 0
     axes.imshow(_PALETTE[0] * kept[..., None], aspect="auto", interpolation="none")

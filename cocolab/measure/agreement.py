@@ -37,7 +37,10 @@ def relative_error(answer: Any, wanted: Any) -> float:
 
 
 def tolerance_of(wanted: Any) -> float:
-    """An answer in float16 or bfloat16 has torch's own rounding in it, from every layer."""
+    """The relative error that is allowed.
+
+    An answer in float16 or bfloat16 has torch's own rounding in it, from every layer.
+    """
     tensors = (leaf for leaf in pytree.tree_leaves(wanted) if isinstance(leaf, torch.Tensor))
     steps = [torch.finfo(each.dtype).eps for each in tensors if each.is_floating_point()]
     return max(TOLERANCE, 16 * max(steps, default=0))

@@ -65,7 +65,7 @@ def _by_thread(work: Callable[[], Result]) -> tuple[Result, Contention]:
 
 
 def _by_machine(work: Callable[[], Result]) -> tuple[Result, Contention]:
-    """Where threads have no statistics: other work is in the way while it leaves no core idle."""
+    """Judges contention without threads' statistics: others are in the way if no core is idle."""
     before, start, own_start = psutil.cpu_times(), time.perf_counter(), time.process_time()
     result = work()
     ran, wall = time.process_time() - own_start, time.perf_counter() - start
@@ -76,7 +76,8 @@ def _by_machine(work: Callable[[], Result]) -> tuple[Result, Contention]:
 
 
 def _up_to_date() -> dict[int, SchedStat]:
-    """A wait is counted only when it ends, so threads that still want a core must first get one."""
+    """The other threads' statistics, once each that wants a core has had one. A wait is counted
+    only when it ends."""
     queued = {t: stat for t, stat in _other_threads().items() if _is_runnable(t)}
     for _ in range(_MOST_POLLS):
         queued = {t: old for t, old in queued.items() if _schedstat(t) == old and _is_runnable(t)}
@@ -101,7 +102,7 @@ def _is_runnable(thread: int) -> bool:
 
 
 def _read(thread: int, name: str) -> bytes:
-    """Nothing, for a thread that has ended or a system without such files."""
+    """A thread's file in /proc. It is empty if the thread has ended or the system has none."""
     with suppress(OSError):
         return (_TASKS / str(thread) / name).read_bytes()
     return b""

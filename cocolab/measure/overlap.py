@@ -50,7 +50,7 @@ def sample_digests(data: Any, limit: int | None = None) -> Iterator[bytes]:
 
 
 def sample_digest(inputs: Tensor) -> bytes:
-    """Of the values alone, so that a copy of another width or layout has the same."""
+    """A digest of the values alone, so that a copy of another width or layout has the same."""
     values = inputs.detach().to("cpu", torch.float32 if inputs.is_floating_point() else torch.int64)
     return hashlib.sha256(values.contiguous().numpy().data).digest()
 

@@ -23,7 +23,7 @@ class Perplexity:
 
     @classmethod
     def of(cls, losses: Iterable[Tensor]) -> "Perplexity":
-        """From batches of what `token_losses` gives."""
+        """The perplexity over batches of what `token_losses` gives."""
         loss, tokens, samples = 0.0, 0, 0
         for batch in losses:
             loss += float(batch.double().nansum())
@@ -86,7 +86,7 @@ def token_losses(logits: Tensor, targets: Tensor) -> Tensor:
 
 
 def _as_logits(rows: Tensor) -> Tensor:
-    """A network may end in a softmax, and a second one would flatten its answers."""
+    """The rows, or their logs if the network ends in a softmax. A second would flatten them."""
     are_chances = rows.min() >= 0 and (rows.sum(dim=1) - 1).abs().max() < _ROUNDING
     return rows.log() if are_chances else rows
 

@@ -55,7 +55,7 @@ class Accuracy:
         return max(low, 0.0), min(high, 1.0)
 
     def warn_if_near_chance(self) -> None:
-        """For a dense network, such a score nearly always means that the data does not suit it."""
+        """Warns of a score near chance, which for a dense network mostly means unsuitable data."""
         chance = 1 / self.classes
         if self.value <= min(2 * chance + 0.02, chance + 0.1):
             warnings.warn(
@@ -110,7 +110,7 @@ def accuracy(model: Network, data: Any) -> Accuracy:
 
 
 def own_score(model: Network, data: Any) -> Accuracy | Perplexity:
-    """By the task's own metric, which the first batch shows."""
+    """The score by the task's own metric, which the first batch shows."""
     data = for_network(data, model)
     card, rest = describe(model), _scored(model, data)
     first = next(rest)
@@ -132,7 +132,7 @@ def losses(model: Network, batch: Batch, card: ModelCard) -> Tensor:
 
 
 def accuracy_of(answers: Iterable[tuple[Tensor, Tensor]]) -> Accuracy:
-    """From batches of outputs, each with its labels."""
+    """The accuracy from batches of outputs, each with its labels."""
     correct = samples = classes = 0
     for outputs, labels in answers:
         scores = _class_scores(outputs)
@@ -157,7 +157,7 @@ def closeness(model: Network, reference: Network, data: Any) -> Closeness:
 
 
 def closeness_of(answers: Iterable[tuple[Tensor, Tensor]]) -> Closeness:
-    """From batches of outputs, each with the reference's."""
+    """The closeness from batches of outputs, each with the reference's."""
     same: list[Tensor] = []
     difference = length = 0.0
     for pair in answers:
@@ -204,7 +204,10 @@ def _answers(model: Network, data: Any, scored: Iterable[Batch]) -> Iterator[tup
 
 
 def run(model: Network, inputs: Tensor, *, join: bool = False) -> Tensor:
-    """With `join`, several outputs become one, which is good only for measuring a distance."""
+    """The network's checked outputs for a batch.
+
+    With `join`, several outputs become one, which is good only for measuring a distance.
+    """
     if not callable(model):
         raise InputError(f"A network is needed, not {model!r:.60}. Call cocolab.load_model.")
     if describe(model).one_at_a_time and len(inputs) > 1:
@@ -241,7 +244,7 @@ def run(model: Network, inputs: Tensor, *, join: bool = False) -> Tensor:
 
 
 def _main_output(outputs: Any, inputs: Tensor) -> Any:
-    """Without the states and caches that come beside it."""
+    """The output, without the states and caches that come beside it."""
     if isinstance(outputs, Mapping):  # as transformers' outputs are
         main = [outputs[name] for name in ("logits", "last_hidden_state") if name in outputs]
         return main[0] if main else tuple(outputs.values())
@@ -251,7 +254,7 @@ def _main_output(outputs: Any, inputs: Tensor) -> Any:
 
 
 def _is_state(value: Any, inputs: Tensor) -> bool:
-    """A recurrent layer's is shaped (layers, batch, units), and an LSTM has two."""
+    """Whether this is a recurrent layer's state: (layers, batch, units), twice for an LSTM."""
     parts = value if isinstance(value, tuple) else (value,)
     return (inputs.ndim == 3 or are_tokens(inputs)) and all(
         isinstance(part, Tensor) and part.ndim == 3 and part.shape[1] == len(inputs)
@@ -267,7 +270,7 @@ def _have_rows(outputs: Sequence[Any], inputs: Tensor) -> bool:
 
 
 def labels_do_not_apply(outputs: Tensor, labels: Tensor) -> bool:
-    """A picture's class says nothing of a network that makes another picture from it."""
+    """Whether the labels are classes and the outputs pictures, of which a class says nothing."""
     return labels.ndim == 1 and math.prod(outputs.shape[2:]) > 1
 
 
@@ -295,7 +298,10 @@ def _class_indices(labels: Tensor, classes: int) -> Tensor:
 
 
 def check_class_count(data: Any, outputs: Tensor) -> None:
-    """Sorted names give the right indices only if every one of the network's classes is there."""
+    """Refuses named classes that are more or fewer than the outputs.
+
+    Sorted names give the right indices only if every one of the network's classes is there.
+    """
     while isinstance(data, DataLoader | Subset):
         data = data.dataset
     names, scores = getattr(data, "sorted_classes", None), _class_scores(outputs)
@@ -307,7 +313,7 @@ def check_class_count(data: Any, outputs: Tensor) -> None:
 
 
 def _is_dense(model: Network) -> bool:
-    """Pruning can rightly bring a network down to chance, so only one with few zeros is warned."""
+    """Whether the weights have few zeros. Pruning can rightly bring a network down to chance."""
     if not isinstance(model, nn.Module):
         return False
     weights = [value for value in (*model.parameters(), *model.buffers()) if value.ndim > 1]

@@ -16,7 +16,10 @@ from cocolab.mlgo.policy import Policy, digest_of, policy_for
 
 @dataclass(frozen=True)
 class PolicyAllocator:
-    """Two are equal if their policies are, wherever those came from."""
+    """A policy as a register allocator. Two are equal if their policies are.
+
+    Two are equal if their policies are, whatever the source.
+    """
 
     digest: str
     source: str | None = field(compare=False, repr=False)  # "learned", a path, or no file at all
@@ -44,7 +47,10 @@ class PolicyAllocator:
 def compiled_in_child(
     module: str, target: Target, policy: Policy | None, options: dict[str, str], **more: Any
 ) -> bytes:
-    """With no policy, byte for byte what `target.machine(**options)` makes in this process."""
+    """The object code of a module, with the policy deciding its evictions.
+
+    With no policy, byte for byte what `target.machine(**options)` makes in this process.
+    """
     unit = Unit("kernels", "a kernel", "kernel", module.encode(), optimised=True)
     machine = target.machine_settings | options
     settings = {"triple": target.triple, "machine": machine, **more}
@@ -52,7 +58,7 @@ def compiled_in_child(
 
 
 def allocator_for(given: Any) -> PolicyAllocator:
-    """From "learned", a path or a `Policy`. A file is read now, and never again."""
+    """The allocator for "learned", a path or a `Policy`. A file is read now, and never again."""
     if isinstance(given, PolicyAllocator):
         return given
     if not isinstance(given, str | os.PathLike | Policy):

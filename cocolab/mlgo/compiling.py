@@ -87,7 +87,7 @@ def compile_file(
 
 
 def searched(unit: Unit, policy: Policy, budget: int, seed: int, timeout: float) -> Episode:
-    """Never worse than the policy's own episode. It may take `budget` compilations besides that."""
+    """The best episode that `budget` compilations find, beyond the policy's own and never worse."""
     experimenter = Counterfactuals(unit, policy, np.random.default_rng(seed), timeout)
     while (left := budget + 1 - experimenter.compilations) > 0 and not experimenter.is_exhausted:
         effects = []

@@ -52,7 +52,7 @@ class _Environment(gymnasium.Env[np.ndarray, Any]):
     def reset(
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[np.ndarray, dict[str, Any]]:
-        """On a random module that raises a question, or on `options={"module": name}`."""
+        """Starts on a random module that raises a question, or on `options={"module": name}`."""
         super().reset(seed=seed)
         numbers = self.np_random.permutation(len(self._units)).tolist()
         if (name := (options or {}).get("module")) is not None:
@@ -89,7 +89,7 @@ class _Environment(gymnasium.Env[np.ndarray, Any]):
             self._compilation.close()
 
     def _begin(self, numbers: list[int]) -> Question:
-        """With the first of these modules that compiles and raises a question."""
+        """Begins an episode with the first of these modules that compiles and raises a question."""
         self.close()
         for number in numbers:
             try:

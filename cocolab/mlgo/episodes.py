@@ -46,7 +46,7 @@ class Episode:
 
     @cached_property
     def costs(self) -> dict[str, float]:
-        """Of each function."""
+        """The cost of each function."""
         return function_sizes(self.object_code) if self.problem == INLINING else self.spill_costs
 
     @cached_property
@@ -58,7 +58,7 @@ class Episode:
 
 
 class Compilation:
-    """One that is under way. While there is a `question`, LLVM waits for the `answer`.
+    """A compilation that is under way. While there is a `question`, LLVM waits for the `answer`.
 
     Given an `llvm` of the caller's own, it adds nothing to that one's options.
     """
@@ -92,7 +92,7 @@ class Compilation:
         self._advance(begin)
 
     def answer(self, choice: int) -> None:
-        """LLVM would abort at an illegal one."""
+        """Gives LLVM the answer, unless it is illegal, at which LLVM would abort."""
         if self.question is None:
             raise InputError("The module is compiled, so there is no question to answer.")
         if choice not in (legal := self.question.legal):
@@ -128,7 +128,8 @@ class Compilation:
             raise
 
     def _completed(self, question: Question | None, printed: bytes) -> Question | None:
-        """LLVM prints a caller's name before its questions, and a callee's after the answer."""
+        """The question, with the callee's linkage and the caller's name added. LLVM prints a
+        caller's name before its questions, and a callee's after the answer."""
         question = question and self._linkages.added_to(question, printed)
         if not self._names_calls:
             return question
@@ -154,14 +155,15 @@ class Compilation:
 
 
 def _can_ask(llvm: Llvm, problem: str) -> bool:
-    """An advisor may keep quiet about a trivial module, but it lists its features for this one."""
+    """Whether this LLVM has the advisor. An advisor may keep quiet about a trivial module, but it
+    lists its features for this one."""
     probe = Unit("", "", "IR", b"define i32 @f(i32 %x) { %y = mul i32 %x, %x  ret i32 %y }")
     llvm.begin(probe.code, _settings(problem, probe, asks=True), TIMEOUT)
     return llvm.question() is None and llvm.channel.layout is not None
 
 
 def _settings(problem: str, unit: Unit, asks: bool) -> dict[str, Any]:
-    """For `child.compile_module`."""
+    """The options of `child.compile_module`."""
     machine = {"cpu": unit.cpu, "features": unit.features, "reloc": "pic", "codemodel": "small"}
     return {
         "triple": "",
@@ -173,7 +175,7 @@ def _settings(problem: str, unit: Unit, asks: bool) -> dict[str, Any]:
 
 
 def play(problem: str, unit: Unit, advisor: Advisor | None, **options: Any) -> Episode:
-    """With no advisor, LLVM's own heuristic decides."""
+    """Compiles a unit with the advisor answering. With none, LLVM's own heuristic decides."""
     compilation = Compilation(problem, unit, asks=advisor is not None, **options)
     try:
         while advisor is not None and compilation.question is not None:
@@ -192,7 +194,7 @@ def seconds_of(timeout: Any) -> float:
 
 
 def ready_for(problem: str, unit: Unit, timeout: float = TIMEOUT) -> Unit:
-    """With all done that comes before the first question, so that no episode repeats it."""
+    """The unit as it is at the first question, so that no episode repeats the work before."""
     if problem == INLINING or unit.optimised:
         return unit
     bitcode = play(problem, unit, None, logged=False, timeout=timeout, emit=False).object_code

@@ -24,7 +24,7 @@ EVERY = "all"
 
 
 class _Result(NamedTuple):
-    """Each pair is LLVM's, and then the policy's."""
+    """A unit's scores and objects. Each pair is LLVM's, and then the policy's."""
 
     unit: Unit
     scores: tuple[Score, Score]
@@ -118,7 +118,7 @@ def _rows(problem: str, results: list[_Result]) -> Iterator[dict[str, Any]]:
 
 
 def _size_changes(pairs: Sequence[Sequence[Size | None]]) -> tuple[float, float]:
-    """Of code, and of code with its tables."""
+    """The change in the size of code, and of code with its tables."""
     old, new = ([size for pair in pairs if (size := pair[side])] for side in (0, 1))
     if not len(old) == len(new) == len(pairs):
         return math.nan, math.nan

@@ -7,7 +7,7 @@ from cocolab.mlgo.llvm.channel import Question
 
 
 def heuristic(question: Question) -> int:
-    """For inlining, LLVM sends it. For eviction it sends none, so this is its rule, restated.
+    """LLVM's own answer. For inlining it sends one, and for eviction this restates its rule.
 
     That is: of the registers that hold lighter ranges, take the one that breaks the fewest hints
     and then weighs least. It is close to LLVM's, and no more, as the features round things off.

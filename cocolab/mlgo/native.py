@@ -29,7 +29,7 @@ _SIGNATURE = ctypes.CFUNCTYPE(ctypes.c_int64, ctypes.c_char_p, ctypes.c_void_p, 
 def decider(
     inputs: tuple[Input, ...], hidden: tuple[int, ...], layout: np.dtype[Any]
 ) -> Callable[[bytes, int, int], int]:
-    """Compiled once, and from then on read from the cache."""
+    """The `decide` function for a network of this shape, compiled once and then cached."""
     read = {name for each in inputs for name in (each.feature, each.against)} - {"", IS_OWN}
     if missing := read - set(layout.names or ()):
         raise FormatError(f"The policy reads {min(missing)!r}, which this LLVM does not give.")
@@ -94,7 +94,7 @@ class _Writer:
         return b.load(best, typ=_INT)
 
     def _score(self, slot: ir.Value) -> ir.Value:
-        """A whole layer is one wide vector, which LLVM cuts up to fit the registers."""
+        """Emits the network. A layer is one wide vector, which LLVM cuts into registers."""
         b, position = self._ir, 0
         values = [self._input(each, slot) for each in self._inputs]
         for width, following in itertools.pairwise([*self._hidden, 1, 0]):

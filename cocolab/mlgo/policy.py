@@ -30,7 +30,7 @@ _BUNDLED = Path(__file__).with_name("bundled")
 
 @dataclass(frozen=True, eq=False)
 class Policy:
-    """Called with a question, it gives the choice that scores highest."""
+    """A network that, called with a question, gives the choice that scores highest."""
 
     problem: str
     _inputs: tuple[Input, ...] = field(repr=False)
@@ -38,7 +38,7 @@ class Policy:
     weights: np.ndarray = field(repr=False)  # layer by layer: the biases, then a row for each input
 
     def __post_init__(self) -> None:
-        """The machine code checks no bounds."""
+        """Checks and freezes the weights, since the machine code checks no bounds."""
         weights = np.array(self.weights, np.float32)
         count = sum(rows * columns for rows, columns in layer_shapes(self))
         if weights.shape != (count,) or not np.isfinite(weights).all():
@@ -104,7 +104,7 @@ def load_policy(source: str | os.PathLike[str]) -> Policy:
 
 
 def policy_for(problem: str, given: Any) -> Policy | None:
-    """None stands for LLVM's heuristic."""
+    """The policy that a name, a path or a `Policy` means. None stands for LLVM's heuristic."""
     refuse_unknown([problem], PROBLEMS, "problem")
     if isinstance(given, str) and given.lower() in ("llvm", "learned"):
         return None if given.lower() == "llvm" else _bundled(problem)

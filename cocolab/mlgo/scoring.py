@@ -29,7 +29,7 @@ def score(unit: Unit, problem: str, policy: Policy | None, timeout: float) -> Sc
 
 
 def change(problem: str, pairs: Iterable[tuple[Score, Score]]) -> float:
-    """From each first score to its second, as a share: -0.03 is 3% better.
+    """The change from each first score to its second, as a share: -0.03 is 3% better.
 
     Sizes add up. But a few deep loops have nearly all of the spill cost, so that is a geometric
     mean, over the functions in which there was something to decide.

@@ -163,7 +163,7 @@ def _digest(units: Sequence[Unit]) -> str:
 
 
 def _prepared(problem: str, units: list[Unit], workers: Workers, timeout: float) -> list[Unit]:
-    """One that cannot be prepared stays, and fails when its turn comes."""
+    """The units made ready for the problem. One that cannot be stays, and fails in its turn."""
     ready = workers.map("Preparing", ready_for, [(problem, unit, timeout) for unit in units])
     return [new or old for old, new in zip(units, ready, strict=True)]
 
@@ -171,7 +171,8 @@ def _prepared(problem: str, units: list[Unit], workers: Workers, timeout: float)
 def _imitate(
     policy: Policy, units: list[Unit], workers: Workers, timeout: float, seed: int, fits: bool
 ) -> tuple[np.ndarray, Policy]:
-    """Also counts each module's questions, so that no rollout is spent on one without."""
+    """Each module's number of questions, and the policy, fitted to LLVM's answers if `fits`. The
+    numbers spare rollouts on modules that raise none."""
     arguments = [(unit, policy, timeout, seed) for unit in units]
     shown = workers.map("Watching LLVM", experience.demonstration, arguments)
     if not any(shown):
@@ -187,7 +188,8 @@ def _imitate(
 
 
 def _drawn(units: list[Unit], count: int, rng: np.random.Generator) -> list[Unit]:
-    """A project's modules after the first few add nothing to its share, or it would teach all."""
+    """A round's modules, drawn evenly from the projects. Those after a project's first few add
+    nothing to its share, or it would dominate."""
     sizes = Counter(unit.project for unit in units)
     odds = np.array([1 / max(FULL_SHARE, sizes[unit.project]) for unit in units])
     numbers = rng.choice(len(units), count, replace=count > len(units), p=odds / odds.sum())

@@ -54,7 +54,7 @@ RESULTS = {
 
 
 def names() -> list[str]:
-    """Of the results that `reproduce` knows."""
+    """The names of the results that `reproduce` knows."""
     return list(RESULTS)
 
 
@@ -91,7 +91,7 @@ def chosen_scale(scale: str | None) -> str:
 def measured(
     result: Result, scale: str | None, seed: int, options: dict[str, Any]
 ) -> tuple[Reproduction, Run]:
-    """The run's steps stay on disk until it is closed."""
+    """Measures a result, and gives its run too, whose steps stay on disk until it is closed."""
     scale, options = chosen_scale(scale), result.checked(options)
     run = Run(result.name, scale, whole_number("seed", seed, 0, 2**31), options)
     with torch.random.fork_rng(devices=[]):

@@ -27,7 +27,7 @@ NARROWEST, WIDEST = 2, 256
 
 
 class Chain(nn.Module):
-    """The factors are inputs, as constants would be multiplied beforehand."""
+    """A product of matrices. They are inputs, as constants would be multiplied beforehand."""
 
     def forward(self, *factors: Tensor) -> Tensor:
         return reduce(torch.matmul, factors)

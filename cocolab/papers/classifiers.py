@@ -39,7 +39,7 @@ class Hits(NamedTuple):
 
     @property
     def margin(self) -> float:
-        """To the further end of the 95% interval."""
+        """The distance to the further end of the 95% interval."""
         score = quality.Accuracy(self.right.count("1"), len(self.right), classes=0)
         return max(abs(100 * end - self.percent) for end in score.interval)
 
@@ -56,7 +56,7 @@ class Hits(NamedTuple):
 
 @dataclass(frozen=True)
 class Classifier:
-    """With `epochs` it is pruned by ADMM, and with none by calibration."""
+    """A network and its data, pruned by ADMM with `epochs`, or else by calibration."""
 
     run: Run
     dense: nn.Module
@@ -96,7 +96,7 @@ class Classifier:
         return Hits(*self.run.step(label, work))
 
     def hits_on(self, network: nn.Module, data: Any) -> str:
-        """Through compiled code, which only the smoke scale has no time for."""
+        """Which samples the network gets right. It is compiled, except at the smoke scale."""
         if self.run.scale == "smoke":
             return hits_of(network, data, self.top)
         return hits_of(compile(network, first_sample(data).inputs), data, self.top)

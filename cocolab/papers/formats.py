@@ -25,7 +25,7 @@ FORMS = {"wide": "CSR, 32-bit index", "csr": "CSR, narrowest index", "fkw": "FKW
 
 
 def index_bytes(weights: list[np.ndarray]) -> dict[str, int]:
-    """Of each of `FORMS`, and the bytes of the values themselves."""
+    """The bytes of the index in each of `FORMS`, and of the values themselves."""
     rows = [Csr.from_dense(weight) for weight in weights]
     return {
         "wide": sum(4 * (form.offset.size + form.index.size) for form in rows),

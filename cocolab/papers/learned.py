@@ -43,7 +43,10 @@ SIZES = {
 
 
 class Gains(NamedTuple):
-    """In percent. Only a corpus's test split is both real projects and new to the policies."""
+    """A policy's gains over LLVM, in percent.
+
+    Only a corpus's test split is both real projects and new to the policies.
+    """
 
     projects: dict[str, float]
     languages: dict[str, float]

@@ -26,7 +26,7 @@ SIDES = {"without": STEPS["+ reorder"], "with load elimination": STEPS["+ load e
 
 
 def _loads(network: nn.Module, flags: dict) -> dict[str, float]:
-    """For the first layer of each shape, named by its filters, channels and picture's side."""
+    """The loads of the first layer of each shape, by its filters, channels and side."""
     example = torch.zeros(1, *describe(network).input_shape or ())
     with without_records():
         layers = compile(network, example, threads=1, **flags).layers

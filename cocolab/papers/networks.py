@@ -13,7 +13,7 @@ PATDNN = Recipe(patterns=8, connectivity=3.6)  # 8.1x fewer weights in a 3x3 lay
 
 
 def loaded(name: str, weights: Path | None = None) -> nn.Module:
-    """With no warning of random weights: a result's set-up says so itself."""
+    """The network, loaded with no warning of random weights: a result's set-up says so itself."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", ".*untrained")
         return load_model(name, weights=weights)
@@ -30,6 +30,6 @@ def convolutions(network: nn.Module) -> list[np.ndarray]:
 
 
 def compression(dense: nn.Module, pruned: nn.Module) -> float:
-    """As the papers count it: the convolutions' weights, for each that is left."""
+    """The convolutions' weights for each that is left, which is how the papers count it."""
     before = sum(weight.size for weight in convolutions(dense))
     return before / sum(int(np.count_nonzero(weight)) for weight in convolutions(pruned))

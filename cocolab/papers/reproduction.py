@@ -27,7 +27,10 @@ SMOKE = "Smoke scale: this only shows that the code runs. The numbers mean nothi
 
 @dataclass(frozen=True, repr=False)
 class Reproduction:
-    """`record` has the scale, seed, options, time, hardware and versions of the run."""
+    """A measured result.
+
+    `record` has the run's scale, seed, options, time, hardware and versions.
+    """
 
     _result: Result
     _findings: Findings

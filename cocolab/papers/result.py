@@ -20,7 +20,10 @@ _KINDS = {int: "a whole number", float: "a number", bool: "true or false", str: 
 
 @dataclass(frozen=True)
 class Findings:
-    """`notes` are sentences for the reader. `data` is for the figure, and must suit JSON."""
+    """What a result's `measure` gives.
+
+    `notes` are sentences for the reader. `data` is for the figure, and must suit JSON.
+    """
 
     lines: list[Line]
     notes: list[str] = field(default_factory=list)
@@ -45,7 +48,10 @@ class Result:
         }
 
     def checked(self, given: dict[str, Any]) -> dict[str, Any]:
-        """Each value as its type. It may be text, as on a command line. None means the default."""
+        """The options, each as its type. A value may be text, and None means the default.
+
+        It may be text, as on a command line. None means the default.
+        """
         known = self.options
         for name in given.keys() - known.keys():
             advice = suggest(name, known) if known else "It takes none."

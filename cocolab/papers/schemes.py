@@ -23,7 +23,7 @@ PAPERS_RATE, PAPERS_NETWORK, PAPERS_DATA = 8.1, "vgg16-cifar", "cifar10"
 
 
 def at_rate(rate: float) -> Recipe:
-    """The same in every 3x3 layer: patterns as large as the rate allows, and then connectivity."""
+    """A recipe with this rate in every 3x3 layer: the largest patterns, and then connectivity."""
     entries = max(4, int(9 / rate))
     return Recipe(entries=entries, connectivity=max(1.0, rate * entries / 9))
 

@@ -41,7 +41,7 @@ def write_scorecard(folder: Path, page: Path) -> None:
 
 
 def _first(found: Reproduction) -> Line:
-    """The first that was measured, and if possible has a tolerance. Never chosen by its verdict."""
+    """The first measured line, if possible one with a tolerance. Its verdict plays no part."""
     return min(found._findings.lines, key=lambda line: (line.ours is None, not line.tolerance))
 
 
@@ -51,7 +51,7 @@ def _tally(lines: list[Line]) -> str:
 
 
 def _runs(found: list[Reproduction]) -> list[str]:
-    """Results that were measured alike share a line."""
+    """A line on how the results were measured. Those that were measured alike share one."""
     alike: dict[str, list[str]] = {}
     for each in found:
         record = each.record

@@ -50,7 +50,10 @@ class Claim:
         margin: float = 0,
         same_setup: bool = False,
     ) -> Line:
-        """`same_setup`: the network and data are the paper's, and for a time the device too."""
+        """A line with its verdict.
+
+        `same_setup`: the network and data are the paper's, and for a time the device too.
+        """
         ours, margin, allowed = float(ours), float(margin), self._allowed(published)
         if not math.isfinite(ours + margin):
             return self.unmeasured(what, published, "the measurement gave no finite number")

@@ -36,7 +36,7 @@ class ModelCard:
 
     @property
     def title(self) -> str:
-        """The name to show, which owns up to weights that are not known to be trained."""
+        """The name to show, which says if the weights are not known to be trained."""
         if self.trained is None:
             return f"{self.name}, not known to be trained"
         return self.name if self.trained else f"{self.name}, untrained (random weights)"
@@ -98,7 +98,7 @@ def _has_new_head(model: object, card: ModelCard) -> bool:
 
 
 def _of_text_model(model: Any) -> ModelCard:
-    """One of transformers', whose classes are named after their tasks."""
+    """The card of one of transformers' networks, whose classes are named after their tasks."""
     kind = type(model)
     causal = kind.__name__.endswith(("ForCausalLM", "LMHeadModel"))
     longest = getattr(getattr(model, "config", None), "max_position_embeddings", None) or 0

@@ -30,7 +30,7 @@ def needed_for(names: Iterable[str], cells: Iterable[str]) -> list[str]:
 
 
 def defines(cell: str, name: str) -> bool:
-    """By its text alone, which may not parse."""
+    """Whether the cell defines the name, judged by its text alone, which may not parse."""
     return bool(re.search(rf"^\s*(def {name}\b|{name}\s*=)", cell, re.MULTILINE))
 
 
@@ -75,7 +75,8 @@ def _globals_in(table: symtable.SymbolTable) -> Iterator[str]:
 
 
 def _changed_by(node: ast.AST) -> list[str]:
-    """`table` in `table[0] = 1` and in `table.append(1)`, and `*` in `from math import *`."""
+    """The names that a node may change: `table` in `table[0] = 1` and in `table.append(1)`, and `*`
+    in `from math import *`."""
     match node:
         case ast.alias(name="*"):
             return ["*"]

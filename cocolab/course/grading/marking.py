@@ -61,7 +61,7 @@ def grade(
 
 
 def _as_csv(marks: Sequence[Marks]) -> bytes:
-    """With the byte-order mark that tells a spreadsheet how to read the names."""
+    """The marks as CSV, with the byte-order mark that tells a spreadsheet how to read names."""
     rows: list[list[object]] = [["student", "passed", "out of", *marks[0].statuses, "notes"]]
     for each in marks:
         # A spreadsheet would take 007 for a number, and 3-4 for a date.
@@ -72,7 +72,7 @@ def _as_csv(marks: Sequence[Marks]) -> bytes:
 
 
 def _environment(home: str) -> dict[str, str]:
-    """A student's variables are made afresh, since the teacher's may hold tokens and passwords."""
+    """A fresh environment for a student's code. The teacher's may hold tokens and passwords."""
     folders = "HOME", "USERPROFILE", "TMPDIR", "TEMP", "TMP"
     return {
         **{name: os.environ[name] for name in _LIBRARY_PATHS if name in os.environ},

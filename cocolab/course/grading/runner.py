@@ -55,7 +55,8 @@ class NotebookRunner:
         return Verdict(exercise.name, BLANK, "The notebook has nothing of that name.")
 
     def _passes_at_its_cell(self, exercise: Exercise) -> bool:
-        """As the student saw it. A later cell may reuse the name of one of its helpers."""
+        """Whether the answer passes with the notebook run only as far as its cell, as the student
+        saw it. A later cell may reuse the name of one of its helpers."""
         cells, names = list(self._cells), [exercise.name]
         while cells and not defines(cells[-1], exercise.name):
             cells.pop()
@@ -66,7 +67,7 @@ class NotebookRunner:
         return bool(self._check(exercise))
 
     def _define(self) -> bool:
-        """Whether the child survived it. If not, the next try has one statement fewer."""
+        """Runs the statements, and says whether the child survived. One that failed is left out."""
         self._worker.run(_reset_namespace)
         for statement in list(self._statements):
             try:

@@ -59,7 +59,7 @@ def is_named_as_work(entry: Entry) -> bool:
 
 
 def words_of(name: str) -> tuple[str, ...]:
-    """Two spellings of one name have the same words."""
+    """A name's words in lower case, which are the same for two spellings of it."""
     return tuple(re.findall(f"{_LETTER}+", unicodedata.normalize("NFC", name).lower()))
 
 
@@ -84,7 +84,8 @@ def most_of_one_lesson(entries: Iterable[Entry]) -> int:
 
 
 def _of_canvas(names: Mapping[Entry, str]) -> dict[Entry, str]:
-    """A course's number and a year look like Canvas's numbers, but do not tell files apart."""
+    """The students of the files that Canvas named. A course's number and a year look like Canvas's
+    numbers, but do not tell files apart."""
     by_student = defaultdict[str, dict[Entry, str]](dict)
     for entry, name in names.items():
         if match := _CANVAS.match(name):
@@ -126,7 +127,7 @@ def _lesson_marks() -> str:
 
 
 def _stem(entry: Entry) -> str:
-    """A notebook may have lost its suffix, and then what follows a dot is a part of its name."""
+    """The name without its suffix. A notebook may have lost that, so it keeps its whole name."""
     return entry.name if entry.lessons else entry.name.rsplit(".", 1)[0]
 
 

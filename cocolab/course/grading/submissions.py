@@ -112,7 +112,7 @@ def _by_student(
 
 
 def _read(entry: Path, exercises: Exercises) -> Submission:
-    """A loose file, or all that is in a sub-folder."""
+    """Reads a loose file, or all that is in a sub-folder."""
     submission = Submission()
 
     def note(error: OSError) -> None:
@@ -157,7 +157,8 @@ def _add(submission: Submission, name: str, path: Path, exercises: Exercises) ->
 
 
 def _code_cells(path: Path) -> list[str]:
-    """A notebook is known by its contents, since browsers and mail change its suffix."""
+    """The source of each code cell. A notebook is known by its contents, since browsers and mail
+    change its suffix."""
     if not path.is_file() or b"{" not in read_start(path, 64, "file"):
         raise ValueError("it is not JSON")
     if path.stat().st_size > MOST_BYTES:

@@ -53,7 +53,7 @@ def fkw_kernel(answer: Answer) -> None:
 
 
 def _trial(answer: Answer, out: np.ndarray, x: np.ndarray, fkw: FkwArrays) -> Trial:
-    """It shows the arrays of `fkw` by name."""
+    """A trial whose counter-example shows the arrays of `fkw` by name."""
     named = "\n".join(f"  .{name} = {array.tolist()}" for name, array in fkw._asdict().items())
     return Trial(lambda out, x, _: bounds.call(answer, out, x, fkw), out=out, x=x, fkw=named)
 

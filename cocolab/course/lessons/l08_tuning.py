@@ -32,7 +32,7 @@ def block_size(answer: Answer) -> None:
 
 @exercise
 def climb(answer: Answer) -> None:
-    """The schedules are places in a list of times, so nothing depends on a clock."""
+    """Checks a hill climb. A schedule is a place in a list of times, so no clock is involved."""
     cases = [
         ([3, 2], 0, 9),
         ([2, 1, 3], 1, 9),

@@ -29,7 +29,7 @@ def has_fifos() -> bool:
 
 
 def compile_with(problem: str, policy: Callable[[Any], int] | None) -> samples.SampleEpisode:
-    """The problem's sample: by LLVM where it can ask, and otherwise from the recording."""
+    """Compiles the problem's sample: by LLVM where it can ask, or else from the recording."""
     return patiently(samples.compiled if has_fifos() else samples.replayed, problem, policy)
 
 
@@ -57,7 +57,7 @@ def should_inline(answer: Answer) -> None:
 def _size_with_one_changed(
     policy: Callable[[samples.CallFeatures], int], answers: list[int]
 ) -> float:
-    """It is the last of these answers, and the policy gives those that follow."""
+    """The size if the last of these answers is flipped, and the policy gives those that follow."""
     given = [*answers[:-1], 1 - answers[-1]]
     return samples.replayed(INLINING, lambda call: given.pop(0) if given else policy(call)).cost
 

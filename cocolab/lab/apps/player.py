@@ -82,7 +82,7 @@ class AppPlayer(widgets.VBox):
         self._set_playing(False)
 
     def wait(self, timeout: float | None = None) -> "AppPlayer":
-        """Until it is paused and up to date. Raises what went wrong, if anything did."""
+        """Waits until it is paused and up to date. Raises what went wrong, if anything did."""
         if not self._worker.wait(timeout):
             raise TimeoutError(f"The player is still at work after {timeout} seconds.")
         if self._screen.status.error is not None:
@@ -122,7 +122,7 @@ class AppPlayer(widgets.VBox):
                 self._feed.rest()
 
     def _ready(self, name: str) -> Comparison:
-        """Compiled and timed, with the current frame and the chart on show."""
+        """Compiles and times an application, and shows the current frame and the chart."""
         screen = self._screen
         if self._frame is None:
             self._step("Reading", 0)

@@ -17,7 +17,7 @@ _WORDS = {"llvm": "LLVM", "policy": "the policy"}
 
 
 class Board(widgets.VBox):
-    """No child waits on the player: each move is compiled to the end before it returns."""
+    """A game on the page. Each move is compiled to the end, so no child waits on the player."""
 
     _PROBLEM: ClassVar[str]
     _COST: ClassVar[str]  # how one is written
@@ -46,7 +46,7 @@ class Board(widgets.VBox):
 
     @property
     def answers(self) -> list[int]:
-        """Those given so far."""
+        """The answers given so far."""
         return self._game.answers
 
     @property

@@ -89,7 +89,7 @@ def _caption(graph: CallGraph, name: str, is_gone: bool) -> tuple[str, str, str]
 
 
 def _width(lines: Sequence[str]) -> float:
-    """Wide enough for the longest size, so that the boxes stay put from step to step."""
+    """A box's width. It fits the longest size, so that the boxes stay put from step to step."""
     return max(len(lines[0]) * _LETTER, max(16, *map(len, lines[1:])) * _SMALL_LETTER) + 14
 
 
@@ -107,7 +107,8 @@ def _box(cell: Cell, name: str, lines: Sequence[str], kind: str) -> str:
 
 
 def _line(route: Sequence[Cell], aside: float, is_upward: bool, count: int) -> str:
-    """Straight through each row. Each end leans towards the other, so that arrows fan out."""
+    """An arrow's SVG, which runs straight through each row. Each end leans towards the other, so
+    that arrows fan out."""
     first, last = route[0], route[-1]
     xs = [_leaning(first, route[1]), *(lane.x for lane in route[1:-1]), _leaning(last, route[-2])]
     xs = [x + aside for x in xs]

@@ -16,7 +16,7 @@ if TYPE_CHECKING:
 
 
 class LearningCurves(widgets.VBox):
-    """Give `curves.of(name)` to `mlgo.train` as its `report`, once for each curve."""
+    """A live plot of training. Give `curves.of(name)` to `mlgo.train` as its `report`."""
 
     def __init__(self) -> None:
         self._points: dict[str, dict[int, float]] = {}

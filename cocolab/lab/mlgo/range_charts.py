@@ -91,7 +91,8 @@ def outcomes(ends: Mapping[str, Allocation], bank: list[str]) -> str:
 
 
 def _chart(allocation: Allocation, rows: Iterable[str], headings: Sequence[tuple[str, str]]) -> str:
-    """Headed by the blocks. Those in loops are tinted all the way down."""
+    """A table of rows under the function's basic blocks. Those in loops are tinted all the way
+    down."""
     blocks = "".join(
         _mark(
             allocation, b.start, b.end, "block", b.name + " (in a loop)" * b.is_in_loop, 1, b.name
@@ -140,5 +141,5 @@ def _mark(
 
 
 def _figure(value: float) -> str:
-    """NaN is an infinite weight, divided by itself as the largest."""
+    """A feature as text. NaN is an infinite weight, divided by itself as the largest."""
     return "inf" if np.isnan(value) else f"{value:.{0 if value.is_integer() else 2}f}"

@@ -16,7 +16,10 @@ _LEGEND = "≈ is fast-math, and (2) fired twice."
 
 
 class RewriteControls:
-    """`changed` is called after each edit. `step` may wait for a list of steps that has it."""
+    """The explorer's widgets.
+
+    `changed` is called after each edit. `step` may wait for a list of steps that has it.
+    """
 
     def __init__(
         self,
@@ -63,7 +66,7 @@ class RewriteControls:
         return tuple(name for name, switch in self.switches.items() if not switch.value)
 
     def switch(self, fast_math: bool, without: Collection[str]) -> None:
-        """Set many switches, and call nobody."""
+        """Set many switches, without calling `changed`."""
         with self._showing:
             self.fast_math.value = fast_math
             for name, switch in self.switches.items():

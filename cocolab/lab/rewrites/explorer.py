@@ -174,7 +174,7 @@ class RewriteExplorer(widgets.VBox):
     # What the worker does.
 
     def _show_step(self) -> None:
-        """The drawings come first, as the numerical change takes three runs of the network."""
+        """Shows the chosen step: first its drawings, as measuring takes three runs."""
         replay, controls, view = self._simplified(), self._controls, self._view
         self._doing("Drawing")
         number = controls.step
@@ -202,7 +202,8 @@ class RewriteExplorer(widgets.VBox):
         return self._replayed[1]
 
     def _example(self) -> Example:
-        """Another network starts with every rule on, but for any in the way of the one to watch."""
+        """The chosen network, loaded if it is new. Another network starts with every rule on, but
+        for any in the way of the one to watch."""
         controls = self._controls
         network, title = controls.network.value, controls.network.label
         if self._loaded is None or self._loaded[0] is not network:

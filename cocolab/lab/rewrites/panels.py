@@ -93,7 +93,7 @@ def change_card(name: str, change: Change) -> str:
 
 
 def drawings(step: Step, reach: int | None) -> str:
-    """All steps at once have no one place to look at, so they are drawn from the top."""
+    """The graphs before and after a step. For all steps at once, they are drawn from the top."""
     removed, added = step.removed, step.added
     around = [*removed, *added, *step.border] if step.rewrite else []
     most = _MOST_BOXES_NEAR if around and reach is not None else MOST_BOXES

@@ -108,7 +108,7 @@ class Display:
             panel.value = ""
 
     def list_history(self, rows: Sequence[Row], *, has_3x3: bool) -> None:
-        """Newest first, numbered as on the plot."""
+        """Lists the rows, newest first, numbered as on the plot."""
         numbers = range(len(rows))[::-1][:_MOST_LISTED]
         settings = [Settings.of_row(rows[number]).describe(has_3x3=has_3x3) for number in numbers]
         self.earlier.options = [

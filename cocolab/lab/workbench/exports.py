@@ -60,7 +60,7 @@ def export(
 
 
 def export_trained(folder: Path, training: TrainingRun, trained: Trained) -> list[Path]:
-    """Its weights, under the dense network's keys, and its compiled form."""
+    """Write the trained weights, under the dense network's keys, and the compiled network."""
     _make(folder)
     weights, compiled = (_unused(folder, "trained", end) for end in (".safetensors", ".coco"))
     # Copies, since safetensors refuses tied weights.
@@ -79,7 +79,10 @@ def _make(folder: Path) -> None:
 
 
 def python_for(study: Study, settings: Settings, sources: Sources) -> str:
-    """What was passed in as an object keeps the name of its argument. Text goes through `repr`."""
+    """A script that repeats this setting.
+
+    What was passed in as an object keeps the name of its argument. Text goes through `repr`.
+    """
     unusual, options = settings.unusual(), {"method": repr(settings.method)}
     recipe = {name: repr(value) for name, value in unusual.items() if name not in FLAGS}
     flags = {name: repr(value) for name, value in unusual.items() if name in FLAGS}

@@ -19,7 +19,7 @@ from cocolab.zoo.datasets import is_text
 from cocolab.zoo.preprocessing import BY_NAME
 
 DEFAULT_MODEL, DEFAULT_DATA = "fashion-vgg", "fashion-mnist-sample"
-# Few enough for calibration and scoring to answer while the hand is still on the slider.
+# Few enough for calibration and scoring to answer before the user lets go of the slider.
 DEFAULT_SCORED, DEFAULT_CALIBRATED = 1000, 96
 TEXT_WINDOWS = 32  # likewise, since each is a whole run of a language model
 
@@ -69,7 +69,10 @@ class Sources:
     def given(
         cls, model: Any, data: Any, calibration: Any, preprocessing: Any = None, classes: Any = None
     ) -> "Sources":
-        """A stream remembers what it gave, since loading may be cancelled and begun again."""
+        """The sources as they were passed.
+
+        A stream remembers what it gave, since loading may be cancelled and begun again.
+        """
         data, calibration = (
             itertools.tee(source, 1)[0] if isinstance(source, Iterator) else source
             for source in (data, calibration)
@@ -77,13 +80,13 @@ class Sources:
         return cls(model, data, calibration, preprocessing=preprocessing, classes=classes)
 
     def usual_method(self, *, is_trained: bool = False) -> str:
-        """Pruning by magnitude would cost a trained network most of its accuracy."""
+        """The method to start with. Magnitude would cost a trained network most of its accuracy."""
         if self.calibration is not None or is_name(self.data):
             return "calibrate"
         return "data-free" if is_trained else "magnitude"
 
     def study(self, **options: Any) -> Study:
-        """Load whatever is given by name. `options` are the study's."""
+        """The study of these, with whatever is given by name loaded. `options` are the study's."""
         if self.data is None:
             raise InputError("A network needs data to be scored on. Give it under Data.")
         data, calibration = _from_the_start(self.data), _from_the_start(self.calibration)
@@ -122,7 +125,7 @@ class Sources:
 
 
 class SourceForm(widgets.VBox):
-    """A box left empty keeps the object that was passed in, if there was one."""
+    """The Data tab. A box left empty keeps the object that was passed in, if there was one."""
 
     def __init__(self, given: Sources, load: Callable[[Sources], None]) -> None:
         self._given, self.boxes = given, {}

@@ -17,7 +17,7 @@ _DRAWING_SHARE = 0.1  # of the time, at most
 
 
 class Trainer:
-    """It is also its worker's observer."""
+    """Starts, stops and shows a training run. It is also its worker's observer."""
 
     def __init__(self, tab: TrainingTab, status: Status, *, background: bool) -> None:
         self._tab, self._status = tab, status
@@ -30,7 +30,7 @@ class Trainer:
         tab.resume.on_click(lambda _: self.training and self.start(self.training))
 
     def start(self, training: TrainingRun) -> None:
-        """Begin it or go on with it, in place of any that runs."""
+        """Begin this run or go on with it, in place of any other."""
         self._status.forget()
         with self.worker.nothing_shown():
             self.worker.cancel()

@@ -74,11 +74,11 @@ def curves_figure(reports: Sequence[Report]) -> Figure:
 
 
 def _column(reports: Sequence[Report], name: str) -> np.ndarray:
-    """What a step did not measure becomes NaN."""
+    """One figure of every report, with NaN where a step did not measure it."""
     return np.array([getattr(report, name) for report in reports], dtype=float)
 
 
 def _averaged(values: np.ndarray) -> np.ndarray:
-    """Over neighbouring steps, so that a long course is as smooth and as quick to draw."""
+    """Means of neighbouring steps, so that a long run is as smooth and as quick to draw."""
     groups = np.array_split(values, min(len(values), _MOST_POINTS))
     return np.array([group.mean() for group in groups])

@@ -53,7 +53,7 @@ def _is_right(contents: bytes, project: Project) -> bool:
 
 
 def _downloaded(package: str) -> bytes:
-    """With unearth, because `pip download` would run the package's setup.py."""
+    """A package's source archive, by unearth, because `pip download` would run its setup.py."""
     from unearth import PackageFinder  # Slow to import, and seldom needed.
 
     indexes = os.environ.get("PIP_INDEX_URL", "").split()

@@ -29,7 +29,7 @@ class Command(NamedTuple):
 
 
 def tasks_of_database(path: Path, flags: Sequence[str]) -> list[CompileTask]:
-    """One for each C or C++ file. A file that is built twice is taken as it is built first."""
+    """A task for each C or C++ file. A file that is built twice is taken as it is built first."""
     commands: dict[Path, Command] = {}
     for number, entry in enumerate(_entries(path), 1):
         command = _command(entry, path, number)

@@ -37,7 +37,7 @@ def embedded_corpus() -> list[Unit]:
 
 
 def _key(target: Target) -> str:
-    """Of all that the units depend on. This file's own text stands for the cache's format."""
+    """A digest of all that the units depend on. This file's text stands for the format."""
     here = Path(__file__)
     sources = [here, here.with_name("unit.py"), *here.parent.glob("numba_*.py")]
     texts = [path.read_bytes() for path in sorted([*sources, here.with_name("kernel_samples.py")])]

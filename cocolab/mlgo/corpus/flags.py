@@ -80,7 +80,10 @@ def front_end(arguments: Sequence[str], folder: Path) -> FrontEnd:
 
 
 def refuse_unfulfilled(flags: Sequence[str]) -> None:
-    """Clang would take such a flag, and the object would silently lack what it asks for."""
+    """Refuses a flag that needs clang's back end.
+
+    Clang would take such a flag, and the object would silently lack what it asks for.
+    """
     if flag := next(filter(_UNFULFILLED.fullmatch, _unwrapped(flags, Path())), None):
         raise InputError(
             f"{flag} needs clang's own back end, and only its front end runs here. "
@@ -89,7 +92,7 @@ def refuse_unfulfilled(flags: Sequence[str]) -> None:
 
 
 def with_absolute_paths(flags: Iterable[str]) -> list[str]:
-    """The user's own flags, so that they mean the same in a build's folder."""
+    """The user's flags with absolute paths, so that they mean the same in a build's folder."""
     result = []
     for option, value in _options(flags):
         is_path = option in _WITH_A_FOLDER or option in _WITH_A_HEADER
@@ -103,12 +106,12 @@ def with_absolute_paths(flags: Iterable[str]) -> list[str]:
 
 
 def for_language(flags: Iterable[str], language: str) -> list[str]:
-    """Without the other language's `-std`, which clang refuses: one list serves a mixed folder."""
+    """The flags but the other language's `-std`, which clang refuses in a mixed folder."""
     return [f for f in flags if not f.startswith("-std=") or ("++" in f) == (language == "C++")]
 
 
 def split_words(text: str) -> list[str]:
-    """As a shell would split it, but with nothing expanded."""
+    """The words of a command, as a shell would split it but with nothing expanded."""
     try:
         return shlex.split(text.replace("\r\n", "\n").replace("\\\n", ""))
     except ValueError as error:
@@ -131,7 +134,7 @@ def expanded(arguments: Sequence[str], folder: Path) -> tuple[list[str], list[Pa
 
 
 def _unwrapped(arguments: Sequence[str], folder: Path) -> Iterator[str]:
-    """With response files read, and with flags for the preprocessor brought out."""
+    """The arguments, with response files read and the preprocessor's flags brought out."""
     waiting = expanded(arguments, folder)[0][::-1]
     while waiting:
         word = waiting.pop()

@@ -47,7 +47,7 @@ def specialisations_of(function: Any) -> list[Specialisation]:
 
 
 def numba_units(wanted: Sequence[Specialisation]) -> list[Unit]:
-    """One for each, in order."""
+    """A unit for each specialisation, in order."""
     outcomes = _compile_in_a_child([_job(each) for each in wanted]) if wanted else []
     return [
         Unit(PROJECT, each.name, "Numba", _for_size(done.get("text") or _as_it_is(each, done)))
@@ -89,7 +89,7 @@ def _compile_in_a_child(jobs: list[bytes | str]) -> list[dict[str, str]]:
 
 
 def _as_it_is(wanted: Specialisation, failure: dict[str, str]) -> str:
-    """The optimised module will do for evictions, though it leaves little to inline."""
+    """Numba's optimised module, which will do for evictions but leaves little to inline."""
     function = wanted.function
     problem = f"Cannot compile {wanted.name} in another process ({failure['error'][:300]})"
     if _is_cfunc(function):

@@ -18,7 +18,7 @@ class CompileTask(NamedTuple):
 
 
 def compile_all(tasks: Sequence[CompileTask], *, jobs: int | None = None) -> list[Any]:
-    """The result of each, or None. Failures give one warning, or an error if nothing is left."""
+    """Each task's result, or None. Failures give one warning, or an error if nothing is left."""
     pool = ThreadPoolExecutor(jobs or usable_cores())  # Threads will do: each waits for a process.
     try:
         outcomes = list(track(pool.map(_attempt, tasks), "Compiling", total=len(tasks)))

@@ -33,7 +33,7 @@ class Checkpoint(NamedTuple):
 
 
 def checkpoint_in(folder: Path, settings: dict[str, Any]) -> Checkpoint | None:
-    """Makes the folder, if it is not there."""
+    """The folder's checkpoint, if any, which must have these settings. It makes the folder."""
     make_folder(folder)
     if not (folder / NAME).exists():
         return None

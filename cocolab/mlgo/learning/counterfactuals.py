@@ -79,7 +79,7 @@ class Counterfactuals:
         return all(candidate.name in self._tried for candidate in self._candidates)
 
     def experiment(self) -> list[Effect]:
-        """One more compilation, with as many untried candidates as fit."""
+        """Compiles once more, with as many untried candidates as fit, and gives their effects."""
         if not (candidates := self._pick()):
             return []
         found = components(self.episode, self._play(self._overridden(candidates)))

@@ -27,7 +27,7 @@ class Component(NamedTuple):
 
 
 def caller_of(question: Question) -> str:
-    """A group of mutually recursive functions goes by its first."""
+    """The function that a question is in. A mutually recursive group goes by its first."""
     return question.function.partition(", ")[0]
 
 

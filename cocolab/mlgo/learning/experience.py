@@ -82,7 +82,7 @@ def experiments(unit: Unit, policy: Policy, timeout: float, seed: int) -> Experi
 
 
 def sampler(policy: Policy, rng: np.random.Generator) -> Advisor:
-    """The largest of logits plus Gumbel noise is a sample from their softmax."""
+    """An advisor that samples the policy's softmax, as the largest logit plus Gumbel noise."""
 
     def sample(question: Question) -> int:
         scores = policy.scores(question)
@@ -111,7 +111,8 @@ def latest(every: Experience, contests: int) -> Experience:
 
 
 def _by_component(episodes: Sequence[Episode]) -> Iterator[_Contest]:
-    """Stakes are in bytes. Only the decisions in which the two sides differ take part."""
+    """A contest for each component of each pair of episodes. Stakes are in bytes. Only the
+    decisions in which the two sides differ take part."""
     for pair in itertools.combinations(episodes, 2):
         surpluses = _surplus(*pair), _surplus(*reversed(pair))
         for functions, growth in components(*pair):
@@ -127,7 +128,8 @@ def _by_component(episodes: Sequence[Episode]) -> Iterator[_Contest]:
 
 
 def _surplus(episode: Episode, other: Episode) -> dict[str, list[_Entry]]:
-    """By caller. Of five like calls where the other has four, each is a fifth of a difference."""
+    """The decisions that this episode has more of than the other, by caller. Of five like calls
+    where the other has four, each is a fifth of a difference."""
     calls, found = decisions_of(episode), defaultdict(list)
     counts = Counter(calls)
     extra = counts - Counter(decisions_of(other))

@@ -39,7 +39,10 @@ Loss = Callable[[Policy, Tensor, Minibatch], Tensor]
 
 
 def log_probabilities(policy: Policy, weights: Tensor, batch: Minibatch) -> Tensor:
-    """Of every slot. This is the twin of `native.py` that can be differentiated."""
+    """The log-probability of every slot.
+
+    This is the twin of `native.py` that can be differentiated.
+    """
     shapes, x = layer_shapes(policy), batch.rows
     for number, layer in enumerate(weights.split([rows * columns for rows, columns in shapes])):
         layer = layer.view(shapes[number])
@@ -56,7 +59,10 @@ def imitation(policy: Policy, weights: Tensor, batch: Minibatch) -> Tensor:
 
 
 def ppo(policy: Policy, weights: Tensor, batch: Minibatch) -> Tensor:
-    """`policy` made the decisions. It needs no critic, as each contest has its own baseline."""
+    """PPO's clipped loss.
+
+    `policy` made the decisions. It needs no critic, as each contest has its own baseline.
+    """
     logs = log_probabilities(policy, weights, batch)
     before = log_probabilities(policy, torch.tensor(policy.weights), batch)
     ratios = (_chosen(logs, batch) - _chosen(before, batch)).exp()
@@ -103,7 +109,7 @@ def descend(
     steps: int,
     contests: int,
 ) -> None:
-    """Steps of so many contests each, on the optimiser's one tensor of weights."""
+    """Takes steps of so many contests each, on the optimiser's one tensor of weights."""
     [weights] = optimiser.param_groups[0]["params"]
     stakes = np.minimum(experience.stakes, LARGEST_STAKE[policy.problem])
     batches = _batches(experience._replace(stakes=stakes / stakes.mean()), contests, rng)

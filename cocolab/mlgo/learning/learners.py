@@ -17,7 +17,7 @@ Arrays = dict[str, np.ndarray]
 
 
 class Learner:
-    """All that it must remember between rounds is in `policy` and `memory`."""
+    """Improves a policy. All that it must remember between rounds is in `policy` and `memory`."""
 
     def __init__(self, start: Policy, workers: Workers, timeout: float) -> None:
         self.start = self.policy = start
@@ -34,7 +34,7 @@ class Learner:
         return list(filter(None, self._workers.map("Rollouts", job, arguments)))
 
     def _step(self, rate: float, descend: Callable[[torch.optim.Optimizer], object]) -> None:
-        """With an Adam that goes on from round to round."""
+        """Updates the policy with an Adam that goes on from round to round."""
         weights = torch.tensor(self.policy.weights, requires_grad=True)
         adam = torch.optim.Adam([weights], rate)
         kept = self.memory.keys() & {"step", "exp_avg", "exp_avg_sq"}

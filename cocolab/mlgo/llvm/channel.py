@@ -26,7 +26,7 @@ class Question(NamedTuple):
 
     @property
     def features(self) -> Any:
-        """By name."""
+        """The features' values, by name."""
         return np.frombuffer(self.raw, self.layout)[0]
 
     @property
@@ -62,7 +62,7 @@ class Channel:
         self.begin()
 
     def begin(self) -> None:
-        """For a new module."""
+        """Resets the channel for a new module."""
         self.layout: np.dtype[Any] | None = None
         self._function = ""
 
@@ -70,7 +70,7 @@ class Channel:
         return self._questions
 
     def question(self) -> Question | None:
-        """The next one, if all of it has come."""
+        """The next question, if all of it has come."""
         while True:
             line, newline, rest = self._unread.partition(b"\n")
             if newline and not line.startswith(b'{"observation"'):

@@ -57,7 +57,7 @@ def _host() -> str:
 
 
 def _parsed(code: bytes, context: llvm.ContextRef, for_speed: bool) -> llvm.ModuleRef:
-    """Attributes can be changed only in text, so bitcode goes through that where it must."""
+    """Parses a module. Attributes can be changed only in text, so bitcode may go by that."""
     if code.startswith((b"BC\xc0\xde", b"\xde\xc0\x17\x0b")):
         module = llvm.parse_bitcode(code, context)
         if not for_speed and "-apple-" not in module.triple:
@@ -98,7 +98,7 @@ def _outside_users(names: list[str], module: llvm.ModuleRef) -> str:
 
 
 def _optimise(module: llvm.ModuleRef, target: llvm.TargetMachine, drop_holder: bool) -> None:
-    """On functions that are marked `minsize`, this is clang's -Oz, and on others its -O2."""
+    """Optimises as clang's -Oz in functions marked `minsize`, and as its -O2 in others."""
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     tuning.slp_vectorization = True
     builder = llvm.create_pass_builder(target, tuning)
@@ -108,7 +108,8 @@ def _optimise(module: llvm.ModuleRef, target: llvm.TargetMachine, drop_holder: b
 
 
 def _end_with_the_parent(folder: str) -> None:
-    """Left waiting for an answer, LLVM would spin for ever. A killed parent cannot tidy up."""
+    """Exits, and removes the folder, once the parent has gone. Left waiting for an answer, LLVM
+    would spin for ever. A killed parent cannot tidy up."""
     os.read(0, 1)
     shutil.rmtree(folder, ignore_errors=True)
     os._exit(0)

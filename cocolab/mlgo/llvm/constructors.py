@@ -92,7 +92,7 @@ class _Elf:
             relocations[:] = relocations[::-1]
 
     def move_to_end(self, numbers: list[int]) -> None:
-        """Of the table of sections, which is the order that a linker takes them in."""
+        """Puts these sections last in the table, which is the order that a linker takes them in."""
         order = [*np.delete(np.arange(len(self.sections)), numbers), *numbers]
         renumbered = np.arange(1 << 16)
         renumbered[order] = np.arange(len(order))
@@ -109,7 +109,7 @@ class _Elf:
         self.sections[:] = self.sections[order]
 
     def finished(self) -> bytes:
-        """The table of names has grown, so it goes last."""
+        """The object's bytes. The table of names has grown, so it goes last."""
         table = self.sections[self._header["names"]]
         table["offset"], table["size"] = len(self._bytes), len(self.names)
         return bytes(self._bytes) + self.names

@@ -33,7 +33,7 @@ class Size(NamedTuple):
 
 
 def size_of(object_code: bytes) -> Size:
-    """Of an object file or a linked one."""
+    """The size of an object file or a linked one."""
     code = tables = 0
     with llvm.ObjectFileRef.from_data(object_code) as file:
         for section in file.sections():
@@ -99,7 +99,7 @@ def _elf_functions(object_code: bytes) -> Iterator[_Function]:
 
 
 def _mach_o_functions(object_code: bytes) -> Iterator[_Function]:
-    """Its symbols have no sizes, so a function reaches to the next one or to its section's end."""
+    """Mach-O's functions. No size is stored, so each ends at the next or with its section."""
     with llvm.ObjectFileRef.from_data(object_code) as file:
         numbered = enumerate(file.sections(), 1)
         ends = {number: s.address() + s.size() for number, s in numbered if s.is_text()}

@@ -28,7 +28,10 @@ class CompilerError(Error):
 
 
 class Llvm:
-    """`begin` a module, and `answer` each `question` until there is none. `output` is then set."""
+    """LLVM in a child process.
+
+    `begin` a module, and `answer` each `question` until there is none. `output` is then set.
+    """
 
     def __init__(self, options: tuple[str, ...]) -> None:
         require_fifos()
@@ -68,14 +71,17 @@ class Llvm:
         return cls(options)
 
     def give_back(self) -> None:
-        """Only between modules. One that is part way through must be closed."""
+        """Keeps the process for another module. One that is part way through must be closed."""
         if self._modules >= MODULES_PER_PROCESS:
             self.close()
         else:
             _idle[self._home].append(self)
 
     def begin(self, code: bytes, settings: dict[str, Any], seconds: float) -> dict[str, str]:
-        """Gives the functions' linkages. `seconds` limits LLVM's own time, not the answerer's."""
+        """Sends a module, and gives its functions' linkages.
+
+        `seconds` limits LLVM's own time, not the answerer's.
+        """
         self._modules += 1
         self._limit, self._waited, self._printed = seconds, 0.0, 0
         self._stderr.truncate(0)

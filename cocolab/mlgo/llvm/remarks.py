@@ -24,13 +24,13 @@ def last_caller(printed: bytes) -> str:
 
 
 def last_refused(printed: bytes) -> str:
-    """Just before a question, LLVM's heuristic names the callee if it would leave the call."""
+    """The callee of the coming question, which LLVM names only if it would leave the call."""
     refusal = _REFUSAL.search(printed[:-1].rpartition(b"\n")[2])
     return refusal[1].decode(errors="replace") if refusal else ""
 
 
 def callee_of(question: Question, printed_next: bytes) -> str:
-    """The remark on a decision is the callee's name, with LLVM's features run on to its end."""
+    """A decision's callee. The remark is its name, with LLVM's features run on to the end."""
     if (remark := _REMARK.search(printed_next)) is None:
         return ""
     names = question.layout.names or ()
@@ -39,7 +39,7 @@ def callee_of(question: Question, printed_next: bytes) -> str:
 
 
 def spill_costs(printed: bytes) -> dict[str, float]:
-    """For one call of each function, by LLVM's estimate of how often its blocks run.
+    """The spill cost of one call of each function, by LLVM's estimate of how often its blocks run.
 
     The allocator's remark names no function, but the next one does.
     """

@@ -43,7 +43,7 @@ class Block(NamedTuple):
 
 @dataclass
 class Allocation:
-    """Of one function."""
+    """The live ranges of one function, and where the allocator put them."""
 
     function: str
     length: int = 0
@@ -57,7 +57,7 @@ class Allocation:
     cost: float = 0.0
 
     def location_of(self, name: str) -> str:
-        """Its register, or "stack" if any part of it was spilled, or "split" if it was replaced."""
+        """A range's register, "stack" if any of it was spilled, or "split" if it was replaced."""
         if name in self.on_stack:
             return "stack"
         return self.held[name][0].lstrip("$") if name in self.held else "split"
@@ -116,7 +116,7 @@ def read(transcript: Transcript) -> tuple[list[Conflict], dict[str, Allocation],
 
 
 class _Reader:
-    """Each stage of the trace has a method that takes its lines."""
+    """Parses the trace. Each of its stages has a method that takes its lines."""
 
     def __init__(self) -> None:
         self.allocations: dict[str, Allocation] = {}
@@ -156,7 +156,7 @@ class _Reader:
         self._stage = self._list
 
     def _list(self, line: str) -> None:
-        """The ranges, and then the instructions."""
+        """Reads the ranges, and then the instructions."""
         if found := re.match(_RANGE, line):
             self._listed.append((found[1], found[2]))
         elif found := re.match(r"(\d+)B\t(?:bb\.(\d+)\.?([^ :]*))?", line):
@@ -204,7 +204,7 @@ class _Reader:
                 self._place(int(index))
 
     def _rewrite(self, line: str) -> None:
-        """The stack slots, and then the instructions with their spills and reloads."""
+        """Reads the stack slots, and then the instructions with their spills and reloads."""
         now = self._now
         if found := re.match(r"\[(%\d+) -> fi#(\d+)\]", line):
             now.on_stack[found[1]] = found[2]
@@ -218,7 +218,7 @@ class _Reader:
             self._stage = self._skip
 
     def _range(self, name: str, segments: str) -> LiveRange:
-        """LLVM starts a segment at each new value. Those that touch are joined."""
+        """A live range, with touching segments joined. LLVM starts a segment at each new value."""
         joined: list[tuple[float, float]] = []
         for indexes in _SEGMENT.findall(segments):
             start, end = (self._place(int(index)) for index in indexes)

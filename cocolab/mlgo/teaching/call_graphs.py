@@ -52,7 +52,7 @@ class CallGraph(NamedTuple):
 
     @property
     def gone(self) -> set[str]:
-        """Those that nothing leads to any more."""
+        """The functions that nothing leads to any more."""
         links = defaultdict(set, {n: {*f.calls, *f.pointers} for n, f in self.functions.items()})
         roots = [name for name, function in self.functions.items() if not function.linkage]
         return set(self.functions) - reachable([*roots, *self.pinned], links)
@@ -118,7 +118,7 @@ def read(transcript: Transcript) -> tuple[list[CallGraph], CallGraph, float]:
 
 
 def _callers_among(group: str, callee: str, functions: dict[str, Function]) -> list[str]:
-    """LLVM names mutually recursive functions together. These are the ones with such a call."""
+    """The members of a group that call the callee. LLVM names mutually recursive ones together."""
     members = [group] if group in functions else group.split(", ")
     return [n for n in members if n in functions and callee in functions[n].calls] or members[:1]
 

@@ -81,19 +81,19 @@ class Game:
 
     @property
     def scene(self) -> Any:
-        """Of the question, or of the last one when the game is over."""
+        """How things stand at the question, or at the last one when the game is over."""
         return self._line.scenes[min(len(self.answers), len(self._line.scenes) - 1)]
 
     @property
     def results(self) -> dict[str, Playthrough]:
-        """By player. "you" is among them when the game is over."""
+        """Each player's playthrough. "you" is among them when the game is over."""
         return self.rivals if self.question else {"you": self._line} | self.rivals
 
     def advice(self, who: str) -> int:
         return self._advisor(who)(self._asked())
 
     def probabilities(self) -> np.ndarray:
-        """The policy's, of each choice."""
+        """The policy's probability of each choice."""
         scores = self._policy.scores(self._asked())
         odds = np.exp(scores - scores.max())
         return odds / odds.sum()

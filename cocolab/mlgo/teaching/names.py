@@ -11,7 +11,7 @@ _LONGEST_MANGLED = 1000
 
 @lru_cache(4096)
 def demangled(name: str) -> str:
-    """Where the system has no C++ runtime, the name as it is."""
+    """The name as its author wrote it, or unchanged where the system has no C++ runtime."""
     if not name.startswith("_Z") or len(name) > _LONGEST_MANGLED or not (runtime := _runtime()):
         return name
     demangle = runtime["__cxa_demangle"]
@@ -24,7 +24,7 @@ def demangled(name: str) -> str:
 
 
 def short_name(name: str) -> str:
-    """Without its result, parameters, template arguments and outer namespaces."""
+    """The name without its result, parameters, template arguments and outer namespaces."""
     if (plain := demangled(name)) == name:
         return name
     plain, operator, *_ = *re.split(r"(\boperator\b(?:\(\)|[^(]*))", plain, maxsplit=1), ""

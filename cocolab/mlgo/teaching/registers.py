@@ -17,7 +17,7 @@ _SUPER_REGISTERS = {
 
 @cache
 def super_register(register: str) -> str:
-    """`$eax` and `$al` are in `$rax`. A vector register goes by one name, whatever its width."""
+    """The widest register that this is part of: `$rax` for `$al`. Vectors have one name each."""
     for part, name in _SUPER_REGISTERS.items():
         if found := re.fullmatch(part, register):
             return found.expand(name)

@@ -43,7 +43,7 @@ class SampleEpisode(NamedTuple):
 
 
 def compiled(problem: str, policy: Callable[[Any], int] | None) -> SampleEpisode:
-    """By LLVM itself, whose heuristic decides if there is no policy."""
+    """Compiles the sample by LLVM itself, whose heuristic decides if there is no policy."""
     plain = _call if problem == INLINING else _slots
     episode = play(problem, _sample(problem), policy and (lambda asked: policy(plain(asked))))
     places = [question.function for question in episode.questions]
@@ -73,7 +73,7 @@ def replayed(problem: str, policy: Callable[[Any], int] | None) -> SampleEpisode
 
 @cache
 def recording() -> dict[str, Any]:
-    """Under "after", for the answers so far: the next question, or else the cost."""
+    """The recording. Under "after" it maps the answers so far to the next question or the cost."""
     return json.loads(gzip.decompress(_RECORDING.read_bytes()))
 
 

@@ -30,7 +30,10 @@ class Places:
         return float(self._places[at])
 
     def renumber(self, start: int, end: int) -> None:
-        """Any that have not been seen yet are taken to be at the start, where the crowd is."""
+        """Follows LLVM's renumbering of the indexes in a stretch.
+
+        Any that have not been seen yet are taken to be at the start, where indexes ran out.
+        """
         first, last = bisect_right(self._indexes, start), bisect_right(self._indexes, end)
         spaced = range(end, start, -_STEP_AFTER_RENUMBERING)
         self._indexes[first:last] = reversed(spaced[: last - first])

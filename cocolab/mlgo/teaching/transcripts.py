@@ -20,7 +20,7 @@ class Transcript(NamedTuple):
 
 
 class Transcriber:
-    """It has a child of its own, which rests between modules and ends with `close`."""
+    """Makes transcripts, in a child process of its own that lasts until `close`."""
 
     def __init__(self, problem: str, printing: tuple[str, ...], *, asks: bool) -> None:
         self._problem, self._asks = problem, asks
@@ -29,7 +29,7 @@ class Transcriber:
         self._modules = 0
 
     def ready(self, unit: Unit) -> Unit:
-        """As `episodes.ready_for` makes it."""
+        """The unit as `episodes.ready_for` makes it."""
         if self._problem != EVICTION or unit.optimised:
             return unit
         return replace(unit, code=self.compile(unit, emit=False).output, optimised=True)

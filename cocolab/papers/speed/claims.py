@@ -22,7 +22,7 @@ Rounds = Sequence[float]  # milliseconds
 
 
 def short(value: float) -> str:
-    """Three figures, with no exponent for thousands."""
+    """The value to three figures, with no exponent for thousands."""
     return f"{float(f'{value:.3g}'):g}"
 
 
@@ -50,7 +50,10 @@ def speed_up(
     setup: str,
     same_setup: bool = False,
 ) -> Line:
-    """`same_setup`: the network, its pruning rate and the rival are the paper's."""
+    """A line for the ratio of two times.
+
+    `same_setup`: the network, its pruning rate and the rival are the paper's.
+    """
     times, margin = ratio(before, after)
     return SPEED_UP.judge(what, published, times, setup=setup, margin=margin, same_setup=same_setup)
 
@@ -60,7 +63,7 @@ def milliseconds(what: str, published: Published | None, rounds: Rounds, *, setu
 
 
 def published_ratio(theirs: Published, own: Published) -> Published:
-    """Of two latencies in one figure. It is as doubtful as the more doubtful of them."""
+    """The ratio of two latencies in one figure. It is as doubtful as the more doubtful of them."""
     return replace(
         own,
         setting=f"{theirs.setting}'s {theirs.value:g} ms over {own.setting}'s {own.value:g} ms",

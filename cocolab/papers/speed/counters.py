@@ -23,7 +23,10 @@ class Zone:
 
 
 class Counters:
-    """Joules since it was made. A counter may wrap in minutes, so ask more often than that."""
+    """Counts the joules since it was made.
+
+    A counter may wrap in minutes, so ask more often than that.
+    """
 
     def __init__(self, root: Path) -> None:
         names = {folder: _text(folder / "name") for folder in sorted(root.glob(_ZONES))}

@@ -19,7 +19,7 @@ _NO_GAIN = {"color": INK, "linewidth": 0.6, "linestyle": ":"}
 
 
 def bars(axes: Any, groups: Sequence[str], series: Mapping[str, Sequence[Bar]]) -> None:
-    """Upright, and in each group one for each of the series."""
+    """Draws upright bars, in each group one for each of the series."""
     width = 0.82 / len(series)
     for number, (label, each) in enumerate(series.items()):
         places = np.arange(len(groups)) - 0.41 + (number + 0.5) * width
@@ -39,7 +39,10 @@ def gains(axes: Any, groups: Sequence[str], series: Mapping[str, Sequence[Bar]])
 
 
 def beside_published(axes: Any, names: Sequence[str], lines: Sequence[Line]) -> None:
-    """Speed-ups, lying down. One that was not measured says so, and is never a bar."""
+    """Draws horizontal bars of speed-ups, ours under the published. A missing one says so.
+
+    One that was not measured says so, and is never a bar.
+    """
     rows = np.arange(len(lines))
     theirs = [line.published.value if line.published else math.nan for line in lines]
     ours, margins = np.array([(line.ours, line.margin) for line in lines], float).T

@@ -44,7 +44,10 @@ def energy(
     watts: float | None = None,
     powercap: Path = POWERCAP,
 ) -> Findings:
-    """`watts`, the machine's power under load, takes the place of the counters in `powercap`."""
+    """Measures the energy of a call of each network.
+
+    `watts`, the machine's power under load, takes the place of the counters in `powercap`.
+    """
     method, subjects = TimingSetup.of(run, threads, rounds), _subjects(run)
     fpga = PUBLISHED.find(metric="energy-efficiency gain")
     chips = [
@@ -70,7 +73,7 @@ def energy(
 
 
 def meter_for(watts: float | None, powercap: Path) -> tuple[Meter, str]:
-    """With words that say where its joules come from."""
+    """A meter, and words that say where its joules come from."""
     if watts is None:
         counters = Counters(powercap)
         return counters.joules, f"{COUNTED} ({', '.join(zone.name for zone in counters.zones)})"
@@ -111,7 +114,10 @@ def _measure(
 
 
 def millijoules(contender: Contender, meter: Meter, seconds: float) -> float:
-    """For one call. A counter moves only every millisecond or so, so many calls share a reading."""
+    """The energy of one call.
+
+    A counter moves about once a millisecond, so calls share a reading.
+    """
     contender()
     calls, before, start = 0, meter(), time.perf_counter()
     while not calls or time.perf_counter() - start < seconds:

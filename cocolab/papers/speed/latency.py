@@ -56,7 +56,10 @@ def latency(
     rivals: str | None = None,
     tvm_seconds: float | None = None,
 ) -> Findings:
-    """`rivals` are names with commas between. `tvm_seconds` of tuning go to each network."""
+    """Times each network against the rivals.
+
+    `rivals` are names with commas between. `tvm_seconds` of tuning go to each network.
+    """
     method = races.TimingSetup.of(run, threads, rounds)
     if tvm_seconds is None:
         tvm_seconds = run.pick(smoke=0, quick=0, full=FULL_TVM_SECONDS)
@@ -78,7 +81,7 @@ def latency(
 
 
 def _rivals(run: Run, given: str | None, tvm_seconds: float) -> tuple[list[str], list[str]]:
-    """Those to time, and notes on why any of the paper's three is not among them."""
+    """The rivals to time, and notes on why any of the paper's three is not among them."""
     if tvm_seconds < 0:
         raise InputError(f"tvm_seconds must be 0 or more, not {tvm_seconds:g}.")
     usual = run.pick(smoke="torch", quick=QUICK_RIVALS, full=",".join(RIVALS))
@@ -97,7 +100,7 @@ def _rivals(run: Run, given: str | None, tvm_seconds: float) -> tuple[list[str],
 
 
 def _gpu() -> tuple[str, str]:
-    """Its name, or else why there is none. OpenCL on the CPU is no GPU."""
+    """The GPU's name, or else why there is none. OpenCL on the CPU is no GPU."""
     try:
         device = chosen_device()
     except DeviceError:

@@ -27,7 +27,7 @@ STAND_IN = "fashion-vgg"  # for any of them, at the smoke scale
 
 
 def published_rate(model: str, dataset: str) -> float:
-    """PatDNN's, as Gong and others list it."""
+    """PatDNN's pruning rate, as Gong and others list it."""
     return PUBLISHED.find(model=model, dataset=dataset, metric="convolution compression").value
 
 
@@ -36,7 +36,7 @@ def zoo_name(run: Run, model: str = "VGG-16", dataset: str = "ImageNet") -> str:
 
 
 def convolutional(name: str, rate: float | None, seed: int) -> Subject:
-    """With 8 patterns, and the connectivity that leaves `rate` times fewer convolution weights."""
+    """A network with 8 patterns, and the connectivity that leaves `rate` times fewer weights."""
     architecture = ARCHITECTURES[name]
     model = architecture.untrained().eval()
     noise = torch.Generator().manual_seed(seed)
@@ -63,7 +63,8 @@ def compression(model: nn.Module) -> float:
 
 
 def _connectivity(model: nn.Module, rate: float) -> float:
-    """It reaches the 3x3 layers that are neither first nor depthwise. MobileNet has none."""
+    """The connectivity that gives this rate over all the convolutions. It reaches the 3x3 layers
+    that are neither first nor depthwise. MobileNet has none."""
     first, *later = _convolutions(model)
     total = sum(layer.weight.numel() for layer in (first, *later))
     reached = sum(c.weight.numel() for c in later if c.kernel_size == (3, 3) and c.groups == 1)
@@ -76,7 +77,7 @@ def _convolutions(model: nn.Module) -> list[nn.Conv2d]:
 
 
 def gru_sizes(run: Run) -> tuple[int, int]:
-    """Its units, and the frames of one call. Exporting it for a rival is slow with many."""
+    """The GRU's units, and the frames of one call. Exporting it for a rival is slow with many."""
     return run.pick(smoke=(64, 4), quick=(1024, 25), full=(1024, 100))
 
 

@@ -32,7 +32,10 @@ NOTES = (
 def optimisations(
     run: Run, *, threads: int | None = None, rounds: int | None = None, tune: float | None = None
 ) -> Findings:
-    """`tune` is the seconds of tuning for the whole network; 0 leaves that step out."""
+    """Times the layers after each optimisation.
+
+    `tune` is the seconds of tuning for the whole network; 0 leaves that step out.
+    """
     method = TimingSetup.of(run, threads, rounds)
     tune = run.pick(smoke=0.3, quick=8, full=600) if tune is None else tune
     if tune < 0:

@@ -62,7 +62,7 @@ def spelled(rival: str) -> str:
 
 
 def available(rivals: Iterable[str]) -> tuple[list[str], list[str]]:
-    """Those that can run, and notes with their versions and with how to get the others."""
+    """The rivals that can run, and notes on their versions and on how to get the others."""
     advice = {rival: RIVALS[rival].missing() for rival in rivals}
     ready = [rival for rival in advice if not advice[rival]]
     versions = ", ".join(f"{spelled(rival)} {RIVALS[rival].version}" for rival in ready)
@@ -76,7 +76,7 @@ def timed(
     method: TimingSetup,
     ours: Mapping[str, Mapping[str, Any]] | None = None,
 ) -> dict[str, RaceResult]:
-    """All subjects share the rounds, so that any two of the times may be compared."""
+    """Times all the subjects in shared rounds, so that any two of the times may be compared."""
     ours, threads = ours or {OURS: {}}, [method.threads]
     with without_records():  # or the result would depend on what was once tuned on this machine
         lineups = {

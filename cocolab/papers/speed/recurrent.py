@@ -55,7 +55,7 @@ def _measure(
 
 
 def _for_a_frame(rounds: Rounds, frames: int) -> drawing.Bar:
-    """In microseconds."""
+    """The time for one frame and its margin, in microseconds."""
     return 1e3 * claims.median(rounds) / frames, 1e3 * claims.spread(rounds) / frames
 
 

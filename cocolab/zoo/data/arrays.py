@@ -47,7 +47,8 @@ def load(path: Path, transform: Transform | None) -> Samples:
 
 
 def _preprocessed_for(samples: Samples, card: ModelCard) -> Samples:
-    """Pictures get the network's preprocessing. Normalised values are taken to be ready for it."""
+    """The samples, with the network's preprocessing if they are pictures. Normalised values are
+    taken to be ready for it."""
     if card.preprocessing is None:
         return samples
     inputs = np.asarray(samples.stored)
@@ -62,7 +63,7 @@ def _preprocessed_for(samples: Samples, card: ModelCard) -> Samples:
 
 
 def _white_of(inputs: np.ndarray) -> int | None:
-    """That of values from 0 to 1, or of whole numbers from 0. Normalised values are neither."""
+    """The white of values from 0 to 1, or of whole numbers from 0. Normalised ones have none."""
     if not inputs.min() >= 0:
         return None
     if inputs.dtype == np.uint8:

@@ -121,7 +121,7 @@ def _stated(classes: Classes) -> dict[str, int]:
 
 
 def wordnet_ids() -> tuple[str, ...]:
-    """Those of ImageNet's 1,000 classes, in the order of their indices."""
+    """The WordNet ids of ImageNet's 1,000 classes, in the order of their indices."""
     return tuple(_imagenet())
 
 

@@ -90,7 +90,8 @@ def _table(listing: Listing) -> File | None:
 
 
 def _rows_of_split(table: File, rows: list[Row], split: str | None) -> tuple[list[Row], str]:
-    """A table may list several splits, by a column or by the folders that its pictures are in."""
+    """The split's rows, and its name. A table may list several splits, by a column or by the
+    folders that its pictures are in."""
     splits = split_names.among({row.part for row in rows})
     of_part = {part: name for name, parts in splits.items() for part in parts}
     if not splits:
@@ -126,7 +127,8 @@ def _from_layout(path: Path, listing: Listing) -> tuple[list[File], list[str]]:
 
 
 def _require_classes_on_top(path: Path, files: Collection[str]) -> None:
-    """A class's pictures may lie in sub-folders, unless those are splits or the real classes."""
+    """Refuses top folders that are not classes. A class's pictures may lie in sub-folders, unless
+    those are splits or the real classes."""
     inner = defaultdict[str, set[str]](set)
     for top, *rest in (name.split("/") for name in files):
         inner[top].update(rest[:-1][:1])

@@ -15,7 +15,7 @@ TEST_TAKES = range(5)  # As its authors define them.
 
 
 def load(split: str, transform: Transform | None) -> Samples:
-    """In the order of the takes, so that any run of 60 has every speaker's every digit."""
+    """A split's recordings by take, so that any run of 60 has every speaker's every digit."""
     if isinstance(transform, Preprocessing):
         raise InputError("fsdd is sound, and a Preprocessing is for pictures. Leave it out.")
     recordings = _locate(split)

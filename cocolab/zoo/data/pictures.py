@@ -55,7 +55,7 @@ def decode(content: bytes, name: str, brightest: Callable[[], float] = float) ->
 
 @contextmanager
 def _opened(content: bytes, name: str) -> Iterator[Image.Image]:
-    """Pillow refuses a picture of over 178 million pixels."""
+    """Opens a picture, with Pillow's errors as cocolab's. It refuses over 178 million pixels."""
     try:
         with Image.open(io.BytesIO(content), formats=FORMATS) as picture:
             yield picture

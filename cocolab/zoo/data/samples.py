@@ -90,7 +90,7 @@ def of_pictures(
     *,
     own: Transform | None = None,
 ) -> Samples:
-    """With no `transform`, they take a network's preprocessing, or else the dataset's `own`."""
+    """Samples of pictures. With no `transform` they take a network's, or else their `own`."""
     if transform is not None:
         return Samples(name, stored, read, transform, labels)
     return Samples(name, stored, read, own or _not_stated, labels, prepare=_preprocessed_for)

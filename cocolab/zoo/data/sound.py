@@ -33,7 +33,7 @@ def read_wav(file: File) -> Tensor:
 
 
 def log_mel(sound: Tensor) -> Tensor:
-    """(FRAMES, BANDS), with a mean of 0 and a deviation of 1, however loud the recording is.
+    """(FRAMES, BANDS) of log-mel levels, with a mean of 0 and a deviation of 1 at any loudness.
 
     The frames are spread evenly over it, so that a word fills them however fast it is spoken.
     """

@@ -51,7 +51,7 @@ def choose(splits: dict[str, list[str]], split: str | None, source: object) -> s
 
 
 def require_whole_is(split: str | None, path: Path) -> None:
-    """Undivided data is one split only: the one in its name, or else the test split."""
+    """Refuses any split of undivided data but the one in its name, or else the test split."""
     if split not in (None, split_of(path.resolve().name) or "test"):
         raise NoSuchSplit(
             f"{path} is not divided, so it has no {split} split apart from the rest. Leave split "

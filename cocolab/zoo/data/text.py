@@ -93,7 +93,10 @@ class _Uncut(Samples):
 
 
 def windows_for(card: ModelCard, length: int | None = None) -> TokenWindows:
-    """The network's own. Another tokenizer gives ids that run, and a score that means nothing."""
+    """The network's own windows.
+
+    Another tokenizer's ids would run, and give a meaningless score.
+    """
     if card.tokenizer is None:
         raise InputError(
             f"The tokenizer of {card.name} is not known. Load the text in Python, as "
@@ -109,7 +112,7 @@ def load_ptb(split: str, transform: object) -> Samples:
 
 
 def load_shakespeare(split: str, transform: object) -> Samples:
-    """Its last tenth is the test split."""
+    """Tiny Shakespeare, whose last tenth is the test split."""
     text = _read(_locate("tinyshakespeare.txt"))
     border = len(text) * 9 // 10
     return _cut("tinyshakespeare", text[border:] if split == "test" else text[:border], transform)

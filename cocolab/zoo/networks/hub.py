@@ -55,7 +55,10 @@ def read_json(repository: str, name: str) -> dict[str, Any]:
 
 
 def name_of(repository: str) -> str:
-    """What to call its network. Cards go into files, so a folder's path is no part of it."""
+    """What to call a repository's network.
+
+    Cards go into files, so a folder's path is no part of it.
+    """
     return Path(repository).name if Path(repository).is_dir() else repository
 
 

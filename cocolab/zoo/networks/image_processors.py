@@ -12,7 +12,7 @@ MOST_GREY_LEVELS_OFF = 2.5  # on average. Libraries round a resized picture diff
 
 
 def equivalent(processor: Any) -> Preprocessing | None:
-    """None if the processor does more than resize, crop and normalise.
+    """The processor as a `Preprocessing`, or None if it does more than resize, crop and normalise.
 
     Each class reads its settings in its own way, so the result is tried against it.
     """
@@ -47,7 +47,7 @@ def _sides(size: dict[str, int]) -> int | tuple[int, int]:
 
 
 def _agree(preprocessing: Preprocessing, processor: Any, sides: tuple[int, int]) -> bool:
-    """On a smooth picture, where a crop that is one pixel off matters little."""
+    """Whether the two agree on a smooth picture, where a crop one pixel off matters little."""
     corners = np.random.default_rng(0).integers(0, 256, (3, 3, 3), np.uint8)
     picture = Image.fromarray(corners).resize(
         [2 * side for side in sides], Image.Resampling.BILINEAR

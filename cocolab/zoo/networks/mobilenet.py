@@ -40,7 +40,7 @@ class InvertedResidual(nn.Module):
 
 
 class MobileNetV2(nn.Module):
-    """For `small` pictures, of 32x32, the first two strides are 1."""
+    """The whole classifier. For `small` pictures, of 32x32, the first two strides are 1."""
 
     def __init__(self, classes: int = 1000, *, small: bool = False) -> None:
         super().__init__()
@@ -80,7 +80,7 @@ def translate(state: dict[str, Tensor]) -> dict[str, Tensor]:
 
 
 def _torchvision_names() -> dict[str, str]:
-    """torchvision numbers the stem, the 17 blocks and the last convolution in one sequence."""
+    """Maps torchvision's names, which number all the layers in one sequence, to ours."""
     separable = {"0.0": "conv_dw", "0.1": "bn1", "1": "conv_pw", "2": "bn2"}
     inverted = {"0.0": "conv_pw", "0.1": "bn1", "1.0": "conv_dw", "1.1": "bn2"}
     inverted |= {"2": "conv_pwl", "3": "bn3"}

@@ -26,7 +26,7 @@ def load(path: Path) -> nn.Module:
 
 
 def _with_biases(graph: Graph) -> Graph:
-    """ONNX spells most linear layers as a MatMul and then an Add."""
+    """Joins each linear layer with the Add of its bias. ONNX spells most as MatMul and then Add."""
     readers, biases, sums = graph.readers(), {}, {}
 
     def with_bias(node: Node) -> Node:

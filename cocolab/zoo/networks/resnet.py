@@ -71,7 +71,7 @@ class ResNet(nn.Module):
 
 
 class ResNet14(nn.Module):
-    """For small pictures: three narrow stages of two blocks each."""
+    """A ResNet for small pictures: three narrow stages of two blocks each."""
 
     def __init__(self, classes: int = 10, channels: int = 3, stem_stride: int = 1) -> None:
         super().__init__()

@@ -20,7 +20,10 @@ REFUSED_SETTINGS = ("transformers_weights", "quantization_config")
 
 
 def load(source: str) -> nn.Module:
-    """The class that saved it, in float32. Neither pickles nor the repository's code are run."""
+    """The network, as the class that saved it and in float32.
+
+    No pickle or code of its own is run.
+    """
     with _library(source) as transformers:
         _require_plain_settings(source, hub.read_json(source, "config.json"))
         _require_safetensors(source)
@@ -59,7 +62,7 @@ def _unnumbered(name: str) -> str:
 
 
 def preprocessing(source: str) -> Preprocessing | None:
-    """That of its `preprocessor_config.json`, if it has one that a `Preprocessing` can follow."""
+    """The preprocessing in `preprocessor_config.json`, if a `Preprocessing` can follow it."""
     with suppress(FileError), _library(source) as transformers:
         processor = transformers.AutoImageProcessor.from_pretrained(
             source, backend="pil", trust_remote_code=False
@@ -69,14 +72,14 @@ def preprocessing(source: str) -> Preprocessing | None:
 
 
 def class_names(model: Any) -> tuple[str, ...] | None:
-    """Those of a classifier's configuration, unless they are transformers' placeholders."""
+    """The class names of a classifier's configuration, unless they are placeholders."""
     names = tuple(str(name) for _, name in sorted((model.config.id2label or {}).items()))
     is_classifier = "Classification" in type(model).__name__
     return names if is_classifier and names and names[0] != "LABEL_0" else None
 
 
 def token_ids(source: str, text: str) -> list[int]:
-    """By that network's tokenizer, with no marks of start and end added."""
+    """The text's ids by that network's tokenizer, with no marks of start and end added."""
     with _library(f"the tokenizer of {source}") as transformers:
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     # Where its files are missing, transformers makes one that knows only the special tokens.
@@ -123,7 +126,7 @@ def _require_plain_settings(source: str, settings: dict[str, Any]) -> None:
 
 
 def _require_safetensors(source: str) -> None:
-    """Or transformers would ask a service on the hub to convert the repository's pickle."""
+    """Refuses a repository with only a pickle, which transformers would ask the hub to convert."""
     with suppress(FileError):
         hub.fetch(source, WEIGHTS)
         return

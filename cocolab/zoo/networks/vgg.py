@@ -52,7 +52,10 @@ class VGG16(nn.Module):
 
 
 class VGG16Cifar(nn.Module):
-    """For pictures of 32x32, which the pools leave as one pixel. BatchNorm lets it be trained."""
+    """VGG-16 for 32x32 pictures, which the pools leave as one pixel.
+
+    BatchNorm lets it be trained.
+    """
 
     def __init__(self, classes: int = 10, widths: Sequence[int] = WIDTHS) -> None:
         super().__init__()
