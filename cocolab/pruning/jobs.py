@@ -1,6 +1,6 @@
 """Reads a recipe against one network: which layers are pruned, each by which scheme."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 
@@ -9,13 +9,13 @@ import torch
 from torch import Tensor
 
 from cocolab.errors import InputError
-from cocolab.pruning.advice import warn, warn_if_little_is_reached
-from cocolab.pruning.flow import Flow
+from cocolab.pruning.analysis.advice import warn, warn_if_little_is_reached
+from cocolab.pruning.analysis.flow import Flow
+from cocolab.pruning.analysis.residual import layers_to_empty
 from cocolab.pruning.layer_recipe import LayerRecipe
-from cocolab.pruning.layers import Kind, Layer
+from cocolab.pruning.layers import Kind, PrunableLayer
 from cocolab.pruning.patterns import Pattern, most_frequent
 from cocolab.pruning.recipe import Recipe
-from cocolab.pruning.residual import layers_to_empty
 from cocolab.pruning.schemes import (
     Blocks,
     Builtin,
@@ -31,11 +31,11 @@ WHOLE_KERNEL: Pattern = tuple(range(9))
 
 # Other shapes for the share of weights that the recipe keeps. Each is a function of the layer's
 # rule and the layer to the filters and channels of a block.
-BLOCK_SHAPES: dict[str, Callable[[LayerRecipe, Layer], tuple[int, int]]] = {
-    "unstructured": lambda rule, layer: (1, 1),
-    "block": lambda rule, layer: rule.block_shape,
-    "punched": lambda rule, layer: rule.block_shape,
-    "column": lambda rule, layer: (layer.shape[0], 1),
+BLOCK_SHAPES: dict[str, Callable[[LayerRecipe, PrunableLayer], tuple[int, int]]] = {
+    "unstructured": lambda layer_recipe, layer: (1, 1),
+    "block": lambda layer_recipe, layer: layer_recipe.block_shape,
+    "punched": lambda layer_recipe, layer: layer_recipe.block_shape,
+    "column": lambda layer_recipe, layer: (layer.shape[0], 1),
 }
 SLICE_AXES = {"filter": 0, "channel": 1}
 SCHEMES = ("pattern", *BLOCK_SHAPES, "column-row", *SLICE_AXES, "residual")
@@ -47,7 +47,7 @@ RUNS_IN_A_BLOCK, COLUMNS_IN_A_BLOCK = 4, 16  # for "column-row", where `block` i
 class Job:
     """One layer to prune. `scores` are the user's, which replace a method's own."""
 
-    layer: Layer
+    layer: PrunableLayer
     scheme: Scheme
     scores: Tensor | None = None
 
@@ -57,11 +57,11 @@ class Job:
 
     def mask(self, weight: Tensor, scores: Tensor) -> Tensor:
         """The weights that stay. A scheme sees the filters first, however they are stored."""
-        turned = self.layer.turned
+        reoriented = self.layer.reoriented
         scores = scores if self.scores is None else self.scores
         if self.layer.filters_last:
-            weight, scores = turned(weight).contiguous(), turned(scores).contiguous()
-        return turned(self._checked_mask(weight, scores))
+            weight, scores = reoriented(weight).contiguous(), reoriented(scores).contiguous()
+        return reoriented(self._checked_mask(weight, scores))
 
     def _checked_mask(self, weight: Tensor, scores: Tensor) -> Tensor:
         """The scheme may be the user's."""
@@ -83,22 +83,27 @@ class Job:
         return mask.bool()
 
 
+def by_magnitude(jobs: Iterable[Job]) -> None:
+    for job in jobs:
+        job.layer.weight.detach().masked_fill_(~job.mask_by_magnitude(), 0)
+
+
 def plan(
-    layers: Sequence[Layer],
+    layers: Sequence[PrunableLayer],
     recipe: Recipe,
     flow: Flow,
     scheme: str | Scheme,
-    scores: Mapping[Layer, Tensor],
+    scores: Mapping[PrunableLayer, Tensor],
     *,
     advise: bool = True,
 ) -> list[Job]:
     """A job for each layer that the recipe reaches. Only a user's own recipe needs advice."""
     first, last = flow.first, flow.last
     heads = flow.heads | {layer for layer in layers if layer.is_embedding}
-    rules = {
-        layer: rule
+    layer_recipes = {
+        layer: layer_recipe
         for layer in layers
-        if (rule := _rule(recipe, layer, first=layer in first, head=layer in heads))
+        if (layer_recipe := _layer_recipe(recipe, layer, first=layer in first, head=layer in heads))
     }
 
     @cache
@@ -109,38 +114,42 @@ def plan(
 
     asked = {
         layer: own
-        for layer, rule in rules.items()
-        if (own := _recipes_scheme(layer, rule, frequent, scheme in ANY_KERNEL_SIZE))
+        for layer, layer_recipe in layer_recipes.items()
+        if (own := _recipes_scheme(layer, layer_recipe, frequent, scheme in ANY_KERNEL_SIZE))
     }
-    schemes: dict[Layer, Scheme]
+    schemes: dict[PrunableLayer, Scheme]
     if callable(scheme):
         # Where the recipe asks for nothing itself, the user's scheme is all that is wanted.
-        inner = [layer for layer in rules if layer not in heads or len(layers) == 1]
+        inner = [layer for layer in layer_recipes if layer not in heads or len(layers) == 1]
         schemes = dict.fromkeys(asked or inner, scheme)
     elif scheme == "residual":
         rates = {layer: _rate(own) for layer, own in asked.items()}
-        schemes = dict.fromkeys(layers_to_empty(flow, rates, rules, scores), nothing)
+        schemes = dict.fromkeys(layers_to_empty(flow, rates, layer_recipes, scores), nothing)
     else:
         # A last layer's filters are the network's outputs, and a first layer's channels its inputs.
         ends = {"filter": last, "channel": first}.get(scheme, ()) if len(layers) > 1 else ()
         schemes = {
-            layer: _named(scheme, own, layer, rules[layer])
+            layer: _named(scheme, own, layer, layer_recipes[layer])
             for layer, own in asked.items()
-            if layer not in ends or _insisted(recipe, layer).keys() & {"connectivity", "pointwise"}
+            if layer not in ends
+            or _given_by_name(recipe, layer).keys() & {"connectivity", "pointwise"}
         }
 
-    has_rates = any(rule.connectivity > 1 or rule.pointwise > 1 for rule in rules.values())
+    has_rates = any(
+        layer_recipe.connectivity > 1 or layer_recipe.pointwise > 1
+        for layer_recipe in layer_recipes.values()
+    )
     if advise and flow.guessed and has_rates:
         warn(
             f"The network could not be followed without an input, so {layers[0].name!r} is taken "
             f"for its first layer and {layers[-1].name!r} for its head. Pass example= to be sure."
         )
     if advise:
-        warn_if_little_is_reached(flow, {*asked, *schemes}, set(rules))
+        warn_if_little_is_reached(flow, {*asked, *schemes}, set(layer_recipes))
     return [Job(layer, chosen, scores.get(layer)) for layer, chosen in schemes.items()]
 
 
-def check_names(recipe: Recipe, layers: Sequence[Layer]) -> None:
+def check_names(recipe: Recipe, layers: Sequence[PrunableLayer]) -> None:
     for name in recipe.layers:
         if not any(layer.matches(name) for layer in layers):
             hint = suggest(name, [layer.name for layer in layers])
@@ -156,62 +165,68 @@ def check_scheme(scheme: object) -> None:
         )
 
 
-def _rule(recipe: Recipe, layer: Layer, *, first: bool, head: bool) -> LayerRecipe | None:
+def _layer_recipe(
+    recipe: Recipe, layer: PrunableLayer, *, first: bool, head: bool
+) -> LayerRecipe | None:
     """What the recipe asks of the layer, or None if it says to leave it dense."""
     match = _match(recipe, layer)
     changes = {} if match is None else recipe.layers[match]
     if changes is None:
         return None
-    rule = recipe.rule(changes)
+    layer_recipe = recipe.rule(changes)
     # First layers and heads are spared, unless the recipe gives that very layer a rate.
-    insisted = _insisted(recipe, layer)
-    if first and "connectivity" not in insisted:
-        rule = replace(rule, connectivity=1.0)
-    if head and layer.kind is Kind.POINTWISE and "pointwise" not in insisted:
-        rule = replace(rule, pointwise=1.0)
-    return rule
+    by_name = _given_by_name(recipe, layer)
+    if first and "connectivity" not in by_name:
+        layer_recipe = replace(layer_recipe, connectivity=1.0)
+    if head and layer.kind is Kind.POINTWISE and "pointwise" not in by_name:
+        layer_recipe = replace(layer_recipe, pointwise=1.0)
+    return layer_recipe
 
 
-def _match(recipe: Recipe, layer: Layer) -> str | None:
+def _match(recipe: Recipe, layer: PrunableLayer) -> str | None:
     return next((name for name in reversed(list(recipe.layers)) if layer.matches(name)), None)
 
 
-def _insisted(recipe: Recipe, layer: Layer) -> Mapping[str, object]:
+def _given_by_name(recipe: Recipe, layer: PrunableLayer) -> Mapping[str, object]:
     """The fields that the recipe gives under the layer's exact name."""
     match = _match(recipe, layer)
     return (recipe.layers[match] or {}) if match is not None and layer.is_called(match) else {}
 
 
 def _recipes_scheme(
-    layer: Layer,
-    rule: LayerRecipe,
+    layer: PrunableLayer,
+    layer_recipe: LayerRecipe,
     frequent: Callable[[int, int], tuple[Pattern, ...]],
     any_size: bool,
 ) -> Kernels | Blocks | None:
     is_matrix = layer.kind in (Kind.POINTWISE, Kind.INNER)
-    if (is_matrix or (any_size and layer.kind is Kind.WINDOW)) and rule.pointwise > 1:
-        return Blocks(*rule.block_shape, rule.pointwise)
+    if (is_matrix or (any_size and layer.kind is Kind.WINDOW)) and layer_recipe.pointwise > 1:
+        return Blocks(*layer_recipe.block_shape, layer_recipe.pointwise)
     if layer.kind is not Kind.KERNELS:
         return None
-    if isinstance(rule.patterns, int):
-        patterns = frequent(rule.patterns, rule.entries)
+    if isinstance(layer_recipe.patterns, int):
+        patterns = frequent(layer_recipe.patterns, layer_recipe.entries)
     else:
-        patterns = rule.given_patterns or (WHOLE_KERNEL,)
-    keeps_all = WHOLE_KERNEL in patterns and rule.connectivity == 1
-    return None if keeps_all else Kernels(patterns, rule.connectivity)
+        patterns = layer_recipe.given_patterns or (WHOLE_KERNEL,)
+    keeps_all = WHOLE_KERNEL in patterns and layer_recipe.connectivity == 1
+    return None if keeps_all else Kernels(patterns, layer_recipe.connectivity)
 
 
-def _named(name: str, own: Kernels | Blocks, layer: Layer, rule: LayerRecipe) -> Scheme:
+def _named(
+    name: str, own: Kernels | Blocks, layer: PrunableLayer, layer_recipe: LayerRecipe
+) -> Scheme:
     if name == "pattern":
         return own
     if name in SLICE_AXES:
         return Slices(SLICE_AXES[name], _rate(own))
     if name in BLOCK_SHAPES:
-        return Blocks(*BLOCK_SHAPES[name](rule, layer), _rate(own))
-    if isinstance(rule.block, tuple):
-        return ColumnsAndRows(*rule.block, run=1, rate=_rate(own))
+        return Blocks(*BLOCK_SHAPES[name](layer_recipe, layer), _rate(own))
+    if isinstance(layer_recipe.block, tuple):
+        return ColumnsAndRows(*layer_recipe.block, run=1, rate=_rate(own))
     # So many filters share one mask, as under the other schemes, which the block kernels need.
-    return ColumnsAndRows(RUNS_IN_A_BLOCK * rule.block, COLUMNS_IN_A_BLOCK, rule.block, _rate(own))
+    return ColumnsAndRows(
+        RUNS_IN_A_BLOCK * layer_recipe.block, COLUMNS_IN_A_BLOCK, layer_recipe.block, _rate(own)
+    )
 
 
 def _rate(own: Kernels | Blocks) -> float:

@@ -24,7 +24,7 @@ class Kind(Enum):
 
 
 @dataclass(eq=False)
-class Layer:
+class PrunableLayer:
     """One weight. It has several `state_dict` keys if it is tied."""
 
     weight: Tensor
@@ -41,9 +41,9 @@ class Layer:
     @property
     def shape(self) -> torch.Size:
         """With the filters first."""
-        return self.turned(self.weight).shape
+        return self.reoriented(self.weight).shape
 
-    def turned(self, values: Tensor) -> Tensor:
+    def reoriented(self, values: Tensor) -> Tensor:
         """From the order in which the weight is stored to that with the filters first, or back."""
         return values.T if self.filters_last else values
 
@@ -64,14 +64,14 @@ class Layer:
         return [key.rpartition(".")[0] for key in self.keys] + self.source_names
 
 
-def find_layers(model: nn.Module) -> list[Layer]:
+def find_layers(model: nn.Module) -> list[PrunableLayer]:
     """The weights of convolutions and matrix products, in order of definition, each once."""
-    layers: dict[int, Layer] = {}
+    layers: dict[int, PrunableLayer] = {}
     tables = {id(part.weight) for part in model.modules() if isinstance(part, nn.Embedding)}
     for path, module in model.named_modules(remove_duplicate=False):
         for name, kind in _weights_of(module):
             weight = getattr(module, name)
-            layer = Layer(weight, kind, filters_last=_is_gpt_linear(module))
+            layer = PrunableLayer(weight, kind, filters_last=_is_gpt_linear(module))
             layer = layers.setdefault(id(weight), layer)
             layer.is_embedding = id(weight) in tables
             layer.keys.append(f"{path}.{name}" if path else name)

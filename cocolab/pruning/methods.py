@@ -1,9 +1,9 @@
 """`prune`: checks what it is given, plans the work, and hands it to a method."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import fields, replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, fields, replace
 from itertools import islice
-from typing import Any, NamedTuple
+from typing import Any, Generic, Protocol, TypeVar
 
 import torch
 from torch import nn
@@ -11,31 +11,44 @@ from torch import nn
 from cocolab.data_defaults import for_network
 from cocolab.errors import InputError
 from cocolab.graph.pytorch.modules import is_known_trained, require_eval
-from cocolab.pruning.admm.method import Training, by_admm
+from cocolab.pruning.admm.method import by_admm
+from cocolab.pruning.admm.settings import Training
 from cocolab.pruning.calibration.method import Calibration, calibrate
 from cocolab.pruning.calibration.samples import MOST_SAMPLES
 from cocolab.pruning.data_free.method import DataFree, synthetic_inputs, without_data
 from cocolab.pruning.inputs import example_from
-from cocolab.pruning.jobs import Job
-from cocolab.pruning.magnitude import by_magnitude
-from cocolab.pruning.planner import Planner
+from cocolab.pruning.jobs import Job, by_magnitude
+from cocolab.pruning.planner import Planner, Scores, read_scores
 from cocolab.pruning.recipe import Recipe
 from cocolab.pruning.schemes import Scheme
-from cocolab.pruning.scores import Scores, read_scores
 from cocolab.support.options import refuse_unknown
 
-
-class Method(NamedTuple):
-    # Prunes a model in place, given (model, jobs, data, example, settings).
-    run: Callable[[nn.Module, Sequence[Job], Any, Any, Any], None]
-    settings: type | None
+Settings = TypeVar("Settings", contravariant=True)
 
 
-METHODS = {
-    "magnitude": Method(lambda model, jobs, *unused: by_magnitude(jobs), None),
-    "calibrate": Method(calibrate, Calibration),
-    "admm": Method(by_admm, Training),
-    "data-free": Method(without_data, DataFree),
+class Pruner(Protocol[Settings]):
+    """Prunes each job's layer of `model` in place. `data` and `example` are as for `prune`."""
+
+    def __call__(
+        self, model: nn.Module, jobs: Sequence[Job], data: Any, example: Any, settings: Settings
+    ) -> None: ...
+
+
+@dataclass(frozen=True)
+class PruningMethod(Generic[Settings]):
+    """A way to choose the zeros, and the dataclass of the keywords that it takes, if any."""
+
+    run: Pruner[Settings]
+    settings: type[Settings] | None
+
+
+METHODS: dict[str, PruningMethod[Any]] = {
+    "magnitude": PruningMethod(
+        lambda model, jobs, data, example, settings: by_magnitude(jobs), None
+    ),
+    "calibrate": PruningMethod[Calibration](calibrate, Calibration),
+    "admm": PruningMethod[Training](by_admm, Training),
+    "data-free": PruningMethod[DataFree](without_data, DataFree),
 }
 
 

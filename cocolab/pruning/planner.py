@@ -1,6 +1,6 @@
 """What every way to prune begins with: the checks, a copy of the network, and its jobs."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -9,12 +9,15 @@ from torch import Tensor, nn
 from cocolab.errors import InputError
 from cocolab.graph.pytorch.modules import plain_copy
 from cocolab.pruning.allocation.spreading import survey
-from cocolab.pruning.effect import unaffected_layers
-from cocolab.pruning.flow import follow
+from cocolab.pruning.analysis.effect import unaffected_layers
+from cocolab.pruning.analysis.flow import follow
 from cocolab.pruning.jobs import Job, check_names, check_scheme, plan
-from cocolab.pruning.layers import Layer, find_layers
+from cocolab.pruning.layers import PrunableLayer, find_layers
 from cocolab.pruning.recipe import Recipe, require_recipe
 from cocolab.pruning.schemes import Scheme
+from cocolab.support.options import suggest
+
+Scores = Mapping[str, Any] | Callable[[nn.Module, Any], Mapping[str, Any]]
 
 
 class Planner:
@@ -36,7 +39,7 @@ class Planner:
         self.flow = follow(self.model, self.layers, example)
         self._unaffected = unaffected_layers(self.model, self.layers, model, self.flow.arguments)
 
-    def jobs(self, scores: Mapping[Layer, Tensor], data: Any) -> list[Job]:
+    def jobs(self, scores: Mapping[PrunableLayer, Tensor], data: Any) -> list[Job]:
         """A global allocation measures damage on `data`, or judges by the weights without it."""
         is_uniform = self.recipe.allocation != "global"
         jobs = plan(self.layers, self.recipe, self.flow, self.scheme, scores, advise=is_uniform)
@@ -56,7 +59,7 @@ class Planner:
         return plan(self.layers, spread, self.flow, self.scheme, scores, advise=False)
 
 
-def check_weights(layers: Sequence[Layer]) -> None:
+def check_weights(layers: Sequence[PrunableLayer]) -> None:
     if not layers:
         raise InputError("The network has no convolution, linear, attention or recurrent layer.")
     for layer in layers:
@@ -70,3 +73,45 @@ def check_weights(layers: Sequence[Layer]) -> None:
             )
         if weight.numel() and not torch.stack(weight.aminmax()).isfinite().all():
             raise InputError(f"{where} has NaN or infinite weights. Check the checkpoint.")
+
+
+def read_scores(
+    scores: Scores, model: nn.Module, data: Any, layers: Sequence[PrunableLayer]
+) -> dict[PrunableLayer, Tensor]:
+    """The scores by layer, each finite and shaped like its weight."""
+    if callable(scores):
+        # The function may take gradients or change the network, so it gets its own.
+        with torch.enable_grad():
+            scores = scores(plain_copy(model), data)
+    if not isinstance(scores, Mapping):
+        raise InputError(
+            "scores must be a dict of tensors by layer name, or f(model, data) that returns one, "
+            f"not {type(scores).__name__}."
+        )
+    found = {}
+    for name, values in scores.items():
+        called = [layer for layer in layers if layer.is_called(name)]
+        if not called:
+            hint = suggest(name, [layer.name for layer in layers])
+            raise InputError(f"scores has {name!r}, which is no layer with weights. {hint}")
+        if len(called) > 1:
+            keys = ", ".join(layer.name for layer in called)
+            raise InputError(f"scores has {name!r}, which has several weights. Name each: {keys}.")
+        found[called[0]] = _checked_scores(name, values, called[0].weight)
+    return found
+
+
+def _checked_scores(name: str, values: Any, weight: Tensor) -> Tensor:
+    try:
+        scores = torch.as_tensor(values).detach().to("cpu", torch.float32)
+    except (TypeError, ValueError, RuntimeError):
+        kind = type(values).__name__
+        raise InputError(f"The scores of layer {name!r} must be a tensor, not {kind}.") from None
+    if scores.shape != weight.shape:
+        raise InputError(
+            f"The scores of layer {name!r} are shaped {list(scores.shape)}. "
+            f"Give one for each weight: {list(weight.shape)}."
+        )
+    if not scores.isfinite().all():
+        raise InputError(f"The scores of layer {name!r} hold NaN or infinity. Make them finite.")
+    return scores

@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 
 from cocolab.errors import InputError
 from cocolab.graph.pytorch.modules import require_module
-from cocolab.pruning.layers import Layer, find_layers
+from cocolab.pruning.layers import PrunableLayer, find_layers
 
 
 def masks(model: nn.Module) -> dict[str, Tensor]:
@@ -38,8 +38,8 @@ def hold_zeros(
     weights = [layer.weight for layer in _plain_layers(model)]
     require_optimiser(optimiser, model)
     copies = list(averages) if isinstance(averages, list | tuple) else [averages]
-    twins = zip(weights, *(_twins(copy, weights) for copy in copies), strict=True)
-    held = [(zeros, group) for group in twins if (zeros := group[0] == 0).any()]
+    matching = zip(weights, *(_weights_of_copy(copy, weights) for copy in copies), strict=True)
+    held = [(zeros, group) for group in matching if (zeros := group[0] == 0).any()]
 
     def restore(*unused: object) -> None:
         for zeros, group in held:
@@ -72,7 +72,7 @@ def _without(zeros: Tensor, gradient: Tensor) -> Tensor:
     return torch.where(zeros.to(gradient.device), 0, gradient)
 
 
-def _plain_layers(model: nn.Module) -> list[Layer]:
+def _plain_layers(model: nn.Module) -> list[PrunableLayer]:
     require_module(model)
     layers = find_layers(model)
     for layer in layers:
@@ -84,11 +84,11 @@ def _plain_layers(model: nn.Module) -> list[Layer]:
     return layers
 
 
-def _twins(average: object, weights: Sequence[Tensor]) -> list[Tensor]:
+def _weights_of_copy(average: object, weights: Sequence[Tensor]) -> list[Tensor]:
     """Matched by order, because wrappers such as AveragedModel change the keys."""
     if not isinstance(average, nn.Module):
         raise InputError(f"averages must be a network or a list of them, not {average!r:.60}.")
-    twins = [layer.weight for layer in _plain_layers(average)]
-    if [twin.shape for twin in twins] != [weight.shape for weight in weights]:
+    matching = [layer.weight for layer in _plain_layers(average)]
+    if [own.shape for own in matching] != [weight.shape for weight in weights]:
         raise InputError("averages must be copies of the network, but one has other layers.")
-    return twins
+    return matching

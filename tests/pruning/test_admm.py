@@ -8,7 +8,7 @@ from torch import distributed, nn
 from torch.nn.parallel import DistributedDataParallel
 
 import cocolab
-from tests.pruning.pupils import RECIPE, assert_fits_recipe, assert_same, network, task
+from tests.pruning.students import RECIPE, assert_fits_recipe, assert_same, network, task
 
 
 def train(model, admm, inputs, labels, steps):

@@ -8,7 +8,7 @@ from torch import nn
 import cocolab
 from cocolab import Recipe
 from cocolab.errors import CocolabWarning
-from cocolab.pruning.allocation.levels import cheapest_damage
+from cocolab.pruning.allocation.levels import least_damage
 from cocolab.zoo.cards import ModelCard, attach
 from tests.support import Lambda
 
@@ -102,11 +102,11 @@ def test_the_greedy_choice_is_within_budget_and_near_the_best(seed):
     damages = {name: (1 / shares - 1) * rng.uniform(1, 9) for name in costs}
     budget = sum(cost[0] for cost in costs.values()) / 2
 
-    def total(table, rungs):
-        return sum(table[name][rung] for name, rung in zip(costs, rungs, strict=True))
+    def total(table, levels):
+        return sum(table[name][level] for name, level in zip(costs, levels, strict=True))
 
     affordable = (c for c in itertools.product(range(8), repeat=4) if total(costs, c) <= budget)
-    chosen = cheapest_damage(costs, damages, budget).values()
+    chosen = least_damage(costs, damages, budget).values()
     assert total(costs, chosen) <= budget
     assert total(damages, chosen) <= 1.1 * min(total(damages, each) for each in affordable)
 

@@ -4,7 +4,7 @@ import pytest
 
 import cocolab
 from cocolab.cli.grids import configurations_from, grid_from
-from tests.pruning.pupils import RECIPE, network, task
+from tests.pruning.students import RECIPE, network, task
 
 DIGITS = "9" * 400
 VALUES = {

@@ -3,7 +3,7 @@ import torch
 
 import cocolab
 from cocolab.pruning.muon import Muon
-from tests.pruning.pupils import assert_fits_recipe, assert_same, network, task
+from tests.pruning.students import assert_fits_recipe, assert_same, network, task
 from tests.pruning.test_training import admm, stop_after
 
 

@@ -4,8 +4,8 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.pruning.batch_norm import refresh_statistics
-from tests.pruning.pupils import RECIPE, network, task
+from cocolab.pruning.statistics import refresh_statistics
+from tests.pruning.students import RECIPE, network, task
 
 
 def test_admm_ends_with_the_statistics_of_its_final_weights():

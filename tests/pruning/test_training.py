@@ -14,7 +14,7 @@ import cocolab
 from cocolab.errors import CocolabWarning, FileError
 from cocolab.pruning.admm import checkpoints, method
 from cocolab.support.progress import listening
-from tests.pruning.pupils import RECIPE, assert_fits_recipe, assert_same, network, task
+from tests.pruning.students import RECIPE, assert_fits_recipe, assert_same, network, task
 
 VERSION_1 = Path(__file__).parents[1] / "formats" / "training-version-1.safetensors"
 HEAVY_SGD = partial(torch.optim.SGD, lr=0.05, momentum=0.9, weight_decay=0.01)

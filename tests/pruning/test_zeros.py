@@ -7,7 +7,7 @@ from torch import nn
 from torch.optim.swa_utils import AveragedModel, get_ema_multi_avg_fn
 
 import cocolab
-from tests.pruning.pupils import RECIPE, network, task
+from tests.pruning.students import RECIPE, network, task
 
 
 def step(model, optimiser):

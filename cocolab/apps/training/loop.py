@@ -32,8 +32,8 @@ from cocolab.errors import FileError, InputError
 from cocolab.pruning import Recipe, hold_zeros, prune
 from cocolab.pruning.admm import checkpoints
 from cocolab.pruning.admm.devices import usable_device
-from cocolab.pruning.batch_norm import MOST_BATCHES, refresh_statistics
 from cocolab.pruning.muon import Muon
+from cocolab.pruning.statistics import MOST_BATCHES, refresh_statistics
 from cocolab.support.options import refuse_unknown, whole_number
 from cocolab.zoo.data import pictures as picture_files
 

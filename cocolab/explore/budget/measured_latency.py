@@ -15,7 +15,7 @@ from cocolab.measure.timing import by_turns, race
 from cocolab.pruning import Recipe, prune
 from cocolab.pruning.allocation.levels import nearest
 from cocolab.pruning.allocation.spreading import Costs, Survey
-from cocolab.pruning.layers import Kind, Layer
+from cocolab.pruning.layers import Kind, PrunableLayer
 from cocolab.support.progress import track
 
 TIMED_SHARES = (1, 2 / 3, 4 / 9, 0.3, 0.2, 0.12, 0.06, 0.02)
@@ -41,7 +41,7 @@ class LayerClock:
         quickest = np.min(list(runs.values()), axis=1)  # by share, then by layer
         costs = {}
         for each, times in zip(survey.options.values(), quickest.T, strict=True):
-            shares = [nearest(each.rungs, share).share for share in TIMED_SHARES]
+            shares = [nearest(each.levels, share).share for share in TIMED_SHARES]
             costs[each.layer.name] = np.interp(each.shares, shares[::-1], times[::-1])
         return costs
 
@@ -68,7 +68,7 @@ class LayerClock:
         return list(times.values())
 
 
-def _runs_in(layer: Layer, row: LayerTime) -> bool:
+def _runs_in(layer: PrunableLayer, row: LayerTime) -> bool:
     """Attention multiplies by its output projection's weight itself, under its own name."""
     is_projection = layer.kind is Kind.INNER and layer.is_called(f"{row.name}.out_proj")
     return is_projection or layer.is_called(row.name)

@@ -30,8 +30,8 @@ def sensitivity(model: nn.Module, recipe: Recipe, *, data: Any) -> "pd.DataFrame
     data = repeatable(for_network(data, model, labelled=False))
     planner = Planner(model, recipe, None, example_from(data))
     rows = [
-        (name, rung.share, round(2 * each.work * rung.share), damage, rung.changes)
+        (name, level.share, round(2 * each.work * level.share), damage, level.changes)
         for name, each in survey(planner.model, recipe, data, planner.example).options.items()
-        for rung, damage in zip(each.rungs, each.damages, strict=True)
+        for level, damage in zip(each.levels, each.damages, strict=True)
     ]
     return pd.DataFrame(rows, columns=["layer", "kept", "flops", "damage", "fields"])

@@ -35,7 +35,7 @@ from cocolab.graph.pytorch.modules import plain_copy, require_eval
 from cocolab.measure.overlap import require_distinct
 from cocolab.measure.timing import BusyError, Timing, race
 from cocolab.pruning import Recipe, prune
-from cocolab.pruning.admm.method import Training
+from cocolab.pruning.admm.settings import Training
 from cocolab.pruning.calibration.samples import MOST_SAMPLES
 from cocolab.pruning.data_free.method import DataFree, synthetic_inputs
 from cocolab.support.caching import cached

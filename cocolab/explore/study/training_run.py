@@ -12,7 +12,7 @@ from cocolab.explore.study.fingerprint import fingerprint
 from cocolab.explore.study.scoring import Score
 from cocolab.explore.study.settings import Settings, describe_recipe
 from cocolab.explore.study.study import Study, give_way
-from cocolab.pruning.admm.method import Report
+from cocolab.pruning.admm.settings import Report
 from cocolab.support.files import results_folder
 
 

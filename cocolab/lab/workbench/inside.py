@@ -49,7 +49,7 @@ class Inside:
     @cached_property
     def weights(self) -> dict[str, np.ndarray]:
         layers = find_layers(self.study.pruned(self.settings))
-        return {each.name: each.turned(each.weight).detach().float().numpy() for each in layers}
+        return {each.name: each.reoriented(each.weight).detach().float().numpy() for each in layers}
 
     def patterns(self) -> PatternSet:
         """The largest set that any of the layers uses."""

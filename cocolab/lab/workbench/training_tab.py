@@ -8,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from cocolab.lab.page import Panel, text
-from cocolab.pruning.admm.method import Report
+from cocolab.pruning.admm.settings import Report
 from cocolab.support.plotting import BLUE, GREEN, GREY, ORANGE, name_axes, new_figure
 
 _INTRODUCTION = (

@@ -34,7 +34,7 @@ from cocolab.lab.workbench.trainer import Trainer
 from cocolab.lab.workbench.tuning_tab import findings
 from cocolab.lab.worker import Worker
 from cocolab.measure.timing import BusyError
-from cocolab.pruning.admm.method import Training
+from cocolab.pruning.admm.settings import Training
 from cocolab.pruning.layers import find_layers
 from cocolab.support.digests import digest_of
 from cocolab.support.files import results_folder

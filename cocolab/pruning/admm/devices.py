@@ -39,19 +39,19 @@ def bfloat16_is_faster(model: nn.Module, device: torch.device) -> bool:
 
 def working_copy(model: nn.Module, inputs: Inputs) -> nn.Module:
     """A copy on the inputs' device, in float32 at least, with channels last if it allows that."""
-    twin = plain_copy(model).to(tensors_in(inputs)[0].device)
-    if any(weight.dtype in (torch.float16, torch.bfloat16) for weight in twin.parameters()):
-        twin.float()  # small steps would be rounded away
-    filters = [weight for weight in twin.parameters() if weight.ndim == 4]
+    copy = plain_copy(model).to(tensors_in(inputs)[0].device)
+    if any(weight.dtype in (torch.float16, torch.bfloat16) for weight in copy.parameters()):
+        copy.float()  # small steps would be rounded away
+    filters = [weight for weight in copy.parameters() if weight.ndim == 4]
     for weight in filters:
         weight.data = weight.data.to(memory_format=torch.channels_last)
     try:
         with torch.no_grad():
-            run(twin, inputs)
+            run(copy, inputs)
     except RuntimeError:  # it calls .view on a picture
         for weight in filters:
             weight.data = weight.data.clone(memory_format=torch.contiguous_format)
-    return twin
+    return copy
 
 
 @contextmanager

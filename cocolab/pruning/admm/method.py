@@ -12,13 +12,11 @@ from cocolab.errors import Error
 from cocolab.pruning.admm import checkpoints
 from cocolab.pruning.admm.batches import private_generators
 from cocolab.pruning.admm.devices import denormals_flushed, uninterrupted
-from cocolab.pruning.admm.settings import Report, Training
-from cocolab.pruning.admm.trainer import Trainer
-from cocolab.pruning.advice import warn
+from cocolab.pruning.admm.settings import Training
+from cocolab.pruning.admm.trainer import AdmmTrainer
+from cocolab.pruning.analysis.advice import warn
 from cocolab.pruning.jobs import Job
 from cocolab.support.progress import track
-
-__all__ = ["Report", "Training", "by_admm"]
 
 SECONDS_BETWEEN_SAVES = 30
 
@@ -28,7 +26,7 @@ def by_admm(
 ) -> None:
     """Prune `model` in place."""
     with private_generators(torch.device(settings.device)), denormals_flushed():
-        trainer = Trainer(model, jobs, data, settings)
+        trainer = AdmmTrainer(model, jobs, data, settings)
         if settings.checkpoint is None:
             _train(trainer, lambda: None)
         else:
@@ -37,7 +35,7 @@ def by_admm(
     model.load_state_dict(trainer.model.state_dict())
 
 
-def _train_resumably(trainer: Trainer, path: Path) -> None:
+def _train_resumably(trainer: AdmmTrainer, path: Path) -> None:
     origin = trainer.origin()
 
     def save() -> None:
@@ -60,11 +58,11 @@ def _train_resumably(trainer: Trainer, path: Path) -> None:
             save()
 
 
-def _train(trainer: Trainer, save: Callable[[], None]) -> None:
+def _train(trainer: AdmmTrainer, save: Callable[[], None]) -> None:
     first, saved = trainer.step, time.monotonic()
-    lessons = trainer.lessons.starting_at(first)
+    batches = trainer.batches.starting_at(first)
     for _ in track(range(first, trainer.steps), "Training"):
-        report = trainer.learn(next(lessons))
+        report = trainer.learn(next(batches))
         if time.monotonic() - saved >= SECONDS_BETWEEN_SAVES:
             save()
             saved = time.monotonic()

@@ -16,9 +16,9 @@ from cocolab.pruning.admm.devices import bfloat16_is_faster, uninterrupted, work
 from cocolab.pruning.admm.losses import batch_accuracy, networks_own_loss, total_loss
 from cocolab.pruning.admm.optimisers import OPTIMISERS, rate_share
 from cocolab.pruning.admm.settings import Report, Training
-from cocolab.pruning.batch_norm import MOST_BATCHES, refresh_statistics
 from cocolab.pruning.inputs import LABELS, count_samples, each, run, tensors_in
 from cocolab.pruning.jobs import Job
+from cocolab.pruning.statistics import MOST_BATCHES, refresh_statistics
 from cocolab.pruning.zeros import hold_zeros
 from cocolab.support.progress import track
 from cocolab.support.torch_private import BatchNorm
@@ -26,7 +26,7 @@ from cocolab.support.torch_private import BatchNorm
 SAVED = ("model", "optimiser", "constraints")
 
 
-class Trainer:
+class AdmmTrainer:
     """Trains `model`, a copy of the dense network."""
 
     def __init__(
@@ -35,8 +35,8 @@ class Trainer:
         self.dense, self.settings, self.device = dense, settings, torch.device(settings.device)
         faster = bfloat16_is_faster(dense, self.device)
         self.bfloat16 = faster if settings.bfloat16 is None else settings.bfloat16
-        self.lessons = Batches(data, settings.batch_size, settings.seed, self.device)
-        self.step, self.steps = 0, max(1, round(settings.epochs * self.lessons.per_epoch))
+        self.batches = Batches(data, settings.batch_size, settings.seed, self.device)
+        self.step, self.steps = 0, max(1, round(settings.epochs * self.batches.per_epoch))
         self.pruning_step = round(settings.admm_share * self.steps)
         self.rounds = max(1, min(ROUNDS, self.pruning_step))
         self.between_steps = True  # false while the state is half changed, and not fit to save
@@ -76,8 +76,8 @@ class Trainer:
 
     def finish(self) -> None:
         """Give BatchNorm the statistics of the final weights."""
-        count = min(self.lessons.per_epoch, MOST_BATCHES)
-        some = track(islice(self.lessons.starting_at(0), count), "Measuring BatchNorm", total=count)
+        count = min(self.batches.per_epoch, MOST_BATCHES)
+        some = track(islice(self.batches.starting_at(0), count), "Measuring BatchNorm", total=count)
         refresh_statistics(self.model, (self._prepared(batch).inputs for batch in some))
 
     def origin(self) -> dict[str, Any]:
@@ -97,7 +97,7 @@ class Trainer:
         ]
         return {
             "seed": int(settings.seed),
-            "batch_size or amount of data": [len(inputs[0]), self.lessons.per_epoch],
+            "batch_size or amount of data": [len(inputs[0]), self.batches.per_epoch],
             "epochs": self.steps,
             "admm_share": self.pruning_step,
             "rho": [float(rho) for rho in settings.rho],
@@ -179,7 +179,7 @@ class Trainer:
         self.hold = hold_zeros(self.model, self.optimiser)
 
     def _first_batch(self) -> Batch:
-        return self._prepared(next(self.lessons.starting_at(0)))
+        return self._prepared(next(self.batches.starting_at(0)))
 
     def _prepared(self, batch: Batch) -> Batch:
         def moved(tensor: Tensor) -> Tensor:

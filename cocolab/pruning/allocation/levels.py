@@ -8,10 +8,10 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cocolab.pruning.layer_recipe import LayerRecipe
-from cocolab.pruning.layers import Kind, Layer
+from cocolab.pruning.layers import Kind, PrunableLayer
 from cocolab.pruning.recipe import Recipe
 
-RUNGS_AN_OCTAVE = 6
+LEVELS_AN_OCTAVE = 6
 USUAL_TOP_RATE = 16
 
 
@@ -23,18 +23,23 @@ class Level(NamedTuple):
 DENSE = Level(1.0, None)
 
 
-def ladder(layer: Layer, rule: LayerRecipe, *, is_first: bool) -> list[Level]:
+def levels_of(layer: PrunableLayer, layer_recipe: LayerRecipe, *, is_first: bool) -> list[Level]:
     """In falling order of share, in the shapes that the rule allows, and at least as far as it."""
     filters, channels = layer.shape[:2]
     if layer.kind is not Kind.KERNELS:
-        room = min(filters / rule.block_shape[0], channels / rule.block_shape[1])
-        return [DENSE, *(Level(1 / r, {"pointwise": r}) for r in _rates(rule.pointwise, room)[1:])]
-    entries = range(8, rule.entries, -1) if isinstance(rule.patterns, int) else ()
+        room = min(filters / layer_recipe.block_shape[0], channels / layer_recipe.block_shape[1])
+        return [
+            DENSE,
+            *(Level(1 / r, {"pointwise": r}) for r in _rates(layer_recipe.pointwise, room)[1:]),
+        ]
+    entries = range(8, layer_recipe.entries, -1) if isinstance(layer_recipe.patterns, int) else ()
     changes: list[dict[str, Any]] = [{"entries": n, "connectivity": 1.0} for n in entries]
-    rates = [1.0] if is_first else _rates(rule.connectivity, min(filters, channels))
+    rates = [1.0] if is_first else _rates(layer_recipe.connectivity, min(filters, channels))
     changes += [{"connectivity": rate} for rate in rates]
-    rungs = [Level(share_kept(layer, replace(rule, **change)), change) for change in changes]
-    return [DENSE, *(rung for rung in rungs if rung.share < 1)]
+    levels = [
+        Level(share_kept(layer, replace(layer_recipe, **change)), change) for change in changes
+    ]
+    return [DENSE, *(level for level in levels if level.share < 1)]
 
 
 def in_whole_pieces(share: float, pieces: float) -> float:
@@ -42,41 +47,45 @@ def in_whole_pieces(share: float, pieces: float) -> float:
     return min(1.0, round(share * pieces) / pieces)
 
 
-def coarsened(rungs: Sequence[Level], pieces: float) -> list[Level]:
+def coarsened(levels: Sequence[Level], pieces: float) -> list[Level]:
     """The rungs that differ in whole pieces and keep one at least, with their true shares."""
     found: dict[float, Level] = {}
-    for rung in rungs:
-        share = in_whole_pieces(rung.share, pieces) if rung.changes else 1.0
-        if rung.share * pieces > 0.51:  # clear of a half, which may be rounded either way
-            found.setdefault(share, rung._replace(share=share))
+    for level in levels:
+        share = in_whole_pieces(level.share, pieces) if level.changes else 1.0
+        if level.share * pieces > 0.51:  # clear of a half, which may be rounded either way
+            found.setdefault(share, level._replace(share=share))
     return list(found.values())
 
 
-def share_kept(layer: Layer, rule: LayerRecipe) -> float:
+def share_kept(layer: PrunableLayer, layer_recipe: LayerRecipe) -> float:
     if layer.kind is not Kind.KERNELS:
-        return 1 / rule.pointwise
-    given = max(map(len, rule.given_patterns), default=9)
-    return (rule.entries if isinstance(rule.patterns, int) else given) / 9 / rule.connectivity
+        return 1 / layer_recipe.pointwise
+    given = max(map(len, layer_recipe.given_patterns), default=9)
+    return (
+        (layer_recipe.entries if isinstance(layer_recipe.patterns, int) else given)
+        / 9
+        / layer_recipe.connectivity
+    )
 
 
 def _rates(asked: float, room: float) -> list[float]:
     """Past half of its `room`, a layer would leave many filters with nothing to read."""
     top = max(asked, min(room / 2, max(USUAL_TOP_RATE, 4 * asked)))
-    steps = range(math.ceil(RUNGS_AN_OCTAVE * math.log2(top)))
-    return sorted({asked, top, *(round(2 ** (step / RUNGS_AN_OCTAVE), 2) for step in steps)})
+    steps = range(math.ceil(LEVELS_AN_OCTAVE * math.log2(top)))
+    return sorted({asked, top, *(round(2 ** (step / LEVELS_AN_OCTAVE), 2) for step in steps)})
 
 
-def nearest(rungs: Sequence[Level], share: float) -> Level:
-    return min(rungs, key=lambda rung: abs(math.log(rung.share / share)))
+def nearest(levels: Sequence[Level], share: float) -> Level:
+    return min(levels, key=lambda level: abs(math.log(level.share / share)))
 
 
-def with_rungs(recipe: Recipe, chosen: Mapping[str, Level]) -> Recipe:
+def with_levels(recipe: Recipe, chosen: Mapping[str, Level]) -> Recipe:
     """A uniform recipe that spells out each layer's rung."""
-    named = {name: rung.changes for name, rung in chosen.items()}
+    named = {name: level.changes for name, level in chosen.items()}
     return replace(recipe, allocation="uniform", layers={**recipe.layers, **named})
 
 
-def cheapest_damage(
+def least_damage(
     costs: Mapping[str, np.ndarray], damages: Mapping[str, np.ndarray], budget: float
 ) -> dict[str, int]:
     """A rung for each layer: begin with the cheapest, and buy what mends most for its price.
@@ -84,15 +93,15 @@ def cheapest_damage(
     If even the cheapest rungs pass the budget, they are the answer.
     """
     chosen = {key: int(np.argmin(costs[key])) for key in costs}
-    spare = budget - sum(costs[key][rung] for key, rung in chosen.items())
+    spare = budget - sum(costs[key][level] for key, level in chosen.items())
     while True:
         offers = []
         for key, now in chosen.items():
             prices, gains = costs[key] - costs[key][now], damages[key][now] - damages[key]
-            for rung in np.flatnonzero((gains > 0) & (prices <= max(spare, 0))):
-                value = gains[rung] / prices[rung] if prices[rung] > 0 else math.inf
-                offers.append((value, prices[rung], key, int(rung)))
+            for level in np.flatnonzero((gains > 0) & (prices <= max(spare, 0))):
+                value = gains[level] / prices[level] if prices[level] > 0 else math.inf
+                offers.append((value, prices[level], key, int(level)))
         if not offers:
             return chosen
-        _, price, key, chosen_rung = max(offers, key=lambda offer: offer[0])
-        chosen[key], spare = chosen_rung, spare - price
+        _, price, key, chosen_level = max(offers, key=lambda offer: offer[0])
+        chosen[key], spare = chosen_level, spare - price

@@ -14,24 +14,27 @@ from torch import Tensor, nn
 
 from cocolab.errors import InputError
 from cocolab.graph import run_node
-from cocolab.pruning.advice import warn
 from cocolab.pruning.allocation.levels import Level, nearest
-from cocolab.pruning.calibration.eager.fit import OutOfStep, Teacher, is_sequence_model
+from cocolab.pruning.analysis.advice import warn
+from cocolab.pruning.calibration.eager.fit import DataDependentFlow, Teacher, is_sequence_model
 from cocolab.pruning.calibration.eager.gradients import (
     few_samples,
     influence_by_layer,
-    weight_pushes,
+    weight_gradients,
 )
-from cocolab.pruning.calibration.layer_fit import LayerFit
 from cocolab.pruning.calibration.least_squares import bytes_to_fit
 from cocolab.pruning.calibration.method import Calibration
-from cocolab.pruning.calibration.on_graph.activations import Stream
-from cocolab.pruning.calibration.on_graph.gradients import by_filter, filter_influence, pushes
-from cocolab.pruning.calibration.on_graph.sites import only_use, read_once, site_of
+from cocolab.pruning.calibration.on_graph.activations import ForwardPass
+from cocolab.pruning.calibration.on_graph.fit import GraphFit, only_use, read_once, site_of
+from cocolab.pruning.calibration.on_graph.gradients import (
+    by_filter,
+    filter_influence,
+    output_gradients,
+)
 from cocolab.pruning.calibration.samples import draw, single_precision_graph
 from cocolab.pruning.inputs import Inputs, count_samples, example_from
 from cocolab.pruning.jobs import Job
-from cocolab.pruning.layers import Layer
+from cocolab.pruning.layers import PrunableLayer
 from cocolab.support.progress import track
 
 PROBED_SHARES = (2 / 3, 4 / 9, 1 / 5, 1 / 14)
@@ -40,9 +43,9 @@ PASS_FLOPS, FEWEST_SAMPLES, MOST_SAMPLES = 0.7e12, 128, 1024
 _TINY = 1e-30
 _TOO_LARGE = "The network's values are too large. Normalise the data."
 
-Ladders = Mapping[Layer, Sequence[Level]]
-Probe = tuple[Layer, float]  # a layer, and the share of its weights that stays
-Planner = Callable[[Mapping[str, Level]], Sequence[Job]]
+Levels = Mapping[PrunableLayer, Sequence[Level]]
+Probe = tuple[PrunableLayer, float]  # a layer, and the share of its weights that stays
+JobsAt = Callable[[Mapping[str, Level]], Sequence[Job]]
 
 
 class _CannotMeasure(Exception):
@@ -50,26 +53,26 @@ class _CannotMeasure(Exception):
 
 
 def damages(
-    model: nn.Module, ladders: Ladders, planner: Planner, data: Any
-) -> dict[Layer, np.ndarray]:
+    model: nn.Module, levels: Levels, jobs_at: JobsAt, data: Any
+) -> dict[PrunableLayer, np.ndarray]:
     """For the layers that can be measured; or for all, from their weights, if none can."""
     probes: dict[Probe, Job] = {}
     for share in PROBED_SHARES:
-        rungs = {layer: nearest(ladder[1:], share) for layer, ladder in ladders.items()}
-        jobs = planner({layer.name: rung for layer, rung in rungs.items()})
-        probes |= {(job.layer, rungs[job.layer].share): job for job in jobs if job.layer in rungs}
+        probed = {layer: nearest(own[1:], share) for layer, own in levels.items()}
+        jobs = jobs_at({layer.name: level for layer, level in probed.items()})
+        probes |= {(job.layer, probed[job.layer].share): job for job in jobs if job.layer in probed}
     found: dict[Probe, float] = {}
     if data is not None and probes:
         try:
             found = _measured(model, probes, data)
-        except (_CannotMeasure, OutOfStep, RuntimeError, FloatingPointError) as error:
+        except (_CannotMeasure, DataDependentFlow, RuntimeError, FloatingPointError) as error:
             reason = str(error) or _TOO_LARGE
             warn(f"Sensitivity is judged from the weights, as it could not be measured. {reason}")
     found = found or {probe: _weight_lost(job) for probe, job in probes.items()}
-    points: dict[Layer, dict[float, float]] = {}
+    points: dict[PrunableLayer, dict[float, float]] = {}
     for (layer, share), damage in found.items():
         points.setdefault(layer, {})[share] = damage
-    return {layer: _along(ladders[layer], known) for layer, known in points.items()}
+    return {layer: _interpolated(levels[layer], known) for layer, known in points.items()}
 
 
 def _weight_lost(job: Job) -> float:
@@ -80,7 +83,7 @@ def _weight_lost(job: Job) -> float:
 def _measured(model: nn.Module, probes: Mapping[Probe, Job], data: Any) -> dict[Probe, float]:
     example = example_from(data)
     if isinstance(example, dict) or is_sequence_model([layer for layer, _ in probes], example):
-        found = _as_it_runs(model, probes, data, example)
+        found = _eagerly(model, probes, data, example)
     else:
         found = _on_graph(model, probes, data, example)
     if not found:
@@ -92,7 +95,7 @@ def _measured(model: nn.Module, probes: Mapping[Probe, Job], data: Any) -> dict[
     return found
 
 
-def _as_it_runs(
+def _eagerly(
     model: nn.Module, probes: Mapping[Probe, Job], data: Any, example: Inputs
 ) -> dict[Probe, float]:
     teacher, memory = Teacher(model, {layer for layer, _ in probes}, example), Calibration.memory
@@ -112,10 +115,10 @@ def _as_it_runs(
 
     totals, held_out = dict.fromkeys(fits, 0.0), few_samples(held_out, share=2)
     keys = list(dict.fromkeys(key for changes in fits.values() for key in changes))
-    for found in weight_pushes(teacher.model, keys, held_out):
+    for found in weight_gradients(teacher.model, keys, held_out):
         for probe, changes in fits.items():
             weight, *bias = (change * found[key] for key, change in changes.items())
-            effects = probe[0].turned(weight).flatten(1).sum(dim=1) + sum(bias)
+            effects = probe[0].reoriented(weight).flatten(1).sum(dim=1) + sum(bias)
             totals[probe] += float(effects.square().sum()) / 2
     return {probe: total / sum(map(count_samples, held_out)) for probe, total in totals.items()}
 
@@ -130,7 +133,7 @@ def _on_graph(
     try:
         graph = single_precision_graph(model, example)
     except InputError:  # it cannot be traced, but it can be run
-        return _as_it_runs(model, probes, data, example)
+        return _eagerly(model, probes, data, example)
     memory, uses = Calibration.memory, {layer: only_use(graph, layer.keys) for layer, _ in probes}
     layers = {n.name: k for k, n in uses.items() if n and bytes_to_fit(k) <= memory}
     if not layers:
@@ -140,17 +143,17 @@ def _on_graph(
     held_out, seen = _held_out_and_seen(inputs)
     nodes = [node for node in graph.nodes if node.name in layers]
     private = read_once(graph, model.state_dict(keep_vars=True))
-    influence, stream = filter_influence(graph, nodes, seen[::3]), Stream.start(graph, seen)
+    influence, forward = filter_influence(graph, nodes, seen[::3]), ForwardPass.start(graph, seen)
 
     fits: dict[Probe, tuple[int, Tensor, Tensor]] = {}
     for number, node in enumerate(track(nodes, "Probing layers")):
-        problem = LayerFit.gather(site_of(graph, node, private, ()), stream)
+        problem = GraphFit.gather(site_of(graph, node, private, ()), forward)
         for probe, job in probes.items():
             if job.layer is layers[node.name]:
                 fits[probe] = number, *problem.solve(job, ROUNDS, influence.get(node.name))
 
     totals = dict.fromkeys(fits, 0.0)
-    for values, found in pushes(graph, nodes, held_out):
+    for values, found in output_gradients(graph, nodes, held_out):
         for probe, (number, weight, constant) in fits.items():
             node = nodes[number]
             source, dense, *bias = (values[name] for name in node.inputs)
@@ -161,14 +164,14 @@ def _on_graph(
     return {probe: total / sum(map(len, held_out)) for probe, total in totals.items()}
 
 
-def _along(ladder: Sequence[Level], known: Mapping[float, float]) -> np.ndarray:
+def _interpolated(levels: Sequence[Level], known: Mapping[float, float]) -> np.ndarray:
     """Damage grows about as a power of the weights lost for each that is kept."""
 
     def odds(shares: Sequence[float]) -> np.ndarray:
         return np.log(1 / np.array(shares) - 1)
 
     shares = sorted(known, reverse=True)
-    x, wanted = odds(shares), odds([rung.share for rung in ladder[1:]])
+    x, wanted = odds(shares), odds([level.share for level in levels[1:]])
     # Pruning more never truly does less damage, whatever a noisy probe says.
     y = np.maximum.accumulate(np.log([known[share] + _TINY for share in shares])) + 1e-3 * x
     slope = max(1.0, (y[-1] - y[0]) / (x[-1] - x[0])) if len(x) > 1 else 1.0

@@ -11,37 +11,37 @@ from torch import Tensor, nn
 from cocolab.errors import InputError
 from cocolab.pruning.allocation.levels import (
     Level,
-    cheapest_damage,
     coarsened,
     in_whole_pieces,
-    ladder,
+    least_damage,
+    levels_of,
     nearest,
     share_kept,
-    with_rungs,
+    with_levels,
 )
 from cocolab.pruning.allocation.sensitivity import damages
-from cocolab.pruning.flow import follow
+from cocolab.pruning.analysis.flow import follow
 from cocolab.pruning.jobs import BLOCK_SHAPES, SLICE_AXES, Job, plan
 from cocolab.pruning.layer_recipe import LayerRecipe
-from cocolab.pruning.layers import Layer, find_layers
+from cocolab.pruning.layers import PrunableLayer, find_layers
 from cocolab.pruning.recipe import Recipe
 
 Costs = Mapping[str, np.ndarray]  # by layer, for each rung
 
 
 @dataclass(frozen=True)
-class Options:
+class LayerLevels:
     """One layer's ways to be pruned."""
 
-    layer: Layer
+    layer: PrunableLayer
     work: int  # multiply-adds, when dense
     asked: float  # the share that the recipe itself keeps
-    rungs: list[Level]
+    levels: list[Level]
     damages: np.ndarray
 
     @property
     def shares(self) -> np.ndarray:
-        return np.array([rung.share for rung in self.rungs])
+        return np.array([level.share for level in self.levels])
 
 
 @dataclass(frozen=True)
@@ -49,17 +49,17 @@ class Survey:
     """The layers that a recipe reaches and does not name."""
 
     recipe: Recipe
-    options: dict[str, Options]
+    options: dict[str, LayerLevels]
 
     def at_share(self, share: float) -> Recipe:
-        rungs = {name: nearest(each.rungs, share) for name, each in self.options.items()}
-        return with_rungs(self.recipe, rungs)
+        levels = {name: nearest(each.levels, share) for name, each in self.options.items()}
+        return with_levels(self.recipe, levels)
 
     def within(self, costs: Costs, budget: float) -> Recipe:
         """The recipe of least damage whose costs add up to no more than the budget."""
-        harm = {name: each.damages for name, each in self.options.items()}
-        chosen = cheapest_damage({name: costs[name] for name in harm}, harm, budget)
-        return with_rungs(self.recipe, {k: self.options[k].rungs[n] for k, n in chosen.items()})
+        damage = {name: each.damages for name, each in self.options.items()}
+        chosen = least_damage({name: costs[name] for name in damage}, damage, budget)
+        return with_levels(self.recipe, {k: self.options[k].levels[n] for k, n in chosen.items()})
 
     def for_the_same_flops(self) -> Recipe:
         costs = {name: each.work * each.shares for name, each in self.options.items()}
@@ -79,31 +79,33 @@ def survey(
     if not isinstance(scheme, str) or scheme == "residual":
         raise InputError("allocation='global' sets rates, which this scheme does not follow.")
     layers = find_layers(model)
-    flow, rule = follow(model, layers, example), recipe.rule({})
+    flow, layer_recipe = follow(model, layers, example), recipe.rule({})
     work, first = flow.work, flow.first
     own_scores = {k: scores[k.name] for k in layers if k.name in scores} if scores else {}
 
-    def jobs_at(rungs: Mapping[str, Level]) -> list[Job]:
-        return plan(layers, with_rungs(recipe, rungs), flow, scheme, own_scores, advise=False)
+    def jobs_at(levels: Mapping[str, Level]) -> list[Job]:
+        return plan(layers, with_levels(recipe, levels), flow, scheme, own_scores, advise=False)
 
-    jobs = plan(layers, with_rungs(recipe, {}), flow, scheme, own_scores)
+    jobs = plan(layers, with_levels(recipe, {}), flow, scheme, own_scores)
     free = [job.layer for job in jobs if not any(map(job.layer.matches, recipe.layers))]
-    ladders = {layer: ladder(layer, rule, is_first=layer in first) for layer in free}
+    by_layer = {layer: levels_of(layer, layer_recipe, is_first=layer in first) for layer in free}
     is_coarse = scheme in SLICE_AXES or scheme in BLOCK_SHAPES
-    pieces = {layer: _pieces(layer, rule, scheme) for layer in free if is_coarse}
-    ladders |= {layer: coarsened(ladders[layer], count) for layer, count in pieces.items()}
-    ladders = {layer: rungs for layer, rungs in ladders.items() if work[layer] and rungs[1:]}
+    pieces = {layer: _pieces(layer, layer_recipe, scheme) for layer in free if is_coarse}
+    by_layer |= {layer: coarsened(by_layer[layer], count) for layer, count in pieces.items()}
+    by_layer = {layer: levels for layer, levels in by_layer.items() if work[layer] and levels[1:]}
     options = {}
-    for layer, harm in damages(model, ladders, jobs_at, data).items():
-        asked = share_kept(layer, replace(rule, connectivity=1.0) if layer in first else rule)
+    for layer, damage in damages(model, by_layer, jobs_at, data).items():
+        asked = share_kept(
+            layer, replace(layer_recipe, connectivity=1.0) if layer in first else layer_recipe
+        )
         asked = in_whole_pieces(asked, pieces[layer]) if layer in pieces else asked
-        options[layer.name] = Options(layer, work[layer], asked, ladders[layer], harm)
+        options[layer.name] = LayerLevels(layer, work[layer], asked, by_layer[layer], damage)
     return Survey(recipe, options)
 
 
-def _pieces(layer: Layer, rule: LayerRecipe, scheme: str) -> float:
+def _pieces(layer: PrunableLayer, layer_recipe: LayerRecipe, scheme: str) -> float:
     """How many slices or blocks the scheme cuts the layer into."""
     if scheme in SLICE_AXES:
         return layer.shape[SLICE_AXES[scheme]]
-    filters, channels = map(min, BLOCK_SHAPES[scheme](rule, layer), layer.shape)
+    filters, channels = map(min, BLOCK_SHAPES[scheme](layer_recipe, layer), layer.shape)
     return layer.weight.numel() / (filters * channels)

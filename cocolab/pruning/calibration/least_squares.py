@@ -5,12 +5,14 @@ convolution's group for its first axis, and all filters are solved together.
 """
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 from torch import Tensor
 
 from cocolab.pruning.calibration.moments import Moments
-from cocolab.pruning.layers import Layer
+from cocolab.pruning.jobs import Job
+from cocolab.pruning.layers import PrunableLayer
 from cocolab.support.progress import checkpoint
 
 # RIDGE and RHO are relative to a Hessian with a unit diagonal.
@@ -24,6 +26,24 @@ MOST_STRETCH = 2.0
 
 # From a weight, and the squared change in the output that each entry accounts for, to a mask.
 Choice = Callable[[Tensor, Tensor], Tensor]
+
+
+def solve(
+    job: Job, sums: Moments, weight: Tensor, influence: Tensor, **options: Any
+) -> tuple[Tensor, Tensor]:
+    """`least_squares.fit` under the job's scheme. The weight is taken and given as it is stored."""
+    reoriented = job.layer.reoriented
+    weight = reoriented(weight).contiguous()
+    present = weight != 0  # a weight that was pruned before stays so
+    worth = present * floored(influence).reshape(-1, *[1] * (weight.ndim - 1))
+
+    def choose(candidate: Tensor, effects: Tensor) -> Tensor:
+        if not effects.sum().isfinite():
+            raise FloatingPointError
+        return reoriented(job.mask(reoriented(candidate), reoriented(effects * worth))) & present
+
+    found, constant = fit(sums, weight, choose, **options)
+    return reoriented(found), constant
 
 
 def fit(
@@ -56,9 +76,14 @@ def fit(
     return weight.reshape(dense.shape), constant.flatten()
 
 
-def bytes_to_fit(layer: Layer) -> int:
+def bytes_to_fit(layer: PrunableLayer) -> int:
     """The Hessian is square in a filter's length, and four such matrices are held at once."""
     return 4 * layer.shape[1:].numel() ** 2 * torch.float32.itemsize
+
+
+def floored(importance: Tensor) -> Tensor:
+    """The floor ranks the filters that nothing listens to, and saves dividing by zero."""
+    return importance + (1e-4 * importance[importance > 0].median() if importance.any() else 1)
 
 
 def _column_scales(hessian: Tensor, uncentred: Tensor) -> Tensor:

@@ -16,24 +16,22 @@ from torch import Tensor, nn
 from cocolab.errors import InputError
 from cocolab.graph import Graph
 from cocolab.graph.pytorch.modules import plain_copy
-from cocolab.pruning.advice import warn
-from cocolab.pruning.calibration.eager.fit import OutOfStep, Teacher, is_sequence_model
+from cocolab.pruning.analysis.advice import warn
+from cocolab.pruning.calibration.eager.fit import DataDependentFlow, Teacher, is_sequence_model
 from cocolab.pruning.calibration.eager.gradients import influence_by_layer
-from cocolab.pruning.calibration.layer_fit import LayerFit
 from cocolab.pruning.calibration.least_squares import bytes_to_fit
-from cocolab.pruning.calibration.on_graph.activations import Stream, sources
+from cocolab.pruning.calibration.on_graph.activations import ForwardPass, sources
+from cocolab.pruning.calibration.on_graph.fit import GraphFit, only_use, read_once, site_of
 from cocolab.pruning.calibration.on_graph.gradients import filter_influence
-from cocolab.pruning.calibration.on_graph.sites import only_use, read_once, site_of
 from cocolab.pruning.calibration.samples import PASS_FLOPS, draw, single_precision_graph
 from cocolab.pruning.inputs import Inputs
-from cocolab.pruning.jobs import Job
-from cocolab.pruning.magnitude import by_magnitude
+from cocolab.pruning.jobs import Job, by_magnitude
 from cocolab.support.options import whole_number
 from cocolab.support.progress import track
 
 # Samples for the pass backwards that weighs the filters. A batch is never cut.
 WEIGHING_SAMPLES = 64
-FEWEST_PUSHES = 16  # one random push may miss a filter, so a few samples are each pushed again
+FEWEST_DIRECTIONS = 16  # one random push may miss a filter, so a few samples are each pushed again
 MOST_ROUNDS = 10_000
 
 UNUSUAL = "Calibration fits matrices and 1-D and 2-D convolutions that run only once."
@@ -64,7 +62,7 @@ def calibrate(
         job.mask_by_magnitude()
     if not jobs:
         return
-    layers, unfitted = [job.layer for job in jobs], _Unfitted(len(jobs))
+    layers, unfitted = [job.layer for job in jobs], _MagnitudeFallback(len(jobs))
     teacher = Teacher(model, layers, example) if is_sequence_model(layers, example) else None
     # The graph shows the BatchNorm after a convolution, so a sequence model's front end goes there.
     on_graph = [job for job in jobs if teacher is None or job.layer.weight.ndim == 4]
@@ -73,10 +71,10 @@ def calibrate(
         jobs = [job for job in jobs if job not in on_graph]
     if jobs:
         teacher = teacher or Teacher(model, layers, example)
-        _as_it_runs(model, teacher, jobs, data, settings, unfitted)
+        _eagerly(model, teacher, jobs, data, settings, unfitted)
 
 
-class _Unfitted:
+class _MagnitudeFallback:
     """Layers that calibration cannot fit. It can make up for a few that go by magnitude."""
 
     def __init__(self, total: int) -> None:
@@ -103,13 +101,13 @@ def _graph(model: nn.Module, example: Tensor, settings: Calibration) -> Graph | 
         return None
 
 
-def _as_it_runs(
+def _eagerly(
     model: nn.Module,
     teacher: Teacher,
     jobs: Sequence[Job],
     data: Any,
     settings: Calibration,
-    unfitted: _Unfitted,
+    unfitted: _MagnitudeFallback,
 ) -> None:
     by_layer = {job.layer: job for job in jobs}
     usual = [by_layer[layer] for layer in teacher.fittable if layer in by_layer]
@@ -124,8 +122,11 @@ def _as_it_runs(
     with suppress(RuntimeError):  # the network has no gradient, and all filters count alike
         influence = influence_by_layer(teacher.model, layers, inputs)
 
-    pupil = plain_copy(model).float()
-    with suppress(OutOfStep), closing(teacher.problems(layers, inputs, pupil)) as problems:
+    student = plain_copy(model).float()
+    with (
+        suppress(DataDependentFlow),
+        closing(teacher.problems(layers, inputs, student)) as problems,
+    ):
         for problem in track(problems, "Calibrating", total=len(layers)):
             job = waiting.pop(problem.layer)
             try:
@@ -133,8 +134,8 @@ def _as_it_runs(
             except (torch.linalg.LinAlgError, FloatingPointError) as error:
                 raise _too_large(job) from error
             for key, change in changes.items():
-                model.get_parameter(key).copy_(pupil.get_parameter(key).add_(change))
-    unfitted.add(list(waiting.values()), str(OutOfStep()))
+                model.get_parameter(key).copy_(student.get_parameter(key).add_(change))
+    unfitted.add(list(waiting.values()), str(DataDependentFlow()))
 
 
 def _on_graph(
@@ -143,7 +144,7 @@ def _on_graph(
     jobs: Sequence[Job],
     data: Any,
     settings: Calibration,
-    unfitted: _Unfitted,
+    unfitted: _MagnitudeFallback,
 ) -> None:
     uses = {job: only_use(graph, job.layer.keys) for job in jobs}
     unusual = [job for job in jobs if not uses[job]]
@@ -156,14 +157,14 @@ def _on_graph(
         return
     bound, inputs = draw(data, graph, fitted, samples=settings.samples, memory=settings.memory)
     influence = _influence(bound, fitted, inputs)
-    dense = Stream.start(bound, inputs)
+    dense = ForwardPass.start(bound, inputs)
     del inputs  # the stream frees them as it goes
     _fit_in_order(model, bound, dense, fitted, unusual + too_wide, influence, settings.rounds)
 
 
 def _influence(graph: Graph, names: Collection[str], inputs: Sequence[Tensor]) -> dict[str, Tensor]:
     some = inputs[:: max(1, sum(map(len, inputs)) // WEIGHING_SAMPLES)]
-    some = list(some) * max(1, FEWEST_PUSHES // sum(map(len, some)))
+    some = list(some) * max(1, FEWEST_DIRECTIONS // sum(map(len, some)))
     try:
         return filter_influence(graph, [node for node in graph.nodes if node.name in names], some)
     except RuntimeError:  # the network has no gradient, and BatchNorm's gains will have to do
@@ -179,7 +180,7 @@ def _too_large(job: Job) -> InputError:
 def _fit_in_order(
     model: nn.Module,
     graph: Graph,
-    dense: Stream,
+    dense: ForwardPass,
     jobs: dict[str, Job],
     already_pruned: Sequence[Job],
     influence: dict[str, Tensor],
@@ -200,7 +201,7 @@ def _fit_in_order(
         job = jobs[node.name]
         site = site_of(graph, node, private, [later.name for later in nodes[done:]])
         try:
-            problem = LayerFit.gather(site, dense, pruned)
+            problem = GraphFit.gather(site, dense, pruned)
             found = problem.new_values(*problem.solve(job, rounds, influence.get(node.name)))
         except (torch.linalg.LinAlgError, FloatingPointError) as error:
             raise _too_large(job) from error

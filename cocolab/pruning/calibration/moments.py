@@ -16,6 +16,9 @@ from cocolab.support.progress import checkpoint
 
 # Narrower strips of a symmetric product waste fewer FLOPs, but multiply more slowly.
 STRIP = 256
+# A fit looks at this many output positions for each weight of a filter, if there are so many.
+ROWS_PER_UNKNOWN = 16
+LEAST_ROWS = 20_000
 
 
 @dataclass(frozen=True)
@@ -51,6 +54,10 @@ class Moments:
     def with_targets_less(self, bias: Tensor) -> "Moments":
         bias = bias.reshape(self.y.shape)
         return replace(self, yx=self.yx - bias @ self.x, y=self.y - bias)
+
+
+def rows_to_fit(weight: Tensor) -> int:
+    return max(LEAST_ROWS, ROWS_PER_UNKNOWN * weight[0].numel())
 
 
 def moments(

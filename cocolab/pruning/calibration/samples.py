@@ -1,6 +1,7 @@
 """Decides how much of the data calibration can afford, and cuts it into batches of one size."""
 
 import math
+from collections import Counter
 from collections.abc import Collection
 from typing import Any
 
@@ -9,10 +10,10 @@ from torch import Tensor, nn
 
 from cocolab.batches import batches, pooled
 from cocolab.errors import InputError
-from cocolab.graph import Graph, capture
-from cocolab.pruning.calibration.on_graph.activations import held_bytes, size_in_bytes
+from cocolab.graph import Graph, TensorType, capture
 from cocolab.support.copying import true_copy
 from cocolab.support.progress import track
+from cocolab.support.torch_private import pytree
 
 # By default, as many samples as one pass of this many FLOPs covers, within these bounds.
 PASS_FLOPS = 1.2e12
@@ -30,7 +31,7 @@ def single_precision_graph(model: nn.Module, example: Tensor) -> Graph:
 def draw(
     data: Any,
     graph: Graph,
-    pauses: Collection[str],
+    fitted: Collection[str],
     *,
     samples: int | None,
     memory: int,
@@ -39,9 +40,9 @@ def draw(
     """At least `parts` batches of inputs, and the graph, which had one sample, bound to them."""
     if samples is None:
         affordable = min(max(int(PASS_FLOPS / max(1, graph.flops)), FEWEST_SAMPLES), MOST_SAMPLES)
-        samples = max(1, min(affordable, memory // held_bytes(graph, pauses)))
+        samples = max(1, min(affordable, memory // _held_bytes(graph, fitted)))
     inputs = _read(data, graph, samples)
-    largest = max(size_in_bytes(graph, node.name) for node in graph.nodes)
+    largest = max(_size_in_bytes(graph, node.name) for node in graph.nodes)
     return _cut(inputs, graph, min(LARGEST_BATCH, BATCH_BYTES // largest, len(inputs) // parts))
 
 
@@ -67,3 +68,24 @@ def _cut(inputs: Tensor, graph: Graph, largest: int) -> tuple[Graph, list[Tensor
     # A graph has one batch size, so the last batch is filled up with the first samples again.
     order = torch.arange(count * size) % len(inputs)
     return graph, [inputs[some] for some in order.split(size)]
+
+
+def _held_bytes(graph: Graph, fitted: Collection[str]) -> int:
+    """The most that two streams hold for a batch, one before and one after any of these nodes."""
+    readers = Counter(name for node in graph.nodes for name in node.inputs)
+    readers.update(graph.output_names)
+    live = {source.name: _size_in_bytes(graph, source.name) for source in graph.inputs}
+    most = 1
+    for node in graph.nodes:
+        before = sum(live.values())
+        live[node.name] = _size_in_bytes(graph, node.name)
+        readers.subtract(node.inputs)
+        live = {name: size for name, size in live.items() if readers[name]}
+        if node.name in fitted:
+            most = max(most, before + sum(live.values()))
+    return most
+
+
+def _size_in_bytes(graph: Graph, name: str) -> int:
+    parts = pytree.tree_leaves(graph.types[name])
+    return sum(part.nbytes for part in parts if isinstance(part, TensorType))

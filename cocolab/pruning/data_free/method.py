@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from cocolab.errors import InputError
 from cocolab.graph.signature import arguments_of
-from cocolab.pruning.advice import warn
+from cocolab.pruning.analysis.advice import warn
 from cocolab.pruning.calibration.method import Calibration, calibrate
 from cocolab.pruning.data_free.synthesis import CannotFit, fit_to_batch_norm
 from cocolab.pruning.jobs import Job

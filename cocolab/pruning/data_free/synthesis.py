@@ -32,17 +32,17 @@ def fit_to_batch_norm(model: nn.Module, noise: Tensor, steps: int) -> Tensor:
         frozen = true_copy(model).float().requires_grad_(False)
         starts = noise.float().tensor_split(math.ceil(len(noise) / size))
         together = _takes_batches(frozen, starts[0])
-        drafts = [_Draft(start) for start in starts]
-        work = [(draft, step) for draft in drafts for step in range(steps)]
-        for draft, step in track(work, "Fitting inputs"):
-            draft.improve(_mismatch(frozen, draft.inputs(), together), step / steps)
-        fitted = torch.cat([draft.inputs().detach() for draft in drafts]).to(noise.dtype)
+        batches = [_SyntheticBatch(start) for start in starts]
+        work = [(batch, step) for batch in batches for step in range(steps)]
+        for batch, step in track(work, "Fitting inputs"):
+            batch.improve(_mismatch(frozen, batch.inputs(), together), step / steps)
+        fitted = torch.cat([batch.inputs().detach() for batch in batches]).to(noise.dtype)
     if not fitted.isfinite().all():
         raise CannotFit("Fitting them gave NaN or infinity.")
     return fitted
 
 
-class _Draft:
+class _SyntheticBatch:
     """A batch as a sum of details at several scales, with an overall level and contrast.
 
     Real pictures are mostly coarse shapes, which descent on single pixels is slow to find.
@@ -70,7 +70,7 @@ class _Draft:
         self.optimiser.zero_grad()
 
 
-class _Watcher(TorchFunctionMode):
+class _BatchNormRecorder(TorchFunctionMode):
     """Sees calls, not modules, so that it also finds the BatchNorms of an ONNX file."""
 
     def __init__(self) -> None:
@@ -97,13 +97,13 @@ class _Watcher(TorchFunctionMode):
 
 def _mismatch(model: nn.Module, inputs: Tensor, together: bool) -> Tensor:
     """The squared Wasserstein distance between normal distributions, summed over the layers."""
-    with _Watcher() as watcher:
+    with _BatchNormRecorder() as recorder:
         for part in [inputs] if together else inputs.split(1):
             model(part.clone())  # the network may write to it
-    if not watcher.seen:
+    if not recorder.seen:
         raise CannotFit("The network has no BatchNorm with statistics to fit them to.")
     distances = []
-    for calls in watcher.seen.values():
+    for calls in recorder.seen.values():
         means, variances = map(torch.stack, zip(*calls, strict=True))
         deviation = (variances.mean(0) + means.var(0, correction=0)).sqrt()
         distances.append((means.mean(0).square() + (deviation - 1).square()).mean())

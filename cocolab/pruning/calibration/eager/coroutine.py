@@ -8,16 +8,16 @@ from typing import Generic, TypeVar
 Item = TypeVar("Item")
 
 
-class _Abandoned(BaseException):
+class _Closed(BaseException):
     """No `Exception`, so that the function's own handlers let it through."""
 
 
-class Paused(Generic[Item]):
+class Coroutine(Generic[Item]):
     """Runs `work(pause)` on a thread of its own, but only while its caller waits in `advance`."""
 
     def __init__(self, work: Callable[[Callable[[Item], None]], None]) -> None:
-        self._orders = SimpleQueue[bool]()
-        self._answers = SimpleQueue[Item | BaseException | None]()
+        self._resumes = SimpleQueue[bool]()
+        self._yields = SimpleQueue[Item | BaseException | None]()
         self._ended = False
         self._thread = threading.Thread(target=self._run, args=(work,), daemon=True)
         self._thread.start()
@@ -26,33 +26,33 @@ class Paused(Generic[Item]):
         """What the function next hands to `pause`, or None once it has returned."""
         if self._ended:
             return None
-        self._orders.put(True)
-        answer = self._answers.get()
-        self._ended = answer is None or isinstance(answer, BaseException)
-        if isinstance(answer, BaseException):
-            raise answer
-        return answer
+        self._resumes.put(True)
+        item = self._yields.get()
+        self._ended = item is None or isinstance(item, BaseException)
+        if isinstance(item, BaseException):
+            raise item
+        return item
 
     def close(self) -> None:
         """Give up the rest of the work."""
-        self._orders.put(False)
+        self._resumes.put(False)
         self._thread.join()
 
     def _run(self, work: Callable[[Callable[[Item], None]], None]) -> None:
         try:
             self._wait()
             work(self._pause)
-            self._answers.put(None)
-        except _Abandoned:
+            self._yields.put(None)
+        except _Closed:
             pass
         except BaseException as error:
-            self._answers.put(error)
+            self._yields.put(error)
 
     def _pause(self, item: Item) -> None:
-        self._answers.put(item)
+        self._yields.put(item)
         self._wait()
 
     def _wait(self) -> None:
-        if not self._orders.get():
-            self._orders.put(False)  # for any later pause, on the way out
-            raise _Abandoned
+        if not self._resumes.get():
+            self._resumes.put(False)  # for any later pause, on the way out
+            raise _Closed

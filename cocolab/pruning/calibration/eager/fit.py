@@ -13,14 +13,14 @@ from torch import Tensor, nn
 from cocolab.batches import batches, pooled
 from cocolab.errors import InputError
 from cocolab.graph.pytorch.modules import plain_copy
-from cocolab.pruning.calibration.eager.intercept import Visit, in_step, watch
+from cocolab.pruning.calibration.eager.intercept import Products, in_lockstep, watch
 from cocolab.pruning.calibration.eager.products import Product
-from cocolab.pruning.calibration.layer_fit import rows_to_fit, solve
-from cocolab.pruning.calibration.moments import Moments, Window, sampled_moments
+from cocolab.pruning.calibration.least_squares import solve
+from cocolab.pruning.calibration.moments import Moments, Window, rows_to_fit, sampled_moments
 from cocolab.pruning.calibration.samples import BATCH_BYTES, LARGEST_BATCH, MOST_SAMPLES, NOT_FINITE
 from cocolab.pruning.inputs import Inputs, each, real_tokens, run, tensors_in, unlabelled
 from cocolab.pruning.jobs import Job
-from cocolab.pruning.layers import Kind, Layer
+from cocolab.pruning.layers import Kind, PrunableLayer
 from cocolab.support.progress import track
 
 FEWEST_SAMPLES = 32  # each has many positions
@@ -28,7 +28,7 @@ MOST_BATCHES = 128  # each takes a thread
 LIVE_PRODUCTS = 8  # two paused networks hold about as much as so many of their largest products
 
 
-def is_sequence_model(layers: Collection[Layer], example: Inputs) -> bool:
+def is_sequence_model(layers: Collection[PrunableLayer], example: Inputs) -> bool:
     """By its layers, or else by its taking keywords, or tokens rather than pictures."""
     if any(x.kind is Kind.INNER or x.filters_last or x.weight.ndim == 3 for x in layers):
         return True
@@ -42,10 +42,10 @@ def in_single_precision(inputs: Inputs) -> Inputs:
 
 
 @dataclass(frozen=True)
-class SequenceFit:
+class EagerFit:
     """One layer's problem."""
 
-    layer: Layer
+    layer: PrunableLayer
     weight: Tensor  # the dense one
     sums: Moments
     bias: str | None  # the key of one that may change
@@ -63,15 +63,17 @@ class SequenceFit:
 class Teacher:
     """The dense network, in single precision, and what one sample shows of it."""
 
-    def __init__(self, model: nn.Module, layers: Collection[Layer], example: Inputs) -> None:
+    def __init__(
+        self, model: nn.Module, layers: Collection[PrunableLayer], example: Inputs
+    ) -> None:
         self.model, self._example = plain_copy(model).float(), in_single_precision(example)
         by_weight = _by_weight(self.model, layers)
-        uses, self._flops, self._largest = Counter[Layer](), 1, 1
+        uses, self._flops, self._largest = Counter[PrunableLayer](), 1, 1
 
-        def see(visit: Visit) -> None:
-            layer = by_weight[visit[0].weight]
+        def see(products: Products) -> None:
+            layer = by_weight[products[0].weight]
             uses[layer] += 1
-            for part in visit:
+            for part in products:
                 self._flops += 2 * part.output.numel() * layer.shape[1:].numel()
                 self._largest = max(self._largest, part.source.nbytes + part.output.nbytes)
 
@@ -102,8 +104,11 @@ class Teacher:
         return list(map(_joined, groups[:: math.ceil(len(groups) / MOST_BATCHES)]))
 
     def problems(
-        self, layers: Collection[Layer], inputs: Sequence[Inputs], pupil: nn.Module | None = None
-    ) -> Generator[SequenceFit, None, None]:
+        self,
+        layers: Collection[PrunableLayer],
+        inputs: Sequence[Inputs],
+        student: nn.Module | None = None,
+    ) -> Generator[EagerFit, None, None]:
         """Targets are the teacher's. Inputs are the pupil's, which is pruned as they are taken.
 
         The layers must be in the order of `fittable`.
@@ -114,9 +119,9 @@ class Teacher:
             tensor: key for key, tensor in self.model.named_parameters() if names[tensor] == 1
         }
         with ExitStack() as stack:
-            networks = [self.model] if pupil is None else [self.model, pupil]
+            networks = [self.model] if student is None else [self.model, student]
             steps = [
-                stack.enter_context(in_step(x, _by_weight(x, layers), inputs)) for x in networks
+                stack.enter_context(in_lockstep(x, _by_weight(x, layers), inputs)) for x in networks
             ]
             for layer in layers:
                 try:
@@ -124,16 +129,14 @@ class Teacher:
                 except (IndexError, RuntimeError, TypeError, ValueError) as error:
                     raise InputError(f"The network cannot run on all the data: {error}") from error
                 dense, pruned = (
-                    _visits_of(layer, networks[which], found[which]) for which in (0, -1)
+                    _products_of(layer, networks[which], found[which]) for which in (0, -1)
                 )
                 thirds = zip(zip(*dense, strict=True), zip(*pruned, strict=True), strict=True)
                 sums = Moments.of_groups([_moments(layer, *pair, reals) for pair in thirds])
                 first = dense[0][0]
                 if first.bias is not None:
                     sums = sums.with_targets_less(first.bias)
-                yield SequenceFit(
-                    layer, first.weight, sums, private.get(first.bias), first.rectified
-                )
+                yield EagerFit(layer, first.weight, sums, private.get(first.bias), first.rectified)
 
     def _takes_batches(self) -> bool:
         try:
@@ -143,38 +146,40 @@ class Teacher:
         return True
 
 
-class OutOfStep(Exception):
+class DataDependentFlow(Exception):
     """As in a mixture of experts."""
 
     def __str__(self) -> str:
         return "Which layers run, and on what, depends on the data."
 
 
-def _by_weight(model: nn.Module, layers: Collection[Layer]) -> dict[Tensor, Layer]:
+def _by_weight(model: nn.Module, layers: Collection[PrunableLayer]) -> dict[Tensor, PrunableLayer]:
     return {model.get_parameter(layer.keys[0]): layer for layer in layers}
 
 
-def _visits_of(layer: Layer, model: nn.Module, found: Sequence[Visit | None]) -> list[Visit]:
+def _products_of(
+    layer: PrunableLayer, model: nn.Module, found: Sequence[Products | None]
+) -> list[Products]:
     weight = model.get_parameter(layer.keys[0])
-    visits = [visit for visit in found if visit and visit[0].weight is weight]
-    if len(visits) < len(found):
-        raise OutOfStep
-    return visits
+    matching = [products for products in found if products and products[0].weight is weight]
+    if len(matching) < len(found):
+        raise DataDependentFlow
+    return matching
 
 
 def _moments(
-    layer: Layer, dense: Sequence[Product], pruned: Sequence[Product], reals: Sequence[Any]
+    layer: PrunableLayer, dense: Sequence[Product], pruned: Sequence[Product], reals: Sequence[Any]
 ) -> Moments:
     sources, targets = [], []
     for theirs, ours, real in zip(dense, pruned, reals, strict=True):
         if theirs.source.shape != ours.source.shape:
-            raise OutOfStep
+            raise DataDependentFlow
         target = theirs.output
         if theirs.shortcut is not None and ours.shortcut is not None:
             target = target + (theirs.shortcut - ours.shortcut)
         sources.append(ours.as_pictures(ours.source, real))
         targets.append(theirs.as_pictures(target, real))
-    rows = rows_to_fit(layer.turned(layer.weight))
+    rows = rows_to_fit(layer.reoriented(layer.weight))
     return sampled_moments(sources, targets, dense[0].window or Window(), rows)
 
 

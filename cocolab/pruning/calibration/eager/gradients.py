@@ -11,19 +11,19 @@ import torch
 from torch import Tensor, nn
 
 from cocolab.errors import InputError
-from cocolab.pruning.calibration.on_graph.gradients import (
+from cocolab.pruning.calibration.directions import (
     random_direction,
     random_direction_of_logits,
 )
 from cocolab.pruning.inputs import Inputs, count_samples, each, real_tokens, run
-from cocolab.pruning.layers import Layer
+from cocolab.pruning.layers import PrunableLayer
 from cocolab.support.progress import checkpoint
 from cocolab.support.torch_private import pytree
 
-MOST_SAMPLES, PUSHES = 64, 8
+MOST_SAMPLES, BACKWARD_PASSES = 64, 8
 
 
-def weight_pushes(
+def weight_gradients(
     model: nn.Module, keys: Sequence[str], batches: Sequence[Inputs]
 ) -> Iterator[dict[str, Tensor]]:
     """For each batch, by key. Raises RuntimeError where torch cannot go backwards."""
@@ -47,20 +47,20 @@ def weight_pushes(
 def few_samples(batches: Sequence[Inputs], share: int = 8) -> list[Inputs]:
     """About one in `share`, in small batches, as a language model's logits are large."""
     wanted = min(MOST_SAMPLES, sum(map(count_samples, batches)) // share)
-    size = max(1, wanted // PUSHES)
+    size = max(1, wanted // BACKWARD_PASSES)
     places = [(x, start) for x in batches for start in range(0, count_samples(x), size)]
-    chosen = places[:: max(1, len(places) // PUSHES)][:PUSHES]
+    chosen = places[:: max(1, len(places) // BACKWARD_PASSES)][:BACKWARD_PASSES]
     return [each(itemgetter(slice(start, start + size)), batch) for batch, start in chosen]
 
 
 def influence_by_layer(
-    model: nn.Module, layers: Sequence[Layer], batches: Sequence[Inputs]
-) -> dict[Layer, Tensor]:
+    model: nn.Module, layers: Sequence[PrunableLayer], batches: Sequence[Inputs]
+) -> dict[PrunableLayer, Tensor]:
     """The damage done by noise of one size in each filter's output, relative to the layer's."""
     totals = {layer: torch.zeros(layer.shape[0]) for layer in layers}
-    for found in weight_pushes(model, [layer.keys[0] for layer in layers], few_samples(batches)):
+    for found in weight_gradients(model, [layer.keys[0] for layer in layers], few_samples(batches)):
         for layer, total in totals.items():
-            squares = layer.turned(found[layer.keys[0]]).flatten(1).square()
+            squares = layer.reoriented(found[layer.keys[0]]).flatten(1).square()
             # Each column has one vote, or a few large inputs would decide.
             total += (squares / squares.mean(dim=0)).nan_to_num_(0, 0).sum(dim=1)
     return {layer: total / total.mean() for layer, total in totals.items() if total.any()}

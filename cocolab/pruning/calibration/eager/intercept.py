@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from torch.overrides import TorchFunctionMode
 
 from cocolab.pruning.calibration.eager import products
-from cocolab.pruning.calibration.eager.coroutine import Paused
+from cocolab.pruning.calibration.eager.coroutine import Coroutine
 from cocolab.pruning.calibration.eager.products import Product
 from cocolab.pruning.calibration.eager.recurrences import recurrence
 from cocolab.pruning.inputs import Inputs, run
@@ -23,7 +23,7 @@ from cocolab.support.copying import true_copy
 from cocolab.support.progress import checkpoint
 from cocolab.support.torch_private import pytree, version_of
 
-Visit = tuple[Product, ...]  # of one weight: whole, or in thirds that have inputs of their own
+Products = tuple[Product, ...]  # of one weight: whole, or in thirds that have inputs of their own
 
 READERS: dict[str, Callable[..., Any]] = {
     "linear": products.linear,
@@ -36,10 +36,10 @@ READERS: dict[str, Callable[..., Any]] = {
 HARMLESS = ("view", "transpose", "permute", "dropout", "size", "dim", "get")
 
 
-class _Interrupter(TorchFunctionMode):
+class _Interceptor(TorchFunctionMode):
     """Calls `pause` for each product by one of the weights, before its output is used."""
 
-    def __init__(self, weights: Collection[Tensor], pause: Callable[[Visit], None]) -> None:
+    def __init__(self, weights: Collection[Tensor], pause: Callable[[Products], None]) -> None:
         super().__init__()
         self._weights, self._pause = {id(weight) for weight in weights}, pause
         self._waiting: Product | None = None
@@ -69,7 +69,7 @@ class _Interrupter(TorchFunctionMode):
         views = [arg for arg in args if _is_view(arg, product.output)]
         product.rectified = next_call == "relu" and bool(views)
         if next_call in ("add", "iadd", "radd") and len(views) == 1 and len(args) == 2:
-            product.shortcut = _beside(product.output, *args)
+            product.shortcut = _other_term(product.output, *args)
         version = version_of(product.weight)
         self._pause((product,))
         if version_of(product.weight) != version:
@@ -81,7 +81,7 @@ def _is_view(value: Any, output: Tensor) -> bool:
     return is_plain and (value.data_ptr(), value.numel()) == (output.data_ptr(), output.numel())
 
 
-def _beside(output: Tensor, left: Any, right: Any) -> Tensor | None:
+def _other_term(output: Tensor, left: Any, right: Any) -> Tensor | None:
     """The other term of a sum, with the reshaping that the output went through undone."""
     view, other = (left, right) if _is_view(left, output) else (right, left)
     if not isinstance(other, Tensor) or other.shape != view.shape:
@@ -92,29 +92,29 @@ def _beside(output: Tensor, left: Any, right: Any) -> Tensor | None:
 
 
 def watch(
-    model: nn.Module, weights: Collection[Tensor], inputs: Inputs, see: Callable[[Visit], None]
+    model: nn.Module, weights: Collection[Tensor], inputs: Inputs, see: Callable[[Products], None]
 ) -> None:
     """Run the network, and show `see` each product by one of the weights."""
     with torch.no_grad():
-        with _Interrupter(weights, see) as interrupter:
+        with _Interceptor(weights, see) as interceptor:
             run(model, inputs)
-        interrupter.settle()
+        interceptor.settle()
 
 
 @contextmanager
-def in_step(
+def in_lockstep(
     model: nn.Module, weights: Collection[Tensor], batches: Sequence[Inputs]
-) -> Iterator[Callable[[], list[Visit | None]]]:
+) -> Iterator[Callable[[], list[Products | None]]]:
     """A function that takes every batch to its next product. Weights may change in between."""
     shared = [*model.parameters(), *model.buffers()]
 
-    def advance(one: Paused[Visit]) -> Visit | None:
+    def advance(one: Coroutine[Products]) -> Products | None:
         checkpoint()
         return one.advance()
 
     with ExitStack() as stack:
         # A network may keep values on itself while it runs, so each run has its own modules.
-        twins = (true_copy(model, shared) for _ in batches)
-        works = (partial(watch, twin, weights, x) for twin, x in zip(twins, batches, strict=True))
-        runs = [stack.enter_context(closing(Paused[Visit](work))) for work in works]
+        copies = (true_copy(model, shared) for _ in batches)
+        works = (partial(watch, own, weights, x) for own, x in zip(copies, batches, strict=True))
+        runs = [stack.enter_context(closing(Coroutine[Products](work))) for work in works]
         yield lambda: list(map(advance, runs))

@@ -43,7 +43,7 @@ class Product:
         return rows
 
 
-class Visitor(Protocol):
+class Observer(Protocol):
     """It may change the weights of the products that it is shown."""
 
     def inside(self, *thirds: Product) -> None:
@@ -57,20 +57,22 @@ def matrix_product(weight: Tensor, bias: Tensor | None, source: Tensor, **more: 
     return Product(weight, bias, source, partial(functional.linear, source, weight, bias), **more)
 
 
-def linear(visit: Visitor, call: Any, input: Tensor, weight: Tensor, bias: Any = None) -> Tensor:
-    return visit.last(matrix_product(weight, bias, input))
+def linear(
+    observer: Observer, call: Any, input: Tensor, weight: Tensor, bias: Any = None
+) -> Tensor:
+    return observer.last(matrix_product(weight, bias, input))
 
 
-def addmm(visit: Visitor, call: Any, *args: Tensor, **options: Any) -> Tensor:
+def addmm(observer: Observer, call: Any, *args: Tensor, **options: Any) -> Tensor:
     """GPT-2's linear layer."""
     if options:
         return call(*args, **options)
     bias, source, weight = args
-    return visit.last(Product(weight, bias, source, partial(call, *args)))
+    return observer.last(Product(weight, bias, source, partial(call, *args)))
 
 
 def convolution(
-    visit: Visitor,
+    observer: Observer,
     call: Any,
     input: Tensor,
     weight: Tensor,
@@ -93,30 +95,30 @@ def convolution(
         top, left = pair(padding, 0)
     window = Window(size, pair(stride, 1), (top, left, top, left), gaps, groups)
     apply = partial(call, input, weight, bias, stride, padding, dilation, groups)
-    return visit.last(Product(weight, bias, input, apply, window))
+    return observer.last(Product(weight, bias, input, apply, window))
 
 
-def attention(visit: Visitor, call: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
+def attention(observer: Observer, call: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
     given = signature(call).bind(*args, **kwargs).arguments
     sources = query, key, value = given["query"], given["key"], given["value"]
     packed, bias = given["in_proj_weight"], given["in_proj_bias"]
     biases = [None] * 3 if bias is None else bias.chunk(3)
     if given.get("use_separate_proj_weight"):
         for letter, own, source in zip("qkv", biases, sources, strict=True):
-            visit.inside(
+            observer.inside(
                 matrix_product(given[f"{letter}_proj_weight"], own, source, time_first=True)
             )
     elif query is key is value:
-        visit.inside(matrix_product(packed, bias, query, time_first=True))
+        observer.inside(matrix_product(packed, bias, query, time_first=True))
     else:
         thirds = zip(sources, packed.chunk(3), biases, strict=True)
         applied = ((x, partial(functional.linear, x, weight, own)) for x, weight, own in thirds)
-        visit.inside(*(Product(packed, bias, x, apply, time_first=True) for x, apply in applied))
+        observer.inside(*(Product(packed, bias, x, apply, time_first=True) for x, apply in applied))
 
     # With the identity for its output projection, the call gives that projection's input.
     identity = torch.eye(query.shape[-1], dtype=query.dtype)
-    mixed, chances = call(**given | {"out_proj_weight": identity, "out_proj_bias": None})
+    mixed, probabilities = call(**given | {"out_proj_weight": identity, "out_proj_bias": None})
     output = matrix_product(
         given["out_proj_weight"], given["out_proj_bias"], mixed, time_first=True
     )
-    return visit.last(output), chances
+    return observer.last(output), probabilities

@@ -6,11 +6,11 @@ import torch
 from torch import Tensor
 from torch.nn.utils.rnn import PackedSequence, pad_packed_sequence
 
-from cocolab.pruning.calibration.eager.products import Visitor, matrix_product
+from cocolab.pruning.calibration.eager.products import Observer, matrix_product
 from cocolab.support.torch_private import pytree
 
 
-def recurrence(visit: Visitor, call: Any, *args: Any) -> Any:
+def recurrence(observer: Observer, call: Any, *args: Any) -> Any:
     """One level of the stack at a time, so that each sees what the pruned ones below it give."""
     if isinstance(args[3], bool):
         source, start, weights, has_biases, levels, _, _, both_ways, batch_first = args
@@ -41,10 +41,10 @@ def recurrence(visit: Visitor, call: Any, *args: Any) -> Any:
             number = level * ways + way
             of_input, of_state, *rest = weights[number * for_one_way :][:for_one_way]
             biases = rest[:2] if has_biases else (None, None)
-            visit.inside(matrix_product(of_input, biases[0], source, time_first=not batch_first))
+            observer.inside(matrix_product(of_input, biases[0], source, time_first=not batch_first))
             states = run(level, source).chunk(ways, dim=-1)[way]
             states = before_each_step(states, first_states[number], backwards=way == 1)
-            visit.inside(matrix_product(of_state, biases[1], states, time_first=not batch_first))
+            observer.inside(matrix_product(of_state, biases[1], states, time_first=not batch_first))
         if level + 1 < levels:
             source = run(level, source)
     return call(*args)

@@ -1,20 +1,18 @@
 """Runs a graph over all the calibration data at once, a few nodes at a time."""
 
-from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from cocolab.graph import Graph, Node, TensorType, run_node
+from cocolab.graph import Graph, Node, run_node
 from cocolab.support.progress import checkpoint
-from cocolab.support.torch_private import pytree
 
 
 @dataclass
-class Stream:
+class ForwardPass:
     """A pass through the network, paused. No node runs twice, and spent values are dropped.
 
     `constants` may be changed between calls; nodes that have not run yet see the change.
@@ -25,12 +23,12 @@ class Stream:
     batches: list[dict[str, Any]]
 
     @classmethod
-    def start(cls, graph: Graph, inputs: Sequence[Tensor]) -> "Stream":
+    def start(cls, graph: Graph, inputs: Sequence[Tensor]) -> "ForwardPass":
         constants = {name: arranged(graph, tensor) for name, tensor in graph.constants.items()}
         batches = [{graph.inputs[0].name: arranged(graph, batch)} for batch in inputs]
         return cls(list(graph.nodes), constants, batches)
 
-    def fork(self) -> "Stream":
+    def fork(self) -> "ForwardPass":
         """A stream that shares the work done so far, and goes on alone."""
         batches = [dict(values) for values in self.batches]
         return replace(self, constants=dict(self.constants), batches=batches)
@@ -70,24 +68,3 @@ def sources(nodes: Sequence[Node], name: str) -> set[str]:
         if node.name in found:
             found.update(node.inputs)
     return found
-
-
-def held_bytes(graph: Graph, pauses: Collection[str]) -> int:
-    """The most that two streams hold for a batch, one before and one after any of these nodes."""
-    readers = Counter(name for node in graph.nodes for name in node.inputs)
-    readers.update(graph.output_names)
-    live = {source.name: size_in_bytes(graph, source.name) for source in graph.inputs}
-    most = 1
-    for node in graph.nodes:
-        before = sum(live.values())
-        live[node.name] = size_in_bytes(graph, node.name)
-        readers.subtract(node.inputs)
-        live = {name: size for name, size in live.items() if readers[name]}
-        if node.name in pauses:
-            most = max(most, before + sum(live.values()))
-    return most
-
-
-def size_in_bytes(graph: Graph, name: str) -> int:
-    parts = pytree.tree_leaves(graph.types[name])
-    return sum(part.nbytes for part in parts if isinstance(part, TensorType))

@@ -1,10 +1,4 @@
-"""How much a change inside a network changes its answers, from one pass backwards.
-
-Push the answers in a random direction, and follow the push back to a layer. Its product with a
-change of that layer's output, squared, is on average the damage that the change does: the
-Gauss-Newton estimate. The damage is a squared error, which suits answers of any meaning, or for a
-network that is known to be a classifier the divergence of its probabilities.
-"""
+"""Takes gradients at a graph's layers, along the random directions of `directions.py`."""
 
 from collections.abc import Collection, Iterator, Sequence
 from typing import Any
@@ -14,11 +8,9 @@ from torch import Tensor
 
 from cocolab.graph import Graph, Node, run_node
 from cocolab.graph.metadata import named_classes
+from cocolab.pruning.calibration.directions import random_direction, random_direction_of_logits
 from cocolab.pruning.calibration.on_graph.activations import arranged
 from cocolab.support.progress import checkpoint
-
-# Softened, so that a sample on which the network is sure still shows which classes come next.
-TEMPERATURE = 2.0
 
 Values = dict[str, Any]
 
@@ -33,7 +25,7 @@ def _forward(graph: Graph, batch: Tensor, watched: Collection[str]) -> Values:
     return values
 
 
-def pushes(
+def output_gradients(
     graph: Graph, nodes: Sequence[Node], inputs: Sequence[Tensor]
 ) -> Iterator[tuple[Values, list[Tensor]]]:
     """For each batch, every value, and the push on each node's output as (sample, filter, place).
@@ -56,7 +48,10 @@ def pushes(
             ]
             outputs = [values[name] for name in names]
             found = torch.autograd.grad(answers, outputs, directions, materialize_grads=True)
-        yield values, [by_filter(node, push) for node, push in zip(nodes, found, strict=True)]
+        yield (
+            values,
+            [by_filter(node, gradient) for node, gradient in zip(nodes, found, strict=True)],
+        )
 
 
 def by_filter(node: Node, output: Tensor) -> Tensor:
@@ -70,26 +65,9 @@ def filter_influence(
 ) -> dict[str, Tensor]:
     """By node, the damage done by noise of one size in each filter's output."""
     totals: Values = dict.fromkeys((node.name for node in nodes), 0)
-    for _, found in pushes(graph, nodes, inputs):
-        for node, push in zip(nodes, found, strict=True):
-            totals[node.name] += push.square().sum(dim=(0, 2))
+    for _, found in output_gradients(graph, nodes, inputs):
+        for node, gradient in zip(nodes, found, strict=True):
+            totals[node.name] += gradient.square().sum(dim=(0, 2))
     return {
         name: total / total.mean() for name, total in totals.items() if 0 < total.mean() < torch.inf
     }
-
-
-def random_direction(answer: Tensor, generator: torch.Generator) -> Tensor:
-    """The push under which damage is half the squared error, relative to the answers' size."""
-    size = answer.square().mean().sqrt().clamp(min=1e-12)
-    return _signs(answer, generator) / size / answer.shape[1:].numel() ** 0.5
-
-
-def random_direction_of_logits(answer: Tensor, generator: torch.Generator) -> Tensor:
-    """The push under which damage is the divergence of each row's probabilities."""
-    chances = (answer / TEMPERATURE).softmax(dim=1)
-    spread = chances.sqrt() * _signs(answer, generator)
-    return (spread - chances * spread.sum(dim=1, keepdim=True)) / TEMPERATURE
-
-
-def _signs(like: Tensor, generator: torch.Generator) -> Tensor:
-    return torch.randint(2, like.shape, generator=generator) * 2.0 - 1

@@ -12,8 +12,8 @@ from torch.utils.weak import WeakIdKeyDictionary
 
 from cocolab.errors import InputError
 from cocolab.graph.signature import Arguments
-from cocolab.pruning.flow import PRODUCTS, probes, tensors_among
-from cocolab.pruning.layers import Layer
+from cocolab.pruning.analysis.flow import PRODUCTS, probes, tensors_among
+from cocolab.pruning.layers import PrunableLayer
 from cocolab.support.copying import storage_of
 from cocolab.support.torch_private import pytree
 
@@ -22,39 +22,42 @@ LIKE_ANOTHER = ("to", "type_as", "view_as", "reshape_as", "expand_as")  # they r
 
 
 def unaffected_layers(
-    twin: nn.Module, layers: Sequence[Layer], original: nn.Module, arguments: Arguments | None
-) -> set[Layer]:
-    """The layers of `twin` whose zeros would save nothing. Refuses a twin that runs the original.
+    copy: nn.Module,
+    layers: Sequence[PrunableLayer],
+    original: nn.Module,
+    arguments: Arguments | None,
+) -> set[PrunableLayer]:
+    """The layers of `copy` whose zeros would save nothing. Refuses a twin that runs the original.
 
     Without arguments on which the whole network runs, each layer is tried alone.
     """
-    watcher = _Watcher(layers, original)
-    owners = {layer: twin.get_submodule(layer.keys[0].rpartition(".")[0]) for layer in layers}
-    with _planted(layers), contextlib.ExitStack() as hooks:
+    tracker = _WeightTracker(layers, original)
+    owners = {layer: copy.get_submodule(layer.keys[0].rpartition(".")[0]) for layer in layers}
+    with _with_test_zeros(layers), contextlib.ExitStack() as hooks:
         for layer, owner in owners.items():
-            hooks.enter_context(owner.register_forward_hook(partial(watcher.note_call, layer)))
-        ran = watcher.run(twin, _guesses(twin) if arguments is None else [arguments])
+            hooks.enter_context(owner.register_forward_hook(partial(tracker.note_call, layer)))
+        ran = tracker.run(copy, _guesses(copy) if arguments is None else [arguments])
         if not ran:
             for owner in owners.values():
-                watcher.run(owner, _guesses(owner))
-    if watcher.borrowed:
+                tracker.run(owner, _guesses(owner))
+    if tracker.borrowed:
         raise InputError(
-            f"A copy of the network still reads the original's {watcher.borrowed[0]!r}, perhaps "
+            f"A copy of the network still reads the original's {tracker.borrowed[0]!r}, perhaps "
             "through a global variable, so pruning it would change nothing. Call layers as "
             "attributes of self."
         )
-    if ran and not watcher.read:
+    if ran and not tracker.read:
         return set(layers)
-    return (watcher.applied - watcher.with_zeros) | (watcher.called - watcher.read)
+    return (tracker.applied - tracker.with_zeros) | (tracker.called - tracker.read)
 
 
-class _Watcher(TorchFunctionMode):
+class _WeightTracker(TorchFunctionMode):
     """Follows each weight, and all that is computed from it, until it meets the data."""
 
-    def __init__(self, layers: Sequence[Layer], original: nn.Module) -> None:
+    def __init__(self, layers: Sequence[PrunableLayer], original: nn.Module) -> None:
         super().__init__()
-        self.called, self.read = set[Layer](), set[Layer]()
-        self.applied, self.with_zeros = set[Layer](), set[Layer]()
+        self.called, self.read = set[PrunableLayer](), set[PrunableLayer]()
+        self.applied, self.with_zeros = set[PrunableLayer](), set[PrunableLayer]()
         self.borrowed: list[str] = []  # the original's parameters that were read
         self._theirs = {storage_of(each): name for name, each in original.named_parameters()}
         self._theirs.pop(None, None)
@@ -62,7 +65,7 @@ class _Watcher(TorchFunctionMode):
         self._sources = WeakIdKeyDictionary({layer.weight: {layer} for layer in layers})
         self._data = WeakIdKeyDictionary()
 
-    def note_call(self, layer: Layer, *unused: Any) -> None:
+    def note_call(self, layer: PrunableLayer, *unused: Any) -> None:
         self.called.add(layer)
 
     def run(self, module: nn.Module, attempts: Iterable[Arguments]) -> bool:
@@ -84,19 +87,19 @@ class _Watcher(TorchFunctionMode):
             return result
         self.borrowed += filter(None, (self._theirs.get(storage_of(each)) for each in given))
         operands = [(each, layers) for each in given if (layers := self._layers_in(each))]
-        layers = set[Layer]().union(*(layers for _, layers in operands))
+        layers = set[PrunableLayer]().union(*(layers for _, layers in operands))
         self.read |= layers
         if any(each in self._data for each in given) or any(part in name for part in PRODUCTS):
             self._data.update(dict.fromkeys(made))
             self.applied |= layers
             for operand, own in operands:
-                if not own <= self.with_zeros and _has_planted_zeros(operand):
+                if not own <= self.with_zeros and _has_test_zeros(operand):
                     self.with_zeros |= own
         elif layers:
             self._sources.update(dict.fromkeys(made, layers))
         return result
 
-    def _layers_in(self, tensor: Tensor) -> set[Layer]:
+    def _layers_in(self, tensor: Tensor) -> set[PrunableLayer]:
         """A view that was taken before the run is known by its address."""
         if tensor in self._data or tensor in self._sources or storage_of(tensor) is None:
             return self._sources.get(tensor, set())
@@ -107,13 +110,13 @@ def _extent(weight: Tensor) -> range:
     return range(weight.data_ptr(), weight.data_ptr() + weight.nbytes)
 
 
-def _has_planted_zeros(operand: Tensor) -> bool:
+def _has_test_zeros(operand: Tensor) -> bool:
     zeros = operand.numel() - int(operand.count_nonzero())
     return 2 * SPACING * zeros >= operand.numel()
 
 
 @contextlib.contextmanager
-def _planted(layers: Iterable[Layer]) -> Iterator[None]:
+def _with_test_zeros(layers: Iterable[PrunableLayer]) -> Iterator[None]:
     def restore(weight: Tensor, places: Tensor, values: Tensor) -> None:
         weight.detach().put_(places, values)
 

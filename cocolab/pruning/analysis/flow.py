@@ -21,7 +21,7 @@ from cocolab.graph.inputs import Input
 from cocolab.graph.node import fill
 from cocolab.graph.signature import Arguments, arguments_of
 from cocolab.graph.to_module import GraphModule
-from cocolab.pruning.layers import Layer
+from cocolab.pruning.layers import PrunableLayer
 from cocolab.support.torch_private import ConvNd, pytree
 
 # Parts of the names of torch's functions that multiply an input by a weight.
@@ -35,7 +35,7 @@ PICTURE_SIDES = (32, 28, 8, 16, 64, 96, 128, 224, 256, 299)
 class Use:
     """One application of a layer, at so many positions, after these other uses."""
 
-    layer: Layer
+    layer: PrunableLayer
     positions: int
     upstream: frozenset["Use"]
 
@@ -49,50 +49,50 @@ class Flow:
     arguments: Arguments | None = None  # on which the network ran, if it did
 
     @property
-    def first(self) -> set[Layer]:
+    def first(self) -> set[PrunableLayer]:
         return {use.layer for use in self.uses if not use.upstream}
 
     @property
-    def last(self) -> set[Layer]:
+    def last(self) -> set[PrunableLayer]:
         followed = frozenset[Use]().union(*(use.upstream for use in self.uses))
         return {use.layer for use in self.uses if use not in followed}
 
     @property
-    def heads(self) -> set[Layer]:
+    def heads(self) -> set[PrunableLayer]:
         """The last layers that give answers. A bare encoder has none."""
         return self.last - {use.layer for use in self.hidden}
 
     @property
-    def work(self) -> Counter[Layer]:
+    def work(self) -> Counter[PrunableLayer]:
         """The multiply-adds of each layer, were it dense."""
-        work = Counter[Layer]()
+        work = Counter[PrunableLayer]()
         for use in self.uses:
             work[use.layer] += use.positions * use.layer.weight.numel()
         return work
 
 
-def follow(model: nn.Module, layers: Sequence[Layer], example: Any = None) -> Flow:
+def follow(model: nn.Module, layers: Sequence[PrunableLayer], example: Any = None) -> Flow:
     """The flow on the example; without one on a made-up input, by symbolic tracing, or guessed."""
     if example is not None:
         args, kwargs = arguments_of(example)
         try:
-            return _watch(model, layers, args, kwargs)
+            return _record(model, layers, args, kwargs)
         except Exception as error:
             given = pytree.tree_map_only(Tensor, lambda t: list(t.shape), [*args, *kwargs.values()])
             raise InputError(f"The network cannot run on inputs shaped {given}: {error}") from error
     # The user's code may refuse a guess, or tracing, with any exception at all.
     for args, kwargs in itertools.chain(_declared(model), (((x,), {}) for x in probes(model))):
         with contextlib.suppress(Exception):
-            return _watch(model, layers, args, kwargs)
+            return _record(model, layers, args, kwargs)
     with contextlib.suppress(Exception):
         return _trace(model, layers)
     return Flow(_chain(layers, frozenset()), guessed=True)
 
 
-class _Watcher(TorchFunctionMode):
+class _FlowRecorder(TorchFunctionMode):
     """Sees every call into torch, and notes for each tensor what it was made from."""
 
-    def __init__(self, layers: Iterable[Layer], inputs: Iterable[Tensor]) -> None:
+    def __init__(self, layers: Iterable[PrunableLayer], inputs: Iterable[Tensor]) -> None:
         super().__init__()
         self.uses: list[Use] = []
         self.sums: list[list[frozenset[Use]]] = []
@@ -128,17 +128,17 @@ class _Watcher(TorchFunctionMode):
         return result
 
 
-def _watch(model: nn.Module, layers: Sequence[Layer], args: Any, kwargs: Any) -> Flow:
+def _record(model: nn.Module, layers: Sequence[PrunableLayer], args: Any, kwargs: Any) -> Flow:
     arguments = args, kwargs
     args, kwargs = pytree.tree_map_only(Tensor, torch.clone, arguments)  # it may be written to
-    with _Watcher(layers, tensors_among((args, kwargs))) as watcher:
+    with _FlowRecorder(layers, tensors_among((args, kwargs))) as recorder:
         outputs = model(*args, **kwargs)
     features = tensors_among([getattr(outputs, name, None) for name in FEATURES])
-    hidden = frozenset(watcher.hidden).union(*(watcher.data.get(each, ()) for each in features))
-    return Flow(watcher.uses, sums=watcher.sums, hidden=hidden, arguments=arguments)
+    hidden = frozenset(recorder.hidden).union(*(recorder.data.get(each, ()) for each in features))
+    return Flow(recorder.uses, sums=recorder.sums, hidden=hidden, arguments=arguments)
 
 
-def _positions(layer: Layer, output: Tensor) -> int:
+def _positions(layer: PrunableLayer, output: Tensor) -> int:
     """The output's size without its channels, which stand just before a kernel's axes."""
     return output.numel() // output.shape[1 - layer.weight.ndim]
 
@@ -180,7 +180,7 @@ def probes(model: nn.Module) -> Iterator[Tensor]:
     yield torch.zeros(1, 8, dtype=torch.long)  # tokens
 
 
-def _trace(model: nn.Module, layers: Sequence[Layer]) -> Flow:
+def _trace(model: nn.Module, layers: Sequence[PrunableLayer]) -> Flow:
     uses: list[Use] = []
     passed: dict[fx.Node, frozenset[Use]] = {}
     # Tracing may leave constants on the module that it is given.
@@ -193,7 +193,7 @@ def _trace(model: nn.Module, layers: Sequence[Layer]) -> Flow:
     return Flow(uses)
 
 
-def _chain(layers: Iterable[Layer], upstream: frozenset[Use]) -> list[Use]:
+def _chain(layers: Iterable[PrunableLayer], upstream: frozenset[Use]) -> list[Use]:
     """The layers one after another. With no shapes known, a picture is taken to be 16 by 16."""
     uses: list[Use] = []
     for layer in layers:

@@ -6,9 +6,9 @@ from dataclasses import dataclass
 from torch import Tensor
 
 from cocolab.errors import InputError
-from cocolab.pruning.advice import warn
-from cocolab.pruning.flow import Flow, Use
-from cocolab.pruning.layers import Layer
+from cocolab.pruning.analysis.advice import warn
+from cocolab.pruning.analysis.flow import Flow, Use
+from cocolab.pruning.layers import PrunableLayer
 
 # The share of weights kept may be this far from the recipe's without a warning.
 TOLERANCE = 0.1
@@ -16,7 +16,7 @@ TOLERANCE = 0.1
 
 @dataclass(frozen=True)
 class Branch:
-    layers: tuple[Layer, ...]
+    layers: tuple[PrunableLayer, ...]
     projects: bool  # whether the shortcut beside it has a layer
 
     @property
@@ -26,10 +26,10 @@ class Branch:
 
 def layers_to_empty(
     flow: Flow,
-    rates: Mapping[Layer, float],
-    allowed: Collection[Layer],
-    scores: Mapping[Layer, Tensor],
-) -> list[Layer]:
+    rates: Mapping[PrunableLayer, float],
+    allowed: Collection[PrunableLayer],
+    scores: Mapping[PrunableLayer, Tensor],
+) -> list[PrunableLayer]:
     """Those of the least worthy branches, with about as many weights as the rates would prune."""
     branches = [
         branch
@@ -49,7 +49,7 @@ def layers_to_empty(
         return is_vital, sum(float(each.sum()) for each in worth) / branch.size
 
     wanted = sum(layer.weight.numel() * (1 - 1 / rate) for layer, rate in rates.items())
-    chosen, removed = list[Layer](), 0
+    chosen, removed = list[PrunableLayer](), 0
     for branch in sorted(branches, key=rank):
         if removed + branch.size / 2 <= wanted:  # it brings the count nearer
             chosen += branch.layers
@@ -69,7 +69,7 @@ def find_branches(flow: Flow) -> Iterator[Branch]:
         shortcut, branch = sorted((left - right, right - left), key=len)
         if len(branch) > len(shortcut):
             sides[branch] = bool(shortcut)
-    last, taken = flow.last, set[Layer]()
+    last, taken = flow.last, set[PrunableLayer]()
     for branch, projects in sides.items():
         layers = dict.fromkeys(use.layer for use in flow.uses if use in branch)
         others = [use for use in flow.uses if use not in branch]

@@ -6,26 +6,28 @@ import warnings
 from collections import Counter
 
 from cocolab.errors import CocolabWarning
-from cocolab.pruning.flow import Flow
-from cocolab.pruning.layers import Kind, Layer
+from cocolab.pruning.analysis.flow import Flow
+from cocolab.pruning.layers import Kind, PrunableLayer
 
 
 def warn(message: str) -> None:
-    """Warn, pointing at the line that called into this package."""
+    """Warn, pointing at the line that called into `cocolab.pruning`."""
     level, frame = 1, inspect.currentframe()
-    while frame and frame.f_globals.get("__name__", "").startswith(f"{__package__}."):
+    while frame and frame.f_globals.get("__name__", "").startswith("cocolab.pruning."):
         level, frame = level + 1, frame.f_back
     warnings.warn(message, CocolabWarning, stacklevel=level)
 
 
-def warn_if_little_is_reached(flow: Flow, reached: set[Layer], allowed: set[Layer]) -> None:
+def warn_if_little_is_reached(
+    flow: Flow, reached: set[PrunableLayer], allowed: set[PrunableLayer]
+) -> None:
     """Say where the rest of the work is. Only the `allowed` layers may be pruned at all."""
     work, heads = flow.work, flow.heads
     share = sum(work[layer] for layer in reached) / max(1, work.total())
     if share >= 1 / 2:
         return
 
-    def remedy(layer: Layer) -> str:
+    def remedy(layer: PrunableLayer) -> str:
         if layer not in allowed:
             return "is in layers that layers= leaves dense"
         if layer.kind is Kind.KERNELS:

@@ -8,12 +8,14 @@ import torch
 from torch import Tensor
 
 from cocolab.graph import Graph, Node
-from cocolab.pruning.calibration.moments import Window
-from cocolab.pruning.calibration.on_graph.activations import sources
+from cocolab.pruning.calibration.least_squares import floored, solve
+from cocolab.pruning.calibration.moments import Moments, Window, moments, rows_to_fit
+from cocolab.pruning.calibration.on_graph.activations import ForwardPass, sources
+from cocolab.pruning.jobs import Job
 
 
 @dataclass(frozen=True)
-class Site:
+class LayerSite:
     """One use of a weight, and what becomes of its output."""
 
     node: Node
@@ -48,7 +50,9 @@ def only_use(graph: Graph, keys: Collection[str]) -> Node | None:
     return readers[0] if weight in keys and set(bias) <= set(graph.constants) else None
 
 
-def site_of(graph: Graph, node: Node, private: Collection[str], unfitted: Collection[str]) -> Site:
+def site_of(
+    graph: Graph, node: Node, private: Collection[str], unfitted: Collection[str]
+) -> LayerSite:
     """The site of a node. Only `private` constants may change, and `unfitted` ones soon will."""
     readers = graph.readers()
 
@@ -77,7 +81,7 @@ def site_of(graph: Graph, node: Node, private: Collection[str], unfitted: Collec
 
     offsets = [*node.inputs[2:], *(norm.inputs[3:4] if norm else ())]
     offset = next((name for name in offsets if name in private), None)
-    return Site(node, norm, shortcut, rectified, offset)
+    return LayerSite(node, norm, shortcut, rectified, offset)
 
 
 def read_once(graph: Graph, state: dict[str, Tensor]) -> set[str]:
@@ -87,3 +91,55 @@ def read_once(graph: Graph, state: dict[str, Tensor]) -> set[str]:
     for key, tensor in state.items():
         times[id(tensor)] += len(readers[key]) + graph.output_names.count(key)
     return {key for key, tensor in state.items() if times[id(tensor)] == 1}
+
+
+@dataclass(frozen=True)
+class GraphFit:
+    site: LayerSite
+    constants: dict[str, Tensor]  # of the dense network
+    sums: Moments
+
+    @classmethod
+    def gather(
+        cls, site: LayerSite, dense: ForwardPass, pruned: ForwardPass | None = None
+    ) -> "GraphFit":
+        """Inputs come from the `pruned` network, if there is one, and targets from the dense."""
+        source, key, *bias = site.node.inputs
+        inputs = [site.as_pictures(batch) for batch in (pruned or dense).get(source)]
+        targets = [site.as_pictures(batch) for batch in dense.get(site.node.name)]
+        if pruned and site.shortcut:
+            gain = site.gain(dense.constants)
+            undo_gain = (gain / floored(gain.square()))[:, None, None]
+            pairs = zip(targets, dense.get(site.shortcut), pruned.get(site.shortcut), strict=True)
+            targets = [site.as_pictures(a - b).mul_(undo_gain).add_(y) for y, a, b in pairs]
+        weight = dense.constants[key]
+        sums = moments(inputs, targets, site.window(weight), rows_to_fit(weight))
+        if bias:
+            sums = sums.with_targets_less(dense.constants[bias[0]])
+        return cls(site, dense.constants, sums)
+
+    def solve(self, job: Job, rounds: int, influence: Tensor | None) -> tuple[Tensor, Tensor]:
+        """The pruned weight, and a constant to add to each filter's output.
+
+        `influence` is what an error in each filter costs. BatchNorm's gain can stand in for it.
+        """
+        site, weight = self.site, self.constants[self.site.node.inputs[1]]
+        influence = site.gain(self.constants) ** 2 if influence is None else influence
+        centred = site.offset is not None
+        return solve(
+            job,
+            self.sums,
+            weight,
+            influence,
+            rounds=rounds,
+            centred=centred,
+            rectified=site.rectified,
+        )
+
+    def new_values(self, weight: Tensor, constant: Tensor) -> dict[str, Tensor]:
+        """A solution by `state_dict` key: the layer's weight and, if it has one, its offset."""
+        (_, key, *bias), offset = self.site.node.inputs, self.site.offset
+        if offset is None:
+            return {key: weight}
+        sign = 1 if offset in bias else -1  # BatchNorm subtracts its mean
+        return {key: weight, offset: self.constants[offset] + sign * constant}

@@ -1,0 +1,1 @@
+"""What planning learns by running a network, and its warnings. Start reading at `flow.py`."""
