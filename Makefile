@@ -2,8 +2,9 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
+PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: lab demo bench test lint suite versions
+.PHONY: lab demo bench check test lint quick suite rivals versions
 
 lab: $(VENV)/installed
 	$(BIN)/cocolab lab
@@ -14,6 +15,9 @@ demo: $(VENV)/installed
 bench: $(VENV)/installed-test
 	$(BIN)/cocolab bench
 
+check: $(VENV)/installed-test
+	$(MAKE) --jobs 2 lint quick
+
 test: $(VENV)/installed-test
 	$(MAKE) --jobs 2 lint suite
 
@@ -23,9 +27,20 @@ lint: $(VENV)/installed-test
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+quick: $(VENV)/installed-test
+	$(PYTEST) --quick
+
 suite: $(VENV)/installed-test
-	OMP_NUM_THREADS=1 COCOLAB_SCALE=smoke COCOLAB_RESULTS="$$(mktemp -d)" \
-		$(BIN)/pytest --numprocesses 2 --dist loadfile --nbmake tests notebooks
+	COCOLAB_SCALE=smoke COCOLAB_RESULTS="$$(mktemp -d)" $(PYTEST) --nbmake tests notebooks
+
+# LiteRT, MNN and ncnn, which are too large for every run. LiteRT's converter pins old packages.
+rivals: $(VENV)/installed-test
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/litert
+	$(BIN)/uv pip install --quiet --python build/litert --constraint constraints.txt litert-torch
+	$(BIN)/uv venv --quiet --clear --python $(BIN)/python build/rivals
+	$(BIN)/uv pip install --quiet --python build/rivals --constraint constraints.txt \
+		--editable '.[rivals,test]'
+	COCOLAB_LITERT="$(CURDIR)/build/litert" build/rivals/bin/pytest tests/explore/test_rivals.py
 
 # The quick tests on the oldest versions that pyproject.toml allows, and on the newest.
 NEWEST_PYTHON ?= 3.13

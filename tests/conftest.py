@@ -22,8 +22,12 @@ def pytest_collection_finish():
 
 @pytest.fixture(scope="session", autouse=True)
 def _private_cache(tmp_path_factory):
-    """Tests neither read nor fill the user's cache."""
-    os.environ["COCOLAB_CACHE"] = str(tmp_path_factory.mktemp("cache"))
+    """Tests neither read nor fill the user's cache. Workers share only their machine code."""
+    cache = tmp_path_factory.mktemp("cache")
+    if "PYTEST_XDIST_WORKER" in os.environ and os.name == "posix":
+        (shared := tmp_path_factory.getbasetemp().parent / "kernels").mkdir(exist_ok=True)
+        (cache / "kernels").symlink_to(shared)
+    os.environ["COCOLAB_CACHE"] = str(cache)
 
 
 @pytest.fixture(autouse=True)

@@ -1,3 +1,4 @@
+import os
 import sys
 from dataclasses import replace
 
@@ -32,7 +33,8 @@ def subject():
 
 @pytest.mark.parametrize("name", ["litert", "mnn", "ncnn"])
 def test_a_mobile_runtime_gives_torchs_answers_in_order(name, subject):
-    if advice := RIVALS[name].missing():
+    advice = RIVALS[name].missing()
+    if advice and "COCOLAB_LITERT" not in os.environ:  # `make rivals` sets it, and may skip none
         pytest.skip(f"needs {name}. {advice}")
     run = RIVALS[name].load(subject, 1)
     assert relative_error(run(), subject.model(subject.example)) < TOLERANCE

@@ -2,6 +2,7 @@
 
 import json
 import re
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -139,7 +140,9 @@ def test_what_is_saved_is_read_back_and_text_stays_text(bench, cli, tmp_path):
     assert r"\<b\>\|" in (tmp_path / "card.md").read_text()
 
 
-@pytest.mark.skipif(not shutil.which("pdflatex"), reason="pdflatex is not installed")
+@pytest.mark.skipif(
+    not shutil.which("pdflatex") and not os.environ.get("CI"), reason="pdflatex is not installed"
+)
 def test_the_latex_compiles(bench, tmp_path):
     table = reproduce("a", setup=AWKWARD).latex()
     start = r"\documentclass{article}\usepackage{booktabs}\begin{document}"
