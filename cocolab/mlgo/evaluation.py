@@ -12,10 +12,11 @@ from cocolab.mlgo.compiling import LONGEST_SEARCH, searched
 from cocolab.mlgo.corpus import Unit, load_corpus
 from cocolab.mlgo.episodes import INLINING, TIMEOUT, play, ready_for, seconds_of
 from cocolab.mlgo.llvm.objects import Size, linked_size, size_of
+from cocolab.mlgo.llvm.process import CompilerError
 from cocolab.mlgo.policy import Policy, policy_for
 from cocolab.mlgo.scoring import Score
-from cocolab.mlgo.workers import Workers
 from cocolab.support.options import refuse_unknown, whole_number
+from cocolab.support.pool import Workers
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -56,7 +57,7 @@ def evaluate(
     if (chosen := policy_for(problem, policy)) is None:
         raise InputError("LLVM's heuristic is what a policy is compared with. Give a policy.")
     settings = chosen, whole_number("search", search, 0, LONGEST_SEARCH), seconds_of(timeout)
-    workers = Workers(jobs, client)
+    workers = Workers(jobs, client, tolerated=CompilerError)
     if not (units := load_corpus(corpus, split=split)):
         raise InputError(f"The corpus has no module in its {split!r} split.")
     if split is None:  # a policy was fitted to the other two, or chosen on them

@@ -20,10 +20,11 @@ from cocolab.mlgo.episodes import PROBLEMS, ready_for, seconds_of
 from cocolab.mlgo.learning import experience, gradients
 from cocolab.mlgo.learning.checkpoints import Checkpoint, checkpoint_in
 from cocolab.mlgo.learning.learners import LEARNERS
+from cocolab.mlgo.llvm.process import CompilerError
 from cocolab.mlgo.policy import Policy, digest_of, policy_for, untrained
-from cocolab.mlgo.workers import Workers
 from cocolab.support.files import require_writable
 from cocolab.support.options import refuse_unknown, whole_number
+from cocolab.support.pool import Workers
 from cocolab.support.progress import track
 
 if TYPE_CHECKING:
@@ -70,7 +71,7 @@ def train(
     rounds = whole_number("rounds", rounds, 0, MOST_ROUNDS)
     every = whole_number("validate_every", validate_every, 1, MOST_ROUNDS)
     given = None if start is None else policy_for(problem, start)
-    workers, timeout = Workers(jobs, client), seconds_of(timeout)
+    workers, timeout = Workers(jobs, client, tolerated=CompilerError), seconds_of(timeout)
     units, held_out = _sets(corpus, validation)
     settings: dict[str, Any] = {
         "problem": problem,

@@ -1,10 +1,7 @@
 """Wootz's search beside its baseline, by the paper's method: three rates, and no screening."""
 
 import math
-import os
 import statistics
-from collections.abc import Iterator
-from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -12,6 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 from torch.utils.data import Subset
 
 from cocolab.errors import InputError
+from cocolab.explore.wootz.records import recording_in
 from cocolab.explore.wootz.searching import search
 from cocolab.measure.quality import NORMAL_95
 from cocolab.papers.classifiers import BUNDLED_DATA, Classifier, Hits, classifier
@@ -50,7 +48,7 @@ SMOKE, QUICK, FULL = (
 
 
 def _published(scale: str) -> dict[str, Published]:
-    """All of ResNet-50 on CUB200. The speed-up is for our number of configurations, and drop."""
+    """The paper's figures for ResNet-50 on CUB200, at our number of configurations and drop."""
     find = partial(PUBLISHED.find, dataset="CUB200")
     start, end = "{}; median of 500 networks", "{}; every module pruned 70%"
     gains = {
@@ -60,24 +58,12 @@ def _published(scale: str) -> dict[str, Published]:
     return {SEARCH: find(table="Table 3" if scale == "full" else "Table 4")} | gains
 
 
-@contextmanager
-def _own_records(folder: Path) -> Iterator[None]:
-    """`search` would take up the trials of earlier searches, and their times with them."""
-    usual = {name: os.environ.get(name) for name in ("COCOLAB_RESULTS", "COCOLAB_CACHE")}
-    os.environ.update(dict.fromkeys(usual, str(folder)))
-    try:
-        yield
-    finally:
-        for name, value in usual.items():
-            os.environ.pop(name) if value is None else os.environ.update({name: value})
-
-
 def _arm(task: Classifier, plan: Plan, blocks: str | None) -> dict[str, Any]:
-    """Half of the test pictures pick the answer. The other half score the hardest configuration."""
+    """Run one search. Half of the test pictures pick its answer, and half score the hardest."""
     picking, scoring = (Subset(task.scored, range(n, len(task.scored), 2)) for n in (0, 1))
     settings: Any = plan._asdict() | {"blocks": blocks, "screen": False, "seed": task.run.seed}
     searching = partial(search, task.dense, task.training, picking, **settings)
-    with _own_records(task.run.folder):
+    with recording_in(task.run.folder):  # or it would resume earlier searches, with their times
         found = searching()
         hardest = searching(configurations=[[HARDEST] * len(found.modules)], drop=100).model()
     if errors := [error for error in found.trials.error if error]:

@@ -1,6 +1,5 @@
 """`cocolab mlgo`, and the late imports that let it run without torch."""
 
-import ast
 import os
 import pickle
 import re
@@ -306,11 +305,8 @@ def test_a_child_forked_before_the_compiler_is_imported_still_avoids_torchs_lost
 
 
 def test_public_names_are_what_type_checkers_are_told():
-    imports = ast.walk(ast.parse(Path(cocolab.__file__).read_text()))
     told, found = {}, {}
-    for node in imports:
-        if isinstance(node, ast.ImportFrom) and node.module.startswith("cocolab"):
-            exec(ast.unparse(node), {}, told)
+    exec(Path(cocolab.__file__).with_suffix(".pyi").read_text(), {"__package__": "cocolab"}, told)
     exec("from cocolab import *", {}, found)
     assert found == told
     assert set(found) <= set(dir(cocolab))

@@ -17,11 +17,12 @@ from elftools.elf.elffile import ELFFile
 
 import cocolab
 from cocolab import mlgo
-from cocolab.mlgo import episodes, workers
+from cocolab.mlgo import episodes
 from cocolab.mlgo.episodes import EVICTION, INLINING, Compilation, play, ready_for
 from cocolab.mlgo.heuristics import heuristic
 from cocolab.mlgo.learning.credit import decisions_of
 from cocolab.mlgo.llvm import process, remarks
+from cocolab.support.pool import Workers
 from cocolab.support.progress import checkpoint, listening
 from tests.mlgo.programs import beatable, calling, crowded, run, unit_of
 
@@ -155,7 +156,7 @@ def test_llvm_does_not_outlive_a_parent_that_is_killed_mid_question(tmp_path):
         time.sleep(0.02)
 
 
-def test_an_interruption_stops_the_jobs_that_are_under_way(monkeypatch):
+def test_an_interruption_stops_the_jobs_that_are_under_way():
     started, stopped = threading.Event(), threading.Event()
 
     def job(_):
@@ -171,9 +172,8 @@ def test_an_interruption_stops_the_jobs_that_are_under_way(monkeypatch):
         started.wait()
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(workers, "_attempt", job)
     with pytest.raises(KeyboardInterrupt), listening(interrupt):
-        workers.Workers(1).map("Searching", print, [()])
+        Workers(1, None, tolerated=process.CompilerError).map("Searching", job, [(0,)])
     assert stopped.wait(20)
 
 

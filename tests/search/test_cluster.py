@@ -13,7 +13,7 @@ from pathlib import Path
 import pytest
 
 import cocolab
-from cocolab.support.pool import Failure, connected, crew_for
+from cocolab.support.pool import Failure, connected, open_pool
 from tests.search.support import answers, searched, task
 
 distributed = pytest.importorskip("distributed")
@@ -81,10 +81,10 @@ def test_shared_data_is_unpacked_once_for_each_worker_and_failures_come_back(cli
             self.calls += 1
             return os.getpid(), id(self), 1 / divisor
 
-    with crew_for(Tally(), client) as crew:
+    with open_pool(Tally(), client) as pool:
         for number in range(20):
-            crew.start(number, Tally.count, number)
-        outcomes = dict(crew.next_finished() for _ in range(20))
+            pool.start(number, Tally.count, number)
+        outcomes = dict(pool.next_finished() for _ in range(20))
     assert isinstance(failure := outcomes.pop(0), Failure)
     assert str(failure) == "ZeroDivisionError: division by zero"
     assert len({pair[:2] for pair in outcomes.values()}) == len({x[0] for x in outcomes.values()})
@@ -92,18 +92,20 @@ def test_shared_data_is_unpacked_once_for_each_worker_and_failures_come_back(cli
 
 def test_resting_workers_keep_the_shared_data_and_get_none_that_a_job_has_changed(client):
     def held():
-        return sum(key.startswith("_Parcel") for keys in client.has_what().values() for key in keys)
+        return sum(
+            key.startswith("_Pickled") for keys in client.has_what().values() for key in keys
+        )
 
     def visit(visitors):
         visitors.add(os.getpid())
         return frozenset(visitors)
 
-    with crew_for(set(), client) as crew:
+    with open_pool(set(), client) as pool:
         seen = set()
         for worker in client.nthreads():  # left to itself, Dask may give one worker every job
             with dask.annotate(workers=[worker]):
-                crew.start(worker, visit)
-            seen.add(crew.next_finished()[1])
+                pool.start(worker, visit)
+            seen.add(pool.next_finished()[1])
         assert list(map(len, seen)) == [1, 1]
         client.amm.run_once()
         time.sleep(0.2)
@@ -122,13 +124,13 @@ def test_what_cannot_make_the_journey_is_reported(client):
     def fail(_):
         raise FussyError("no", "never")
 
-    with crew_for(None, client) as crew:
-        crew.start(0, fail)
-        assert "FussyError: no, never" in str(crew.next_finished()[1])
-    with crew_for(Foreign(), client) as crew:
-        crew.start(0, id)
+    with open_pool(None, client) as pool:
+        pool.start(0, fail)
+        assert "FussyError: no, never" in str(pool.next_finished()[1])
+    with open_pool(Foreign(), client) as pool:
+        pool.start(0, id)
         with pytest.raises(cocolab.Error, match=r"cannot unpack.*a_module_that_workers_lack"):
-            crew.next_finished()
+            pool.next_finished()
 
 
 def test_a_sweep_gives_the_same_rows_as_without(client):

@@ -11,7 +11,7 @@ from torch import Tensor
 from cocolab.explore.study.scoring import Score
 from cocolab.explore.study.settings import Settings
 from cocolab.explore.study.study import Study
-from cocolab.support.pool import Failure, crew_for
+from cocolab.support.pool import Failure, open_pool
 
 JOBS_IN_A_WAVE = 2  # for each worker
 
@@ -36,13 +36,13 @@ def prepared(
 ) -> Iterator[Settings]:
     """Each point, once `study` needs only to time it. No worker is busy while one is in hand."""
     groups = [tuple(same) for _, same in groupby(points, lambda p: (p.recipe, p.method))]
-    with crew_for(remote, client) as crew:
+    with open_pool(remote, client) as pool:
         while groups:
-            size = JOBS_IN_A_WAVE * crew.hands
+            size = JOBS_IN_A_WAVE * pool.size
             wave, groups = groups[:size], groups[size:]
             for group in wave:
-                crew.start(group, RemoteStudy.work, group)
-            outcomes = dict(crew.next_finished() for _ in wave)
+                pool.start(group, RemoteStudy.work, group)
+            outcomes = dict(pool.next_finished() for _ in wave)
             # What has succeeded is measured and saved before a failure ends the sweep.
             for group in sorted(wave, key=lambda group: isinstance(outcomes[group], Failure)):
                 if isinstance(outcomes[group], Failure):

@@ -1,6 +1,6 @@
 """A search's figures."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from matplotlib import colormaps
 from matplotlib.axes import Axes
@@ -11,9 +11,6 @@ from cocolab.explore.wootz.space import Choice, Piece
 from cocolab.explore.wootz.trials import TrialLog
 from cocolab.pruning import Recipe
 from cocolab.support.plotting import BLUE, GREY, INK, ORANGE, name_axes, new_figure
-
-if TYPE_CHECKING:
-    from cocolab.explore.wootz.results import Search
 
 MOST_ROWS, MOST_NAMES = 24, 8
 _LEGEND: dict[str, Any] = {"ncols": 4, "frameon": False, "fontsize": 8.5, "labelcolor": INK}
@@ -45,21 +42,23 @@ def trials_figure(
     return figure
 
 
-def blocks_figure(search: "Search", grammar: Grammar) -> Figure:
+def blocks_figure(search: TrialLog, modules: list[str], grammar: Grammar) -> Figure:
     figure, (left, right) = new_figure(9, 5.5, 2, width_ratios=(3, 2))
     choices = dict.fromkeys(choice for each in search.configurations for choice in each)
     shares = sorted(choice for choice in choices if not isinstance(choice, Recipe))
     recipes = [choice for choice in choices if isinstance(choice, Recipe)]
     words: dict[Choice, str] = {share: f"{100 * share:g}%" for share in shares}
     words |= {recipe: f"recipe {number}" for number, recipe in enumerate(recipes, 1)}
-    _draw_rules(left, search, grammar, words)
+    _draw_rules(left, search, modules, grammar, words)
     _draw_reuse(right, search, words)
     return figure
 
 
-def _draw_rules(axes: Axes, search: "Search", grammar: Grammar, words: dict[Choice, str]) -> None:
-    """A row for each rule, with a cell for each of its pieces."""
-    counts, blocks = grammar.frequencies(), set(search.blocks.block)
+def _draw_rules(
+    axes: Axes, search: TrialLog, names: list[str], grammar: Grammar, words: dict[Choice, str]
+) -> None:
+    """Draw a row for each rule, with a cell for each of its pieces."""
+    counts, blocks = grammar.frequencies(), set(search.blocks)
     rules = sorted(grammar.rules.keys() - {START}, key=lambda name: (-counts[name], name.number))
     labels = []
     for row, name in enumerate(rules[:MOST_ROWS]):
@@ -73,7 +72,7 @@ def _draw_rules(axes: Axes, search: "Search", grammar: Grammar, words: dict[Choi
         body = " ".join(_symbol(part, words) for part in grammar.rules[name])
         labels.append(f"{name} → {body}  ({counts[name]}x)")
     axes.set_yticks(range(len(labels)), labels, **_TEXT)
-    modules = [f"{number}\n{name}" for number, name in enumerate(search.modules, 1)]
+    modules = [f"{number}\n{name}" for number, name in enumerate(names, 1)]
     if len(modules) > MOST_NAMES:
         modules = [label.partition("\n")[0] for label in modules]
     axes.set_xticks(range(len(modules)), modules, **_TEXT)
@@ -82,9 +81,8 @@ def _draw_rules(axes: Axes, search: "Search", grammar: Grammar, words: dict[Choi
     name_axes(axes, "Module", title=title)
 
 
-def _draw_reuse(axes: Axes, search: "Search", words: dict[Choice, str]) -> None:
-    table = search.blocks
-    uses = dict(zip(table.block, table.uses, strict=True))
+def _draw_reuse(axes: Axes, search: TrialLog, words: dict[Choice, str]) -> None:
+    uses = search.block_uses()
     shown = sorted(uses, key=uses.__getitem__, reverse=True)[:MOST_ROWS]
     axes.barh(range(len(shown)), [uses[block] for block in shown], 0.7, color=BLUE)
     labels = [" ".join(_symbol(piece, words) for piece in block) for block in shown]

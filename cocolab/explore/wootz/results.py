@@ -1,7 +1,6 @@
 """What a search has found, and the paper's table of it beside a baseline."""
 
 import math
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -24,7 +23,7 @@ class Search:
 
     modules: list[str]
     dense_accuracy: float
-    _ledger: TrialLog
+    _log: TrialLog
     _grammar: Grammar
     _trained: Callable[[Configuration], nn.Module]
     _is_top_1: bool
@@ -32,40 +31,39 @@ class Search:
     @property
     def thresholds(self) -> list[float]:
         """The accuracies that were asked for, in the order of `drop` or `accuracy`."""
-        return list(self._ledger.thresholds)
+        return list(self._log.thresholds)
 
     @property
     def configurations(self) -> list[Configuration]:
         """All of them, in the objective's order."""
-        return list(self._ledger.configurations)
+        return list(self._log.configurations)
 
     @property
     def trials(self) -> "pd.DataFrame":
         """A row for each configuration that was tried, in the objective's order."""
         import pandas as pd
 
-        return pd.DataFrame(self._ledger.trials, columns=Trial._fields)
+        return pd.DataFrame(self._log.trials, columns=Trial._fields)
 
     @property
     def blocks(self) -> "pd.DataFrame":
         """A row for each: its (module, choice) pairs, who can use it, and its pre-training."""
         import pandas as pd
 
-        ledger = self._ledger
-        uses = Counter(block for each in ledger.configurations for block in ledger.blocks_for(each))
-        rows = [(block, uses[block], ledger.pretrained[block].seconds) for block in ledger.blocks]
+        uses = self._log.block_uses()
+        rows = [(block, uses[block], self._log.pretrained[block].seconds) for block in uses]
         return pd.DataFrame(rows, columns=["block", "uses", "seconds"])
 
     def best(self, accuracy: float | None = None) -> Trial | None:
         """The first trial that reached this accuracy, or else the strictest that was asked for."""
-        strictest = max(self.thresholds, key=self._ledger.merit)
-        return self._ledger.best(strictest if accuracy is None else accuracy)
+        strictest = max(self.thresholds, key=self._log.merit)
+        return self._log.best(strictest if accuracy is None else accuracy)
 
     def model(self, accuracy: float | None = None) -> nn.Module:
         """That trial's network: a copy of the user's module, with zeros for what was removed."""
         if (best := self.best(accuracy)) is not None:
             return self._trained(best.configuration)
-        tried, errors = len(self._ledger.trials), self._ledger.errors
+        tried, errors = len(self._log.trials), self._log.errors
         if len(errors) == tried:
             raise InputError(f"Every trial failed. The first: {errors[0]}")
         raise InputError(
@@ -79,10 +77,10 @@ class Search:
 
         rows = []
         for threshold in self.thresholds:
-            row = {"drop": round(100 * self._ledger.merit(self.dense_accuracy - threshold), 6)}
-            row |= {"threshold": threshold, **self._ledger.account(threshold)}
+            row = {"drop": round(100 * self._log.merit(self.dense_accuracy - threshold), 6)}
+            row |= {"threshold": threshold, **self._log.summary(threshold)}
             if baseline is not None:
-                other = self._rival(baseline, threshold).account(threshold)
+                other = self._comparable(baseline, threshold).summary(threshold)
                 row |= {f"baseline_{name}": value for name, value in other.items()}
                 is_met = not math.isnan(row["size"])
                 row["speed_up"] = other["seconds"] / row["seconds"] if is_met else math.nan
@@ -93,33 +91,33 @@ class Search:
         """Each trial's accuracy against its size, before and after fine-tuning."""
         from cocolab.explore.wootz.figures import trials_figure
 
-        other = None if baseline is None else self._rival(baseline)
-        return trials_figure(self._ledger, other, self.dense_accuracy, is_top_1=self._is_top_1)
+        other = None if baseline is None else self._comparable(baseline)
+        return trials_figure(self._log, other, self.dense_accuracy, is_top_1=self._is_top_1)
 
     def blocks_figure(self) -> "Figure":
         """The grammar's commonest rules, and how many configurations use each block."""
         from cocolab.explore.wootz.figures import blocks_figure
 
-        return blocks_figure(self, self._grammar)
+        return blocks_figure(self._log, self.modules, self._grammar)
 
     def __repr__(self) -> str:
-        best, tried = self.best(), len(self._ledger.trials)
+        best, tried = self.best(), len(self._log.trials)
         answer = f"{best.accuracy:.4g} at {best.size:.1%} of the size" if best else "none will do"
         return f"<Search: {tried} of {len(self.configurations)} tried, {answer}>"
 
-    def _rival(self, baseline: "Search", threshold: float | None = None) -> TrialLog:
-        """Its ledger, if it can fairly be set beside this one's."""
+    def _comparable(self, baseline: "Search", threshold: float | None = None) -> TrialLog:
+        """Its log, if it can fairly be set beside this one's."""
         if not isinstance(baseline, Search):
             raise InputError(f"baseline must be another search's result, not {baseline!r:.60}.")
         tasks = [
-            (each.dense_accuracy, ledger.direction, ledger.is_timed, set(ledger.configurations))
-            for each, ledger in ((self, self._ledger), (baseline, baseline._ledger))
+            (each.dense_accuracy, log.direction, log.is_timed, set(log.configurations))
+            for each, log in ((self, self._log), (baseline, baseline._log))
         ]
         if tasks[0] != tasks[1]:
             raise InputError(
                 "The baseline searched for something else. Give it the same network, validation "
                 "data, metric, objective, configurations and seed."
             )
-        if threshold is not None and not baseline._ledger.has_settled(threshold):
+        if threshold is not None and not baseline._log.has_settled(threshold):
             raise InputError("The baseline stopped early. Give it the same thresholds.")
-        return baseline._ledger
+        return baseline._log

@@ -37,7 +37,7 @@ from cocolab.measure.metrics import Metric, direction_of
 from cocolab.measure.overlap import require_apart, require_distinct, unloaded
 from cocolab.measure.timing import race
 from cocolab.support.options import is_finite_number, refuse_unknown, whole_number
-from cocolab.support.pool import Failure, Pool, crew_for, require_client
+from cocolab.support.pool import Failure, Pool, open_pool, require_client
 from cocolab.support.progress import track
 from cocolab.zoo.cards import describe, samples_trained_on
 from cocolab.zoo.data.samples import Samples
@@ -107,10 +107,10 @@ def search(
     listed = space.as_applied(listed, [bool(module.inner) for module in network.modules])
     pieces = (piece for each in listed for piece in space.pieces_of(each))
     inheritance = Inheritance(model, network, pieces, inputs[:1])
-    shop = WootzTrainer(
+    trainer = WootzTrainer(
         network, inheritance.states, *sets, size, *schedules, loss, metric, seed, threads
     )
-    records = Records(shop)
+    records = Records(trainer)
     dense = records.dense_score
     thresholds = targets(dense)
     if not math.isfinite(dense):
@@ -120,21 +120,21 @@ def search(
 
     candidates = sorted(map(Candidate, listed, inheritance.sizes(listed)), key=attrgetter("size"))
     if objective == "fastest":  # before any worker is busy, as they may be on this machine
-        candidates = _by_latency(candidates, shop, inheritance, records, flags)
+        candidates = _by_latency(candidates, trainer, inheritance, records, flags)
     grammar = space.grammar_of(listed)
     chosen = _blocks(blocks, listed, grammar)
     screens = bool(screen and chosen)
-    ledger = TrialLog(candidates, chosen, thresholds, screens=screens, direction=direction)
+    log = TrialLog(candidates, chosen, thresholds, screens=screens, direction=direction)
     names = [module.name for module in network.modules]
-    trained = partial(_trained, ledger, shop, inheritance, records)
-    found = Search(names, dense, ledger, grammar, trained, metric is None)
-    with crew_for(shop, client) as crew:
-        _pretrain(ledger, records, crew)
-        for _ in _explored(ledger, records, crew):
+    trained = partial(_trained, log, trainer, inheritance, records)
+    found = Search(names, dense, log, grammar, trained, metric is None)
+    with open_pool(trainer, client) as pool:
+        _pretrain(log, records, pool)
+        for _ in _explored(log, records, pool):
             if report is not None:
                 report(found)
-    if errors := ledger.errors:
-        message = f"{len(errors)} of {len(ledger.trials)} trials failed. The first: {errors[0]}"
+    if errors := log.errors:
+        message = f"{len(errors)} of {len(log.trials)} trials failed. The first: {errors[0]}"
         warnings.warn(message, CocolabWarning, stacklevel=2)
     return found
 
@@ -212,19 +212,19 @@ def _blocks(kind: str | None, listed: list[Configuration], grammar: Grammar) -> 
 
 def _by_latency(
     candidates: list[Candidate],
-    shop: WootzTrainer,
+    trainer: WootzTrainer,
     inheritance: Inheritance,
     records: Records,
     flags: dict[str, Any],
 ) -> list[Candidate]:
     """Speed depends on where the zeros are and not on training, so it is known beforehand."""
-    example, listed = shop.training[0][:1], [each.configuration for each in candidates]
+    example, listed = trainer.training[0][:1], [each.configuration for each in candidates]
     chosen = Flags.of(flags)
     key = listed, [chosen.key, software(), list(example.shape)]
     if (latencies := records.latencies(*key)) is None:
 
         def compiled(configuration: Configuration) -> Callable[[], Any]:
-            pieces, state = space.pieces_of(configuration), shop.assembled(configuration)
+            pieces, state = space.pieces_of(configuration), trainer.assembled(configuration)
             return partial(compile(inheritance.as_module(pieces, state), example, **flags), example)
 
         with machine_to_myself():
@@ -249,64 +249,64 @@ def _timed(
     return [share * usual for share in shares]
 
 
-def _pretrain(ledger: TrialLog, records: Records, crew: Pool) -> None:
-    for block in ledger.blocks:
+def _pretrain(log: TrialLog, records: Records, pool: Pool) -> None:
+    for block in log.blocks:
         if known := records.block(block):
-            ledger.pretrained[block] = known
-    missing = [block for block in ledger.blocks if block not in ledger.pretrained]
-    passes = min(len(missing), max(crew.hands, math.ceil(len(missing) / BLOCKS_IN_A_PASS)))
+            log.pretrained[block] = known
+    missing = [block for block in log.blocks if block not in log.pretrained]
+    passes = min(len(missing), max(pool.size, math.ceil(len(missing) / BLOCKS_IN_A_PASS)))
     for number in range(passes):
         group = tuple(missing[number::passes])
-        crew.start(group, WootzTrainer.pretrain, group)
+        pool.start(group, WootzTrainer.pretrain, group)
     for _ in track(range(passes), "Pre-training blocks"):
-        group, outcome = crew.next_finished()
+        group, outcome = pool.next_finished()
         if isinstance(outcome, Failure):
             raise InputError(f"Blocks could not be pre-trained. {outcome}") from outcome.error
         for block, trained in zip(group, outcome, strict=True):
-            ledger.pretrained[block] = trained
+            log.pretrained[block] = trained
             records.add_block(block, trained)
 
 
-def _explored(ledger: TrialLog, records: Records, crew: Pool) -> Iterator[Configuration]:
+def _explored(log: TrialLog, records: Records, pool: Pool) -> Iterator[Configuration]:
     """Trials may end in any order, but count in the objective's. So workers change no answer."""
     ended: dict[Configuration, Trained | str] = {}
-    waiting, is_over = iter(ledger.configurations), False
-    for configuration in track(ledger.configurations, "Trying configurations"):
+    waiting, is_over = iter(log.configurations), False
+    for configuration in track(log.configurations, "Trying configurations"):
         if is_over:  # a bar that is left early stays in a notebook, in red
             continue
         while configuration not in ended:
-            if crew.busy < crew.hands and (following := next(waiting, None)):
-                # The floor only rises, so a trial that starts early does all that it would later.
-                blocks, floor = ledger.blocks_for(following), ledger.floor()
+            if pool.busy < pool.size and (following := next(waiting, None)):
+                # The cutoff only rises, so a trial that starts early does all that it would later.
+                blocks, cutoff = log.blocks_for(following), log.cutoff()
                 known = records.trial(following, blocks)
-                if known and (ledger.is_hopeless(known) or not math.isnan(known.score)):
+                if known and (log.is_hopeless(known) or not math.isnan(known.score)):
                     ended[following] = known
                 else:
-                    states = [ledger.pretrained[block].state for block in blocks]
-                    crew.start(following, WootzTrainer.trial, following, states, floor)
+                    states = [log.pretrained[block].state for block in blocks]
+                    pool.start(following, WootzTrainer.trial, following, states, cutoff)
             else:
-                finished, outcome = crew.next_finished()
+                finished, outcome = pool.next_finished()
                 if isinstance(outcome, Failure):
                     outcome = str(outcome)
-                elif not ledger.would_answer(outcome.score):
+                elif not log.would_answer(outcome.score):
                     outcome = outcome._replace(state={})
-                records.add_trial(finished, ledger.blocks_for(finished), outcome)
+                records.add_trial(finished, log.blocks_for(finished), outcome)
                 ended[finished] = outcome
-        ledger.add(ended.pop(configuration))
-        is_over = not ledger.unmet
+        log.add(ended.pop(configuration))
+        is_over = not log.unmet
         yield configuration
 
 
 def _trained(
-    ledger: TrialLog,
-    shop: WootzTrainer,
+    log: TrialLog,
+    trainer: WootzTrainer,
     inheritance: Inheritance,
     records: Records,
     configuration: Configuration,
 ) -> nn.Module:
     """Only the weights of an answer are saved. Others are trained again, to the same bits."""
-    blocks = ledger.blocks_for(configuration)
+    blocks = log.blocks_for(configuration)
     if (state := records.weights(configuration, blocks)) is None:
-        states = [ledger.pretrained[block].state for block in blocks]
-        state = shop.trial(configuration, states).state
+        states = [log.pretrained[block].state for block in blocks]
+        state = trainer.trial(configuration, states).state
     return inheritance.as_module(space.pieces_of(configuration), state)

@@ -1,6 +1,7 @@
-"""A search's own account: what is to be tried, what has been, and what each answer has cost."""
+"""A search's log: what is to be tried, what has been, and what each answer has cost."""
 
 import math
+from collections import Counter
 from collections.abc import Sequence
 from operator import itemgetter
 from typing import Any, NamedTuple
@@ -30,9 +31,9 @@ class Trial(NamedTuple):
     error: str  # why it failed, if it did
 
 
-class _Pursuit(NamedTuple):
+class _Screening(NamedTuple):
     tuned: list[Trial]
-    floor: float
+    cutoff: float
 
 
 class TrialLog:
@@ -67,7 +68,7 @@ class TrialLog:
         self.trials.append(Trial(*self.candidates[len(self.trials)], *scores, *seconds, error))
 
     def best(self, threshold: float) -> Trial | None:
-        tuned = self._pursuit(threshold).tuned
+        tuned = self._screening(threshold).tuned
         return next((trial for trial in tuned if self._reaches(trial.accuracy, threshold)), None)
 
     @property
@@ -80,7 +81,7 @@ class TrialLog:
 
     def has_settled(self, threshold: float) -> bool:
         """Whether it did all that a search for this threshold alone would have."""
-        best, tuned = self.best(threshold), self._pursuit(threshold).tuned
+        best, tuned = self.best(threshold), self._screening(threshold).tuned
         needed = tuned if best is None else tuned[: tuned.index(best)]
         was_spared = any(math.isnan(trial.accuracy) and not trial.seconds for trial in needed)
         return not was_spared and (best is not None or len(self.trials) == len(self.candidates))
@@ -89,7 +90,7 @@ class TrialLog:
         return any(self._reaches(accuracy, threshold) for threshold in self.unmet)
 
     def is_hopeless(self, trained: Trained) -> bool:
-        return self.merit(trained.first_score) < self.floor()
+        return self.merit(trained.first_score) < self.cutoff()
 
     def merit(self, score: float) -> float:
         return self.direction * score
@@ -97,13 +98,18 @@ class TrialLog:
     def blocks_for(self, configuration: Configuration) -> list[Block]:
         return space.blocks_for(configuration, self.blocks)
 
-    def floor(self) -> float:
-        """Below this merit as assembled, a network is not expected to reach any unmet threshold."""
-        return min(self._pursuit(threshold).floor for threshold in self.unmet)
+    def block_uses(self) -> dict[Block, int]:
+        """How many configurations can use each block."""
+        uses = Counter(block for each in self.configurations for block in self.blocks_for(each))
+        return {block: uses[block] for block in self.blocks}
 
-    def account(self, threshold: float) -> dict[str, Any]:
+    def cutoff(self) -> float:
+        """Below this merit as assembled, a network is not expected to reach any unmet threshold."""
+        return min(self._screening(threshold).cutoff for threshold in self.unmet)
+
+    def summary(self, threshold: float) -> dict[str, Any]:
         """What a search for this threshold alone would have done, and found."""
-        best, tried, tuned = self.best(threshold), self.trials, self._pursuit(threshold).tuned
+        best, tried, tuned = self.best(threshold), self.trials, self._screening(threshold).tuned
         if best is not None:
             tried, tuned = (trials[: trials.index(best) + 1] for trials in (tried, tuned))
         seconds = [block.seconds for block in self.pretrained.values()]
@@ -115,21 +121,21 @@ class TrialLog:
     def _reaches(self, score: float, threshold: float) -> bool:
         return self.merit(score) >= self.merit(threshold) - _ROUNDING
 
-    def _pursuit(self, threshold: float) -> _Pursuit:
+    def _screening(self, threshold: float) -> _Screening:
         """What a search for this threshold alone would have made of the trials so far.
 
         The better a network starts, the less fine-tuning adds. So a candidate is taken to gain no
         more than any of the few best starters that have been tuned.
         """
-        tuned, probes, floor = [], list[tuple[float, float]](), -math.inf
+        tuned, probes, cutoff = [], list[tuple[float, float]](), -math.inf
         for trial in self.trials:
             before, after = self.merit(trial.first_accuracy), self.merit(trial.accuracy)
-            if trial.error or before < floor:
+            if trial.error or before < cutoff:
                 continue
             tuned.append(trial)
             if self._screens and not math.isnan(after):
                 probes = sorted([*probes, (before, after - before)], key=itemgetter(0))[-PROBES:]
             if len(probes) == PROBES:
                 gain = max(0, *map(itemgetter(1), probes))
-                floor = max(floor, self.merit(threshold) - gain - _ROUNDING)
-        return _Pursuit(tuned, floor)
+                cutoff = max(cutoff, self.merit(threshold) - gain - _ROUNDING)
+        return _Screening(tuned, cutoff)

@@ -11,7 +11,7 @@ from cocolab.mlgo.corpus import Unit
 from cocolab.mlgo.learning import experience, gradients
 from cocolab.mlgo.learning.experience import Experience, joined
 from cocolab.mlgo.policy import Policy
-from cocolab.mlgo.workers import Workers
+from cocolab.support.pool import Workers
 
 Arrays = dict[str, np.ndarray]
 

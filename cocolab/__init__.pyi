@@ -1,0 +1,37 @@
+# The public names. Type checkers read this, and `__init__.py` imports each on first use.
+
+from . import apps as apps
+from . import course as course
+from . import mlgo as mlgo
+from . import papers as papers
+from .compiler import Compiled as Compiled
+from .compiler import compile as compile
+from .compiler import load as load
+from .errors import Error as Error
+from .explore.budget.fitting import fit as fit
+from .explore.budget.sensitivities import sensitivity as sensitivity
+from .explore.study.sweeps import compare as compare
+from .explore.study.sweeps import sweep as sweep
+from .explore.wootz.searching import search as search
+from .graph import Graph as Graph
+from .graph.rewriting.checking import check_rule as check_rule
+from .graph.rewriting.rule import Rule as Rule
+from .graph.rewriting.rules import RULES as RULES
+from .graph.simplifier import simplify as simplify
+from .lab.apps import AppPlayer as AppPlayer
+from .lab.mlgo import EvictionExplorer as EvictionExplorer
+from .lab.mlgo import InliningExplorer as InliningExplorer
+from .lab.rewrites.explorer import RewriteExplorer as RewriteExplorer
+from .lab.workbench.widget import Workbench as Workbench
+from .measure.metrics import higher_is_better as higher_is_better
+from .measure.metrics import lower_is_better as lower_is_better
+from .measure.quality import evaluate as evaluate
+from .measure.work import flops as flops
+from .pruning import Admm as Admm
+from .pruning import Recipe as Recipe
+from .pruning import hold_zeros as hold_zeros
+from .pruning import masks as masks
+from .pruning import prune as prune
+from .pruning import sparsity as sparsity
+from .zoo import load_dataset as load_dataset
+from .zoo import load_model as load_model
