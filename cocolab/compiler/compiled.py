@@ -9,15 +9,16 @@ import numpy as np
 from torch import Tensor, nn
 
 from cocolab.compiler import coco_file
+from cocolab.compiler.backend import Build
 from cocolab.compiler.calibration.calibrating import calibrate
 from cocolab.compiler.checking import check
 from cocolab.compiler.cpu.formats import named_after_weights
-from cocolab.compiler.cpu.lowering import Row
+from cocolab.compiler.explain import Row
 from cocolab.compiler.export import Machine, export
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.quantise.ranges import NO_RANGES
 from cocolab.compiler.passes.widening import in_float32
-from cocolab.compiler.stages import Build, stages
+from cocolab.compiler.stages import backend_for, stages
 from cocolab.compiler.variants import Types, Variants
 from cocolab.data_defaults import for_network
 from cocolab.errors import InputError
@@ -56,7 +57,10 @@ class Compiled:
         return result
 
     def explain(self) -> "pd.DataFrame":
-        """A row for each layer at the example's shape: its kernel, FLOPs and stored bytes."""
+        """A row for each layer at the example's shape: its kernel, FLOPs and stored bytes.
+
+        `reason` says why a row runs in torch.
+        """
         import pandas as pd
 
         return pd.DataFrame(self.build.rows, columns=Row._fields)
@@ -176,7 +180,7 @@ def compile(
 def _check_kernel(kernel: object, flags: Flags) -> None:
     if not callable(kernel):
         raise InputError(f"kernel must be a function (out, x, fkw), not {kernel!r:.60}.")
-    if flags.is_opencl or flags.precision != "float32":
+    if flags.target == "opencl" or flags.precision != "float32":
         raise InputError("kernel= is for float32 on the CPU. Drop target= or precision=.")
     if flags.tune:
         raise InputError("A kernel of your own has no schedule to tune. Drop tune=.")
@@ -184,8 +188,7 @@ def _check_kernel(kernel: object, flags: Flags) -> None:
 
 def _gives_torchs_answer(flags: Flags) -> bool:
     """Whether the kernels can run here, and round as float32 does."""
-    runs_here = flags.is_opencl or flags.machine.runs_here
-    return runs_here and flags.precision == "float32"
+    return backend_for(flags).runs_here and flags.precision == "float32"
 
 
 def _own_graph(model: Model) -> Graph:

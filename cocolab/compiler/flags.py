@@ -90,11 +90,6 @@ class Flags:
         return self.target == "opencl"
 
     @property
-    def on_the_host(self) -> "Flags":
-        """For the stages that OpenCL shares with the CPU, which know only the CPU's targets."""
-        return replace(self, target="host", precision="float32", vectorize=True)
-
-    @property
     def machine(self) -> Target:
         if self.is_opencl:
             raise InputError(ONLY_FOR_THE_CPU)

@@ -9,27 +9,23 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
+from cocolab.compiler.backend import Build
 from cocolab.compiler.batch_splitting import gains_by_parts, keeps_samples_apart
-from cocolab.compiler.cpu.guarding import may_spread_nan
 from cocolab.compiler.cpu.weight_cache import WeightCache
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.opencl.runner import DevicePlan, Download
-from cocolab.compiler.opencl.runner import Runner as DeviceRunner
 from cocolab.compiler.passes.quantise.ranges import NO_RANGES, Ranges
 from cocolab.compiler.passes.widening import has_twin, narrowed, widened
-from cocolab.compiler.stages import Build, build
+from cocolab.compiler.stages import backend_for, build
 from cocolab.errors import InputError
-from cocolab.graph import Graph, Node, TensorType
+from cocolab.graph import Graph, TensorType
 from cocolab.graph.node import fill
 from cocolab.graph.pytorch.dynamic_shapes import is_taken, one_and_several, too_long
 from cocolab.graph.pytorch.sequence_layers import has_picture, reads_sequences
 from cocolab.graph.pytorch.tracing import EXCLUSIVE, Freedom, refuse_changes, trace, usual_freedom
 from cocolab.graph.rewriting.queries import same_bits
 from cocolab.graph.signature import Arguments
-from cocolab.runtime.executor import Executor
 from cocolab.runtime.guard import NotCarried
 from cocolab.runtime.own_kernel import UserKernel
-from cocolab.runtime.plan import Transfer
 from cocolab.support.torch_private import pytree
 from cocolab.tuning import Report
 
@@ -41,7 +37,6 @@ KEPT_VARIANTS = 8
 _KEPT_VALUES = 1009  # of each input of the example; a prime, so that rows of them differ
 # With pictures up to this size, a batch runs with one sample in each lane, which wastes none.
 _SMALL_PICTURE = 256 * 256
-_SAMPLES_ON_A_DEVICE = 16  # of such pictures, in one launch
 
 
 class Variant:
@@ -50,17 +45,8 @@ class Variant:
     def __init__(self, graph: Graph, flags: Flags, built: Build) -> None:
         self._graph, self.build = graph, built
         self._is_widened = has_twin(graph.general, flags)
-        plan, results = self.build.runs, self.build.graph.output_names
-        self._executor: Executor | DeviceRunner | None
-        if isinstance(plan, DevicePlan):
-            self._executor = DeviceRunner(plan, results)
-            taken = {a.name for a in plan.actions if isinstance(a, Download)}
-        else:
-            guards, refuses_nan = self.build.guards, may_spread_nan(self.build.rows)
-            made = partial(Executor, plan, flags.threads, results, guards, refuses_nan=refuses_nan)
-            self._executor = made() if plan.target.runs_here else None
-            taken = {a.name for a in plan.actions if isinstance(a, Transfer) and not a.inward}
-        self._fresh = set() if any(isinstance(a, Node) for a in plan.actions) else taken
+        backend = backend_for(flags)
+        self._executor = backend.runner(built) if backend.runs_here else None
 
     def __call__(self, inputs: Tensors) -> Any:
         try:
@@ -79,7 +65,7 @@ class Variant:
                 "Compile or load the network with target='host'."
             )
         values = self._executor.run({**self.build.graph.constants, **inputs})
-        unshared = set(self._fresh)
+        unshared = set(self.build.fresh)
 
         def in_fresh_memory(name: str) -> Any:
             """Torch's result may be a view of an input, a weight or another result."""
@@ -246,10 +232,10 @@ class Variants:
         single = self._part(whole, types, 1) if gains else None
         if single is None:
             return self._variant(whole, tune)
-        on_device = self._flags.is_opencl
-        lanes = _SAMPLES_ON_A_DEVICE if on_device else self._flags.machine.lanes
+        backend = backend_for(self._flags)
+        lanes = backend.samples_at_once
         small = types[0].size // batch <= _SMALL_PICTURE * (*types[0].shape, 1)[1]
-        if on_device and small and batch <= lanes:
+        if backend.takes_fewer_samples and small and batch <= lanes:
             return self._variant(whole, tune)
         grouped = self._part(whole, types, lanes) if small and batch >= lanes else None
         parts, rest = [], 0

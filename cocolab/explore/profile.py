@@ -10,7 +10,6 @@ import numpy as np
 from torch import Tensor
 
 from cocolab.compiler import Compiled
-from cocolab.compiler.cpu.lowering import Row
 from cocolab.graph import Node, TensorType
 from cocolab.kernels.convolution.pairs import Pair
 from cocolab.kernels.kernel import Buffer, Kernel, Place, Step
@@ -68,7 +67,7 @@ def profile(
         elif isinstance(action, Node):
             seconds[numbers[action.name]] += taken
     for number, (row, after) in enumerate(itertools.pairwise(build.rows)):
-        if _runs_within_the_next(row):  # the two share its time, by their weights
+        if graph.nodes[number].name in build.paired:  # the two share its time, by their weights
             seconds[number] = seconds[number + 1] * row.bytes / (row.bytes + after.bytes)
             seconds[number + 1] -= seconds[number]
 
@@ -87,7 +86,7 @@ def kernels_of(network: Compiled, layer: str) -> list[Kernel]:
     """The kernels that the layer's steps call. A module of several weights goes by those."""
     build, first = network.build, 0
     for row, node in zip(build.rows, build.graph.nodes, strict=False):
-        if row.name == layer and _runs_within_the_next(row):
+        if row.name == layer and node.name in build.paired:
             later = (build.plan.kernels[n] for n in build.plan.steps[first:, 0])
             return [next(kernel for kernel in later if isinstance(kernel, Pair))]
         reads = [name.partition("~")[0] for name in node.inputs]  # a reshaped copy has a number
@@ -95,11 +94,6 @@ def kernels_of(network: Compiled, layer: str) -> list[Kernel]:
             return [build.plan.kernels[n] for n in build.plan.steps[first : first + row.steps, 0]]
         first += row.steps
     return []
-
-
-def _runs_within_the_next(row: Row) -> bool:
-    """The first layer of a pair."""
-    return row.op == "conv2d" and row.kernel != "torch" and not row.steps
 
 
 def _cut(action: Action, ends: list[int]) -> Iterator[Any]:

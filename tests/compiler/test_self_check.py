@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.compiler.cpu.lowering import Lowering
+from cocolab.compiler.cpu.operators import convolution
 from cocolab.measure.agreement import TOLERANCE, relative_error
 from tests.support import Lambda
 
@@ -20,8 +20,8 @@ def seeded():
 @pytest.mark.parametrize("example", [torch.randn, torch.zeros])
 @pytest.mark.parametrize("last", [torch.relu, lambda y: y.argmax(1)], ids=["floats", "classes"])
 def test_a_fault_in_the_compiler_is_an_error(example, last, monkeypatch):
-    bias = Lowering._bias
-    monkeypatch.setattr(Lowering, "_bias", lambda *args: bias(*args)[::-1].copy())
+    bias = convolution.bias_of
+    monkeypatch.setattr(convolution, "bias_of", lambda *args: bias(*args)[::-1].copy())
     model = Lambda(lambda m, x: last(m.layer(x)), layer=nn.Conv2d(3, 4, 1))
     with pytest.raises(cocolab.Error, match="rounding does not explain"):
         cocolab.compile(model, example(1, 3, 4, 4))
@@ -29,8 +29,8 @@ def test_a_fault_in_the_compiler_is_an_error(example, last, monkeypatch):
 
 def test_a_fault_in_a_graph_without_a_module_is_an_error(monkeypatch):
     graph = cocolab.simplify(nn.Linear(8, 4).eval(), x := torch.randn(1, 8))
-    bias = Lowering._bias
-    monkeypatch.setattr(Lowering, "_bias", lambda *args: bias(*args) + 0.02)
+    bias = convolution.bias_of
+    monkeypatch.setattr(convolution, "bias_of", lambda *args: bias(*args) + 0.02)
     with pytest.raises(cocolab.Error, match="rounding does not explain"):
         cocolab.compile(graph, x)
 

@@ -12,7 +12,7 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.compiler import stages
+from cocolab.compiler.cpu import backend
 from cocolab.compiler.flags import Flags
 from cocolab.graph.windows import Window
 from cocolab.kernels.convolution.direct_steps import kernel_for
@@ -37,7 +37,7 @@ SIDES = [2, 3, 5, 7, 8, 13, 14, 17, 31]
 def _kernels_alone(monkeypatch):
     """Every layer is rounded, and every input reaches it, even one that saturates."""
     monkeypatch.setattr("cocolab.compiler.calibration.comparison.TOLERANCE", math.inf)
-    monkeypatch.setattr("cocolab.compiler.stages.guards_for", lambda *_: {})
+    monkeypatch.setattr("cocolab.compiler.cpu.backend.guards_for", lambda *_: {})
 
 
 @pytest.fixture(params=["avx2", "avx512", "avx2-vnni", "neon", "neon-dot"])
@@ -95,7 +95,7 @@ def with_any_schedule(method, rng, monkeypatch):
         quick_to_generate = options[:2] if gene == "unroll" else options
         return method if gene == "method" else rng.choice(quick_to_generate)
 
-    monkeypatch.setattr(stages, "stored_schedule", lambda t: Space(t).settle(t.default, pick))
+    monkeypatch.setattr(backend, "stored_schedule", lambda t: Space(t).settle(t.default, pick))
 
 
 def check_convolution(rng, storage, target, run=call, endings=ENDINGS):

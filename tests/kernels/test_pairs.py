@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.compiler.cpu.operators import pairs
+from cocolab.compiler.cpu import pairs
 from cocolab.explore import profile
 from cocolab.kernels.convolution.pairs import Pair
 from tests.support import Lambda, assert_all_match, assert_matches, on_one_target_each

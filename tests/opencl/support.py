@@ -6,10 +6,9 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.compiler.cpu.formats import store_weights
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.opencl.backend import OpenCl
 from cocolab.compiler.opencl.device import chosen_device
-from cocolab.compiler.opencl.lowering import DeviceLowering
 from cocolab.compiler.opencl.runner import DevicePlan, Runner
 from cocolab.compiler.opencl.tasks import Task
 from cocolab.compiler.stages import optimise
@@ -29,12 +28,12 @@ def lowered(model, inputs, **given):
     """The network's one task, and a function that runs it with any launch."""
     flags, device = Flags(target="opencl", **given), chosen_device()
     graph = optimise(capture(model, inputs), flags)
-    lowering = DeviceLowering(graph, store_weights(graph, flags.on_the_host), flags, device)
+    lowering = OpenCl(flags).lower(graph)
     (task,) = (item for item in lowering.program if isinstance(item, Task))
 
     def run(launch):
         actions = tuple(launch if item is task else item for item in lowering.program)
-        runner = Runner(DevicePlan(device, lowering.numbers, actions), graph.output_names)
+        runner = Runner(DevicePlan(device, lowering.program.numbers, actions), graph.output_names)
         values = dict(zip((source.name for source in graph.inputs), inputs, strict=True))
         return runner.run(graph.constants | values)[next(iter(graph.output_names))]
 

@@ -2,10 +2,8 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.compiler.cpu.formats import store_weights
-from cocolab.compiler.cpu.lowering import Lowering
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.stages import optimise
+from cocolab.compiler.stages import lower
 from cocolab.graph import capture
 from cocolab.kernels.convolution.direct import Convolution
 from cocolab.kernels.layout import Grid
@@ -64,6 +62,5 @@ def schedule_of(network):
 
 def tasks_of(model, example, **given):
     flags = Flags(**{"threads": 1} | given)
-    graph = optimise(capture(model, example), flags)
-    lowering = Lowering(graph, store_weights(graph, flags), flags, lambda task: task.default)
+    lowering = lower(capture(model, example), flags, scheduler=lambda task: task.default)
     return list(lowering.tasks.values())

@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from cocolab.compiler.cpu import lowering
+from cocolab.compiler.cpu.operators import convolution
 from cocolab.errors import CocolabWarning
 from cocolab.graph.windows import Window
 from cocolab.kernels.layout import Grid, Layout, layouts_for_window
@@ -66,12 +66,12 @@ def test_a_short_budget_tries_one_grid(paces):
 
 
 def test_a_grid_with_a_wrong_answer_is_never_kept(paces, monkeypatch):
-    steps, paces[WIDE] = lowering.convolution_steps, [0.5]
+    steps, paces[WIDE] = convolution.convolution_steps, [0.5]
 
     def faulty(layer, storage, bias, *rest):
         return steps(layer, storage, bias + 0.01 * (layer.tile == WIDE_TILE), *rest)
 
-    monkeypatch.setattr(lowering, "convolution_steps", faulty)
+    monkeypatch.setattr(convolution, "convolution_steps", faulty)
     with pytest.warns(CocolabWarning, match="another answer in the grid 1x"):
         assert not is_wide(square(8))
 

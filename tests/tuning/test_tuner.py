@@ -119,7 +119,7 @@ def test_only_the_example_is_tuned_and_only_by_compile(machine, tmp_path, monkey
     loaded = cocolab.load(tmp_path / "net.coco", threads=1)
     assert schedule_of(loaded) == schedule_of(fast)
 
-    monkeypatch.setattr("cocolab.compiler.stages.tune", lambda *_: pytest.fail("it tuned"))
+    monkeypatch.setattr("cocolab.compiler.cpu.backend.tune", lambda *_: pytest.fail("it tuned"))
     cocolab.load(tmp_path / "net.coco", threads=2)
     for network in (fast, copy.deepcopy(fast)):
         network(torch.randn(1, 2, 3, 2))

@@ -1,33 +1,17 @@
-"""Decides which nodes get a kernel, and reads each one's structure from its zeros."""
+"""Chooses each layer's storage format, from the structure of its zeros."""
 
-import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from cocolab.compiler.cpu.weight_cache import WeightCache
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.passes.legalise.data_movement import MOVES, kind_of_move, reach_of
 from cocolab.graph import Graph, Node, Ref
-from cocolab.graph.node import Shape
-from cocolab.graph.operators import WEIGHTED, suits_a_kernel, weighted_inputs, windows_of
-from cocolab.graph.operators.sequences import SEQUENCES
+from cocolab.graph.operators import WEIGHTED
 from cocolab.storage import Blocks, Fkw, Storage
 from cocolab.storage.choice import encode, is_3x3, stored_weights
 from cocolab.storage.patterns import PatternSet, masks_of, patterns_of, share_patterns
-
-# Past these a patch would not stay in the cache, or a pool's unrolled code would be huge.
-LARGEST_WINDOW, LARGEST_POOL = 1024, 256
-# Past these the tiles and their tables would be mostly gaps.
-LARGEST_STRIDE, LARGEST_GAP = 32, 1024
-# Past these a depthwise layer's unrolled code would be huge, or a grouped one's steps too many.
-LARGEST_DEPTHWISE, MOST_GROUPS = 256, 256
-MOST_WEIGHTS = 2**31 - 1
-
-_WITH_KERNELS = (
-    *(*WEIGHTED, "batch_norm", "clamp", "add", "reshape", "transpose"),
-    *("max_pool2d", "avg_pool2d", "adaptive_avg_pool2d"),
-)
 
 # The time for each stored weight, beside a dense kernel's.
 WEIGHT_COST = {
@@ -57,36 +41,6 @@ def named_after_weights(graph: Graph) -> Graph:
     return replace(graph, nodes=nodes)
 
 
-def has_kernel(graph: Graph, flags: Flags, node: Node) -> bool:
-    """Whether the node can run in the plan. Otherwise torch runs it."""
-    if node.op in ("loop", "instance_norm", *SEQUENCES):  # none is made that could not
-        return True
-    if node.op in MOVES:  # one that blends pixels rounds differently
-        return kind_of_move(graph, node) is not None and (flags.fast_math or not reach_of(node))
-    types = [graph.types[name] for name in (node.name, *node.inputs)]
-    if node.op not in _WITH_KERNELS or not all(suits_a_kernel(t) and t.is_static for t in types):
-        return False
-    if node.op == "add" and (len(set(types)) > 1 or not types[0].shape):
-        return False
-    if node.op == "transpose":
-        return len(types[0].shape) == 4
-    if "stride" in node.attrs:
-        gaps = (*node.attrs["padding"], *node.attrs["dilation"])
-        if max(node.attrs["stride"]) > LARGEST_STRIDE or max(gaps) > LARGEST_GAP:
-            return False
-    if node.op in WEIGHTED:
-        _, weight, bias, _ = weighted_inputs(node, node.inputs)
-        fixed = weight in graph.constants and (bias is None or bias in graph.constants)
-        shape = graph.types[weight].shape
-        fits = math.prod(shape[2:]) <= LARGEST_WINDOW and math.prod(shape) <= MOST_WEIGHTS
-        return fixed and fits and _takes_its_groups(node, shape, flags)
-    if node.op == "batch_norm":  # the kernel takes one multiply-add, which rounds differently
-        return flags.fast_math and all(name in graph.constants for name in node.inputs[1:])
-    if node.op == "max_pool2d":
-        return math.prod(window.taps for window in windows_of(node)) <= LARGEST_POOL
-    return True
-
-
 def is_matrix_product(graph: Graph, flags: Flags, node: Node) -> bool:
     """So is a 1x1 convolution of one pixel, as in squeeze-and-excite, which would fill one lane."""
     if node.op != "conv2d":
@@ -95,13 +49,6 @@ def is_matrix_product(graph: Graph, flags: Flags, node: Node) -> bool:
     is_simple = node.attrs["groups"] == 1 and not any(node.attrs["padding"])
     has_idle_lanes = shapes[0][0] < flags.machine.lanes
     return is_simple and has_idle_lanes and all(shape[2:] == (1, 1) for shape in shapes)
-
-
-def _takes_its_groups(node: Node, weight: Shape, flags: Flags) -> bool:
-    if (groups := node.attrs.get("groups", 1)) == 1:
-        return True
-    fits = math.prod(weight[2:]) <= LARGEST_DEPTHWISE if weight[1] == 1 else groups <= MOST_GROUPS
-    return fits and flags.vectorize  # the plain kernels know no groups
 
 
 def suits_own_kernel(node: Node, storage: Storage | None) -> bool:
@@ -119,11 +66,14 @@ def other_methods(flags: Flags, storage: Storage) -> tuple[str, ...]:
 
 
 def store_weights(
-    graph: Graph, flags: Flags, shelf: WeightCache | None = None
+    graph: Graph,
+    flags: Flags,
+    accepts: Callable[[Graph, Node], object],
+    shelf: WeightCache | None = None,
 ) -> dict[str, Storage]:
     """The stored weight of each layer that has one and has a kernel, by node."""
     layers = (node for node in graph.nodes if node.op in (*WEIGHTED, "recurrence"))
-    nodes = [node for node in layers if has_kernel(graph, flags, node)]
+    nodes = [node for node in layers if accepts(graph, node)]
     weights = {node.name: graph.constants[node.inputs[1]].numpy() for node in nodes}
     for name in (node.name for node in nodes if is_matrix_product(graph, flags, node)):
         weights[name] = weights[name].reshape(weights[name].shape[:2])

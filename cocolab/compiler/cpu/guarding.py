@@ -9,7 +9,7 @@ from collections.abc import Callable, Sequence
 
 import numpy as np
 
-from cocolab.compiler.cpu.lowering import Row
+from cocolab.compiler.explain import Row
 from cocolab.compiler.passes.quantise.ranges import InputRange, Ranges
 from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.operators import suits_a_kernel

@@ -4,24 +4,30 @@ Every crossing between the two is a copy. So cheap work goes where its neighbour
 """
 
 from collections.abc import Collection, Sequence
-from functools import partial
+from functools import cached_property, partial
 
-from cocolab.compiler.cpu.formats import has_kernel, is_matrix_product
+import torch
+
+from cocolab.compiler.cpu.formats import is_matrix_product
+from cocolab.compiler.cpu.lowering import Tiles
+from cocolab.compiler.cpu.operators import LOWERERS
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.limits import Refusal, Verdict, require, takes_loop_part
+from cocolab.compiler.lowering import accepts
 from cocolab.compiler.passes.fusion import as_loop, chains
-from cocolab.compiler.passes.legalise.data_movement import MOVES, pictures_of
-from cocolab.compiler.passes.legalise.elementwise import fits_a_loop
+from cocolab.compiler.passes.legalise.data_movement import pictures_of
+from cocolab.compiler.passes.legalise.elementwise import IN_LOOPS, fits_a_loop
 from cocolab.graph import Graph, Node
 from cocolab.graph.operators import is_elementwise
 
 # The time for a pass of arithmetic over a tensor, and for a bare copy of it.
 _PASS, _COPY = 5, 3
-_MAPS, _VIEWS = ("add", "clamp"), ("reshape", "transpose")
-_MAKE_TILES = ("conv2d", "max_pool2d", "attention", "normalise", "instance_norm", *MOVES)
+_OUT_OF_ORDER = "a loop would reorder it in memory, which fast_math=False forbids"
+_GIVES_BOOL = "a loop gives float32, and none takes in this comparison"
 
 
 class Placement:
-    """Call `place` for each node in order. The `undecided` ones may yet become loops."""
+    """Places nodes one by one, in order. The `undecided` ones may yet become loops."""
 
     def __init__(self, graph: Graph, flags: Flags, undecided: Collection[str] = ()) -> None:
         self._graph, self._flags = graph, flags
@@ -34,12 +40,21 @@ class Placement:
         for node in reversed(graph.nodes):
             self._note_reads(node, is_undecided=node.name in undecided)
 
-    def place(self, node: Node) -> bool:
+    def refusals(self) -> dict[str, Refusal]:
+        """Place the whole graph, and give the nodes that run in torch, by name."""
+        refused = {}
+        for node in self._graph.nodes:
+            if isinstance(verdict := self.place(node), Refusal):
+                is_left_out = node.op in IN_LOOPS and not self._accepts(node)
+                refused[node.name] = self._why_in_no_loop(node) if is_left_out else verdict
+        return refused
+
+    def place(self, node: Node) -> Verdict:
         """Whether the node runs in the plan."""
-        in_plan = has_kernel(self._graph, self._flags, node) and self._suits_its_neighbours(node)
+        in_plan, tiles = self._accepts(node) and self._suits_neighbours(node), self._tiles(node)
         (self._in_plan if in_plan else self._in_torch).add(node.name)
-        keeps_tiles = node.op in (*_MAPS, "batch_norm", "loop") and self._in_tiles & {*node.inputs}
-        if in_plan and (self._works_on_tiles(node) or keeps_tiles):
+        keeps_tiles = tiles is Tiles.KEEPS and self._in_tiles & {*node.inputs}
+        if in_plan and (tiles in (Tiles.NEEDS, Tiles.MOVES) or keeps_tiles):
             self._in_tiles.add(node.name)
         return in_plan
 
@@ -52,38 +67,68 @@ class Placement:
         spared = len(wide & self._in_plan) + (loop.name in self._plan_reads)
         return _PASS + _COPY * copies <= _PASS * len(loop.attrs["body"].nodes) + _COPY * spared
 
-    def _works_on_tiles(self, node: Node) -> bool:
-        return node.op in _MAKE_TILES and not is_matrix_product(self._graph, self._flags, node)
+    def _accepts(self, node: Node) -> Verdict:
+        return accepts(LOWERERS, self._graph, self._flags, node)
 
-    def _suits_its_neighbours(self, node: Node) -> bool:
-        if node.op in MOVES:  # it may also come after a conversion that its reader needs anyway
+    def _tiles(self, node: Node) -> Tiles:
+        tiles = LOWERERS[node.op].tiles if node.op in LOWERERS else Tiles.IGNORES
+        if tiles is Tiles.KEEPS:  # even if it is refused, since it may become part of a loop
+            return tiles
+        has_kernel = self._accepts(node) and not is_matrix_product(self._graph, self._flags, node)
+        return tiles if has_kernel else Tiles.IGNORES
+
+    def _suits_neighbours(self, node: Node) -> Verdict:
+        lowerer, is_wanted = LOWERERS[node.op], node.name in self.wanted_in_tiles
+        if lowerer.tiles is Tiles.MOVES:
             types, pictures = self._graph.types, pictures_of(node)
+            # It may also come after a conversion that its reader needs anyway.
             grows = types[node.name].size >= types[pictures[0]].size
-            is_wanted = grows and node.name in self.wanted_in_tiles
-            return is_wanted or not self._in_tiles.isdisjoint(pictures)
-        if node.op == "reshape":
-            return node.inputs[0] not in self._in_torch
-        if node.op == "transpose":  # it is free only where the layout has to change anyway
-            is_wanted = node.name in self.wanted_in_tiles or "of_tokens" in node.attrs
-            return is_wanted or node.inputs[0] in self._in_tiles
-        if node.op in _MAPS and self._in_torch.issuperset(node.inputs):
-            return node.name in self._plan_reads or node.name not in self._torch_reads
+            return require(
+                (grows and is_wanted) or not self._in_tiles.isdisjoint(pictures),
+                "its input is not in tiles, and converting it would cost more than torch does",
+            )
+        if lowerer.tiles is Tiles.RESHAPES:
+            return require(node.inputs[0] not in self._in_torch, "its input comes from torch")
+        if lowerer.tiles is Tiles.TRANSPOSES:
+            return require(
+                is_wanted or "of_tokens" in node.attrs or node.inputs[0] in self._in_tiles,
+                "a transpose is free only where the layout changes, and here it does not",
+            )
+        if lowerer.is_cheap and self._in_torch.issuperset(node.inputs):
+            return require(
+                node.name in self._plan_reads or node.name not in self._torch_reads,
+                "torch makes its inputs and reads its result, and it is not worth two copies",
+            )
         return True
 
     def _note_reads(self, node: Node, *, is_undecided: bool) -> None:
-        is_kernel = has_kernel(self._graph, self._flags, node)
-        if node.op in MOVES and node.name not in self.wanted_in_tiles:
-            is_kernel = False  # it follows its input, and is no reason to put that in tiles
-        if is_kernel and node.op in _VIEWS:  # whoever reads it reads its input
+        """Note where the node would like its inputs. Its readers have been noted already."""
+        tiles, is_wanted = self._tiles(node), node.name in self.wanted_in_tiles
+        # A move follows its input, and is by itself no reason to put that in tiles.
+        is_kernel = self._accepts(node) and (tiles is not Tiles.MOVES or is_wanted)
+        if tiles in (Tiles.RESHAPES, Tiles.TRANSPOSES):  # whoever reads a view reads its input
             for reads in (self._plan_reads, self._torch_reads):
                 reads.update(node.inputs if node.name in reads else ())
-        elif not (is_undecided or (is_kernel and node.op in _MAPS)):
+        elif not (is_undecided or (is_kernel and LOWERERS[node.op].is_cheap)):
             (self._plan_reads if is_kernel else self._torch_reads).update(node.inputs)
-        passes_it_on = node.op in (*_MAPS, "batch_norm", "loop") or is_undecided
-        if (is_kernel and self._works_on_tiles(node)) or (
-            passes_it_on and node.name in self.wanted_in_tiles
-        ):
+        passes_it_on = tiles in (Tiles.KEEPS, Tiles.MOVES) or is_undecided
+        if tiles is Tiles.NEEDS or (passes_it_on and is_wanted):
             self.wanted_in_tiles.update(node.inputs)
+
+    def _why_in_no_loop(self, node: Node) -> Refusal:
+        """Why `fuse_loops` left an element-wise operator to torch."""
+        graph, flags = self._graph, self._flags
+        return (
+            takes_loop_part(graph, flags, node)
+            and require(flags.fuse, "fuse=False makes no loops")
+            and require(flags.fast_math or node.name not in self._out_of_order, _OUT_OF_ORDER)
+            and require(graph.types[node.name].dtype == torch.float32, _GIVES_BOOL)
+            and Refusal("a loop would cost more in copies to and from torch than it would save")
+        )
+
+    @cached_property
+    def _out_of_order(self) -> set[str]:
+        return _transposed(self._graph)
 
 
 def fuse_loops(graph: Graph, flags: Flags) -> Graph:
@@ -105,14 +150,14 @@ def fuse_loops(graph: Graph, flags: Flags) -> Graph:
 def _loop_or_chain(
     graph: Graph, flags: Flags, placement: Placement, chain: Sequence[Node] | None
 ) -> Sequence[Node] | None:
-    if chain is None or (len(chain) == 1 and has_kernel(graph, flags, chain[0])):
+    if chain is None or (len(chain) == 1 and accepts(LOWERERS, graph, flags, chain[0])):
         return chain
     loop = as_loop(graph, chain)
     return [loop] if placement.pays(loop) else chain
 
 
 def _transposed(graph: Graph) -> set[str]:
-    """What torch keeps out of order in memory. A loop would put it in order.
+    """The values that torch keeps out of order in memory. A loop would put it in order.
 
     The last bit of a later `sigmoid` may depend on that order.
     """

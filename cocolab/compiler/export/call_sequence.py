@@ -7,8 +7,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from cocolab.compiler.backend import Build
 from cocolab.compiler.export.signature import Port
-from cocolab.compiler.stages import Build
 from cocolab.runtime.executor import as_planned
 from cocolab.runtime.memory import aligned
 from cocolab.runtime.plan import Transfer

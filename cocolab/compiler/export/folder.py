@@ -6,6 +6,7 @@ from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
+from cocolab.compiler.backend import Build
 from cocolab.compiler.export.call_sequence import CallSequence, raw_bytes
 from cocolab.compiler.export.machines import Machine
 from cocolab.compiler.export.sample import expected_outputs, sample_inputs
@@ -15,7 +16,7 @@ from cocolab.compiler.export.timings import architecture_id
 from cocolab.compiler.export.weights_header import WeightsHeader
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.quantise.ranges import Ranges
-from cocolab.compiler.stages import Build, build
+from cocolab.compiler.stages import build
 from cocolab.errors import FileError, InputError
 from cocolab.graph import Graph
 from cocolab.kernels.jit.machine_code import generator_version

@@ -5,10 +5,11 @@ from typing import Any
 import torch
 from torch import Tensor
 
+from cocolab.compiler.backend import Build
 from cocolab.compiler.calibration.comparison import as_in_int8
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.quantise.ranges import InputRange, Range, Ranges, ranges_by_node
-from cocolab.compiler.stages import Build, optimise
+from cocolab.compiler.stages import optimise
 from cocolab.graph import Graph, Node
 from cocolab.graph.operators import run_checked, weighted_inputs
 from cocolab.measure.agreement import TOLERANCE

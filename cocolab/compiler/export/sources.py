@@ -9,6 +9,7 @@ from importlib.resources import files
 from string import Template
 from typing import Any
 
+from cocolab.compiler.backend import Build
 from cocolab.compiler.export.call_sequence import CallSequence
 from cocolab.compiler.export.machines import Machine
 from cocolab.compiler.export.sample import TOLERANCES
@@ -16,7 +17,6 @@ from cocolab.compiler.export.signature import C_TYPES, Port
 from cocolab.compiler.export.timings import TIMINGS_VERSION, Timed
 from cocolab.compiler.export.weights_header import WeightsHeader
 from cocolab.compiler.flags import MOST_THREADS, Flags
-from cocolab.compiler.stages import Build
 from cocolab.runtime.guard import FAR, NEAR
 from cocolab.runtime.memory import ALIGNMENT
 from cocolab.runtime.walker import COUNTER_BYTES

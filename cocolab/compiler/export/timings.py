@@ -3,7 +3,7 @@
 import hashlib
 from typing import NamedTuple
 
-from cocolab.compiler.cpu.lowering import Row
+from cocolab.compiler.explain import Row
 from cocolab.graph import Graph
 from cocolab.graph.operators import WEIGHTED
 

@@ -1,34 +1,38 @@
 """A device's program under construction, which knows where each value is."""
 
 from collections import defaultdict
+from collections.abc import Collection
 
 from torch import Tensor
 
+from cocolab.compiler.lowering import Program
 from cocolab.compiler.opencl.buffers import NO_MARGIN, Buffer, Place
 from cocolab.compiler.opencl.kernels.elementwise import map_launch
+from cocolab.compiler.opencl.launch import Launch
 from cocolab.compiler.opencl.precision import Numbers
-from cocolab.compiler.opencl.runner import Action, Download, Upload
+from cocolab.compiler.opencl.runner import Download, Upload
 from cocolab.compiler.opencl.tasks import Task
-from cocolab.graph import Graph, Node
+from cocolab.graph import Graph
 from cocolab.graph.node import Shape
 from cocolab.graph.windows import Padding
 
 
-class Program(list[Action | Task]):
-    """A value may be a torch tensor, or lie on the device, or both."""
+class DeviceProgram(Program[Launch | Task | Upload | Download]):
+    """A program of launches and transfers."""
 
-    def __init__(self, graph: Graph, on_device: set[str], numbers: Numbers) -> None:
-        super().__init__()
-        self._graph, self._numbers = graph, numbers
-        self._tensors = {source.name for source in graph.inputs} | set(graph.constants)
+    def __init__(self, graph: Graph, in_torch: Collection[str], numbers: Numbers) -> None:
+        super().__init__(graph)
+        self.numbers = numbers
         self._places: dict[str, Place] = {}
-        self.tensors_used: set[str] = set()
         # Whoever writes a picture leaves the margin that its convolutions will want.
         self._margins: dict[str, Padding] = defaultdict(lambda: NO_MARGIN)
         for node in graph.nodes:
-            if node.op == "conv2d" and node.name in on_device:
+            if node.op == "conv2d" and node.name not in in_torch:
                 sides = map(max, self._margins[node.inputs[0]], node.attrs["padding"])
                 self._margins[node.inputs[0]] = tuple(sides)  # type: ignore[assignment]
+
+    def is_step(self, item: object) -> bool:
+        return isinstance(item, Launch | Task)
 
     def define(self, name: str, place: Place) -> None:
         self._places[name] = place
@@ -40,11 +44,11 @@ class Program(list[Action | Task]):
     def place(self, name: str) -> Place:
         if name not in self._places:
             self.append(Upload(name, self.new(name)))
-            self.tensors_used.add(name)
+            self._tensors_read.add(name)
         return self._places[name]
 
     def picture(self, name: str, padding: Padding = NO_MARGIN) -> Place:
-        """With each row in one piece, inside a margin for this padding."""
+        """The value with each row in one piece, inside a margin for this padding."""
         place = self.place(name)
         has_whole_rows = place.strides[-1] == 1 or place.shape[-1] == 1
         if not (has_whole_rows and place.has_margin(padding)):
@@ -60,16 +64,7 @@ class Program(list[Action | Task]):
             return plain.viewed(Tensor.view, shape)
 
     def move(self, source: Place, result: Place) -> None:
-        self.append(map_launch([], [source], result, self._numbers))
+        self.append(map_launch([], [source], result, self.numbers))
 
-    def call_torch(self, node: Node) -> None:
-        for name in node.inputs:
-            self.need_tensor(name)
-        self.append(node)
-        self._tensors.add(node.name)
-
-    def need_tensor(self, name: str) -> None:
-        if name not in self._tensors:
-            self.append(Download(name, self._places[name]))
-            self._tensors.add(name)
-        self.tensors_used.add(name)
+    def _fetch(self, name: str) -> None:
+        self.append(Download(name, self._places[name]))

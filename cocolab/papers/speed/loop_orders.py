@@ -8,21 +8,19 @@ from typing import TYPE_CHECKING, Any
 
 import torch
 
-from cocolab.compiler import stages
-from cocolab.compiler.cpu.formats import store_weights
-from cocolab.compiler.cpu.lowering import Lowering
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.stages import lower
 from cocolab.graph.pytorch.tracing import trace
 from cocolab.graph.signature import arguments_of
 from cocolab.kernels.convolution.layer import Schedule
 from cocolab.measure.agreement import check_answer
+from cocolab.measure.timing import by_turns
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
 from cocolab.papers.speed import claims, drawing, layers, networks
 from cocolab.papers.speed.races import TimingSetup
 from cocolab.runtime.executor import Executor
 from cocolab.support.plotting import add_legend, name_axes, new_figure
-from cocolab.support.progress import track
 from cocolab.tuning.network_timer import Network, NetworkTimer
 from cocolab.tuning.space import Space
 from cocolab.tuning.stopwatch import Stopwatch
@@ -65,7 +63,7 @@ def loop_orders(run: Run, *, threads: int | None = None, rounds: int | None = No
 
 
 def changed(changes: Mapping[str, Any], task: Task) -> Schedule:
-    """Generated code checks no bounds, so only a schedule from the tuner's space may run."""
+    """The legal schedule nearest to the changed default. Generated code checks no bounds."""
     return Space(task).settle(replace(task.default, **changes)) if changes else task.default
 
 
@@ -74,13 +72,13 @@ def _measure(run: Run, method: TimingSetup) -> dict[str, Any]:
     model, example = subject.model, subject.example
     with torch.no_grad():
         wanted = model(example.clone())
-    graph = stages.optimise(trace(model, arguments_of(example)).bind_to(example), flags)
-    storages, given = store_weights(graph, flags), graph.constants | {graph.inputs[0].name: example}
+    bound = trace(model, arguments_of(example)).bind_to(example)
     lowered: dict[str, Network] = {}
     for name, changes in SCHEDULES.items():
-        lowering = Lowering(graph, storages, flags, partial(changed, changes))
-        lowered[name] = stages._network(lowering)
-        values = Executor(lowered[name].plan, flags.threads, graph.output_names).run(dict(given))
+        lowering = lower(bound, flags, scheduler=partial(changed, changes))
+        graph, lowered[name] = lowering.graph, lowering.network()
+        executor = Executor(lowered[name].plan, flags.threads, graph.output_names)
+        values = executor.run(graph.constants | {graph.inputs[0].name: example})
         check_answer(f"cocolab ({name})", values[graph.output_names[0]], wanted)
     laps = _laps(lowered, flags, method.rounds)
     shapes = layers.distinct(lowering.layers)
@@ -93,16 +91,15 @@ def _measure(run: Run, method: TimingSetup) -> dict[str, Any]:
 
 def _laps(lowered: Mapping[str, Network], flags: Flags, rounds: int) -> dict[str, list[layers.Lap]]:
     stopwatch = Stopwatch(flags.machine, flags.threads)
-    rehearsals = {name: NetworkTimer(network, flags.threads) for name, network in lowered.items()}
-    laps: dict[str, list[layers.Lap]] = {name: [] for name in lowered}
-    for _ in track(range(rounds), "Timing"):
-        stopwatch.warm_up()
-        for name, rehearsal in rehearsals.items():
-            seconds = stopwatch.undisturbed(partial(rehearsal.by_task, stopwatch))
-            tasks = lowered[name].tasks
-            alike = Counter(task.key for task in tasks)  # those with one key share one sum
-            laps[name].append({t.layer.name: 1e3 * seconds[t.key] / alike[t.key] for t in tasks})
-    return laps
+    timers = {name: NetworkTimer(network, flags.threads) for name, network in lowered.items()}
+
+    def lap(name: str) -> layers.Lap:
+        seconds = stopwatch.undisturbed(partial(timers[name].by_task, stopwatch))
+        tasks = lowered[name].tasks
+        alike = Counter(task.key for task in tasks)  # those with one key share one sum
+        return {task.layer.name: 1e3 * seconds[task.key] / alike[task.key] for task in tasks}
+
+    return by_turns({name: name for name in lowered}, lap, rounds, before_round=stopwatch.warm_up)
 
 
 def draw(findings: Findings) -> "Figure":

@@ -1,15 +1,20 @@
-"""Lowers a loop: picks the layout that it works in, and says how it walks each operand."""
+"""Lowers element-wise work: sums and clamps to maps, and chains of any operators to loops."""
 
 import itertools
 import math
 
 import numpy as np
 
-from cocolab.compiler.cpu.program import Program
+from cocolab.compiler.cpu.lowering import CpuLowerer, CpuLowering, Tiles
+from cocolab.compiler.cpu.program import CpuProgram
+from cocolab.compiler.flags import Flags
+from cocolab.compiler.limits import Verdict, always, require, takes_types
 from cocolab.compiler.passes.legalise.elementwise import Read, formula_of
 from cocolab.graph import Graph, Node
 from cocolab.graph.node import Shape
+from cocolab.graph.operators import UNBOUNDED
 from cocolab.kernels.layout import Layout, Stored
+from cocolab.kernels.operators.elementwise import map_step
 from cocolab.kernels.operators.loop import Operand, Reading, loop_step
 
 Source = Read | np.ndarray  # computed, or constant
@@ -19,21 +24,44 @@ Source = Read | np.ndarray  # computed, or constant
 _LARGEST_REPEATED, _LONG_RUN = 2**14, 256
 
 
-def lower_loop(
-    program: Program, graph: Graph, node: Node, lanes: int, threads: int, *, wanted_plain: bool
+def _takes_sum(graph: Graph, flags: Flags, node: Node) -> Verdict:
+    return takes_types(graph, flags, node) and require(
+        len({graph.types[name] for name in node.inputs}) == 1 and graph.types[node.name].shape,
+        "its kernel adds tensors of one shape",
+    )
+
+
+def _map(cpu: CpuLowering, node: Node) -> str:
+    layout = cpu.program.layout_of(node.inputs[0])
+    sources = [cpu.program.stored(name, layout) for name in node.inputs]
+    cpu.program.define(node.name, mapped(cpu, node, sources))
+    return "map"
+
+
+def mapped(
+    cpu: CpuLowering, node: Node, sources: list[Stored], affine: np.ndarray | None = None
 ) -> Stored:
+    """Add a step that sums the sources and applies the node's clamp, and give its result."""
+    result, clamp = Stored.new(sources[0].layout), node.attrs.get("clamp", UNBOUNDED)
+    cpu.program.append(map_step(sources, result, clamp, affine, cpu.lanes, cpu.threads))
+    return result
+
+
+def _loop(cpu: CpuLowering, node: Node) -> str:
+    """Pick the layout that a loop works in, and say how it walks each operand."""
+    program, graph = cpu.program, cpu.graph
     shape, formula = node.attrs["shape"], formula_of(graph, node.attrs["body"])
     sources = [_source(graph, operand, len(shape)) for operand in formula.operands]
-    tiles = _tiles_to_keep(program, sources, shape, wanted_plain)
-    result = Stored.new(tiles or Layout.plain(shape))
+    tiles = _tiles_to_keep(program, sources, shape, node.name not in cpu.wanted_in_tiles)
+    result = program.new(node.name, tiles)
     if tiles is None:
         walk, (written, *operands) = _on_plain(program, sources, result, shape)
     else:
         walk = tiles.slices, tiles.shape[1], tiles.tile[0] * tiles.row_stride
         written = Operand(result.place(), "stream", (tiles.slice_stride, tiles.channel_stride))
         operands = [_on_tiles(program, source, tiles) for source in sources]
-    program.append(loop_step(formula.instructions, operands, written, walk, lanes, threads))
-    return result
+    program.append(loop_step(formula.instructions, operands, written, walk, cpu.lanes, cpu.threads))
+    return "loop"
 
 
 def _source(graph: Graph, operand: Read | float, rank: int) -> Source:
@@ -45,7 +73,7 @@ def _source(graph: Graph, operand: Read | float, rank: int) -> Source:
 
 
 def _tiles_to_keep(
-    program: Program, sources: list[Source], shape: Shape, wanted_plain: bool
+    program: CpuProgram, sources: list[Source], shape: Shape, wanted_plain: bool
 ) -> Layout | None:
     """The layout of an operand that lies in tiles, unless it is better to work on plain ones."""
     computed = [source for source in sources if isinstance(source, Read)]
@@ -59,8 +87,11 @@ def _tiles_to_keep(
     return None if lacks_lanes else layout
 
 
-def _on_tiles(program: Program, source: Source, tiles: Layout) -> Operand:
-    """A run is one channel of one slice. What lies beyond the picture is computed and ignored."""
+def _on_tiles(program: CpuProgram, source: Source, tiles: Layout) -> Operand:
+    """How to walk an operand in tiles, a channel of a slice at a time.
+
+    What lies beyond the picture is computed and ignored.
+    """
     samples, channels, *picture = source.shape
     reading: Reading
     if picture != [1, 1]:
@@ -80,9 +111,12 @@ def _on_tiles(program: Program, source: Source, tiles: Layout) -> Operand:
 
 
 def _on_plain(
-    program: Program, sources: list[Source], result: Stored, shape: Shape
+    program: CpuProgram, sources: list[Source], result: Stored, shape: Shape
 ) -> tuple[Shape, list[Operand]]:
-    """Neighbouring axes become one wherever each operand has both of them or neither."""
+    """How to walk plain operands.
+
+    Neighbouring axes become one wherever each operand has both of them or neither.
+    """
     sources = [_repeated(x, shape) if isinstance(x, np.ndarray) else x for x in sources]
     shapes = [shape, *(source.shape for source in sources)]
     axes = [axis for axis, side in enumerate(shape) if side > 1]
@@ -102,7 +136,7 @@ def _on_plain(
 
 
 def _repeated(constant: np.ndarray, shape: Shape) -> np.ndarray:
-    """Such as a mean for each of three colours, along a whole row of an NHWC picture."""
+    """Repeat a constant to make long runs, as a mean of three colours along a row of NHWC."""
     first = len(shape)
     while first and math.prod(shape[first:]) < _LONG_RUN:
         first -= 1
@@ -113,3 +147,10 @@ def _repeated(constant: np.ndarray, shape: Shape) -> np.ndarray:
         if varies and math.prod(wider) <= _LARGEST_REPEATED
         else constant
     )
+
+
+LOWERERS = {
+    "add": CpuLowerer(_takes_sum, _map, Tiles.KEEPS, is_cheap=True),
+    "clamp": CpuLowerer(takes_types, _map, Tiles.KEEPS, is_cheap=True),
+    "loop": CpuLowerer(always, _loop, Tiles.KEEPS),
+}

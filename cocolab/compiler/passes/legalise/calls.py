@@ -1,11 +1,10 @@
 """Says some calls in terms of operators that have kernels, for the compiler's use alone."""
 
+from collections.abc import Callable
 from dataclasses import replace
 
 import torch
 
-from cocolab.compiler.cpu.formats import has_kernel
-from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.legalise.conv_transpose import TRANSPOSED, Respelling, as_convolution
 from cocolab.compiler.passes.legalise.data_movement import numbers_of
 from cocolab.graph import Graph, Node, TensorType
@@ -27,7 +26,7 @@ _INSTANCE_NORMS = {
 _MEANS = {"aten.mean.dim": "dim", "onnx.ReduceMean": "axes"}
 
 
-def respell(graph: Graph, flags: Flags) -> Graph:
+def respell(graph: Graph, accepts: Callable[[Graph, Node], object]) -> Graph:
     """A mean or a split that no convolution leads to is left alone, as it never meets tiles."""
     makers, nodes = {node.name: node for node in graph.nodes}, []
     downstream: set[str] = set()
@@ -37,13 +36,13 @@ def respell(graph: Graph, flags: Flags) -> Graph:
         new = None
         if node.op in TRANSPOSED:
             new = as_convolution(graph, node)
-        elif flags.fast_math and flags.vectorize and is_instance_norm(graph, node):
+        elif is_instance_norm(graph, node):
             new = _as_instance_norm(graph, node)
         elif node.name in downstream and is_mean_of_planes(graph, node):
             new = _as_pool(graph, node)
         elif node.name in downstream and node.op == "operator.getitem":
             new = _as_slice(graph, node, makers[node.inputs[0]])
-        if new and has_kernel(_knowing(graph, new), flags, new.nodes[0]):
+        if new and accepts(_knowing(graph, new), new.nodes[0]):
             graph = _knowing(graph, new)
             nodes += new.nodes
         else:

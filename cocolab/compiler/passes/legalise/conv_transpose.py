@@ -11,7 +11,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from cocolab.compiler.cpu.formats import LARGEST_STRIDE, LARGEST_WINDOW
+from cocolab.compiler.limits import LARGEST_STRIDE, LARGEST_WINDOW
 from cocolab.compiler.passes.legalise.data_movement import PIXEL_SHUFFLE
 from cocolab.graph import Graph, Node, Ref, TensorType, node_flops
 from cocolab.graph.operators import suits_a_kernel

@@ -55,6 +55,7 @@ _CALLS: dict[str, tuple[Any, ...]] = {
     "onnx.LessOrEqual": ("le", "A", "B"),
     "onnx.PRelu": ("leaky_below_zero", "X", "slope"),
 }
+IN_LOOPS = frozenset(("clamp", *_OWN.split(), *_ON_TRUTHS, *_CALLS))  # with the right arguments
 _DEFAULTS = {"negative_slope": 0.01}
 _LARGEST_FLOAT = torch.finfo(torch.float32).max
 

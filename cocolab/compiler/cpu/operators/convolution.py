@@ -1,0 +1,175 @@
+"""Lowers the layers that have weights: convolutions, and linear layers."""
+
+import math
+from dataclasses import replace
+
+import numpy as np
+
+from cocolab.compiler.cpu.formats import is_matrix_product, other_methods, suits_own_kernel
+from cocolab.compiler.cpu.lowering import CpuLowerer, CpuLowering, Tiles
+from cocolab.compiler.cpu.operators.elementwise import mapped
+from cocolab.compiler.cpu.operators.pooling import max_pooled
+from cocolab.compiler.flags import Flags
+from cocolab.compiler.limits import Verdict, require, takes_convolution, takes_linear
+from cocolab.graph import Graph, Node
+from cocolab.graph.node import Shape
+from cocolab.graph.operators import UNBOUNDED, weighted_inputs, windows_of
+from cocolab.graph.windows import Window
+from cocolab.kernels.convolution.int8.scheduling import suits_int8
+from cocolab.kernels.convolution.layer import Layer
+from cocolab.kernels.convolution.methods import convolution_steps
+from cocolab.kernels.convolution.pairs import Member, in_a_pair, pair_steps
+from cocolab.kernels.convolution.plain_steps import plain_steps
+from cocolab.kernels.layout import Layout, Stored, layouts_for_window
+from cocolab.kernels.operators.matrix import matrix_step
+from cocolab.runtime.own_kernel import own_step
+from cocolab.storage import Fkw
+from cocolab.tuning.task import Task
+
+_HALVING = (Window(taps=2, stride=2),) * 2
+
+
+def _takes_convolution(graph: Graph, flags: Flags, node: Node) -> Verdict:
+    return takes_convolution(graph, flags, node) and require(
+        flags.vectorize or node.attrs["groups"] == 1,
+        "the kernels of vectorize=False have no groups",
+    )
+
+
+def _convolution(cpu: CpuLowering, node: Node) -> str:
+    if node.name in cpu.paired or node.inputs[0] in cpu.paired:
+        return _half_of_pair(cpu, node)
+    if cpu.own_kernel is not None and suits_own_kernel(node, cpu.storages[node.name]):
+        return _by_own_kernel(cpu, node)
+    if is_matrix_product(cpu.graph, cpu.flags, node):
+        return _linear(cpu, node)
+    return _on_tiles(cpu, node)
+
+
+def _on_tiles(cpu: CpuLowering, node: Node) -> str:
+    """Lower a convolution to generated code, or with `vectorize=False` to the plain kernels."""
+    program, storage, bias = cpu.program, cpu.storages[node.name], bias_of(cpu, node)
+    x, _, _, residual = weighted_inputs(node, node.inputs)
+    shape, windows = _shape_before_pool(cpu, node), windows_of(node, storage.shape)
+    reads, writes = layouts_for_window(program.layout_of(x), shape, windows, cpu.lanes, cpu.grid)
+    layer = _scheduled(cpu, node, _layer(cpu, node, writes), reads, writes)
+    cpu.layers.append(layer)
+    source = program.stored(x, reads)
+    other = program.stored(residual, writes) if residual else None
+    pooled = layer.schedule is not None and layer.schedule.pool
+    result = Stored.new(_halved(writes) if pooled else writes)
+    if layer.schedule:
+        program += convolution_steps(layer, storage, bias, source, result, other, cpu.threads)
+    else:
+        program += plain_steps(layer, storage, bias, source, result, cpu.threads)
+        if other or layer.clamp:
+            result = mapped(cpu, node, [result, other] if other else [result])
+    if layer.pool and not pooled:
+        result = max_pooled(cpu, node, result, _HALVING)
+    program.define(node.name, result)
+    method = layer.schedule.method if layer.schedule else ""
+    return method if method in ("depthwise", "winograd") else storage.kind
+
+
+def _scheduled(cpu: CpuLowering, node: Node, layer: Layer, reads: Layout, writes: Layout) -> Layer:
+    """The layer with its precision and its schedule."""
+    flags, storage = cpu.flags, cpu.storages[node.name]
+    if not flags.vectorize:
+        return layer
+    methods = other_methods(flags, storage)
+    known = cpu.ranges.get(node.name)
+    if known and not known.is_too_coarse and suits_int8(layer, storage, cpu.target, methods):
+        layer = replace(layer, dot=cpu.target.dot, levels=known.levels)
+        cpu.in_int8.add(node.name)
+    task = Task(
+        layer, storage, reads, writes, cpu.target, cpu.threads, methods, flags.for_tuning("layer")
+    )
+    cpu.tasks[node.name] = task
+    return replace(layer, schedule=cpu.scheduler(task))
+
+
+def _by_own_kernel(cpu: CpuLowering, node: Node) -> str:
+    """Lower a pattern layer to a call of the user's function."""
+    x, _, _, residual = weighted_inputs(node, node.inputs)
+    program, storage = cpu.program, cpu.storages[node.name]
+    assert cpu.own_kernel is not None and isinstance(storage, Fkw)
+    source, result = program.plain(x), Stored.new(Layout.plain(_shape_before_pool(cpu, node)))
+    cpu.layers.append(layer := _layer(cpu, node, result.layout))
+    others = [program.plain(residual)] if residual else []
+    program.append(own_step(cpu.own_kernel, layer, storage, bias_of(cpu, node), source, result))
+    if others or layer.clamp:
+        result = mapped(cpu, node, [result, *others])
+    program.define(node.name, max_pooled(cpu, node, result, _HALVING) if layer.pool else result)
+    return "own"
+
+
+def _half_of_pair(cpu: CpuLowering, node: Node) -> str:
+    """Lower one of two layers that run as one. The second has the steps of both."""
+    first, x = cpu.waiting.pop(node.inputs[0], (None, node.inputs[0]))
+    reads, storage = cpu.any_tiles(x), cpu.storages[node.name]
+    writes = replace(reads, shape=cpu.shape(node.name))
+    cpu.layers.append(layer := in_a_pair(_layer(cpu, node, writes), cpu.target))
+    member = Member(layer, storage, bias_of(cpu, node))
+    if first is None:
+        cpu.waiting[node.name] = member, x
+    else:
+        source, result = cpu.program.stored(x, reads), cpu.program.new(node.name, writes)
+        cpu.program += pair_steps((first, member), source, result, cpu.threads)
+    return storage.kind
+
+
+def _linear(cpu: CpuLowering, node: Node) -> str:
+    program, storage, bias = cpu.program, cpu.storages[node.name], bias_of(cpu, node)
+    x, _, _, residual = weighted_inputs(node, node.inputs)
+    other = program.plain(residual).place() if residual else None
+    places = program.plain(x).place(), program.new(node.name).place(), other
+    clamp = node.attrs.get("clamp", UNBOUNDED)
+    samples = math.prod(cpu.shape(node.name)) // len(bias)
+    program.append(matrix_step(storage, bias, clamp, samples, places, cpu.lanes, cpu.threads))
+    return storage.kind
+
+
+def bias_of(cpu: CpuLowering, node: Node) -> np.ndarray:
+    """The layer's bias or zeros, with the correction that int8's calibration found."""
+    bias = weighted_inputs(node, node.inputs)[2]
+    zeros = np.zeros(cpu.storages[node.name].shape[0], np.float32)
+    values = zeros if bias is None else cpu.graph.constants[bias].numpy()
+    if known := cpu.ranges.get(node.name):
+        return values + np.array(known.shifts, np.float32)
+    return values
+
+
+def _layer(cpu: CpuLowering, node: Node, writes: Layout) -> Layer:
+    storage = cpu.storages[node.name]
+    return Layer(
+        name=node.label,
+        storage=storage.kind,
+        weight=storage.shape,
+        input=cpu.shape(node.inputs[0]),
+        windows=windows_of(node, storage.shape),
+        patterns=storage.pattern_set if isinstance(storage, Fkw) else (),
+        kept=storage.weight.size,
+        residual="residual" in node.attrs,
+        clamp=node.attrs.get("clamp"),
+        pool="pool" in node.attrs,
+        target=cpu.target.name,
+        tile=writes.tile,
+        groups=node.attrs["groups"],
+    )
+
+
+def _shape_before_pool(cpu: CpuLowering, node: Node) -> Shape:
+    weight, (samples, _, *sides) = cpu.storages[node.name].shape, cpu.shape(node.inputs[0])
+    return (samples, weight[0], *map(Window.positions, windows_of(node, weight), sides))
+
+
+def _halved(layout: Layout) -> Layout:
+    samples, channels, height, width = layout.shape
+    tile = layout.tile[0] // 2, layout.tile[1] // 2
+    return Layout((samples, channels, height // 2, width // 2), layout.grid, tile)
+
+
+LOWERERS = {
+    "conv2d": CpuLowerer(_takes_convolution, _convolution, Tiles.NEEDS),
+    "linear": CpuLowerer(takes_linear, _linear),
+}

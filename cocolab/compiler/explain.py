@@ -1,0 +1,57 @@
+"""Describes a lowered node, as one row of `explain()`."""
+
+import math
+from typing import NamedTuple
+
+import torch
+
+from cocolab.graph import Graph, Node, TensorType
+from cocolab.storage import Storage
+
+_BYTES_OF_A_WEIGHT = {"float32": 4, "float16": 2, "int8": 1}
+
+
+class Row(NamedTuple):
+    """One line of `explain()`."""
+
+    name: str
+    op: str
+    kernel: str
+    precision: str  # of its arithmetic
+    flops: int
+    bytes: int
+    index_bytes: int
+    fused: str
+    output: str
+    steps: int  # of the plan, with the conversions of layout that the layer needs
+    reason: str  # why it runs in torch, if it does
+
+
+def stored_bytes(storage: Storage, precision: str) -> int:
+    """The size of a layer's weights and their indices. int8 adds a scale for each filter."""
+    scales = 4 * storage.shape[0] if precision == "int8" else 0
+    return _BYTES_OF_A_WEIGHT[precision] * storage.weight.size + storage.index_bytes + scales
+
+
+def precision_in_torch(graph: Graph, node: Node) -> str:
+    """The type of the floats that a node works on; or if it has none, of what else it does."""
+    kinds = (graph.types[name] for name in (node.name, *node.inputs))
+    dtypes = [kind.dtype for kind in kinds if isinstance(kind, TensorType)]
+    floats = [dtype for dtype in dtypes if dtype.is_floating_point]
+    return str((*floats, *dtypes, torch.float32)[0]).removeprefix("torch.")
+
+
+def fused_into(node: Node) -> list[str]:
+    """The names of the operators that a node has taken over."""
+    if node.op == "loop":
+        return [part for inner in node.attrs["body"].nodes for part in _parts(inner)]
+    is_relu = node.attrs.get("clamp") == (0, math.inf)
+    parts = [part for part in ("residual", "clamp", "pool") if part in node.attrs]
+    return ["relu" if part == "clamp" and is_relu else part for part in parts]
+
+
+def _parts(node: Node) -> list[str]:
+    """What to call an operator inside a loop. A call goes without its library and its overload."""
+    op = node.attrs.get("spelled", node.op)
+    own = [] if op == "clamp" else [op.split(".")[1] if "." in op else op]
+    return own + fused_into(node)
