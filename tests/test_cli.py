@@ -196,6 +196,16 @@ def test_doctor_passes_here(cli):
     assert re.search(r"^(\d+) of \1 are within", out, re.MULTILINE)
 
 
+def test_doctor_goes_on_past_kernels_that_compile_refuses(monkeypatch):
+    def refuse(*_, **__):
+        raise cocolab.Error("a kernel is wrong")
+
+    monkeypatch.setattr(doctor, "compile", refuse)
+    with pytest.warns(UserWarning, match="a kernel is wrong"):
+        checks = list(doctor.run_checks())
+    assert len(checks) > 1 and not any(check.passed for check in checks)
+
+
 def test_doctor_fails_on_wrong_kernels(cli, monkeypatch):
     monkeypatch.setattr(doctor, "compile", lambda network, *_, **__: lambda x: network(x) * 1.001)
     code, out, _ = cli("doctor")

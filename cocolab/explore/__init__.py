@@ -1,1 +1,1 @@
-"""Whole experiments: the main job, the benchmark against other runtimes, the self-check."""
+"""Whole experiments: studies and sweeps, `fit`, the search, benchmarks and the self-check."""

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 
 from cocolab.compiler import compile
 from cocolab.compiler.opencl.device import DeviceError, chosen_device
-from cocolab.errors import CocolabWarning
+from cocolab.errors import CocolabWarning, Error
 from cocolab.explore.study.validation import tolerance_for
 from cocolab.kernels.targets import TARGET_NAMES, target_named
 from cocolab.measure.agreement import TOLERANCE, relative_error
@@ -25,7 +25,7 @@ _SETTINGS: dict[str, dict[str, Any]] = {
     "dense kernels": {"storage": "dense"},
     "every optimisation off": dict.fromkeys(("reorder", "reuse_loads", "fuse", "simplify"), False),
 }
-# A driver is slow to build kernels. With this storage, the patient has block and dense ones too.
+# A driver is slow to build kernels. With this storage, the network has block and dense ones too.
 _ON_A_DEVICE: dict[str, dict[str, Any]] = {
     precision: {"storage": "fkw", "precision": precision} for precision in ("float32", "float16")
 }
@@ -42,8 +42,8 @@ class Check(NamedTuple):
         return self.error <= self.tolerance
 
 
-class _Patient(nn.Module):
-    """One of each layer that has a kernel, at sizes that fill no vector evenly."""
+class _EveryLayer(nn.Module):
+    """A network with one of each layer that has a kernel, at sizes that fill no vector evenly."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -62,7 +62,7 @@ def run_checks() -> Iterator[Check]:
     with torch.random.fork_rng(devices=[]), torch.no_grad():
         torch.manual_seed(0)
         pictures = torch.randn(2, 1, 61, 123)
-        network = prune(_Patient().eval(), Recipe(connectivity=2, pointwise=2), example=pictures)
+        network = prune(_EveryLayer().eval(), Recipe(connectivity=2, pointwise=2), example=pictures)
         wanted = network(pictures)
     targets = [name for name in TARGET_NAMES if target_named(name).runs_here]
     cases = [(target, *setting) for target in targets for setting in _SETTINGS.items()]
@@ -74,7 +74,7 @@ def run_checks() -> Iterator[Check]:
         try:
             answer = compile(network, pictures, target=target, **flags)(pictures)
             error = relative_error(answer, wanted)
-        except DeviceError as failure:  # the other checks still have their worth
+        except Error as failure:  # the other checks still have their worth
             warnings.warn(str(failure), CocolabWarning, stacklevel=1)
             error = math.inf
         yield Check(target, subject, error, tolerance_for(flags.get("precision", "float32")))

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 from typing import Any, Protocol
 
 from cocolab.errors import CocolabWarning
-from cocolab.explore.study.study import machine_to_myself
+from cocolab.explore.machine_lock import machine_lock
 from cocolab.support.progress import Progress, listening
 
 Job = Callable[[], None]
@@ -21,18 +21,18 @@ _threads: "weakref.WeakKeyDictionary[threading.Thread, Worker]" = weakref.WeakKe
 
 
 class Cancelled(BaseException):
-    """Not an `Exception`, so that nothing on the way mistakes it for a failure and goes on."""
+    """Ends a job. It is no `Exception`, so that nothing mistakes it for a failure and goes on."""
 
 
 class Observer(Protocol):
     def progressed(self, progress: Progress) -> None: ...
     def warned(self, message: str) -> None: ...
     def failed(self, error: BaseException) -> None: ...
-    def rested(self) -> None: ...
+    def became_idle(self) -> None: ...
 
 
 class Worker:
-    """Holds at most one waiting job of each kind. Its thread exists only while there is work."""
+    """Runs jobs on a thread that exists only while there is work. One of each kind may wait."""
 
     def __init__(self, observer: Observer, *, background: bool) -> None:
         self._observer, self._background = observer, background
@@ -56,7 +56,7 @@ class Worker:
             self._drain()
 
     def cancel(self, *kinds: str) -> None:
-        """Those kinds, or everything. A running job stops at its next checkpoint."""
+        """Cancel jobs of those kinds, or all. A running job stops at its next checkpoint."""
         with self._state:
             self._waiting = {k: job for k, job in self._waiting.items() if kinds and k not in kinds}
             self._stop |= self._running is not None and (not kinds or self._running in kinds)
@@ -67,13 +67,13 @@ class Worker:
 
     @contextmanager
     def nothing_shown(self) -> Iterator[None]:
-        """Meanwhile no job is showing a result."""
+        """Keep any job from showing a result meanwhile."""
         with self._state:
             yield
 
     @contextmanager
     def still_wanted(self) -> Iterator[None]:
-        """For showing a result: no newer request can slip in between the check and the showing."""
+        """Raise if the job is cancelled, and else hold off newer requests while it shows."""
         with self._state:
             if self._stop:
                 raise Cancelled
@@ -93,14 +93,14 @@ class Worker:
             self._running, self._stop = next(iter(self._waiting), None), False
             if self._running is not None:
                 return self._waiting.pop(self._running)
-            self._observer.rested()
+            self._observer.became_idle()
             self._busy = False
             self._state.notify_all()
             return None
 
     def _run(self, job: Job) -> None:
         try:
-            with listening(self._listen), machine_to_myself(), self._own_warnings():
+            with listening(self._listen), machine_lock(), self._own_warnings():
                 job()
         except Cancelled:
             pass
@@ -120,7 +120,7 @@ class Worker:
 
     @contextmanager
     def _own_warnings(self) -> Iterator[None]:
-        """cocolab's warnings from this thread go to the panel. Other cells keep theirs."""
+        """Send cocolab's warnings from this thread to the panel. Other cells keep theirs."""
         usual, thread = warnings.showwarning, threading.current_thread()
 
         def show(message: Any, category: type[Warning], *place: Any, **stream: Any) -> None:
@@ -140,7 +140,7 @@ class Worker:
 
 @atexit.register
 def _stop_all() -> None:
-    """Python ends a daemon thread where it stands. Inside torch, that aborts the process."""
+    """Stop the workers at exit. Python ends a daemon thread anywhere, which can abort torch."""
     running = list(_threads.items())
     for _, worker in running:
         worker.cancel()

@@ -11,7 +11,7 @@ from operator import itemgetter
 from pathlib import Path
 from typing import Any, TypeVar
 
-from cocolab.explore.study.fingerprint import hardware
+from cocolab.explore.study.provenance import hardware
 from cocolab.support.cores import usable_cores
 from cocolab.support.digests import digest_of, package_digest
 from cocolab.support.files import results_folder

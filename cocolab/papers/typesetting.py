@@ -39,7 +39,7 @@ def theirs(line: Line) -> str:
 
 
 def ours(line: Line) -> str:
-    """Three figures, or as many as the margin supports."""
+    """Our number as text: three figures, or as many as the margin supports."""
     if line.ours is None:
         return "not measured"
     decimals = _decimals(line.ours, 3)

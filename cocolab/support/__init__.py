@@ -1,1 +1,1 @@
-"""What every package may use: files, options, progress, text and pools of workers."""
+"""What every package may use: files, records, options, progress, plots, text and pools."""

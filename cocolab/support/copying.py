@@ -123,7 +123,7 @@ def _with_cells(function: FunctionType, copies: ById) -> FunctionType:
 
 
 def _copy_views(tensors: Sequence[Tensor], copies: ById) -> None:
-    """torch would part a parameter from its views, and refuse a tensor that autograd computed."""
+    """Copy views and computed tensors, which torch would part from their bases or refuse."""
     viewed = {storage_of(each) for each in tensors if not isinstance(each, nn.Parameter)} - {None}
     for tensor in tensors:
         if not tensor.is_leaf:

@@ -47,7 +47,7 @@ class _Version(str):
 
 
 def digest_of(parts: Iterable[Any], *, versions: bool = True) -> str:
-    """Equal in a later process for equal parts, which may be data, functions or any objects.
+    """A digest of data, functions or any objects, equal in a later process for equal parts.
 
     Without `versions`, every installed library is known by name alone.
     """
@@ -62,7 +62,7 @@ def digest_of(parts: Iterable[Any], *, versions: bool = True) -> str:
 
 @cache
 def package_digest() -> str:
-    """Of cocolab's source, since the version stays the same while someone edits it."""
+    """A digest of cocolab's source, since the version stays the same while someone edits it."""
     return digest_of(path.read_bytes() for path in sorted(_OURS.rglob("*.py")))
 
 
@@ -82,7 +82,7 @@ class _Walk:
         return self._seen[id(value)][1]
 
     def _contents(self, value: Any) -> Any:
-        """As bytes, or as an array of them."""
+        """A value's contents, as bytes or as an array of them."""
         if type(value) is bytes:
             return value
         if type(value) is _Version:
@@ -130,7 +130,10 @@ def _parts(value: Any) -> list[Any]:
 
 
 def _of_function(function: FunctionType) -> list[Any]:
-    """A library's function has a closure too, in which a decorator keeps the user's."""
+    """What decides how a function behaves.
+
+    A library's function has a closure too, in which a decorator keeps the user's.
+    """
     closed = []
     for cell in function.__closure__ or ():
         with suppress(ValueError):  # a variable that has no value yet

@@ -41,7 +41,7 @@ def make_folder(folder: Path) -> None:
 
 
 def read_start(path: Path, count: int, kind: str) -> bytes:
-    """At most `count` bytes, so that a huge file costs nothing to refuse."""
+    """Read at most `count` bytes, so that a huge file costs nothing to refuse."""
     try:
         with path.open("rb") as file:
             return file.read(count)
@@ -143,7 +143,7 @@ class Replacement:
         self.temporary.unlink(missing_ok=True)
 
     def _copy_permissions(self) -> None:
-        """As far as this user and this file system may."""
+        """Give the new file the old one's owner and mode, as far as this user may."""
         old = self._target.stat()
         if hasattr(os, "chown"):
             with contextlib.suppress(OSError):
@@ -154,7 +154,7 @@ class Replacement:
 
 
 def _resolved(path: Path) -> Path:
-    """Unlike `Path.resolve`, this raises nothing for a circle of links."""
+    """The real path. Unlike `Path.resolve`, this raises nothing for a circle of links."""
     return Path(os.path.realpath(path))
 
 

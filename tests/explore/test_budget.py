@@ -1,4 +1,4 @@
-"""`fit`, on a clock that charges each layer a known price for each weight."""
+"""`fit`, with a latency that charges each layer a known price for each weight."""
 
 import pytest
 import torch
@@ -34,12 +34,12 @@ def priced(monkeypatch):
     def profile(network, *unused):
         return [LayerTime(name, "", ms, 0, 0) for name, ms in times(network).items()]
 
-    def latency(clock, recipe):
-        return sum(times(clock._compiled(recipe)).values())
+    def latency(estimator, recipe):
+        return sum(times(estimator._compiled(recipe)).values())
 
     monkeypatch.setattr(measured_latency, "compile", lambda pruned, *unused, **flags: pruned)
     monkeypatch.setattr(measured_latency, "profile", profile)
-    monkeypatch.setattr(measured_latency.LayerClock, "latency", latency)
+    monkeypatch.setattr(measured_latency.MeasuredLatency, "latency", latency)
 
 
 def test_it_meets_the_budget_by_pruning_the_dear_layer(task, priced):
@@ -73,9 +73,9 @@ def test_a_budget_that_the_dense_network_meets_prunes_nothing(task):
 def test_every_layer_finds_its_time_in_a_real_profile(task, monkeypatch):
     model, example, _ = task
     monkeypatch.setattr(measured_latency, "TIMED_SHARES", (1, 0.3))
-    found = measured_latency.LayerClock(model, example, measured_latency.Flags(threads=1)).costs(
-        cocolab.pruning.allocation.spreading.survey(model, cocolab.Recipe(), None, example)
-    )
+    found = measured_latency.MeasuredLatency(
+        model, example, measured_latency.Flags(threads=1)
+    ).costs(cocolab.pruning.allocation.spreading.survey(model, cocolab.Recipe(), None, example))
     assert list(found) == list(PRICES)
     assert all((costs > 0).all() for costs in found.values())
 
@@ -117,8 +117,8 @@ def test_the_matrices_of_attention_share_its_time(monkeypatch):
     monkeypatch.setattr(
         measured_latency, "profile", lambda *unused: [LayerTime("mix", "", 4, 0, 0)]
     )
-    clock = measured_latency.LayerClock(model, example, measured_latency.Flags())
-    assert clock._times(None, found) == [3, 1]
+    estimator = measured_latency.MeasuredLatency(model, example, measured_latency.Flags())
+    assert estimator._times(None, found) == [3, 1]
 
 
 def test_a_loss_judges_the_last_two_with_lower_for_better(task, priced):

@@ -10,7 +10,7 @@ from torch import nn
 import cocolab
 from cocolab.compiler.export.timings import Timed
 from cocolab.explore.budget import measured_latency
-from cocolab.explore.budget.device_latency import Curve, DeviceClock
+from cocolab.explore.budget.device_latency import Curve, DeviceLatency
 from cocolab.explore.budget.device_timings import read_timings
 from cocolab.pruning.allocation.spreading import survey
 
@@ -55,8 +55,8 @@ def files(tmp_path_factory):
     return [DENSE, *(timed(tmp_path_factory.mktemp("timings"), rate) for rate in (1.1, 8))]
 
 
-def clock_for(paths, model=MODEL, example=X, **flags):
-    return DeviceClock.of(model, example, flags, read_timings(paths))
+def estimator_for(paths, model=MODEL, example=X, **flags):
+    return DeviceLatency.of(model, example, flags, read_timings(paths))
 
 
 def test_it_meets_the_devices_budget(files, monkeypatch):
@@ -67,38 +67,40 @@ def test_it_meets_the_devices_budget(files, monkeypatch):
 
 def test_the_pruner_is_told_what_is_dear_on_the_device(files, monkeypatch):
     monkeypatch.setattr(measured_latency, "TIMED_SHARES", (1, 0.3))
-    costs = clock_for(files).costs(survey(MODEL, cocolab.Recipe(connectivity=2), None, X))
+    costs = estimator_for(files).costs(survey(MODEL, cocolab.Recipe(connectivity=2), None, X))
     assert costs["3"] - OVERHEAD == pytest.approx(10 * (costs["1"] - OVERHEAD))
     assert costs["1"][0] == pytest.approx(2.75) and costs["1"][-1] < 1.1
 
 
 def test_between_two_timed_rates_the_estimate_is_the_devices_time(files):
-    recipe, clock = cocolab.Recipe(connectivity=3), clock_for(files)
-    assert clock.latency(clock.vouched_for(recipe)) == pytest.approx(latency(recipe))
+    recipe, estimator = cocolab.Recipe(connectivity=3), estimator_for(files)
+    assert estimator.latency(estimator.checked(recipe)) == pytest.approx(latency(recipe))
 
 
 def test_beyond_the_timed_rates_it_follows_their_line_and_warns(tmp_path):
-    clock = clock_for([timed(tmp_path, rate) for rate in (2, 4)])
+    estimator = estimator_for([timed(tmp_path, rate) for rate in (2, 4)])
     lighter, heavier = (cocolab.Recipe(connectivity=rate) for rate in (1.3, 8))
-    assert clock.latency(heavier) == pytest.approx(latency(heavier))
-    assert latency(lighter) < clock.latency(lighter) < 1.1 * latency(lighter)
+    assert estimator.latency(heavier) == pytest.approx(latency(heavier))
+    assert latency(lighter) < estimator.latency(lighter) < 1.1 * latency(lighter)
     with pytest.warns(UserWarning, match="extrapolated"):
-        clock.vouched_for(heavier)
+        estimator.checked(heavier)
 
 
 def test_one_file_gives_its_own_latency_and_a_guess_at_others():
-    clock = clock_for(DENSE)
-    assert clock.latency(cocolab.Recipe(layers={"*": None})) == pytest.approx(30.25)
+    estimator = estimator_for(DENSE)
+    assert estimator.latency(cocolab.Recipe(layers={"*": None})) == pytest.approx(30.25)
     with pytest.warns(UserWarning, match="fit again with that file added"):
         assert (
-            COPYING < clock.latency(clock.vouched_for(cocolab.Recipe(connectivity=8))) < 30.25 / 2
+            COPYING
+            < estimator.latency(estimator.checked(cocolab.Recipe(connectivity=8)))
+            < 30.25 / 2
         )
 
 
 def test_zeros_that_a_kernel_stores_or_transforms_save_no_time(files):
     lightly = cocolab.Recipe(entries=8)
     assert set(on_the_device(lightly)["kernel"]) == {"dense"}
-    assert clock_for(files).latency(lightly) == pytest.approx(30.25)
+    assert estimator_for(files).latency(lightly) == pytest.approx(30.25)
     curve = Curve("conv2d", 900)
     curve.add([Timed("", "winograd", "float32", 900, 900, ms=3)])
     assert curve.estimate([Timed("", "winograd", "float32", 400, 400)]) == (3, True)
@@ -106,7 +108,7 @@ def test_zeros_that_a_kernel_stores_or_transforms_save_no_time(files):
 
 def test_layers_that_ran_as_one_share_their_time(tmp_path):
     (path := tmp_path / "pair.csv").write_text(TEXT.replace("2.750000", "0"))
-    curves = clock_for(path).curves
+    curves = estimator_for(path).curves
     for name in ("1", "3"):
         assert list(curves[name].times.values()) == [[pytest.approx(25.25 / 2)]]
 
@@ -122,7 +124,7 @@ def test_timings_of_something_else_are_refused(tmp_path):
         ((renamed,), {}, "no row with weights for the layer '3'"),
     ]:
         with pytest.raises(cocolab.Error, match=cause):
-            clock_for(*arguments, **flags)
+            estimator_for(*arguments, **flags)
 
 
 @pytest.mark.parametrize(

@@ -152,8 +152,8 @@ def test_the_pareto_front_is_the_points_that_nothing_beats():
 
 
 def test_a_damaged_row_is_left_alone_and_the_others_are_read(task, tmp_path):
-    journal, row = History(tmp_path), Study(*task).measure(Settings())
-    journal.add(row)
+    history, row = History(tmp_path), Study(*task).measure(Settings())
+    history.add(row)
     History(tmp_path).add(row)
     (tmp_path / "row-0.json").write_text('{"version": 1, "row"')
     with pytest.warns(UserWarning, match="row-0.json is damaged"):

@@ -10,7 +10,7 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.explore.study import fingerprint, provenance, settings
+from cocolab.explore.study import provenance, settings
 from cocolab.explore.study.history import History
 from cocolab.explore.study.study import Study
 from cocolab.support.files import results_folder
@@ -52,7 +52,7 @@ def upgrade_torch(monkeypatch):
 
 
 def test_a_history_of_version_1_opens_whole_and_is_told_apart(opened, sample, monkeypatch):
-    monkeypatch.setattr(fingerprint, "cpu_name", lambda: "A processor")
+    monkeypatch.setattr(provenance, "cpu_name", lambda: "A processor")
     shutil.copytree(sample, results_folder() / sample.name)
     model, scored, calibration = exact_task()
     bench, saved = opened(model, scored, calibration=calibration), saved_in(sample)

@@ -11,7 +11,7 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.explore.rewrites.examples import example_of, wasteful_specimen
+from cocolab.explore.rewrites.examples import example_of, wasteful_example
 from cocolab.explore.rewrites.replay import Change
 from cocolab.lab.rewrites.panels import change_card
 from cocolab.support.progress import checkpoint
@@ -42,7 +42,7 @@ def opened():
 
 @pytest.fixture(scope="module")
 def wasteful():
-    return wasteful_specimen().graph
+    return wasteful_example().graph
 
 
 @pytest.fixture

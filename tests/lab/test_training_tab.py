@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 import cocolab
 from cocolab.errors import InputError
+from cocolab.explore.machine_lock import yield_machine_lock
 from cocolab.explore.study import study, training_run
 from cocolab.support.files import results_folder
 from tests.support import assert_matches, labelled_task
@@ -39,7 +40,7 @@ def test_a_stopped_course_resumes_to_what_the_library_trains(opened, task, tmp_p
         if steps[-1] in (2, 4):
             bench._view.training.stop.click()
 
-    monkeypatch.setattr(training_run, "give_way", after_a_step)
+    monkeypatch.setattr(training_run, "yield_machine_lock", after_a_step)
     bench = first
     bench.train(epochs=6)
     assert "Stopped. Step 2 of 6" in bench._view.training.state.value
@@ -74,7 +75,9 @@ def test_training_stands_still_while_a_slider_is_timed(opened, task, monkeypatch
         timed.set()
         return timings
 
-    monkeypatch.setattr(training_run, "give_way", lambda: stepped.set() or study.give_way())
+    monkeypatch.setattr(
+        training_run, "yield_machine_lock", lambda: stepped.set() or yield_machine_lock()
+    )
     monkeypatch.setattr(study, "race", watched_race)
     bench.train(epochs=10**6)
     reports = bench._trainer.training.reports

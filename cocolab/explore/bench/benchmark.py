@@ -53,7 +53,10 @@ class Lineup:
 
 
 def entries_for(flags: Mapping[str, Any]) -> dict[str, Mapping[str, Any]]:
-    """On a device, cocolab also races its own dense kernels there, and its kernels for the CPU."""
+    """cocolab's entries in a race, with their flags.
+
+    On a device, it also races its own dense kernels there, and its kernels for the CPU.
+    """
     if flags.get("target") != "opencl":
         return {OURS: flags}
     on_the_cpu = {**flags, "target": "host", "precision": "float32"}
@@ -68,7 +71,7 @@ def bench(
     thread_counts: Sequence[int],
     rounds: int,
 ) -> Race:
-    """Each time runs from the input tensor to the output tensor, with conversions and transfers.
+    """Time cocolab and its rivals, from input tensor to output, with conversions and transfers.
 
     `ours` gives a name and the compiler's flags for each of cocolab's own entries.
     """

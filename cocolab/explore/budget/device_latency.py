@@ -1,4 +1,4 @@
-"""A clock for a device that is not here: it estimates a recipe's time from times taken there.
+"""Estimates a recipe's latency on a device that is not here, from times taken there.
 
 The recipe is compiled for the device's target, which tells each layer's kernel and weights. Those
 give its *work*, and its time is read off a line through the times that the layer has taken.
@@ -20,7 +20,7 @@ from cocolab.compiler.export.timings import Timed, architecture_id
 from cocolab.compiler.flags import Flags
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.explore.budget.device_timings import Timings
-from cocolab.explore.budget.measured_latency import LayerClock
+from cocolab.explore.budget.measured_latency import MeasuredLatency
 from cocolab.explore.profile import LayerTime
 from cocolab.graph.operators import WEIGHTED
 from cocolab.pruning import Recipe
@@ -89,7 +89,9 @@ def _idle(points: list[tuple[float, float]]) -> float:
 
 
 @dataclass(frozen=True)
-class DeviceClock(LayerClock):
+class DeviceLatency(MeasuredLatency):
+    """Estimates latencies on another device, from a curve for each layer."""
+
     timings: list[Timings]
     curves: dict[str, Curve] = field(default_factory=dict)
     where: ClassVar[str] = "on the device, by estimate,"
@@ -97,9 +99,9 @@ class DeviceClock(LayerClock):
     @classmethod
     def of(
         cls, model: nn.Module, example: Tensor, flags: Mapping[str, Any], timings: list[Timings]
-    ) -> "DeviceClock":
-        clock = cls(model, example, _flags_of(timings, flags), timings)
-        dense = clock._compiled(Recipe(layers={"*": None}))
+    ) -> "DeviceLatency":
+        estimator = cls(model, example, _flags_of(timings, flags), timings)
+        dense = estimator._compiled(Recipe(layers={"*": None}))
         network = architecture_id(dense.graph)
         for each in (each for each in timings if each.network != network):
             raise InputError(
@@ -110,15 +112,16 @@ class DeviceClock(LayerClock):
         ops = {node.layer: node.op for node in dense.build.graph.nodes if node.op in WEIGHTED}
         for name, calls in _layers_of(dense).items():
             if name in ops:
-                curve = clock.curves[name] = Curve(ops[name], max(map(_as_floats, calls)))
+                curve = estimator.curves[name] = Curve(ops[name], max(map(_as_floats, calls)))
                 for each in timings:
                     curve.add(_calls_in(each, name))
-        return clock
+        return estimator
 
     def latency(self, recipe: Recipe) -> float:
         return self._total(self._estimates(self._compiled(recipe)))
 
-    def vouched_for(self, recipe: Recipe) -> Recipe:
+    def checked(self, recipe: Recipe) -> Recipe:
+        """The recipe, with a warning if much of its latency is extrapolated."""
         estimates = self._estimates(self._compiled(recipe))
         guessed = sum(each.ms for each in estimates.values() if not each.is_covered)
         if guessed > MOST_GUESSED * (total := self._total(estimates)):
@@ -132,7 +135,7 @@ class DeviceClock(LayerClock):
         return recipe
 
     def _compiled(self, recipe: Recipe, **options: Any) -> Compiled:
-        """Nothing is run, so any ranges will do for int8."""
+        """Compile a recipe for the device. Nothing is run, so any ranges will do for int8."""
         ranges = {"data": self.example} if self.flags.precision == "int8" else {}
         with without_records():
             return super()._compiled(recipe, **options, **ranges)
@@ -147,7 +150,7 @@ class DeviceClock(LayerClock):
         return {name: curve.estimate(calls[name]) for name, curve in curves}
 
     def _total(self, estimates: Mapping[str, Estimate]) -> float:
-        """Pools, copies and all else that has no curve take what they took on average."""
+        """The whole latency. Pools, copies and all else without a curve take their mean time."""
         whole = mean(sum(row.ms for row in each.layers) for each in self.timings)
         in_curves = sum(sum(times) for c in self.curves.values() for times in c.times.values())
         rest = whole - in_curves / len(self.timings)
@@ -155,7 +158,7 @@ class DeviceClock(LayerClock):
 
 
 def _flags_of(timings: list[Timings], given: Mapping[str, Any]) -> Flags:
-    """Those that the files state must be the same in all of them, and in what the user gave."""
+    """The flags to compile with. Those that the files state must agree, and with the user's."""
     Flags.of(given)
     flags = {name: value for name, value in given.items() if value is not None}
     sources: dict[str, str] = {}
@@ -181,7 +184,10 @@ def _calls_in(timings: Timings, name: str) -> list[Timed]:
 
 
 def _unfused(rows: list[Timed]) -> Iterator[Timed]:
-    """A layer that took no time ran within the next. The two share that one's, by their weights."""
+    """The rows with weights, with the time of a fused pair shared out by their weights.
+
+    A layer that took no time ran within the next.
+    """
     together = []
     for row in (row for row in rows if row.flops and row.weight_bytes):
         together.append(row)

@@ -26,7 +26,7 @@ _AGAIN = "Give the file as the example program's --timings wrote it."
 
 
 class Timings(NamedTuple):
-    """Of one export, on one device. The layers' times add up to its latency."""
+    """The layers' times of one export on one device, which add up to its latency."""
 
     path: Path
     network: str
@@ -101,7 +101,7 @@ def _layer(path: Path, number: int, cells: dict[str, str], mark: str) -> Timed:
 
 
 def _whole(path: Path, number: int, cells: dict[str, str], column: str) -> int:
-    """Such as 12, 12.0 or 1,2E+1. But 12.000 may be thousands."""
+    """Read a whole number, such as 12, 12.0 or 1,2E+1, but not 12.000, which may be thousands."""
     text = cells[column]
     if re.fullmatch(r"\d{1,20}([.,]0{1,2})?|\d([.,]\d+)?[eE]\+?\d\d?", text):
         return round(float(text.replace(",", ".")))

@@ -16,11 +16,11 @@ from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
 from cocolab.data_defaults import for_network
 from cocolab.errors import InputError
-from cocolab.explore.budget.device_latency import DeviceClock
+from cocolab.explore.budget.device_latency import DeviceLatency
 from cocolab.explore.budget.device_timings import Paths, read_timings
-from cocolab.explore.budget.measured_latency import TIMED_SHARES, LayerClock
+from cocolab.explore.budget.measured_latency import TIMED_SHARES, MeasuredLatency
+from cocolab.explore.machine_lock import machine_lock
 from cocolab.explore.study.scoring import Scorer
-from cocolab.explore.study.study import machine_to_myself
 from cocolab.graph.pytorch.modules import plain_copy, require_eval
 from cocolab.measure.metrics import Metric
 from cocolab.measure.overlap import sample_digest
@@ -74,44 +74,48 @@ def fit(
     model = plain_copy(model).cpu()
     example = torch.as_tensor(example).cpu()
     if timings is None:
-        clock = LayerClock(model, example, Flags.of(flags))
+        estimator = MeasuredLatency(model, example, Flags.of(flags))
     else:
-        clock = DeviceClock.of(model, example, flags, read_timings(timings))
-    fitting, judge = _split(data, metric, describe(model))
-    rough = _survey(clock, recipe, None)
+        estimator = DeviceLatency.of(model, example, flags, read_timings(timings))
+    fitting, scorer = _split(data, metric, describe(model))
+    rough = _survey(estimator, recipe, None)
 
-    with machine_to_myself():
-        if (longest := clock.latency(rough.at_share(1))) <= latency_ms:
-            return clock.vouched_for(rough.at_share(1))
-        dense, _ = judge.outputs(model, "Judging")  # unsuitable data fails before the long work
-        costs = clock.costs(rough)
+    with machine_lock():
+        if (longest := estimator.latency(rough.at_share(1))) <= latency_ms:
+            return estimator.checked(rough.at_share(1))
+        dense, _ = scorer.outputs(model, "Judging")  # unsuitable data fails before the long work
+        costs = estimator.costs(rough)
         quickest = rough.within(costs, 0)
-        if (shortest := min(clock.latency(quickest), longest)) > latency_ms:
+        if (shortest := min(estimator.latency(quickest), longest)) > latency_ms:
             raise InputError(
-                f"No recipe meets latency_ms={latency_ms:g}: the best possible {clock.where} is "
-                f"{shortest:.3g} ms. Allow that much, or use more threads or a smaller input."
+                f"No recipe meets latency_ms={latency_ms:g}: the best possible {estimator.where} "
+                f"is {shortest:.3g} ms. Allow that much, or use more threads or a smaller input."
             )
-        careful = _survey(clock, recipe, fitting)
+        careful = _survey(estimator, recipe, fitting)
         families = partial(_spread, careful, costs), partial(_even, rough)
         finalists = [
-            _meet(latency_ms, family, clock, shortest, longest) or quickest for family in families
+            _largest_within(latency_ms, family, estimator, shortest, longest) or quickest
+            for family in families
         ]
 
     def merit(finalist: Recipe) -> float:
-        pruned = compile(prune(model, finalist, data=fitting), judge.example)
-        return judge.score(*judge.outputs(pruned, "Judging"), dense).merit
+        pruned = compile(prune(model, finalist, data=fitting), scorer.example)
+        return scorer.score(*scorer.outputs(pruned, "Judging"), dense).merit
 
-    return clock.vouched_for(max(finalists, key=merit))
+    return estimator.checked(max(finalists, key=merit))
 
 
-def _survey(clock: LayerClock, recipe: Recipe, data: Any) -> Survey:
-    """A rate above 1 only brings layers into the search. Those outside keep the recipe's own."""
+def _survey(estimator: MeasuredLatency, recipe: Recipe, data: Any) -> Survey:
+    """Survey the layers of the search. Those outside it keep the recipe's own settings.
+
+    A rate just above 1 serves only to bring layers into the search.
+    """
     shapes = replace(recipe, connectivity=1.01, pointwise=1.01)
-    return replace(survey(clock.model, shapes, data, clock.example), recipe=recipe)
+    return replace(survey(estimator.model, shapes, data, estimator.example), recipe=recipe)
 
 
 def _split(data: Any, metric: Metric | None, card: ModelCard) -> tuple[list[Tensor], Scorer]:
-    """Samples to fit to, and a judge with others. One that is repeated is taken once."""
+    """Split the data into samples to fit to and a scorer of others. A repeat is taken once."""
     read = [(x[0], y if y is None else y[0]) for x, y in batches(data, 1, limit=MOST_SAMPLES)]
     samples = list({sample_digest(sample[0]): sample for sample in read}.values())
     if len(samples) < HELD_OUT:
@@ -135,16 +139,20 @@ def _even(found: Survey, size: float) -> Recipe:
     return found.at_share(max(size, TIMED_SHARES[-1]))
 
 
-def _meet(
-    budget: float, family: Callable[[float], Recipe], clock: LayerClock, low: float, high: float
+def _largest_within(
+    budget: float,
+    family: Callable[[float], Recipe],
+    estimator: MeasuredLatency,
+    low: float,
+    high: float,
 ) -> Recipe | None:
-    """The largest recipe of the family that the clock puts within the budget, by false position."""
+    """The largest recipe of the family whose latency is within the budget, by false position."""
     (small, quick), (large, slow), best = (0.0, low), (1.0, high), None
     goal = max(math.sqrt(NEAR_ENOUGH) * budget, low)
     for _ in range(MOST_TRIES):
         size = small + (large - small) * (goal - quick) / (slow - quick)
         recipe = family(size)
-        taken = clock.latency(recipe)
+        taken = estimator.latency(recipe)
         if taken > budget:
             large, slow = size, taken
             continue

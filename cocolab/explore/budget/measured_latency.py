@@ -23,8 +23,11 @@ ROUNDS, PROFILES = 7, 3
 
 
 @dataclass(frozen=True)
-class LayerClock:
-    """Pruning by magnitude stands in for any method, as it leaves as many weights."""
+class MeasuredLatency:
+    """Times recipes on this machine.
+
+    Pruning by magnitude stands in for any method, as it leaves as many weights.
+    """
 
     model: nn.Module
     example: Tensor
@@ -35,7 +38,7 @@ class LayerClock:
         return race({0: partial(self._compiled(recipe), self.example)}, ROUNDS)[0].median
 
     def costs(self, survey: Survey) -> Costs:
-        """Milliseconds, measured in whole runs at a few rates, with straight lines between."""
+        """Each layer's milliseconds at each level: measured at a few, with lines between."""
         networks = [self._compiled(survey.at_share(s)) for s in track(TIMED_SHARES, "Compiling")]
         runs = by_turns(dict(enumerate(networks)), partial(self._times, survey=survey), PROFILES)
         quickest = np.min(list(runs.values()), axis=1)  # by share, then by layer
@@ -45,8 +48,8 @@ class LayerClock:
             costs[each.layer.name] = np.interp(each.shares, shares[::-1], times[::-1])
         return costs
 
-    def vouched_for(self, recipe: Recipe) -> Recipe:
-        """A clock that only estimates may have doubts about the answer. This one has timed it."""
+    def checked(self, recipe: Recipe) -> Recipe:
+        """The recipe that was chosen. Its latency was timed, so there is nothing to warn of."""
         return recipe
 
     def _compiled(self, recipe: Recipe, **options: Any) -> Compiled:
@@ -59,7 +62,7 @@ class LayerClock:
         return profile(network, self.example, self.flags.threads)
 
     def _times(self, network: Compiled, survey: Survey) -> list[float]:
-        """The matrices of an attention or recurrent layer share its time, by their work."""
+        """Each surveyed layer's time. The matrices of one module share its time, by their work."""
         times = dict.fromkeys(survey.options, 0.0)
         for row in self._profile(network):
             work = {k: each.work for k, each in survey.options.items() if _runs_in(each.layer, row)}
@@ -69,6 +72,6 @@ class LayerClock:
 
 
 def _runs_in(layer: PrunableLayer, row: LayerTime) -> bool:
-    """Attention multiplies by its output projection's weight itself, under its own name."""
+    """Whether the row's time includes the layer's. Attention runs its own output projection."""
     is_projection = layer.kind is Kind.INNER and layer.is_called(f"{row.name}.out_proj")
     return is_projection or layer.is_called(row.name)

@@ -24,7 +24,7 @@ FREE_BATCH, FREE_SIDE = 1, 64  # many networks halve a picture five or six times
 
 @dataclass(frozen=True)
 class Example:
-    """`graph` is bound to the shapes of `inputs`, and `note` says where those came from."""
+    """A graph, bound to the shapes of its `inputs`, with a `note` on where those came from."""
 
     graph: Graph
     inputs: Mapping[str, Tensor]
@@ -32,7 +32,7 @@ class Example:
 
 
 class Wasteful(nn.Module):
-    """Something for every family of rules to do."""
+    """A network with something for every family of rules to do."""
 
     def __init__(self) -> None:
         super().__init__()
@@ -71,13 +71,13 @@ def example_of(model: Model, example: Any, shapes: Mapping[str, Any] | None) -> 
     return Example(graph, random_inputs(graph.inputs, graph.input_types), f"{note}.")
 
 
-def wasteful_specimen() -> Example:
+def wasteful_example() -> Example:
     inputs = tuple(map(torch.zeros, [(1, 3, 10, 10), (10, 100), (100, 10), (10, 100), (100,)]))
     return _with_zeros(trace(Wasteful().eval(), (inputs, {}), Freedom.NONE).bind())
 
 
-def specimen_for(rule: Rule) -> Example:
-    """Its inputs are called x, y, z..., as they are in the rules' descriptions."""
+def example_for_rule(rule: Rule) -> Example:
+    """A rule's own example, with inputs called x, y, z..., as in the rules' descriptions."""
     graph = rule.example.graph.general
     names = {old.name: f"%{new}" for old, new in zip(graph.inputs, "xyzuvw", strict=False)}
     lettered = replace(

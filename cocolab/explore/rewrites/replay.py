@@ -92,7 +92,7 @@ class Step:
 
     @property
     def multiply_adds(self) -> tuple[int, int]:
-        """Of the nodes that went, and of those that came."""
+        """The multiply-adds of the nodes that went, and of those that came."""
         return _work(self.before, set(self.removed)), _work(self.after, set(self.added))
 
 
@@ -119,20 +119,23 @@ def staging(rule: Rule, rules: Sequence[Rule]) -> tuple[list[str], int]:
 
 
 class Replay:
-    """Only the list of rewrites is kept. A step's graph is made again when it is asked for."""
+    """A simplification that can be stepped through.
+
+    Only the list of rewrites is kept. A step's graph is made again when it is asked for.
+    """
 
     def __init__(
-        self, specimen: Example, fast_math: bool, rules: Sequence[Rule], without: Collection[str]
+        self, example: Example, fast_math: bool, rules: Sequence[Rule], without: Collection[str]
     ) -> None:
-        self.specimen = specimen
-        self.result = simplify(specimen.graph, fast_math=fast_math, rules=rules, without=without)
+        self.example = example
+        self.result = simplify(example.graph, fast_math=fast_math, rules=rules, without=without)
         self.rewrites = self.result.rewrites
         self._simplifier = Simplifier.of(fast_math, rules, without)
         self.graph_after = lru_cache(_KEPT_STEPS)(self._graph_after)
         self._outputs_after = lru_cache(_KEPT_STEPS)(self._run)
 
     def step(self, number: int) -> Step:
-        """They count from 1. Step 0 is the whole simplification."""
+        """The step of this number, counted from 1. Step 0 is the whole simplification."""
         first, last = self._span(number)
         rewrite = self.rewrites[first] if number else None
         return Step(rewrite, self.graph_after(first), self.graph_after(last))
@@ -162,11 +165,11 @@ class Replay:
         checkpoint()
         if count == len(self.rewrites):
             return self.result
-        return self._simplifier(self.specimen.graph, count) if count else self.specimen.graph
+        return self._simplifier(self.example.graph, count) if count else self.example.graph
 
     def _run(self, count: int) -> list[Tensor]:
         graph = self.graph_after(count)
-        args, kwargs = fill(graph.signature, self.specimen.inputs.__getitem__)
+        args, kwargs = fill(graph.signature, self.example.inputs.__getitem__)
         checkpoint()
         # A graph that draws random numbers must draw the same ones at every step.
         random = any(map(operators.is_random, graph.nodes))

@@ -29,7 +29,10 @@ _ROUNDING = 1e-3  # of the largest output
 
 @dataclass(frozen=True)
 class Outcome:
-    """Pairs are before and after. `note` says on what inputs it was measured, or why it was not."""
+    """What simplifying a file did, in pairs of before and after.
+
+    `note` says on what inputs it was measured, or why it was not.
+    """
 
     rewrites: Sequence[Rewrite]
     operators: tuple[Counter[str], Counter[str]]
@@ -39,7 +42,7 @@ class Outcome:
 
 
 def operators_in(model: ModelProto) -> Counter[str]:
-    """With those inside branches and loops. A `Constant` is only a way to store a weight."""
+    """Count operators, also in branches and loops. A `Constant` is only a stored weight."""
     nodes = every_node(model.graph.node)
     return Counter(node.op_type for node in nodes if node.op_type != "Constant")
 
@@ -83,22 +86,22 @@ def _require_only_rounding(outcome: Outcome, target: Path) -> None:
 def _checked(outcome: Outcome, simplified: Graph, written: Graph) -> Outcome:
     assert simplified.traced is not None
     try:
-        specimen = example_of(simplified.traced, None, None)
-        wanted = _outputs(specimen.graph, specimen)
+        example = example_of(simplified.traced, None, None)
+        wanted = _outputs(example.graph, example)
     except UnforeseenShape:
         raise
     except InputError as error:
         return replace(outcome, note=f"the original does not run on random inputs. {error}")
-    written = written.bind(specimen.graph.input_types)
+    written = written.bind(example.graph.input_types)
     return replace(
         outcome,
         note=f"on random inputs of {', '.join(map(str, written.input_types))}",
-        flops=(specimen.graph.flops, written.flops),
-        change=Change.between(wanted, _outputs(written, specimen)),
+        flops=(example.graph.flops, written.flops),
+        change=Change.between(wanted, _outputs(written, example)),
     )
 
 
-def _outputs(graph: Graph, specimen: Example) -> list[torch.Tensor]:
+def _outputs(graph: Graph, example: Example) -> list[torch.Tensor]:
     with torch.random.fork_rng(devices=[]):
         torch.default_generator.manual_seed(0)  # for a graph that draws random numbers
-        return pytree.tree_leaves(graph(*specimen.inputs.values()))
+        return pytree.tree_leaves(graph(*example.inputs.values()))

@@ -18,7 +18,7 @@ JOBS_IN_A_WAVE = 2  # for each worker
 
 @dataclass
 class RemoteStudy:
-    """Each worker makes its own, on first use."""
+    """A study that each worker makes for itself, on first use."""
 
     make: Callable[[], Study]
 
@@ -27,14 +27,14 @@ class RemoteStudy:
         return self.make()
 
     def work(self, points: Sequence[Settings]) -> tuple[dict[str, Tensor], list[Score]]:
-        """For points that share one pruned network: its weights, and their scores."""
+        """Prune and score points that share one pruned network. Gives its weights and scores."""
         return self.study.pruned(points[0]).state_dict(), list(map(self.study.score, points))
 
 
 def prepared(
     study: Study, remote: RemoteStudy, points: Sequence[Settings], client: Any
 ) -> Iterator[Settings]:
-    """Each point, once `study` needs only to time it. No worker is busy while one is in hand."""
+    """Yield each point once `study` needs only to time it. No worker is busy meanwhile."""
     groups = [tuple(same) for _, same in groupby(points, lambda p: (p.recipe, p.method))]
     with open_pool(remote, client) as pool:
         while groups:

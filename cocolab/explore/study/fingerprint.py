@@ -2,7 +2,6 @@
 
 import hashlib
 import itertools
-import os
 import types
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -15,9 +14,9 @@ import torch
 from torch import Tensor
 
 from cocolab.batches import POOL, batches, count, pool_size
+from cocolab.explore.study.provenance import hardware
 from cocolab.explore.study.study import Study
 from cocolab.measure.metrics import Directed
-from cocolab.measure.timing import cpu_name
 from cocolab.support.digests import digest_of
 from cocolab.support.progress import track
 
@@ -25,7 +24,7 @@ _DEEPEST, _CALIBRATION_PROBES = 6, 64
 
 
 def fingerprint(study: Study, *more: Any, trains: bool = False, versions: bool = True) -> str:
-    """Equal in a later process only for the same network, data, functions and processor.
+    """A digest of the study's network, data, functions and processor, the same in any process.
 
     Training reads all of the calibration data, and other methods only its pool. `versions` is
     as for `digest_of`.
@@ -62,11 +61,6 @@ def history_name(study: Study) -> str:
         for piece in _outline(part, _DEEPEST):
             digest.update(piece)
     return digest.hexdigest()[:24]
-
-
-def hardware() -> list[str]:
-    """What a stored time holds for: the processor, and the OpenCL device if one was picked."""
-    return [cpu_name(), *filter(None, [os.environ.get("COCOLAB_OPENCL_DEVICE")])]
 
 
 def _outline(value: Any, depth: int) -> Iterator[bytes]:
@@ -112,6 +106,6 @@ def _parts(value: Any) -> list[Any]:
 
 
 def _names_in(code: types.CodeType) -> list[str]:
-    """Those of the functions and comprehensions inside it too."""
+    """The names that code uses, with those of the functions and comprehensions inside it."""
     inner = (value for value in code.co_consts if isinstance(value, types.CodeType))
     return [*code.co_names, *(name for part in inner for name in _names_in(part))]

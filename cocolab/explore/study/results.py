@@ -110,19 +110,19 @@ class Results(pd.DataFrame):
         return f"{networks}. {counts} {unit}."
 
     def figure(self) -> "Figure":
-        """Accuracy against latency, with the Pareto front."""
+        """A plot of accuracy against latency, with the Pareto front."""
         from cocolab.explore.study.tradeoff import tradeoff_figure
 
         return tradeoff_figure(self, labels=self.labels(), title=self.notes())
 
     def latex(self) -> str:
-        """A `tabular` that needs the booktabs package."""
+        """The summary as a `tabular`, which needs the booktabs package."""
         table = self.summary()
         rows = [list(table.columns), *table.itertuples(index=False)]
         return tabular(rows, [self.notes()], columns="l" + "r" * (table.shape[1] - 1))
 
     def csv(self) -> str:
-        """Every column. Text that a spreadsheet would run as a formula gets an apostrophe."""
+        """Every column as CSV. Text that a spreadsheet would run as a formula is escaped."""
         return as_csv([self.columns, *(map(_cell, row) for row in self.itertuples(index=False))])
 
     def save(self, *paths: str | os.PathLike[str]) -> None:
@@ -137,7 +137,7 @@ class Results(pd.DataFrame):
         return rendered(self.figure(), path)
 
     def _check_showable(self) -> None:
-        """Rows may have been filtered or joined, and columns dropped, since they were measured."""
+        """Refuse a table that has been filtered, joined or cut so that it cannot be shown."""
         if self.empty:
             raise InputError("There are no results to show.")
         if missing := [name for name in _SHOWN if name not in self]:
@@ -155,14 +155,14 @@ def checked_suffix(name: str | os.PathLike[str]) -> Path:
 
 
 def _hashable(value: Any) -> Any:
-    """Masks and blocks as tuples, and rules by layer as JSON, so that rows can be grouped."""
+    """A cell that can be grouped by: masks and blocks as tuples, and rules by layer as JSON."""
     if isinstance(value, dict):
         return json.dumps(value, ensure_ascii=False)
     return tuple(map(_hashable, value)) if isinstance(value, list) else value
 
 
 def _cell(value: Any) -> Any:
-    """A missing number is an empty cell, but None is a value of `patterns`."""
+    """A value for CSV. A missing number is an empty cell, but None is a value of `patterns`."""
     return "None" if value is None else "" if pd.isna(value) is True else value
 
 

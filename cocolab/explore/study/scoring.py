@@ -26,10 +26,11 @@ MOST_FEATURES = 256  # of each token, held to measure a distance
 
 @dataclass(frozen=True)
 class Score:
-    """`measure` says what `accuracy` is. Only a share of samples has an interval.
+    """How good a network's answers are. `measure` says what `accuracy` is.
 
     It is "top-1", "perplexity", "agreement" with the dense network, "none", or for the user's own
     function "metric" if higher is better and "loss" if lower is.
+    Only a share of samples has an interval.
     """
 
     measure: str
@@ -41,14 +42,17 @@ class Score:
 
     @property
     def merit(self) -> float:
-        """Higher for better."""
+        """The score as one number that is higher for a better network."""
         if self.measure in ("perplexity", "loss"):
             return -self.accuracy
         return self.accuracy if self.measure in ("top-1", "metric") else -self.distance
 
 
 class Scorer:
-    """Reads the data once and holds it, if it fits, since decoding it can cost more than a run."""
+    """Scores networks on one set of data.
+
+    It reads the data once and holds it, if it fits, since decoding it can cost more than a run.
+    """
 
     def __init__(
         self, data: Any, metric: Metric | None, samples: int | None, card: ModelCard
@@ -135,7 +139,7 @@ class Scorer:
 
 
 def in_fixed_order(data: Any) -> Any:
-    """A loader that shuffles, shuffled the same way on every pass and in every process.
+    """The data, with any shuffling made the same on every pass and in every process.
 
     Otherwise two settings would see different samples, and saved rows would not be found again.
     """

@@ -29,7 +29,7 @@ def split_for_calibration(
     model: object = None,
     **options: Any,
 ) -> Split:
-    """The train split of the calibration source, or of the data; failing that, a part of it.
+    """Find data to calibrate on: a train split, or failing that a part of the data itself.
 
     `options` are those of `load_dataset`, and `model` settles what they leave open.
     """
@@ -74,7 +74,10 @@ def calibration_data(
 
 
 def _split_to_fit(source: str) -> str:
-    """The treebank's validation text is ample, and a twelfth of the training text to tokenize."""
+    """The split to calibrate on.
+
+    The treebank's validation text is ample, and a twelfth of the training text to tokenize.
+    """
     return "val" if source == "ptb" else "train"
 
 

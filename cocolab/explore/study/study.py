@@ -6,12 +6,10 @@ results under the settings that it depends on, so a change runs only the stages 
 
 import dataclasses
 import math
-import threading
-import time
 import warnings
 from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from itertools import islice
@@ -25,6 +23,7 @@ from cocolab.compiler.flags import Flags
 from cocolab.data_defaults import for_network
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.explore.bench.rivals import Subject, on_torch
+from cocolab.explore.machine_lock import machine_lock
 from cocolab.explore.study.provenance import software
 from cocolab.explore.study.scoring import BATCH, Score, Scorer, in_fixed_order
 from cocolab.explore.study.settings import NEED_DATA, Settings, has_3x3
@@ -47,38 +46,11 @@ Row = dict[str, Any]
 
 ROUNDS, TURN_SECONDS = 5, 0.01
 _REMEMBERED = {"prune": 4, "compile": 4, "score": 4096, "dense": 2, "torch": 2}
-_machine = threading.RLock()
-_waiting: set[int] = set()  # the threads that want it
-
-
-@contextmanager
-def machine_to_myself() -> Iterator[None]:
-    """Held for all of a measurement, so that no other study works while this one is timed."""
-    _waiting.add(threading.get_ident())
-    try:
-        while not _machine.acquire(timeout=0.1):
-            checkpoint()
-    finally:
-        _waiting.discard(threading.get_ident())
-    try:
-        yield
-    finally:
-        _machine.release()
-
-
-def give_way() -> None:
-    """For long work that holds the machine: stand still while whoever waits for it has a turn."""
-    if _waiting:
-        _machine.release()
-        try:
-            time.sleep(0.02)  # a lock is not fair, and this thread would get it straight back
-        finally:
-            _machine.acquire()
 
 
 @dataclass(frozen=True)
 class Latencies:
-    """From the same interleaved rounds."""
+    """The times of the pruned network and its two baselines, from the same rounds."""
 
     pruned: Timing
     dense: Timing  # on cocolab's dense kernels
@@ -86,8 +58,9 @@ class Latencies:
 
 
 class Study:
-    """`pruning` holds whatever else `prune` should be given, such as `scheme` and `scores`.
+    """Prunes, compiles, scores and times one network, and remembers each stage's results.
 
+    `pruning` holds whatever else `prune` should be given, such as `scheme` and `scores`.
     `epochs` is for the method "admm", which trains on all of the calibration data, and
     `synthetic_samples` for "data-free".
     """
@@ -125,7 +98,7 @@ class Study:
         self._results: dict[str, dict[Hashable, Any]] = {name: {} for name in _REMEMBERED}
 
     def measure(self, settings: Settings) -> Row:
-        with machine_to_myself():
+        with machine_lock():
             score = self.score(settings)
             return self.row(settings, score, unless_busy(partial(self.latencies, settings)))
 
@@ -141,16 +114,14 @@ class Study:
             "software": software(),
         }
 
-    def has_pruned(self, settings: Settings) -> bool:
-        return (settings.recipe, settings.method) in self._results["prune"]
-
     def provisional(self, settings: Settings) -> Settings:
         """The settings that give a first count of FLOPs and a first latency soonest.
 
         Calibration moves the zeros but keeps their number, so pruning by magnitude stands in for
         it, unless the network is already pruned or the allocation is the slow part.
         """
-        if self.has_pruned(settings) or settings.recipe.allocation == "global":
+        is_pruned = (settings.recipe, settings.method) in self._results["prune"]
+        if is_pruned or settings.recipe.allocation == "global":
             return settings
         return replace(settings, method="magnitude")
 
@@ -172,7 +143,7 @@ class Study:
         self._results["score"].update(zip(keys, scores, strict=True))
 
     def train(self, recipe: Recipe, **options: Any) -> nn.Module:
-        """Pruned by ADMM with these settings of `prune`, and not remembered."""
+        """Prune by ADMM with these settings of `prune`. The result is not remembered."""
         return self._prune(recipe, "admm", **options)
 
     def require_data_for(self, method: str) -> None:
@@ -183,17 +154,17 @@ class Study:
             self._is_fit_to_train = True
 
     def flops_before_compiling(self, settings: Settings) -> int:
-        """A quick count. The compiler's may be lower, as where int8 rounds a weight to zero."""
+        """Count FLOPs quickly. The compiler's count may be lower, as where int8 makes zeros."""
         return fold_constants(self._graph_of(self.pruned(settings))).flops
 
     def compile(self, module: nn.Module, flags: Flags) -> Compiled:
-        """A module that differs from the study's only in its weights."""
+        """Compile a module that differs from the study's only in its weights."""
         source = self._graph_of(module) if self._takes_any_batch else module
         fast = compile(source, self.example, **compiler_options(flags, self.calibration))
         return checked(attach(fast, self.card), module, self.example, flags)
 
     def compile_to_save(self, module: nn.Module, flags: Flags) -> Compiled:
-        """From the module itself, whose trace can be made to suit pictures of any size."""
+        """Compile from the module itself, whose trace can be made to suit any size of picture."""
         fast = compile(module, self.example, **compiler_options(flags, self.calibration))
         return checked(attach(fast, self.card), module, self.example, flags)
 
@@ -208,7 +179,7 @@ class Study:
         return self._stage("dense", usual, partial(self.compile, self.model, usual))
 
     def score(self, settings: Settings) -> Score:
-        """Through compiled code. In float32, the usual flags score for all others."""
+        """Score through compiled code. In float32, the usual flags score for all others."""
         usual = settings.as_scored
         return self._stage("score", usual, lambda: self.score_of(self.compiled(usual)))
 
@@ -219,7 +190,7 @@ class Study:
     def latencies(
         self, settings: Settings, rounds: int = ROUNDS, turn_seconds: float = TURN_SECONDS
     ) -> Latencies:
-        """Raises `BusyError` if the machine is too busy to time."""
+        """Time the pruned network beside its baselines, or raise `BusyError`."""
         threads = settings.flags.threads
         contenders: dict[str, Callable[[], Any]] = {
             "pruned": partial(self.compiled(settings), self.example),
@@ -230,7 +201,7 @@ class Study:
         }
         self.runs["time"] += 1
         on_device = settings.flags.is_opencl
-        with machine_to_myself():
+        with machine_lock():
             times = race(contenders, rounds, turn_seconds=turn_seconds, wall_only=on_device)
         return Latencies(**times)
 
@@ -248,7 +219,7 @@ class Study:
 
     @cached_property
     def _synthetic(self) -> Tensor:
-        """They do not depend on the recipe, and take longer to make than to calibrate on."""
+        """Inputs for the data-free method, made once: they are slow, and suit every recipe."""
         return synthetic_inputs(self.model, self.example, self._data_free)
 
     def _prune(self, recipe: Recipe, method: str, **given: Any) -> nn.Module:
@@ -289,7 +260,7 @@ class Study:
 
 
 def unless_busy(timed: Callable[[], Result]) -> Result | None:
-    """A busy machine gives a warning and no times, so that the other results are not lost."""
+    """What `timed` gives, or None and a warning on a busy machine, so that no score is lost."""
     try:
         return timed()
     except BusyError as error:

@@ -15,20 +15,14 @@ from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
 from cocolab.data_defaults import for_network
 from cocolab.errors import InputError
+from cocolab.explore.machine_lock import machine_lock
 from cocolab.explore.study.distributed import RemoteStudy, prepared
 from cocolab.explore.study.fingerprint import fingerprint
 from cocolab.explore.study.history import History
 from cocolab.explore.study.provenance import software
 from cocolab.explore.study.scoring import Scorer
 from cocolab.explore.study.settings import NAMES, Settings
-from cocolab.explore.study.study import (
-    Row,
-    Study,
-    latency_columns,
-    machine_to_myself,
-    repeatable,
-    unless_busy,
-)
+from cocolab.explore.study.study import Row, Study, latency_columns, repeatable, unless_busy
 from cocolab.explore.study.validation import compiler_options, size_of
 from cocolab.measure.agreement import check_answer
 from cocolab.measure.overlap import require_distinct
@@ -87,7 +81,7 @@ def sweep(
     methods = {point.method for point in points}
     if epochs is not None and "admm" not in methods:
         raise InputError("epochs is for the method 'admm', which the grid does not list.")
-    with machine_to_myself():
+    with machine_lock():
         study = Study(model, data, calibration=calibration, **own)
         for recipe in {point.recipe for point in points}:
             check_names(recipe, find_layers(study.model))
@@ -97,8 +91,8 @@ def sweep(
             compiler_options(flags, calibration)  # a lack of data should show before any work
         keys = [(point.recipe.to_json(), point.method, point.flags.key) for point in points]
         name = fingerprint(study, epochs, keys, software(), trains="admm" in methods)
-    journal = History(results_folder() / f"sweep-{name}")
-    rows = {Settings.of_row(row): row for row in journal.rows if _is_timed(row)}
+    history = History(results_folder() / f"sweep-{name}")
+    rows = {Settings.of_row(row): row for row in history.rows if _is_timed(row)}
     # Points that share a pruned network go together, so that it is made only once.
     first_seen = list(dict.fromkeys((point.recipe, point.method) for point in points))
     place = {key: number for number, key in enumerate(first_seen)}
@@ -111,9 +105,9 @@ def sweep(
     ready = left if client is None else prepared(study, remote, left, client)
     for point in track(ready, "Sweeping", total=len(left)):
         rows[point.as_written] = row = study.measure(point)
-        journal.add(row)
+        history.add(row)
     if all(map(_is_timed, rows.values())):
-        journal.erase()  # or the same call would later give old timings as new
+        history.erase()  # or the same call would later give old timings as new
     return Results.of(rows[point.as_written] for point in points)
 
 
@@ -176,7 +170,7 @@ def compare(
     if calibration is not None:
         require_distinct(data, calibration)
     calibration = repeatable(calibration)
-    with machine_to_myself():
+    with machine_lock():
         entries, scorers = {}, dict[int, tuple[Any, Scorer]]()
         for label, model in models.items():
             # Each network reads files in its own way. Other data is read once, for all of them.

@@ -50,7 +50,7 @@ def tradeoff_figure(
     current: int | None = None,
     size: tuple[float, float] = (5.5, 4),
 ) -> Figure:
-    """Bars are the 95% interval of accuracy and the interquartile range of latency.
+    """Plot accuracy against latency, with bars for its 95% interval and interquartile range.
 
     Without labels, points show their row numbers. Those that other software timed are hollow,
     and have no part in the front.
@@ -98,7 +98,7 @@ def tradeoff_figure(
 
 
 def _use_log_scale_if_wide(axes: Axes, values: Sequence[float]) -> None:
-    """One ruined network's perplexity would flatten all the others."""
+    """Use a log scale where one ruined network's perplexity would flatten all the others."""
     if max(values) > 20 * min(values):
         axes.set_yscale("log")
         # matplotlib's own labels would use its parser of math text, which threads share.
@@ -107,7 +107,7 @@ def _use_log_scale_if_wide(axes: Axes, values: Sequence[float]) -> None:
 
 
 def _name_points(figure: Figure, axes: Axes, points: list[tuple[float, float, str, bool]]) -> None:
-    """A marker for each, and a key below: names beside the points would run into each other."""
+    """Give each point a marker, and a key below. Names beside the points would overlap."""
     markers = []
     for number, ((x, y, _, is_hollow), marker) in enumerate(zip(points, _MARKERS, strict=False)):
         face = "white" if is_hollow else None

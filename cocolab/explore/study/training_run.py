@@ -1,4 +1,4 @@
-"""One course of ADMM training on a study's calibration data, which can stop and go on."""
+"""One run of ADMM training on a study's calibration data, which can stop and go on."""
 
 from collections.abc import Callable
 from contextlib import suppress
@@ -8,10 +8,11 @@ from pathlib import Path
 from torch import nn
 
 from cocolab.compiler import Compiled
+from cocolab.explore.machine_lock import yield_machine_lock
 from cocolab.explore.study.fingerprint import fingerprint
 from cocolab.explore.study.scoring import Score
 from cocolab.explore.study.settings import Settings, describe_recipe
-from cocolab.explore.study.study import Study, give_way
+from cocolab.explore.study.study import Study
 from cocolab.pruning.admm.settings import Report
 from cocolab.support.files import results_folder
 
@@ -37,7 +38,7 @@ class TrainingRun:
         return f"{self.study.card.title}, {recipe}, {length}"
 
     def run(self, stepped: Callable[[], None]) -> Trained:
-        """Train, from the checkpoint if there is one. The caller holds `machine_to_myself`."""
+        """Train, from the checkpoint if there is one. The caller holds `machine_lock`."""
 
         def note(report: Report) -> None:
             # A checkpoint may be older than the last step that was reported.
@@ -45,7 +46,7 @@ class TrainingRun:
                 self.reports.pop()
             self.reports.append(report)
             stepped()
-            give_way()
+            yield_machine_lock()
 
         if self._network is None:
             path = self._checkpoint()
@@ -56,7 +57,7 @@ class TrainingRun:
         return Trained(self._network, compiled, self.study.score_of(compiled))
 
     def _checkpoint(self) -> Path:
-        """Named by all that the training depends on, so that a later process finds it too."""
+        """The checkpoint's path, a digest of all that the training depends on."""
         with suppress(OSError):  # training says so, if it cannot write there
             results_folder().mkdir(parents=True, exist_ok=True)
         plan = self.settings.recipe.to_json(), float(self.epochs)

@@ -38,7 +38,7 @@ class Module:
 
 
 def find_modules(graph: Graph, state: Collection[str]) -> list[Module]:
-    """The head, and a lone layer such as the stem of a ResNet, belong to none."""
+    """Cut a graph into modules. The head, and a lone layer such as a stem, belong to none."""
 
     def layers(start: int, stop: int) -> list[Node]:
         return [n for n in graph.nodes[start:stop] if n.op in WEIGHTED and n.inputs[1] in state]
@@ -109,7 +109,7 @@ def _inner(graph: Graph, layer: Node, result: str, state: Collection[str]) -> In
 
 
 def is_depthwise(node: Node, constants: Mapping[str, Tensor]) -> bool:
-    """With one filter for each channel, which goes when that channel does."""
+    """Whether it has one filter for each channel, which goes when that channel does."""
     weight = constants.get(node.inputs[1]) if node.op == "conv2d" else None
     return weight is not None and weight.shape[:2] == (node.attrs["groups"], 1) != (1, 1)
 
@@ -122,22 +122,22 @@ def _is_a_plain_function(graph: Graph, node: Node, others: Sequence[str]) -> boo
     return is_elementwise(node) and all(graph.types[name].size == 1 for name in others)
 
 
-def _is_idle(graph: Graph, node: Node) -> bool:
-    """As dropout is, in a network that was traced for inference."""
+def _is_no_op(graph: Graph, node: Node) -> bool:
+    """Whether it changes nothing, as dropout in a network that was traced for inference."""
     return node.op == "reshape" and graph.types[node.name] == graph.types[node.inputs[0]]
 
 
-def without_idle_nodes(graph: Graph) -> Graph:
-    """A reshape states its result's shape, which removing filters would change."""
+def without_no_ops(graph: Graph) -> Graph:
+    """Remove reshapes that change nothing. They state a shape that narrowing would change."""
     renamed: dict[str, str] = {}
     for node in graph.nodes:
-        if _is_idle(graph, node):
+        if _is_no_op(graph, node):
             renamed[node.name] = renamed.get(node.inputs[0], node.inputs[0])
     return graph.rebuilt(graph.nodes, renamed=renamed)
 
 
 def _name(layers: Sequence[Node]) -> str:
-    """That of the torch module around its layers, unless that is a mere list of layers."""
+    """Name a module after the torch module around its layers, unless that is a mere list."""
     paths = [layer.inputs[1].split(".")[:-1] for layer in layers]
     shared = list(takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False)))
     if shared and not paths[0][-1].isdigit():

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 from torch import Tensor, nn
 from torch.nn import functional
 
-from cocolab.explore.wootz.modules import Module, find_modules, is_depthwise, without_idle_nodes
+from cocolab.explore.wootz.modules import Module, find_modules, is_depthwise, without_no_ops
 from cocolab.explore.wootz.space import Configuration, Piece, pieces_of
 from cocolab.graph import Node
 from cocolab.graph.operators import WEIGHTED, run_node
@@ -19,7 +19,7 @@ State = dict[str, Tensor]
 
 @dataclass(frozen=True)
 class Network:
-    """It holds none of the user's classes, so a worker need not be able to import them."""
+    """A network as nodes and tensors, which a worker can run without the user's classes."""
 
     nodes: list[Node]
     dense: State
@@ -30,8 +30,8 @@ class Network:
 
     @classmethod
     def of(cls, model: nn.Module, batch: Tensor) -> "Network":
-        """For batches of this one's size."""
-        graph = without_idle_nodes(capture(model, batch))
+        """Trace a module, for batches of this one's size."""
+        graph = without_no_ops(capture(model, batch))
         parameters = dict(model.named_parameters(remove_duplicate=False))
         free = {name for name, tensor in parameters.items() if tensor.requires_grad}
         modules = find_modules(graph, model.state_dict().keys())
@@ -47,7 +47,7 @@ class Network:
         training: bool = False,
         momentum: float = 0.0,
     ) -> dict[str, Tensor]:
-        """Every value of these consecutive modules, or else of the whole network.
+        """Run these consecutive modules, or else the whole network, and give every value.
 
         In training, BatchNorm uses the batch's statistics, and moves its own by `momentum`.
         """
@@ -72,7 +72,7 @@ class Network:
 
     @property
     def weights(self) -> set[str]:
-        """Of convolutions and linear layers."""
+        """The names of the weights of convolutions and linear layers."""
         return {node.inputs[1] for node in self.nodes if node.op in WEIGHTED} & self.dense.keys()
 
     def size(self, state: State) -> int:
@@ -90,7 +90,7 @@ class Inheritance:
         self.states = {piece: self._state(piece) for piece in dict.fromkeys(pieces)}
 
     def sizes(self, configurations: Iterable[Configuration]) -> list[float]:
-        """The weights that each keeps, as a share of the dense network's."""
+        """The weights that each configuration keeps, as a share of the dense network's."""
         size, dense = self._network.size, self._network.dense
         whole = size(dense)
         removed = {

@@ -9,7 +9,7 @@ from typing import Any
 import safetensors.torch
 import torch
 
-from cocolab.explore.study.fingerprint import hardware
+from cocolab.explore.study.provenance import hardware
 from cocolab.explore.wootz.network import State
 from cocolab.explore.wootz.space import Block, Configuration
 from cocolab.explore.wootz.training import Trained, WootzTrainer

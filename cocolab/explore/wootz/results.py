@@ -35,7 +35,7 @@ class Search:
 
     @property
     def configurations(self) -> list[Configuration]:
-        """All of them, in the objective's order."""
+        """Every configuration, in the objective's order."""
         return list(self._log.configurations)
 
     @property
@@ -47,7 +47,7 @@ class Search:
 
     @property
     def blocks(self) -> "pd.DataFrame":
-        """A row for each: its (module, choice) pairs, who can use it, and its pre-training."""
+        """A row for each block: its (module, choice) pairs, its uses, and its pre-training."""
         import pandas as pd
 
         uses = self._log.block_uses()
@@ -60,7 +60,7 @@ class Search:
         return self._log.best(strictest if accuracy is None else accuracy)
 
     def model(self, accuracy: float | None = None) -> nn.Module:
-        """That trial's network: a copy of the user's module, with zeros for what was removed."""
+        """The best trial's network: a copy of the user's module, with zeros for what went."""
         if (best := self.best(accuracy)) is not None:
             return self._trained(best.configuration)
         tried, errors = len(self._log.trials), self._log.errors
@@ -106,7 +106,7 @@ class Search:
         return f"<Search: {tried} of {len(self.configurations)} tried, {answer}>"
 
     def _comparable(self, baseline: "Search", threshold: float | None = None) -> TrialLog:
-        """Its log, if it can fairly be set beside this one's."""
+        """The baseline's log, if it can fairly be compared with this one."""
         if not isinstance(baseline, Search):
             raise InputError(f"baseline must be another search's result, not {baseline!r:.60}.")
         tasks = [

@@ -1,6 +1,6 @@
 """`search`: the smallest or fastest of many pruned networks that is accurate enough.
 
-Candidates share their pieces. So each piece is taught once to imitate the dense network, and a
+Candidates share their pieces. So each piece is trained once to imitate the dense network, and a
 candidate that is assembled from those starts close to where it can end.
 """
 
@@ -21,9 +21,9 @@ from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
 from cocolab.data_defaults import for_network
 from cocolab.errors import CocolabWarning, InputError
+from cocolab.explore.machine_lock import machine_lock
 from cocolab.explore.study.provenance import software
 from cocolab.explore.study.scoring import in_fixed_order
-from cocolab.explore.study.study import machine_to_myself
 from cocolab.explore.wootz import space
 from cocolab.explore.wootz.network import Inheritance, Network
 from cocolab.explore.wootz.records import Records
@@ -187,7 +187,7 @@ def _known_to_be_seen(model: nn.Module, data: Any) -> int:
 
 @torch.random.fork_rng(devices=[])
 def _read(data: Any, name: str) -> tuple[Tensor, Tensor]:
-    """Shuffled and augmented the same way each time, or nothing saved would be found again."""
+    """Read data into tensors, shuffled and augmented alike each time, so records are found."""
     torch.default_generator.manual_seed(0)
     inputs, labels, total = [], [], 0
     for batch in track(batches(in_fixed_order(data), 256), f"Reading the {name}"):
@@ -217,7 +217,7 @@ def _by_latency(
     records: Records,
     flags: dict[str, Any],
 ) -> list[Candidate]:
-    """Speed depends on where the zeros are and not on training, so it is known beforehand."""
+    """Time the candidates untrained, and sort them. Speed depends only on where the zeros are."""
     example, listed = trainer.training[0][:1], [each.configuration for each in candidates]
     chosen = Flags.of(flags)
     key = listed, [chosen.key, software(), list(example.shape)]
@@ -227,7 +227,7 @@ def _by_latency(
             pieces, state = space.pieces_of(configuration), trainer.assembled(configuration)
             return partial(compile(inheritance.as_module(pieces, state), example, **flags), example)
 
-        with machine_to_myself():
+        with machine_lock():
             others = map(compiled, track(listed, "Timing the candidates"))
             latencies = _timed(compiled(()), others, wall_only=chosen.is_opencl)
         records.add_latencies(*key, latencies)
@@ -238,7 +238,7 @@ def _by_latency(
 def _timed(
     dense: Callable[[], Any], others: Iterator[Callable[[], Any]], *, wall_only: bool
 ) -> list[float]:
-    """Each is timed in turn with one dense network, which takes the machine's drift out."""
+    """Time each network by turns with one dense network, which takes the machine's drift out."""
     shares, references = [], []
     for pruned in others:
         pair = {"dense": dense, "pruned": pruned}
@@ -268,7 +268,10 @@ def _pretrain(log: TrialLog, records: Records, pool: Pool) -> None:
 
 
 def _explored(log: TrialLog, records: Records, pool: Pool) -> Iterator[Configuration]:
-    """Trials may end in any order, but count in the objective's. So workers change no answer."""
+    """Run trials until every threshold is met, and yield each configuration as it is logged.
+
+    Trials may end in any order, but count in the objective's. So workers change no answer.
+    """
     ended: dict[Configuration, Trained | str] = {}
     waiting, is_over = iter(log.configurations), False
     for configuration in track(log.configurations, "Trying configurations"):
@@ -304,7 +307,7 @@ def _trained(
     records: Records,
     configuration: Configuration,
 ) -> nn.Module:
-    """Only the weights of an answer are saved. Others are trained again, to the same bits."""
+    """A configuration's tuned network. Only answers are saved, and others are trained again."""
     blocks = log.blocks_for(configuration)
     if (state := records.weights(configuration, blocks)) is None:
         states = [log.pretrained[block].state for block in blocks]

@@ -12,7 +12,7 @@ from typing import Any
 
 @dataclass(frozen=True)
 class Name:
-    """Stands for a rule."""
+    """A symbol that stands for a rule."""
 
     number: int
 
@@ -25,7 +25,7 @@ START = Name(0)
 
 @dataclass(frozen=True)
 class Grammar:
-    """Each rule comes after the rules that it uses, so `START` is the last."""
+    """Rules, each after the rules that it uses, so that `START` is the last."""
 
     rules: dict[Name, tuple[Any, ...]]
 

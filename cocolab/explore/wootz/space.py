@@ -32,7 +32,7 @@ def pieces_of(configuration: Configuration) -> Block:
 
 
 def configurations_of(given: Any, choices: Any, modules: int, seed: int) -> list[Configuration]:
-    """Those that are given, or so many drawn from the choices. Each comes once."""
+    """The configurations that are given, or so many drawn from the choices. Each comes once."""
     if isinstance(given, Integral):
         count = whole_number("configurations", given, 1, MOST_CONFIGURATIONS)
         return _sampled(count, list(dict.fromkeys(_choices(choices, "choices"))), modules, seed)
@@ -50,7 +50,7 @@ def configurations_of(given: Any, choices: Any, modules: int, seed: int) -> list
 def as_applied(
     configurations: Sequence[Configuration], narrow: Sequence[bool]
 ) -> list[Configuration]:
-    """With 0 for the share of each module that cannot narrow, so no network is tried twice."""
+    """Set the share of each module that cannot narrow to 0, so that no network is tried twice."""
 
     def applied(choice: Choice, can_narrow: bool) -> Choice:
         return choice if can_narrow or isinstance(choice, Recipe) else 0.0
@@ -87,7 +87,7 @@ def _choices(given: Any, what: str) -> Configuration:
 
 
 def _sampled(count: int, choices: list[Choice], modules: int, seed: int) -> list[Configuration]:
-    """Each has its own odds for the choices, or nearly all would be of a middling size."""
+    """Draw configurations, each with its own odds, or nearly all would be of a middling size."""
     if count * 2 >= len(choices) ** modules:
         every = list(itertools.product(choices, repeat=modules))
         return random.Random(seed).sample(every, min(count, len(every)))
@@ -99,13 +99,16 @@ def _sampled(count: int, choices: list[Choice], modules: int, seed: int) -> list
 
 
 def grammar_of(configurations: Sequence[Configuration]) -> Grammar:
-    """Of them all in a row. Each ends with its number, so that no rule runs on into the next."""
+    """The grammar of all the configurations in a row.
+
+    Each ends with its number, so that no rule runs on into the next.
+    """
     ended = ((*pieces_of(each), number) for number, each in enumerate(configurations))
     return sequitur(itertools.chain.from_iterable(ended))
 
 
 def blocks_in(grammar: Grammar) -> list[Block]:
-    """What occurs twice, with a run in place of its parts where they never occur without it."""
+    """The blocks that occur twice. A run replaces its parts if they never occur without it."""
     counts = grammar.frequencies()
     selected: list[Piece | Name] = [x for x in counts if isinstance(x, Piece) and counts[x] > 1]
     for name, body in grammar.rules.items():
@@ -122,5 +125,5 @@ def a_block_for_each_piece(configurations: Sequence[Configuration]) -> list[Bloc
 
 
 def blocks_for(configuration: Configuration, blocks: Iterable[Block]) -> list[Block]:
-    """Those that it can be assembled from. No two of them overlap."""
+    """The blocks that a configuration can be assembled from. No two of them overlap."""
     return [b for b in blocks if all(configuration[module] == choice for module, choice in b)]

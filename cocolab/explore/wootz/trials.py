@@ -37,7 +37,7 @@ class _Screening(NamedTuple):
 
 
 class TrialLog:
-    """`candidates` are in the objective's order, and `trials` are of the first so many.
+    """The candidates in the objective's order, and the trials of the first so many.
 
     Scores are compared by their *merit*: the score times `direction`, which is -1 for a loss.
     """
@@ -59,7 +59,7 @@ class TrialLog:
         self.direction, self._screens = direction, screens
 
     def add(self, outcome: Trained | str) -> None:
-        """The next candidate's result, or why it has none."""
+        """Log the next candidate's result, or why it has none."""
         error, trained = (outcome, Trained({}, 0.0)) if isinstance(outcome, str) else ("", outcome)
         if self.is_hopeless(trained):  # a worker, or an earlier search, may have gone on
             trained = trained._replace(score=math.nan, seconds=0.0)
@@ -104,7 +104,7 @@ class TrialLog:
         return {block: uses[block] for block in self.blocks}
 
     def cutoff(self) -> float:
-        """Below this merit as assembled, a network is not expected to reach any unmet threshold."""
+        """The merit as assembled below which no network is expected to reach a threshold."""
         return min(self._screening(threshold).cutoff for threshold in self.unmet)
 
     def summary(self, threshold: float) -> dict[str, Any]:

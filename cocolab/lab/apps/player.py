@@ -14,7 +14,7 @@ from cocolab.apps.media.playback import Comparison, Feed
 from cocolab.apps.media.sources import checked_size
 from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
-from cocolab.explore.study.study import give_way
+from cocolab.explore.machine_lock import yield_machine_lock
 from cocolab.lab.apps.screen import Screen
 from cocolab.lab.page import close_tree, drawing, take_over_cell
 from cocolab.lab.worker import Worker
@@ -160,7 +160,7 @@ class AppPlayer(widgets.VBox):
             self._screen.status.progressed(Progress(label, done, 4))
 
     def _play(self, comparison: Comparison) -> None:
-        self._screen.status.rested()
+        self._screen.status.became_idle()
         due = figures_due = time.monotonic()
         while self._playing:
             if (frame := self._feed.next()) is None:
@@ -175,7 +175,7 @@ class AppPlayer(widgets.VBox):
             while self._playing and not self._feed.live and (early := due - time.monotonic()) > 0:
                 time.sleep(min(early, 0.1))
                 checkpoint()
-            give_way()
+            yield_machine_lock()
 
     def _show(self, comparison: Comparison, frame: Yuv, *, figures: bool) -> None:
         screen, given = self._screen, comparison.prepared(frame)

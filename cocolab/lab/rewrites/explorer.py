@@ -54,7 +54,7 @@ class RewriteExplorer(widgets.VBox):
         if model is not None:
             load = partial(examples.example_of, model, example, shapes)
             networks[examples.title_of(model)] = cache(load)
-        networks[BUNDLED] = cache(examples.wasteful_specimen)
+        networks[BUNDLED] = cache(examples.wasteful_example)
         networks |= {f"Example of {name}": rule for name, rule in self._rules.items()}
         self._loaded: tuple[Network, Example] | None = None
         self._replayed: tuple[Any, Replay] | None = None
@@ -210,7 +210,7 @@ class RewriteExplorer(widgets.VBox):
             self._status.name(title, "")
             self._doing("Loading")
             if isinstance(network, Rule):
-                example, fast_math = examples.specimen_for(network), not network.exact
+                example, fast_math = examples.example_for_rule(network), not network.exact
                 without, step = staging(network, self._all_rules)
             else:
                 example, fast_math, without, step = network(), controls.fast_math.value, [], 0

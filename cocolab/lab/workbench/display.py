@@ -33,7 +33,7 @@ class Status(widgets.HBox):
         self.messages, self._messages = widgets.HTML(), list[str]()
         super().__init__([self.title, self.activity, self.bar, self.cancel])
         self.add_class("coco-top")
-        self.rested()
+        self.became_idle()
 
     def name(self, network: str, setting: str) -> None:
         self.title.value = page.box("", text(network, tag="b"), text(setting, "coco-hint", "span"))
@@ -43,7 +43,7 @@ class Status(widgets.HBox):
         self.bar.value = progress.done / progress.total if progress.total else 0
         self.bar.layout.visibility, self.cancel.disabled = "visible", False
 
-    def rested(self) -> None:
+    def became_idle(self) -> None:
         self.activity.value, self.bar.layout.visibility, self.cancel.disabled = "", "hidden", True
 
     def warned(self, message: str) -> None:

@@ -61,7 +61,7 @@ class Trainer:
         self._ending = "Failed."
         self._status.failed(error)
 
-    def rested(self) -> None:
+    def became_idle(self) -> None:
         tab, reports = self._tab, self.training.reports if self.training else []
         if self.trained:
             tab.say("Finished. The network is bench.trained, and Save writes it to files.")

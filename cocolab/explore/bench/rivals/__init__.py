@@ -54,5 +54,5 @@ RIVALS = {
 
 
 def installed() -> list[str]:
-    """Those that run without being asked for."""
+    """The rivals that run without being asked for."""
     return [name for name, rival in RIVALS.items() if not (rival.needs_tuning or rival.missing())]

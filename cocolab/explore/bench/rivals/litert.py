@@ -44,6 +44,6 @@ def missing_converter() -> str:
 
 
 def _python() -> Path:
-    """litert-torch pins old versions of packages that cocolab needs, so it is installed apart."""
+    """The Python that has litert-torch, which pins old versions and so is installed apart."""
     environment = Path(os.environ.get("COCOLAB_LITERT") or cache_folder("litert"))
     return environment.absolute() / ("Scripts/python.exe" if os.name == "nt" else "bin/python")

@@ -15,7 +15,7 @@ from cocolab.explore.bench.rivals.subject import CONVERTERS, Contender, Subject,
 
 @contextmanager
 def _silenced() -> Iterator[None]:
-    """MNN prints notes from C, which would land in the middle of a table."""
+    """Hide the notes that MNN prints from C, which would land in the middle of a table."""
     sys.stdout.flush()
     usual = os.dup(1)
     with Path(os.devnull).open("wb") as nowhere:

@@ -10,7 +10,7 @@ from cocolab.explore.bench.rivals.subject import Contender, ConversionError, Sub
 
 
 def on_ncnn(subject: Subject, threads: int) -> Contender:
-    """Its layers have no batch axis, so the samples run one by one."""
+    """The network in ncnn. Its layers have no batch axis, so the samples run one by one."""
     import ncnn
 
     samples = subject.example.numpy()

@@ -30,7 +30,7 @@ class ConversionError(Error):
 
 
 class FirstOutput(nn.Module):
-    """The rivals' adapters take one tensor and give one."""
+    """A network with only its first output, as the rivals' adapters give one tensor."""
 
     def __init__(self, network: nn.Module) -> None:
         super().__init__()
@@ -103,7 +103,7 @@ class Subject:
 
     @cached_property
     def _digest(self) -> str:
-        """Of the operators as well as the weights, so that an edited network is converted anew."""
+        """A digest of the operators and weights, so that an edited network is converted anew."""
         if is_as_built(self.model):
             graph = general_graph(self.model, self.example)
             operators, tensors = repr((graph.nodes, graph.output_names)), graph.constants
@@ -117,7 +117,7 @@ class Subject:
 
 
 def run_converter(*command: object, result: Path) -> None:
-    """In a process of its own, since converters print a lot, and some crash."""
+    """Run a converter in a process of its own, since they print a lot, and some crash."""
     finished = subprocess.run(
         [str(word) for word in command],
         cwd=result.parent,
@@ -127,5 +127,5 @@ def run_converter(*command: object, result: Path) -> None:
         errors="replace",
     )
     if finished.returncode or not result.exists():
-        last_words = finished.stdout.strip().rpartition("\n")[2]
-        raise ConversionError(f"Its converter failed: {last_words or finished.returncode}")
+        last_line = finished.stdout.strip().rpartition("\n")[2]
+        raise ConversionError(f"Its converter failed: {last_line or finished.returncode}")

@@ -49,8 +49,11 @@ class Kernel:
         return self.rounds > 0 and self.best < math.inf
 
     @property
-    def promise(self) -> float:
-        """Each gets a round; then its share of the rounds follows its share of the time."""
+    def priority(self) -> float:
+        """How much another round would be worth.
+
+        Each kernel gets one; then its share of the rounds follows its share of the time.
+        """
         return self.uses * self.best / self.rounds if self.rounds else math.inf
 
     def try_round(self, deadline: float) -> None:
@@ -107,7 +110,7 @@ def tune(network: Any, target: Any, seconds: float, database: Any) -> list[Kerne
     cost_model = search.cost_model.XGBModel(num_warmup_samples=4 * SHORTEST_ROUND)
     kernels = [Kernel(task, round_size, database, cost_model) for task in tasks]
     while time.monotonic() < deadline and (left := [k for k in kernels if not k.exhausted]):
-        max(left, key=lambda kernel: kernel.promise).try_round(deadline)
+        max(left, key=lambda kernel: kernel.priority).try_round(deadline)
     return kernels
 
 
