@@ -13,15 +13,15 @@ from torch import nn
 from cocolab.apps import media
 from cocolab.apps.frames import MATRICES, Frame, Yuv, size_of
 from cocolab.apps.network_io import (
-    Contract,
     Model,
+    NetworkSpec,
     Size,
-    contract_of,
     is_trained_here,
     network_from,
+    spec_of,
 )
 from cocolab.apps.pipelines import PIPELINES
-from cocolab.apps.pixel_formats import Form, form_of
+from cocolab.apps.pixel_formats import PixelFormat, pixel_format_of
 from cocolab.apps.splicing import spliced
 from cocolab.apps.tiles import in_tiles
 from cocolab.compiler import Compiled, compile
@@ -38,47 +38,50 @@ KEPT_SIZES, TILE, LARGEST_UNTILED, MOST_PIXELS = 4, (360, 640), 1280 * 720, 2**2
 
 
 class App:
-    """Made by `load`. Each size and kind of frame is compiled on first use."""
+    """Runs one application on pictures, frames and video. Made by `load`.
 
-    def __init__(self, name: str, contract: Contract, flags: dict[str, Any]) -> None:
-        self.name, self._contract, self._flags = name, contract, flags
+    Each size and kind of frame is compiled on first use.
+    """
+
+    def __init__(self, name: str, spec: NetworkSpec, flags: dict[str, Any]) -> None:
+        self.name, self._spec, self._flags = name, spec, flags
         self._compiled = lru_cache(KEPT_SIZES)(self._compile)
 
     @property
     def network(self) -> nn.Module:
-        """A copy, without the conversions around it."""
-        return private_copy(self._contract.network)
+        """A copy of the network, without the conversions around it."""
+        return private_copy(self._spec.network)
 
     def __call__(self, picture: Any) -> Any:
-        """From a PIL image, an array or a path, to an image or an array like it."""
+        """Processes a PIL image, an array or a path, and returns an image or an array like it."""
         return media.process_picture(self.process, picture)
 
     def stream(self, frames: Any, **options: Any) -> Iterator[Any]:
-        """A result for each frame, in constant memory."""
+        """Yields a result for each frame, in constant memory."""
         return media.stream(self.process, frames, **options)
 
     def convert(self, source: Any, destination: Any, **options: Any) -> "media.Report":
-        """From a picture, a folder, a video, a camera or frames, to files."""
+        """Processes a picture, a folder, a video, a camera or frames, and writes files."""
         return media.convert(self.process, source, destination, **options)
 
     def process(self, frame: Frame) -> Frame:
-        """One frame: bytes of RGB as `[height, width, 3]`, or a `Yuv`."""
-        _check(frame, self._contract.zoom)
+        """Processes one frame: bytes of RGB as `[height, width, 3]`, or a `Yuv`."""
+        _check(frame, self._spec.zoom)
         if (tile := self._tile_for(frame)) is None:
             return self._whole(frame)
-        return in_tiles(self._whole, frame, tile, self._contract.zoom)
+        return in_tiles(self._whole, frame, tile, self._spec.zoom)
 
     def compiled(self, frame: Frame) -> Compiled:
         """The graph for frames like this, or for each of their tiles: to explain or to export."""
-        _check(frame, self._contract.zoom)
-        return self._compiled(form_of(frame), self._tile_for(frame) or size_of(frame))
+        _check(frame, self._spec.zoom)
+        return self._compiled(pixel_format_of(frame), self._tile_for(frame) or size_of(frame))
 
     def flops(self, frame: Frame) -> int:
-        """Of that graph, with zero weights left out."""
+        """Counts the FLOPs of `compiled(frame)`, with zero weights left out."""
         return int(self.compiled(frame).explain().flops.sum())
 
     def profile(self, frame: Frame) -> dict[str, float]:
-        """The seconds of each part of `process`, in order. Empty on too busy a machine."""
+        """Times each part of `process`, in seconds and in order. Empty on too busy a machine."""
         try:
             return self._profile(frame)
         except BusyError:
@@ -88,35 +91,38 @@ class App:
         fast = self.compiled(frame)
         if fast.flags.target == "opencl" or self._tile_for(frame):
             return {"all": _seconds(lambda: self.process(frame))}
-        form = form_of(frame)
-        planes = tuple(map(torch.from_numpy, form.planes_of(frame)))
+        pixel_format = pixel_format_of(frame)
+        planes = tuple(map(torch.from_numpy, pixel_format.planes_of(frame)))
         parts = dict.fromkeys(("colour and scale in", "network", "colour and scale out"), 0.0)
         before, inside, after = parts
         for layer in profile(fast, planes, fast.flags.threads):
             outside = after if parts[inside] else before
             parts[inside if layer.name.startswith("network") else outside] += float(layer.ms) / 1e3
-        made = fast(*form.planes_of(frame))
-        return parts | {"casts": _seconds(lambda: (form.planes_of(frame), form.frame_of(made)))}
+        made = fast(*pixel_format.planes_of(frame))
+        casts = _seconds(lambda: (pixel_format.planes_of(frame), pixel_format.frame_of(made)))
+        return parts | {"casts": casts}
 
     def _tile_for(self, frame: Frame) -> Size | None:
         if self.name != "super-resolution":
             return None
         height, width = size_of(frame)
         snug = min(height, TILE[0]), min(width, TILE[1])
-        if only := self._contract.only_size:
+        if only := self._spec.only_size:
             step = 2 if isinstance(frame, Yuv) else 1  # a tile holds whole pixels of chroma
             return only[0] - only[0] % step, only[1] - only[1] % step
         return snug if height * width > LARGEST_UNTILED else None
 
     def _whole(self, frame: Frame) -> Frame:
-        form = form_of(frame)
-        return form.frame_of(self._compiled(form, size_of(frame))(*form.planes_of(frame)))
+        pixel_format = pixel_format_of(frame)
+        fast = self._compiled(pixel_format, size_of(frame))
+        return pixel_format.frame_of(fast(*pixel_format.planes_of(frame)))
 
-    def _compile(self, form: Form, size: Size) -> Compiled:
+    def _compile(self, pixel_format: PixelFormat, size: Size) -> Compiled:
         def around(network: Any) -> nn.Module:
-            return PIPELINES[self.name](replace(self._contract, network=network), form, size).eval()
+            spec = replace(self._spec, network=network)
+            return PIPELINES[self.name](spec, pixel_format, size).eval()
 
-        network, planes = self._contract.network, tuple(map(torch.zeros, form.shapes(*size)))
+        network, planes = self._spec.network, tuple(map(torch.zeros, pixel_format.shapes(*size)))
         whole = spliced(around, network, planes) if is_as_built(network) else around(network)
         return compile(whole, planes, **self._flags)
 
@@ -127,7 +133,7 @@ class App:
 def load(
     name: str, *, model: Model | None = None, pruned: bool = True, scale: float = 1.0, **flags: Any
 ) -> App:
-    """One of the applications in `NAMES`.
+    """Makes one of the applications in `NAMES`.
 
     Args:
         name: `"style"`, `"colour"` or `"super-resolution"`.
@@ -145,7 +151,7 @@ def load(
     if scale != 1 and is_trained_here(model):
         raise InputError("scale is for a network of your own. These weights have white at 1.")
     network = private_copy(network_from(name, model, pruned=pruned))
-    return App(name, contract_of(name, network, float(scale)), flags)
+    return App(name, spec_of(name, network, float(scale)), flags)
 
 
 def _seconds(work: Callable[[], object]) -> float:

@@ -1,4 +1,4 @@
-"""Between RGB, and luma with chroma. Each conversion is a 1x1 convolution, so it compiles."""
+"""Converts between RGB, and luma with chroma, by 1x1 convolutions, so that it compiles."""
 
 import numpy as np
 import torch
@@ -9,7 +9,7 @@ from cocolab.apps.frames import MATRICES
 
 
 def from_rgb(matrix: str = "bt601") -> np.ndarray:
-    """Rows for luma, from 0 to 1, and for Cb and Cr, from -0.5 to 0.5."""
+    """The matrix from RGB to luma, from 0 to 1, and to Cb and Cr, from -0.5 to 0.5."""
     red, blue = MATRICES[matrix]
     luma = np.array([red, 1 - red - blue, blue])
     cb, cr = (np.eye(3)[2] - luma) / (2 - 2 * blue), (np.eye(3)[0] - luma) / (2 - 2 * red)
@@ -21,7 +21,7 @@ def to_rgb(matrix: str = "bt601") -> np.ndarray:
 
 
 def mixed(pictures: Tensor, rows: np.ndarray, offset: float = 0.0) -> Tensor:
-    """A channel for each row: the sum of the old ones by that row's weights, plus the offset."""
+    """Makes a channel for each row: the old ones summed by that row's weights, plus `offset`."""
     weight = torch.tensor(rows.tolist(), dtype=torch.float32, device=pictures.device)
     return functional.conv2d(
         pictures, weight[..., None, None], weight.new_full([len(rows)], offset)

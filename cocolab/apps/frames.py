@@ -1,4 +1,4 @@
-"""What passes between decoders, applications and encoders."""
+"""The frames that pass between decoders, applications and encoders."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -27,6 +27,6 @@ Process = Callable[[Frame], Frame]
 
 
 def size_of(frame: Frame) -> tuple[int, int]:
-    """Height and width."""
+    """The frame's height and width."""
     height, width = (frame.y if isinstance(frame, Yuv) else frame).shape[:2]
     return height, width

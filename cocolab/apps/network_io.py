@@ -1,4 +1,4 @@
-"""What an application knows of a network: what it takes, and what it gives."""
+"""Loads an application's network, and finds out what it takes and what it gives."""
 
 import os
 from dataclasses import dataclass, replace
@@ -29,7 +29,9 @@ _CHANNELS = {
 
 
 @dataclass(frozen=True)
-class Contract:
+class NetworkSpec:
+    """A network, with the channels, sizes and scale of its input and its output."""
+
     network: nn.Module
     takes: int  # channels
     gives: int
@@ -40,7 +42,7 @@ class Contract:
 
 
 def is_trained_here(model: Model | None) -> bool:
-    """The bundled weights, or those that `train` wrote."""
+    """Whether `model` stands for the bundled weights, or for those that `train` wrote."""
     is_path = isinstance(model, str | os.PathLike)
     return model is None or (is_path and Path(str(model)).suffix.lower() == weights.SUFFIX)
 
@@ -62,8 +64,8 @@ def network_from(name: str, model: Model | None, *, pruned: bool) -> nn.Module:
     return load_model(model)
 
 
-def contract_of(name: str, network: nn.Module, white: float) -> Contract:
-    """Found by trying it: on any size, and failing that on the one that its file states."""
+def spec_of(name: str, network: nn.Module, white: float) -> NetworkSpec:
+    """Finds a network's spec by trying it: on any size, or else on the one that its file states."""
     stated = (describe(network).input_shape or ())[1:]
     trials = [_PROBES, *([((stated[0], stated[1]),)] if len(stated) == 2 else [])]
     failure: Exception | None = None
@@ -79,8 +81,8 @@ def contract_of(name: str, network: nn.Module, white: float) -> Contract:
         zoom = height // sizes[0][0] if name == "super-resolution" else 1
         if sizes is _PROBES:
             multiple = next(m for m in _MULTIPLES if _takes_multiples(name, network, takes, m))
-            return Contract(network, takes, gives, zoom, white, multiple=multiple)
-        return Contract(network, takes, gives, zoom, white, only_size=sizes[0])
+            return NetworkSpec(network, takes, gives, zoom, white, multiple=multiple)
+        return NetworkSpec(network, takes, gives, zoom, white, only_size=sizes[0])
     choices = " or ".join(f"{takes} into {gives}" for takes, gives in _CHANNELS[name])
     raise InputError(
         f"A network for {name} takes pictures as [1, channels, height, width], and turns "
@@ -101,7 +103,7 @@ def _takes_multiples(name: str, network: nn.Module, takes: int, multiple: int) -
 
 
 def _shape_given(name: str, network: nn.Module, takes: int, size: Size) -> tuple[int, ...]:
-    """The channels, height and width of its result."""
+    """Runs the network, and returns the channels, height and width of its result if they suit."""
     with torch.no_grad():
         result = network(torch.zeros(1, takes, *size))
     if not isinstance(result, Tensor) or result.ndim != 4:

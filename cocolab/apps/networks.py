@@ -6,7 +6,7 @@ from torch.nn import functional
 
 
 class StyleNetwork(nn.Module):
-    """RGB to RGB, for sides that are multiples of 4. After Johnson, Alahi and Fei-Fei (2016)."""
+    """Restyles RGB whose sides are multiples of 4. After Johnson, Alahi and Fei-Fei (2016)."""
 
     def __init__(self, width: int = 48, rim: int = 16, blocks: int = 4) -> None:
         super().__init__()
@@ -30,7 +30,7 @@ class StyleNetwork(nn.Module):
 
 
 def _styled(channels: int, filters: int, stride: int = 1) -> nn.Sequential:
-    """Zeros as padding would draw a frame around the picture."""
+    """A convolution with instance norm and ReLU. It reflects, as zeros would draw a frame."""
     return nn.Sequential(
         nn.Conv2d(channels, filters, 3, stride, padding=1, padding_mode="reflect", bias=False),
         nn.InstanceNorm2d(filters, eps=1e-3, affine=True),
@@ -39,7 +39,7 @@ def _styled(channels: int, filters: int, stride: int = 1) -> nn.Sequential:
 
 
 class ColourNetwork(nn.Module):
-    """Luma to Cb and Cr. After Iizuka, Simo-Serra and Ishikawa (2016).
+    """Predicts Cb and Cr from luma. After Iizuka, Simo-Serra and Ishikawa (2016).
 
     Local features tell grass from fur, and global ones tell indoors from outdoors. The decoder
     stops at a quarter of the size, with a slope and an offset for each colour, and the luma itself
@@ -88,7 +88,7 @@ def _normalised(channels: int, filters: int, stride: int = 1) -> nn.Sequential:
 
 
 class SuperResolutionNetwork(nn.Module):
-    """Luma to luma of twice the size. After WDSR (Yu and others, 2018)."""
+    """Enlarges luma to twice the size. After WDSR (Yu and others, 2018)."""
 
     def __init__(self, width: int = 24, blocks: int = 4) -> None:
         super().__init__()

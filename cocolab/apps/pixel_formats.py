@@ -16,7 +16,7 @@ _ROUNDING = 0.5  # as a cast to bytes only cuts the fraction off
 
 
 @dataclass(frozen=True)
-class RgbForm:
+class RgbFormat:
     matrix = "bt601"
 
     def shapes(self, height: int, width: int) -> list[tuple[int, ...]]:
@@ -47,7 +47,7 @@ class RgbForm:
 
 
 @dataclass(frozen=True)
-class YuvForm:
+class YuvFormat:
     matrix: str
     full_range: bool
 
@@ -91,11 +91,11 @@ class YuvForm:
         )
 
 
-Form = RgbForm | YuvForm
+PixelFormat = RgbFormat | YuvFormat
 
 
-def form_of(frame: Frame) -> Form:
-    return YuvForm(frame.matrix, frame.full_range) if isinstance(frame, Yuv) else RgbForm()
+def pixel_format_of(frame: Frame) -> PixelFormat:
+    return YuvFormat(frame.matrix, frame.full_range) if isinstance(frame, Yuv) else RgbFormat()
 
 
 def _bytes(pictures: Tensor, rows: np.ndarray, offset: float) -> Tensor:
@@ -103,7 +103,7 @@ def _bytes(pictures: Tensor, rows: np.ndarray, offset: float) -> Tensor:
 
 
 def resized(pictures: Tensor, size: tuple[int, ...], mode: str = "bilinear") -> Tensor:
-    """Shrinking begins with averages of whole pixels, since interpolation alone would alias."""
+    """Resizes pictures. To shrink, it first averages whole pixels, as interpolation would alias."""
     factors = [max(1, old // new) for old, new in zip(pictures.shape[2:], size, strict=True)]
     if max(factors) > 1:  # a convolution, as an average pool would leave the tiles
         weight = torch.eye(pictures.shape[1], device=pictures.device)

@@ -17,40 +17,40 @@ from cocolab.graph.pytorch.tracing import Freedom, trace
 Around = Callable[[Any], nn.Module]  # makes the pipeline, given a function for its network
 
 
-class _Hollow(nn.Module):
-    """The pipeline without its network. It is told the answer, and also gives the question."""
+class _WithoutNetwork(nn.Module):
+    """The pipeline without its network, whose output it takes and whose input it returns."""
 
     def __init__(self, around: Around) -> None:
         super().__init__()
         self._around = around
 
     def forward(self, *given: Tensor) -> tuple[Planes, Tensor]:
-        *planes, answer = given
-        questions = []
+        *planes, network_output = given
+        network_inputs = []
 
         def network(picture: Tensor) -> Tensor:
-            questions.append(picture)
-            return answer
+            network_inputs.append(picture)
+            return network_output
 
-        return self._around(network).forward(*planes), questions[0]
+        return self._around(network).forward(*planes), network_inputs[0]
 
 
 def spliced(around: Around, network: nn.Module, planes: Planes) -> Graph:
-    """The whole pipeline, for planes of exactly these shapes."""
+    """Builds the whole pipeline's graph, for planes of exactly these shapes."""
     inner = _as_it_is_called(around, network, planes)
     arguments = *planes, torch.zeros(inner.types[inner.output_names[0]].shape)
-    outer = trace(_Hollow(around).eval(), (arguments, {}), Freedom.NONE).bind_to(arguments)
-    (*inputs, answer), (result, question) = outer.inputs, outer.result
+    outer = trace(_WithoutNetwork(around).eval(), (arguments, {}), Freedom.NONE).bind_to(arguments)
+    (*inputs, network_output), (result, network_input) = outer.inputs, outer.result
 
     names = {name: f"network.{name}" for name in inner.types.keys() | inner.constants.keys()}
     types = {names[name]: kind for name, kind in inner.types.items()}
     constants = {names[name]: tensor for name, tensor in inner.constants.items()}
-    names[inner.inputs[0].name] = question.name
+    names[inner.inputs[0].name] = network_input.name
     middle = [
         replace(node.reading(names), name=names[node.name], layer=f"network.{node.label}")
         for node in inner.nodes
     ]
-    cut = 1 + [node.name for node in outer.nodes].index(question.name)
+    cut = 1 + [node.name for node in outer.nodes].index(network_input.name)
     whole = replace(
         outer,
         inputs=tuple(inputs),
@@ -61,7 +61,7 @@ def spliced(around: Around, network: nn.Module, planes: Planes) -> Graph:
         opset=inner.opset,
     )
     nodes = outer.nodes[:cut] + middle + outer.nodes[cut:]
-    return whole.rebuilt(nodes, constants, {answer.name: names[inner.output_names[0]]})
+    return whole.rebuilt(nodes, constants, {network_output.name: names[inner.output_names[0]]})
 
 
 def _as_it_is_called(around: Around, network: nn.Module, planes: Planes) -> Graph:

@@ -60,7 +60,7 @@ def _planes(frame: Frame) -> list[np.ndarray]:
 
 
 def _by_plane(frame: Frame, change: Callable[[np.ndarray, int], np.ndarray]) -> Frame:
-    """`change` is also told how many pixels a side each of the plane's values stands for."""
+    """Applies `change` to each plane, with the pixels a side that each of its values stands for."""
     if isinstance(frame, Yuv):
         return replace(frame, y=change(frame.y, 1), u=change(frame.u, 2), v=change(frame.v, 2))
     return change(frame, 1)

@@ -1,4 +1,7 @@
-"""Puts zeros into a network's weights, in shapes that the compiler can exploit."""
+"""Puts zeros into a network's weights, in shapes that the compiler can exploit.
+
+Start reading at `methods.py`, then `planner.py`, `jobs.py` and `schemes.py`.
+"""
 
 from cocolab.pruning.admm.own_loop import Admm
 from cocolab.pruning.layers import sparsity

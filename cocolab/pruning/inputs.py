@@ -1,4 +1,4 @@
-"""A batch of inputs is one tensor, or a dict of tensors that the network takes as keywords."""
+"""Helpers for a batch of inputs: one tensor, or a dict of tensors that are passed as keywords."""
 
 from collections.abc import Callable
 from typing import Any
@@ -14,12 +14,13 @@ MASK, LABELS = "attention_mask", "labels"
 
 
 def run(model: nn.Module, inputs: Inputs) -> Any:
-    """On copies, because a network may begin with a step in place."""
+    """Runs the network on copies of the inputs, since it may begin with a step in place."""
     copies = each(Tensor.clone, inputs)
     return model(**copies) if isinstance(copies, dict) else model(copies)
 
 
 def each(change: Callable[[Tensor], Tensor], inputs: Inputs) -> Inputs:
+    """Applies `change` to each tensor of the inputs."""
     if isinstance(inputs, dict):
         return {name: change(tensor) for name, tensor in inputs.items()}
     return change(inputs)
@@ -38,11 +39,11 @@ def unlabelled(inputs: Inputs) -> Inputs:
 
 
 def real_tokens(inputs: Inputs) -> Tensor | None:
-    """By sample and time, False at padding. None if nothing is padded."""
+    """A mask by sample and time that is False at padding, or None if nothing is padded."""
     mask = inputs.get(MASK) if isinstance(inputs, dict) else None
     return None if mask is None or mask.ndim != 2 or mask.all() else mask != 0
 
 
 def example_from(data: Any) -> Inputs:
-    """A batch of one sample, on the CPU."""
+    """The data's first sample as a batch of one, on the CPU and without labels."""
     return unlabelled(first_sample(data, named=True).inputs)

@@ -30,7 +30,7 @@ from cocolab.support.options import refuse_unknown, shown, suggest
 WHOLE_KERNEL: Pattern = tuple(range(9))
 
 # Other shapes for the share of weights that the recipe keeps. Each is a function of the layer's
-# rule and the layer to the filters and channels of a block.
+# recipe and the layer to the filters and channels of a block.
 BLOCK_SHAPES: dict[str, Callable[[LayerRecipe, PrunableLayer], tuple[int, int]]] = {
     "unstructured": lambda layer_recipe, layer: (1, 1),
     "block": lambda layer_recipe, layer: layer_recipe.block_shape,
@@ -56,7 +56,11 @@ class Job:
         return self.mask(weight, weight.float().square())
 
     def mask(self, weight: Tensor, scores: Tensor) -> Tensor:
-        """The weights that stay. A scheme sees the filters first, however they are stored."""
+        """Applies the scheme, and returns True for each weight that stays.
+
+        Every method chooses its zeros here. A scheme sees the filters first, however they are
+        stored.
+        """
         reoriented = self.layer.reoriented
         scores = scores if self.scores is None else self.scores
         if self.layer.filters_last:
@@ -64,7 +68,7 @@ class Job:
         return reoriented(self._checked_mask(weight, scores))
 
     def _checked_mask(self, weight: Tensor, scores: Tensor) -> Tensor:
-        """The scheme may be the user's."""
+        """Calls the scheme, which may be the user's, and checks what it returns."""
         if not isinstance(self.scheme, Builtin):
             weight, scores = weight.clone(), scores.clone()
         mask = self.scheme(weight, scores)
@@ -84,6 +88,7 @@ class Job:
 
 
 def by_magnitude(jobs: Iterable[Job]) -> None:
+    """Prunes by magnitude: keeps the largest weights as they are. It needs no data."""
     for job in jobs:
         job.layer.weight.detach().masked_fill_(~job.mask_by_magnitude(), 0)
 
@@ -97,7 +102,10 @@ def plan(
     *,
     advise: bool = True,
 ) -> list[Job]:
-    """A job for each layer that the recipe reaches. Only a user's own recipe needs advice."""
+    """Makes a job for each layer that the recipe reaches.
+
+    `advise` warns of what the recipe misses, which only a user's own recipe needs.
+    """
     first, last = flow.first, flow.last
     heads = flow.heads | {layer for layer in layers if layer.is_embedding}
     layer_recipes = {
@@ -135,10 +143,7 @@ def plan(
             or _given_by_name(recipe, layer).keys() & {"connectivity", "pointwise"}
         }
 
-    has_rates = any(
-        layer_recipe.connectivity > 1 or layer_recipe.pointwise > 1
-        for layer_recipe in layer_recipes.values()
-    )
+    has_rates = any(each.connectivity > 1 or each.pointwise > 1 for each in layer_recipes.values())
     if advise and flow.guessed and has_rates:
         warn(
             f"The network could not be followed without an input, so {layers[0].name!r} is taken "
@@ -150,6 +155,7 @@ def plan(
 
 
 def check_names(recipe: Recipe, layers: Sequence[PrunableLayer]) -> None:
+    """Refuses an entry of `recipe.layers` that matches no layer."""
     for name in recipe.layers:
         if not any(layer.matches(name) for layer in layers):
             hint = suggest(name, [layer.name for layer in layers])
@@ -184,6 +190,7 @@ def _layer_recipe(
 
 
 def _match(recipe: Recipe, layer: PrunableLayer) -> str | None:
+    """The last entry of `recipe.layers` that matches the layer."""
     return next((name for name in reversed(list(recipe.layers)) if layer.matches(name)), None)
 
 
@@ -199,6 +206,7 @@ def _recipes_scheme(
     frequent: Callable[[int, int], tuple[Pattern, ...]],
     any_size: bool,
 ) -> Kernels | Blocks | None:
+    """The scheme that the recipe's fields describe, or None if they leave the layer dense."""
     is_matrix = layer.kind in (Kind.POINTWISE, Kind.INNER)
     if (is_matrix or (any_size and layer.kind is Kind.WINDOW)) and layer_recipe.pointwise > 1:
         return Blocks(*layer_recipe.block_shape, layer_recipe.pointwise)
@@ -215,6 +223,7 @@ def _recipes_scheme(
 def _named(
     name: str, own: Kernels | Blocks, layer: PrunableLayer, layer_recipe: LayerRecipe
 ) -> Scheme:
+    """The scheme of this name that keeps as many weights as `own`."""
     if name == "pattern":
         return own
     if name in SLICE_AXES:
@@ -230,5 +239,5 @@ def _named(
 
 
 def _rate(own: Kernels | Blocks) -> float:
-    """One weight in this many stays."""
+    """The scheme's rate in weights: one in this many stays."""
     return own.rate * (9 / max(map(len, own.patterns)) if isinstance(own, Kernels) else 1)

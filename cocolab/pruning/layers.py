@@ -25,7 +25,7 @@ class Kind(Enum):
 
 @dataclass(eq=False)
 class PrunableLayer:
-    """One weight. It has several `state_dict` keys if it is tied."""
+    """One weight that can be pruned. It has several `state_dict` keys if it is tied."""
 
     weight: Tensor
     kind: Kind
@@ -40,11 +40,11 @@ class PrunableLayer:
 
     @property
     def shape(self) -> torch.Size:
-        """With the filters first."""
+        """The weight's shape, with the filters first."""
         return self.reoriented(self.weight).shape
 
     def reoriented(self, values: Tensor) -> Tensor:
-        """From the order in which the weight is stored to that with the filters first, or back."""
+        """Converts from the stored order to that with the filters first, or back."""
         return values.T if self.filters_last else values
 
     def is_called(self, name: str) -> bool:
@@ -105,7 +105,10 @@ def _weights_of(module: nn.Module) -> Iterator[tuple[str, Kind]]:
 
 
 def _is_gpt_linear(module: nn.Module) -> bool:
-    """GPT-2's `Conv1D` is a linear layer. It is known by name, as `transformers` is optional."""
+    """Whether it is GPT-2's `Conv1D`, a linear layer.
+
+    That is known by name, as `transformers` is optional.
+    """
     return any(
         kind.__name__ == "Conv1D" and kind.__module__.startswith("transformers.")
         for kind in type(module).__mro__

@@ -63,7 +63,7 @@ def prune(
     example: Any = None,
     **settings: Any,
 ) -> nn.Module:
-    """A copy of `model` with zeros in its weights, under the same `state_dict` keys.
+    """Returns a copy of `model` with zeros in its weights, under the same `state_dict` keys.
 
     Args:
         model: A network in eval mode. It is left as it is.
@@ -103,7 +103,7 @@ def prune(
 
 
 def default_method(model: nn.Module, data: Any) -> str:
-    """The method where none is named. Without data, none keeps a trained network's accuracy."""
+    """Chooses the method where none is named, and refuses one that would lose accuracy unasked."""
     if data is not None:
         return "calibrate"
     if is_known_trained(model):
@@ -116,7 +116,7 @@ def default_method(model: nn.Module, data: Any) -> str:
 
 
 def _settings(method: str, given: dict[str, Any], data: Any, example: Any) -> Any:
-    """The method's record of settings, once it is sure to have what it needs."""
+    """Checks that the method has what it needs, and makes its settings from the keywords."""
     refuse_unknown([method], METHODS, "method")
     if method == "data-free" and (example is None or data is not None):
         raise InputError("method='data-free' takes no data=, but example=, an input of any values.")

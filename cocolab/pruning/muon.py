@@ -53,7 +53,7 @@ class Muon(Optimizer):
 
 
 def orthogonalised(step: Tensor) -> Tensor:
-    """The step with its singular values near 1, by a Newton-Schulz iteration."""
+    """Brings the step's singular values near 1, by a Newton-Schulz iteration."""
     matrix = step.flatten(1) / (step.norm() + 1e-7)
     is_tall = matrix.shape[0] > matrix.shape[1]  # then the other Gram matrix is the smaller
     matrix = matrix.T if is_tall else matrix

@@ -35,7 +35,7 @@ def most_frequent(scores: Iterable[Tensor], count: int, entries: int) -> tuple[P
 
 
 def as_masks(patterns: Iterable[Pattern]) -> Tensor:
-    """A boolean row of nine for each pattern."""
+    """Turns each pattern into a boolean row of nine."""
     return torch.tensor([[position in pattern for position in range(9)] for pattern in patterns])
 
 

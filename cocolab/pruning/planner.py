@@ -1,4 +1,4 @@
-"""What every way to prune begins with: the checks, a copy of the network, and its jobs."""
+"""The start of every method: checks what the user gave, copies the network and plans its jobs."""
 
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -21,7 +21,10 @@ Scores = Mapping[str, Any] | Callable[[nn.Module, Any], Mapping[str, Any]]
 
 
 class Planner:
-    """Its `model` is a plain copy on the CPU, and its `device` is where the original is."""
+    """Copies and checks a network, and makes a recipe's jobs for the copy.
+
+    Its `model` is the plain copy, on the CPU, and its `device` is where the original is.
+    """
 
     def __init__(
         self, model: nn.Module, recipe: Recipe, scheme: str | Scheme | None, example: Any
@@ -40,7 +43,10 @@ class Planner:
         self._unaffected = unaffected_layers(self.model, self.layers, model, self.flow.arguments)
 
     def jobs(self, scores: Mapping[PrunableLayer, Tensor], data: Any) -> list[Job]:
-        """A global allocation measures damage on `data`, or judges by the weights without it."""
+        """Makes a job for each layer to prune, at the recipe's rates or at globally spread ones.
+
+        A global allocation measures damage on `data`, or judges by the weights without it.
+        """
         is_uniform = self.recipe.allocation != "global"
         jobs = plan(self.layers, self.recipe, self.flow, self.scheme, scores, advise=is_uniform)
         if names := [job.layer.name for job in jobs if job.layer in self._unaffected]:
@@ -60,6 +66,7 @@ class Planner:
 
 
 def check_weights(layers: Sequence[PrunableLayer]) -> None:
+    """Refuses a network whose weights are absent, computed as it runs, or not finite."""
     if not layers:
         raise InputError("The network has no convolution, linear, attention or recurrent layer.")
     for layer in layers:
@@ -78,7 +85,7 @@ def check_weights(layers: Sequence[PrunableLayer]) -> None:
 def read_scores(
     scores: Scores, model: nn.Module, data: Any, layers: Sequence[PrunableLayer]
 ) -> dict[PrunableLayer, Tensor]:
-    """The scores by layer, each finite and shaped like its weight."""
+    """Reads the user's importance scores by layer, each finite and shaped like its weight."""
     if callable(scores):
         # The function may take gradients or change the network, so it gets its own.
         with torch.enable_grad():

@@ -103,7 +103,7 @@ Builtin = Kernels | Blocks | ColumnsAndRows | Slices
 
 
 def nothing(weight: Tensor, scores: Tensor) -> Tensor:
-    """For the layers of a residual branch that goes."""
+    """Keeps no weight: the scheme for the layers of a residual branch that is removed."""
     return torch.zeros_like(weight, dtype=torch.bool)
 
 

@@ -18,7 +18,7 @@ from cocolab.pruning.layers import PrunableLayer, find_layers
 
 
 def masks(model: nn.Module) -> dict[str, Tensor]:
-    """By `state_dict` key, True where a weight of a convolution or matrix product is not zero."""
+    """Maps each prunable weight's `state_dict` key to a mask that is True where it is not zero."""
     return {key: layer.weight != 0 for layer in _plain_layers(model) for key in layer.keys}
 
 
@@ -85,7 +85,7 @@ def _plain_layers(model: nn.Module) -> list[PrunableLayer]:
 
 
 def _weights_of_copy(average: object, weights: Sequence[Tensor]) -> list[Tensor]:
-    """Matched by order, because wrappers such as AveragedModel change the keys."""
+    """The copy's weights, matched by order, as wrappers such as AveragedModel change the keys."""
     if not isinstance(average, nn.Module):
         raise InputError(f"averages must be a network or a list of them, not {average!r:.60}.")
     matching = [layer.weight for layer in _plain_layers(average)]

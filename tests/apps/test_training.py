@@ -18,8 +18,8 @@ from cocolab.zoo.networks.resnet import resnet18
 
 
 @pytest.fixture(scope="module")
-def album(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("album")
+def dataset(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("dataset")
     Image.fromarray(data.chelsea()).save(folder / "cat.JPG")
     Image.fromarray(data.coffee()[:40, :30]).convert("RGBA").save(folder / "tiny.png")
     (folder / "notes.txt").write_text("no picture")
@@ -27,15 +27,15 @@ def album(tmp_path_factory):
 
 
 @pytest.fixture
-def _untrained_critic(monkeypatch):
+def _untrained_features(monkeypatch):
     monkeypatch.setattr(style_loss, "load_model", lambda _: resnet18().eval())
 
 
-def test_super_resolution_learns_and_ends_as_its_recipe_says(album, tmp_path):
+def test_super_resolution_learns_and_ends_as_its_recipe_says(dataset, tmp_path):
     output, seen = tmp_path / "own.safetensors", []
     apps.train(
         "super-resolution",
-        album,
+        dataset,
         output=output,
         steps=8,
         batch_size=2,
@@ -54,12 +54,12 @@ def test_super_resolution_learns_and_ends_as_its_recipe_says(album, tmp_path):
 
 
 @pytest.mark.parametrize("stop_at", [2, 5])
-def test_an_interrupted_run_ends_with_the_same_weights(album, tmp_path, monkeypatch, stop_at):
+def test_an_interrupted_run_ends_with_the_same_weights(dataset, tmp_path, monkeypatch, stop_at):
     monkeypatch.setattr(loop, "CHECKPOINT_SECONDS", 0)
 
     def train(name, **options):
         output = tmp_path / f"{name}.safetensors"
-        apps.train("colour", album, output=output, steps=4, batch_size=2, **options)
+        apps.train("colour", dataset, output=output, steps=4, batch_size=2, **options)
         return weights.read(output, "colour", pruned=True).state_dict()
 
     def interrupt(step, *_):
@@ -80,14 +80,14 @@ def test_a_run_does_not_resume_on_mended_pictures(tmp_path):
     def interrupt(*_):
         raise KeyboardInterrupt
 
-    (album := tmp_path / "album").mkdir()
+    (dataset := tmp_path / "dataset").mkdir()
     options = {"output": tmp_path / "own.safetensors", "steps": 2, "batch_size": 1}
-    Image.new("L", (8, 8), 100).save(album / "a.png")
+    Image.new("L", (8, 8), 100).save(dataset / "a.png")
     with pytest.raises(KeyboardInterrupt):
-        apps.train("super-resolution", album, report=interrupt, **options)
-    Image.new("L", (8, 8), 200).save(album / "a.png")
+        apps.train("super-resolution", dataset, report=interrupt, **options)
+    Image.new("L", (8, 8), 200).save(dataset / "a.png")
     with pytest.raises(cocolab.Error, match="pictures have changed"):
-        apps.train("super-resolution", album, **options)
+        apps.train("super-resolution", dataset, **options)
 
 
 def test_training_ends_with_the_statistics_of_its_last_weights(tmp_path):
@@ -99,31 +99,31 @@ def test_training_ends_with_the_statistics_of_its_last_weights(tmp_path):
         assert network.shared[0][1].running_var.max() < 0.1  # 0.81 after two steps from 1
 
 
-def test_style_trains_and_leaves_the_callers_generator(album, tmp_path, _untrained_critic):
+def test_style_trains_and_leaves_the_callers_generator(dataset, tmp_path, _untrained_features):
     state, output = torch.get_rng_state(), tmp_path / "own.safetensors"
-    apps.train("style", album, output=output, style=album / "cat.JPG", steps=2, batch_size=1)
+    apps.train("style", dataset, output=output, style=dataset / "cat.JPG", steps=2, batch_size=1)
     assert torch.equal(torch.get_rng_state(), state)
     assert (
         cocolab.masks(apps.load("style", model=output).network)["blocks.0.0.0.weight"].sum() == 2560
     )
 
 
-def test_the_style_loss_prefers_the_paintings_colours(_untrained_critic):
+def test_the_style_loss_prefers_the_paintings_colours(_untrained_features):
     painting = as_tensor(Image.fromarray(data.coffee()[::4, ::4]))
     loss, other = style_loss.StyleLoss(painting), painting.flip(1)
     assert loss(painting, painting) < 0.5 * loss(other, other)
 
 
-def test_held_out_pictures_are_not_trained_on(album):
-    some = PictureDataset(album, hold_out=2)
+def test_held_out_pictures_are_not_trained_on(dataset):
+    some = PictureDataset(dataset, hold_out=2)
     assert (some.held_out, some.names) == (["cat.JPG"], ["tiny.png"])
 
 
-def test_unreadable_pictures_are_left_out_alike_in_a_resumed_run(album, tmp_path):
+def test_unreadable_pictures_are_left_out_alike_in_a_resumed_run(dataset, tmp_path):
     def crops(source, seed):
         return source.crops(random.Random(seed), 12, 8, (200, 320))
 
-    (tmp_path / "cut.jpg").write_bytes((album / "cat.JPG").read_bytes()[:2000])
+    (tmp_path / "cut.jpg").write_bytes((dataset / "cat.JPG").read_bytes()[:2000])
     (tmp_path / "phone.heic").write_bytes(b"\0\0\0\x18ftypheic")
     with pytest.warns(CocolabWarning), pytest.raises(cocolab.Error, match="No picture in"):
         crops(PictureDataset(tmp_path), 0)
@@ -160,6 +160,6 @@ def test_a_file_of_version_1_opens():
         ("colour", {"output": "missing/own.safetensors", "batch_size": 2}, "Cannot write"),
     ],
 )
-def test_bad_options_are_named(album, tmp_path, name, options, complaint):
+def test_bad_options_are_named(dataset, tmp_path, name, options, complaint):
     with pytest.raises(cocolab.Error, match=complaint):
-        apps.train(name, album, **{"output": tmp_path / "own.safetensors"} | options)
+        apps.train(name, dataset, **{"output": tmp_path / "own.safetensors"} | options)

@@ -81,8 +81,8 @@ def test_each_matrix_sees_what_a_cell_in_a_loop_would(kind, packed):
         given = pack_padded_sequence(x, lengths) if packed else x
         return part(given, tuple(start) if kind == "LSTM" else start[0])
 
-    def see(visit):
-        seen[visit[0].weight] = visit[0].source.flatten(0, -2)
+    def see(products):
+        seen[products[0].weight] = products[0].source.flatten(0, -2)
 
     watch(Net(layer, call), list(layer.parameters()), x, see)
     places = [(t, n) for t in range(5) for n in range(2) if t < lengths[n]]

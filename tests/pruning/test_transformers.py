@@ -45,10 +45,10 @@ def test_gpt2s_layers_are_pruned_as_linear_ones_are(scheme):
     pruned = prune(model, HALF, scheme=scheme)
     assert dense_layers(pruned) == ["lm_head.weight"]
     assert pruned.lm_head.weight is pruned.transformer.wte.weight
-    twin = torch.nn.Linear(32, 96).eval()
-    twin.weight.data = model.transformer.h[0].attn.c_attn.weight.T.contiguous()
-    twin = prune(twin, Recipe(layers={"weight": {"pointwise": 2}}), scheme=scheme)
-    assert torch.equal(pruned.transformer.h[0].attn.c_attn.weight.T, twin.weight)
+    linear = torch.nn.Linear(32, 96).eval()
+    linear.weight.data = model.transformer.h[0].attn.c_attn.weight.T.contiguous()
+    linear = prune(linear, Recipe(layers={"weight": {"pointwise": 2}}), scheme=scheme)
+    assert torch.equal(pruned.transformer.h[0].attn.c_attn.weight.T, linear.weight)
 
 
 @pytest.mark.parametrize(

@@ -1,4 +1,7 @@
-"""Pictures and video, into an application and out of it."""
+"""Reads pictures and video into an application, and writes what it gives.
+
+Start reading at `pipeline.py`.
+"""
 
 from cocolab.apps.media.pictures import process_picture
 from cocolab.apps.media.pipeline import convert, stream

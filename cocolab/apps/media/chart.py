@@ -1,4 +1,4 @@
-"""Where a frame's time goes."""
+"""Draws where a frame's time goes."""
 
 import io
 from collections.abc import Mapping
@@ -16,7 +16,7 @@ _FRAMES_SHOWN = 4
 
 
 def time_chart(report: Report, parts: Mapping[str, float], *, title: str = "") -> Figure:
-    """The stages' threads as they really ran, beside the cost of each stage and graph part."""
+    """Draws the stages' threads as they really ran, beside the cost of each stage and part."""
     costs = [
         ("decode", report.decode, GREEN),
         *((name, seconds, BLUE) for name, seconds in parts.items()),
@@ -51,7 +51,7 @@ def _draw_costs(axes: Axes, costs: list[tuple[str, float, str]]) -> None:
 
 
 def _draw_timeline(axes: Axes, spans: Mapping[str, list[Span]]) -> None:
-    """A stretch of typical length, from while all three threads had work."""
+    """Draws a stretch of typical length, from while all three threads had work."""
     processing = spans["process"]
     working = [span for span in processing if span[0] < spans["decode"][-1][0]] or processing
     count = min(_FRAMES_SHOWN, len(working))

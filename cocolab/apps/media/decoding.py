@@ -1,4 +1,4 @@
-"""Video files, cameras and stream addresses, as shots."""
+"""Decodes video files, cameras and stream addresses into timed frames."""
 
 import re
 import sys
@@ -14,13 +14,13 @@ import numpy as np
 from av.container import InputContainer
 
 from cocolab.apps.frames import Yuv
-from cocolab.apps.media.pictures import MOST_PIXELS, Size, Wrapping, check_size, fitted
+from cocolab.apps.media.pictures import MOST_PIXELS, PictureExtras, Size, check_size, fitted
 from cocolab.apps.media.planes import Converter, colour_of, evened, planes_of, tag
-from cocolab.apps.media.shots import Look, Shot, Source, Wanted
+from cocolab.apps.media.timed_frames import DisplayInfo, FrameRequest, Source, TimedFrame
 from cocolab.errors import FileError, FormatError, InputError
 
 ONE_THREAD_PIXELS = 1280 * 720  # up to here a codec's threads would only disturb the network's
-_SILENCE_SECONDS = 10.0  # after which an address is given up
+_TIMEOUT_SECONDS = 10.0  # after which an address is given up
 _LIVE_SCHEMES = ("rtsp", "rtmp", "rtp", "udp", "srt")
 _MOST_PACKETS = 256  # of sound that wait for a frame
 _NO_TIMESTAMPS = cast(int, av.format.Flags.no_timestamps.value)
@@ -29,21 +29,21 @@ _MICROSECOND = Fraction(1, av.time_base)
 _LENIENT_TAGS: dict[str, Any] = {"metadata_errors": "replace"} if av.__version__ < "19" else {}
 
 
-def open_file(path: Path, wanted: Wanted) -> Source:
+def open_file(path: Path, request: FrameRequest) -> Source:
     # The prefix keeps a name with a colon from being taken for an address.
-    return _Reader(_opened(f"file:{path.absolute()}", str(path)), str(path), wanted).source
+    return _VideoReader(_opened(f"file:{path.absolute()}", str(path)), str(path), request).source
 
 
-def open_address(address: str, wanted: Wanted) -> Source:
+def open_address(address: str, request: FrameRequest) -> Source:
     name = re.sub(r"(?<=://)[^/]*@|\?.*", "", address)  # messages show no password
-    container = _opened(address, name, timeout=_SILENCE_SECONDS)
-    source = _Reader(container, name, wanted).source
+    container = _opened(address, name, timeout=_TIMEOUT_SECONDS)
+    source = _VideoReader(container, name, request).source
     source.live = address.lower().startswith(_LIVE_SCHEMES) or container.format.name == "mpjpeg"
     source.endless = True
     return source
 
 
-def open_camera(camera: int | str, wanted: Wanted, system: str = sys.platform) -> Source:
+def open_camera(camera: int | str, request: FrameRequest, system: str = sys.platform) -> Source:
     name, options = f"camera {camera}", {}
     if system == "darwin":
         # Its default of 29.97 frames a second is one that most cameras refuse.
@@ -54,7 +54,9 @@ def open_camera(camera: int | str, wanted: Wanted, system: str = sys.platform) -
         driver, device = "dshow", camera
     else:
         raise InputError('On Windows a camera goes by name, as in "video=Integrated Camera".')
-    source = _Reader(_opened(device, name, format=driver, options=options), name, wanted).source
+    source = _VideoReader(
+        _opened(device, name, format=driver, options=options), name, request
+    ).source
     source.live = source.endless = True
     return source
 
@@ -65,13 +67,13 @@ def _opened(target: str, name: str, **how: Any) -> InputContainer:
     except (av.InvalidDataError, av.EOFError) as error:
         raise FormatError(f"{name} is not a video, or is damaged or cut short.") from error
     except av.ExitError:
-        raise FileError(f"Cannot open {name}: no answer in {_SILENCE_SECONDS:g} s.") from None
+        raise FileError(f"Cannot open {name}: no answer in {_TIMEOUT_SECONDS:g} s.") from None
     except (av.FFmpegError, ValueError) as error:  # the cause would show the whole address
         raise FileError(f"Cannot open {name}: {getattr(error, 'strerror', error)}.") from None
 
 
-class _Reader:
-    def __init__(self, container: InputContainer, name: str, wanted: Wanted) -> None:
+class _VideoReader:
+    def __init__(self, container: InputContainer, name: str, request: FrameRequest) -> None:
         cover = av.stream.Disposition.attached_pic
         videos = [
             s for s in container.streams.video if s.codec_context and not s.disposition & cover
@@ -79,7 +81,7 @@ class _Reader:
         if not videos:
             container.close()
             raise FormatError(f"{name} holds no video that can be decoded.")
-        self._container, self._wanted = container, wanted
+        self._container, self._request = container, request
         best = container.streams.best("video")
         self._video = video = next((s for s in videos if s is best), videos[0])
         codec = video.codec_context
@@ -93,7 +95,7 @@ class _Reader:
         is_raw = container.format.flags & _NO_TIMESTAMPS
         stated_rate = codec.framerate if is_raw else video.average_rate
         self.source = Source(
-            self._shots(),
+            self._timed_frames(),
             name,
             rate=stated_rate or video.guessed_rate or Fraction(30),
             tick=self._unit,
@@ -105,28 +107,30 @@ class _Reader:
         )
         if container.format.name == "mpjpeg":  # which has no clock, and claims 25 frames a second
             self.source.tick = Fraction(1, 1000)
-        if not wanted.stills and len(self.source.sound) < len(container.streams.audio):
-            self.source.remarks.append(f"A sound track of {name} is in an unknown form: left out.")
-        if not wanted.stills and container.streams.subtitles:
-            self.source.remarks.append(f"The subtitles of {name} are left out.")
+        if not request.stills and len(self.source.sound) < len(container.streams.audio):
+            self.source.warnings.append(f"A sound track of {name} is in an unknown form: left out.")
+        if not request.stills and container.streams.subtitles:
+            self.source.warnings.append(f"The subtitles of {name} are left out.")
 
-    def _shots(self) -> Generator[Shot, None, None]:
-        shaper, moment, step = None, None, 1 / self.source.rate
+    def _timed_frames(self) -> Generator[TimedFrame, None, None]:
+        normaliser, moment, step = None, None, 1 / self.source.rate
         with self._container:
             for picture in self._pictures():
                 if picture is None:
-                    yield Shot(None, moment or self.source.start, step, self._taken_sound())
+                    yield TimedFrame(None, moment or self.source.start, step, self._taken_sound())
                     continue
-                shaper = shaper or _Shaper(picture, self._video, self._wanted)
+                normaliser = normaliser or _Normaliser(picture, self._video, self._request)
                 moment = self._time_of(picture, moment)
                 duration = (picture.duration or 0) * self._unit or step
-                yield replace(shaper.shot(picture, moment, duration), sound=self._taken_sound())
-            if shaper is None:
+                yield replace(
+                    normaliser.timed(picture, moment, duration), sound=self._taken_sound()
+                )
+            if normaliser is None:
                 raise FormatError(f"No frame of {self.source.name} could be decoded.")
-            self._remark_on_damage()
+            self._note_damage()
 
     def _pictures(self) -> Iterator[av.VideoFrame | None]:
-        """None stands where sound must go on without a picture."""
+        """Yields the decoded pictures, and None where sound must go on without one."""
         tracks = {stream.index for stream in self.source.sound}
         try:
             for packet in self._container.demux():
@@ -142,7 +146,7 @@ class _Reader:
                 if len(self._sound) >= _MOST_PACKETS:
                     yield None
         except av.FFmpegError as error:
-            self.source.remarks.append(f"{self.source.name} broke off: {error.strerror}.")
+            self.source.warnings.append(f"{self.source.name} broke off: {error.strerror}.")
         yield from self._decoded(None)
         if self._sound:
             yield None
@@ -161,7 +165,7 @@ class _Reader:
         return sound
 
     def _time_of(self, picture: av.VideoFrame, last: Fraction | None) -> Fraction:
-        """Always later than the last, whatever the stream says."""
+        """Gives a picture its time, always later than the last, whatever the stream says."""
         form, step = self._container.format.name, 1 / self.source.rate
         if form == "mpjpeg" and self.source.live:
             return Fraction(time.monotonic())
@@ -176,24 +180,24 @@ class _Reader:
             return last + step
         return moment if last is None else max(moment, last + self.source.tick)
 
-    def _remark_on_damage(self) -> None:
-        name, remarks = self.source.name, self.source.remarks
+    def _note_damage(self) -> None:
+        name, warnings = self.source.name, self.source.warnings
         stated = (self._container.duration or 0) * _MICROSECOND + min(
             self.source.start, Fraction(0)
         )
         if 0 < self._reached < stated - max(Fraction(1, 4), 2 / self.source.rate):
             ends = f"it ends at {float(self._reached):.1f} s of {float(stated):.1f} s"
-            remarks.append(f"{name} is cut short: {ends}.")
+            warnings.append(f"{name} is cut short: {ends}.")
         elif self._damaged:
-            remarks.append(f"{name} is damaged or cut short in {self._damaged:,} of its frames.")
+            warnings.append(f"{name} is damaged or cut short in {self._damaged:,} of its frames.")
 
 
-class _Shaper:
+class _Normaliser:
     """Turns pictures upright and brings them to the wanted form, as the first one decides."""
 
-    def __init__(self, first: av.VideoFrame, video: av.VideoStream, wanted: Wanted) -> None:
+    def __init__(self, first: av.VideoFrame, video: av.VideoStream, request: FrameRequest) -> None:
         check_size((first.width, first.height), "The video")
-        self._converter, self._stills = Converter(), wanted.stills
+        self._converter, self._stills = Converter(), request.stills
         self._colour = colour_of(first)
         # A display matrix takes the point (x, y) to (ax + cy, bx + dy).
         matrix = first.side_data.get("DISPLAYMATRIX")
@@ -203,23 +207,23 @@ class _Shaper:
 
         self._size: Size = first.width, first.height  # before turning
         aspect = video.sample_aspect_ratio or Fraction(1)
-        if wanted.size or (wanted.square and aspect != 1):
+        if request.size or (request.square and aspect != 1):
             shape = max(1, round(first.width * aspect)), first.height
-            box = shape if not wanted.size else wanted.size[::-1] if self._swap else wanted.size
+            box = shape if not request.size else request.size[::-1] if self._swap else request.size
             self._size, aspect = fitted(shape, box), Fraction(1)
         upright_aspect = 1 / aspect if self._swap else aspect
-        self._look = Look(upright_aspect, first.color_primaries, first.color_trc)
+        self._display = DisplayInfo(upright_aspect, first.color_primaries, first.color_trc)
 
-    def shot(self, picture: av.VideoFrame, moment: Fraction, duration: Fraction) -> Shot:
+    def timed(self, picture: av.VideoFrame, moment: Fraction, duration: Fraction) -> TimedFrame:
         tag(picture)
         if self._stills:
             rgb = self._upright(self._converter.rgb(picture, self._size))
-            return Shot(rgb, moment, duration, wrapping=Wrapping(dtype=rgb.dtype))
+            return TimedFrame(rgb, moment, duration, extras=PictureExtras(dtype=rgb.dtype))
         planes = planes_of(self._converter.planar(picture, self._size, self._colour))
         y, u, v = map(self._upright, planes)
         frame = evened(Yuv(y, u, v, *self._colour))
         shown = y.shape[0] / frame.y.shape[0], y.shape[1] / frame.y.shape[1]
-        return Shot(frame, moment, duration, look=self._look, shown=shown)
+        return TimedFrame(frame, moment, duration, display=self._display, shown=shown)
 
     def _upright(self, array: np.ndarray) -> np.ndarray:
         if not self._swap and self._steps == [1, 1]:

@@ -14,7 +14,7 @@ from cocolab.apps.frames import Frame, Yuv
 from cocolab.apps.media.encoding import CONTAINERS, QUALITIES, VideoFile
 from cocolab.apps.media.pictures import Size, flattened, in_srgb, letterboxed
 from cocolab.apps.media.planes import Converter, picture_of
-from cocolab.apps.media.shots import Shot, Source, Wanted
+from cocolab.apps.media.timed_frames import FrameRequest, Source, TimedFrame
 from cocolab.errors import FileError, InputError
 from cocolab.support.files import require_writable, write_whole
 from cocolab.support.options import refuse_unknown, suggest
@@ -28,14 +28,14 @@ _LOSSY = {"fast": 90, "good": 95, "best": 100}
 
 
 class Writer(Protocol):
-    def write(self, shot: Shot) -> None: ...
+    def write(self, timed: TimedFrame) -> None: ...
     def finish(self, *, cut: bool) -> None: ...
     def close(self) -> None:
         """Removes whatever is unfinished."""
 
 
 class Destination:
-    """It is checked when it is made, before the source is opened."""
+    """A path to write to, which is checked before the source is opened."""
 
     def __init__(self, destination: Any, source: Any, quality: str) -> None:
         refuse_unknown([quality], QUALITIES, "quality")
@@ -50,10 +50,10 @@ class Destination:
             raise FileError(f"Cannot write {destination}: {error.strerror}.") from error
         self._is_video = not self._is_folder and self._path.suffix.lower() in CONTAINERS
 
-    def wanted(self, size: Size | None) -> Wanted:
+    def request(self, size: Size | None) -> FrameRequest:
         # H.264 states the shape of its pixels itself. PyAV gives no way to tell WebM.
         square = not self._is_video or self._path.suffix.lower() == ".webm"
-        return Wanted(size, stills=not self._is_video, square=square)
+        return FrameRequest(size, stills=not self._is_video, square=square)
 
     def writer(self, source: Source) -> Writer:
         if self._is_video:
@@ -82,24 +82,24 @@ class Destination:
 
 
 class _Folder:
-    """Still pictures keep their names, and frames are numbered. Each file is whole or absent."""
+    """Writes a file for each frame, whole or not at all. Stills keep their names."""
 
     def __init__(self, folder: Path, quality: str) -> None:
         self._folder, self._quality, self._count = folder, quality, 0
 
-    def write(self, shot: Shot) -> None:
-        if shot.frame is None:
+    def write(self, timed: TimedFrame) -> None:
+        if timed.frame is None:
             return
-        path = self._folder / (shot.file.name if shot.file else f"{self._count + 1:06}.png")
-        if shot.file:
-            _refuse_to_overwrite(shot.file, path)
+        path = self._folder / (timed.file.name if timed.file else f"{self._count + 1:06}.png")
+        if timed.file:
+            _refuse_to_overwrite(timed.file, path)
         elif not self._count and path.exists():  # two videos' frames would pass for one's
             raise InputError(f"{self._folder} already holds frames. Empty it, or name another.")
         try:
             self._folder.mkdir(exist_ok=True)
         except OSError as error:
             raise FileError(f"Cannot make {self._folder}: {error.strerror}.") from error
-        _save(path, [_image_of(shot.frame, shot)], self._quality)
+        _save(path, [_image_of(timed.frame, timed)], self._quality)
         self._count += 1
 
     def finish(self, *, cut: bool) -> None:
@@ -116,10 +116,10 @@ class _PictureFile:
         self._times: list[Fraction] = []
         self._end, self._pixels = Fraction(0), 0
 
-    def write(self, shot: Shot) -> None:
-        if shot.frame is None:
+    def write(self, timed: TimedFrame) -> None:
+        if timed.frame is None:
             return
-        image, form = _image_of(shot.frame, shot), _format_of(self._path)
+        image, form = _image_of(timed.frame, timed), _format_of(self._path)
         if self._images and form not in _WITH_PAGES:
             raise InputError(
                 f"{self._path} holds one picture, and {self._source.name} has more. "
@@ -134,8 +134,8 @@ class _PictureFile:
                 f"{len(self._images):,} of these frames. Write a video, or a shorter piece."
             )
         self._images.append(image)
-        self._times.append(shot.time)
-        self._end = shot.time + shot.duration
+        self._times.append(timed.time)
+        self._end = timed.time + timed.duration
 
     def finish(self, *, cut: bool) -> None:
         animation: dict[str, Any] = {}
@@ -156,8 +156,8 @@ class _PictureFile:
         self._images.clear()
 
 
-def _image_of(frame: Frame, shot: Shot) -> Image.Image:
-    return shot.wrapping.image(
+def _image_of(frame: Frame, timed: TimedFrame) -> Image.Image:
+    return timed.extras.image(
         Converter().rgb(picture_of(frame)) if isinstance(frame, Yuv) else frame
     )
 

@@ -1,4 +1,4 @@
-"""Writes shots to a video file."""
+"""Writes timed frames to a video file."""
 
 import contextlib
 import math
@@ -22,8 +22,8 @@ from cocolab.apps.media.planes import (
     range_tag,
     with_even_sides,
 )
-from cocolab.apps.media.shots import UNSPECIFIED, Look, Shot, Source
 from cocolab.apps.media.sound import Sound
+from cocolab.apps.media.timed_frames import UNSPECIFIED, DisplayInfo, Source, TimedFrame
 from cocolab.errors import FileError
 from cocolab.support.files import Replacement
 
@@ -64,7 +64,7 @@ QUALITIES = {
 
 
 class VideoFile:
-    """It has a temporary name until it is whole."""
+    """Writes a video, under a temporary name until it is whole."""
 
     def __init__(self, path: Path, source: Source, quality: str) -> None:
         self._path, self._source = path, source
@@ -89,16 +89,16 @@ class VideoFile:
         self._start = self._end = source.start
         self._last_stamp = -1
 
-    def write(self, shot: Shot) -> None:
+    def write(self, timed: TimedFrame) -> None:
         with self._writing():
-            if shot.frame is not None:
-                self._encode(picture_of(_as_shown(shot.frame, shot)), shot)
-            self._sound.add(shot.sound)
+            if timed.frame is not None:
+                self._encode(picture_of(_as_shown(timed.frame, timed)), timed)
+            self._sound.add(timed.sound)
             if self._colour is not None:  # the header, which comes first, needs the picture's size
                 self._sound.write(self._start, self._end)
 
     def finish(self, *, cut: bool) -> None:
-        """If the source was `cut`, the sound ends with the last frame."""
+        """Completes the file. If the source was `cut`, the sound ends with the last frame."""
         with self._writing():
             self._output.mux(self._video.encode(None))
             self._sound.finish(self._start, self._end if cut else math.inf)
@@ -110,28 +110,31 @@ class VideoFile:
             self._output.close()
         self._file.discard()
 
-    def _encode(self, picture: av.VideoFrame, shot: Shot) -> None:
+    def _encode(self, picture: av.VideoFrame, timed: TimedFrame) -> None:
         if self._colour is None:
             self._colour = colour_of(picture)
-            self._describe(picture, self._colour, shot.look)
-            self._start = shot.time if self._source.live else min(self._start, shot.time)
+            self._describe(picture, self._colour, timed.display)
+            self._start = timed.time if self._source.live else min(self._start, timed.time)
         video, tick = self._video, self._source.tick
         size = video.codec_context.width, video.codec_context.height
         picture = self._converter.planar(picture, size, self._colour)
-        self._last_stamp = max(round((shot.time - self._start) / tick), self._last_stamp + 1)
+        self._last_stamp = max(round((timed.time - self._start) / tick), self._last_stamp + 1)
         picture.pts, picture.time_base = self._last_stamp, tick
-        picture.duration = max(1, round(shot.duration / tick))
-        self._end = shot.time + shot.duration
+        picture.duration = max(1, round(timed.duration / tick))
+        self._end = timed.time + timed.duration
         self._output.mux(video.encode(picture))
 
-    def _describe(self, first: av.VideoFrame, colour: Colour, look: Look) -> None:
-        """The matrix is always stated, because a player's guess would change with the size."""
+    def _describe(self, first: av.VideoFrame, colour: Colour, display: DisplayInfo) -> None:
+        """Sets the stream's size and colour tags from the first picture.
+
+        The matrix is always stated, because a player's guess would change with the size.
+        """
         codec = self._video.codec_context
         codec.width, codec.height = first.width, first.height
         codec.colorspace, codec.color_range = TAGS[colour[0]], range_tag(colour[1])
-        codec.color_primaries = look.primaries or UNSPECIFIED
-        codec.color_trc = look.transfer or UNSPECIFIED
-        codec.sample_aspect_ratio = look.aspect
+        codec.color_primaries = display.primaries or UNSPECIFIED
+        codec.color_trc = display.transfer or UNSPECIFIED
+        codec.sample_aspect_ratio = display.aspect
         codec.thread_type = "FRAME"
         codec.thread_count = 1 if first.width * first.height <= ONE_THREAD_PIXELS else 0
 
@@ -143,14 +146,14 @@ class VideoFile:
             raise FileError(f"Cannot write {self._path}: {error.strerror}.") from error
 
 
-def _as_shown(frame: Frame, shot: Shot) -> Frame:
-    """Opaque, and with no more padding than makes the sides even, as 4:2:0 needs."""
+def _as_shown(frame: Frame, timed: TimedFrame) -> Frame:
+    """Makes a frame opaque, with no more padding than makes the sides even, as 4:2:0 needs."""
     if isinstance(frame, Yuv):
         rows, columns = (
-            (round(n * share) + 1) // 2 for n, share in zip(frame.y.shape, shot.shown, strict=True)
+            (round(n * share) + 1) // 2 for n, share in zip(frame.y.shape, timed.shown, strict=True)
         )
         u, v = frame.u[:rows, :columns], frame.v[:rows, :columns]
         return replace(frame, y=frame.y[: 2 * rows, : 2 * columns], u=u, v=v)
-    if shot.wrapping.alpha is not None or shot.wrapping.profile:
-        frame = np.asarray(flattened(shot.wrapping.image(frame)))
+    if timed.extras.alpha is not None or timed.extras.profile:
+        frame = np.asarray(flattened(timed.extras.image(frame)))
     return with_even_sides(frame)

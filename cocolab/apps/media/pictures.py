@@ -1,4 +1,4 @@
-"""Pictures as people have them, brought to the bytes of RGB that a process takes, and back."""
+"""Converts images and arrays to the bytes of RGB that a process takes, and back."""
 
 import contextlib
 import io
@@ -23,7 +23,7 @@ _EDGE_PIXELS = 4
 
 
 @dataclass(frozen=True, eq=False)
-class Wrapping:
+class PictureExtras:
     """What a picture has besides its colours."""
 
     alpha: np.ndarray | None = None  # from 0 to 1
@@ -49,7 +49,7 @@ class Wrapping:
 
 
 def process_picture(process: Process, picture: Any) -> Any:
-    """A Pillow image or a path gives an image, and an array gives an array of the same type.
+    """Processes one picture: an image or a path gives an image, and an array one of its type.
 
     The result is upright and in colour, and has alpha if the picture has.
     """
@@ -57,12 +57,12 @@ def process_picture(process: Process, picture: Any) -> Any:
         return process(picture)
     if isinstance(picture, str | os.PathLike):
         picture = only_page(Path(picture))
-    rgb, wrapping = unwrap(picture)
-    return wrapping.as_it_came(checked_rgb(process(rgb)))
+    rgb, extras = split_picture(picture)
+    return extras.as_it_came(checked_rgb(process(rgb)))
 
 
-def unwrap(picture: Any, size: Size | None = None) -> tuple[np.ndarray, Wrapping]:
-    """Upright RGB in memory of its own, scaled to fit `size`, and what was taken off it."""
+def split_picture(picture: Any, size: Size | None = None) -> tuple[np.ndarray, PictureExtras]:
+    """Splits a picture into its extras and an upright copy of its RGB, scaled to fit `size`."""
     if isinstance(picture, Image.Image):
         with _decoding(getattr(picture, "filename", "") or "the picture"):
             check_size(picture.size, "The picture")
@@ -76,7 +76,7 @@ def unwrap(picture: Any, size: Size | None = None) -> tuple[np.ndarray, Wrapping
     if size is not None:
         fitting = fitted((rgb.shape[1], rgb.shape[0]), size)
         rgb = np.array(Image.fromarray(rgb).resize(fitting, Image.Resampling.BICUBIC))
-    return rgb, Wrapping(alpha, profile, dtype)
+    return rgb, PictureExtras(alpha, profile, dtype)
 
 
 def checked_rgb(result: Frame) -> np.ndarray:
@@ -98,7 +98,7 @@ def check_size(size: Size, name: object) -> None:
 
 
 def pages(path: Path) -> Iterator[Image.Image]:
-    """The picture in a file, or each of an animation's. One lasts until the next is asked for."""
+    """Yields a file's picture, or each of an animation's. One lasts until the next is asked for."""
     Image.init()
     formats = [name for name in (*FORMATS, "AVIF") if name in Image.OPEN]
     with _decoding(path), Image.open(path, formats=formats) as image:
@@ -110,7 +110,7 @@ def pages(path: Path) -> Iterator[Image.Image]:
 
 
 def page_count(image: Image.Image) -> int:
-    """A phone's JPEG may carry a depth or gain map, which is not a page."""
+    """Counts an image's pages. The depth or gain map in a phone's JPEG is not one."""
     return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)
 
 
@@ -123,7 +123,7 @@ def only_page(path: Path) -> Image.Image:
 
 
 def in_srgb(image: Image.Image) -> Image.Image:
-    """With its ICC profile applied. Like a viewer, this ignores one that is damaged."""
+    """Applies the image's ICC profile. Like a viewer, this ignores one that is damaged."""
     if profile := image.info.get("icc_profile"):
         mode = "RGBA" if image.mode == "RGBA" else "RGB"
         with contextlib.suppress(ImageCms.PyCMSError):
@@ -136,12 +136,12 @@ def in_srgb(image: Image.Image) -> Image.Image:
 
 
 def flattened(image: Image.Image) -> Image.Image:
-    """For where there is neither alpha nor a profile: sRGB on white."""
+    """Converts to sRGB on white, for formats that have neither alpha nor a profile."""
     return to_rgb(in_srgb(image))
 
 
 def letterboxed(image: Image.Image, size: Size) -> Image.Image:
-    """Scaled to fit, with black or transparent borders."""
+    """Scales an image to fit, with black or transparent borders."""
     if image.size == size:
         return image
     inner, canvas = image.resize(fitted(image.size, size)), Image.new(image.mode, size)
@@ -205,7 +205,10 @@ def _split(array: np.ndarray) -> tuple[np.ndarray, np.ndarray | None]:
 
 
 def _paint_hidden(rgb: np.ndarray, alpha: np.ndarray) -> None:
-    """Transparent pixels hold arbitrary colours, which a network would smear into the edges."""
+    """Gives transparent pixels their neighbours' colours.
+
+    Their own are arbitrary, and a network would smear them into the edges.
+    """
     if (hidden := alpha == 0).any():
         visible = Image.fromarray(np.dstack([rgb, ~hidden * np.uint8(255)])).convert("RGBa")
         nearby = visible.filter(ImageFilter.BoxBlur(_EDGE_PIXELS)).convert("RGBA")

@@ -1,4 +1,4 @@
-"""Decoding, processing and encoding, overlapped. The process runs on the caller's thread."""
+"""Decodes, processes and encodes at once, on three threads. The caller's runs the process."""
 
 import math
 import sys
@@ -15,10 +15,10 @@ from cocolab.apps.frames import Frame, Process, Yuv, size_of
 from cocolab.apps.media.destinations import Destination, Writer
 from cocolab.apps.media.pictures import Size, checked_rgb
 from cocolab.apps.media.planes import checked_yuv
-from cocolab.apps.media.report import Report, Stopwatch
-from cocolab.apps.media.shots import Shot, Source, Wanted
-from cocolab.apps.media.sources import Shots, checked_size, open_source
-from cocolab.apps.media.threads import Ahead, behind
+from cocolab.apps.media.report import Report, StageTimer
+from cocolab.apps.media.sources import TimedFrames, checked_size, open_source
+from cocolab.apps.media.threads import Prefetcher, background_writer
+from cocolab.apps.media.timed_frames import FrameRequest, Source, TimedFrame
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.support.options import is_finite_number, whole_number
 from cocolab.support.progress import track
@@ -29,19 +29,19 @@ _SOUND_LAG_SECONDS = 2  # how far behind its pictures a file may store sound
 def stream(
     process: Process, frames: Any, *, size: Size | None = None, live: bool | None = None
 ) -> Generator[Any, None, None]:
-    """A result for each frame, like that frame, while a thread reads the next few.
+    """Yields a result for each frame, like that frame, while a thread reads the next few.
 
     `frames` may be any source of `convert`. A video's frames come as arrays of RGB.
     """
-    wanted = Wanted(checked_size(size), stills=True, square=True)
-    source = open_source(frames, wanted, live=live)
-    with closing(read_ahead(source, source.shots)) as shots:
-        for shot in shots:
-            if isinstance(shot.frame, Yuv):
-                yield checked_yuv(process(shot.frame))
-            elif shot.frame is not None:
-                yield shot.wrapping.as_it_came(checked_rgb(process(shot.frame)))
-    give_remarks(source)
+    request = FrameRequest(checked_size(size), stills=True, square=True)
+    source = open_source(frames, request, live=live)
+    with closing(prefetch(source, source.timed_frames)) as timed_frames:
+        for timed in timed_frames:
+            if isinstance(timed.frame, Yuv):
+                yield checked_yuv(process(timed.frame))
+            elif timed.frame is not None:
+                yield timed.extras.as_it_came(checked_rgb(process(timed.frame)))
+    issue_warnings(source)
 
 
 def convert(
@@ -65,38 +65,38 @@ def convert(
         raise InputError(f"seconds must be a number above 0, not {seconds!r}.")
     most_frames = math.inf if frames is None else whole_number("frames", frames, 1, sys.maxsize)
     most_seconds = math.inf if seconds is None else Fraction(str(float(seconds)))
-    place = Destination(destination, source, quality)
-    opened = open_source(source, place.wanted(checked_size(size)), fps=fps, live=live)
-    with closing(place.writer(opened)) as writer:
+    target = Destination(destination, source, quality)
+    opened = open_source(source, target.request(checked_size(size)), fps=fps, live=live)
+    with closing(target.writer(opened)) as writer:
         report = _Conversion(process, opened, writer).run(most_frames, most_seconds)
-    give_remarks(opened)
+    issue_warnings(opened)
     return report
 
 
-def read_ahead(source: Source, shots: Shots) -> Ahead[Shot]:
-    return Ahead(shots, Shot.overtaken_by if source.live else None)
+def prefetch(source: Source, timed_frames: TimedFrames) -> Prefetcher[TimedFrame]:
+    return Prefetcher(timed_frames, TimedFrame.replaced_by if source.live else None)
 
 
-def give_remarks(source: Source) -> None:
-    while source.remarks:
-        warnings.warn(source.remarks.pop(0), CocolabWarning, stacklevel=3)
+def issue_warnings(source: Source) -> None:
+    while source.warnings:
+        warnings.warn(source.warnings.pop(0), CocolabWarning, stacklevel=3)
 
 
 class _Conversion:
     def __init__(self, process: Process, source: Source, writer: Writer) -> None:
         self._process, self._source, self._writer = process, source, writer
         # Waiting for a camera is not decoding.
-        self._decoding = Stopwatch(time.thread_time if source.live else time.perf_counter)
-        self._starting, self._processing, self._encoding = Stopwatch(), Stopwatch(), Stopwatch()
+        self._decoding = StageTimer(time.thread_time if source.live else time.perf_counter)
+        self._starting, self._processing, self._encoding = StageTimer(), StageTimer(), StageTimer()
         self._decoded = self._frames = self._dropped = 0
         self._size = 0, 0
 
     def run(self, most_frames: float, most_seconds: Fraction | float) -> Report:
         source = self._source
-        with closing(read_ahead(source, self._read())) as shots:
-            with behind(self._write) as write:
+        with closing(prefetch(source, self._read())) as timed_frames:
+            with background_writer(self._write) as write:
                 try:
-                    cut = self._pump(shots, write, most_frames, most_seconds)
+                    cut = self._process_frames(timed_frames, write, most_frames, most_seconds)
                 except KeyboardInterrupt:
                     if not (source.endless or source.live) or not self._frames:
                         raise
@@ -107,42 +107,45 @@ class _Conversion:
                 self._writer.finish(cut=cut)
             return self._report()
 
-    def _pump(
+    def _process_frames(
         self,
-        shots: Ahead[Shot],
-        write: Callable[[Shot], None],
+        timed_frames: Prefetcher[TimedFrame],
+        write: Callable[[TimedFrame], None],
         frames: float,
         seconds: Fraction | float,
     ) -> bool:
-        """Says whether a limit cut the source short."""
+        """Processes and writes the frames, and says whether a limit cut the source short."""
         source, start = self._source, None
         total = min(source.total or math.inf, frames, seconds * source.rate)
         expected = math.ceil(total) if total < math.inf else None
-        for shot in track(shots, "Converting", total=expected):
-            if shot.frame is None:
-                write(shot)
+        for timed in track(timed_frames, "Converting", total=expected):
+            if timed.frame is None:
+                write(timed)
                 continue
             if source.live and not self._starting.count:
-                self._processed(shot.frame)  # a recording starts once the compiling is over
+                self._processed(timed.frame)  # a recording starts once the compiling is over
                 continue
-            start = shot.time if start is None else start
-            if shot.time - start < seconds:
-                write(replace(shot, frame=self._processed(shot.frame)))
-                self._dropped += shot.dropped if self._frames else 0
+            start = timed.time if start is None else start
+            if timed.time - start < seconds:
+                write(replace(timed, frame=self._processed(timed.frame)))
+                self._dropped += timed.dropped if self._frames else 0
                 self._frames += 1
             else:
-                write(replace(shot, frame=None))
-            if self._frames >= frames or shot.time - start >= seconds:
-                self._pass_late_sound(shots, write, shot.time + _SOUND_LAG_SECONDS)
+                write(replace(timed, frame=None))
+            if self._frames >= frames or timed.time - start >= seconds:
+                self._pass_late_sound(timed_frames, write, timed.time + _SOUND_LAG_SECONDS)
                 return True
         return False
 
     def _pass_late_sound(
-        self, shots: Ahead[Shot], write: Callable[[Shot], None], end: Fraction
+        self,
+        timed_frames: Prefetcher[TimedFrame],
+        write: Callable[[TimedFrame], None],
+        end: Fraction,
     ) -> None:
         if self._source.sound and not self._source.live:
-            for shot in takewhile(lambda shot: shot.time < end, shots):
-                write(replace(shot, frame=None))
+            for timed in takewhile(lambda timed: timed.time < end, timed_frames):
+                write(replace(timed, frame=None))
 
     def _processed(self, frame: Frame) -> Frame:
         with (self._processing if self._starting.count else self._starting).running():
@@ -151,19 +154,19 @@ class _Conversion:
         self._size = size_of(result)[::-1]
         return result
 
-    def _read(self) -> Shots:
-        with closing(self._source.shots) as shots:
+    def _read(self) -> TimedFrames:
+        with closing(self._source.timed_frames) as timed_frames:
             while True:
                 with self._decoding.running():
-                    shot = next(shots, None)
-                if shot is None:
+                    timed = next(timed_frames, None)
+                if timed is None:
                     return
-                self._decoded += shot.frame is not None
-                yield shot
+                self._decoded += timed.frame is not None
+                yield timed
 
-    def _write(self, shot: Shot) -> None:
-        with self._encoding.running(count=shot.frame is not None):
-            self._writer.write(shot)
+    def _write(self, timed: TimedFrame) -> None:
+        with self._encoding.running(count=timed.frame is not None):
+            self._writer.write(timed)
 
     def _report(self) -> Report:
         stages = {"decode": self._decoding, "process": self._processing, "encode": self._encoding}
@@ -177,5 +180,5 @@ class _Conversion:
             decode=self._decoding.seconds / self._decoded,
             process=self._processing.mean,
             encode=self._encoding.mean,
-            _spans={name: stopwatch.spans for name, stopwatch in stages.items()},
+            _spans={name: timer.spans for name, timer in stages.items()},
         )

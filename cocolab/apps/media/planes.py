@@ -1,4 +1,4 @@
-"""Between FFmpeg's pictures and frames. Ordinary 8-bit 4:2:0 video passes without conversion."""
+"""Converts between FFmpeg's pictures and frames. Ordinary 8-bit 4:2:0 video passes as it is."""
 
 from dataclasses import replace
 from typing import cast
@@ -9,7 +9,7 @@ from av.video.reformatter import ColorRange, Interpolation, VideoReformatter
 
 from cocolab.apps.frames import MATRICES, Frame, Yuv
 from cocolab.apps.media.pictures import Size, check_size
-from cocolab.apps.media.shots import UNSPECIFIED
+from cocolab.apps.media.timed_frames import UNSPECIFIED
 from cocolab.errors import InputError
 from cocolab.support.options import refuse_unknown
 
@@ -19,17 +19,17 @@ TAGS = {"bt709": 1, "bt601": 6, "bt2020": 9}  # of ITU-T H.273
 _MATRIX_OF = {number: matrix for matrix, number in TAGS.items()} | {5: "bt601"}
 _IN_SWSCALE = {"bt709": "itu709", "bt601": "itu601", "bt2020": "bt2020"}
 # Without the last two, RGB comes out a level or two dark, and with blocky colours.
-_CAREFUL = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
+_ACCURATE = Interpolation.BICUBIC | Interpolation.ACCURATE_RND | Interpolation.FULL_CHR_H_INT
 
 
 class Converter:
-    """It keeps swscale's tables from frame to frame, so each thread needs its own."""
+    """Converts pictures with swscale. It keeps tables between frames, so each thread needs one."""
 
     def __init__(self) -> None:
         self._swscale = VideoReformatter()
 
     def planar(self, picture: av.VideoFrame, size: Size, colour: Colour) -> av.VideoFrame:
-        """In 8-bit 4:2:0."""
+        """Converts to 8-bit 4:2:0, of this size and colour."""
         is_plain = picture.format.name in ("yuv420p", "yuvj420p")
         its_colour = _MATRIX_OF.get(picture.colorspace), _is_full(picture)
         if is_plain and (picture.width, picture.height) == size and its_colour == colour:
@@ -53,20 +53,20 @@ class Converter:
             *size,
             form,
             src_color_range=range_tag(_is_full(picture)),
-            interpolation=_CAREFUL if form == "rgb24" else Interpolation.BICUBIC,
+            interpolation=_ACCURATE if form == "rgb24" else Interpolation.BICUBIC,
             threads=1,
             **to,
         )
 
 
 def tag(picture: av.VideoFrame) -> None:
-    """Where planes do not say what their matrix is, guess it as players do."""
+    """Guesses a picture's matrix as players do, where it states none."""
     if _has_chroma(picture) and picture.colorspace in (0, UNSPECIFIED, 3):  # RGB's, and reserved
         picture.colorspace = TAGS[_usual_matrix(picture)]
 
 
 def colour_of(picture: av.VideoFrame) -> Colour:
-    """That of its planes, or the one to give them."""
+    """The matrix and range of a picture's planes, or those to give them if it has no chroma."""
     if not _has_chroma(picture):
         return _usual_matrix(picture), False
     return _MATRIX_OF.get(picture.colorspace, _usual_matrix(picture)), _is_full(picture)
@@ -77,7 +77,7 @@ def range_tag(full_range: bool) -> int:
 
 
 def planes_of(picture: av.VideoFrame) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Views, which keep the picture alive."""
+    """The picture's Y, U and V planes, as views that keep it alive."""
     y, u, v = (
         np.frombuffer(cast(bytes, plane), np.uint8).reshape(plane.height, -1)[:, : plane.width]
         for plane in picture.planes
@@ -96,7 +96,7 @@ def picture_of(frame: Frame) -> av.VideoFrame:
 
 
 def evened(frame: Yuv) -> Yuv:
-    """An odd side repeats its last row or column of luma. Chroma already covers it."""
+    """Pads an odd side by repeating its last row or column of luma. Chroma already covers it."""
     return replace(frame, y=with_even_sides(frame.y))
 
 

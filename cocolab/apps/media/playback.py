@@ -15,15 +15,15 @@ from PIL import Image
 
 from cocolab.apps.frames import Frame, Process, Yuv, size_of
 from cocolab.apps.media.pictures import Size
-from cocolab.apps.media.pipeline import convert, give_remarks, read_ahead
+from cocolab.apps.media.pipeline import convert, issue_warnings, prefetch
 from cocolab.apps.media.planes import Converter, checked_yuv, picture_of
 from cocolab.apps.media.report import Report
 from cocolab.apps.media.samples import panning
-from cocolab.apps.media.shots import Shot, Wanted
 from cocolab.apps.media.sources import open_source
-from cocolab.apps.media.threads import Ahead
+from cocolab.apps.media.threads import Prefetcher
+from cocolab.apps.media.timed_frames import FrameRequest, TimedFrame
 
-_REHEARSED_FRAMES = 30
+_CLIP_FRAMES = 30
 _RECENT_TIMES = 15
 _GAP = 6  # pixels between the panes
 
@@ -35,38 +35,38 @@ class Application(Protocol):
 
 
 class Feed:
-    """A source's frames, one at a time. Whatever can start again does so at its end."""
+    """Gives a source's frames, one at a time. Whatever can start again does so at its end."""
 
     def __init__(self, source: Any, size: Size) -> None:
         self.rate, self.live = 30.0, False
         self._given, self._size, self._converter = source, size, Converter()
-        self._shots: Ahead[Shot] | None = None
+        self._timed_frames: Prefetcher[TimedFrame] | None = None
 
     def next(self) -> Yuv | None:
         for _ in range(2):
-            for shot in self._shots or self._opened():
-                if shot.frame is not None:
-                    return self._converter.yuv(shot.frame, size_of(shot.frame)[::-1])
-            give_remarks(self._source)
+            for timed in self._timed_frames or self._opened():
+                if timed.frame is not None:
+                    return self._converter.yuv(timed.frame, size_of(timed.frame)[::-1])
+            issue_warnings(self._source)
             self.close()
         return None
 
-    def rest(self) -> None:
+    def release(self) -> None:
         """Let go of a camera."""
         if self.live:
             self.close()
 
     def close(self) -> None:
-        if self._shots is not None:
-            self._shots.close()
-        self._shots = None
+        if self._timed_frames is not None:
+            self._timed_frames.close()
+        self._timed_frames = None
 
-    def _opened(self) -> Ahead[Shot]:
+    def _opened(self) -> Prefetcher[TimedFrame]:
         given = panning(self._size) if self._given is None else self._given
-        self._source = source = open_source(given, Wanted(self._size, square=True))
+        self._source = source = open_source(given, FrameRequest(self._size, square=True))
         self.rate, self.live = float(source.rate), source.live
-        self._shots = read_ahead(source, source.shots)
-        return self._shots
+        self._timed_frames = prefetch(source, source.timed_frames)
+        return self._timed_frames
 
 
 class Comparison:
@@ -79,7 +79,7 @@ class Comparison:
         self._converter = Converter()
 
     def prepared(self, frame: Yuv) -> Yuv:
-        """Without what the application is to put back."""
+        """Removes from a frame what the application is to put back: its colour, or its size."""
         if self.name == "colour":
             return replace(frame, u=np.full_like(frame.u, 128), v=np.full_like(frame.v, 128))
         if self.name == "super-resolution":
@@ -99,10 +99,10 @@ class Comparison:
         return checked_yuv(result)
 
     def fps(self, who: str) -> float | None:
-        """From the median of the latest frames."""
+        """Frames a second, from the median time of the latest frames."""
         return 1 / statistics.median(times) if (times := list(self._times[who])) else None
 
-    def rehearse(self, frame: Yuv) -> tuple[Report, Mapping[str, float]]:
+    def time_on_clip(self, frame: Yuv) -> tuple[Report, Mapping[str, float]]:
         """Times the pruned application from one video file to another, and then part by part."""
         pruned = self.apps["pruned"]
         with tempfile.TemporaryDirectory() as folder:
@@ -111,7 +111,7 @@ class Comparison:
             return convert(pruned.process, clip, result), pruned.profile(frame)
 
     def side_by_side(self, frames: list[Yuv | None], *, zoom: int = 1) -> bytes:
-        """One JPEG, so that the panes keep in step. All get the last one's size, by bicubic."""
+        """Joins frames into one JPEG, so that the panes keep in step, at the last one's size."""
         assert frames[-1] is not None
         height, width = size_of(frames[-1])
         strip = Image.new(
@@ -130,7 +130,7 @@ class Comparison:
 
 def _drifting(frame: Yuv) -> Iterator[Yuv]:
     """A clip with motion, made of one frame, so that timing takes none from the user's stream."""
-    for step in range(_REHEARSED_FRAMES):
+    for step in range(_CLIP_FRAMES):
         y, u, v = (
             np.roll(frame.y, 2 * step, 1),
             np.roll(frame.u, step, 1),

@@ -13,7 +13,10 @@ _MOST_SPANS = 64
 
 @dataclass(frozen=True)
 class Report:
-    """The stages overlap, so their seconds may add up to more than one frame's share."""
+    """What a conversion did, and how long it took.
+
+    The stages overlap, so their seconds may add up to more than one frame's share.
+    """
 
     frames: int
     dropped: int  # stale frames of a live source
@@ -38,7 +41,7 @@ class Report:
         )
 
 
-class Stopwatch:
+class StageTimer:
     """Times one stage, on that stage's thread."""
 
     def __init__(self, clock: Callable[[], float] = time.perf_counter) -> None:

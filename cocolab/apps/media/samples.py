@@ -15,7 +15,7 @@ _ROOM_TO_PAN = 1.12
 
 
 def sample_picture(application: str) -> Image.Image:
-    """As that application would be given it."""
+    """A photograph as that application would be given it: grey, small or as it is."""
     picture = Image.fromarray(data.coffee())
     if application == "colour":
         return picture.convert("L")

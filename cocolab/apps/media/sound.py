@@ -17,7 +17,10 @@ _LAYOUTS = {1: "mono", 6: "5.1", 8: "7.1"}  # any other is mixed to stereo
 
 
 class Sound:
-    """A packet waits until the pictures have caught up, so that both can be cut at one place."""
+    """Writes a video's sound tracks.
+
+    A packet waits until the pictures have caught up, so that both can be cut at one place.
+    """
 
     def __init__(
         self,
@@ -33,7 +36,7 @@ class Sound:
         self._waiting.extend(packets)
 
     def write(self, start: Fraction, end: Fraction | float) -> None:
-        """What begins before `end`. The video's clock reads 0 at `start`."""
+        """Writes the packets that begin before `end`. The video's clock reads 0 at `start`."""
         waiting = self._waiting
         while waiting and (_time_of(waiting[0]) < end or len(waiting) > _MOST_WAITING):
             packet = waiting.popleft()
@@ -93,7 +96,10 @@ class _Track:
             self._output.mux(self._stream.encode(None))
 
     def _retime(self, packet: av.Packet, start: int) -> None:
-        """A muxer refuses times that stand still or go back, as in joined recordings."""
+        """Shifts a packet to the video's clock, and past the last packet.
+
+        A muxer refuses times that stand still or go back, as in joined recordings.
+        """
         began, ended = self._last or (None, 0)
         stamp = ended if packet.pts is None else packet.pts - start + self._shift
         if began is not None and stamp <= began:

@@ -24,30 +24,30 @@ from cocolab.apps.media.pictures import (
     only_page,
     page_count,
     pages,
-    unwrap,
+    split_picture,
 )
 from cocolab.apps.media.planes import Converter, checked_yuv
-from cocolab.apps.media.shots import Shot, Source, Wanted
+from cocolab.apps.media.timed_frames import FrameRequest, Source, TimedFrame
 from cocolab.errors import FileError, InputError
 from cocolab.support.options import is_finite_number, whole_number
 from cocolab.zoo.data.pictures import is_picture
 
-Shots = Generator[Shot, None, None]
+TimedFrames = Generator[TimedFrame, None, None]
 
 _MILLISECOND = Fraction(1, 1000)
 
 
 def open_source(
-    source: Any, wanted: Wanted, *, fps: float | None = None, live: bool | None = None
+    source: Any, request: FrameRequest, *, fps: float | None = None, live: bool | None = None
 ) -> Source:
     if fps is not None and not (is_finite_number(fps) and 0.01 <= fps <= 1000):
         raise InputError(f"fps must be from 0.01 to 1000, not {fps!r}.")
     rate = Fraction(float(fps or 30)).limit_denominator(1001)
-    opened = _untimed(source, wanted, rate, bool(live))
+    opened = _open_pictures(source, request, rate, bool(live))
     if opened is None:
         if fps is not None:
             raise InputError("fps is for pictures and frames. A video keeps its own timing.")
-        opened = _timed(source, wanted)
+        opened = _open_video(source, request)
     if live is not None:
         opened.live = live
     return opened
@@ -64,7 +64,7 @@ def checked_size(size: Any) -> Size | None:
     return width, height
 
 
-def _untimed(source: Any, wanted: Wanted, rate: Fraction, live: bool) -> Source | None:
+def _open_pictures(source: Any, request: FrameRequest, rate: Fraction, live: bool) -> Source | None:
     if isinstance(source, int):
         return None
     if isinstance(source, str | os.PathLike):
@@ -73,8 +73,8 @@ def _untimed(source: Any, wanted: Wanted, rate: Fraction, live: bool) -> Source 
         if not os.path.lexists(source):
             return None
         if (path := Path(source)).is_dir():
-            return _folder(path, wanted, rate)
-        return _picture_file(path, wanted, rate) if is_picture(path.name) else None
+            return _folder(path, request, rate)
+        return _picture_file(path, request, rate) if is_picture(path.name) else None
     is_array = isinstance(source, np.ndarray)
     if isinstance(source, Image.Image | Yuv) or (is_array and source.ndim < 4):
         source = [source]
@@ -83,41 +83,44 @@ def _untimed(source: Any, wanted: Wanted, rate: Fraction, live: bool) -> Source 
             f"A source is a path, an address, a camera's number or some frames, not {type(source)}."
         )
     total = len(source) if isinstance(source, Sized) else None
-    shots, tick = _frames(source, wanted.size, rate, live), _MILLISECOND if live else 1 / rate
-    return Source(shots, "the source", rate, tick, total, endless=total is None)
+    timed_frames, tick = (
+        _frames(source, request.size, rate, live),
+        _MILLISECOND if live else 1 / rate,
+    )
+    return Source(timed_frames, "the source", rate, tick, total, endless=total is None)
 
 
-def _timed(source: int | str | os.PathLike, wanted: Wanted) -> Source:
+def _open_video(source: int | str | os.PathLike, request: FrameRequest) -> Source:
     if isinstance(source, int):
-        return decoding.open_camera(whole_number("A camera", source, 0, 999), wanted)
+        return decoding.open_camera(whole_number("A camera", source, 0, 999), request)
     name = os.fspath(source)
     if re.match(r"[A-Za-z][A-Za-z0-9+]+://", name):
-        return decoding.open_address(name, wanted)
+        return decoding.open_address(name, request)
     if name.startswith(("/dev/video", "/dev/v4l/")):
-        return decoding.open_camera(name, wanted)
+        return decoding.open_camera(name, request)
     if os.path.lexists(name):
-        return decoding.open_file(Path(name), wanted)
+        return decoding.open_file(Path(name), request)
     if name.isdecimal():
-        return _timed(int(name), wanted)
+        return _open_video(int(name), request)
     if name.startswith("video="):
-        return decoding.open_camera(name, wanted)
+        return decoding.open_camera(name, request)
     raise FileError(f"There is no file or folder {name}.")
 
 
-def _frames(frames: Iterable[Any], size: Size | None, rate: Fraction, live: bool) -> Shots:
-    """Each is copied before the next is asked for, since a source may fill one buffer again."""
+def _frames(frames: Iterable[Any], size: Size | None, rate: Fraction, live: bool) -> TimedFrames:
+    """Times and copies each frame before it asks for the next, as a source may reuse one buffer."""
     converter = Converter()
     for number, frame in enumerate(frames):
-        shot = Shot(None, Fraction(time.monotonic()) if live else number / rate, 1 / rate)
+        timed = TimedFrame(None, Fraction(time.monotonic()) if live else number / rate, 1 / rate)
         if isinstance(frame, Yuv):
             shape = size_of(checked_yuv(frame))[::-1]
-            yield replace(shot, frame=converter.yuv(frame, fitted(shape, size or shape)))
+            yield replace(timed, frame=converter.yuv(frame, fitted(shape, size or shape)))
         else:
-            rgb, wrapping = unwrap(frame, size)
-            yield replace(shot, frame=rgb, wrapping=wrapping)
+            rgb, extras = split_picture(frame, size)
+            yield replace(timed, frame=rgb, extras=extras)
 
 
-def _folder(folder: Path, wanted: Wanted, rate: Fraction) -> Source:
+def _folder(folder: Path, request: FrameRequest, rate: Fraction) -> Source:
     try:
         files = [file for file in folder.iterdir() if is_picture(file.name) and not file.is_dir()]
     except OSError as error:
@@ -126,14 +129,14 @@ def _folder(folder: Path, wanted: Wanted, rate: Fraction) -> Source:
     if not files:
         raise InputError(f"{folder} holds no pictures. Its subfolders are not searched.")
     images = ((only_page(file), 1 / rate, file) for file in files)
-    return Source(_images(images, wanted), str(folder), rate, 1 / rate, len(files))
+    return Source(_images(images, request), str(folder), rate, 1 / rate, len(files))
 
 
 def _with_numbers_in_order(file: Path) -> tuple[str, str]:
     return re.sub(r"\d+", lambda digits: digits[0].zfill(20), file.name.lower()), file.name
 
 
-def _picture_file(path: Path, wanted: Wanted, rate: Fraction) -> Source:
+def _picture_file(path: Path, request: FrameRequest, rate: Fraction) -> Source:
     def duration(image: Image.Image) -> Fraction:
         if (stated := image.info.get("duration")) is None:
             return 1 / rate
@@ -146,20 +149,22 @@ def _picture_file(path: Path, wanted: Wanted, rate: Fraction) -> Source:
         (image, duration(image), path if count == 1 else None) for image in chain([first], rest)
     )
     tick = _MILLISECOND if "duration" in first.info else 1 / rate
-    source = Source(_images(images, wanted), str(path), 1 / duration(first), tick, count)
+    source = Source(_images(images, request), str(path), 1 / duration(first), tick, count)
     # A GIF counts the repeats, and the other formats count the plays.
     loop = first.info.get("loop")
     source.plays = 1 if loop is None else loop + (first.format == "GIF" and loop > 0)
     return source
 
 
-def _images(images: Iterable[tuple[Image.Image, Fraction, Path | None]], wanted: Wanted) -> Shots:
+def _images(
+    images: Iterable[tuple[Image.Image, Fraction, Path | None]], request: FrameRequest
+) -> TimedFrames:
     moment, first_size = Fraction(0), None
     for image, duration, file in images:
-        rgb, wrapping = unwrap(image, wanted.size)
-        if not wanted.stills:
-            flat = flattened(wrapping.image(rgb))
+        rgb, extras = split_picture(image, request.size)
+        if not request.stills:
+            flat = flattened(extras.image(rgb))
             first_size = first_size or flat.size
-            rgb, wrapping = unwrap(letterboxed(flat, first_size))
-        yield Shot(rgb, moment, duration, wrapping=wrapping, file=file)
+            rgb, extras = split_picture(letterboxed(flat, first_size))
+        yield TimedFrame(rgb, moment, duration, extras=extras, file=file)
         moment += duration

@@ -13,11 +13,11 @@ Item = TypeVar("Item")
 Merge = Callable[[Item, Item], Item]
 
 DEPTH = 4
-_PATIENCE_SECONDS = 2  # a source that blocks for longer is left to end on its own
+_JOIN_SECONDS = 2  # a source that blocks for longer is left to end on its own
 
 
-class Ahead(Iterator[Item]):
-    """The items, made on another thread, which also closes their generator.
+class Prefetcher(Iterator[Item]):
+    """Takes items ahead from a generator, on another thread, which also closes it.
 
     With `merge`, that thread never waits: it merges each item into the one that is still queued.
     """
@@ -43,7 +43,7 @@ class Ahead(Iterator[Item]):
 
     def close(self) -> None:
         self._end()
-        self._thread.join(_PATIENCE_SECONDS)
+        self._thread.join(_JOIN_SECONDS)
 
     def _fill(self, items: Generator[Item, None, None]) -> None:
         try:
@@ -56,7 +56,7 @@ class Ahead(Iterator[Item]):
             self._end()
 
     def _put(self, item: Item) -> bool:
-        """Says whether more is wanted."""
+        """Queues an item, waits for room, and says whether more are wanted."""
         with self._changed:
             if self._merge and self._queue:
                 item = self._merge(self._queue.pop(), item)
@@ -72,8 +72,8 @@ class Ahead(Iterator[Item]):
 
 
 @contextmanager
-def behind(write: Callable[[Item], None]) -> Iterator[Callable[[Item], None]]:
-    """A function that has `write` called on another thread. Its errors are raised on this one."""
+def background_writer(write: Callable[[Item], None]) -> Iterator[Callable[[Item], None]]:
+    """Gives a function that calls `write` on another thread. Its errors are raised on this one."""
     writes = deque[Future[None]]()
 
     def submit(item: Item) -> None:

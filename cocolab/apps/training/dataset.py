@@ -15,7 +15,7 @@ from torch import Tensor
 from cocolab.errors import CocolabWarning, FileError, InputError
 from cocolab.zoo.data import listings, pictures
 
-KEPT_BYTES = 2**31  # of decoded pictures; the rest are decoded each time
+CACHE_BYTES = 2**31  # of decoded pictures; the rest are decoded each time
 MOST_WARNINGS = 10
 
 
@@ -23,7 +23,7 @@ class PictureDataset:
     """All pictures under a folder or in a tar, in the order of their names."""
 
     def __init__(self, source: str | os.PathLike[str], *, hold_out: int = 0) -> None:
-        """With `hold_out=10`, every tenth picture is in `held_out` and not in `names`."""
+        """Lists the pictures. With `hold_out=10`, every tenth is in `held_out`, not in `names`."""
         path = Path(source).expanduser()
         if not path.exists():
             raise FileError(f"There is no folder or tar of pictures at {path}.")
@@ -36,19 +36,19 @@ class PictureDataset:
         if not self.names:
             raise InputError(f"hold_out={hold_out} leaves no pictures to train on.")
         self._path, self._unreadable = path, set[str]()
-        self._kept: dict[str, Image.Image] = {}
-        self._room = KEPT_BYTES
+        self._cache: dict[str, Image.Image] = {}
+        self._cache_room = CACHE_BYTES
 
     def picture(self, name: str) -> Image.Image:
-        if name in self._kept:
-            return self._kept[name]
+        if name in self._cache:
+            return self._cache[name]
         picture = pictures.decode(self._files[name].read(), name)
-        if (size := 4 * picture.width * picture.height) <= self._room:
-            self._kept[name], self._room = picture, self._room - size
+        if (size := 4 * picture.width * picture.height) <= self._cache_room:
+            self._cache[name], self._cache_room = picture, self._cache_room - size
         return picture
 
     def digest(self) -> str:
-        """Of the files that are trained on. Those that cannot be read are left out here too."""
+        """Hashes the files that are trained on, leaving out those that cannot be read."""
         hashed = hashlib.sha256()
         for name in self.names:
             with contextlib.suppress(FileError):
@@ -56,7 +56,7 @@ class PictureDataset:
         return hashed.hexdigest()
 
     def _readable(self, name: str, rng: random.Random) -> Image.Image:
-        """That picture, or else another: one bad file should not end a run of hours."""
+        """Decodes that picture, or else another: one bad file should not end a run of hours."""
         while True:
             if name not in self._unreadable:
                 try:
@@ -77,7 +77,9 @@ class PictureDataset:
     def crops(
         self, rng: random.Random, count: int, side: int, shorter: tuple[int, int] | None
     ) -> Tensor:
-        """Squares of RGB, half of them mirrored, from pictures whose shorter side is in that range.
+        """Draws random squares of RGB, half of them mirrored.
+
+        Each picture is scaled so that its shorter side is in the range `shorter`.
 
         With no range, a picture is at 0.6 to 1 times its own size.
         """

@@ -71,16 +71,16 @@ def train(
         report: Called with the steps so far, the steps in all, and the loss.
     """
     refuse_unknown([name], SETTINGS, "application")
-    lesson = SETTINGS[name]
-    lesson = replace(
-        lesson,
-        steps=whole_number("steps", lesson.steps if steps is None else steps, 2, 10**9),
+    settings = SETTINGS[name]
+    settings = replace(
+        settings,
+        steps=whole_number("steps", settings.steps if steps is None else steps, 2, 10**9),
         batch_size=whole_number(
-            "batch_size", lesson.batch_size if batch_size is None else batch_size, 1, 4096
+            "batch_size", settings.batch_size if batch_size is None else batch_size, 1, 4096
         ),
     )
-    album = PictureDataset(pictures, hold_out=whole_number("hold_out", hold_out, 0, 10**9))
-    path, place = Path(output).expanduser(), usable_device(device)
+    dataset = PictureDataset(pictures, hold_out=whole_number("hold_out", hold_out, 0, 10**9))
+    path, torch_device = Path(output).expanduser(), usable_device(device)
     if path.is_dir():
         raise InputError(f"output is the file to write, but {path} is a folder.")
     if path.suffix.lower() != weights.SUFFIX:
@@ -90,14 +90,16 @@ def train(
     painting = None if style is None else read_painting(style)
     origin = {
         "application": name,
-        "steps": [lesson.steps, lesson.batch_size],
+        "steps": [settings.steps, settings.batch_size],
         "seed": whole_number("seed", seed, 0, 2**31),
-        "pictures": hashlib.sha256(ascii(album.names).encode()).hexdigest(),
+        "pictures": hashlib.sha256(ascii(dataset.names).encode()).hexdigest(),
         "painting": painting is not None and checkpoints.digest([painting]),
     }
-    checkpoint, contents = path.with_name(f"{path.name}.checkpoint"), album.digest()
+    checkpoint, contents = path.with_name(f"{path.name}.checkpoint"), dataset.digest()
     with torch.random.fork_rng(devices=[]), torch.enable_grad():
-        run = Run(lesson, album, _loss_for(name, painting, place), place, seed)
+        run = TrainingRun(
+            settings, dataset, _loss_for(name, painting, torch_device), torch_device, seed
+        )
         if checkpoint.exists():
             state = checkpoints.read(checkpoint, origin)
             if state.get("contents", contents) != contents:
@@ -117,28 +119,28 @@ def train(
     checkpoint.unlink(missing_ok=True)
 
 
-class Run:
-    """Iterate over it for the loss of each step that is left."""
+class TrainingRun:
+    """Trains both networks as it is iterated over, and yields each remaining step's loss."""
 
     def __init__(
         self,
-        lesson: TrainingSettings,
-        album: PictureDataset,
+        settings: TrainingSettings,
+        dataset: PictureDataset,
         loss: Loss,
         device: torch.device,
         seed: int,
     ) -> None:
-        self._lesson, self._album, self._loss = lesson, album, loss
+        self._settings, self._dataset, self._loss = settings, dataset, loss
         self._device, self._seed = device, seed
         torch.default_generator.manual_seed(seed)
-        first = lesson.network().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
+        first = settings.network().to(device, memory_format=torch.channels_last)  # type: ignore[call-overload]
         self.networks = {"dense": first, "pruned": copy.deepcopy(first)}
         self._optimisers = {form: Muon(net.parameters()) for form, net in self.networks.items()}
-        self._shared, self.done = lesson.steps // 2, 0
-        self.total = 2 * lesson.steps - self._shared
+        self._shared, self.done = settings.steps // 2, 0
+        self.total = 2 * settings.steps - self._shared
 
     def __iter__(self) -> Iterator[float]:
-        steps, shared = self._lesson.steps, self._shared
+        steps, shared = self._settings.steps, self._shared
         while self.done < shared:
             yield self._step("dense", self.done, min(1, (self.done + 1) / (WARM_UP * steps)))
         if self.done == shared:
@@ -156,36 +158,36 @@ class Run:
 
     def refresh_statistics(self) -> None:
         """Measure BatchNorm's statistics for the final weights, on further crops."""
-        lesson = self._lesson
+        settings = self._settings
         for network in self.networks.values():
             rng = random.Random(f"{self._seed} statistics")
             torch.default_generator.manual_seed(rng.getrandbits(63))
             batches = (
-                self._album.crops(rng, lesson.batch_size, lesson.crop, lesson.shorter)
-                for _ in range(min(lesson.steps, MOST_BATCHES))
+                self._dataset.crops(rng, settings.batch_size, settings.crop, settings.shorter)
+                for _ in range(min(settings.steps, MOST_BATCHES))
             )
             on_device = (crops.to(self._device) for crops in batches)
             refresh_statistics(_WithLoss(network, self._loss, rng), on_device)
 
     def _step(self, form: str, number: int, share_of_rate: float) -> float:
-        """A step's crops and noise depend on its number alone, so that a run can resume."""
-        lesson, optimiser = self._lesson, self._optimisers[form]
+        """Takes one step. Its crops and noise depend on its number alone, so a run can resume."""
+        settings, optimiser = self._settings, self._optimisers[form]
         rng = random.Random(f"{self._seed} {number}")
         torch.default_generator.manual_seed(rng.getrandbits(63))
-        crops = self._album.crops(rng, lesson.batch_size, lesson.crop, lesson.shorter)
+        crops = self._dataset.crops(rng, settings.batch_size, settings.crop, settings.shorter)
         loss = self._loss(self.networks[form], crops.to(self._device), rng)
         if not loss.isfinite():
             raise InputError(f"The loss became {loss.item()} at step {number}. Try another seed.")
         optimiser.zero_grad()
         loss.backward()
-        optimiser.param_groups[0]["lr"] = lesson.rate * share_of_rate
+        optimiser.param_groups[0]["lr"] = settings.rate * share_of_rate
         optimiser.step()
         self.done += 1
         return loss.item()
 
     def _prune(self, progress: float) -> None:
         network = self.networks["pruned"]
-        recipe = _part_way(self._lesson.recipe, progress)
+        recipe = _part_way(self._settings.recipe, progress)
         pruned = prune(copy.deepcopy(network).cpu().eval(), recipe, method="magnitude")
         network.load_state_dict(pruned.state_dict())
 
@@ -201,7 +203,7 @@ class Run:
 
 
 class _WithLoss(nn.Module):
-    """Takes crops, since only the loss knows how to make the network's input from them."""
+    """Runs a network on crops through its loss, which alone knows how to make the input."""
 
     def __init__(self, network: nn.Module, loss: Loss, rng: random.Random) -> None:
         super().__init__()
@@ -212,7 +214,10 @@ class _WithLoss(nn.Module):
 
 
 def _part_way(recipe: Recipe, progress: float) -> Recipe:
-    """Quickly at first, while there is much to spare (Zhu and Gupta, 2017)."""
+    """The recipe part of the way through gradual pruning.
+
+    It prunes quickly at first, while there is much to spare (Zhu and Gupta, 2017).
+    """
 
     def rate(final: float) -> float:
         return 1 / (1 / final + (1 - 1 / final) * (1 - progress) ** 3)
@@ -221,7 +226,7 @@ def _part_way(recipe: Recipe, progress: float) -> Recipe:
 
 
 def read_painting(style: PathName) -> Tensor:
-    """At the size that sets how broad the strokes will be."""
+    """Reads the painting, at the size that sets how broad the strokes will be."""
     try:
         painting = picture_files.decode(Path(style).expanduser().read_bytes(), os.fspath(style))
     except OSError as error:

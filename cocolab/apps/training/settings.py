@@ -62,7 +62,7 @@ SETTINGS = {
 
 
 def colour_loss(network: nn.Module, rgb: Tensor, rng: random.Random) -> Tensor:
-    """Each picture gets another exposure, or a small album would be learned by heart."""
+    """The squared error in chroma, at a random exposure, lest a small dataset be memorised."""
     gamma, gain = (torch.rand(2, len(rgb), 1, 1, 1) * 0.4 + 0.8).to(rgb.device)
     luma, chroma = luma_and_chroma((rgb.clamp(min=1e-4) ** gamma * gain).clamp(max=1))
     return functional.mse_loss(network(luma), chroma) * 100

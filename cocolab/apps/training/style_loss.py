@@ -6,7 +6,7 @@ from torch.nn import functional
 
 from cocolab.zoo import load_model
 
-CRITIC = "timm/resnet18.a1_in1k"
+FEATURE_NETWORK = "timm/resnet18.a1_in1k"
 _MEAN, _DEVIATION = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 CONTENT, OUTLINE, GRAMS, PATCHES = 1.0, 4.0, 1.0, 8.0
 _PATCH, _DIRECTIONS, _DRAWN, _SCALES = 5, 48, 2048, 3
@@ -17,7 +17,7 @@ class StyleLoss(nn.Module):
 
     def __init__(self, painting: Tensor) -> None:
         super().__init__()
-        resnet = load_model(CRITIC).requires_grad_(False).get_submodule
+        resnet = load_model(FEATURE_NETWORK).requires_grad_(False).get_submodule
         stem = nn.Sequential(resnet("conv1"), resnet("bn1"), nn.ReLU())
         self.stages = nn.ModuleList(
             [stem, nn.Sequential(resnet("maxpool"), resnet("layer1")), resnet("layer2")]
@@ -26,7 +26,7 @@ class StyleLoss(nn.Module):
         self._pyramid = _pyramid(painting)
 
     def forward(self, made: Tensor, photograph: Tensor) -> Tensor:
-        # A shift keeps the network from learning where the critic's strides do not look.
+        # A shift keeps the network from learning where the ResNet's strides do not look.
         top, left = torch.randint(4, (2,)).tolist()
         made, photograph = (x.roll((top, left), (2, 3))[..., 4:, 4:] for x in (made, photograph))
         features = self._features(made)
@@ -68,7 +68,7 @@ def _pyramid(pictures: Tensor) -> list[Tensor]:
 
 
 def _sliced_distance(made: Tensor, painting: Tensor) -> Tensor:
-    """Wasserstein's, between their small patches, seen along random directions."""
+    """The Wasserstein distance between two pictures' small patches, along random directions."""
     directions = functional.normalize(torch.randn(3 * _PATCH**2, _DIRECTIONS), dim=0)
     ours, theirs = (
         (directions.to(x.device).T @ _some_patches(x).T).sort().values for x in (made, painting)

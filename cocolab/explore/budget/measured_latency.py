@@ -15,6 +15,7 @@ from cocolab.measure.timing import by_turns, race
 from cocolab.pruning import Recipe, prune
 from cocolab.pruning.allocation.levels import nearest
 from cocolab.pruning.allocation.spreading import Costs, Survey
+from cocolab.pruning.analysis.advice import ReachWarning
 from cocolab.pruning.layers import Kind, PrunableLayer
 from cocolab.support.progress import track
 
@@ -54,7 +55,7 @@ class MeasuredLatency:
 
     def _compiled(self, recipe: Recipe, **options: Any) -> Compiled:
         with warnings.catch_warnings():
-            warnings.filterwarnings("ignore", "The recipe reaches only")
+            warnings.simplefilter("ignore", ReachWarning)
             pruned = prune(self.model, recipe, example=self.example, method="magnitude")
         return compile(pruned, self.example, **vars(self.flags) | {"tune": 0}, **options)
 

@@ -1,4 +1,4 @@
-"""The two kinds of training, with all that they need: what is sent to each worker, once."""
+"""Pre-trains blocks and fine-tunes whole networks. Each worker is sent one trainer, once."""
 
 import math
 import time
@@ -39,7 +39,7 @@ class Trained(NamedTuple):
 
 @dataclass(frozen=True)
 class WootzTrainer:
-    """Its results depend on nothing else: not on the worker, nor on what ran before or beside."""
+    """Holds all that training needs, so that no result depends on the worker or on other work."""
 
     network: Network
     inherited: dict[Piece, State]
@@ -54,52 +54,56 @@ class WootzTrainer:
     threads: int
 
     def pretrain(self, blocks: Sequence[Block]) -> list[Trained]:
-        """Each block learns to give what the dense modules give, from what they are given.
+        """Trains each block to give what the dense modules give, from what they are given.
 
         One pass of the dense network teaches them all, and they share its time.
         """
         network, modules = self.network, self.network.modules
-        with self._working() as seconds:
+        with self._timed() as seconds:
             states = (merged(self.inherited[piece] for piece in block) for block in blocks)
-            pupils = [_Student(network, state, self.pretraining) for state in states]
-            for inputs, _ in self._lessons(self.pretraining.steps):
+            students = [_Student(network, state, self.pretraining) for state in states]
+            for inputs, _ in self._batches(self.pretraining.steps):
                 with torch.no_grad():
-                    taught = network.run({}, inputs)
-                for block, pupil in zip(blocks, pupils, strict=True):
+                    dense = network.run({}, inputs)
+                for block, student in zip(blocks, students, strict=True):
                     span = [piece.module for piece in block]
                     source, result = modules[span[0]].source, modules[span[-1]].result
-                    outputs = network.run(pupil.state, taught[source], span, training=True)
-                    pupil.learn(functional.mse_loss(outputs[result], taught[result]))
+                    outputs = network.run(student.state, dense[source], span, training=True)
+                    student.train_step(functional.mse_loss(outputs[result], dense[result]))
             for inputs, momentum in self._statistics_batches(self.pretraining):
                 with torch.no_grad():
-                    taught = network.run({}, inputs)
-                for block, pupil in zip(blocks, pupils, strict=True):
+                    dense = network.run({}, inputs)
+                for block, student in zip(blocks, students, strict=True):
                     span = [piece.module for piece in block]
-                    pupil.observe(taught[modules[span[0]].source], span, momentum)
-            return [Trained(_detached(pupil.state), seconds() / len(blocks)) for pupil in pupils]
+                    student.update_statistics(dense[modules[span[0]].source], span, momentum)
+            return [
+                Trained(_detached(student.state), seconds() / len(blocks)) for student in students
+            ]
 
     def trial(
-        self, configuration: Configuration, blocks: Sequence[State], floor: float = -math.inf
+        self, configuration: Configuration, blocks: Sequence[State], cutoff: float = -math.inf
     ) -> Trained:
         """Assemble a network from these blocks and inherited weights, and fine-tune it whole.
 
-        It stays as assembled if tuning makes it no better. One that starts below `floor` is given
+        It stays as assembled if tuning makes it no better. One that starts below `cutoff` is given
         up; for a loss, that is compared with the negative of its score.
         """
         state = merged([self.assembled(configuration), *blocks])
-        with self._working() as seconds:
+        with self._timed() as seconds:
             first_score, first_seconds = self._score(state), seconds()
         direction = direction_of(self.metric)
-        if direction * first_score < floor:
+        if direction * first_score < cutoff:
             return Trained({}, 0.0, first_score, math.nan, first_seconds)
-        with self._working() as seconds:
-            pupil = _Student(self.network, state, self.tuning)
-            for inputs, labels in self._lessons(self.tuning.steps):
-                outputs = self.network.run(pupil.state, inputs, training=True)
-                pupil.learn(total_loss(outputs[self.network.result], labels, None, self.loss))
+        with self._timed() as seconds:
+            student = _Student(self.network, state, self.tuning)
+            for inputs, labels in self._batches(self.tuning.steps):
+                outputs = self.network.run(student.state, inputs, training=True)
+                student.train_step(
+                    total_loss(outputs[self.network.result], labels, None, self.loss)
+                )
             for inputs, momentum in self._statistics_batches(self.tuning):
-                pupil.observe(inputs, (), momentum)
-            score, kept = self._score(pupil.state), pupil.state
+                student.update_statistics(inputs, (), momentum)
+            score, kept = self._score(student.state), student.state
             if math.isnan(score) or direction * score < direction * first_score:
                 score, kept = first_score, state
             return Trained(_detached(kept), seconds(), first_score, score, first_seconds)
@@ -110,7 +114,7 @@ class WootzTrainer:
         )
 
     def dense_score(self) -> float:
-        with self._working():
+        with self._timed():
             return self._score({})
 
     @torch.no_grad()
@@ -118,13 +122,15 @@ class WootzTrainer:
         (inputs, labels), size = self.validation, self.batch_size
         # The graph is for one size of batch, so the last is filled up from the start.
         order = torch.arange(len(inputs) + -len(inputs) % size) % len(inputs)
-        parts = (self.network.run(state, _laid_out(inputs[rows])) for rows in order.split(size))
+        parts = (
+            self.network.run(state, _channels_last(inputs[rows])) for rows in order.split(size)
+        )
         outputs = torch.cat([part[self.network.result] for part in parts])[: len(inputs)]
         if self.metric is None:
             return accuracy_of([(outputs, labels)]).value
         return apply_metric(self.metric, outputs, labels)
 
-    def _lessons(self, steps: int) -> Iterator[tuple[Tensor, Tensor]]:
+    def _batches(self, steps: int) -> Iterator[tuple[Tensor, Tensor]]:
         (inputs, labels), rng = self.training, torch.Generator().manual_seed(self.seed)
         order = torch.zeros(0, dtype=torch.int64)
         for _ in range(steps):
@@ -132,21 +138,24 @@ class WootzTrainer:
             while len(order) < self.batch_size:
                 order = torch.cat([order, torch.randperm(len(inputs), generator=rng)])
             rows, order = order[: self.batch_size], order[self.batch_size :]
-            yield _laid_out(inputs[rows]), labels[rows]
+            yield _channels_last(inputs[rows]), labels[rows]
 
     def _statistics_batches(self, schedule: Schedule) -> Iterator[tuple[Tensor, float]]:
-        """Inputs, each with the momentum that leaves BatchNorm with the mean over them all.
+        """Yields inputs, each with the momentum that leaves BatchNorm with the mean over all.
 
         An average that is kept during training lags behind the weights.
         """
         if schedule.steps and any(node.op == "batch_norm" for node in self.network.nodes):
             count = math.ceil(min(len(self.training[0]), STATISTICS_SAMPLES) / self.batch_size)
-            for number, (inputs, _) in enumerate(self._lessons(count), start=1):
+            for number, (inputs, _) in enumerate(self._batches(count), start=1):
                 yield inputs, 1 / number
 
     @contextmanager
-    def _working(self) -> Iterator[Callable[[], float]]:
-        """The number of threads changes the last bits of torch's sums, so it is fixed."""
+    def _timed(self) -> Iterator[Callable[[], float]]:
+        """Sets torch up for training, and gives a clock of processor time.
+
+        The number of threads changes the last bits of torch's sums, so it is fixed.
+        """
         usual, start = torch.get_num_threads(), time.process_time()
         torch.set_num_threads(self.threads)
         try:
@@ -160,7 +169,9 @@ class _Student:
     """A copy of some tensors that is being trained, and keeps its zeros."""
 
     def __init__(self, network: Network, state: State, schedule: Schedule) -> None:
-        self.state = {name: _laid_out(tensor.detach()).clone() for name, tensor in state.items()}
+        self.state = {
+            name: _channels_last(tensor.detach()).clone() for name, tensor in state.items()
+        }
         trained = [t.requires_grad_() for n, t in self.state.items() if n in network.trainable]
         weights = (self.state[name] for name in network.weights & state.keys() & network.trainable)
         self._zeros = [(weight, weight == 0) for weight in weights if not weight.all()]
@@ -168,7 +179,7 @@ class _Student:
         self._optimiser = Muon(trained, schedule.rate) if trained else None
         self._rates = (schedule.rate * (1 - n / schedule.steps) for n in range(schedule.steps))
 
-    def learn(self, loss: Tensor) -> None:
+    def train_step(self, loss: Tensor) -> None:
         if not loss.isfinite():
             raise InputError(f"The loss is {loss.item()}. Check the data, or lower the rate.")
         if self._optimiser is None:  # the user has frozen all of it
@@ -184,7 +195,7 @@ class _Student:
             weight.detach().masked_fill_(zeros, 0)
 
     @torch.no_grad()
-    def observe(self, inputs: Tensor, modules: Sequence[int], momentum: float) -> None:
+    def update_statistics(self, inputs: Tensor, modules: Sequence[int], momentum: float) -> None:
         """Move BatchNorm's statistics towards this batch's."""
         self._network.run(self.state, inputs, modules, training=True, momentum=momentum)
 
@@ -193,6 +204,6 @@ def _detached(state: State) -> State:
     return {name: tensor.detach().contiguous().clone() for name, tensor in state.items()}
 
 
-def _laid_out(tensor: Tensor) -> Tensor:
-    """With channels last, in which torch's convolutions are quickest."""
+def _channels_last(tensor: Tensor) -> Tensor:
+    """Lays pictures and filters out channels-last, in which torch's convolutions are quickest."""
     return tensor.contiguous(memory_format=torch.channels_last) if tensor.ndim == 4 else tensor

@@ -119,7 +119,7 @@ class AppPlayer(widgets.VBox):
             raise
         finally:
             if not self._playing:
-                self._feed.rest()
+                self._feed.release()
 
     def _ready(self, name: str) -> Comparison:
         """Compiles and times an application, and shows the current frame and the chart."""
@@ -152,7 +152,7 @@ class AppPlayer(widgets.VBox):
             for _ in range(_FIRST_TIMINGS):
                 comparison.run(who, given)
         self._step("Timing the pipeline", 3)
-        chart = time_chart(*comparison.rehearse(given), title="Pruned, on a test clip")
+        chart = time_chart(*comparison.time_on_clip(given), title="Pruned, on a test clip")
         self._charts[name] = drawing(chart)
 
     def _step(self, label: str, done: int) -> None:

@@ -18,7 +18,7 @@ BATCH = 64
 
 
 class Batches:
-    """Each step's batch, with the random generators seeded for that step.
+    """Gives each step's batch, with the random generators seeded for that step.
 
     So transforms, augmentation and dropout repeat, and a checkpoint needs no generator's state.
     """
@@ -47,7 +47,7 @@ class Batches:
             yield next(batches(Subset(self._data, order[index].tolist()), self._size, named=True))
 
     def _in_order(self, epoch: int, skipped: int) -> Iterator[Batch]:
-        """A loader or a stream cannot skip, so the batches already learnt are read again."""
+        """Reads a loader or a stream from its start, since it cannot skip, and drops `skipped`."""
         stream = batches(self._data, self._size, named=True)
         for index in range(self.per_epoch):
             self._reseed(epoch, index + 1)
@@ -74,7 +74,7 @@ class Batches:
 
 @contextmanager
 def private_generators(device: torch.device) -> Iterator[None]:
-    """Put back every generator that `Batches` seeds."""
+    """Restores, when the block ends, every generator that `Batches` seeds."""
     pythons, numpys = random.getstate(), np.random.get_state()
     devices = [] if device.type == "cpu" else range(torch.accelerator.device_count())
     try:

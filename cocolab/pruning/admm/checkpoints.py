@@ -19,7 +19,7 @@ FORMAT, VERSION = "cocolab-training", 1
 
 
 def write(path: Path, origin: Mapping[str, Any], state: Mapping[str, Any]) -> None:
-    """`origin` says in plain values what the run was made from. `state` may hold tensors."""
+    """Writes a run's `state`, which may hold tensors, with its `origin` in plain values."""
     tensors: dict[str, Tensor] = {}
     header = {
         "format": FORMAT,
@@ -31,7 +31,7 @@ def write(path: Path, origin: Mapping[str, Any], state: Mapping[str, Any]) -> No
 
 
 def read(path: Path, origin: Mapping[str, Any]) -> dict[str, Any]:
-    """The state, if the run that wrote it had the same origin."""
+    """Returns the saved state, and refuses it if the run that wrote it had another origin."""
     try:
         with safe_open(path, "pt") as file:
             header = file.metadata() or {}
@@ -68,7 +68,7 @@ def digest(tensors: Iterable[Tensor]) -> str:
 
 
 def _same(ours: Any, theirs: Any) -> bool:
-    """A measured number may be rounded otherwise by another machine."""
+    """Compares plain values, loosely for floats, which another machine may round otherwise."""
     if isinstance(ours, float) and isinstance(theirs, float):
         return math.isclose(ours, theirs, rel_tol=1e-3, abs_tol=1e-9)
     if isinstance(ours, list | tuple) and isinstance(theirs, list):
@@ -77,7 +77,7 @@ def _same(ours: Any, theirs: Any) -> bool:
 
 
 def _encoded(value: Any, tensors: dict[str, Tensor]) -> Any:
-    """JSON that keeps tuples and whole-number keys, as an optimiser's state has."""
+    """Turns state into JSON that keeps tuples and whole-number keys, and collects its tensors."""
     if isinstance(value, Tensor):
         name = str(len(tensors))
         # safetensors refuses tied and channels-last tensors.

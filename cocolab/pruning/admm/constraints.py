@@ -1,6 +1,6 @@
 """The extended ADMM: draws weights towards their pruned form while a network trains.
 
-Each weight W has a pruned twin Z and a scaled dual U. Training adds rho/2 |W - Z + U|^2 to the
+Each weight W has a pruned copy Z and a scaled dual U. Training adds rho/2 |W - Z + U|^2 to the
 loss, and now and then a round sets Z to the projection of W + U and moves U along W - Z. A scheme
 projects on all its constraints at once, such as patterns and connectivity, so one pair (Z, U)
 serves them all, and a kernel may change its pattern, or come back, in any round.
@@ -25,7 +25,7 @@ DUAL_STEP = 0.25
 
 
 class Constraint:
-    """One layer's variables. They stay in single precision whatever the weight's type."""
+    """One layer's ADMM variables, in single precision whatever the weight's type."""
 
     def __init__(self, job: Job, weight: Tensor) -> None:
         self.job, self.weight = job, weight
@@ -111,7 +111,7 @@ class Constraints:
         self._finished = True
 
     def state_dict(self) -> dict[str, Tensor]:
-        """All that changes, as tensors, to save beside the network's and the optimiser's."""
+        """Returns all that changes, as tensors to save beside the network's and the optimiser's."""
         counters = {"round": torch.tensor(self._round), "finished": torch.tensor(self._finished)}
         return counters | {
             f"{key}.{part}": getattr(layer, part)

@@ -27,7 +27,7 @@ def usable_device(name: Any) -> torch.device:
 
 
 def bfloat16_is_faster(model: nn.Module, device: torch.device) -> bool:
-    """Only with instructions for it. Emulated, it is several times slower than float32."""
+    """Whether the device has instructions for bfloat16. Emulated, it is several times slower."""
     # Under autocast, torch's recurrent layers refuse some processors and some mixtures of types.
     if any(isinstance(part, nn.RNNBase | nn.RNNCellBase) for part in model.modules()):
         return False
@@ -56,7 +56,7 @@ def working_copy(model: nn.Module, inputs: Inputs) -> nn.Module:
 
 @contextmanager
 def denormals_flushed() -> Iterator[None]:
-    """The momentum of a pruned weight decays into denormal numbers, which are slow."""
+    """Flushes denormals to zero. They are slow, and a pruned weight's momentum decays to them."""
     flushed_before = bool(torch.tensor(1e-30) * 1e-10 == 0)  # torch has no way to ask
     # Threads inherit the mode, so torch's must be started before it is set or they would keep it.
     torch.ones(2**17).sum()

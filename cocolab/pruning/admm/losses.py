@@ -18,7 +18,10 @@ ROUNDING = 0.005  # how far from 1 probabilities may add up in bfloat16
 
 
 def total_loss(outputs: Any, labels: Tensor | None, dense: Any, own: Loss | None) -> Tensor:
-    """`dense` is the dense network's outputs, or None. Without labels they are the targets."""
+    """The loss against the labels, against the dense network's outputs `dense`, or their mean.
+
+    Either may be None. `own` takes the place of the usual loss.
+    """
     if labels is None:
         return _checked((own or _distance)(outputs, dense))
     loss = _checked((own or _usual_loss)(outputs, labels))
@@ -31,7 +34,7 @@ def total_loss(outputs: Any, labels: Tensor | None, dense: Any, own: Loss | None
 
 
 def networks_own_loss(outputs: Any, labels: Tensor) -> Tensor:
-    """What a model of `transformers` returns when its inputs hold labels."""
+    """Takes the loss that a model of `transformers` returns when its inputs hold labels."""
     if (loss := getattr(outputs, "loss", None)) is None:
         raise InputError("The inputs hold labels, but the network returns no .loss. Give loss=.")
     return loss
@@ -90,13 +93,13 @@ def _distance(outputs: Any, dense: Any) -> Tensor:
 
 
 def _class_axis(outputs: Any, labels: Tensor) -> int | None:
-    """None if the labels are no classes, or if the shapes leave it open."""
+    """The axis of the classes, or None if the labels are no classes or the shapes are unclear."""
     axes = _fitting_axes(_tensors(outputs)[0], labels)
     return axes[0] if len(axes) == 1 else None
 
 
 def _fitting_axes(scores: Tensor, labels: Tensor) -> list[int]:
-    """Convolutions put the classes second, and sequence models put them last."""
+    """The axes that could hold the classes: second in convolutions, and last in sequence models."""
     if labels.is_floating_point() or scores.ndim < 2:
         return []
     # Axes of length 1, which a convolution or a table leaves, do not count.

@@ -24,7 +24,7 @@ SECONDS_BETWEEN_SAVES = 30
 def by_admm(
     model: nn.Module, jobs: Sequence[Job], data: Any, example: Any, settings: Training
 ) -> None:
-    """Prune `model` in place."""
+    """Prunes `model` in place by training it."""
     with private_generators(torch.device(settings.device)), denormals_flushed():
         trainer = AdmmTrainer(model, jobs, data, settings)
         if settings.checkpoint is None:
@@ -39,7 +39,7 @@ def _train_resumably(trainer: AdmmTrainer, path: Path) -> None:
     origin = trainer.origin()
 
     def save() -> None:
-        """A checkpoint is there to protect the work, so its failure must not end the work."""
+        """Writes the checkpoint, and only warns if it cannot: that must not end the work."""
         try:
             with uninterrupted():
                 checkpoints.write(path, origin, trainer.state_dict())
@@ -62,7 +62,7 @@ def _train(trainer: AdmmTrainer, save: Callable[[], None]) -> None:
     first, saved = trainer.step, time.monotonic()
     batches = trainer.batches.starting_at(first)
     for _ in track(range(first, trainer.steps), "Training"):
-        report = trainer.learn(next(batches))
+        report = trainer.train_step(next(batches))
         if time.monotonic() - saved >= SECONDS_BETWEEN_SAVES:
             save()
             saved = time.monotonic()

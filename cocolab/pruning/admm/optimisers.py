@@ -27,6 +27,6 @@ OPTIMISERS: dict[str, Callable[[list[Tensor]], Optimizer]] = {"adam": usual_opti
 
 
 def rate_share(step: int, pruning_step: int, steps: int) -> float:
-    """Of the optimiser's own rate: a warm-up, all of it during ADMM, then a line down to zero."""
+    """The share of the optimiser's rate at a step: a warm-up, 1 during ADMM, then a line to 0."""
     falling = (steps - step) / max(1, steps - pruning_step)
     return min(1, (step + 1) / (WARM_UP * steps), falling)

@@ -28,7 +28,9 @@ from cocolab.support.torch_private import COMPILED_MODULE, pytree
 
 
 class Admm(Constraints):
-    """Add `penalty()` to the loss, `update()` now and then, and `finish()` to prune in place.
+    """Prunes a network by ADMM inside your own training loop.
+
+    Add `penalty()` to the loss, `update()` now and then, and `finish()` to prune in place.
 
     Args:
         model: The network that is being trained, already on its device. Wrap it in
@@ -63,7 +65,7 @@ class Admm(Constraints):
         self._asked = [recipe.to_json(), None if callable(self._scheme) else self._scheme]
 
     def state_dict(self) -> dict[str, Tensor]:
-        """Tensors, to save beside the network's and the optimiser's.
+        """Returns tensors to save beside the network's and the optimiser's.
 
         One holds the plan as JSON. The starting weights chose its patterns, rates and branches,
         and a resumed run, which has other weights, would choose others.
@@ -73,7 +75,7 @@ class Admm(Constraints):
         return super().state_dict() | {"plan": torch.tensor(list(text.encode()), dtype=torch.uint8)}
 
     def load_state_dict(self, state: Mapping[str, Any]) -> None:
-        """Go on with the saved run's plan and variables. If it fails, nothing has changed."""
+        """Resume with the saved run's plan and variables. If it fails, nothing has changed."""
         layers = {layer.keys[0]: layer for layer in find_layers(self._model)}
         try:
             plan = json.loads(bytes(state["plan"].tolist()))

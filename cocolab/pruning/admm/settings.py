@@ -1,4 +1,4 @@
-"""What the method "admm" can be told, and what it tells in return."""
+"""The settings of the method "admm", and its report of each step."""
 
 import sys
 from collections.abc import Callable
@@ -21,7 +21,7 @@ MOST_EPOCHS = 10**6
 
 
 class Report(NamedTuple):
-    """What one step saw."""
+    """The progress and the loss of one training step."""
 
     step: int  # from 1 to `steps`
     steps: int
@@ -33,7 +33,7 @@ class Report(NamedTuple):
 
 @dataclass(frozen=True, kw_only=True)
 class Training:
-    """The settings of the method."""
+    """The settings of the method "admm"."""
 
     epochs: float = 2  # in all
     admm_share: float = 0.5  # of the steps, before the hard prune; 0 prunes by magnitude

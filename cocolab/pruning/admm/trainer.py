@@ -58,8 +58,8 @@ class AdmmTrainer:
         if self.pruning_step == 0:
             self._prune()
 
-    def learn(self, batch: Batch) -> Report:
-        """One step. If it raises, the state is that of before or after it, as `step` says."""
+    def train_step(self, batch: Batch) -> Report:
+        """Takes one step. If it raises, the state is that of before or after it, as `step` says."""
         statistics = [buffer.clone() for buffer in self.model.buffers()]
         try:
             loss, accuracy = self._find_gradients(self._prepared(batch))
@@ -81,7 +81,10 @@ class AdmmTrainer:
         refresh_statistics(self.model, (self._prepared(batch).inputs for batch in some))
 
     def origin(self) -> dict[str, Any]:
-        """What decides the run, asked before it starts. Functions are known by what they do."""
+        """Describes what decides the run, so that no other run resumes from its checkpoint.
+
+        It is asked before the run starts. Functions are known by what they do.
+        """
         settings, optimiser = self.settings, self.optimiser
         weights = self.dense.state_dict().values()
         batch, again = (self._first_batch() for _ in range(2))
@@ -199,5 +202,8 @@ class AdmmTrainer:
 
 
 def _has_own_loss(batch: Batch) -> bool:
-    """Only the network knows whether labels among its inputs are to be moved on by a token."""
+    """Whether the labels are among the inputs, so that the network computes the loss.
+
+    Only it knows whether they are to be moved on by a token.
+    """
     return batch.labels is None and isinstance(batch.inputs, dict) and LABELS in batch.inputs

@@ -1,1 +1,4 @@
-"""Spreads a budget over the layers, by the damage that pruning each one does."""
+"""Spreads a budget over the layers, by the damage that pruning each one does.
+
+Start reading at `spreading.py`.
+"""

@@ -16,6 +16,8 @@ USUAL_TOP_RATE = 16
 
 
 class Level(NamedTuple):
+    """One way to prune a layer."""
+
     share: float  # of the weights, that it keeps
     changes: dict[str, Any] | None  # the layer's entry in `Recipe.layers`
 
@@ -24,7 +26,7 @@ DENSE = Level(1.0, None)
 
 
 def levels_of(layer: PrunableLayer, layer_recipe: LayerRecipe, *, is_first: bool) -> list[Level]:
-    """In falling order of share, in the shapes that the rule allows, and at least as far as it."""
+    """Lists a layer's levels, in the recipe's shapes, from dense to its rate or beyond."""
     filters, channels = layer.shape[:2]
     if layer.kind is not Kind.KERNELS:
         room = min(filters / layer_recipe.block_shape[0], channels / layer_recipe.block_shape[1])
@@ -43,12 +45,12 @@ def levels_of(layer: PrunableLayer, layer_recipe: LayerRecipe, *, is_first: bool
 
 
 def in_whole_pieces(share: float, pieces: float) -> float:
-    """What stays of a layer that can only keep or lose each of so many filters or blocks."""
+    """Rounds a share for a layer that can only keep or lose each of so many filters or blocks."""
     return min(1.0, round(share * pieces) / pieces)
 
 
 def coarsened(levels: Sequence[Level], pieces: float) -> list[Level]:
-    """The rungs that differ in whole pieces and keep one at least, with their true shares."""
+    """The levels that differ in whole pieces and keep one at least, with their true shares."""
     found: dict[float, Level] = {}
     for level in levels:
         share = in_whole_pieces(level.share, pieces) if level.changes else 1.0
@@ -69,7 +71,10 @@ def share_kept(layer: PrunableLayer, layer_recipe: LayerRecipe) -> float:
 
 
 def _rates(asked: float, room: float) -> list[float]:
-    """Past half of its `room`, a layer would leave many filters with nothing to read."""
+    """Lists the rates to offer, rising from 1.
+
+    Past half of its `room`, a layer would leave many filters with nothing to read.
+    """
     top = max(asked, min(room / 2, max(USUAL_TOP_RATE, 4 * asked)))
     steps = range(math.ceil(LEVELS_AN_OCTAVE * math.log2(top)))
     return sorted({asked, top, *(round(2 ** (step / LEVELS_AN_OCTAVE), 2) for step in steps)})
@@ -80,7 +85,7 @@ def nearest(levels: Sequence[Level], share: float) -> Level:
 
 
 def with_levels(recipe: Recipe, chosen: Mapping[str, Level]) -> Recipe:
-    """A uniform recipe that spells out each layer's rung."""
+    """Makes a uniform recipe that spells out each layer's level."""
     named = {name: level.changes for name, level in chosen.items()}
     return replace(recipe, allocation="uniform", layers={**recipe.layers, **named})
 
@@ -88,9 +93,9 @@ def with_levels(recipe: Recipe, chosen: Mapping[str, Level]) -> Recipe:
 def least_damage(
     costs: Mapping[str, np.ndarray], damages: Mapping[str, np.ndarray], budget: float
 ) -> dict[str, int]:
-    """A rung for each layer: begin with the cheapest, and buy what mends most for its price.
+    """Chooses each layer's level greedily: from the cheapest, by most damage saved for the cost.
 
-    If even the cheapest rungs pass the budget, they are the answer.
+    If even the cheapest levels pass the budget, they are the answer.
     """
     chosen = {key: int(np.argmin(costs[key])) for key in costs}
     spare = budget - sum(costs[key][level] for key, level in chosen.items())

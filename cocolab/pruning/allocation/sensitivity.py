@@ -1,7 +1,7 @@
-"""The damage that pruning each layer alone would do, on every rung of its ladder.
+"""Estimates the damage that pruning each layer alone would do, at each of its levels.
 
 Each layer is really pruned and refitted at four rates, and the damage is taken on samples that
-the fit did not see. The other rungs lie on lines through those.
+the fit did not see. The other levels lie on lines through those.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -49,13 +49,16 @@ JobsAt = Callable[[Mapping[str, Level]], Sequence[Job]]
 
 
 class _CannotMeasure(Exception):
-    """For a reason in the network. Bad data is the caller's to mend, and stays an error."""
+    """Raised where the network is the obstacle. Bad data stays an error for the caller to mend."""
 
 
 def damages(
     model: nn.Module, levels: Levels, jobs_at: JobsAt, data: Any
 ) -> dict[PrunableLayer, np.ndarray]:
-    """For the layers that can be measured; or for all, from their weights, if none can."""
+    """Gives the damage at each level of each layer that can be measured.
+
+    If none can be, all are judged from their weights.
+    """
     probes: dict[Probe, Job] = {}
     for share in PROBED_SHARES:
         probed = {layer: nearest(own[1:], share) for layer, own in levels.items()}
@@ -165,7 +168,10 @@ def _on_graph(
 
 
 def _interpolated(levels: Sequence[Level], known: Mapping[float, float]) -> np.ndarray:
-    """Damage grows about as a power of the weights lost for each that is kept."""
+    """Estimates every level's damage from the probed ones.
+
+    Damage grows about as a power of the weights lost for each that is kept.
+    """
 
     def odds(shares: Sequence[float]) -> np.ndarray:
         return np.log(1 / np.array(shares) - 1)

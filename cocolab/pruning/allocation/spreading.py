@@ -26,12 +26,12 @@ from cocolab.pruning.layer_recipe import LayerRecipe
 from cocolab.pruning.layers import PrunableLayer, find_layers
 from cocolab.pruning.recipe import Recipe
 
-Costs = Mapping[str, np.ndarray]  # by layer, for each rung
+Costs = Mapping[str, np.ndarray]  # by layer, for each level
 
 
 @dataclass(frozen=True)
 class LayerLevels:
-    """One layer's ways to be pruned."""
+    """One layer's levels, and the damage of each."""
 
     layer: PrunableLayer
     work: int  # multiply-adds, when dense
@@ -46,12 +46,13 @@ class LayerLevels:
 
 @dataclass(frozen=True)
 class Survey:
-    """The layers that a recipe reaches and does not name."""
+    """The levels of the layers that a recipe reaches and does not name."""
 
     recipe: Recipe
     options: dict[str, LayerLevels]
 
     def at_share(self, share: float) -> Recipe:
+        """The recipe that keeps about this share of every layer."""
         levels = {name: nearest(each.levels, share) for name, each in self.options.items()}
         return with_levels(self.recipe, levels)
 
@@ -62,6 +63,7 @@ class Survey:
         return with_levels(self.recipe, {k: self.options[k].levels[n] for k, n in chosen.items()})
 
     def for_the_same_flops(self) -> Recipe:
+        """The recipe of least damage that keeps as many FLOPs as the uniform one."""
         costs = {name: each.work * each.shares for name, each in self.options.items()}
         return self.within(costs, sum(each.work * each.asked for each in self.options.values()))
 
@@ -75,7 +77,10 @@ def survey(
     scheme: object = "pattern",
     scores: Mapping[str, Tensor] | None = None,
 ) -> Survey:
-    """Of a plain model on the CPU. A layer whose damage cannot be measured is left out."""
+    """Measures the damage at each level of each layer, for a plain model on the CPU.
+
+    A layer whose damage cannot be measured is left out.
+    """
     if not isinstance(scheme, str) or scheme == "residual":
         raise InputError("allocation='global' sets rates, which this scheme does not follow.")
     layers = find_layers(model)
@@ -95,9 +100,8 @@ def survey(
     by_layer = {layer: levels for layer, levels in by_layer.items() if work[layer] and levels[1:]}
     options = {}
     for layer, damage in damages(model, by_layer, jobs_at, data).items():
-        asked = share_kept(
-            layer, replace(layer_recipe, connectivity=1.0) if layer in first else layer_recipe
-        )
+        own = replace(layer_recipe, connectivity=1.0) if layer in first else layer_recipe
+        asked = share_kept(layer, own)
         asked = in_whole_pieces(asked, pieces[layer]) if layer in pieces else asked
         options[layer.name] = LayerLevels(layer, work[layer], asked, by_layer[layer], damage)
     return Survey(recipe, options)

@@ -10,18 +10,25 @@ from cocolab.pruning.analysis.flow import Flow
 from cocolab.pruning.layers import Kind, PrunableLayer
 
 
-def warn(message: str) -> None:
+class ReachWarning(CocolabWarning):
+    """The recipe leaves most of the network's work as it is."""
+
+
+def warn(message: str, category: type[CocolabWarning] = CocolabWarning) -> None:
     """Warn, pointing at the line that called into `cocolab.pruning`."""
     level, frame = 1, inspect.currentframe()
     while frame and frame.f_globals.get("__name__", "").startswith("cocolab.pruning."):
         level, frame = level + 1, frame.f_back
-    warnings.warn(message, CocolabWarning, stacklevel=level)
+    warnings.warn(message, category, stacklevel=level)
 
 
 def warn_if_little_is_reached(
     flow: Flow, reached: set[PrunableLayer], allowed: set[PrunableLayer]
 ) -> None:
-    """Say where the rest of the work is. Only the `allowed` layers may be pruned at all."""
+    """Warns if the recipe reaches under half of the work, and says where the rest is.
+
+    Only the `allowed` layers may be pruned at all.
+    """
     work, heads = flow.work, flow.heads
     share = sum(work[layer] for layer in reached) / max(1, work.total())
     if share >= 1 / 2:
@@ -46,4 +53,5 @@ def warn_if_little_is_reached(
             missed[remedy(layer)] += amount
     rest = [f"{amount / work.total():.0%} {where}." for where, amount in missed.most_common()]
     percent = math.floor(100 * share)
-    warn(" ".join([f"The recipe reaches only {percent}% of the network's work.", *rest]))
+    message = " ".join([f"The recipe reaches only {percent}% of the network's work.", *rest])
+    warn(message, ReachWarning)

@@ -1,4 +1,4 @@
-"""Checks that zeros in a copy's weights reach its arithmetic, by planting some for one run."""
+"""Checks that zeros in a copy's weights reach its arithmetic, by putting some in for one run."""
 
 import contextlib
 from collections.abc import Iterable, Iterator, Sequence
@@ -17,7 +17,7 @@ from cocolab.pruning.layers import PrunableLayer
 from cocolab.support.copying import storage_of
 from cocolab.support.torch_private import pytree
 
-SPACING = 11  # of the planted zeros: a prime, so that any slice of a kernel gets its share
+SPACING = 11  # of the test zeros: a prime, so that any slice of a kernel gets its share
 LIKE_ANOTHER = ("to", "type_as", "view_as", "reshape_as", "expand_as")  # they read only its form
 
 
@@ -27,7 +27,9 @@ def unaffected_layers(
     original: nn.Module,
     arguments: Arguments | None,
 ) -> set[PrunableLayer]:
-    """The layers of `copy` whose zeros would save nothing. Refuses a twin that runs the original.
+    """Finds the layers of `copy` whose zeros would save nothing.
+
+    Refuses a copy that runs the original's layers.
 
     Without arguments on which the whole network runs, each layer is tried alone.
     """
@@ -69,7 +71,10 @@ class _WeightTracker(TorchFunctionMode):
         self.called.add(layer)
 
     def run(self, module: nn.Module, attempts: Iterable[Arguments]) -> bool:
-        """Whether the module ran on any of them. The user's code may refuse in any way."""
+        """Tries the module on each attempt's arguments, and says whether it ran on any.
+
+        The user's code may refuse in any way.
+        """
         for arguments in attempts:
             args, kwargs = pytree.tree_map_only(Tensor, torch.clone, arguments)
             self._data.update(dict.fromkeys(tensors_among((args, kwargs))))
@@ -100,7 +105,10 @@ class _WeightTracker(TorchFunctionMode):
         return result
 
     def _layers_in(self, tensor: Tensor) -> set[PrunableLayer]:
-        """A view that was taken before the run is known by its address."""
+        """The layers whose weights the tensor was computed from.
+
+        A view that was taken before the run is known by its address.
+        """
         if tensor in self._data or tensor in self._sources or storage_of(tensor) is None:
             return self._sources.get(tensor, set())
         return {layer for layer, extent in self._weights if tensor.data_ptr() in extent}
@@ -117,6 +125,8 @@ def _has_test_zeros(operand: Tensor) -> bool:
 
 @contextlib.contextmanager
 def _with_test_zeros(layers: Iterable[PrunableLayer]) -> Iterator[None]:
+    """Sets every `SPACING`th weight to zero until the block ends."""
+
     def restore(weight: Tensor, places: Tensor, values: Tensor) -> None:
         weight.detach().put_(places, values)
 

@@ -42,6 +42,8 @@ class Use:
 
 @dataclass(frozen=True)
 class Flow:
+    """The uses of the layers in one run of a network, in order."""
+
     uses: Sequence[Use]
     guessed: bool = False
     sums: Sequence[Sequence[frozenset[Use]]] = ()  # what lies upstream of each of the two terms
@@ -72,7 +74,10 @@ class Flow:
 
 
 def follow(model: nn.Module, layers: Sequence[PrunableLayer], example: Any = None) -> Flow:
-    """The flow on the example; without one on a made-up input, by symbolic tracing, or guessed."""
+    """Finds the flow by running the network on the example.
+
+    Without one it tries made-up inputs, then symbolic tracing, and then guesses.
+    """
     if example is not None:
         args, kwargs = arguments_of(example)
         try:
@@ -148,7 +153,7 @@ def tensors_among(tree: Any) -> list[Tensor]:
 
 
 def _declared(model: nn.Module) -> Iterator[Arguments]:
-    """A module that came from a graph knows its inputs, all but their free sizes."""
+    """Makes up inputs for a module that came from a graph, which knows all but their free sizes."""
     if not isinstance(model, GraphModule):
         return
     graph = model.program.graph
@@ -194,7 +199,7 @@ def _trace(model: nn.Module, layers: Sequence[PrunableLayer]) -> Flow:
 
 
 def _chain(layers: Iterable[PrunableLayer], upstream: frozenset[Use]) -> list[Use]:
-    """The layers one after another. With no shapes known, a picture is taken to be 16 by 16."""
+    """Uses the layers one after another. With no shapes known, a picture is taken as 16 by 16."""
     uses: list[Use] = []
     for layer in layers:
         uses.append(Use(layer, 16 ** (layer.weight.ndim - 2), upstream.union(uses)))

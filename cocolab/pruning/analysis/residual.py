@@ -30,7 +30,7 @@ def layers_to_empty(
     allowed: Collection[PrunableLayer],
     scores: Mapping[PrunableLayer, Tensor],
 ) -> list[PrunableLayer]:
-    """Those of the least worthy branches, with about as many weights as the rates would prune."""
+    """Picks the lowest-scoring branches, with about as many weights as the rates would prune."""
     branches = [
         branch
         for branch in find_branches(flow)
@@ -63,7 +63,7 @@ def layers_to_empty(
 
 
 def find_branches(flow: Flow) -> Iterator[Branch]:
-    """The longer side of each sum, if nothing else needs it and it holds no other branch."""
+    """Yields the longer side of each sum, if nothing else needs it and it holds no other branch."""
     sides: dict[frozenset[Use], bool] = {}
     for left, right in flow.sums:
         shortcut, branch = sorted((left - right, right - left), key=len)

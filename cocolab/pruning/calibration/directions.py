@@ -14,13 +14,13 @@ TEMPERATURE = 2.0
 
 
 def random_direction(answer: Tensor, generator: torch.Generator) -> Tensor:
-    """The push under which damage is half the squared error, relative to the answers' size."""
+    """A direction under which damage is half the squared error, relative to the answers' size."""
     size = answer.square().mean().sqrt().clamp(min=1e-12)
     return _signs(answer, generator) / size / answer.shape[1:].numel() ** 0.5
 
 
 def random_direction_of_logits(answer: Tensor, generator: torch.Generator) -> Tensor:
-    """The push under which damage is the divergence of each row's probabilities."""
+    """A direction under which damage is the divergence of each row's probabilities."""
     probabilities = (answer / TEMPERATURE).softmax(dim=1)
     spread = probabilities.sqrt() * _signs(answer, generator)
     return (spread - probabilities * spread.sum(dim=1, keepdim=True)) / TEMPERATURE

@@ -31,7 +31,7 @@ Choice = Callable[[Tensor, Tensor], Tensor]
 def solve(
     job: Job, sums: Moments, weight: Tensor, influence: Tensor, **options: Any
 ) -> tuple[Tensor, Tensor]:
-    """`least_squares.fit` under the job's scheme. The weight is taken and given as it is stored."""
+    """Runs `fit` under the job's scheme. The weight is taken and returned as it is stored."""
     reoriented = job.layer.reoriented
     weight = reoriented(weight).contiguous()
     present = weight != 0  # a weight that was pruned before stays so
@@ -49,7 +49,7 @@ def solve(
 def fit(
     moments: Moments, dense: Tensor, choose: Choice, *, rounds: int, centred: bool, rectified: bool
 ) -> tuple[Tensor, Tensor]:
-    """The weight, shaped like `dense`, and each filter's constant term.
+    """Returns the sparse weight, shaped like `dense`, and each filter's constant term.
 
     Only a `centred` fit has such a term. A `rectified` layer is one whose output meets a ReLU.
     """
@@ -77,12 +77,12 @@ def fit(
 
 
 def bytes_to_fit(layer: PrunableLayer) -> int:
-    """The Hessian is square in a filter's length, and four such matrices are held at once."""
+    """The memory that a fit needs: four matrices that are square in a filter's length."""
     return 4 * layer.shape[1:].numel() ** 2 * torch.float32.itemsize
 
 
 def floored(importance: Tensor) -> Tensor:
-    """The floor ranks the filters that nothing listens to, and saves dividing by zero."""
+    """Adds a small floor, which ranks the filters of no importance and saves dividing by zero."""
     return importance + (1e-4 * importance[importance > 0].median() if importance.any() else 1)
 
 

@@ -31,7 +31,7 @@ from cocolab.support.progress import track
 
 # Samples for the pass backwards that weighs the filters. A batch is never cut.
 WEIGHING_SAMPLES = 64
-FEWEST_DIRECTIONS = 16  # one random push may miss a filter, so a few samples are each pushed again
+FEWEST_DIRECTIONS = 16  # one random direction may miss a filter, so a few samples are repeated
 MOST_ROUNDS = 10_000
 
 UNUSUAL = "Calibration fits matrices and 1-D and 2-D convolutions that run only once."
@@ -40,7 +40,7 @@ TOO_WIDE = "Their filters are too long to fit. Raise memory= to calibrate them."
 
 @dataclass(frozen=True, kw_only=True)
 class Calibration:
-    """The settings of the method."""
+    """The settings of the method "calibrate"."""
 
     samples: int | None = None  # None chooses by the network's size
     rounds: int = 8  # of ADMM, for each layer
@@ -62,20 +62,20 @@ def calibrate(
         job.mask_by_magnitude()
     if not jobs:
         return
-    layers, unfitted = [job.layer for job in jobs], _MagnitudeFallback(len(jobs))
+    layers, fallback = [job.layer for job in jobs], _MagnitudeFallback(len(jobs))
     teacher = Teacher(model, layers, example) if is_sequence_model(layers, example) else None
     # The graph shows the BatchNorm after a convolution, so a sequence model's front end goes there.
     on_graph = [job for job in jobs if teacher is None or job.layer.weight.ndim == 4]
     if on_graph and isinstance(example, Tensor) and (graph := _graph(model, example, settings)):
-        _on_graph(model, graph, on_graph, data, settings, unfitted)
+        _on_graph(model, graph, on_graph, data, settings, fallback)
         jobs = [job for job in jobs if job not in on_graph]
     if jobs:
         teacher = teacher or Teacher(model, layers, example)
-        _eagerly(model, teacher, jobs, data, settings, unfitted)
+        _eagerly(model, teacher, jobs, data, settings, fallback)
 
 
 class _MagnitudeFallback:
-    """Layers that calibration cannot fit. It can make up for a few that go by magnitude."""
+    """Prunes by magnitude the layers that calibration cannot fit, and refuses if most are such."""
 
     def __init__(self, total: int) -> None:
         self._total, self._count = total, 0
@@ -107,13 +107,14 @@ def _eagerly(
     jobs: Sequence[Job],
     data: Any,
     settings: Calibration,
-    unfitted: _MagnitudeFallback,
+    fallback: _MagnitudeFallback,
 ) -> None:
+    """Calibrates by running the network's own Python, and stopping at each layer."""
     by_layer = {job.layer: job for job in jobs}
     usual = [by_layer[layer] for layer in teacher.fittable if layer in by_layer]
     too_wide = [job for job in usual if bytes_to_fit(job.layer) > settings.memory]
-    unfitted.add([job for job in jobs if job not in usual], UNUSUAL)
-    unfitted.add(too_wide, TOO_WIDE)
+    fallback.add([job for job in jobs if job not in usual], UNUSUAL)
+    fallback.add(too_wide, TOO_WIDE)
     waiting = {job.layer: job for job in usual if job not in too_wide}
     if not waiting:
         return
@@ -135,7 +136,7 @@ def _eagerly(
                 raise _too_large(job) from error
             for key, change in changes.items():
                 model.get_parameter(key).copy_(student.get_parameter(key).add_(change))
-    unfitted.add(list(waiting.values()), str(DataDependentFlow()))
+    fallback.add(list(waiting.values()), str(DataDependentFlow()))
 
 
 def _on_graph(
@@ -144,13 +145,14 @@ def _on_graph(
     jobs: Sequence[Job],
     data: Any,
     settings: Calibration,
-    unfitted: _MagnitudeFallback,
+    fallback: _MagnitudeFallback,
 ) -> None:
+    """Calibrates by running the network's graph, a few nodes at a time."""
     uses = {job: only_use(graph, job.layer.keys) for job in jobs}
     unusual = [job for job in jobs if not uses[job]]
     too_wide = [job for job in jobs if uses[job] and bytes_to_fit(job.layer) > settings.memory]
-    unfitted.add(unusual, UNUSUAL)
-    unfitted.add(too_wide, TOO_WIDE)
+    fallback.add(unusual, UNUSUAL)
+    fallback.add(too_wide, TOO_WIDE)
 
     fitted = {node.name: job for job, node in uses.items() if node and job not in too_wide}
     if not fitted:
@@ -158,11 +160,12 @@ def _on_graph(
     bound, inputs = draw(data, graph, fitted, samples=settings.samples, memory=settings.memory)
     influence = _influence(bound, fitted, inputs)
     dense = ForwardPass.start(bound, inputs)
-    del inputs  # the stream frees them as it goes
+    del inputs  # the forward pass frees them as it goes
     _fit_in_order(model, bound, dense, fitted, unusual + too_wide, influence, settings.rounds)
 
 
 def _influence(graph: Graph, names: Collection[str], inputs: Sequence[Tensor]) -> dict[str, Tensor]:
+    """Measures, by node, what an error in each filter costs, on a few of the samples."""
     some = inputs[:: max(1, sum(map(len, inputs)) // WEIGHING_SAMPLES)]
     some = list(some) * max(1, FEWEST_DIRECTIONS // sum(map(len, some)))
     try:

@@ -45,7 +45,7 @@ class Moments:
 
     @classmethod
     def of_groups(cls, groups: Sequence["Moments"]) -> "Moments":
-        """For a weight whose groups of filters have inputs of their own."""
+        """Joins the moments of a weight whose groups of filters have inputs of their own."""
         means = zip(
             *((each.xx, each.yx, each.x, each.y, each.y_variance) for each in groups), strict=True
         )
@@ -57,6 +57,7 @@ class Moments:
 
 
 def rows_to_fit(weight: Tensor) -> int:
+    """How many output positions a fit of this weight should look at."""
     return max(LEAST_ROWS, ROWS_PER_UNKNOWN * weight[0].numel())
 
 
@@ -75,7 +76,7 @@ def moments(
 def sampled_moments(
     inputs: Sequence[Tensor], targets: Sequence[Tensor], window: Window, rows: int
 ) -> Moments:
-    """The same, from positions chosen at random. The batches may differ in shape."""
+    """The moments over about `rows` positions chosen at random. The batches may differ in shape."""
     positions, filters = sum(target[:, 0].numel() for target in targets), targets[0].shape[1]
     groups, columns = window.groups, inputs[0].shape[1] // window.groups * math.prod(window.size)
     zeros = inputs[0].new_zeros
@@ -126,7 +127,10 @@ def _mirrored(upper: Tensor) -> Tensor:
 def _at_every_position(
     inputs: Sequence[Tensor], targets: Sequence[Tensor], window: Window
 ) -> Moments:
-    """At stride 1 a column of X is the input, shifted. So X is never formed."""
+    """The moments over all positions at stride 1.
+
+    A column of X is then the input, shifted, so X is never formed.
+    """
     pixels, outputs = (
         torch.cat([batch.permute(2, 3, 0, 1) for batch in batches], dim=2).contiguous()
         for batches in (inputs, targets)

@@ -23,6 +23,7 @@ NOT_FINITE = "The data holds NaN or infinity. Calibrate on finite inputs."
 
 
 def single_precision_graph(model: nn.Module, example: Tensor) -> Graph:
+    """Traces the network in float32, whatever its own type."""
     if any(p.is_floating_point() and p.dtype != torch.float32 for p in model.parameters()):
         model = true_copy(model).float()
     return capture(model, example.float() if example.is_floating_point() else example)
@@ -37,7 +38,7 @@ def draw(
     memory: int,
     parts: int = 1,
 ) -> tuple[Graph, list[Tensor]]:
-    """At least `parts` batches of inputs, and the graph, which had one sample, bound to them."""
+    """Reads samples into at least `parts` batches, and binds the graph to their size."""
     if samples is None:
         affordable = min(max(int(PASS_FLOPS / max(1, graph.flops)), FEWEST_SAMPLES), MOST_SAMPLES)
         samples = max(1, min(affordable, memory // _held_bytes(graph, fitted)))
@@ -71,7 +72,7 @@ def _cut(inputs: Tensor, graph: Graph, largest: int) -> tuple[Graph, list[Tensor
 
 
 def _held_bytes(graph: Graph, fitted: Collection[str]) -> int:
-    """The most that two streams hold for a batch, one before and one after any of these nodes."""
+    """The most memory that two forward passes hold, one before and one after a fitted node."""
     readers = Counter(name for node in graph.nodes for name in node.inputs)
     readers.update(graph.output_names)
     live = {source.name: _size_in_bytes(graph, source.name) for source in graph.inputs}

@@ -24,7 +24,7 @@ MOST_ASKED = 100_000  # samples or steps
 
 @dataclass(frozen=True, kw_only=True)
 class DataFree(Calibration):
-    """The settings of the method, which are calibration's and these."""
+    """The settings of the method "data-free", which are calibration's and these."""
 
     inputs: str | Tensor = "fitted"  # or "random", or what `synthetic_inputs` made earlier
     steps: int = 40  # of gradient descent, for each batch of fitted inputs
@@ -52,7 +52,7 @@ def without_data(
 
 
 def synthetic_inputs(model: nn.Module, example: Any, settings: DataFree | None = None) -> Tensor:
-    """Samples with the shape and type of those in the batch `example`, stacked.
+    """Makes up a stack of samples, with the shape and type of those in the batch `example`.
 
     They depend only on the network, which must be on the CPU and in eval mode, and on the seed.
     """
@@ -78,7 +78,7 @@ def synthetic_inputs(model: nn.Module, example: Any, settings: DataFree | None =
 
 
 def _with_shifts(inputs: Tensor) -> Tensor:
-    """Past a pool or a stride, a picture moved by a pixel is a new sample, at no cost to fit."""
+    """Adds copies that are moved by a pixel: past a pool or a stride, they are new samples."""
     shifts = ((0, 1), (1, 0), (1, 1)) if inputs.ndim == 4 else ()
     return torch.cat([inputs, *(inputs.roll(shift, (2, 3)) for shift in shifts)])
 

@@ -21,11 +21,11 @@ COARSER = (2, 4)
 
 
 class CannotFit(Exception):
-    """The message says why, as a sentence."""
+    """Raised where inputs cannot be fitted. The message says why, as a sentence."""
 
 
 def fit_to_batch_norm(model: nn.Module, noise: Tensor, steps: int) -> Tensor:
-    """Inputs like `noise` in shape and type. The model is left as it is."""
+    """Optimises `noise` into inputs of its shape and type. The model is left as it is."""
     size = max(1, min(LARGEST_BATCH, BATCH_NUMBERS // noise[0].numel()))
     with torch.inference_mode(False), torch.enable_grad():
         # In single precision, and with no gradients for the weights, which would double the work.
@@ -71,7 +71,10 @@ class _SyntheticBatch:
 
 
 class _BatchNormRecorder(TorchFunctionMode):
-    """Sees calls, not modules, so that it also finds the BatchNorms of an ONNX file."""
+    """Records the statistics of each BatchNorm's input.
+
+    It sees calls, not modules, so that it also finds the BatchNorms of an ONNX file.
+    """
 
     def __init__(self) -> None:
         super().__init__()

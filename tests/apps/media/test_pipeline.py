@@ -11,8 +11,8 @@ from PIL import Image
 from cocolab import Error
 from cocolab.apps.frames import Yuv
 from cocolab.apps.media import convert, decoding, encoding, stream
-from cocolab.apps.media.shots import Wanted
 from cocolab.apps.media.threads import DEPTH
+from cocolab.apps.media.timed_frames import FrameRequest
 from tests.apps.media.clips import assert_alike, doubled, read_clip, same, scene, write_clip
 
 PATIENCE = 30  # seconds, reached only on failure
@@ -114,10 +114,10 @@ def test_the_three_stages_work_at_once(tmp_path, monkeypatch):
             meeting.wait()
         return frame
 
-    def write_after_meeting(file, shot):
-        if shot.time == 0:
+    def write_after_meeting(file, timed):
+        if timed.time == 0:
             meeting.wait()
-        write(file, shot)
+        write(file, timed)
 
     monkeypatch.setattr(encoding.VideoFile, "write", write_after_meeting)
     report = convert(process, frames(), tmp_path / "out.mp4")
@@ -195,9 +195,9 @@ def test_a_live_source_drops_stale_frames(tmp_path):
     ],
 )
 def test_each_system_has_its_camera_driver(devices, system, camera, wanted):
-    source = decoding.open_camera(camera, Wanted(), system)
+    source = decoding.open_camera(camera, FrameRequest(), system)
     assert devices == [wanted] and source.live
-    assert len(list(source.shots)) >= 30
+    assert len(list(source.timed_frames)) >= 30
 
 
 @pytest.mark.parametrize("source", [0, "0", "rtsp://camera.invalid/live"])

@@ -9,7 +9,7 @@ Item = TypeVar("Item")
 
 
 class _Closed(BaseException):
-    """No `Exception`, so that the function's own handlers let it through."""
+    """Unwinds a closed coroutine. It is no `Exception`, so the work's handlers let it through."""
 
 
 class Coroutine(Generic[Item]):
@@ -23,7 +23,7 @@ class Coroutine(Generic[Item]):
         self._thread.start()
 
     def advance(self) -> Item | None:
-        """What the function next hands to `pause`, or None once it has returned."""
+        """Runs on to the next `pause` and returns its item, or None once the work has returned."""
         if self._ended:
             return None
         self._resumes.put(True)

@@ -25,11 +25,11 @@ from cocolab.support.progress import track
 
 FEWEST_SAMPLES = 32  # each has many positions
 MOST_BATCHES = 128  # each takes a thread
-LIVE_PRODUCTS = 8  # two paused networks hold about as much as so many of their largest products
+LIVE_PRODUCTS = 8  # two suspended networks hold about as much as so many of their largest products
 
 
 def is_sequence_model(layers: Collection[PrunableLayer], example: Inputs) -> bool:
-    """By its layers, or else by its taking keywords, or tokens rather than pictures."""
+    """Whether a network works on sequences, to judge by its layers or by its inputs."""
     if any(x.kind is Kind.INNER or x.filters_last or x.weight.ndim == 3 for x in layers):
         return True
     if isinstance(example, dict):
@@ -43,7 +43,7 @@ def in_single_precision(inputs: Inputs) -> Inputs:
 
 @dataclass(frozen=True)
 class EagerFit:
-    """One layer's problem."""
+    """One layer's least-squares problem: gathered once, and solved under any scheme."""
 
     layer: PrunableLayer
     weight: Tensor  # the dense one
@@ -52,7 +52,10 @@ class EagerFit:
     rectified: bool
 
     def changes(self, job: Job, rounds: int, influence: Tensor | None) -> dict[str, Tensor]:
-        """By key, what to add to the weight and the bias. A pruned weight comes to exactly zero."""
+        """Solves it, and returns by key what to add to the weight and the bias.
+
+        A pruned weight comes to exactly zero.
+        """
         influence = torch.ones(self.layer.shape[0]) if influence is None else influence
         options = {"rounds": rounds, "centred": self.bias is not None, "rectified": self.rectified}
         weight, constant = solve(job, self.sums, self.weight, influence, **options)
@@ -86,7 +89,7 @@ class Teacher:
         return max(1, min(samples, memory // (LIVE_PRODUCTS * self._largest)))
 
     def draw(self, data: Any, samples: int, parts: int = 1) -> list[Inputs]:
-        """In at least so many batches, each of samples that have one shape."""
+        """Reads samples into at least `parts` batches, each of samples that have one shape."""
         by_shape: dict[Any, list[Inputs]] = defaultdict(list)
         read = batches(pooled(data, samples), 1, limit=samples, named=True)
         for batch in track(read, "Reading samples", total=samples):
@@ -109,7 +112,9 @@ class Teacher:
         inputs: Sequence[Inputs],
         student: nn.Module | None = None,
     ) -> Generator[EagerFit, None, None]:
-        """Targets are the teacher's. Inputs are the pupil's, which is pruned as they are taken.
+        """Yields each layer's problem, with the teacher's targets and the student's inputs.
+
+        The caller prunes the student as it takes them.
 
         The layers must be in the order of `fittable`.
         """
@@ -147,7 +152,7 @@ class Teacher:
 
 
 class DataDependentFlow(Exception):
-    """As in a mixture of experts."""
+    """Raised where the batches do not all meet the same layers, as in a mixture of experts."""
 
     def __str__(self) -> str:
         return "Which layers run, and on what, depends on the data."

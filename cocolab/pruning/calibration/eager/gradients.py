@@ -1,7 +1,7 @@
-"""`influence` for a network that is run as it is: the pushes are taken at its weights.
+"""Takes gradients at the weights of a network that is run eagerly, along random directions.
 
-A weight's gradient is the push on its filter times its input, summed over the positions. So it
-also tells of the gates inside a recurrent layer, whose outputs torch does not show.
+A weight's gradient is that of its filter's output times its input, summed over the positions.
+So it also tells of the gates inside a recurrent layer, whose outputs torch does not show.
 """
 
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ MOST_SAMPLES, BACKWARD_PASSES = 64, 8
 def weight_gradients(
     model: nn.Module, keys: Sequence[str], batches: Sequence[Inputs]
 ) -> Iterator[dict[str, Tensor]]:
-    """For each batch, by key. Raises RuntimeError where torch cannot go backwards."""
+    """Yields each batch's gradients by key. Raises RuntimeError where torch has none."""
     generator = torch.Generator().manual_seed(0)
     weights = [model.get_parameter(key).requires_grad_() for key in keys]
     for batch in batches:
@@ -45,7 +45,7 @@ def weight_gradients(
 
 
 def few_samples(batches: Sequence[Inputs], share: int = 8) -> list[Inputs]:
-    """About one in `share`, in small batches, as a language model's logits are large."""
+    """Picks about one sample in `share`, in small batches, as a language model's logits are big."""
     wanted = min(MOST_SAMPLES, sum(map(count_samples, batches)) // share)
     size = max(1, wanted // BACKWARD_PASSES)
     places = [(x, start) for x in batches for start in range(0, count_samples(x), size)]
@@ -67,13 +67,16 @@ def influence_by_layer(
 
 
 def _has_token_logits(outputs: object) -> bool:
-    """As a language model has. With one row for a sample, `logits` may also be a regression's."""
+    """Whether there are logits for each token, as a language model has.
+
+    With one row for a sample, `logits` may also be a regression's.
+    """
     logits = getattr(outputs, "logits", None)
     return isinstance(logits, Tensor) and logits.ndim == 3 and logits.shape[2] > 1
 
 
 def _answers(outputs: object, real: Tensor | None) -> list[Tensor]:
-    """Those that have a gradient, without padding."""
+    """The outputs that have a gradient, without their padding."""
     logits = getattr(outputs, "logits", None)
     leaves = pytree.tree_leaves(outputs if logits is None else logits)
     answers = [leaf for leaf in leaves if getattr(leaf, "requires_grad", False)]

@@ -1,4 +1,4 @@
-"""Runs a network's own Python on many batches, in step, and stops at each product by a weight.
+"""Runs a network's own Python on many batches in lockstep, and stops at each product by a weight.
 
 Sequence models are calibrated this way and not on a graph. Their batches may differ in length,
 nothing need be traced, and what follows the last layer of interest, such as a language model's
@@ -57,12 +57,13 @@ class _Interceptor(TorchFunctionMode):
             self._pause(thirds)
 
     def last(self, product: Product) -> Tensor:
-        """The pause is put off until the next call, which shows what becomes of the output."""
+        """Holds the pause back until the next call, which shows what becomes of the output."""
         if id(product.weight) in self._weights:
             self._waiting = product
         return product.output
 
     def settle(self, next_call: str = "", args: Sequence[Any] = ()) -> None:
+        """Pauses for the product that was held back, and recomputes it if its weight changed."""
         product, self._waiting = self._waiting, None
         if product is None:
             return
@@ -105,7 +106,7 @@ def watch(
 def in_lockstep(
     model: nn.Module, weights: Collection[Tensor], batches: Sequence[Inputs]
 ) -> Iterator[Callable[[], list[Products | None]]]:
-    """A function that takes every batch to its next product. Weights may change in between."""
+    """Gives a function that takes every batch to its next product. Weights may change between."""
     shared = [*model.parameters(), *model.buffers()]
 
     def advance(one: Coroutine[Products]) -> Products | None:

@@ -31,7 +31,7 @@ class Product:
         self.output = self.apply()
 
     def as_pictures(self, values: Tensor, real: Tensor | None) -> Tensor:
-        """A matrix is a 1x1 convolution over pictures of one pixel, one for each `real` token."""
+        """Reshapes values to pictures: for a matrix, a single pixel for each `real` token."""
         if self.window is not None:
             values = values.unsqueeze(-2) if self.weight.ndim == 3 else values
             return values.reshape(-1, *values.shape[-3:])
@@ -44,13 +44,13 @@ class Product:
 
 
 class Observer(Protocol):
-    """It may change the weights of the products that it is shown."""
+    """Is shown each product that a call holds, and may change its weights."""
 
     def inside(self, *thirds: Product) -> None:
-        """One whose output the call uses up itself."""
+        """Sees a product whose output the call uses up itself."""
 
     def last(self, product: Product) -> Tensor:
-        """One whose output the call returns. So does this."""
+        """Sees the product whose output the call returns, and returns that output."""
 
 
 def matrix_product(weight: Tensor, bias: Tensor | None, source: Tensor, **more: Any) -> Product:
@@ -64,7 +64,7 @@ def linear(
 
 
 def addmm(observer: Observer, call: Any, *args: Tensor, **options: Any) -> Tensor:
-    """GPT-2's linear layer."""
+    """Reads GPT-2's linear layer."""
     if options:
         return call(*args, **options)
     bias, source, weight = args
@@ -82,7 +82,7 @@ def convolution(
     dilation: Any = 1,
     groups: int = 1,
 ) -> Tensor:
-    """A 1-D convolution slides over a picture of one row."""
+    """Reads a 1-D or 2-D convolution. The first slides over a picture of one row."""
 
     def pair(value: Any, for_one_row: int) -> tuple[int, int]:
         sides = [value] if isinstance(value, int) else value
@@ -99,6 +99,7 @@ def convolution(
 
 
 def attention(observer: Observer, call: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
+    """Reads multi-head attention as its input projections and its output projection."""
     given = signature(call).bind(*args, **kwargs).arguments
     sources = query, key, value = given["query"], given["key"], given["value"]
     packed, bias = given["in_proj_weight"], given["in_proj_bias"]

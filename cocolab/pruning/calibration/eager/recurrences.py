@@ -11,7 +11,7 @@ from cocolab.support.torch_private import pytree
 
 
 def recurrence(observer: Observer, call: Any, *args: Any) -> Any:
-    """One level of the stack at a time, so that each sees what the pruned ones below it give."""
+    """Reads a stack one level at a time, so that each sees what the pruned ones below it give."""
     if isinstance(args[3], bool):
         source, start, weights, has_biases, levels, _, _, both_ways, batch_first = args
         sizes, last_options = [], [batch_first]
@@ -51,7 +51,7 @@ def recurrence(observer: Observer, call: Any, *args: Any) -> Any:
 
 
 def _before_packed(states: Tensor, sizes: Tensor, first: Tensor, *, backwards: bool) -> Tensor:
-    """Backwards, each sequence starts at its own end."""
+    """The state before each step of packed sequences. Backwards, each starts at its own end."""
     padded, lengths = pad_packed_sequence(PackedSequence(states, sizes))
     before = padded.roll(-1 if backwards else 1, 0)
     before[lengths - 1 if backwards else 0, torch.arange(len(lengths))] = first

@@ -13,7 +13,9 @@ from cocolab.support.progress import checkpoint
 
 @dataclass
 class ForwardPass:
-    """A pass through the network, paused. No node runs twice, and spent values are dropped.
+    """A pass through the graph that runs only as far as it is asked to.
+
+    No node runs twice, and a value is dropped after its last reader.
 
     `constants` may be changed between calls; nodes that have not run yet see the change.
     """
@@ -29,12 +31,12 @@ class ForwardPass:
         return cls(list(graph.nodes), constants, batches)
 
     def fork(self) -> "ForwardPass":
-        """A stream that shares the work done so far, and goes on alone."""
+        """Makes a pass that shares the work done so far, and goes on alone."""
         batches = [dict(values) for values in self.batches]
         return replace(self, constants=dict(self.constants), batches=batches)
 
     def get(self, name: str) -> list[Tensor]:
-        """The value in each batch. It must still have a reader that has not run."""
+        """Runs up to a value, and returns it for each batch. A reader of it must be yet to run."""
         needed = sources(self.pending, name)
         now = [node for node in self.pending if node.name in needed]
         self.pending = [node for node in self.pending if node.name not in needed]
@@ -55,7 +57,10 @@ class ForwardPass:
 
 
 def arranged(graph: Graph, tensor: Tensor) -> Tensor:
-    """Convolutions are quicker channels-last, but a view depends on the order in memory."""
+    """Makes a tensor channels-last, in which convolutions are quicker.
+
+    Not if the graph has a view, which depends on the order in memory.
+    """
     if tensor.ndim != 4 or any("view" in node.op or "strided" in node.op for node in graph.nodes):
         return tensor
     return tensor.contiguous(memory_format=torch.channels_last)

@@ -1,4 +1,4 @@
-"""Finds a layer in the graph, with the BatchNorm, shortcut and ReLU that follow it."""
+"""Finds a layer in the graph, with the BatchNorm, shortcut and ReLU after it, and refits it."""
 
 from collections import Counter
 from collections.abc import Collection, Mapping
@@ -30,7 +30,7 @@ class LayerSite:
         return Window((weight.shape[2], weight.shape[3]), **self.node.attrs)
 
     def as_pictures(self, values: Tensor) -> Tensor:
-        """A linear layer is a 1x1 convolution over pictures of one pixel."""
+        """Reshapes a linear layer's values to pictures of one pixel, as for a 1x1 convolution."""
         return values.reshape(-1, values.shape[-1], 1, 1) if self.node.op == "linear" else values
 
     def gain(self, constants: Mapping[str, Tensor]) -> Tensor:
@@ -95,6 +95,8 @@ def read_once(graph: Graph, state: dict[str, Tensor]) -> set[str]:
 
 @dataclass(frozen=True)
 class GraphFit:
+    """One layer's least-squares problem: gathered once, and solved under any scheme."""
+
     site: LayerSite
     constants: dict[str, Tensor]  # of the dense network
     sums: Moments
@@ -103,7 +105,7 @@ class GraphFit:
     def gather(
         cls, site: LayerSite, dense: ForwardPass, pruned: ForwardPass | None = None
     ) -> "GraphFit":
-        """Inputs come from the `pruned` network, if there is one, and targets from the dense."""
+        """Takes inputs from the `pruned` network, if there is one, and targets from the dense."""
         source, key, *bias = site.node.inputs
         inputs = [site.as_pictures(batch) for batch in (pruned or dense).get(source)]
         targets = [site.as_pictures(batch) for batch in dense.get(site.node.name)]

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cocolab.graph import Graph, Node, run_node
+from cocolab.graph.interpreter import interpret
 from cocolab.graph.metadata import named_classes
 from cocolab.pruning.calibration.directions import random_direction, random_direction_of_logits
 from cocolab.pruning.calibration.on_graph.activations import arranged
@@ -16,19 +17,18 @@ Values = dict[str, Any]
 
 
 def _forward(graph: Graph, batch: Tensor, watched: Collection[str]) -> Values:
-    """Every value of the network. Gradients can be taken at the `watched` ones."""
-    values = {**graph.constants, graph.inputs[0].name: batch}
-    for node in graph.nodes:
-        values[node.name] = run_node(node, [values[name] for name in node.inputs])
-        if node.name in watched:
-            values[node.name].requires_grad_()
+    """Computes every value of the network, so that gradients can be taken at the `watched` ones."""
+    inputs = {graph.inputs[0].name: batch}
+    values = graph.constants | inputs
+    for node, _, result in interpret(graph, inputs, run_node):
+        values[node.name] = result.requires_grad_() if node.name in watched else result
     return values
 
 
 def output_gradients(
     graph: Graph, nodes: Sequence[Node], inputs: Sequence[Tensor]
 ) -> Iterator[tuple[Values, list[Tensor]]]:
-    """For each batch, every value, and the push on each node's output as (sample, filter, place).
+    """Yields each batch's values, and the gradient at each node as (sample, filter, place).
 
     Raises RuntimeError where torch cannot go backwards through the network.
     """
@@ -48,13 +48,11 @@ def output_gradients(
             ]
             outputs = [values[name] for name in names]
             found = torch.autograd.grad(answers, outputs, directions, materialize_grads=True)
-        yield (
-            values,
-            [by_filter(node, gradient) for node, gradient in zip(nodes, found, strict=True)],
-        )
+        yield values, list(map(by_filter, nodes, found))
 
 
 def by_filter(node: Node, output: Tensor) -> Tensor:
+    """Reshapes a layer's output to (sample, filter, place)."""
     if node.op == "linear":
         return output.reshape(len(output) if output.ndim > 1 else 1, -1, output.shape[-1]).mT
     return output.flatten(2)
