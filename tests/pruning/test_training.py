@@ -13,7 +13,7 @@ from torch.utils.data import DataLoader, IterableDataset, TensorDataset
 import cocolab
 from cocolab.errors import CocolabWarning, FileError
 from cocolab.pruning.admm import checkpoints, method
-from cocolab.support.progress import listening
+from cocolab.support.progress import Progress, listening
 from tests.pruning.students import RECIPE, assert_fits_recipe, assert_same, network, task
 
 VERSION_1 = Path(__file__).parents[1] / "formats" / "training-version-1.safetensors"
@@ -207,7 +207,7 @@ def test_a_full_disk_loses_no_training(full_after, seconds, resumed_at, tmp_path
 
 def test_a_listener_cancels_and_the_run_is_saved(tmp_path):
     def cancel(progress):
-        if progress == ("Training", 5, 12):
+        if progress == Progress("Training", 5, 12):
             raise InterruptedError
 
     with listening(cancel), pytest.raises(InterruptedError):
