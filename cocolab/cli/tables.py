@@ -85,11 +85,15 @@ def _say_if_unsteady(timings: Iterable[Timing]) -> None:
 
 
 def show_layers(network: Compiled) -> None:
+    layers = network.explain()
     rows = [
         (row.name, row.op, row.kernel, row.fused, quantity(row.flops), quantity(row.bytes, "B"))
-        for row in network.explain().itertuples()
+        for row in layers.itertuples()
     ]
     table(("Layer", "Operator", "Kernel", "Fused", "FLOPs", "Bytes"), rows, text_columns=4)
+    in_torch = layers.loc[layers["reason"] != "", ["name", "op", "reason"]]
+    if len(in_torch):
+        table(("Layer", "Operator", "Why it runs in torch"), in_torch.values, text_columns=3)
 
 
 def show_results(results: Any, calibration: str) -> None:

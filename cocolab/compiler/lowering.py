@@ -37,6 +37,8 @@ def accepts(lowerers: Mapping[str, Lowerer], graph: Graph, flags: Flags, node: N
     """Whether a table has a kernel for the node."""
     if node.op in lowerers:
         return lowerers[node.op].accepts(graph, flags, node)
+    if (precision := precision_in_torch(graph, node)) != "float32":
+        return Refusal(f"no kernel takes this operator in {precision}")
     # The passes turn many calls into operators that have kernels, but only if these are on.
     off = [f" and {flag}=False" for flag in ("fast_math", "vectorize") if not getattr(flags, flag)]
     return Refusal("no kernel takes this operator with these arguments" + "".join(off))

@@ -164,7 +164,7 @@ def as_planned(transfer: Transfer, tensor: torch.Tensor) -> np.ndarray:
 
 
 def last_uses(uses: Sequence[Iterable[Used]], kept: Collection[Used]) -> list[list[Used]]:
-    """From what each moment uses, to what nothing needs after it."""
+    """For each moment, those of its values that nothing uses after it."""
     last = {thing: moment for moment, things in enumerate(uses) for thing in things}
     finished: list[list[Used]] = [[] for _ in uses]
     for thing, moment in last.items():

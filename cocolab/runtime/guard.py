@@ -52,7 +52,10 @@ def _compiled(function: Callable[..., Any]) -> Any:
 
 @_compiled
 def _copy(values: np.ndarray, result: np.ndarray, bounds: np.ndarray, run: int, plane: int) -> bool:
-    """One pass, which vectorises and waits only for memory, decides for ordinary data."""
+    """Copy the values, and check them.
+
+    One pass, which vectorises and waits only for memory, decides for ordinary data.
+    """
     low, high, inside, largest = bounds[0, 0], bounds[0, 1], True, np.int32(0)
     for n in range(len(values)):
         result[n] = value = np.float32(values[n])
@@ -76,7 +79,10 @@ def _fits_each_channel(values: np.ndarray, bounds: np.ndarray, run: int) -> bool
 
 @_compiled
 def _has_fill_value(values: np.ndarray, largest: float, plane: int) -> bool:
-    """Whole planes of large values are a channel in other units, and harm no neighbour."""
+    """Whether a few values stand far out from the rest, as fill values do.
+
+    Whole planes of large values are a channel in other units, and harm no neighbour.
+    """
     near, far = np.float32(NEAR * largest), np.float32(FAR * largest)
     has_small = has_mixed_plane = False
     for start in range(0, len(values), plane):

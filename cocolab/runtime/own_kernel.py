@@ -31,7 +31,7 @@ _TOLERANCE = 1e-4  # of the largest output
 
 
 class FkwArrays(NamedTuple):
-    """Those of `Fkw`. Indices are int64, so that one compilation serves every layer."""
+    """The arrays of an `Fkw`. Indices are int64, so that one compilation serves every layer."""
 
     offset: np.ndarray
     reorder: np.ndarray
@@ -56,7 +56,7 @@ class OwnArguments(NamedTuple):
 
 @dataclass(frozen=True)
 class Own(Kernel):
-    """One layer's, for the whole batch."""
+    """The user's kernel for one layer, on the whole batch."""
 
     Arguments = OwnArguments
 
@@ -75,7 +75,10 @@ class Own(Kernel):
         return Routine(ctypes.cast(callback, ctypes.c_void_p).value or 0, callback)
 
     def ending(self, arena: int) -> BaseException | None:
-        """ctypes swallows an interrupt that comes as the step begins, and then none is noted."""
+        """Report how the user's function ended.
+
+        ctypes swallows an interrupt that comes as the step begins, and then none is noted.
+        """
         return self.endings.pop(arena, KeyboardInterrupt())
 
     def convolve(self, picture: np.ndarray) -> np.ndarray:
@@ -111,7 +114,7 @@ def own_step(
 
 
 def _compare_with_torch(kernel: Own, fkw: Fkw) -> None:
-    """Most wrong indices are in bounds."""
+    """Check the function's answer, since most wrong indices are in bounds."""
     fkw = replace(fkw, weight=np.nan_to_num(fkw.weight, nan=0, posinf=0, neginf=0))
     layer, rng = kernel.layer, np.random.default_rng(0)
     x, weight = rng.standard_normal(layer.input[1:], np.float32), torch.from_numpy(fkw.to_dense())
@@ -147,7 +150,10 @@ def _jitted_again(function: UserKernel) -> UserKernel:
 
 
 def _with_bounds_checks(thing: Any, copies: dict[Any, Any]) -> Any:
-    """Numba does not pass `boundscheck` on to callees, so those are copied too."""
+    """Copy a Numba function, with bounds checks.
+
+    Numba does not pass `boundscheck` on to callees, so those are copied too.
+    """
     if not is_jitted(thing) or thing.targetoptions.get("boundscheck") is False:
         return thing
     if thing not in copies:

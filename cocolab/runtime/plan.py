@@ -53,7 +53,10 @@ def assemble(
     borrow: bool = False,
     allocator: Allocator | None = None,
 ) -> Plan:
-    """With `borrow`, large arrays stay where they are, so that several plans can share them."""
+    """Lay a program out as a plan.
+
+    With `borrow`, large arrays stay where they are, so that several plans can share them.
+    """
     steps = [item for item in program if isinstance(item, Step)]
     uses = [list(_buffers(item)) for item in program]
     offsets, arena_bytes = place_buffers(uses, _overwritable(steps))
@@ -108,7 +111,10 @@ def _buffers(item: Step | Transfer | Node) -> Iterator[Buffer]:
 
 
 def _overwritable(steps: Sequence[Step]) -> dict[Buffer, Buffer]:
-    """Adding to a residual where it lies halves the memory that the layer waits for."""
+    """Find the results that may be written over their residuals.
+
+    Adding to a residual where it lies halves the memory that the layer waits for.
+    """
     sums = (step.arguments for step in steps if step.in_place)
     return {
         arguments.result.buffer: arguments.residual.buffer

@@ -22,7 +22,10 @@ def give_way_address() -> int:
 
 
 def avoid_lost_threads() -> None:
-    """A forked child inherits torch's OpenMP pool without its threads, and would wait for ever."""
+    """Keep torch to one thread in a forked child.
+
+    A forked child inherits torch's OpenMP pool without its threads, and would wait for ever.
+    """
     if os.getpid() != _IMPORTED_BY and torch.get_num_threads() > 1:
         torch.set_num_threads(1)
 

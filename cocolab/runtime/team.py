@@ -25,7 +25,7 @@ class Team:
         self._helpers = 0
 
     def run(self, work: Work, threads: int) -> None:
-        """A call that finds the team busy does all the work itself."""
+        """Share a walk among the threads. A call that finds the team busy does it all itself."""
         if threads == 1 or not self._busy.acquire(blocking=False):
             work(0, self._bell_address + self._bell.itemsize, 0)
             return

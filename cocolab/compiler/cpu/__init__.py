@@ -1,1 +1,1 @@
-"""The back end for processors: from an optimised graph to a plan. Start at `lowering.py`."""
+"""The back end for processors: from an optimised graph to a plan. Start at `backend.py`."""

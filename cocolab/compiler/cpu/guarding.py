@@ -57,7 +57,10 @@ def _copied_in_for(graph: Graph, rows: Sequence[Row], is_chosen: Callable[[Row],
 
 
 def _without_masks(node: Node) -> tuple[str, ...]:
-    """A mask is meant to hold huge values, and a softmax passes none of them on."""
+    """The inputs whose values reach the node's result.
+
+    A mask is meant to hold huge values, and a softmax passes none of them on.
+    """
     if node.op == "normalise" and node.attrs["kind"] == "softmax":
         return ()
     return node.inputs[:3] if node.op == "attention" else node.inputs

@@ -16,7 +16,7 @@ WIDENING = 2
 
 
 def pairs_in(graph: Graph, storages: Mapping[str, Storage], flags: Flags) -> set[str]:
-    """The names of the first layers. Each is followed at once by its second."""
+    """The name of each pair's first layer. Its second follows it at once."""
     if not (flags.fuse and flags.vectorize) or flags.precision != "float32":
         return set()
 

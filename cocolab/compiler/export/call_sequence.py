@@ -27,7 +27,7 @@ class Place(NamedTuple):
 
 
 class Action(NamedTuple):
-    """See `templates/plan.c`."""
+    """One row of the table of actions in `templates/plan.c`."""
 
     verb: str
     first: int
@@ -39,7 +39,10 @@ class Action(NamedTuple):
 
 
 class CallSequence:
-    """Constants that Python would copy in from tensors are added to the end of the weights."""
+    """The actions of one call, and the weights that they read.
+
+    Constants that Python would copy in from tensors are added to the end of the weights.
+    """
 
     def __init__(self, build: Build, inputs: list[Port], outputs: list[Port]) -> None:
         self._plan, self._graph, self._guards = build.plan, build.graph, build.guards

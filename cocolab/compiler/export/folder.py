@@ -38,7 +38,7 @@ def export(
     ranges: Ranges,
     kernel: UserKernel | None,
 ) -> list[Path]:
-    """A refusal or a full disk leaves the folder's files as they were."""
+    """Write the network's files. A refusal or a full disk leaves the folder as it was."""
     require_room(folder, name)
     if not flags.vectorize:
         raise InputError("The kernels of vectorize=False need Numba, so they cannot be exported.")
@@ -57,7 +57,7 @@ def export(
 
 
 def require_room(folder: Path, name: object) -> None:
-    """An earlier export may be replaced, but not the user's own source."""
+    """Check the name and the folder. An earlier export may be replaced, but no other source."""
     if not isinstance(name, str) or not re.fullmatch("[A-Za-z][A-Za-z0-9_]{0,63}", name):
         raise InputError(
             "name begins every name in C, so it must be a letter and then at most 63 letters, "
@@ -79,15 +79,17 @@ def _is_ours(source: Path) -> bool:
 
 
 def _refuse_torch(built: Build) -> None:
-    layers = defaultdict[str, list[str]](list)
+    layers = defaultdict[tuple[str, str], list[str]](list)
     for row in built.rows:
         if row.kernel == "torch":
-            layers[row.op].append(repr(row.name))
+            layers[row.op, row.reason].append(repr(row.name))
     for names in layers.values():
         if (more := len(names) - _LAYERS_NAMED) > 0:
             names[_LAYERS_NAMED:] = [f"and {more} more"]
     if layers:
-        listed = "; ".join(f"{op} (in {', '.join(names)})" for op, names in layers.items())
+        listed = "; ".join(
+            f"{op} (in {', '.join(names)}): {reason}" for (op, reason), names in layers.items()
+        )
         raise InputError(
             f"The network cannot be exported, as these operators run through torch: {listed}. "
             "Replace them, or export the network without them and do their work in your program."
@@ -99,14 +101,14 @@ def _files(
 ) -> dict[str, bytes]:
     plan = replace(built.plan, target=machine.target)
     inputs, outputs = inputs_of(built.graph), outputs_of(built.graph, bound.general)
-    script = CallSequence(built, inputs, outputs)
-    weights = bytes(script.weights)
-    code = generator_version(), plan.target, plan.kernels, plan.steps.tolist(), script.actions
-    heading = WeightsHeader.of(weights, repr(code))
-    network = built, inputs, outputs, script, heading, architecture_id(bound)
+    calls = CallSequence(built, inputs, outputs)
+    weights = bytes(calls.weights)
+    code = generator_version(), plan.target, plan.kernels, plan.steps.tolist(), calls.actions
+    header = WeightsHeader.of(weights, repr(code))
+    network = built, inputs, outputs, calls, header, architecture_id(bound)
     files = Sources(name, machine, flags, *network).by_file()
-    files[f"{name}_kernels.o"] = emit_object(plan, f"{name}_walk_{heading.identity}")
-    files[f"{name}.weights"] = heading.packed() + weights
+    files[f"{name}_kernels.o"] = emit_object(plan, f"{name}_walk_{header.identity}")
+    files[f"{name}.weights"] = header.packed() + weights
     given = sample_inputs(built, ranges)
     expected = expected_outputs(bound, built, flags, ranges, given)
     sample = {"input": given.values(), "expected": expected}

@@ -20,7 +20,10 @@ class Machine:
 
     @classmethod
     def of(cls, target: str | None, system: str, flags: Flags) -> "Machine":
-        """With no `target`, the network's own, unless the system has no such processors."""
+        """Check a target and a system.
+
+        With no `target`, the network's own, unless the system has no such processors.
+        """
         if not isinstance(system, str) or system not in SYSTEMS:
             raise InputError(f"system={system!r} is not available. {suggest(system, SYSTEMS)}")
         if target is None:
@@ -50,12 +53,15 @@ class Machine:
 
     @property
     def target(self) -> Target:
-        """Android keeps its shadow call stack in x18. From the triple, LLVM knows to leave it."""
+        """The target, with the system's triple.
+
+        Android keeps its shadow call stack in x18. From the triple, LLVM knows to leave it.
+        """
         return replace(target_named(self.name), triple=f"{self.family}-{SYSTEMS[self.system]}")
 
     @property
     def compiler(self) -> str:
-        """The usual one, on a PC."""
+        """The usual C compiler for it, on a PC."""
         if self.system == "android":
             return "aarch64-linux-android21-clang"
         return "aarch64-linux-gnu-gcc" if self.family == "aarch64" else "cc"
@@ -66,7 +72,10 @@ class Machine:
 
 
 def _like_the_host(precision: str) -> str:
-    """A named target has few features, and the exported code can check for each of them."""
+    """The named target that is most like this machine.
+
+    A named target has few features, and the exported code can check for each of them.
+    """
     host = target_named("host")
     if host.name not in FAMILIES:
         raise InputError("This machine has neither AVX2 nor NEON. Name the target to export for.")

@@ -37,7 +37,10 @@ def sample_inputs(build: Build, ranges: Ranges) -> dict[str, Tensor]:
 
 
 def _within(seen: InputRange, shares: Tensor) -> Tensor:
-    """A mask's range may have no end, and zero then stands for that."""
+    """Map shares from 0 to 1 into the range that calibration saw.
+
+    A mask's range may have no end, and zero then stands for that.
+    """
     low, high = (torch.tensor(end).nan_to_num(0, 0, 0) for end in (seen.low, seen.high))
     if len(low) == 1 or shares.shape[seen.axis :][:1] != low.shape:
         return torch.lerp(low.min(), high.max(), shares)
@@ -48,7 +51,10 @@ def _within(seen: InputRange, shares: Tensor) -> Tensor:
 def expected_outputs(
     bound: Graph, build: Build, flags: Flags, calibration: Ranges, inputs: dict[str, Tensor]
 ) -> list[Tensor]:
-    """From the graph before any rewrite; but int8 is defined on the layers that rewrites leave."""
+    """Compute the answer in torch.
+
+    From the graph before any rewrite; but int8 is defined on the layers that rewrites leave.
+    """
     graph = optimise(bound, flags, calibration) if flags.precision == "int8" else bound
     ranges = ranges_by_node(graph, calibration)
     rows = zip(build.graph.nodes, build.rows, strict=True)
@@ -63,7 +69,7 @@ def expected_outputs(
 
 
 def _calibrated(node: Node, operands: list[Any], known: Range, is_int8: bool) -> list[Any]:
-    """With the bias corrected, and the input rounded to its levels."""
+    """A layer's operands, with the bias corrected and the input rounded to its levels."""
     x, weight, bias, residual = weighted_inputs(node, operands)
     if is_int8:
         x, weight = as_in_int8(x, weight, known.levels)

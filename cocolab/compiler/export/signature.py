@@ -33,7 +33,7 @@ def inputs_of(graph: Graph) -> list[Port]:
 
 
 def outputs_of(graph: Graph, traced: Graph) -> list[Port]:
-    """Named as the ONNX file has them, or by their places in the result. Only tensors count."""
+    """The result's tensors, named as the ONNX file has them, or else by their places in it."""
     leaves, _ = pytree.tree_flatten_with_path(graph.result)
     named = [(leaf.name, _name_of(path)) for path, leaf in leaves if isinstance(leaf, Ref)]
     if not named:
@@ -45,7 +45,7 @@ def outputs_of(graph: Graph, traced: Graph) -> list[Port]:
 
 
 def _name_of(path: tuple[Any, ...]) -> str:
-    """Such as `boxes.0`, for the first item under the key "boxes"."""
+    """Name a place in the result, such as `boxes.0` for the first item under the key "boxes"."""
     keys = (str(key).strip(".[]").strip("'") for key in path)
     return ".".join(keys) or "result"
 

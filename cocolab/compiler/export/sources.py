@@ -50,8 +50,8 @@ class Sources:
     build: Build
     inputs: list[Port]
     outputs: list[Port]
-    script: CallSequence
-    heading: WeightsHeader
+    calls: CallSequence
+    header: WeightsHeader
     architecture: str
 
     def by_file(self) -> dict[str, bytes]:
@@ -101,9 +101,9 @@ class Sources:
     def _plan(self) -> dict[str, Any]:
         plan = self.build.plan
         return {
-            "actions": _table(self.script.actions),
+            "actions": _table(self.calls.actions),
             "alignment": ALIGNMENT,
-            "weight_bytes": self.heading.size,
+            "weight_bytes": self.header.size,
             "arena_bytes": plan.arena_bytes,
             "scratch_bytes": plan.scratch_bytes,
             "counter_bytes": COUNTER_BYTES,
@@ -130,10 +130,10 @@ class Sources:
         return {
             "features": "\n".join(map("    {}, /* {} */".format, bits, features)),
             "saved_registers": "0xe6" if "avx512f" in features else "0x06",
-            "magic": ", ".join(map(repr, self.heading.magic.decode())),
-            "version": self.heading.version,
-            "checksum": hex(self.heading.checksum),
-            "identity": self.heading.identity,
+            "magic": ", ".join(map(repr, self.header.magic.decode())),
+            "version": self.header.version,
+            "checksum": hex(self.header.checksum),
+            "identity": self.header.identity,
             "network": self.architecture,
             "timings_version": TIMINGS_VERSION,
             "tolerance": TOLERANCES[self.flags.precision],
@@ -147,7 +147,7 @@ def _description(port: Port) -> tuple[Any, ...]:
 
 
 def _sides(port: Port) -> str:
-    """C has no empty arrays, so a scalar has the shape {1}."""
+    """A shape in C. That has no empty arrays, so a scalar has the shape {1}."""
     return _initialiser(port.type.shape or (1,))
 
 
@@ -160,7 +160,7 @@ def _initialiser(value: Any) -> str:
 
 
 def _literal(text: str) -> str:
-    """Any byte that could mean something to C is written in octal."""
+    """A string in C. Any byte that could mean something there is written in octal."""
     contents = text.replace("\0", " ").encode(errors="replace")
     escaped = re.sub(rb"[^\w .()/:-]", lambda found: b"\\%03o" % ord(found[0]), contents)
     return f'"{escaped.decode()}"'

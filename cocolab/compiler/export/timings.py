@@ -26,7 +26,7 @@ class Timed(NamedTuple):
 
 
 def architecture_id(bound: Graph) -> str:
-    """The same however a network is pruned or trained, but not for other layers or inputs."""
+    """A digest of the layers' and inputs' shapes, which pruning and training do not change."""
     layers = [
         [str(bound.types[name]) for name in (node.name, node.inputs[1])]
         for node in bound.nodes

@@ -1,4 +1,4 @@
-"""The heading of a weights file, by which it is known to be whole and to suit the code."""
+"""The header of a weights file, by which it is known to be whole and to suit the code."""
 
 import hashlib
 import struct
@@ -9,7 +9,7 @@ WEIGHTS_VERSION = 1
 
 
 class WeightsHeader(NamedTuple):
-    """The C source holds a copy, to compare with."""
+    """The first bytes of a weights file. The C source holds a copy, to compare with."""
 
     magic: bytes
     version: int
@@ -19,7 +19,7 @@ class WeightsHeader(NamedTuple):
 
     @classmethod
     def of(cls, weights: bytes, code: str) -> "WeightsHeader":
-        """`code` is all else that the weights must agree with."""
+        """Make the header. `code` is all else that the weights must agree with."""
         digest = hashlib.sha256(weights)
         digest.update(code.encode())
         export_id = int.from_bytes(digest.digest()[:8])

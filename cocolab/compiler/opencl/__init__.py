@@ -1,1 +1,1 @@
-"""The last stages for target="opencl": from an optimised graph to launches on a device."""
+"""The back end for GPUs: from an optimised graph to launches. Start at `backend.py`."""

@@ -38,7 +38,10 @@ class Buffer:
 
     @property
     def form(self) -> object:
-        """Buffers of one form may take turns in the same memory, as their margins coincide."""
+        """What buffers must have in common to share memory.
+
+        Buffers of one form may take turns in the same memory, as their margins coincide.
+        """
         return self.size if self.margin == NO_MARGIN else (self.shape, self.margin)
 
     @property
@@ -66,7 +69,7 @@ class Place:
         return all(has >= wanted for has, wanted in zip(margin, padding, strict=True))
 
     def viewed(self, view: Callable[..., Tensor], *arguments: object) -> "Place":
-        """Through one of torch's views, which works out the strides on a tensor without data."""
+        """Apply one of torch's views, which works out the strides on a tensor without data."""
         empty = torch.empty(self.buffer.size, device="meta")
         seen = view(empty.as_strided(self.shape, self.strides, self.start), *arguments)
         return Place(self.buffer, int(seen.storage_offset()), tuple(seen.shape), seen.stride())
@@ -77,7 +80,7 @@ class Place:
         return np.ndarray(self.shape, memory.dtype, memory, self.start * memory.itemsize, strides)
 
     def arguments(self, name: str) -> dict[str, int]:
-        """Those with which a kernel finds the rows of a picture."""
+        """The arguments with which a kernel finds the rows of a picture."""
         sample, plane, row, _ = self.strides
         parts = {"start": self.start, "sample": sample, "plane": plane, "row": row}
         return {f"{name}_{part}": value for part, value in parts.items()}

@@ -52,7 +52,7 @@ class Device:
         return Numbers("half", "half" if self.computes_halves else "float")
 
     def kernel(self, launch: Launch) -> Any:
-        """A new one, since a kernel holds its arguments."""
+        """Make a new kernel object for the launch, since one holds its arguments."""
         return self.cl.Kernel(self._program(launch.source), launch.name)
 
     def image_format(self, numbers: Numbers) -> Any:
@@ -75,7 +75,7 @@ class Device:
         return fits and math.prod(group) <= self._most_items(launch)
 
     def group_of(self, launch: Launch) -> tuple[int, ...]:
-        """Its own, or else one that is as long on the first axes as the work is."""
+        """The launch's work-group, or else one that is as long on the first axes as the work."""
         if launch.group:
             return launch.group
         room, group = min(USUAL_GROUP, power_of_two_from(self._most_items(launch) + 1) // 2), []
@@ -86,7 +86,7 @@ class Device:
 
     @contextmanager
     def reporting(self) -> Iterator[None]:
-        """Around all use of the device, so that its failures are cocolab's errors."""
+        """Turn the driver's failures into cocolab's errors. All use of the device goes inside."""
         _refuse_after_fork()
         try:
             yield
@@ -102,11 +102,14 @@ class Device:
         )
 
     def _most_items(self, launch: Launch) -> int:
-        """A kernel that needs many registers may have fewer than the device allows."""
+        """The size of the kernel's largest work-group.
+
+        A kernel that needs many registers may have fewer than the device allows.
+        """
         return min(self.group_size, self._asked(launch, "WORK_GROUP_SIZE"))
 
     def _spare_local_bytes(self, launch: Launch) -> int:
-        """A driver may keep some for itself."""
+        """The local memory that the kernel may use. A driver may keep some for itself."""
         return self.local_bytes - self._asked(launch, "LOCAL_MEM_SIZE")
 
     def _asked(self, launch: Launch, question: str) -> int:
@@ -135,7 +138,7 @@ class Device:
 
 
 def chosen_device() -> Device:
-    """The one that the environment names, or else the first GPU, or else the first of any kind."""
+    """The device that the environment names, or else the first GPU, or else the first."""
     _refuse_after_fork()
     cl = _pyopencl()
     handles = _handles(cl)
@@ -201,7 +204,10 @@ def _note_the_fork() -> None:
 
 
 def _refuse_after_fork() -> None:
-    """A driver's threads do not survive a fork, and the child would wait for them for ever."""
+    """Refuse to use OpenCL in a forked process.
+
+    A driver's threads do not survive a fork, and the child would wait for them for ever.
+    """
     if _inherited:
         raise DeviceError(
             "OpenCL cannot be used in a process that was forked after it was loaded. Start "

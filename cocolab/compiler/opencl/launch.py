@@ -44,7 +44,10 @@ Argument = Reads | Writes | Image | Table | Local | int | float
 
 @dataclass(frozen=True, eq=False)
 class Launch:
-    """Sizes and weights are all arguments, so that many layers share one program."""
+    """One run of a kernel.
+
+    Sizes and weights are all arguments, so that many layers share one program.
+    """
 
     name: str
     body: Sequence[str]

@@ -12,7 +12,10 @@ TOLERANCES = {"float": TOLERANCE, "half": 2e-2}  # of the largest output
 
 @dataclass(frozen=True)
 class Numbers:
-    """Any device can store halves. Only one with `cl_khr_fp16` can compute with them."""
+    """The types in which numbers are stored and computed.
+
+    Any device can store halves. Only one with `cl_khr_fp16` can compute with them.
+    """
 
     stored: str = "float"
     computed: str = "float"

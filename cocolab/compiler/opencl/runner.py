@@ -82,7 +82,7 @@ class Runner:
         return values
 
     def repeat(self, times: int) -> None:
-        """Only the launches, on whatever the device's memory holds, for the tuner to time."""
+        """Run only the launches, on whatever the device's memory holds, for the tuner to time."""
         with self._device.reporting(), self._turn:
             for launch in list(self._ready) * times:
                 self._enqueue(launch)
@@ -105,7 +105,7 @@ class Runner:
         return inside.astype(np.float32, order="C", copy=inside.size != framed.size)
 
     def _allocate(self, actions: Sequence[Action]) -> Mapping[Buffer, Any]:
-        """A buffer takes over the memory of one that nothing will read again."""
+        """Give each buffer memory, reusing that of one which nothing will read again."""
         uses = list(map(_buffers_of, actions))
         memory: dict[Buffer, Any] = {}
         idle: dict[object, list[Any]] = defaultdict(list)
@@ -126,7 +126,10 @@ class Runner:
         return self._cl.Buffer(self._device.context, flags, hostbuf=array)
 
     def _claim(self, size: int, dtype: np.dtype) -> None:
-        """Many drivers allocate lazily, and would fail only in the middle of a run."""
+        """Count an allocation against the device's limits.
+
+        Many drivers allocate lazily, and would fail only in the middle of a run.
+        """
         device, nbytes = self._device, size * dtype.itemsize
         largest = min(device.buffer_bytes, _MOST_ELEMENTS * dtype.itemsize)
         self._used_bytes += nbytes

@@ -38,7 +38,7 @@ _USUAL_TILE = {"rows": 2, "cols": 4, "filters": 4}
 
 @dataclass(frozen=True)
 class DeviceLayer(Layer):
-    """Its `tile` is a work-item's, and `source` is its kernel in OpenCL C."""
+    """A layer on a device. Its `tile` is a work-item's, and `source` is its OpenCL C."""
 
     schedule: Schedule | None = None  # type: ignore[assignment]
     numbers: Numbers = field(default_factory=Numbers)
@@ -50,7 +50,7 @@ class DeviceLayer(Layer):
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """A linear layer is a 1x1 convolution of pictures of one pixel."""
+    """A layer that needs a schedule. A linear one is a 1x1 convolution of one-pixel pictures."""
 
     layer: Layer
     storage: Storage
@@ -64,7 +64,7 @@ class Task:
 
     @cached_property
     def key(self) -> str:
-        """Tasks with one key share a tuning record. Their zeros may lie elsewhere."""
+        """The key of its tuning record, which tasks share even if their zeros lie elsewhere."""
         layer = self.layer
         return json.dumps(
             {
@@ -101,7 +101,10 @@ class Task:
 
     @cached_property
     def default(self) -> Schedule:
-        """A work-group takes as many tiles as there are, and more filters only to fill up."""
+        """The untuned schedule.
+
+        A work-group takes as many tiles as there are, and more filters only to fill up.
+        """
         rows, cols, filters = (
             max(n for n in self.options[part] if n <= usual) for part, usual in _USUAL_TILE.items()
         )
@@ -136,12 +139,12 @@ class Task:
 
     @property
     def outputs(self) -> Pair:
-        """Those that are computed, before any pool."""
+        """The rows and columns that are computed, before any pool."""
         _, _, height, width = self.result.shape
         return (2 * height, 2 * width) if self.layer.pool else (height, width)
 
     def _tiles(self, schedule: Schedule) -> tuple[int, ...]:
-        """By sample, down and across."""
+        """The number of tiles, by sample, down and across."""
         return self.result.shape[0], *map(ceil_div, self.outputs, (schedule.rows, schedule.cols))
 
     def _kernel(self, schedule: Schedule, packed: Packed) -> tuple[list[str], dict[str, Argument]]:
@@ -194,7 +197,7 @@ class Task:
         return kernel.body(), arguments
 
     def _offsets(self, columns: np.ndarray) -> np.ndarray:
-        """From the corner of a window to where each entry starts."""
+        """The distance from the corner of a window to where each entry starts."""
         (_, channels, height, width), (down, across) = self.layer.weight, self.layer.windows
         channel, y, x = np.indices((channels, height, width)).reshape(3, -1)
         _, plane, row, _ = self.source.strides

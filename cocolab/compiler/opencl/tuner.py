@@ -26,13 +26,13 @@ from cocolab.tuning.report import Outcome, Report, Trial
 from cocolab.tuning.tuner import has_an_answer
 
 LAPS, CONFIRMING_LAPS = 3, 11
-PATIENCE = 60  # trials without a new best, after which a layer's search is over
+MOST_MISSES = 60  # trials without a new best, after which a layer's search is over
 _SEARCHING = 0.85  # of the budget
 _SHORTEST_LAP, _MOST_LAUNCHES = 2e-3, 64  # seconds, so that waiting for the queue counts for little
 
 
 def tune(tasks: Sequence[Task], budget: float) -> tuple[dict[str, Schedule], Report]:
-    """Gives the schedules that were kept, by key, and how they were found."""
+    """Search for schedules, and give those that were kept, by key, and how they were found."""
     try:
         return _search(tasks, budget)
     except BusyError as error:
@@ -86,7 +86,7 @@ class LayerTimer:
 
 
 class Search:
-    """For layers that are alike."""
+    """A hill climb for the schedule of layers that are alike."""
 
     def __init__(self, tasks: list[Task], start: float, retakes: Retakes) -> None:
         self.task, self._tasks, self._start = tasks[0], tasks, start
@@ -94,34 +94,37 @@ class Search:
         self.trials: list[Trial] = []
         self._random, self._tried = random.Random(0), set[Schedule]()
         self._best: LayerTimer | None = None
-        self._ratio, self._spent, self._barren = 1.0, 0.0, 0
+        self._ratio, self._spent, self._misses = 1.0, 0.0, 0
         record = records.look_up(self.task)
         self._earlier = record.schedule if record else None
 
     @property
     def is_over(self) -> bool:
-        return self._barren >= PATIENCE
+        return self._misses >= MOST_MISSES
 
     @property
     def spent_share(self) -> float:
-        """Each layer gets of the search's time as much as it has of the network's work."""
+        """The time that it has had, for each unit of its layers' work. The lowest goes next."""
         work = self.task.layer.kept * math.prod(self.task.outputs) * len(self._tasks)
         return (self._spent + 0.01) / max(1, work)
 
     def advance(self) -> None:
         start, best = perf_counter(), self._best or self._default
-        self._barren += 1
+        self._misses += 1
         if (schedule := self._untried(best.schedule)) is None:
-            self._barren = PATIENCE
-        elif rig := self._checked(schedule):
-            ratio = self._ratio * median_ratio(*self._race(rig, best, LAPS))
+            self._misses = MOST_MISSES
+        elif timer := self._checked(schedule):
+            ratio = self._ratio * median_ratio(*self._race(timer, best, LAPS))
             if ratio < self._ratio:
-                self._best, self._ratio, self._barren = rig, ratio, 0
+                self._best, self._ratio, self._misses = timer, ratio, 0
             self._note(schedule, ratio)
         self._spent += perf_counter() - start
 
     def confirmed(self) -> Outcome:
-        """The best of many was partly lucky, so it must beat the default again, and clearly."""
+        """Time the best schedule against the default, and say which is kept.
+
+        The best of many was partly lucky, so it must beat the default again, and clearly.
+        """
         best = self._best or self._default
         tuned, usual = self._race(best, self._default, CONFIRMING_LAPS if self._best else 1)
         wins = best is not self._default and clearly_faster(tuned, usual)
@@ -157,11 +160,14 @@ class Search:
 
     def _checked(self, schedule: Schedule) -> LayerTimer | None:
         try:
-            rig = LayerTimer(self.task, schedule)
+            timer = LayerTimer(self.task, schedule)
         except DeviceError:  # too large for the device, which some drivers say only at the launch
             return None
-        if relative_error(rig.answer, self._default.answer) <= TOLERANCES[self.task.numbers.stored]:
-            return rig
+        if (
+            relative_error(timer.answer, self._default.answer)
+            <= TOLERANCES[self.task.numbers.stored]
+        ):
+            return timer
         if all(trial.ratio for trial in self.trials):
             message = f"Tuning {self.task.layer.name!r}: {schedule} gave another answer than the "
             warnings.warn(f"{message}default, and is not used.", CocolabWarning, stacklevel=1)
@@ -169,10 +175,12 @@ class Search:
         return None
 
     def _race(
-        self, rig: LayerTimer, rival: LayerTimer, laps: int
+        self, timer: LayerTimer, rival: LayerTimer, laps: int
     ) -> tuple[list[float], list[float]]:
+        """Time two schedules by turns. A disturbed lap is taken again for both."""
+
         def lap(_: object) -> tuple[float, float]:
-            return rig.seconds(self._launches), rival.seconds(self._launches)
+            return timer.seconds(self._launches), rival.seconds(self._launches)
 
         pairs = [self._retakes.take(lap) for _ in range(laps)]
         return [ours for ours, _ in pairs], [theirs for _, theirs in pairs]

@@ -171,7 +171,10 @@ class Convolution:
         return f"({self.numbers.vector(len(parts))})({', '.join(parts)})" if parts[1:] else parts[0]
 
     def _epilogue(self, f: int) -> list[str]:
-        """In float, whatever the sums were. Comparisons let NaN through, as `fmax` would not."""
+        """Write the epilogue and the stores, in float whatever the sums were.
+
+        Comparisons let NaN through, as `fmax` would not.
+        """
         s, floats, shrink = self.schedule, self.numbers.in_float, 2 if self.pool else 1
         vector = floats.vector(s.cols)
 

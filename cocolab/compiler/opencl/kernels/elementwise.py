@@ -52,15 +52,18 @@ def map_launch(
     result: Place,
     numbers: Numbers,
 ) -> Launch:
-    """The operands have the result's rank, and broadcast. They and then the instructions are
-    numbered, and the last of all is the result."""
+    """A launch that computes the instructions for each element of the result.
+
+    The operands have the result's rank, and broadcast. They and then the instructions are
+    numbered, and the last of all is the result.
+    """
     numbers, rank = numbers.in_float, max(_LEAST_RANK, len(result.shape))
     sides = (1,) * (rank - len(result.shape)) + result.shape
     arguments: dict[str, Argument] = {"result": Writes(result.buffer)}
     walks, lines = list(sides), _coordinates(rank)
 
     def address(place: Place) -> str:
-        """Adds its start and strides to the table."""
+        """Give an operand's address, and add its start and strides to the table."""
         first = len(walks)
         steps = [step * (side > 1) for side, step in zip(place.shape, place.strides, strict=True)]
         walks.extend([place.start, *[0] * (rank - len(steps)), *steps])

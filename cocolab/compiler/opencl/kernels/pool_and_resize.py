@@ -36,7 +36,7 @@ def max_pool_launch(
     windows: tuple[Window, Window], source: Place, result: Place, numbers: Numbers
 ) -> Launch:
     def spans(window: Window, size: int, outputs: int) -> np.ndarray:
-        """Without the taps that fall on padding."""
+        """Where each window starts and ends, without the taps that fall on padding."""
         start = np.arange(outputs) * window.stride - window.before
         inside = np.where(start < 0, start % window.dilation, start)
         return np.stack([inside, np.minimum(start + window.reach, size)], axis=1)
