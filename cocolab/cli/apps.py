@@ -8,8 +8,8 @@ import typer
 from tqdm.auto import tqdm
 from typer import Argument, Option
 
-from cocolab.cli import arguments as option
 from cocolab.cli import console
+from cocolab.cli.groups import FlagOptions, with_groups
 from cocolab.errors import InputError
 from cocolab.support.files import require_writable
 
@@ -31,6 +31,7 @@ PURPOSES = {
 _CHARTS = (".png", ".svg", ".pdf")
 
 
+@with_groups
 def run(
     context: typer.Context,
     source: Annotated[
@@ -65,8 +66,8 @@ def run(
     chart: Annotated[
         Path | None, Option(help="Draw where a frame's time goes, as .png, .svg or .pdf.")
     ] = None,
-    threads: option.Threads = None,
-    flag: option.FlagList = None,
+    *,
+    flags: FlagOptions,
 ) -> None:
     from cocolab import apps
     from cocolab.apps.media import convert
@@ -76,7 +77,6 @@ def run(
     output = _output(name, source, output)
     _check_chart(chart, source, output)
     limits: dict[str, Any] = {"size": _size(size), "frames": frames, "seconds": seconds}
-    flags = option.flags_from(flag, threads, None)
     application = apps.load(name, model=model, pruned=not dense, scale=scale, **flags)
     latest: list[Frame] = []
 

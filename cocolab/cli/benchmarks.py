@@ -8,6 +8,14 @@ from typer import Argument, Option
 
 from cocolab.cli import arguments as option
 from cocolab.cli import console, tables
+from cocolab.cli.groups import (
+    COMPILER,
+    Given,
+    RecipeChoice,
+    flag_options,
+    recipe_options,
+    with_groups,
+)
 from cocolab.errors import InputError
 from cocolab.explore.bench import rivals
 from cocolab.explore.bench.ablation import ablate
@@ -24,8 +32,10 @@ Shape = Annotated[
     str | None, Option(help="The input, such as 1,3,224,224. By default the network's own.")
 ]
 Rounds = Annotated[int, Option(min=2, max=10_000, help="Turns for each contender.")]
+TimedRecipe = Annotated[RecipeChoice, recipe_options(RECIPE)]
 
 
+@with_groups
 def bench(
     models: Annotated[
         list[str] | None, Argument(help="By default vgg16-convs and resnet18.")
@@ -42,21 +52,13 @@ def bench(
     tvm_seconds: Annotated[
         int, Option(min=0, help="Adds tvm, tuned so long for each network and count of threads.")
     ] = 0,
-    target: option.Target = None,
     rounds: Rounds = 9,
-    recipe: option.RecipeFile = None,
-    patterns: option.Patterns = None,
-    entries: option.Entries = None,
-    connectivity: option.Connectivity = None,
-    pointwise: option.Pointwise = None,
-    block: option.Block = None,
-    eviction: option.Eviction = None,
-    flag: option.FlagList = None,
+    *,
+    pruning: TimedRecipe,
+    flags: Annotated[Given, COMPILER.without("threads")],
 ) -> None:
     """Time cocolab beside other runtimes, by default at patterns=8, connectivity=3.6."""
-    ratios = {"entries": entries, "connectivity": connectivity, "pointwise": pointwise}
-    chosen = option.recipe_from(recipe, RECIPE, patterns, block=block, **ratios)
-    flags = option.flags_from(flag, None, eviction, target)
+    chosen = pruning.recipe
     counts = [flags.pop("threads")] if "threads" in flags else []
     counts = sorted({*counts, *(threads or ())} or {1, usable_cores()})
     against = rival or rivals.installed()
@@ -86,22 +88,19 @@ def bench(
             console.say(f"{name} on {count} thread(s) {effort}")
 
 
+@with_groups
 def ablation(
     model: option.Model = "resnet18",
     weights: option.Weights = None,
     shape: Shape = None,
-    threads: Annotated[int, Option(help="For every row.")] = 1,
     tune: Annotated[float, Option(min=0, help="Seconds of tuning; 0 leaves its row out.")] = 30,
-    target: Annotated[str, Option(help="The instruction set, such as avx2.")] = "host",
     rounds: Rounds = 9,
-    recipe: option.RecipeFile = None,
-    patterns: option.Patterns = None,
-    connectivity: option.Connectivity = None,
-    eviction: option.Eviction = None,
+    *,
+    pruning: TimedRecipe,
+    flags: Annotated[Given, flag_options(threads=1, target="host").without("flag")],
 ) -> None:
     """Time the compiler's optimisations one on top of another, beside CSR and dense kernels."""
-    chosen = option.recipe_from(recipe, RECIPE, patterns, connectivity=connectivity)
-    flags = option.flags_from([f"target={target}"], threads, eviction)
+    chosen, threads = pruning.recipe, flags["threads"]
     if flags["target"] == "opencl":
         raise InputError(
             "The ablation counts the loads of the CPU's kernels. To turn an optimisation off on a "

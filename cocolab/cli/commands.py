@@ -11,7 +11,8 @@ from cocolab.cli import arguments as option
 from cocolab.cli.benchmarks import ablation, bench
 from cocolab.cli.exporting import export
 from cocolab.cli.grids import grid_from, named_function
-from cocolab.cli.loading import Reading, load_split
+from cocolab.cli.groups import METHOD, USUAL_METHOD, Given, with_groups
+from cocolab.cli.loading import ReadingOptions, load_split
 from cocolab.cli.papers import reproduce
 from cocolab.cli.running import demo, run
 from cocolab.cli.searching import search
@@ -41,6 +42,7 @@ app.command()(run)
 
 
 @app.command()
+@with_groups
 def sweep(
     model: option.Model,
     data: option.Data,
@@ -53,37 +55,30 @@ def sweep(
     ] = None,
     calibration: option.Calibration = None,
     weights: option.Weights = None,
-    classes: option.Classes = None,
     scored: option.Scored = None,
     scheme: Annotated[str | None, Option(help="A scheme's name, or file.py:function.")] = None,
     scores: Annotated[str | None, Option(help="file.py:function that gives importances.")] = None,
-    samples: option.Samples = None,
-    epochs: option.Epochs = None,
+    *,
+    pruning: Annotated[Given, METHOD.without("method")],
     scheduler: option.Scheduler = None,
     workers: option.Workers = None,
-    preprocessing: option.Preprocessing = None,
-    size: option.Size = None,
-    resize: option.Resize = None,
-    mean: option.Mean = None,
-    deviation: option.Deviation = None,
-    scale: option.Scale = None,
-    channels: option.Channels = None,
+    reading: ReadingOptions,
 ) -> None:
     """Measure every combination of some settings. Run it again to resume after an interruption."""
     from cocolab.explore.study.results import checked_suffix
 
     axes = grid_from(grid, vary)
-    points = sweeps.grid_points(axes, Settings(method="calibrate"))
+    points = sweeps.grid_points(axes, Settings(method=USUAL_METHOD))
     for path in out or ():
         require_writable(
             checked_suffix(path), model, data, grid, calibration, weights, scheme, scores
         )
     own = {"scheme": named_function(scheme), "scores": named_function(scores)}
     network = load_model(model, weights=weights)
-    reading = Reading(classes, size, resize, mean, deviation, scale, channels, preprocessing)
     calibrates = scores is not None or any(point.reads_data for point in points)
     split = load_split(network, data, calibration, reading, calibrates=calibrates)
-    own |= {"calibration": split.calibration, "calibration_samples": samples, "epochs": epochs}
+    own |= {"calibration": split.calibration, "calibration_samples": pruning.get("samples")}
+    own |= {"epochs": pruning.get("epochs")}
     with connected(scheduler, workers) as client:
         results = sweeps.sweep(network, split.scored, axes, samples=scored, client=client, **own)
     tables.show_results(results, split.note)

@@ -10,7 +10,8 @@ from cocolab.batches import first_sample
 from cocolab.cli import arguments as option
 from cocolab.cli import console
 from cocolab.cli.benchmarks import Shape, example_for
-from cocolab.cli.loading import Reading, load_calibration
+from cocolab.cli.groups import COMPILER, Given, MethodOptions, RecipeOptions, with_groups
+from cocolab.cli.loading import Reading, ReadingOptions, load_calibration
 from cocolab.compiler import Compiled, compile, load
 from cocolab.compiler.export import Machine, require_room
 from cocolab.compiler.flags import Flags
@@ -28,12 +29,9 @@ Target = Annotated[
 Calibration = Annotated[
     str | None, Option("--data", "--calibration", help="What to calibrate pruning and int8 on.")
 ]
-Method = Annotated[
-    str | None,
-    Option(help="By default 'calibrate', which needs --data.", rich_help_panel="Pruning"),
-]
 
 
+@with_groups
 def export(
     model: Source,
     out: Annotated[Path, Option(help="The folder to write to.")],
@@ -43,38 +41,18 @@ def export(
     weights: option.Weights = None,
     shape: Shape = None,
     data: Calibration = None,
-    classes: option.Classes = None,
-    recipe: option.RecipeFile = None,
-    patterns: option.Patterns = None,
-    entries: option.Entries = None,
-    connectivity: option.Connectivity = None,
-    pointwise: option.Pointwise = None,
-    block: option.Block = None,
-    allocation: option.Allocation = None,
-    method: Method = None,
-    samples: option.Samples = None,
-    epochs: option.Epochs = None,
-    threads: option.Threads = None,
-    eviction: option.Eviction = None,
-    flag: option.FlagList = None,
-    preprocessing: option.Preprocessing = None,
-    size: option.Size = None,
-    resize: option.Resize = None,
-    mean: option.Mean = None,
-    deviation: option.Deviation = None,
-    scale: option.Scale = None,
-    channels: option.Channels = None,
+    *,
+    pruning: RecipeOptions,
+    fitting: MethodOptions,
+    flags: Annotated[Given, COMPILER.without("target")],
+    reading: ReadingOptions,
 ) -> None:
     """Write a network as C and an object file, for a PC or a phone. It is pruned only if asked."""
-    flags = option.flags_from(flag, threads, eviction)
-    flags |= _given({"target": target})
+    if target is not None:
+        flags["target"] = target
     Machine.of(flags.get("target"), system, Flags())  # refuses a wrong one before the long work
     require_room(out, name)
-    rates = {"entries": entries, "connectivity": connectivity, "pointwise": pointwise}
-    fields = rates | {"block": block, "allocation": allocation}
-    pruning = _given({"method": method, "samples": samples, "epochs": epochs})
-    is_pruned = bool(pruning or _given({"recipe": recipe, "patterns": patterns} | fields))
-    reading = Reading(classes, size, resize, mean, deviation, scale, channels, preprocessing)
+    is_pruned = pruning.is_given or bool(fitting)
     if Path(model).suffix.lower() == ".coco":
         if is_pruned or any(each is not None for each in (weights, shape, data, *reading)):
             raise InputError(
@@ -83,20 +61,16 @@ def export(
             )
         fast = load(model, **flags)
     else:
-        chosen = option.recipe_from(recipe, Recipe(), patterns, **fields) if is_pruned else None
+        chosen = pruning.recipe if is_pruned else None
         network = load_model(model, weights=weights)
         inputs = _calibration(network, data, reading)
-        fast = _compiled(network, shape, inputs, chosen, pruning, flags)
+        fast = _compiled(network, shape, inputs, chosen, fitting, flags)
     for path in fast.export(out, system=system, name=name):
         console.say(f"Wrote {path} ({quantity(path.stat().st_size, 'B')}).")
     machine = Machine.of(None, system, fast.flags)
     console.say(f"It is for {machine}, with threads={fast.flags.threads}. In {out}, build it with:")
     sources = f"{name}_example.c {name}.c {name}_kernels.o"
     console.say(f"  {machine.compiler} -O2 -pthread {sources} -o {name}_example")
-
-
-def _given(options: dict[str, Any]) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
 
 
 def _calibration(network: nn.Module, data: str | None, reading: Reading) -> Any:
@@ -112,8 +86,8 @@ def _compiled(
     shape: str | None,
     data: Any,
     recipe: Recipe | None,
-    pruning: dict[str, Any],
-    flags: dict[str, Any],
+    fitting: Given,
+    flags: Given,
 ) -> Compiled:
     is_int8 = flags.get("precision") == "int8"
     if is_int8 and data is None:
@@ -122,9 +96,9 @@ def _compiled(
     example = first_sample(data).inputs if has_sample else example_for(network, shape)
     title, what = describe(network).title, "as it is"
     if recipe is not None:
-        method = pruning.get("method") or default_method(network, data)
+        method = fitting.get("method") or default_method(network, data)
         what = f"{describe_recipe(recipe, has_3x3=has_3x3(network))}, by the method {method!r}"
         samples = None if method == "data-free" else data
-        network = prune(network, recipe, data=samples, example=example, **pruning)
+        network = prune(network, recipe, data=samples, example=example, **fitting)
     console.say(f"{title}: {what}")
     return compile(network, example, data=data if is_int8 else None, **flags)

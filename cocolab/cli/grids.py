@@ -9,7 +9,8 @@ from typing import Any
 
 import yaml
 
-from cocolab.cli.arguments import PATH_SETTINGS, read_small_file, setting_of, value_of
+from cocolab.cli.arguments import read_small_file, value_of
+from cocolab.cli.groups import is_path, setting_of
 from cocolab.errors import Error, FormatError, InputError
 from cocolab.pruning import Recipe
 from cocolab.support.files import decoded
@@ -68,7 +69,7 @@ def _read(path: Path) -> dict[str, Any]:
         if not isinstance(pairs, _Pairs):
             raise FormatError(f"{path} must map settings to values, as in connectivity: [1, 2, 4].")
         axes = _unrepeated(pairs, _setting).items()
-        return {name: value if name in PATH_SETTINGS else _words(value) for name, value in axes}
+        return {name: value if is_path(name) else _words(value) for name, value in axes}
 
     return _parsed(path, "grid", grid)
 

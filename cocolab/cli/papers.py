@@ -7,8 +7,8 @@ import typer
 from typer import Argument, Option
 
 from cocolab.cli import console
-from cocolab.cli.arguments import require_writable
 from cocolab.errors import Error, InputError
+from cocolab.support.files import require_writable
 from cocolab.support.options import refuse_unknown
 
 if TYPE_CHECKING:

@@ -13,7 +13,8 @@ from cocolab.batches import first_sample
 from cocolab.cli import arguments as option
 from cocolab.cli import console
 from cocolab.cli.grids import configurations_from
-from cocolab.cli.loading import Reading, load_split
+from cocolab.cli.groups import with_groups
+from cocolab.cli.loading import ReadingOptions, load_split
 from cocolab.compiler import compile
 from cocolab.errors import InputError
 from cocolab.explore.wootz import searching
@@ -29,6 +30,7 @@ from cocolab.zoo.cards import samples_trained_on
 _USUAL: Any = searching.search.__kwdefaults__
 
 
+@with_groups
 def search(
     model: option.Model,
     data: Annotated[str, Option(help="Its train split fine-tunes, and its test split scores.")],
@@ -53,14 +55,8 @@ def search(
     scheduler: option.Scheduler = None,
     workers: option.Workers = None,
     weights: option.Weights = None,
-    classes: option.Classes = None,
-    size: option.Size = None,
-    resize: option.Resize = None,
-    mean: option.Mean = None,
-    deviation: option.Deviation = None,
-    scale: option.Scale = None,
-    channels: option.Channels = None,
-    preprocessing: option.Preprocessing = None,
+    *,
+    reading: ReadingOptions,
 ) -> None:
     """Find how much to prune in each module. Run it again to resume after an interruption."""
     for path, suffixes in ((save, [".safetensors"]), (figure, [".png", ".svg", ".pdf"])):
@@ -80,7 +76,6 @@ def search(
         "seed": seed,
     }
     network = load_model(model, weights=weights)
-    reading = Reading(classes, size, resize, mean, deviation, scale, channels, preprocessing)
     split = load_split(network, data, None, reading, calibrates=True)
     *sets, test = _three_sets(network, split.calibration, split.scored, held_out)
     require_apart(test, sets[0], ("test split", "train split"))

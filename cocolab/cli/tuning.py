@@ -8,7 +8,8 @@ from typer import Option
 
 from cocolab.cli import arguments as option
 from cocolab.cli import console
-from cocolab.cli.benchmarks import RECIPE, Rounds, Shape, example_for
+from cocolab.cli.benchmarks import Rounds, Shape, TimedRecipe, example_for
+from cocolab.cli.groups import FlagOptions, with_groups
 from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.opencl.device import chosen_device
@@ -21,6 +22,7 @@ from cocolab.tuning import without_records
 from cocolab.zoo import describe, load_model
 
 
+@with_groups
 def tune(
     model: option.Model,
     seconds: Annotated[float, Option(help="For the whole network. With 0, only compare.")] = 60,
@@ -28,21 +30,12 @@ def tune(
     weights: option.Weights = None,
     shape: Shape = None,
     rounds: Rounds = 15,
-    recipe: option.RecipeFile = None,
-    patterns: option.Patterns = None,
-    entries: option.Entries = None,
-    connectivity: option.Connectivity = None,
-    pointwise: option.Pointwise = None,
-    block: option.Block = None,
-    threads: option.Threads = None,
-    target: option.Target = None,
-    eviction: option.Eviction = None,
-    flag: option.FlagList = None,
+    *,
+    pruning: TimedRecipe,
+    flags: FlagOptions,
 ) -> None:
     """Search layouts and schedules here, by default at patterns=8, connectivity=3.6."""
-    ratios = {"entries": entries, "connectivity": connectivity, "pointwise": pointwise}
-    chosen = option.recipe_from(recipe, RECIPE, patterns, block=block, **ratios)
-    flags = {"tune": seconds} | option.flags_from(flag, threads, eviction, target)
+    chosen, flags = pruning.recipe, {"tune": seconds} | flags
     settings = Flags.of(flags)
     where = f"on {chosen_device()}" if settings.is_opencl else f"threads={settings.threads}"
     network = load_model(model, weights=weights)

@@ -1,7 +1,7 @@
 """The compiler's flags."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -11,41 +11,79 @@ from cocolab.kernels.jit.machine_code import Allocator
 from cocolab.kernels.targets import DOT_TARGETS, TARGET_NAMES, Target, target_named
 from cocolab.storage.choice import FORMATS
 from cocolab.support.cores import usable_cores
-from cocolab.support.options import Selection, refuse_unknown, suggest, whole_number
+from cocolab.support.options import Selection, check_settings, refuse_unknown, setting, settings_of
 
 MOST_THREADS, LONGEST_TUNING = 1024, 1_000_000
-_CHOICES = {
-    "storage": ("auto", *FORMATS),
-    "target": (*TARGET_NAMES, *DOT_TARGETS, "opencl"),
-    "precision": ("float32", "int8", "float16"),
-}
-SWITCHES = ("reorder", "reuse_loads", "vectorize", "fuse", "simplify", "fast_math")
+KERNELS = ("layer", "network", "device")  # a flag that kernels read bears on every tuning task
 # The tuning keys of version 1 hold these by position.
 _UNNAMED_IN_KEYS = ("storage", "fast_math", "reorder", "reuse_loads", "vectorize")
-_KERNELS = ("layer", "network", "device")
 ONLY_FOR_THE_CPU = (
     "This works on the CPU's kernels, and target='opencl' has none. Use target='host'."
 )
 
 
+def _seconds(value: Any) -> float:
+    is_number = isinstance(value, int | float) and not isinstance(value, bool)
+    if not is_number or not 0 <= value <= LONGEST_TUNING:
+        raise InputError(
+            f"tune must be a number of seconds from 0 to {LONGEST_TUNING}, not {value!r}."
+        )
+    return value
+
+
 @dataclass(frozen=True, kw_only=True)
 class Flags:
-    threads: int = field(default_factory=usable_cores)
-    storage: str = field(default="auto", metadata={"tunes": ("network",)})
-    reorder: bool = field(default=True, metadata={"tunes": _KERNELS})
-    reuse_loads: bool = field(default=True, metadata={"tunes": _KERNELS})
-    vectorize: bool = field(default=True, metadata={"tunes": ("device",)})
-    fuse: bool = True
-    simplify: bool = True
-    fast_math: bool = field(default=True, metadata={"tunes": ("network",)})
-    tune: float = 0
-    precision: str = "float32"
-    target: str = "host"
-    eviction: str | Allocator = "llvm"  # `of` reads the policy that a name or a path stands for
+    """How to compile a network."""
+
+    threads: int = setting(
+        usable_cores,
+        "Cores to run on. Torch gets as many.",
+        within=(1, MOST_THREADS),
+        has_option=True,
+    )
+    storage: str = setting(
+        "auto",
+        "The weight format, where it fits a layer.",
+        choices=("auto", *FORMATS),
+        tunes=("network",),
+    )
+    reorder: bool = setting(
+        True, "Sort kernels by pattern, so that loops need no branch.", tunes=KERNELS
+    )
+    reuse_loads: bool = setting(
+        True, "Load each input once, for all the taps that need it.", tunes=KERNELS
+    )
+    vectorize: bool = setting(
+        True, "Generated SIMD code. Off: plain Numba loops.", tunes=("device",)
+    )
+    fuse: bool = setting(True, "Do sums, ReLU and pools inside the convolution.")
+    simplify: bool = setting(True, "Fold BatchNorm, and drop what changes nothing.")
+    fast_math: bool = setting(True, "Allow rewrites that change rounding.", tunes=("network",))
+    tune: float = setting(0, "Seconds to spend on a search for faster schedules.", check=_seconds)
+    precision: str = setting(
+        "float32",
+        "int8 takes its ranges from the calibration data.",
+        choices=("float32", "int8", "float16"),
+        detail="float16 is for OpenCL.",
+    )
+    target: str = setting(
+        "host",
+        "The instruction set to generate code for.",
+        choices=(*TARGET_NAMES, *DOT_TARGETS, "opencl"),
+        has_option=True,
+    )
+    eviction: str | Allocator = setting(  # noqa: RUF009
+        "llvm",
+        "Who picks the values that leave the registers.",
+        detail="'llvm', 'learned' or a policy file.",
+        is_path=True,
+        has_option=True,
+    )
 
     @classmethod
     def of(cls, given: Mapping[str, Any]) -> "Flags":
-        refuse_unknown(given, [flag.name for flag in fields(cls)], "flag")
+        """Make flags from a user's keywords, and read the policy that `eviction` names."""
+        refuse_unknown(given, settings_of(cls), "flag")
         plain = {name: v.item() if isinstance(v, np.generic) else v for name, v in given.items()}
         if plain.get("threads", 1) is None:
             del plain["threads"]
@@ -55,17 +93,17 @@ class Flags:
     @property
     def by_name(self) -> dict[str, Any]:
         """The flags as `of` takes them."""
-        return {flag.name: getattr(self, flag.name) for flag in fields(Flags)}
+        return {name: getattr(self, name) for name in settings_of(type(self))}
 
     @property
     def as_written(self) -> "Flags":
-        """As a row of results has them, with only the name of a policy."""
+        """The flags as a row of results has them, with only the name of a policy."""
         return replace(self, eviction=str(self.eviction))
 
     @property
     def key(self) -> str:
-        """For stored results. A policy counts by its contents, and a new flag changes no key."""
-        usual = {flag.name: flag.default for flag in fields(Flags)}
+        """The key of stored results. A policy counts by its contents, and no default counts."""
+        usual = {name: flag.default for name, flag in settings_of(Flags).items()}
         values = self.by_name | {"eviction": getattr(self.allocator, "digest", "llvm")}
         return ", ".join(f"{name}={v!r}" for name, v in values.items() if v != usual[name])
 
@@ -74,7 +112,7 @@ class Flags:
 
         A flag that version 1 lacks is in the key only if it is not at its default.
         """
-        usual = {f.name: f.default for f in fields(self) if task in f.metadata.get("tunes", ())}
+        usual = {f.name: f.default for f in settings_of(type(self)).values() if task in f.tunes}
         values = {name: getattr(self, name) for name in usual}
         named = [name for name in values if name not in _UNNAMED_IN_KEYS]
         key = [values[name] for name in _UNNAMED_IN_KEYS if name in values]
@@ -97,21 +135,7 @@ class Flags:
         return target if self.vectorize else replace(target, lanes=1)
 
     def __post_init__(self) -> None:
-        whole_number("threads", self.threads, 1, MOST_THREADS)
-        for name, choices in _CHOICES.items():
-            if (value := getattr(self, name)) not in choices:
-                raise InputError(f"{name}={value!r} is not available. {suggest(value, choices)}")
-        for name in SWITCHES:
-            if not isinstance(value := getattr(self, name), bool):
-                raise InputError(f"{name} must be True or False, not {value!r}.")
-        is_number = isinstance(self.tune, int | float) and not isinstance(self.tune, bool)
-        if not is_number or not 0 <= self.tune <= LONGEST_TUNING:
-            raise InputError(
-                f"tune must be a number of seconds from 0 to {LONGEST_TUNING}, not {self.tune!r}."
-            )
-        self._check_the_target()
-
-    def _check_the_target(self) -> None:
+        check_settings(self)
         if self.precision == "float16" and not self.is_opencl:
             raise InputError("precision='float16' is only for target='opencl'.")
         if self.precision == "int8" and self.is_opencl:

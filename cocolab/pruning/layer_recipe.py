@@ -1,8 +1,9 @@
 """What a recipe asks of one layer, with every field checked and put in one canonical form."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from numbers import Integral
 from typing import Any
 
@@ -10,49 +11,13 @@ import numpy as np
 
 from cocolab.errors import InputError
 from cocolab.pruning.patterns import PCONV, Pattern
-from cocolab.support.options import is_finite_number, refuse_unknown, shown, whole_number
+from cocolab.support.options import check_settings, is_finite_number, setting, shown, whole_number
 
 Mask = tuple[tuple[int, ...], ...]
 
 DEFAULT_ENTRIES = 4
 MOST_PATTERNS = math.comb(8, 4)  # no number of entries has more natural patterns
 LARGEST_BLOCK = 2**20
-
-
-@dataclass(frozen=True)
-class LayerRecipe:
-    """The fields of a `Recipe` that may differ from layer to layer."""
-
-    patterns: int | str | tuple[Mask, ...] | None
-    entries: int
-    connectivity: float
-    pointwise: float
-    block: int | tuple[int, int]
-
-    def __post_init__(self) -> None:
-        sizes = sorted({len(pattern) for pattern in self.given_patterns})
-        if sizes and self.entries not in (*sizes, DEFAULT_ENTRIES):
-            raise InputError(
-                f"entries is {self.entries}, but the given patterns keep {sizes[0]} weights. "
-                "Leave entries out, or give patterns as a number."
-            )
-
-    @property
-    def given_patterns(self) -> tuple[Pattern, ...]:
-        """The patterns, where the rule names them rather than leaving them to the network."""
-        if isinstance(self.patterns, tuple):
-            return tuple(tuple(np.flatnonzero(mask).tolist()) for mask in self.patterns)
-        return PCONV if self.patterns == "pconv" else ()
-
-    @property
-    def block_shape(self) -> tuple[int, int]:
-        return (self.block, 1) if isinstance(self.block, int) else self.block
-
-
-def checked(fields: Mapping[str, Any]) -> dict[str, Any]:
-    """Some of a rule's fields, as plain and immutable values."""
-    refuse_unknown(fields, CHECKS, "field")
-    return {name: CHECKS[name](value) for name, value in fields.items()}
 
 
 def _patterns(value: Any) -> int | str | tuple[Mask, ...] | None:
@@ -95,10 +60,60 @@ def _block(value: Any) -> int | tuple[int, int]:
     return filters, channels
 
 
-CHECKS = {
-    "patterns": _patterns,
-    "entries": lambda value: whole_number("entries", value, 1, 9),
-    "connectivity": lambda value: _rate("connectivity", "kernel", value),
-    "pointwise": lambda value: _rate("pointwise", "weight", value),
-    "block": _block,
-}
+@dataclass(frozen=True, kw_only=True)
+class LayerRecipe:
+    """The fields of a `Recipe` that may differ from layer to layer."""
+
+    patterns: int | str | Sequence[Any] | None = setting(
+        8,
+        "How many of the commonest patterns to use.",
+        detail="Or 'pconv', a list of 3x3 masks, or None for whole kernels.",
+        check=_patterns,
+        slider=(1, MOST_PATTERNS),
+        for_3x3=True,
+    )
+    entries: int = setting(
+        DEFAULT_ENTRIES, "Weights that each 3x3 kernel keeps.", within=(1, 9), for_3x3=True
+    )
+    connectivity: float = setting(
+        1.0,
+        "One 3x3 kernel in this many is kept.",
+        detail="First and depthwise layers keep all.",
+        check=partial(_rate, "connectivity", "kernel"),
+        slider=(1, 12),
+        for_3x3=True,
+    )
+    pointwise: float = setting(
+        1.0,
+        "Keep one in this many 1x1, linear or RNN weights.",
+        detail="That includes attention, but not an output head.",
+        check=partial(_rate, "pointwise", "weight"),
+        slider=(1, 12),
+    )
+    block: int | tuple[int, int] = setting(
+        4,
+        "Filters that share a mask in those layers.",
+        detail="Or a pair, of filters and channels.",
+        check=_block,
+        slider=(1, 16),
+    )
+
+    def __post_init__(self) -> None:
+        check_settings(self)
+        sizes = sorted({len(pattern) for pattern in self.given_patterns})
+        if sizes and self.entries not in (*sizes, DEFAULT_ENTRIES):
+            raise InputError(
+                f"entries is {self.entries}, but the given patterns keep {sizes[0]} weights. "
+                "Leave entries out, or give patterns as a number."
+            )
+
+    @property
+    def given_patterns(self) -> tuple[Pattern, ...]:
+        """The patterns, where the recipe names them rather than leaving them to the network."""
+        if isinstance(self.patterns, tuple):
+            return tuple(tuple(np.flatnonzero(mask).tolist()) for mask in self.patterns)
+        return PCONV if self.patterns == "pconv" else ()
+
+    @property
+    def block_shape(self) -> tuple[int, int]:
+        return (self.block, 1) if isinstance(self.block, int) else self.block

@@ -3,16 +3,28 @@
 import json
 import math
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
 from typing import Any
 
 from cocolab.errors import InputError
-from cocolab.pruning.layer_recipe import CHECKS, DEFAULT_ENTRIES, LayerRecipe, checked
+from cocolab.pruning.layer_recipe import LayerRecipe
 from cocolab.support.files import decoded
-from cocolab.support.options import refuse_unknown, shown
+from cocolab.support.options import document, refuse_unknown, setting, settings_of, shown
 
 FORMAT_VERSION = 1
+ALLOCATIONS = ("uniform", "global")
+# The JSON is also the key of stored work, so it has any other field only if that is not at its
+# default.
+_ALWAYS_WRITTEN = (
+    "patterns",
+    "entries",
+    "connectivity",
+    "pointwise",
+    "block",
+    "allocation",
+    "layers",
+)
 
 
 class Frozen(Mapping[str, Any]):
@@ -37,31 +49,27 @@ class Frozen(Mapping[str, Any]):
         return repr(self._items)
 
 
+def _allocation(value: Any) -> str:
+    refuse_unknown([value], ALLOCATIONS, "allocation")
+    return value
+
+
 @dataclass(frozen=True, kw_only=True)
-class Recipe:
-    """What to prune, and how far.
+class Recipe(LayerRecipe):
+    """What to prune, and how far."""
 
-    Attributes:
-        patterns: How many of the network's most frequent patterns to use; or "pconv"; or a list
-            of 3x3 masks; or None for whole kernels.
-        entries: The weights that a frequent pattern keeps, 1 to 9.
-        connectivity: One 3x3 kernel in this many is kept, except in first and depthwise layers.
-        pointwise: One weight in this many is kept in 1x1, linear, attention and recurrent
-            layers, except in an output head.
-        block: The filters, or (filters, channels), that share one mask in those layers.
-        allocation: "uniform" gives every layer the same rates. "global" keeps as many FLOPs in
-            all, and spreads them over the layers by sensitivity.
-        layers: A layer's name or a glob, to a dict of the fields above or to None for dense.
-            The last match wins.
-    """
-
-    patterns: int | str | Sequence[Any] | None = 8
-    entries: int = DEFAULT_ENTRIES
-    connectivity: float = 1.0
-    pointwise: float = 1.0
-    block: int | tuple[int, int] = 4
-    allocation: str = "uniform"
-    layers: Mapping[str, Mapping[str, Any] | None] = field(default_factory=dict)
+    allocation: str = setting(
+        "uniform",
+        "Global spreads the rates by sensitivity, slowly.",
+        detail="Both keep as many FLOPs in all.",
+        choices=ALLOCATIONS,
+        check=_allocation,
+    )
+    layers: Mapping[str, Mapping[str, Any] | None] = setting(
+        dict,
+        "A layer's name or a glob, to a dict of its own fields or to None for dense.",
+        detail="The last match wins.",
+    )
     # Dicts are equal in any order, but here the order decides which match wins.
     _order: tuple[str, ...] = field(init=False, repr=False, default=())
 
@@ -72,10 +80,7 @@ class Recipe:
         return super().__new__(cls)
 
     def __post_init__(self) -> None:
-        for name, value in checked({name: getattr(self, name) for name in CHECKS}).items():
-            object.__setattr__(self, name, value)
-        self.rule({})
-        refuse_unknown([self.allocation], ["uniform", "global"], "allocation")
+        super().__post_init__()
         if not isinstance(self.layers, Mapping) or not all(isinstance(n, str) for n in self.layers):
             raise InputError(
                 f"layers must be a dict by layer name or glob, not {shown(self.layers)}."
@@ -85,11 +90,16 @@ class Recipe:
         object.__setattr__(self, "_order", tuple(layers))
 
     def rule(self, changes: Mapping[str, Any]) -> LayerRecipe:
-        """The rule for a layer whose entry in `layers` is `changes`."""
-        return LayerRecipe(**{name: changes.get(name, getattr(self, name)) for name in CHECKS})
+        """Return what is asked of a layer whose entry in `layers` is `changes`."""
+        overall = {name: getattr(self, name) for name in settings_of(LayerRecipe)}
+        return LayerRecipe(**{**overall, **changes})
 
     def to_json(self) -> str:
-        values = {name: getattr(self, name) for name in FIELDS}
+        values = {
+            name: getattr(self, name)
+            for name, known in FIELDS.items()
+            if name in _ALWAYS_WRITTEN or getattr(self, name) != known.default
+        }
         return json.dumps({"version": FORMAT_VERSION, **values}, default=dict)
 
     @classmethod
@@ -128,14 +138,15 @@ class Recipe:
                 f"layers[{name!r}] must be a dict of fields or None, not {shown(changes)}."
             )
         try:
-            changes = checked(changes)
-            self.rule(changes)
+            refuse_unknown(changes, settings_of(LayerRecipe), "field")
+            own = self.rule(changes)
         except InputError as error:
             raise InputError(f"In layers[{name!r}]: {error}") from None
-        return Frozen(changes)
+        return Frozen({key: getattr(own, key) for key in changes})
 
 
-FIELDS = tuple(each.name for each in fields(Recipe) if each.init)
+FIELDS = settings_of(Recipe)
+document(Recipe, "Attributes", Recipe)
 
 
 def require_recipe(recipe: object) -> None:

@@ -96,7 +96,7 @@ def test_a_sweep_does_not_resume_from_the_rows_of_other_software(upgrade_torch, 
 def test_a_new_flag_hides_no_row(sample, monkeypatch):
     @dataclasses.dataclass(frozen=True, kw_only=True)
     class Newer(settings.Flags):
-        prefetch: int = 3
+        prefetch: int = setting(3, "Rows to fetch ahead.", within=(0, 8))
 
     monkeypatch.setattr("cocolab.compiler.flags.Flags", Newer)
     monkeypatch.setattr(settings, "Flags", Newer)

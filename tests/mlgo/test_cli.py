@@ -12,9 +12,9 @@ import torch
 import cocolab
 from cocolab.cli import mlgo as commands
 from cocolab.cli import mlgo_tables
-from cocolab.cli.arguments import flags_from
 from cocolab.cli.compiler_line import read_line
 from cocolab.cli.grids import grid_from
+from cocolab.cli.groups import flags_from
 from cocolab.mlgo.corpus.clang import find_clang
 from cocolab.mlgo.corpus.index import write_index
 from cocolab.mlgo.llvm.objects import function_sizes, size_of
@@ -285,8 +285,8 @@ def test_eviction_reaches_the_compilers_flags(cli, line):
 def test_a_policys_path_keeps_its_letter_case():
     name = str(Path("eviction.safetensors").rename("Mine.safetensors"))
     Path("grid.yaml").write_text(f"eviction: [llvm, {name}]")
-    assert flags_from(None, None, name) == {"eviction": name}
-    assert flags_from([f"eviction={name}"], None, None) == {"eviction": name}
+    assert flags_from(eviction=name) == {"eviction": name}
+    assert flags_from([f"eviction={name}"]) == {"eviction": name}
     assert grid_from(None, [f"eviction=llvm, {name}"]) == {"eviction": ["llvm", name]}
     assert grid_from(Path("grid.yaml"), None) == {"eviction": ["llvm", name]}
 

@@ -13,17 +13,23 @@ from cocolab.pruning import Recipe
 from cocolab.pruning.layers import Kind, find_layers
 from cocolab.pruning.methods import METHODS
 from cocolab.pruning.recipe import FIELDS
-from cocolab.support.options import refuse_unknown
+from cocolab.support.options import refuse_unknown, setting, settings_of
 
-FLAGS = tuple(flag.name for flag in dataclasses.fields(Flags))
-NAMES = (*FIELDS, "method", *FLAGS)
+FLAGS = tuple(settings_of(Flags))
 NEED_DATA = ("calibrate", "admm")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
+    """A recipe, the method that prunes to it, and the compiler's flags."""
+
     recipe: Recipe = field(default_factory=Recipe)
-    method: str = "magnitude"
+    method: str = setting(
+        "magnitude",
+        "Just cut, or refit on sample or made-up inputs.",
+        detail=f"{' and '.join(NEED_DATA)} need data.",
+        choices=tuple(METHODS),
+    )
     flags: Flags = field(default_factory=Flags)
 
     def __post_init__(self) -> None:
@@ -31,7 +37,7 @@ class Settings:
 
     @classmethod
     def of_row(cls, row: Mapping[str, Any]) -> "Settings":
-        """A setting that the row lacks has its default, and a policy's file need not exist."""
+        """Read a row. What it lacks has its default, and a policy's file need not exist."""
         values = cls().values() | dict(row)
         return cls(
             recipe=Recipe(**{name: values[name] for name in FIELDS}),
@@ -40,7 +46,7 @@ class Settings:
         )
 
     def changed(self, values: Mapping[str, Any]) -> "Settings":
-        """With other values for some of the recipe's fields, the method or the flags."""
+        """Return a copy with other values for some recipe fields, the method or flags."""
         refuse_unknown(values, NAMES, "setting")
         everything = {**self.values(), **self.flags.by_name, **values}
         return Settings(
@@ -51,8 +57,8 @@ class Settings:
 
     def values(self) -> dict[str, Any]:
         """Every setting by name, in plain values that JSON can hold."""
-        recipe = json.loads(self.recipe.to_json())
-        pruning = {name: recipe[name] for name in FIELDS}
+        fields = {name: getattr(self.recipe, name) for name in FIELDS}
+        pruning = json.loads(json.dumps(fields, default=dict))
         return {**pruning, "method": self.method, **self.flags.as_written.by_name}
 
     def unusual(self) -> dict[str, Any]:
@@ -68,12 +74,12 @@ class Settings:
 
     @property
     def as_written(self) -> "Settings":
-        """What `of_row` gives for its row."""
+        """The settings that `of_row` reads from their own row."""
         return dataclasses.replace(self, flags=self.flags.as_written)
 
     @property
     def as_scored(self) -> "Settings":
-        """Without the flags that change only the last bits of an answer.
+        """The settings without the flags that change only the last bits of an answer.
 
         In int8 that is few of them, since the others decide which layers are rounded.
         """
@@ -90,21 +96,24 @@ class Settings:
         return ", ".join([describe_recipe(self.recipe, has_3x3=has_3x3), self.method, *flags])
 
 
+SETTINGS = {**FIELDS, **settings_of(Settings), **settings_of(Flags)}
+NAMES = tuple(SETTINGS)
+
+
 def has_3x3(model: nn.Module) -> bool:
-    """Without such kernels, `patterns`, `entries` and `connectivity` do nothing."""
+    """Whether the network has kernels for `patterns`, `entries` and `connectivity` to prune."""
     return any(layer.kind is Kind.KERNELS for layer in find_layers(model))
 
 
 def describe_recipe(recipe: Recipe, *, has_3x3: bool = True) -> str:
-    """Its patterns, or else its `pointwise`, and whatever else is not the default."""
-    patterns = recipe.patterns
-    drawn = isinstance(patterns, tuple) and f"{len(patterns)} drawn patterns"
-    parts = [drawn or f"patterns={patterns}"]
-    names = ["entries", "connectivity", "pointwise", "block", "allocation"]
-    if not has_3x3:
-        parts, names = [f"pointwise={recipe.pointwise:g}"], ["block", "allocation"]
-    for name in names:
-        if (value := getattr(recipe, name)) != getattr(Recipe(), name):
+    """Name a recipe's patterns, or else its `pointwise`, and whatever is not at its default."""
+    always, parts = "patterns" if has_3x3 else "pointwise", []
+    for name, known in FIELDS.items():
+        value = getattr(recipe, name)
+        applies = name != "layers" and (has_3x3 or not known.for_3x3)
+        if name == "patterns" and applies and isinstance(value, tuple):
+            parts.append(f"{len(value)} drawn patterns")
+        elif name == always or (applies and value != known.default):
             parts.append(f"{name}={value:g}" if isinstance(value, float) else f"{name}={value}")
     if recipe.layers:
         parts.append(f"own rule for {', '.join(recipe.layers)}")

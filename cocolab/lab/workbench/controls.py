@@ -1,83 +1,84 @@
 """The controls, which edit the values of one `Settings`."""
 
 from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 from typing import Any
 
 import ipywidgets as widgets
 import numpy as np
 
-from cocolab.compiler.flags import SWITCHES
+from cocolab.explore.study.settings import FLAGS, SETTINGS
 from cocolab.kernels.targets import TARGET_NAMES, target_named
 from cocolab.lab.page import Showing, explained, text
 from cocolab.lab.workbench.pattern_editor import MOST_SHOWN, PatternEditor
 from cocolab.pruning.layer_recipe import DEFAULT_ENTRIES
 from cocolab.pruning.methods import METHODS
 from cocolab.pruning.patterns import PCONV
-from cocolab.storage.choice import FORMATS
 from cocolab.storage.patterns import PatternSet
 from cocolab.support.cores import usable_cores
+from cocolab.support.options import Setting
 
-HINTS = {
-    "patterns": "How many of the commonest patterns to use.",
-    "entries": "Weights that each 3x3 kernel keeps.",
-    "connectivity": "One 3x3 kernel in this many is kept.",
-    "pointwise": "Keep one in this many 1x1, linear or RNN weights.",
-    "block": "Filters that share a mask in those layers.",
-    "method": "Just cut, or refit on sample or made-up inputs.",
-    "allocation": "Global spreads the rates by sensitivity, slowly.",
-    "threads": "Cores to run on. Torch gets as many.",
-    "precision": "int8 takes its ranges from the calibration data.",
-    "storage": "The weight format, where it fits a layer.",
-    "target": "The instruction set to generate code for.",
-    "eviction": "Who picks the values that leave the registers.",
-    "reorder": "Sort kernels by pattern, so that loops need no branch.",
-    "reuse_loads": "Load each input once, for all the taps that need it.",
-    "vectorize": "Generated SIMD code. Off: plain Numba loops.",
-    "fuse": "Do sums, ReLU and pools inside the convolution.",
-    "simplify": "Fold BatchNorm, and drop what changes nothing.",
-    "fast_math": "Allow rewrites that change rounding.",
-}
 # Training takes too long to follow a slider, and has a tab of its own.
 QUICK_METHODS = tuple(name for name in METHODS if name != "admm")
-FOR_3X3 = ("connectivity", "patterns", "entries")
+LEADING = ("connectivity", "precision")  # each goes before the other controls of its kind
 NO_3X3 = "This network has no 3x3 kernels, so patterns and connectivity do not apply."
 RATIOS = ("entries", "connectivity", "pointwise")
 FREQUENT, NAMED, WHOLE, DRAWN = "most frequent", "PCONV's four", "whole kernels", "drawn"
 AS_OVERALL, OWN, DENSE = "as overall", "its own ratios", "left dense"
 
 
-def _slider(name: str, most: int) -> widgets.Widget:
-    options = {"description": name, "min": 1, "max": most, "continuous_update": False}
-    if name in ("connectivity", "pointwise"):
-        return widgets.FloatSlider(step=0.1, readout_format=".1f", **options)
-    return widgets.IntSlider(**options)
+def _on_offer() -> list[Setting]:
+    """Return the settings, with some ranges narrowed to what can be tried here at once."""
+    narrower: dict[str, dict[str, Any]] = {
+        "patterns": {"slider": (1, MOST_SHOWN)},
+        "method": {"choices": QUICK_METHODS},
+        "threads": {"slider": (1, max(2, usable_cores()))},
+        "precision": {"choices": ("float32", "int8")},
+        "target": {"choices": tuple(n for n in TARGET_NAMES if target_named(n).runs_here)},
+        "eviction": {"choices": ("llvm", "learned")},
+    }
+    return [replace(each, **narrower.get(name, {})) for name, each in SETTINGS.items()]
+
+
+def _control(setting: Setting) -> widgets.Widget | None:
+    """Make the widget for a setting, if it has choices or a range or is a switch."""
+    if setting.type is bool:
+        return widgets.Checkbox(description=setting.name, indent=False)
+    if setting.choices:
+        return widgets.Dropdown(options=setting.choices, description=setting.name)
+    if (ends := setting.slider or setting.within) is None:
+        return None
+    shared = {"description": setting.name, "min": ends[0], "max": ends[1]}
+    if setting.type is float:
+        return widgets.FloatSlider(
+            step=0.1, readout_format=".1f", continuous_update=False, **shared
+        )
+    return widgets.IntSlider(continuous_update=False, **shared)
+
+
+def _place(setting: Setting) -> tuple[bool, ...]:
+    """Order the controls of a page: sliders, then lists, then switches."""
+    return setting.type is bool, bool(setting.choices), setting.name not in LEADING
 
 
 class Controls:
-    """`values` is the truth, and the widgets show it. It may hold more than they can."""
+    """The widgets that show and edit `values`, which may hold more than they can."""
 
     def __init__(self, values: Mapping[str, Any], changed: Callable[[], None]) -> None:
         self.values, self._changed = dict(values), changed
         self._showing = Showing()
-        limits = {"patterns": MOST_SHOWN, "entries": 9, "connectivity": 12, "pointwise": 12}
-        targets = tuple(name for name in TARGET_NAMES if target_named(name).runs_here)
-        choices = {"method": QUICK_METHODS, "allocation": ("uniform", "global")}
-        choices |= {"storage": ("auto", *FORMATS), "target": targets}
-        choices |= {"precision": ("float32", "int8"), "eviction": ("llvm", "learned")}
-        sliders = limits | {"block": 16, "threads": max(2, usable_cores())}
-        self.by_name: dict[str, widgets.Widget] = {
-            **{name: _slider(name, most) for name, most in sliders.items()},
-            **{name: widgets.Dropdown(options=o, description=name) for name, o in choices.items()},
-            **{name: widgets.Checkbox(description=name, indent=False) for name in SWITCHES},
-        }
+        made = {each.name: _control(each) for each in sorted(_on_offer(), key=_place)}
+        self.by_name = {name: widget for name, widget in made.items() if widget is not None}
         self.pattern_set = widgets.Dropdown(
             options=(FREQUENT, NAMED, WHOLE, DRAWN), description="set"
         )
         self.editor = PatternEditor(lambda masks: self._choose_patterns(masks))
         self.layer = widgets.Dropdown(description="layer")
         self.rule = widgets.Dropdown(options=(AS_OVERALL, OWN, DENSE), description="rule")
-        self.of_layer = {name: _slider(name, limits[name]) for name in RATIOS}
+        self.of_layer: dict[str, widgets.Widget] = {
+            name: _control(SETTINGS[name]) for name in RATIOS
+        }
         self._rules, self._in_use = widgets.HTML(), PCONV
         self._only_with_3x3: list[widgets.Widget] = []
         self._only_without: list[widgets.Widget] = []
@@ -93,8 +94,8 @@ class Controls:
 
     def pages(self) -> dict[str, widgets.Widget]:
         def rows(controls: Mapping[str, widgets.Widget], *names: str) -> list[widgets.Widget]:
-            made = {name: explained(controls[name], HINTS[name]) for name in names}
-            self._only_with_3x3 += [made[name] for name in names if name in FOR_3X3]
+            made = {name: explained(controls[name], SETTINGS[name].help) for name in names}
+            self._only_with_3x3 += [made[name] for name in names if SETTINGS[name].for_3x3]
             return list(made.values())
 
         def instead() -> widgets.Widget:
@@ -112,9 +113,8 @@ class Controls:
             self._rules,
         ]
         self._only_with_3x3 += [kind, drawing]
-        recipe = rows(self.by_name, *FOR_3X3, "pointwise", "block", "allocation", "method")
-        choices = "precision", "storage", "target", "eviction"
-        compiler = rows(self.by_name, "threads", *choices, *SWITCHES)
+        recipe = rows(self.by_name, *(name for name in self.by_name if name not in FLAGS))
+        compiler = rows(self.by_name, *(name for name in self.by_name if name in FLAGS))
         return {
             "Prune": widgets.VBox([*recipe, instead()]),
             "Patterns": widgets.VBox([kind, drawing, instead()]),
@@ -140,7 +140,7 @@ class Controls:
         self.show()
 
     def show_patterns_in_use(self, patterns: PatternSet) -> None:
-        """The most frequent ones are known only once the network is pruned."""
+        """Show the most frequent patterns, which are known only once the network is pruned."""
         self._in_use = patterns
         if isinstance(self.values["patterns"], int):
             self.editor.show(patterns)
@@ -214,7 +214,7 @@ class Controls:
 
 
 def _tidy(value: Any) -> Any:
-    """A slider's 3.6 may arrive as 3.6000000000000005."""
+    """Round a slider's value, since 3.6 may arrive as 3.6000000000000005."""
     return round(value, 6) if isinstance(value, float) else value
 
 
