@@ -27,7 +27,7 @@ class Lowerer:
 
 def lowerers_in(package: str) -> dict[str, Any]:
     """The table of a back end, by operator: the `LOWERERS` of each file in its `operators/`."""
-    table = {}
+    table: dict[str, Any] = {}
     for file in pkgutil.iter_modules(importlib.import_module(package).__path__):
         table |= importlib.import_module(f"{package}.{file.name}").LOWERERS
     return table
