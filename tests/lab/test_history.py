@@ -14,6 +14,7 @@ from cocolab.explore.study import provenance, settings
 from cocolab.explore.study.history import History
 from cocolab.explore.study.study import Study
 from cocolab.support.files import results_folder
+from cocolab.support.options import setting
 
 
 def exact_task():
