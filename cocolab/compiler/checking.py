@@ -15,6 +15,7 @@ from torch import Tensor
 
 from cocolab.errors import InputError
 from cocolab.graph import Graph, Node
+from cocolab.graph.interpreter import outputs_of
 from cocolab.graph.node import fill
 from cocolab.graph.operators import is_elementwise, is_random, run_checked
 from cocolab.graph.pytorch.agreement import with_noise
@@ -93,17 +94,15 @@ def _evaluated(
             Tensor, lambda x: change(node, x) if x.is_floating_point() else x, value
         )
 
-    values = graph.constants | {name: changed(None, x) for name, x in inputs.items()}
+    def run(node: Node, operands: list[Any]) -> Any:
+        result = run_checked(node, operands)
+        if affected.isdisjoint(node.inputs):
+            return result
+        affected.add(node.name)
+        return changed(node, result)
+
     affected = set(inputs)
-    last_reader = {name: node for node in graph.nodes for name in node.inputs}
-    for node in graph.nodes:
-        values[node.name] = run_checked(node, [values[name] for name in node.inputs])
-        if affected.intersection(node.inputs):
-            affected.add(node.name)
-            values[node.name] = changed(node, values[node.name])
-        for name in set(node.inputs).difference(graph.output_names):
-            if last_reader[name] is node:
-                del values[name]
+    values = outputs_of(graph, {name: changed(None, x) for name, x in inputs.items()}, run)
     return _tensors(fill(graph.result, values.__getitem__))
 
 

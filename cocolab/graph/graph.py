@@ -15,10 +15,11 @@ from cocolab.graph.binding import bind
 from cocolab.graph.dataflow import Dataflow
 from cocolab.graph.drawing.svg import svg_of
 from cocolab.graph.inputs import Input, declared_types, symbols_of, with_symbols
-from cocolab.graph.interpreter import result_of
-from cocolab.graph.node import TensorType, is_static
+from cocolab.graph.interpreter import outputs_of
+from cocolab.graph.node import TensorType, fill, is_static
 from cocolab.graph.printing import text_of
 from cocolab.graph.signature import arguments_of, as_array, as_tensor, match
+from cocolab.support.caching import cached
 from cocolab.support.torch_private import pytree
 
 _KEPT_SHAPES = 8
@@ -94,7 +95,7 @@ class Graph(Dataflow):
         given = match(self.signature, (args, kwargs))
         inputs = {source.name: as_tensor(given[source.name]) for source in self.inputs}
         graph = self._at(list(map(TensorType.of, inputs.values())))
-        result = result_of(graph, inputs)
+        result = fill(graph.result, outputs_of(graph, inputs).__getitem__)
         as_arrays = given and all(isinstance(value, np.ndarray) for value in given.values())
 
         def in_fresh_memory(tensor: Tensor) -> Tensor | np.ndarray:
@@ -124,11 +125,7 @@ class Graph(Dataflow):
     def _at(self, types: list[TensorType]) -> "Graph":
         if self.input_types == types and all(node.name in self.types for node in self.nodes):
             return self
-        graph = self._at_shapes.get(tuple(types)) or self.bind(types)
-        if len(self._at_shapes) >= _KEPT_SHAPES:
-            self._at_shapes.clear()
-        self._at_shapes[tuple(types)] = graph
-        return graph
+        return cached(self._at_shapes, tuple(types), lambda: self.bind(types), size=_KEPT_SHAPES)
 
     def _for_one_sample(self) -> "Graph":
         types = []

@@ -4,7 +4,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from cocolab.graph.dataflow import Dataflow
-from cocolab.graph.node import Node, fill
+from cocolab.graph.node import Node
 from cocolab.graph.operators import run_checked
 
 Run = Callable[[Node, list[Any]], Any]  # from a node and its operands to its result
@@ -29,10 +29,13 @@ def interpret(
                 del values[name]
 
 
-def result_of(graph: Dataflow, inputs: Mapping[str, Any], run: Run | None = None) -> Any:
-    """Run the graph, and return its outputs nested as the network nests them."""
-    values, outputs = {**graph.constants, **inputs}, set(graph.output_names)
+def outputs_of(
+    graph: Dataflow, inputs: Mapping[str, Any], run: Run | None = None
+) -> dict[str, Any]:
+    """Run the graph, and return its outputs by name."""
+    given = {**graph.constants, **inputs}
+    outputs = {name: given.get(name) for name in graph.output_names}
     for node, _, result in interpret(graph, inputs, run):
         if node.name in outputs:
-            values[node.name] = result
-    return fill(graph.result, values.__getitem__)
+            outputs[node.name] = result
+    return outputs

@@ -1,7 +1,7 @@
 """A graph as text, with a line for each node. `print(graph)` shows it.
 
 %x: float32[1, 3, 8, 8]
-%relu = conv2d(%x, const[4, 3, 3, 3], const[4], clamp=(0.0, inf)): float32[1, 4, 6, 6]
+%relu = conv2d(%x, const[4, 3, 3, 3], const[4], clamp=(0, inf)): float32[1, 4, 6, 6]
 return %relu
 """
 
@@ -14,8 +14,11 @@ from torch import Tensor
 from cocolab.graph.dataflow import Dataflow
 from cocolab.graph.node import Body, Node, Ref
 
-# Attributes that are left out while they have these values.
-_USUAL = {"stride": (1, 1), "dilation": (1, 1), "groups": 1, "flipped": (False, False)}
+# What is left out of a line: attributes at their usual values, and the ONNX reader's own notes.
+_USUAL = {"stride=(1, 1)", "dilation=(1, 1)", "padding=(0, 0, 0, 0)", "groups=1", "eps=1e-05"}
+_USUAL |= {"flipped=(False, False)"}
+_NOTES = ("opset", "outputs", "declared")
+
 _SIGNS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "and_": "and"}
 _SIGNS |= {"or_": "or", "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//"}
 _SIGNS |= {"mod": "%", "pow": "**"}
@@ -49,10 +52,10 @@ def _arguments(node: Node, constants: Mapping[str, Tensor]) -> Iterator[str]:
     if "." not in node.op:  # a call has its inputs among its attributes
         yield from (_text(Ref(name), constants) for name in node.inputs)
     for key, value in node.attrs.items():
-        if not (value is None or value is False or isinstance(value, Body)):
-            text = _text(value, constants)
-            if key not in _USUAL or text != str(_USUAL[key]):
-                yield f"{key}={text}"
+        if value is None or value is False or isinstance(value, Body) or key in _NOTES:
+            continue
+        if (text := f"{key}={_text(value, constants)}") not in _USUAL:
+            yield text
 
 
 def _text(value: Any, constants: Mapping[str, Tensor]) -> str:
@@ -63,7 +66,9 @@ def _text(value: Any, constants: Mapping[str, Tensor]) -> str:
             return _text(value.item(), {}) if value.numel() == 1 else f"const{list(value.shape)}"
         case list() | tuple():
             items = ", ".join(_text(item, constants) for item in value)
-            return f"[{items}]" if isinstance(value, list) else f"({items})"
+            return (
+                f"[{items}]" if isinstance(value, list) else f"({items}{',' * (len(value) == 1)})"
+            )
         case dict():
             return f"{{{', '.join(f'{k}: {_text(v, constants)}' for k, v in value.items())}}}"
         case float():

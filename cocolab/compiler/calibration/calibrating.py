@@ -38,6 +38,7 @@ from cocolab.compiler.variants import Types, Variants
 from cocolab.errors import InputError
 from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.folding import fold_constants
+from cocolab.graph.interpreter import interpret
 from cocolab.graph.node import leaves_of
 from cocolab.graph.operators import WEIGHTED, run_checked, weighted_inputs, windows_of
 from cocolab.graph.windows import Window
@@ -260,11 +261,5 @@ def _histogram(node: Node, values: Tensor) -> np.ndarray:
 def _run(graph: Graph, inputs: Mapping[str, Tensor]) -> Iterator[tuple[Node, list[Any], Any]]:
     """Runs the graph through torch, and gives each node with its operands and its result."""
     kinds = zip(graph.inputs, graph.input_types, strict=True)  # halves are computed in float32
-    values = graph.constants | {each.name: inputs[each.name].to(kind.dtype) for each, kind in kinds}
-    last_reader = {name: node for node in graph.nodes for name in node.inputs}
-    for node in graph.nodes:
-        operands = [values[name] for name in node.inputs]
-        values[node.name] = run_checked(node, operands)
-        yield node, operands, values[node.name]
-        for name in {name for name in node.inputs if last_reader[name] is node}:
-            del values[name]
+    converted = {each.name: inputs[each.name].to(kind.dtype) for each, kind in kinds}
+    return interpret(graph, converted, run_checked)

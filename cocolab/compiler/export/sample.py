@@ -11,6 +11,7 @@ from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.quantise.ranges import InputRange, Range, Ranges, ranges_by_node
 from cocolab.compiler.stages import optimise
 from cocolab.graph import Graph, Node
+from cocolab.graph.interpreter import outputs_of
 from cocolab.graph.operators import run_checked, weighted_inputs
 from cocolab.measure.agreement import TOLERANCE
 from cocolab.runtime.plan import Transfer
@@ -59,13 +60,14 @@ def expected_outputs(
     ranges = ranges_by_node(graph, calibration)
     rows = zip(build.graph.nodes, build.rows, strict=True)
     in_int8 = {node.name for node, row in rows if row.precision == "int8"}
-    values = graph.constants | inputs
-    for node in graph.nodes:
-        operands = [values[name] for name in node.inputs]
+
+    def run(node: Node, operands: list[Any]) -> Any:
         if node.name in ranges:
             operands = _calibrated(node, operands, ranges[node.name], node.name in in_int8)
-        values[node.name] = run_checked(node, operands, graph.types[node.name])
-    return [values[name] for name in graph.output_names]
+        return run_checked(node, operands, graph.types[node.name])
+
+    outputs = outputs_of(graph, inputs, run)
+    return [outputs[name] for name in graph.output_names]
 
 
 def _calibrated(node: Node, operands: list[Any], known: Range, is_int8: bool) -> list[Any]:

@@ -15,18 +15,19 @@ import torch
 from cocolab.errors import InputError
 from cocolab.graph.calls import recurrences
 from cocolab.graph.node import Node, Ref, TensorType, fill
-from cocolab.support.torch_private import pytree
+from cocolab.support.torch_private import pytree, sym_sqrt
 
 GUARD = "aten._assert_scalar.default"
 
 _ARITHMETIC = "add sub mul truediv floordiv mod pow neg pos lshift rshift"
 _LOGIC = "eq ne lt le gt ge and_ or_ getitem"
-_SYMBOLIC = "sym_not sym_min sym_max sym_int sym_float sym_ite sym_sum _sym_sqrt"
+_SYMBOLIC = "sym_not sym_min sym_max sym_int sym_float sym_ite sym_sum"
 
 PYTHON_FUNCTIONS: dict[str, Callable[..., Any]] = {
     **{f"operator.{name}": getattr(operator, name) for name in f"{_ARITHMETIC} {_LOGIC}".split()},
     **{f"torch.{name}": getattr(torch, name) for name in _SYMBOLIC.split()},
     **{f"math.{name}": getattr(math, name) for name in ("floor", "ceil", "trunc")},
+    "torch._sym_sqrt": sym_sqrt,
     "builtins.round": round,
 }
 _NEED_CONTIGUOUS = ("aten.view_as_complex.default", "aten.view.dtype")

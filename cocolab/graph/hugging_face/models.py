@@ -1,4 +1,4 @@
-"""What the models of `transformers` take and return.
+"""Recognises and rebuilds the outputs, caches and arguments of `transformers`' models.
 
 That package is optional and slow to import. It is imported here only to open a file that needs it.
 """
@@ -95,7 +95,7 @@ def _descendants(kind: Any) -> Iterator[type]:
 
 
 def cache_of(parts: list[Any]) -> Any:
-    """From what `caches.parts_of` gave. Without `transformers` the parts stay as they are."""
+    """Build a cache from what `parts_of` gave. Without `transformers`, return the parts."""
     try:
         from cocolab.graph.hugging_face.key_value_caches import from_parts
     except ImportError:

@@ -1,1 +1,1 @@
-"""ONNX files, in and out."""
+"""Reads an ONNX file as a graph. Start reading at `reading.py`."""

@@ -1,1 +1,1 @@
-"""From a torch module to a graph, and back. Start reading at `tracing.py`."""
+"""Traces a torch module into a graph. Start reading at `tracing.py`."""

@@ -1,4 +1,4 @@
-"""Which batch sizes a graph from torch really takes.
+"""Finds which batch sizes and sequence lengths a trace really takes.
 
 A trace is too strict and too loose at once. It sets a batch of one apart, because torch picks
 strides by it, and it leaves a size free that a guard then ties to a number or to another size.
