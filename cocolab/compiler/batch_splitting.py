@@ -1,12 +1,8 @@
-"""Whether a batch may be cut up and run in parts."""
+"""Decides whether a batch may be cut up and run in parts."""
 
-from cocolab.compiler.passes.legalise.calls import (
-    is_instance_norm,
-    is_mean_of_planes,
-    is_split_of_channels,
-)
+from cocolab.compiler.moves import kind_of_move
+from cocolab.compiler.passes.legalise.calls import legaliser_of
 from cocolab.compiler.passes.legalise.conv_transpose import TRANSPOSED
-from cocolab.compiler.passes.legalise.data_movement import kind_of_move
 from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.batch_independence import keeps_rows_apart
 from cocolab.graph.operators import ELEMENTWISE, WEIGHTED, is_elementwise, is_random
@@ -14,8 +10,9 @@ from cocolab.graph.rewriting.queries import frozen, same_bits
 
 
 def gains_by_parts(whole: Graph, *, fast_math: bool) -> bool:
-    """Without a layer to work on them, parts cost more in calls than they save.
+    """Whether running the batch in parts pays, and gives the same answer.
 
+    Without a layer to work on them, parts cost more in calls than they save.
     And torch may give an element other last bits in a part than in the whole batch.
     """
     arithmetic = filter(is_elementwise, whole.nodes)
@@ -51,9 +48,7 @@ def keeps_samples_apart(whole: Graph, part: Graph) -> bool:
         known = all(name in sliced or name in fixed for name in node.inputs)
         if not known or sliced.isdisjoint(node.inputs) or not shrinks(node.name):
             return False
-        if _works_on_each_picture(node, whole, fixed):
-            return True
-        return _is_rows_by_a_matrix(node, whole, fixed) or keeps_rows_apart(node, whole, sliced)
+        return _works_on_each_picture(node, whole, fixed) or keeps_rows_apart(node, whole, sliced)
 
     if not all(map(shrinks, sliced)):
         return False
@@ -71,21 +66,13 @@ def keeps_samples_apart(whole: Graph, part: Graph) -> bool:
 
 
 def _is_same_constant(name: str, whole: Graph, part: Graph) -> bool:
-    """One that binding worked out from the size of the batch is not."""
+    """Whether both graphs hold it. Binding may have worked it out from the size of the batch."""
     mine, theirs = whole.constants[name], part.constants.get(name)
     return mine is theirs or (theirs is not None and same_bits(mine, theirs))
 
 
 def _works_on_each_picture(node: Node, graph: Graph, fixed: set[str]) -> bool:
-    if node.op in TRANSPOSED:
-        picture = node.attrs[TRANSPOSED[node.op].split()[0]].name
-        return len(graph.types[picture].shape) == 4 and set(node.inputs) - fixed == {picture}
-    moves_pixels = kind_of_move(graph, node) in ("shuffle", "resample")
-    kinds = is_mean_of_planes, is_split_of_channels, is_instance_norm
-    return moves_pixels or any(is_of_kind(graph, node) for is_of_kind in kinds)
-
-
-def _is_rows_by_a_matrix(node: Node, graph: Graph, fixed: set[str]) -> bool:
-    if node.op != "matmul" or node.attrs["flipped"][0] or node.inputs[1] not in fixed:
-        return False
-    return all(len(graph.types[name].shape) == 2 for name in node.inputs)
+    """Whether it is a resampling, or a call that legalises to work on each picture alone."""
+    if entry := legaliser_of(graph, node):
+        return entry.by_sample and len(set(node.inputs) - fixed) == 1
+    return kind_of_move(graph, node) == "resample"

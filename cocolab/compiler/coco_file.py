@@ -27,7 +27,6 @@ import safetensors.torch
 import torch
 from torch import Tensor
 
-from cocolab.compiler.cpu.formats import weight_of
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.opencl.device import DeviceError
 from cocolab.compiler.passes.quantise.ranges import (
@@ -41,6 +40,7 @@ from cocolab.compiler.passes.quantise.weights import Axes, weights_to_round, wit
 from cocolab.errors import FileError, FormatError, InputError
 from cocolab.graph import Graph, TensorType
 from cocolab.graph.folding import fold_constants
+from cocolab.graph.operators import weight_of
 from cocolab.graph.saving.as_json import decode_graph, decode_value, encode_graph, encode_value
 from cocolab.kernels.jit.machine_code import AllocatorError
 from cocolab.storage.arrays import require

@@ -1,7 +1,7 @@
 """`compile`, `load`, and the compiled network that they give."""
 
-import dataclasses
 import os
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -12,7 +12,6 @@ from cocolab.compiler import coco_file
 from cocolab.compiler.backend import Build
 from cocolab.compiler.calibration.calibrating import calibrate
 from cocolab.compiler.checking import check
-from cocolab.compiler.cpu.formats import named_after_weights
 from cocolab.compiler.explain import Row
 from cocolab.compiler.export import Machine, export
 from cocolab.compiler.flags import Flags
@@ -23,6 +22,7 @@ from cocolab.compiler.variants import Types, Variants
 from cocolab.data_defaults import for_network
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
+from cocolab.graph.operators import weight_of
 from cocolab.graph.pytorch.tracing import EXCLUSIVE, private_copy, trace
 from cocolab.graph.signature import arguments_of, as_array, as_tensor, match
 from cocolab.graph.simplifier import Model, imported
@@ -100,7 +100,7 @@ class Compiled:
         """Write a `.coco` file: the graph, the flags and the compressed weights."""
         avoid_lost_threads()
         traces = self._variants.most_general(self._example)
-        flags = dataclasses.replace(self.flags, tune=0)
+        flags = replace(self.flags, tune=0)
         ranges = self._variants.ranges
         contents = coco_file.Contents(traces, self._example, flags, describe(self), ranges)
         coco_file.write(_as_path(path), contents)
@@ -126,7 +126,7 @@ class Compiled:
         avoid_lost_threads()
         machine, path = Machine.of(target, system, self.flags), _as_path(folder, "a folder")
         threads = self.flags.threads if threads is None else threads
-        flags = dataclasses.replace(self.flags, threads=threads)
+        flags = replace(self.flags, threads=threads)
         with EXCLUSIVE:
             bound = in_float32(self.graph, flags)
             ranges, kernel = self._variants.ranges, self._variants.kernel
@@ -163,7 +163,7 @@ def compile(
     described = traced if module is None else model
     card = describe(described)
     if isinstance(model, str | os.PathLike):
-        card = dataclasses.replace(card, name=Path(model).name)
+        card = replace(card, name=Path(model).name)
     inputs = match(traced.signature, arguments)
     ranges = NO_RANGES
     if data is not None:
@@ -192,11 +192,14 @@ def _gives_torchs_answer(flags: Flags) -> bool:
 
 
 def _own_graph(model: Model) -> Graph:
-    graph = named_after_weights(imported(model))
+    graph = imported(model)
+    # A layer without a name takes its weight's, before folding can give that another.
+    nodes = [replace(n, layer=n.layer or weight_of(graph, n) or "") for n in graph.nodes]
+    graph = replace(graph, nodes=nodes)
     if not isinstance(model, Graph):
         return graph
     constants = {name: tensor.detach().clone() for name, tensor in graph.constants.items()}
-    return dataclasses.replace(graph, constants=constants, rewrites=())
+    return replace(graph, constants=constants, rewrites=())
 
 
 def load(path: str | os.PathLike[str], **flags: Any) -> Compiled:

@@ -10,8 +10,8 @@ from typing import Literal
 import torch
 
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.passes.legalise.data_movement import kind_of_move, pictures_of, reach_of
-from cocolab.compiler.passes.legalise.elementwise import fits_a_loop
+from cocolab.compiler.formulas import fits_a_loop
+from cocolab.compiler.moves import kind_of_move, pictures_of, reach_of
 from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.operators import weighted_inputs, windows_of
 

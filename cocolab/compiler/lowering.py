@@ -133,7 +133,7 @@ class Lowering(ABC, Generic[AnyProgram]):
             op=node.attrs.get("spelled", node.op),
             kernel=kernel,
             precision=precision,
-            flops=node.attrs.get("flops") or node_flops(graph, node),
+            flops=node_flops(graph, node),
             bytes=nbytes + (stored_bytes(storage, precision) if storage else 0),
             index_bytes=storage.index_bytes if storage else 0,
             fused="" if reason or node.op == "clamp" else " ".join(fused_into(node)),

@@ -14,14 +14,14 @@ from cocolab.compiler.flags import Flags
 from cocolab.compiler.opencl.backend import OpenCl
 from cocolab.compiler.passes.dead_channels import remove_dead_channels
 from cocolab.compiler.passes.fusion import fuse
-from cocolab.compiler.passes.legalise.calls import respell
-from cocolab.compiler.passes.quantise.ranges import NO_RANGES, Ranges
-from cocolab.compiler.passes.quantise.weights import with_rounded_weights
-from cocolab.compiler.passes.sequences import (
+from cocolab.compiler.passes.legalise.calls import legalise_calls
+from cocolab.compiler.passes.legalise.sequences import (
     signals_as_pictures,
     tokens_as_pictures,
     without_recurrent_calls,
 )
+from cocolab.compiler.passes.quantise.ranges import NO_RANGES, Ranges
+from cocolab.compiler.passes.quantise.weights import with_rounded_weights
 from cocolab.compiler.passes.widening import in_float32
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
@@ -39,67 +39,70 @@ def backend_for(flags: Flags) -> Backend:
     return OpenCl(flags) if flags.target == "opencl" else Cpu(flags)
 
 
+class Context(NamedTuple):
+    """What a pass may read, beside the graph."""
+
+    flags: Flags
+    backend: Backend
+    ranges: Ranges  # for int8
+
+
 class Pass(NamedTuple):
-    """One step of the compiler: a function from graph to graph, and the flags that call for it."""
+    """One step of the compiler: when it runs, and its function from graph to graph."""
 
     name: str
-    when: Callable[[Flags], bool]
-    function: Callable[[Graph, Flags, Ranges], Graph]
+    when: Callable[[Context], bool]
+    function: Callable[[Graph, Context], Graph]
 
 
-def _takes_sequences(flags: Flags) -> bool:
-    return backend_for(flags).takes_sequences
+def _always(_: Context) -> bool:
+    return True
 
 
-def _round_weights(graph: Graph, _: Flags, ranges: Ranges) -> Graph:
-    return with_rounded_weights(graph.general, ranges.exact).bind(graph.input_types)
+def _for_sequences(c: Context) -> bool:
+    return c.backend.takes_sequences
 
 
-def _simplify(graph: Graph, flags: Flags, *_: Ranges) -> Graph:
+def _round_weights(graph: Graph, c: Context) -> Graph:
+    return with_rounded_weights(graph.general, c.ranges.exact).bind(graph.input_types)
+
+
+def _simplify(graph: Graph, c: Context) -> Graph:
     # A loop takes a GELU as it is spelled, and the arithmetic around it too.
-    return Simplifier.of(flags.fast_math, without=["fuse_gelu"] if flags.fuse else [])(graph)
+    return Simplifier.of(c.flags.fast_math, without=["fuse_gelu"] if c.flags.fuse else [])(graph)
 
 
-def _remove_dead_channels(graph: Graph, flags: Flags, *_: Ranges) -> Graph:
+def _remove_dead_channels(graph: Graph, c: Context) -> Graph:
     """Remove them and simplify again, as a layer may take in the constant that a branch left."""
     narrower = remove_dead_channels(graph)
-    return graph if narrower is graph else _simplify(narrower, flags)
+    return graph if narrower is graph else _simplify(narrower, c)
 
 
-def _legalise(graph: Graph, flags: Flags, *_: Ranges) -> Graph:
-    return respell(graph, backend_for(flags).accepts)
-
-
-def _fuse_epilogues(graph: Graph, flags: Flags, *_: Ranges) -> Graph:
-    return fuse(graph, partial(backend_for(flags).has_epilogue, graph))
-
-
-def _fuse_loops(graph: Graph, flags: Flags, *_: Ranges) -> Graph:
-    return backend_for(flags).fuse_loops(graph)
+def _fuse_epilogues(graph: Graph, c: Context) -> Graph:
+    return fuse(graph, partial(c.backend.has_epilogue, graph))
 
 
 PASSES = [
-    Pass("widen_halves", lambda _: True, lambda graph, flags, _: in_float32(graph, flags)),
-    Pass("round_weights", lambda flags: flags.precision == "int8", _round_weights),
-    Pass("fold_constants", lambda _: True, lambda graph, *_: fold_constants(graph)),
-    Pass("legalise_signals", _takes_sequences, lambda graph, *_: signals_as_pictures(graph)),
-    Pass("simplify", lambda flags: flags.simplify, _simplify),
-    Pass("remove_dead_channels", lambda flags: flags.simplify, _remove_dead_channels),
-    Pass(
-        "legalise_recurrences", _takes_sequences, lambda graph, *_: without_recurrent_calls(graph)
-    ),
-    Pass("legalise_tokens", _takes_sequences, lambda graph, *_: tokens_as_pictures(graph)),
-    Pass("legalise_calls", lambda _: True, _legalise),
-    Pass("fuse_epilogues", lambda flags: flags.fuse, _fuse_epilogues),
-    Pass("fuse_loops", lambda flags: flags.fuse, _fuse_loops),
+    Pass("widen_halves", _always, lambda graph, c: in_float32(graph, c.flags)),
+    Pass("round_weights", lambda c: c.flags.precision == "int8", _round_weights),
+    Pass("fold_constants", _always, lambda graph, _: fold_constants(graph)),
+    Pass("legalise_signals", _for_sequences, lambda graph, _: signals_as_pictures(graph)),
+    Pass("simplify", lambda c: c.flags.simplify, _simplify),
+    Pass("remove_dead_channels", lambda c: c.flags.simplify, _remove_dead_channels),
+    Pass("legalise_recurrences", _for_sequences, lambda graph, _: without_recurrent_calls(graph)),
+    Pass("legalise_tokens", _for_sequences, lambda graph, _: tokens_as_pictures(graph)),
+    Pass("legalise_calls", _always, lambda graph, c: legalise_calls(graph, c.backend.accepts)),
+    Pass("fuse_epilogues", lambda c: c.flags.fuse, _fuse_epilogues),
+    Pass("fuse_loops", lambda c: c.flags.fuse, lambda graph, c: c.backend.fuse_loops(graph)),
 ]
 
 
 def stages(graph: Graph, flags: Flags, ranges: Ranges = NO_RANGES) -> Iterator[tuple[str, Graph]]:
     """Run the passes that the flags call for, and yield each one's name and result."""
+    context = Context(flags, backend_for(flags), ranges)
     for name, when, function in PASSES:
-        if when(flags):
-            graph = function(graph, flags, ranges)
+        if when(context):
+            graph = function(graph, context)
             yield name, graph
 
 
@@ -112,12 +115,12 @@ def optimise(graph: Graph, flags: Flags, ranges: Ranges = NO_RANGES) -> Graph:
 def build(
     graph: Graph,
     flags: Flags,
-    shelf: WeightCache | None = None,
+    cache: WeightCache | None = None,
     *,
     ranges: Ranges = NO_RANGES,
     kernel: UserKernel | None = None,
 ) -> Build:
-    """A network of sequences meets many lengths, so its builds share the weights on `shelf`."""
+    """Compile a static graph. A network of sequences shares `cache` among all its lengths."""
     for name, result in graph.types.items():
         if (
             isinstance(result, TensorType)
@@ -128,7 +131,7 @@ def build(
                 f"{name.lstrip('%')!r} would be {result}, over {LARGEST_TENSOR_BYTES >> 30} GiB of "
                 "memory. Give a smaller input."
             )
-    return backend_for(flags).build(optimise(graph, flags, ranges), shelf, ranges, kernel)
+    return backend_for(flags).build(optimise(graph, flags, ranges), cache, ranges, kernel)
 
 
 def lower(graph: Graph, flags: Flags, *, scheduler: Scheduler = stored_schedule) -> CpuLowering:

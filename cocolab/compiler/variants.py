@@ -117,7 +117,7 @@ class Variants:
         self._types = {n: TensorType.of(x) for n, x in (example or {}).items()}
         self._variants: dict[tuple[Graph, Types], Variant] = {}
         self._runners: dict[Types, Runner] = {}
-        self._shelf = WeightCache()
+        self._weights = WeightCache()
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Machine code and addresses cannot be copied or pickled, so the copy makes its own."""
@@ -222,7 +222,7 @@ class Variants:
         assert graph.traced is not None
         key = graph.traced, tuple(graph.types[source.name] for source in graph.inputs)
         flags = replace(self._flags, tune=tune)
-        make = partial(build, graph, flags, self._shelf, ranges=self.ranges, kernel=self.kernel)
+        make = partial(build, graph, flags, self._weights, ranges=self.ranges, kernel=self.kernel)
         return _remembered(self._variants, key, lambda: Variant(graph, flags, make()))
 
     def _new_runner(self, types: Types, tune: float = 0) -> Runner:

@@ -5,10 +5,8 @@ from typing import Any
 
 from cocolab.graph.graph import Graph
 from cocolab.graph.node import Node, Ref, TensorType
-from cocolab.graph.operators import is_elementwise
-from cocolab.graph.operators.base import with_rank
-from cocolab.graph.operators.layers import LAYERS
-from cocolab.graph.operators.movement import WHOLE
+from cocolab.graph.operators import OPERATORS, is_elementwise
+from cocolab.graph.operators.base import Batched
 
 _FOR_EACH_SAMPLE = frozenset(
     """AveragePool Conv ConvTranspose DepthToSpace GlobalAveragePool GlobalLpPool GlobalMaxPool
@@ -18,56 +16,35 @@ _ALONG_AN_AXIS = frozenset(
     """ArgMax ArgMin Gather Hardmax LayerNormalization LogSoftmax LpNormalization RMSNormalization
     Softmax Split TopK""".split()  # noqa: SIM905
 )
-# These have an entry for each axis, and this one for an axis that they leave alone.
-_UNTOUCHED_AXIS = {"transpose": ("order", 0), "slice": ("index", WHOLE), "pad": ("widths", (0, 0))}
 
 
 def keeps_rows_apart(node: Node, graph: Graph, varying: Collection[str]) -> bool:
-    """The `varying` values have rows, and all others are the same for each row. Doubt means no."""
+    """Whether each row of the result depends on that row of the inputs alone. Doubt means no.
+
+    The `varying` values have rows, and all others are the same for each row.
+    """
     if node.op == "operator.getitem":
         return isinstance(graph.types[node.inputs[0]], list | tuple)
-    kinds, result = [graph.types.get(name) for name in node.inputs], graph.types[node.name]
-    if not all(isinstance(kind, TensorType) for kind in kinds):
+    if not all(isinstance(graph.types.get(name), TensorType) for name in node.inputs):
         return False
     shapes = [graph.types[name].shape for name in node.inputs]
-    varies = [name in varying for name in node.inputs]
-
-    def lines_up(shape: tuple[Any, ...], has_rows: bool) -> bool:
-        """Whether broadcasting pairs its rows with the result's, or gives it to each of them."""
-        if has_rows:
-            return len(shape) == len(result.shape) and shape[0] == result.shape[0]
-        return with_rank(shape, len(result.shape))[0] == 1
-
-    if is_elementwise(node) or node.op in ("expand", "onnx.PRelu"):
-        return all(map(lines_up, shapes, varies))
-    if node.op == "matmul":
-        return (
-            min(map(len, shapes)) > 1
-            and len(result.shape) > 2
-            and all(
-                lines_up(shape, has_rows) or (len(shape) == 2 and not has_rows)
-                for shape, has_rows in zip(shapes, varies, strict=True)
-            )
-        )
-    if node.op == "concat":
-        return node.attrs["axis"] != 0 and all(varies)
-    if node.op == "onnx.Gather" and varies == [False, True]:  # an embedding
+    result = getattr(graph.types[node.name], "shape", ())  # a call may give a list
+    given = Batched(shapes, [name in varying for name in node.inputs], result)
+    if node.op in OPERATORS:
+        return OPERATORS[node.op].by_sample(node, given)
+    if is_elementwise(node) or node.op == "onnx.PRelu":
+        return given.all_line_up
+    if node.op == "onnx.Gather" and given.varies == [False, True]:  # an embedding
         return node.attrs["axis"] == 0
-    if not varies[0] or any(varies[1:]):
-        return False
-    if node.op.startswith("onnx."):
-        return _onnx_spares_first_axis(node, graph, shapes)
-    if node.op in _UNTOUCHED_AXIS:
-        attribute, untouched = _UNTOUCHED_AXIS[node.op]
-        return node.attrs[attribute][0] == untouched
-    return node.op == "reshape" or (node.op in LAYERS and len(shapes[0]) > 1)
+    is_onnx = node.op.startswith("onnx.")
+    return is_onnx and given.only_first_varies and _onnx_spares_first_axis(node, graph, shapes)
 
 
 def _onnx_spares_first_axis(node: Node, graph: Graph, shapes: list[tuple[Any, ...]]) -> bool:
     kind, rank = node.op.removeprefix("onnx."), len(shapes[0])
 
     def numbers(argument: str) -> Any:
-        """Those of an attribute or a constant; [] if it is not given, and None if not known."""
+        """Read an attribute or a constant: [] if it is not given, and None if not known."""
         value = node.attrs.get(argument)
         if not isinstance(value, Ref):
             return [] if value is None else value

@@ -1,6 +1,5 @@
 """What may be computed before the network runs, and a pass that computes it."""
 
-import re
 from collections.abc import Sequence
 from typing import Any
 
@@ -11,14 +10,13 @@ from torch.nn import functional
 from cocolab.graph.calls import torch_calls
 from cocolab.graph.dataflow import AnyGraph, Dataflow
 from cocolab.graph.node import Node, TensorType, is_static, leaves_of
-from cocolab.graph.operators import is_random, run_checked
+from cocolab.graph.operators import is_random, run_checked, weights_of
 from cocolab.graph.sizes import Size
 
 # A result may have this many elements, or as many as the constants that it is made from.
 SMALL = 2**14
 # On the way there, a result may be this large for a moment.
 LARGEST_SCRATCH = 2**24
-_TAKES_WEIGHTS = re.compile("conv|linear|matmul|gemm|lstm|gru|rnn|mm\\.", re.IGNORECASE)
 
 
 def is_worth_keeping(elements: int, made_from: float) -> bool:
@@ -26,7 +24,7 @@ def is_worth_keeping(elements: int, made_from: float) -> bool:
 
 
 def can_fold(node: Node) -> bool:
-    """Weights that a file keeps quantised stay so, and a loop might never end."""
+    """Whether a node may be computed early. Quantised weights stay so, and a loop may not end."""
     stays = node.op in (torch_calls.GUARD, "onnx.DequantizeLinear") or "captured" in node.attrs
     return not (stays or is_random(node) or leaves_of(dict(node.attrs), Size))
 
@@ -62,25 +60,25 @@ def _elements(values: list[Any]) -> int:
 
 
 def fixed_names(graph: Dataflow) -> set[str]:
-    """All that depends on no input."""
+    """Name all that depends on no input."""
     fixed = set(graph.constants)
     fixed.update(node.name for node in graph.nodes if fixed.issuperset(node.inputs))
     return fixed
 
 
 def leading_to_weights(graph: Dataflow) -> set[str]:
-    """All that depends on no input, and that a layer reads or that leads to such."""
+    """Name all that depends on no input, and that a layer reads or that leads to such."""
     fixed = fixed_names(graph)
     names: set[str] = set()
     for node in reversed(graph.nodes):
-        is_layer = node.name not in fixed and _TAKES_WEIGHTS.search(node.op)
+        is_layer = node.name not in fixed and weights_of(node) is not None
         if is_layer or node.name in names:
             names.update(fixed.intersection(node.inputs))
     return names
 
 
 def scale_and_shift(statistics: Sequence[Tensor], eps: float) -> tuple[Tensor, Tensor]:
-    """BatchNorm as `x * scale + shift` for each channel, in float64.
+    """Write BatchNorm as `x * scale + shift` for each channel, in float64.
 
     They are the two numbers that torch itself uses. Where the mean is far larger than the spread,
     the product and the shift cancel, and their last bits show in the result.

@@ -40,7 +40,8 @@ from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.folding import fold_constants
 from cocolab.graph.interpreter import interpret
 from cocolab.graph.node import leaves_of
-from cocolab.graph.operators import WEIGHTED, run_checked, weighted_inputs, windows_of
+from cocolab.graph.operators import WEIGHTED, run_checked, weighted_inputs, weights_of, windows_of
+from cocolab.graph.operators.weights import FILTERS, TRANSPOSED_FILTERS
 from cocolab.graph.windows import Window
 from cocolab.kernels.kernel import ceil_div
 from cocolab.storage.integers import FEWEST_CHANNELS, LARGEST_ACTIVATION, LARGEST_WEIGHT
@@ -61,7 +62,7 @@ def calibrate(variants: Variants, example: Types, flags: Flags, data: Any) -> Ra
 
 
 def _spoilt_weights(variants: Variants, flags: Flags, given: list[Inputs]) -> Magnitudes:
-    """Runs each layer of the network as it was given twice: with its weights rounded, and not."""
+    """Find the weights that rounding spoils, by running each layer with them rounded and not."""
 
     @lru_cache(maxsize=1)
     def prepared(types: Types) -> tuple[Graph, dict[str, Tensor], dict[str, float]]:
@@ -95,9 +96,10 @@ def _spoilt_weights(variants: Variants, flags: Flags, given: list[Inputs]) -> Ma
 
 
 def _as_rows(node: Node, result: Any) -> Tensor:
-    """A layer's outputs as `[row, filter]`. A recurrent layer's states are left out."""
+    """Arrange a layer's outputs as `[row, filter]`. A recurrent layer's states are left out."""
     outputs = leaves_of([result], Tensor)[0]
-    if "conv" in node.op.lower():
+    weights = weights_of(node)
+    if weights and weights.filter_axes in (FILTERS, TRANSPOSED_FILTERS):  # a convolution
         outputs = outputs.movedim(1, -1)
     return outputs.reshape(-1, outputs.shape[-1])
 
@@ -142,7 +144,7 @@ class _Call:
         return plain._replace(is_too_coarse=True) if self._is_spoilt_by(rescaled) else rescaled
 
     def _shifts(self) -> tuple[float, ...]:
-        """Bias correction: inputs seldom average zero, so neither do the weights' errors."""
+        """Work out the bias correction. Inputs seldom average zero, so nor do the errors."""
         means = torch.stack(self.means).mean(dim=0).view(len(self.lost), 1, -1)
         return tuple((self.lost * means).sum(dim=2).flatten().add(self.lost_bias).tolist())
 
@@ -189,7 +191,7 @@ def _types_of(inputs: Inputs) -> Types:
 def _some_windows(
     x: Tensor, windows: tuple[Window, Window], most: int, chance: random.Random
 ) -> Tensor:
-    """What a few outputs of a convolution read, as `[output, channel, row, column]`."""
+    """Gather what a few outputs of a convolution read, as `[output, channel, row, column]`."""
     down, across = windows
     x = functional.pad(x, (across.before, across.after, down.before, down.after))
     for axis, window in enumerate(windows, start=2):
@@ -200,14 +202,14 @@ def _some_windows(
 
 
 def _constants_of(node: Node, graph: Graph) -> tuple[Tensor, Tensor]:
-    """A layer's weight and its bias, which is zeros unless it is a constant."""
+    """Return a layer's weight and its bias, which is zeros unless it is a constant."""
     _, name, bias, _ = weighted_inputs(node, node.inputs)
     weight = graph.constants[name]
     return weight, graph.constants.get(bias, weight.new_zeros(len(weight)))
 
 
 def _lost_by_rounding(node: Node, graph: Graph, exact: Graph) -> tuple[Tensor, Tensor]:
-    """What the weight and the bias lack. Nothing, if rounding led the simplifier another way."""
+    """Return what weight and bias lack: nothing, if rounding led the simplifier another way."""
     weight, bias = before = _constants_of(node, graph)
     step = weight.abs().max().item() / LARGEST_WEIGHT
     for twin in exact.nodes:
@@ -220,7 +222,7 @@ def _lost_by_rounding(node: Node, graph: Graph, exact: Graph) -> tuple[Tensor, T
 
 
 def _mean_of_each_tap(node: Node, x: Tensor, taps: tuple[int, ...]) -> Tensor:
-    """Padding counts: on a small picture, it is most of what the outer taps read."""
+    """Average what each tap reads, with the padding: on a small picture, that is most of it."""
     if node.op != "conv2d":
         return x.reshape(-1, x.shape[-1]).mean(dim=0)
     top, left, bottom, right = node.attrs["padding"]
@@ -230,7 +232,7 @@ def _mean_of_each_tap(node: Node, x: Tensor, taps: tuple[int, ...]) -> Tensor:
 
 
 def best_range(counts: np.ndarray) -> tuple[float, float]:
-    """With the least squared error: a wider range clips less, and a narrower rounds finer."""
+    """Find the range of least squared error: a wider one clips less, a narrower rounds finer."""
     bins = np.flatnonzero(counts)
     # A bin is known by its outer edge, so that the widest range clips nothing.
     values = (bins.astype(np.uint32) << 16 | 0xFFFF).view(np.float32).astype(np.float64)

@@ -1,13 +1,12 @@
 """Chooses each layer's storage format, from the structure of its zeros."""
 
 from collections.abc import Callable
-from dataclasses import replace
 
 import numpy as np
 
 from cocolab.compiler.cpu.weight_cache import WeightCache
 from cocolab.compiler.flags import Flags
-from cocolab.graph import Graph, Node, Ref
+from cocolab.graph import Graph, Node
 from cocolab.graph.operators import WEIGHTED
 from cocolab.storage import Blocks, Fkw, Storage
 from cocolab.storage.choice import encode, is_3x3, stored_weights
@@ -18,27 +17,6 @@ WEIGHT_COST = {
     "conv2d": {"dense": 1.0, "fkw": 1.25, "block": 1.2, "csr": 1.7},
     "linear": {"dense": 1.0, "block": 1.6, "csr": 5.0},
 }
-
-# The argument of each call that is its weight.
-_WEIGHT_ARGUMENTS = {
-    **dict.fromkeys(("aten.conv", "aten.linear"), "weight"),
-    "onnx.Conv": "W",  # and ConvTranspose
-    **dict.fromkeys(("onnx.Gemm", "onnx.MatMul"), "B"),
-}
-
-
-def weight_of(graph: Graph, node: Node) -> str | None:
-    """The constant that a convolution or a product multiplies by, bound or not."""
-    given = [node.attrs.get(key) for op, key in _WEIGHT_ARGUMENTS.items() if node.op.startswith(op)]
-    names = [ref.name for ref in given if isinstance(ref, Ref)]
-    candidates = node.inputs[1:2] if node.op in (*WEIGHTED, "matmul") else names
-    return next((name for name in candidates if name in graph.constants), None)
-
-
-def named_after_weights(graph: Graph) -> Graph:
-    """A layer without a name takes its weight's, before folding can give that another."""
-    nodes = [replace(n, layer=n.layer or weight_of(graph, n) or "") for n in graph.nodes]
-    return replace(graph, nodes=nodes)
 
 
 def is_matrix_product(graph: Graph, flags: Flags, node: Node) -> bool:

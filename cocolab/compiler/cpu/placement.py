@@ -12,11 +12,11 @@ from cocolab.compiler.cpu.formats import is_matrix_product
 from cocolab.compiler.cpu.lowering import Tiles
 from cocolab.compiler.cpu.operators import LOWERERS
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.formulas import IN_LOOPS, fits_a_loop
 from cocolab.compiler.limits import Refusal, Verdict, require, takes_loop_part
 from cocolab.compiler.lowering import accepts
+from cocolab.compiler.moves import pictures_of
 from cocolab.compiler.passes.fusion import as_loop, chains
-from cocolab.compiler.passes.legalise.data_movement import pictures_of
-from cocolab.compiler.passes.legalise.elementwise import IN_LOOPS, fits_a_loop
 from cocolab.graph import Graph, Node
 from cocolab.graph.operators import is_elementwise
 

@@ -1,4 +1,4 @@
-"""Writes a graph anew, node by node."""
+"""The editor with which passes rewrite a graph, node by node."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -15,25 +15,25 @@ from cocolab.graph.operators.movement import WHOLE
 
 
 class Editor:
-    """Iterate over it for the old nodes. Each stays, unless it is `redefined` on its turn.
+    """Writes a graph anew: a pass iterates over the old nodes, and may redefine each on its turn.
 
-    So a pass may add whatever it might need, since what nothing reads is dropped in the end.
+    It may add whatever it might need, since what nothing reads is dropped in the end.
     """
 
     def __init__(self, graph: Graph) -> None:
         self.makers = {node.name: node for node in graph.nodes}
         self.graph = replace(graph, constants=dict(graph.constants), types=dict(graph.types))
+        self.emitted: list[Node] = []  # on the current node's turn
         self._nodes: list[Node] = []
         self._taken = dict.fromkeys(graph.types, 0)
         self._renamed: dict[str, str] = {}
-        self._is_redefined = False
 
     def __iter__(self) -> Iterator[Node]:
         for node in self.graph.nodes:
-            self._current, self._is_redefined = node, False
+            self._current = self._successor = node
+            self.emitted = []
             yield node
-            if not self._is_redefined:
-                self._nodes.append(node)
+            self._nodes += [*self.emitted, self._successor]
 
     def finished(self) -> Graph:
         return self.graph.rebuilt(self._nodes, renamed=self._renamed)
@@ -50,27 +50,36 @@ class Editor:
         return self.are_floats(*names) and all(name in self.graph.constants for name in names)
 
     def made_by(self, name: str, *ops: str) -> Node | None:
-        """The old node that gives the value, if it has one of these operators."""
+        """Return the old node that gives the value, if it has one of these operators."""
         node = self.makers.get(name)
         return node if node is not None and node.op in ops else None
 
     def number(self, name: str) -> float | None:
-        """The value, if it is a constant of one element."""
+        """Return the value, if it is a constant of one element."""
         is_number = self.are_weights(name) and self.graph.types[name].size == 1
         return float(self.graph.constants[name]) if is_number else None
 
     # New values
 
-    def add(self, op: str, *inputs: str, **attrs: Any) -> str:
-        """One of cocolab's own operators. On constants it is worked out at once."""
-        node = Node(self._new_name(), op, inputs, attrs, self._current.label)
-        if all(name in self.graph.constants for name in inputs):
-            tensor = run_checked(node, [self.graph.constants[name] for name in inputs])
-            return self.constant(tensor.contiguous(), like=inputs[0])
+    def emit(self, op: str, *inputs: str, layer: str | None = None, **attrs: Any) -> str:
+        """Add a node of one of cocolab's own operators, and return the name of its value."""
+        node = self._new_node(op, inputs, attrs, layer)
         return self._typed(node, result_type(node, [self.graph.types[name] for name in inputs]))
 
+    def emit_like(self, node: Node) -> str:
+        """Add a node whose result has the current one's type."""
+        return self._typed(replace(node, name=self._new_name()), self.graph.types[node.name])
+
+    def add(self, op: str, *inputs: str, **attrs: Any) -> str:
+        """Emit a node, or compute its value at once if all its inputs are constants."""
+        if not all(name in self.graph.constants for name in inputs):
+            return self.emit(op, *inputs, **attrs)
+        values = [self.graph.constants[name] for name in inputs]
+        tensor = run_checked(self._new_node(op, inputs, attrs), values)
+        return self.constant(tensor.contiguous(), like=inputs[0])
+
     def again(self, inputs: Sequence[str], shape: Shape) -> str:
-        """The current node, whatever its operator, on other inputs."""
+        """Emit the current node, whatever its operator, on other inputs."""
         node = self._current.reading(dict(zip(self._current.inputs, inputs, strict=True)))
         kind = replace(self.graph.types[node.name], shape=shape)
         return self._typed(replace(node, name=self._new_name(), layer=node.label), kind)
@@ -84,18 +93,22 @@ class Editor:
         return self.constant(torch.full(shape, value, dtype=torch.float32))
 
     def redefined(self, value: str) -> None:
-        """The current node's result is this value."""
-        old, self._is_redefined = self._current, True
+        """Make the current node a reshape of this value."""
+        old = self._current
         shape = {"shape": self.shape(old.name)}
-        self._nodes.append(Node(old.name, "reshape", (value,), shape, old.label))
+        self.replaced(Node(old.name, "reshape", (value,), shape, old.label))
 
     def renamed(self, value: str) -> None:
-        """As `redefined`, for a new value of the same shape. This way it can stay in its tiles."""
+        """Let the current node's readers read a value of its shape, which can stay in its tiles."""
         self._renamed[self._current.name] = value
 
     def replaced(self, node: Node) -> None:
-        self._is_redefined = True
-        self._nodes.append(node)
+        """Put a node of the same name in the current one's place."""
+        self._successor = node
+
+    def replaced_by_emitted(self) -> None:
+        """Give the current node's name and place to the last node that was emitted."""
+        self.replaced(replace(self.emitted.pop(), name=self._current.name))
 
     # Moves, which copy only where they must
 
@@ -110,7 +123,7 @@ class Editor:
         return self.add("copy", x, move="transpose", order=order)
 
     def sliced(self, x: str, entries: dict[int, int | range]) -> str:
-        """Each entry is for one axis: a position, which takes the axis away, or a range."""
+        """Slice some axes, each at a position, which takes the axis away, or to a range."""
         index: list[Any] = [WHOLE] * len(self.shape(x))
         for axis, entry in entries.items():
             if entry != range(self.shape(x)[axis]):
@@ -121,11 +134,17 @@ class Editor:
     def joined(self, parts: Sequence[str], axis: int) -> str:
         return self.add("copy", *parts, move="concat", axis=axis) if parts[1:] else parts[0]
 
+    def _new_node(
+        self, op: str, inputs: tuple[str, ...], attrs: dict[str, Any], layer: str | None = None
+    ) -> Node:
+        label = self._current.label if layer is None else layer
+        return Node(self._new_name(), op, inputs, attrs, label)
+
     def _new_name(self) -> str:
         return unused_name(self._current.name, self._taken)
 
     def _typed(self, node: Node, kind: TensorType) -> str:
-        self._nodes.append(node)
+        self.emitted.append(node)
         self.graph.types[node.name] = kind
         return node.name
 

@@ -11,10 +11,9 @@ import torch
 
 from cocolab.graph.graph import Graph
 from cocolab.graph.node import Body, Node
-from cocolab.graph.operators import WEIGHTED
+from cocolab.graph.operators import epilogue_of
 
 LONGEST_CHAIN = 48
-_WITH_EPILOGUE = (*WEIGHTED, "instance_norm")
 _HALVING = {"taps": (2, 2), "stride": (2, 2), "padding": (0, 0, 0, 0), "dilation": (1, 1)}
 
 
@@ -36,20 +35,21 @@ def fuse(graph: Graph, has_epilogue: Callable[[Node], bool]) -> Graph:
 
 
 def _absorb(graph: Graph, layer: Node, after: Node) -> Node | None:
-    done = layer.attrs.keys()
+    """Return the layer with the node after it in its epilogue, if it can go there."""
+    takes, done = epilogue_of(layer), layer.attrs.keys()
     if (
         after.op == "add"
         and len({graph.types[name] for name in after.inputs}) == 1
-        and layer.op in _WITH_EPILOGUE
+        and "residual" in takes
         and not done & {"residual", "clamp", "pool"}
     ):
         (residual,) = (name for name in after.inputs if name != layer.name)
         inputs = (*layer.inputs, residual)
         return replace(layer, inputs=inputs, attrs={**layer.attrs, "residual": True})
     # A clamp commutes with a maximum, so it may come before or after the pool.
-    if after.op == "clamp" and layer.op in (*_WITH_EPILOGUE, "add") and "clamp" not in done:
+    if after.op == "clamp" and "clamp" in takes and "clamp" not in done:
         return replace(layer, attrs={**layer.attrs, **after.attrs})
-    if after.op == "max_pool2d" and layer.op == "conv2d" and not done & {"residual", "pool"}:
+    if after.op == "max_pool2d" and "pool" in takes and not done & {"residual", "pool"}:
         has_odd_side = any(side % 2 for side in graph.types[layer.name].shape[2:])
         overhangs = after.attrs["ceil_mode"] and has_odd_side
         if _HALVING.items() <= after.attrs.items() and not overhangs:
@@ -58,7 +58,7 @@ def _absorb(graph: Graph, layer: Node, after: Node) -> Node | None:
 
 
 def chains(graph: Graph, fits: Callable[[Node], bool]) -> dict[str, list[Node]]:
-    """Groups of the nodes that fit, each in order and under the name of its last.
+    """Group the nodes that fit, each in order and under the name of its last.
 
     A node joins a chain if all its readers are in that chain. So a chain may fork and meet again,
     but only its last value is seen from outside, and no path can leave it and come back.

@@ -1,10 +1,10 @@
-"""cocolab's own operators, each with its shape rule and its reference in torch.
+"""cocolab's own operators, and what any node does, be it one of them or a call.
 
 Generated code checks no bounds, so a shape rule refuses everything that a kernel could not take.
-Any other node is a call of a torch operator (`torch_calls`) or of an ONNX one (`onnx.calls`).
+Any other node is a call of a torch operator or of an ONNX one (`graph.calls`).
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import torch
@@ -15,19 +15,12 @@ from cocolab.graph.dataflow import Dataflow
 from cocolab.graph.node import Node, TensorType, is_static
 from cocolab.graph.operators.base import Operator, broadcast_shapes
 from cocolab.graph.operators.elementwise import ELEMENTWISE
-from cocolab.graph.operators.instance_norm import InstanceNorm
-from cocolab.graph.operators.layers import (
-    LAYERS,
-    UNBOUNDED,
-    WEIGHTED,
-    Matmul,
-    Weighted,
-    weighted_inputs,
-    windows_of,
-)
+from cocolab.graph.operators.layers import LAYERS, UNBOUNDED, WEIGHTED, weighted_inputs, windows_of
+from cocolab.graph.operators.legalised import LEGALISED, unwrapped
 from cocolab.graph.operators.loop import Loop
 from cocolab.graph.operators.movement import MOVEMENT
 from cocolab.graph.operators.sequences import SEQUENCES
+from cocolab.graph.operators.weights import WEIGHTS_OF_CALLS, Weights
 
 __all__ = [
     "ELEMENTWISE",
@@ -37,6 +30,7 @@ __all__ = [
     "WEIGHTED",
     "UnforeseenShape",
     "broadcast_shapes",
+    "epilogue_of",
     "is_elementwise",
     "is_random",
     "node_flops",
@@ -44,12 +38,13 @@ __all__ = [
     "run_checked",
     "run_node",
     "suits_a_kernel",
+    "weight_of",
     "weighted_inputs",
+    "weights_of",
     "windows_of",
 ]
 
-OPERATORS: dict[str, Operator] = {**LAYERS, **ELEMENTWISE, **MOVEMENT, **SEQUENCES}
-OPERATORS["instance_norm"] = InstanceNorm()
+OPERATORS: dict[str, Operator] = {**LAYERS, **ELEMENTWISE, **MOVEMENT, **SEQUENCES, **LEGALISED}
 RUN_ERRORS = (RuntimeError, IndexError, TypeError, ValueError, ArithmeticError)
 
 _ELEMENTWISE_IN_ONNX = frozenset(
@@ -67,10 +62,11 @@ class UnforeseenShape(InputError):
 
 
 def run_node(node: Node, values: Sequence[Any]) -> Any:
-    """The node's result, computed by torch from its inputs' values."""
+    """Compute the node's result with torch, from its inputs' values."""
     if torch.is_autocast_enabled("cpu"):  # the caller's setting would change the result's type
         with torch.autocast("cpu", enabled=False):
             return run_node(node, values)
+    node = unwrapped(node)
     if node.op in OPERATORS:
         return OPERATORS[node.op].run(node, *values)
     return (onnx_calls if node.op.startswith("onnx.") else torch_calls).run(node, values)
@@ -80,7 +76,8 @@ OPERATORS["loop"] = Loop(run_node)
 
 
 def run_checked(node: Node, values: Sequence[Any], expected: Any = None) -> Any:
-    """For inference: a failure names the layer, and so does a shape that was foreseen wrongly."""
+    """Run a node for inference. A failure names the layer, as does a wrongly foreseen shape."""
+    node = unwrapped(node)
     try:
         with torch.no_grad():
             result = run_node(node, values)
@@ -96,7 +93,7 @@ def run_checked(node: Node, values: Sequence[Any], expected: Any = None) -> Any:
 
 
 def result_type(node: Node, types: Sequence[TensorType]) -> TensorType:
-    """The type that one of cocolab's operators gives."""
+    """Return the type that one of cocolab's operators gives."""
     operator = OPERATORS[node.op]
     try:
         shape = operator.shape(node, *(given.shape for given in types))
@@ -112,8 +109,11 @@ def suits_a_kernel(kind: Any) -> bool:
 
 def is_elementwise(node: Node) -> bool:
     """Whether each element of the result depends only on that element of each input."""
-    if node.op in OPERATORS or node.op.startswith("onnx."):
-        return node.op in ELEMENTWISE or node.op in _ELEMENTWISE_IN_ONNX
+    node = unwrapped(node)
+    if node.op in OPERATORS:
+        return OPERATORS[node.op].is_elementwise
+    if node.op.startswith("onnx."):
+        return node.op in _ELEMENTWISE_IN_ONNX
     named = node.op.split(".")[1] in _ELEMENTWISE_IN_TORCH
     return (named or torch_calls.has_tag(node, torch.Tag.pointwise)) and not is_random(node)
 
@@ -129,7 +129,7 @@ def is_random(node: Node) -> bool:
 
 
 def node_flops(graph: Dataflow, node: Node) -> int:
-    """2 x the multiply-adds of a convolution or matrix product, zero weights left out.
+    """Count 2 x the multiply-adds of a convolution or matrix product, zero weights left out.
 
     Work whose amount depends on the data is not counted.
     """
@@ -141,16 +141,26 @@ def node_flops(graph: Dataflow, node: Node) -> int:
         result = types[node.name] if is_static(types[node.name]) else None
         known = {name: types[name] for name in node.inputs} | {node.name: result}
         return calls.flops(node, known, graph.constants)
-    if not isinstance(operator, Weighted | Matmul) or not types[node.name].size:
+    if not types[node.name].size:
         return 0
-    x, weight = (types[name].shape for name in node.inputs[:2])
-    if isinstance(operator, Weighted):
-        cells = TensorType(operator.product_shape(node, x, weight)).size
-        return 2 * cells // weight[0] * _kept(node.inputs[1], types, graph.constants)
-    dense = types[node.name].size * operator.factors(node, x, weight)[0][-1]
-    name = node.inputs[node.inputs[1] in graph.constants]
-    return 2 * dense * _kept(name, types, graph.constants) // max(1, types[name].size)
+    # A legalised node may do more than the call did, and then holds the count of that.
+    return node.attrs.get("flops") or operator.flops(graph, node)
 
 
-def _kept(name: str, types: Mapping[str, Any], constants: Mapping[str, torch.Tensor]) -> int:
-    return int(torch.count_nonzero(constants[name])) if name in constants else types[name].size
+def epilogue_of(node: Node) -> tuple[str, ...]:
+    """List what fusion may add to the node."""
+    return OPERATORS[node.op].epilogue if node.op in OPERATORS else ()
+
+
+def weights_of(node: Node) -> Weights | None:
+    """Say where a layer has its weights. Any other node gives None."""
+    if node.op in OPERATORS:
+        return OPERATORS[node.op].weights
+    return WEIGHTS_OF_CALLS.get(".".join(node.op.split(".")[:2]))
+
+
+def weight_of(graph: Dataflow, node: Node) -> str | None:
+    """Name the constant that a convolution or a product multiplies by, bound or not."""
+    weights = weights_of(node)
+    names = weights.names_in(node) if weights and weights.may_be_sparse else []
+    return next((name for name in names if name in graph.constants), None)

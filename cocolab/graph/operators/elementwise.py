@@ -1,5 +1,7 @@
 """Operators that work on one element at a time, and broadcast their inputs."""
 
+# ruff: noqa: RUF012
+
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -7,15 +9,24 @@ import torch
 from torch import Tensor
 
 from cocolab.graph.node import Node, Shape
-from cocolab.graph.operators.base import Operator, broadcast_shapes, require
+from cocolab.graph.operators.base import (
+    DTYPE,
+    NUMBER,
+    Batched,
+    Operator,
+    broadcast_shapes,
+    require,
+    tuple_of,
+)
 
 
 @dataclass(frozen=True)
 class Elementwise(Operator):
-    """`steady` says that an element's bits do not depend on where in its tensor it lies.
+    """An operator that applies `function` to each element.
 
-    For some functions torch has one routine for whole vectors and another for what is left over,
-    and the two differ in the last bit or in the sign of a zero.
+    `steady` says that an element's bits do not depend on where in its tensor it lies. For some
+    functions torch has one routine for whole vectors and another for what is left over, and the two
+    differ in the last bit or in the sign of a zero.
     """
 
     function: Callable[..., Tensor]
@@ -25,6 +36,9 @@ class Elementwise(Operator):
     steady: bool = True
     commutes: bool = False
     compares: bool = False
+
+    attrs = {}
+    is_elementwise = True
 
     def shape(self, node: Node, *shapes: Shape) -> Shape:
         require(len(shapes) == self.arity, f"it takes {self.arity} inputs")
@@ -42,9 +56,12 @@ class Elementwise(Operator):
     def run(self, node: Node, *values: Tensor) -> Tensor:
         return self.function(*values)
 
+    def by_sample(self, node: Node, given: Batched) -> bool:
+        return given.all_line_up
+
 
 class Add(Elementwise):
-    """With a clamp, if fusion gave it one."""
+    epilogue = ("clamp",)
 
     def run(self, node: Node, *values: Tensor) -> Tensor:
         total = values[0] + values[1]
@@ -52,18 +69,24 @@ class Add(Elementwise):
 
 
 class Clamp(Elementwise):
-    """ReLU is a clamp from zero to infinity."""
+    """Holds each element between two bounds. ReLU is a clamp from zero to infinity."""
+
+    attrs = {"clamp": lambda pair: tuple_of(NUMBER, 2)(pair) and pair[0] <= pair[1]}
 
     def run(self, node: Node, *values: Tensor) -> Tensor:
         return values[0].clamp(*node.attrs["clamp"])
 
 
 class Power(Elementwise):
+    attrs = {"exponent": NUMBER}
+
     def run(self, node: Node, *values: Tensor) -> Tensor:
         return values[0].pow(node.attrs["exponent"])
 
 
 class Cast(Elementwise):
+    attrs = {"dtype": DTYPE}
+
     def dtype(self, node: Node, *dtypes: torch.dtype) -> torch.dtype:
         require({dtypes[0], node.attrs["dtype"]} <= set(PLAIN_TYPES), "it has no such conversion")
         return node.attrs["dtype"]

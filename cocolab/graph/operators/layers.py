@@ -1,5 +1,7 @@
 """The layers of a network: convolutions, matrix products, BatchNorm and pools."""
 
+# ruff: noqa: RUF012
+
 import math
 from collections.abc import Sequence
 from typing import Any
@@ -8,20 +10,41 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cocolab.graph.dataflow import Dataflow
 from cocolab.graph.node import Node, Shape
-from cocolab.graph.operators.base import Operator, broadcast_shapes, may_match, may_reach, require
+from cocolab.graph.operators.base import (
+    BOOL,
+    INT,
+    Batched,
+    Operator,
+    broadcast_shapes,
+    may_match,
+    may_reach,
+    nonzeros,
+    one_of,
+    require,
+    tuple_of,
+)
+from cocolab.graph.operators.weights import COLUMNS, FILTERS, ROWS, Weights
 from cocolab.graph.sizes import may_equal
 from cocolab.graph.windows import Window, windows
 
 UNBOUNDED = (-math.inf, math.inf)
+_SLIDING = {"stride": tuple_of(INT, 2), "padding": tuple_of(INT, 4), "dilation": tuple_of(INT, 2)}
+_POOLING = {**_SLIDING, "taps": tuple_of(INT, 2), "ceil_mode": BOOL}
 
 
-class Weighted(Operator):
-    """Inputs are x, a weight, and perhaps a bias.
+class Layer(Operator):
+    """An operator that takes a batch first, and then perhaps what is the same for all samples."""
 
-    Fusion adds an epilogue, in this order: `residual` (the last input is added), `clamp` (a pair
-    of bounds) and `pool` (the largest of each 2x2 square).
-    """
+    def by_sample(self, node: Node, given: Batched) -> bool:
+        return given.only_first_varies and len(given.shapes[0]) > 1
+
+
+class Weighted(Layer):
+    """Multiplies x by a weight, and perhaps adds a bias."""
+
+    arity, optional_inputs = 2, 1
 
     def product(self, node: Node, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
         raise NotImplementedError
@@ -45,8 +68,17 @@ class Weighted(Operator):
             result = result.clamp(*node.attrs["clamp"])
         return functional.max_pool2d(result, 2) if "pool" in node.attrs else result
 
+    def flops(self, graph: Dataflow, node: Node) -> int:
+        x, weight = (graph.types[name].shape for name in node.inputs[:2])
+        cells = math.prod(self.product_shape(node, x, weight))
+        return 2 * cells // weight[0] * nonzeros(graph, node.inputs[1])
+
 
 class Conv2d(Weighted):
+    attrs = {**_SLIDING, "groups": INT}
+    epilogue = ("residual", "clamp", "pool")
+    weights = Weights((1,), FILTERS, may_be_sparse=True)
+
     def product_shape(self, node: Node, x: Shape, weight: Shape) -> Shape:
         require(len(x) == len(weight) == 4, "it takes a batch of pictures")
         groups = node.attrs["groups"]
@@ -66,6 +98,10 @@ class Conv2d(Weighted):
 
 
 class Linear(Weighted):
+    attrs = {}
+    epilogue = ("residual", "clamp")
+    weights = Weights((1,), ROWS, may_be_sparse=True)
+
     def product_shape(self, node: Node, x: Shape, weight: Shape) -> Shape:
         require(len(x) > 0 and len(weight) == 2, "it takes vectors and a matrix")
         require(may_equal(x[-1], weight[1]), f"it takes {weight[1]} features, not {x[-1]}")
@@ -76,7 +112,11 @@ class Linear(Weighted):
 
 
 class Matmul(Operator):
-    """As `@`. `flipped` says, for each input, whether to swap its last two axes first."""
+    """Multiplies as `@` does. `flipped` says whether to swap each input's last two axes first."""
+
+    arity = 2
+    attrs = {"flipped": tuple_of(BOOL, 2)}
+    weights = Weights((1,), COLUMNS, may_be_sparse=True)
 
     def shape(self, node: Node, *shapes: Shape) -> Shape:
         left, right = self.factors(node, *shapes)
@@ -94,9 +134,25 @@ class Matmul(Operator):
         pairs = zip(values, node.attrs["flipped"], strict=True)
         return torch.matmul(*(value.mT if flip else value for value, flip in pairs))
 
+    def flops(self, graph: Dataflow, node: Node) -> int:
+        left, _ = self.factors(node, *(graph.types[name].shape for name in node.inputs))
+        dense = graph.types[node.name].size * left[-1]
+        weight = node.inputs[node.inputs[1] in graph.constants]
+        return 2 * dense * nonzeros(graph, weight) // max(1, graph.types[weight].size)
 
-class BatchNorm(Operator):
-    """Inputs are x, scale, shift, mean and variance."""
+    def by_sample(self, node: Node, given: Batched) -> bool:
+        ranks = list(map(len, given.shapes))
+        if ranks == [2, 2]:  # the samples are the rows of the first
+            return given.only_first_varies and not node.attrs["flipped"][0]
+        is_shared = [rank == 2 and not own for rank, own in zip(ranks, given.varies, strict=True)]
+        return min(ranks) > 1 and all(is_shared[n] or given.lines_up(n) for n in (0, 1))
+
+
+class BatchNorm(Layer):
+    """Normalises each channel. Inputs are x, scale, shift, mean and variance."""
+
+    arity = 5
+    attrs = {"eps": one_of(float)}
 
     def shape(self, node: Node, *shapes: Shape) -> Shape:
         x, *statistics = shapes
@@ -109,7 +165,7 @@ class BatchNorm(Operator):
         return functional.batch_norm(x, mean, variance, scale, shift, eps=node.attrs["eps"])
 
 
-class Pool(Operator):
+class Pool(Layer):
     def shape(self, node: Node, *shapes: Shape) -> Shape:
         axes = windows_of(node)
         require(len(shapes[0]) == 4, "it takes a batch of pictures")
@@ -123,18 +179,28 @@ class Pool(Operator):
 
 
 class MaxPool2d(Pool):
+    attrs = _POOLING
+
     def run(self, node: Node, *values: Tensor) -> Tensor:
         options = node.attrs["dilation"], node.attrs["ceil_mode"]
         return functional.max_pool2d(values[0], *self.geometry(node), *options)
 
 
 class AvgPool2d(Pool):
+    attrs = {
+        **_POOLING,
+        "dilation": tuple_of(lambda gap: INT(gap) and gap == 1, 2),
+        "count_padding": BOOL,
+    }
+
     def run(self, node: Node, *values: Tensor) -> Tensor:
         options = node.attrs["ceil_mode"], node.attrs["count_padding"]
         return functional.avg_pool2d(values[0], *self.geometry(node), *options)
 
 
-class AdaptiveAvgPool2d(Operator):
+class AdaptiveAvgPool2d(Layer):
+    attrs = {"size": tuple_of(INT, 2)}
+
     def shape(self, node: Node, *shapes: Shape) -> Shape:
         rows, columns = node.attrs["size"]
         require(len(shapes[0]) == 4 and may_reach(1, rows, columns), "it takes and gives pictures")
@@ -153,18 +219,18 @@ LAYERS: dict[str, Operator] = {
     "avg_pool2d": AvgPool2d(),
     "adaptive_avg_pool2d": AdaptiveAvgPool2d(),
 }
-WEIGHTED = ("conv2d", "linear")
+WEIGHTED = tuple(op for op, operator in LAYERS.items() if isinstance(operator, Weighted))
 
 
 def weighted_inputs(node: Node, inputs: Sequence[Any]) -> tuple[Any, Any, Any, Any]:
-    """x, weight, bias and residual, from anything that is listed as the node's inputs are."""
+    """Pick x, weight, bias and residual from anything that is listed as the node's inputs are."""
     x, weight, *rest = inputs
     residual = rest.pop() if "residual" in node.attrs else None
     return x, weight, rest[0] if rest else None, residual
 
 
 def windows_of(node: Node, weight: Shape | None = None) -> tuple[Window, Window]:
-    """The windows of a pool, or of a convolution with a weight of this shape."""
+    """Return the windows of a pool, or of a convolution with a weight of this shape."""
     attrs = node.attrs
     taps = attrs["taps"] if weight is None else (weight[2], weight[3])
     return windows(taps, attrs["stride"], attrs["dilation"], attrs["padding"])

@@ -13,9 +13,9 @@ from cocolab.graph.operators.base import Operator
 
 @dataclass(frozen=True)
 class Loop(Operator):
-    """`body` holds the operators, which all give float32 or truths of one `shape`.
+    """Runs the operators in `body`, which all give float32 or truths of one `shape`.
 
-    It names the node's inputs in their order, and its only output is the node's result.
+    The body names the node's inputs in their order, and its only output is the node's result.
     """
 
     run_node: Callable[[Node, Sequence[Any]], Any]

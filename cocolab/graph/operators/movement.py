@@ -1,5 +1,7 @@
 """Operators that move elements about and compute nothing."""
 
+# ruff: noqa: RUF012
+
 from typing import Any
 
 import torch
@@ -8,18 +10,33 @@ from torch.nn import functional
 
 from cocolab.graph import sizes
 from cocolab.graph.node import Node, Shape
-from cocolab.graph.operators.base import Operator, broadcast_shapes, may_match, may_reach, require
+from cocolab.graph.operators.base import (
+    DTYPE,
+    INT,
+    SIZE,
+    Batched,
+    Operator,
+    broadcast_shapes,
+    may_match,
+    may_reach,
+    one_of,
+    require,
+    tuple_of,
+)
 from cocolab.graph.sizes import Dim
 
 Span = tuple[Any, Any, Any]  # start, stop and a positive step, as in a Python slice
 WHOLE: Span = (0, None, 1)
+_SPAN = tuple_of(one_of(int, sizes.Size, type(None)), 3)
 
 
 class Reshape(Operator):
-    """Also flatten, squeeze, and whatever leaves a tensor as it is, such as dropout.
+    """Gives a tensor another shape, or the same one, as dropout does in inference.
 
     With `contiguous`, the result lies in memory in the order of its axes.
     """
+
+    attrs = {"shape": tuple_of(SIZE), "contiguous": one_of(bool, type(None))}
 
     def shape(self, node: Node, *shapes: Shape) -> Shape:
         (source,), shape = shapes, tuple(node.attrs["shape"])
@@ -31,9 +48,12 @@ class Reshape(Operator):
         result = values[0].reshape(node.attrs["shape"])
         return result.contiguous() if node.attrs.get("contiguous") else result
 
+    def by_sample(self, node: Node, given: Batched) -> bool:
+        return True  # the samples stay in order, and the caller checks the first axis
+
 
 def reshape_code(source: Shape, shape: Shape) -> list[int] | None:
-    """The shape in numbers alone, as ONNX has it: 0 copies a size, and one -1 takes the rest."""
+    """Write a shape in numbers alone, as ONNX does: 0 copies a size, and -1 takes the rest."""
     code = [
         side if isinstance(side, int) else 0 if source[axis : axis + 1] == (side,) else -1
         for axis, side in enumerate(shape)
@@ -44,7 +64,7 @@ def reshape_code(source: Shape, shape: Shape) -> list[int] | None:
 
 
 def added_ones(source: Shape, shape: Shape) -> list[int]:
-    """The new axes of one in `shape`, if they are all that sets it apart from `source`."""
+    """List the new axes of one in `shape`, if they are all that sets it apart from `source`."""
     axes, rest = [], list(source)
     for axis, side in enumerate(shape):
         if rest and rest[0] == side:
@@ -61,7 +81,9 @@ def needs_no_sizes(source: Shape, shape: Shape) -> bool:
 
 
 class Transpose(Operator):
-    """Axis n of the result is axis `order[n]` of the input."""
+    """Permutes the axes: axis n of the result is axis `order[n]` of the input."""
+
+    attrs = {"order": tuple_of(INT)}
 
     def shape(self, node: Node, *shapes: Shape) -> Shape:
         (source,), order = shapes, node.attrs["order"]
@@ -71,9 +93,14 @@ class Transpose(Operator):
     def run(self, node: Node, *values: Tensor) -> Tensor:
         return values[0].permute(node.attrs["order"])
 
+    def by_sample(self, node: Node, given: Batched) -> bool:
+        return node.attrs["order"][0] == 0
+
 
 class Slice(Operator):
-    """`index` has, for each axis, a `Span`, or a position, which takes the axis away."""
+    """Takes a part. For each axis, `index` has a `Span`, or a position, which drops the axis."""
+
+    attrs = {"index": tuple_of(lambda entry: SIZE(entry) or _SPAN(entry))}
 
     def shape(self, node: Node, *shapes: Shape) -> Shape:
         (source,), index = shapes, node.attrs["index"]
@@ -88,6 +115,9 @@ class Slice(Operator):
 
     def run(self, node: Node, *values: Tensor) -> Tensor:
         return values[0][as_python_index(node.attrs["index"])]
+
+    def by_sample(self, node: Node, given: Batched) -> bool:
+        return node.attrs["index"][0] == WHOLE
 
 
 def as_python_index(index: tuple[Any, ...]) -> tuple[Any, ...]:
@@ -105,6 +135,9 @@ def length_of(span: Span, side: Dim) -> Dim:
 
 
 class Concat(Operator):
+    optional_inputs = 2**31
+    attrs = {"axis": INT}
+
     def shape(self, node: Node, *shapes: Shape) -> Shape:
         axis = node.attrs["axis"]
         require(all(0 <= axis < len(shape) for shape in shapes), f"it has no axis {axis}")
@@ -117,6 +150,9 @@ class Concat(Operator):
     def run(self, node: Node, *values: Tensor) -> Tensor:
         return torch.cat(values, node.attrs["axis"])
 
+    def by_sample(self, node: Node, given: Batched) -> bool:
+        return node.attrs["axis"] != 0 and all(given.varies)
+
 
 def _vagueness(side: Dim) -> int:
     return 0 if isinstance(side, int) else 1 + side.depends_on_data
@@ -125,6 +161,8 @@ def _vagueness(side: Dim) -> int:
 class Expand(Operator):
     """Broadcasts its input against `shape`."""
 
+    attrs = {"shape": tuple_of(SIZE)}
+
     def shape(self, node: Node, *shapes: Shape) -> Shape:
         require(may_reach(0, *node.attrs["shape"]), "a size is negative")
         return broadcast_shapes(*shapes, tuple(node.attrs["shape"]))
@@ -132,9 +170,14 @@ class Expand(Operator):
     def run(self, node: Node, *values: Tensor) -> Tensor:
         return values[0].expand(torch.broadcast_shapes(values[0].shape, node.attrs["shape"]))
 
+    def by_sample(self, node: Node, given: Batched) -> bool:
+        return given.all_line_up
+
 
 class Pad(Operator):
-    """`widths` has, for each axis, how many cells of `value` come before and after."""
+    """Adds cells of `value`. For each axis, `widths` says how many come before and after."""
+
+    attrs = {"widths": tuple_of(tuple_of(SIZE, 2)), "value": one_of(int, float, bool)}
 
     def shape(self, node: Node, *shapes: Shape) -> Shape:
         (source,), widths = shapes, node.attrs["widths"]
@@ -147,9 +190,15 @@ class Pad(Operator):
         last_first = [width for pair in reversed(node.attrs["widths"]) for width in pair]
         return functional.pad(values[0], last_first, value=node.attrs["value"])
 
+    def by_sample(self, node: Node, given: Batched) -> bool:
+        return node.attrs["widths"][0] == (0, 0)
+
 
 class Sizes(Operator):
-    """What is left of shape arithmetic: a small tensor of formulas in the inputs' sizes."""
+    """Makes a small tensor of formulas in the inputs' sizes: what is left of shape arithmetic."""
+
+    arity = 0
+    attrs = {"values": tuple_of(SIZE), "shape": tuple_of(INT), "dtype": DTYPE}
 
     def shape(self, node: Node, *shapes: Shape) -> Shape:
         return node.attrs["shape"]

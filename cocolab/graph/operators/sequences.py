@@ -11,8 +11,9 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cocolab.graph.dataflow import Dataflow
 from cocolab.graph.node import Node, Shape
-from cocolab.graph.operators.base import Operator, require
+from cocolab.graph.operators.base import Operator, nonzeros, require
 from cocolab.graph.operators.movement import MOVEMENT
 
 
@@ -25,7 +26,7 @@ CELLS = {"gru": Cell(3, 1), "lstm": Cell(4, 2), "rnn_tanh": Cell(1, 1), "rnn_rel
 
 
 class Recurrence(Operator):
-    """One direction of one layer, which gives its whole state at each time.
+    """Runs one direction of one recurrent layer, and gives its whole state at each time.
 
     Inputs are the input's share of the gates, `[sample, time, gates x units]`, the recurrent weight
     and its bias, and the first state, `[sample, parts x units]`.
@@ -48,6 +49,10 @@ class Recurrence(Operator):
             states.append(state)
         return torch.stack(states[order], 1)
 
+    def flops(self, graph: Dataflow, node: Node) -> int:
+        samples, length, _ = graph.types[node.name].shape
+        return 2 * samples * length * nonzeros(graph, node.inputs[1])
+
     @staticmethod
     def _new_state(cell: str, given: Tensor, remembered: Tensor, last: Tensor) -> Tensor:
         both = (given + remembered).chunk(CELLS[cell].gates, 1)
@@ -61,8 +66,9 @@ class Recurrence(Operator):
 
 
 class Attention(Operator):
-    """Inputs are queries, keys, values, and perhaps a mask to add, with a channel for each key.
+    """Scaled dot-product attention.
 
+    Inputs are queries, keys, values, and perhaps a mask to add, with a channel for each key.
     `heads` counts those of the queries and those of the keys. With `forgiving`, a query that may
     see no key gives zeros. With `fills`, the mask takes the place of a score where it is not zero.
     """
@@ -92,9 +98,13 @@ class Attention(Operator):
             weights = weights.masked_fill((scores == -math.inf).all(-1, keepdim=True), 0)
         return (weights @ value).permute(1, 3, 0, 2).flatten(0, 1)[None]
 
+    def flops(self, graph: Dataflow, node: Node) -> int:
+        queries, keys, result = (graph.types[name] for name in (*node.inputs[:2], node.name))
+        return 2 * keys.shape[3] * (queries.size + result.size)
+
 
 class Normalise(Operator):
-    """Over the channels. The `kind`s "layer_norm" and "rms_norm" also take a scale and a shift."""
+    """Normalises over the channels. The kinds "layer_norm" and "rms_norm" take scale and shift."""
 
     def shape(self, node: Node, *shapes: Shape) -> Shape:
         require(all(s == shapes[0][1:2] for s in shapes[1:]), "its weights have another size")
@@ -110,7 +120,7 @@ class Normalise(Operator):
 
 
 class Embedding(Operator):
-    """Inputs are the rows' numbers and the table."""
+    """Looks up rows of a table. Inputs are the rows' numbers and the table."""
 
     def shape(self, node: Node, *shapes: Shape) -> Shape:
         return *shapes[0], shapes[1][1]
@@ -123,7 +133,7 @@ class Embedding(Operator):
 
 
 class Copy(Operator):
-    """A slice, a transpose or a concat, as `move` says, of plain tensors inside the plan."""
+    """Slices, transposes or concatenates, as `move` says, plain tensors inside the plan."""
 
     def shape(self, node: Node, *shapes: Shape) -> Shape:
         return MOVEMENT[node.attrs["move"]].shape(node, *shapes)

@@ -4,16 +4,11 @@ They compute a result from their arguments and do nothing else. The list only ev
 every saved file keeps opening.
 """
 
-from collections.abc import Callable, Container
-from typing import Any, NamedTuple
-
-import torch
-
 from cocolab.errors import InputError
 from cocolab.graph.calls import onnx_calls, torch_calls
 from cocolab.graph.node import Node
-from cocolab.graph.operators import ELEMENTWISE
-from cocolab.graph.sizes import Size
+from cocolab.graph.operators import OPERATORS
+from cocolab.graph.operators.base import INT, Check
 from cocolab.support.torch_private import schema_of
 
 _ELEMENTWISE = """
@@ -69,63 +64,7 @@ STORABLE = frozenset(
     " ".join((_ELEMENTWISE, _REDUCTIONS, _LAYERS, _MOVEMENT, _MAKERS, _SIZES, _SIGNALS)).split()
 )
 
-
-Check = Callable[[Any], bool]
 _MOST_OUTPUTS = 2**16
-
-
-class Form(NamedTuple):
-    """How many inputs one of cocolab's own operators has, and what each attribute must be."""
-
-    inputs: Container[int]
-    attrs: dict[str, Check]
-
-
-def _a(*kinds: type) -> Check:
-    return lambda value: type(value) in kinds
-
-
-def _some(check: Check, count: int | None = None) -> Check:
-    return lambda xs: type(xs) is tuple and count in (None, len(xs)) and all(map(check, xs))
-
-
-def _are_bounds(pair: Any) -> bool:
-    return _some(_a(int, float), 2)(pair) and pair[0] <= pair[1]
-
-
-def _is_undilated(pair: Any) -> bool:
-    return _some(_WHOLE, 2)(pair) and pair == (1, 1)
-
-
-def _is_position_or_span(entry: Any) -> bool:
-    return _SIZE(entry) or _some(_a(int, Size, type(None)), 3)(entry)
-
-
-_WHOLE, _SIZE, _TRUTH, _TYPE = _a(int), _a(int, Size), _a(bool), _a(torch.dtype)
-_SLIDING = {"stride": _some(_WHOLE, 2), "padding": _some(_WHOLE, 4), "dilation": _some(_WHOLE, 2)}
-_POOLING = {**_SLIDING, "taps": _some(_WHOLE, 2), "ceil_mode": _TRUTH}
-
-# What only fusion makes is not here: a loop, and a layer's "residual", "clamp" and "pool".
-_OWN = {
-    **{op: Form([operator.arity], {}) for op, operator in ELEMENTWISE.items()},
-    "pow": Form([1], {"exponent": _a(int, float)}),
-    "clamp": Form([1], {"clamp": _are_bounds}),
-    "cast": Form([1], {"dtype": _TYPE}),
-    "conv2d": Form([2, 3], {**_SLIDING, "groups": _WHOLE}),
-    "linear": Form([2, 3], {}),
-    "matmul": Form([2], {"flipped": _some(_TRUTH, 2)}),
-    "batch_norm": Form([5], {"eps": _a(float)}),
-    "max_pool2d": Form([1], _POOLING),
-    "avg_pool2d": Form([1], {**_POOLING, "dilation": _is_undilated, "count_padding": _TRUTH}),
-    "adaptive_avg_pool2d": Form([1], {"size": _some(_WHOLE, 2)}),
-    "reshape": Form([1], {"shape": _some(_SIZE), "contiguous": _a(bool, type(None))}),
-    "transpose": Form([1], {"order": _some(_WHOLE)}),
-    "slice": Form([1], {"index": _some(_is_position_or_span)}),
-    "concat": Form(range(1, 2**31), {"axis": _WHOLE}),
-    "expand": Form([1], {"shape": _some(_SIZE)}),
-    "pad": Form([1], {"widths": _some(_some(_SIZE, 2)), "value": _a(int, float, bool)}),
-    "sizes": Form([0], {"values": _some(_SIZE), "shape": _some(_WHOLE), "dtype": _TYPE}),
-}
 
 
 def check_node(node: Node) -> None:
@@ -135,9 +74,9 @@ def check_node(node: Node) -> None:
     """
     if not is_storable(node.op):
         raise InputError(f"{node.op!r} is not one of cocolab's operators")
-    if node.op in _OWN:
-        inputs, checks = _OWN[node.op]
-        if len(node.inputs) not in inputs:
+    if operator := OPERATORS.get(node.op):
+        checks = operator.attrs or {}
+        if not 0 <= len(node.inputs) - operator.arity <= operator.optional_inputs:
             raise InputError(f"the {node.op} {node.label!r} has {len(node.inputs)} inputs")
     elif node.op.startswith(onnx_calls.PREFIX):
         checks = _onnx_checks(node)
@@ -154,19 +93,21 @@ def _onnx_checks(node: Node) -> dict[str, Check]:
     from cocolab.graph.calls.onnx_schemas import schema_of  # `onnx` is slow to import
 
     opset = node.attrs.get("opset")
-    schema = schema_of(node.op.removeprefix(onnx_calls.PREFIX), opset) if _WHOLE(opset) else None
+    schema = schema_of(node.op.removeprefix(onnx_calls.PREFIX), opset) if INT(opset) else None
     if schema is None:
         raise InputError(f"{node.op!r} does not exist in opset {opset!r}")
     names = (*schema.inputs, *schema.kinds, "opset", "captured", "declared")
     return {
         **dict.fromkeys(names, lambda _: True),
         **dict.fromkeys(schema.required, lambda value: value is not None),
-        "outputs": lambda count: _WHOLE(count) and 0 < count <= _MOST_OUTPUTS,
+        "outputs": lambda count: INT(count) and 0 < count <= _MOST_OUTPUTS,
     }
 
 
 def is_storable(op: str) -> bool:
-    if op in torch_calls.PYTHON_FUNCTIONS or op in _OWN:
+    if op in OPERATORS:
+        return OPERATORS[op].attrs is not None
+    if op in torch_calls.PYTHON_FUNCTIONS:
         return True
     if op.startswith(onnx_calls.PREFIX):
         return op.removeprefix(onnx_calls.PREFIX) in onnx_calls.REFERENCES

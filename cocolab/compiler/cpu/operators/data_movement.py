@@ -6,7 +6,7 @@ import torch
 from cocolab.compiler.cpu.lowering import CpuLowerer, CpuLowering, Tiles
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.limits import Verdict, require, takes_move, takes_types
-from cocolab.compiler.passes.legalise.data_movement import (
+from cocolab.compiler.moves import (
     MOVES,
     kind_of_move,
     pictures_of,

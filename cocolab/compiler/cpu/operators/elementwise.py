@@ -8,8 +8,8 @@ import numpy as np
 from cocolab.compiler.cpu.lowering import CpuLowerer, CpuLowering, Tiles
 from cocolab.compiler.cpu.program import CpuProgram
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.formulas import Read, formula_of
 from cocolab.compiler.limits import Verdict, always, require, takes_types
-from cocolab.compiler.passes.legalise.elementwise import Read, formula_of
 from cocolab.graph import Graph, Node
 from cocolab.graph.node import Shape
 from cocolab.graph.operators import UNBOUNDED

@@ -5,9 +5,9 @@ from torch import Tensor
 from cocolab.compiler.cpu.operators.data_movement import taps_of
 from cocolab.compiler.limits import takes_move, takes_types
 from cocolab.compiler.lowering import Lowerer
+from cocolab.compiler.moves import MOVES, kind_of_move
 from cocolab.compiler.opencl.kernels.pool_and_resize import resample_launch
 from cocolab.compiler.opencl.lowering import DeviceLowering
-from cocolab.compiler.passes.legalise.data_movement import MOVES, kind_of_move
 from cocolab.graph import Node
 from cocolab.graph.operators import run_node
 

@@ -3,12 +3,12 @@
 import torch
 
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.formulas import IN_LOOPS, Read, formula_of
 from cocolab.compiler.limits import ROUNDS_DIFFERENTLY, Verdict, always, require, takes_loop_part
 from cocolab.compiler.lowering import Lowerer
 from cocolab.compiler.opencl.kernels.elementwise import Operand, map_launch
 from cocolab.compiler.opencl.lowering import DeviceLowering
 from cocolab.compiler.passes.fusion import as_loop
-from cocolab.compiler.passes.legalise.elementwise import IN_LOOPS, Read, formula_of
 from cocolab.graph import Graph, Node
 
 # OpenCL may round a quotient differently, or join a product and a sum into one operation.

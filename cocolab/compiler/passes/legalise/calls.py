@@ -1,112 +1,118 @@
-"""Says some calls in terms of operators that have kernels, for the compiler's use alone."""
+"""The table of calls that become cocolab's own operators, and the pass that applies it."""
 
-from collections.abc import Callable
-from dataclasses import replace
+from collections.abc import Callable, Collection
+from typing import NamedTuple
 
 import torch
 
-from cocolab.compiler.passes.legalise.conv_transpose import TRANSPOSED, Respelling, as_convolution
-from cocolab.compiler.passes.legalise.data_movement import numbers_of
-from cocolab.graph import Graph, Node, TensorType
-from cocolab.graph.operators import suits_a_kernel
-from cocolab.graph.operators.movement import WHOLE
+from cocolab.compiler.moves import are_pictures
+from cocolab.compiler.passes.editor import Editor
+from cocolab.compiler.passes.legalise import conv_transpose, elementwise
+from cocolab.compiler.passes.legalise import data_movement as movement
+from cocolab.graph import Graph, Node
+from cocolab.graph.operators.legalised import is_wrapper
 
-# What each calls its axis or axes.
-SPLITS = {
-    "aten.chunk.default": "dim",
-    "aten.split.Tensor": "dim",
-    "aten.split_with_sizes.default": "dim",
-    "onnx.Split": "axis",
-}
 # What each calls its picture, scale, shift and epsilon.
 _INSTANCE_NORMS = {
     "aten.instance_norm.default": ("input", "weight", "bias", "eps"),
     "onnx.InstanceNormalization": ("input", "scale", "B", "epsilon"),
 }
+# What each calls its axes.
 _MEANS = {"aten.mean.dim": "dim", "onnx.ReduceMean": "axes"}
 
 
-def respell(graph: Graph, accepts: Callable[[Graph, Node], object]) -> Graph:
-    """A mean or a split that no convolution leads to is left alone, as it never meets tiles."""
-    makers, nodes = {node.name: node for node in graph.nodes}, []
-    downstream: set[str] = set()
-    for node in graph.nodes:
-        if node.op in ("conv2d", *TRANSPOSED) or not downstream.isdisjoint(node.inputs):
-            downstream.add(node.name)
-        new = None
-        if node.op in TRANSPOSED:
-            new = as_convolution(graph, node)
-        elif is_instance_norm(graph, node):
-            new = _as_instance_norm(graph, node)
-        elif node.name in downstream and is_mean_of_planes(graph, node):
-            new = _as_pool(graph, node)
-        elif node.name in downstream and node.op == "operator.getitem":
-            new = _as_slice(graph, node, makers[node.inputs[0]])
-        if new and accepts(_knowing(graph, new), new.nodes[0]):
-            graph = _knowing(graph, new)
-            nodes += new.nodes
-        else:
-            nodes.append(node)
-    return graph.rebuilt(nodes)
+class Legaliser(NamedTuple):
+    """How some calls of torch and ONNX are written in cocolab's own operators."""
+
+    calls: Collection[str]
+    matches: Callable[[Graph, Node], bool]
+    # Emits the new nodes and names their result, or gives None. It is called with each item of a
+    # call that gives a list.
+    rewrite: Callable[[Editor, Node], str | None]
+    by_sample: bool = False  # whether a call that matches works on each picture on its own
+    after_convolutions: bool = False  # whether it pays only on a value that lies in tiles
+
+
+def _is_instance_norm(graph: Graph, node: Node) -> bool:
+    """Whether it has fixed weights, and no running statistics to use or to keep."""
+    weights = [graph.constants.get(name) for name in node.inputs[1:]]
+    are_fixed = all(weight is not None and weight.dtype == torch.float32 for weight in weights)
+    is_stateless = node.attrs.get("running_mean") is None
+    return are_fixed and is_stateless and are_pictures(graph, node.inputs[0])
+
+
+def _as_instance_norm(editor: Editor, node: Node) -> str:
+    x, scale, shift, epsilon = (node.attrs[name] for name in _INSTANCE_NORMS[node.op])
+    channels, constants = editor.shape(x.name)[1:2], editor.graph.constants
+    affine = [
+        editor.constant(constants[ref.name], ref.name) if ref else editor.filled(channels, neutral)
+        for ref, neutral in ((scale, 1), (shift, 0))
+    ]
+    return editor.emit("instance_norm", x.name, *affine, eps=epsilon)
 
 
 def is_mean_of_planes(graph: Graph, node: Node) -> bool:
     if node.op not in _MEANS or not all(name in graph.constants for name in node.inputs[1:]):
         return False
-    axes = sorted(axis % 4 for axis in numbers_of(graph, node, _MEANS[node.op]))
-    return _reads_a_picture(graph, node) and axes == [2, 3] and not node.attrs.get("dtype")
+    axes = sorted(axis % 4 for axis in movement.numbers_of(graph, node, _MEANS[node.op]))
+    return are_pictures(graph, node.inputs[0]) and axes == [2, 3] and not node.attrs.get("dtype")
 
 
-def is_split_of_channels(graph: Graph, node: Node) -> bool:
-    if node.op not in SPLITS or not isinstance(parts := graph.types[node.name], list | tuple):
-        return False
-    are_known = all(isinstance(part, TensorType) and part.is_static for part in parts)
-    return are_known and _reads_a_picture(graph, node) and node.attrs[SPLITS[node.op]] % 4 == 1
+def _as_pool(editor: Editor, node: Node) -> str:
+    layer = node.layer or f"{node.label}.pooled"
+    pooled = editor.emit("adaptive_avg_pool2d", node.inputs[0], size=(1, 1), layer=layer)
+    return editor.emit("reshape", pooled, shape=editor.shape(node.name))
 
 
-def is_instance_norm(graph: Graph, node: Node) -> bool:
-    """With fixed weights, and no running statistics to use or to keep."""
-    if node.op not in _INSTANCE_NORMS or node.attrs.get("running_mean") is not None:
-        return False
-    weights = [graph.constants.get(name) for name in node.inputs[1:]]
-    are_fixed = all(weight is not None and weight.dtype == torch.float32 for weight in weights)
-    return are_fixed and _reads_a_picture(graph, node)
+LEGALISERS = [
+    Legaliser(_INSTANCE_NORMS, _is_instance_norm, _as_instance_norm, by_sample=True),
+    Legaliser(_MEANS, is_mean_of_planes, _as_pool, by_sample=True, after_convolutions=True),
+    Legaliser(
+        conv_transpose.TRANSPOSED,
+        conv_transpose.reads_a_batch,
+        conv_transpose.as_convolution,
+        by_sample=True,
+    ),
+    Legaliser(
+        movement.SPLITS,
+        movement.is_split_of_channels,
+        movement.as_slice,
+        by_sample=True,
+        after_convolutions=True,
+    ),
+    Legaliser(
+        movement.SHUFFLES, movement.is_pixel_shuffle, movement.as_pixel_shuffle, by_sample=True
+    ),
+    Legaliser(movement.RESAMPLINGS, movement.is_resampling, movement.as_resample, by_sample=True),
+    Legaliser(elementwise.FUNCTIONS, elementwise.is_function, elementwise.as_function),
+]
 
 
-def _reads_a_picture(graph: Graph, node: Node) -> bool:
-    kind = graph.types[node.inputs[0]]
-    return suits_a_kernel(kind) and kind.is_static and len(kind.shape) == 4
+def legaliser_of(graph: Graph, node: Node) -> Legaliser | None:
+    """Return the first entry of the table that matches the node."""
+    return next((e for e in LEGALISERS if node.op in e.calls and e.matches(graph, node)), None)
 
 
-def _as_instance_norm(graph: Graph, node: Node) -> Respelling:
-    x, scale, shift, epsilon = (node.attrs[name] for name in _INSTANCE_NORMS[node.op])
-    channels = graph.types[x.name].shape[1]
-    affine = {
-        f"{node.name}.scale": graph.constants[scale.name] if scale else torch.ones(channels),
-        f"{node.name}.shift": graph.constants[shift.name] if shift else torch.zeros(channels),
-    }
-    norm = Node(node.name, "instance_norm", (x.name, *affine), {"eps": epsilon}, node.layer)
-    return Respelling([norm], {name: tensor.float() for name, tensor in affine.items()}, {})
+def legalise_calls(graph: Graph, accepts: Callable[[Graph, Node], object]) -> Graph:
+    """Rewrite each call that the table knows, if the back end accepts the first of its new nodes.
+
+    A wrapper needs no kernel, since torch can still run the call inside it.
+    """
+    editor, after_convolutions = Editor(graph), set[str]()
+    for node in editor:
+        is_convolution = node.op == "conv2d" or node.op in conv_transpose.TRANSPOSED
+        if is_convolution or not after_convolutions.isdisjoint(node.inputs):
+            after_convolutions.add(node.name)
+        entry = legaliser_of(graph, _call_behind(editor, node))
+        if entry is None or (entry.after_convolutions and node.name not in after_convolutions):
+            continue
+        if not isinstance(graph.types[node.name], list | tuple) and entry.rewrite(editor, node):
+            first = editor.emitted[0]
+            if is_wrapper(first) or accepts(editor.graph, first):
+                editor.replaced_by_emitted()
+    return editor.finished()
 
 
-def _as_pool(graph: Graph, node: Node) -> Respelling:
-    name, planes = f"{node.name}.pooled", graph.types[node.inputs[0]].shape[:2]
-    pool = Node(name, "adaptive_avg_pool2d", node.inputs[:1], {"size": (1, 1)}, node.layer)
-    flat = Node(node.name, "reshape", (name,), {"shape": graph.types[node.name].shape}, node.layer)
-    return Respelling([pool, flat], {}, {name: TensorType((*planes, 1, 1))})
-
-
-def _as_slice(graph: Graph, item: Node, split: Node) -> Respelling | None:
-    if not is_split_of_channels(graph, split):
-        return None
-    start = sum(part.shape[1] for part in graph.types[split.name][: item.attrs["args"][1]])
-    index = (WHOLE, (start, start + graph.types[item.name].shape[1], 1), WHOLE, WHOLE)
-    part = Node(item.name, "slice", split.inputs[:1], {"index": index}, split.layer)
-    return Respelling([part], {}, {})
-
-
-def _knowing(graph: Graph, new: Respelling) -> Graph:
-    weights = {name: TensorType.of(tensor) for name, tensor in new.constants.items()}
-    return replace(
-        graph, constants=graph.constants | new.constants, types=graph.types | new.types | weights
-    )
+def _call_behind(editor: Editor, node: Node) -> Node:
+    """Return the call whose list the node takes an item of, or else the node itself."""
+    return editor.makers.get(node.inputs[0], node) if node.op == "operator.getitem" else node

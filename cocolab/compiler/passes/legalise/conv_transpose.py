@@ -1,20 +1,20 @@
-"""A transposed convolution, as an ordinary one and a pixel shuffle.
+"""Writes a transposed convolution as an ordinary one and a pixel shuffle.
 
 With a stride of s, the outputs fall into s x s *phases*, by their place in a square of that size.
 All outputs of a phase use the same few taps, so each phase is an ordinary filter. Every weight goes
 to one of them, and zeros fill the rest: 4x4 with stride 2 becomes 3x3 with four patterns of four.
 """
 
-from dataclasses import replace
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
 from cocolab.compiler.limits import LARGEST_STRIDE, LARGEST_WINDOW
+from cocolab.compiler.moves import are_pictures
+from cocolab.compiler.passes.editor import Editor
 from cocolab.compiler.passes.legalise.data_movement import PIXEL_SHUFFLE
 from cocolab.graph import Graph, Node, Ref, TensorType, node_flops
-from cocolab.graph.operators import suits_a_kernel
 from cocolab.graph.operators.movement import WHOLE
 from cocolab.kernels.kernel import ceil_div
 
@@ -25,14 +25,6 @@ TRANSPOSED = {
 }
 
 
-class Respelling(NamedTuple):
-    """The nodes that stand for one, with the constants and the types of the values that are new."""
-
-    nodes: list[Node]
-    constants: dict[str, Tensor]
-    types: dict[str, TensorType]
-
-
 class _Axis(NamedTuple):
     taps: Tensor  # by phase and new tap: the old tap, or -1 for none
     before: int
@@ -40,17 +32,21 @@ class _Axis(NamedTuple):
     outputs: int  # in each phase
 
 
-def as_convolution(graph: Graph, node: Node) -> Respelling | None:
+def reads_a_batch(graph: Graph, node: Node) -> bool:
+    given = graph.types[node.attrs[TRANSPOSED[node.op].split()[0]].name]
+    return isinstance(given, TensorType) and len(given.shape) == 4
+
+
+def as_convolution(editor: Editor, node: Node) -> str | None:
+    graph = editor.graph
     x, weight, bias, groups, *window = (node.attrs.get(n) for n in TRANSPOSED[node.op].split())
     assert isinstance(x, Ref)
     assert isinstance(weight, Ref)
     given, made = graph.types[x.name], graph.types[node.name]
-    are_pictures = all(
-        suits_a_kernel(t) and t.is_static and len(t.shape) == 4 for t in (given, made)
-    )
     is_fixed = all(ref.name in graph.constants for ref in (weight, bias) if ref)
     states_its_padding = node.attrs.get("auto_pad", "NOTSET") == "NOTSET"
-    if not (are_pictures and is_fixed and states_its_padding) or node.attrs.get("output_shape"):
+    is_plain = is_fixed and states_its_padding and not node.attrs.get("output_shape")
+    if not is_plain or not are_pictures(graph, x.name, node.name):
         return None
     strides, padding, dilation = (
         (list(pair or [default]) * 2)[:2] for pair, default in zip(window, (1, 0, 1), strict=True)
@@ -65,30 +61,25 @@ def as_convolution(graph: Graph, node: Node) -> Respelling | None:
     if down.taps.shape[1] * across.taps.shape[1] > LARGEST_WINDOW:
         return None
 
-    constants = {f"{node.name}.filters": _filters(old, groups or 1, down.taps, across.taps)}
+    weights = [_filters(old, groups or 1, down.taps, across.taps)]
     if bias:
-        constants[f"{node.name}.biases"] = graph.constants[bias.name].repeat_interleave(stride**2)
-    attrs = {
-        "stride": (1, 1),
-        "dilation": (1, 1),
-        "padding": (down.before, across.before, down.after, across.after),
-        "groups": groups or 1,
-        "flops": node_flops(graph, node),
-    }
-    samples, channels, height, width = made.shape
-    nodes = [Node(f"{node.name}.phases", "conv2d", (x.name, *constants), attrs, node.label)]
-    shapes = [(samples, channels * stride**2, down.outputs, across.outputs)]
+        weights.append(graph.constants[bias.name].repeat_interleave(stride**2))
+    result = editor.emit(
+        "conv2d",
+        x.name,
+        *(editor.constant(tensor, weight.name) for tensor in weights),
+        stride=(1, 1),
+        dilation=(1, 1),
+        padding=(down.before, across.before, down.after, across.after),
+        groups=groups or 1,
+        flops=node_flops(graph, node),
+    )
     if stride > 1:
-        arguments = {"self": Ref(nodes[0].name), "upscale_factor": stride}
-        nodes.append(Node.call(f"{node.name}.shuffled", PIXEL_SHUFFLE, arguments, node.label))
-        shapes.append((samples, channels, down.outputs * stride, across.outputs * stride))
-    if shapes[-1] != made.shape:
-        index = (WHOLE, WHOLE, (0, height, 1), (0, width, 1))
-        nodes.append(Node(node.name, "slice", (nodes[-1].name,), {"index": index}, node.label))
-        shapes.append(made.shape)
-    nodes[-1] = replace(nodes[-1], name=node.name)
-    types = {each.name: TensorType(shape) for each, shape in zip(nodes, shapes, strict=True)}
-    return Respelling(nodes, constants, types)
+        result = editor.emit("pixel_shuffle", result, factor=stride, spelled=PIXEL_SHUFFLE)
+    if editor.shape(result) == made.shape:
+        return result
+    height, width = made.shape[2:]
+    return editor.emit("slice", result, index=(WHOLE, WHOLE, (0, height, 1), (0, width, 1)))
 
 
 def _axis(given: int, made: int, taps: int, padding: int, dilation: int, stride: int) -> _Axis:

@@ -1,11 +1,16 @@
-"""Knows the operators that move a picture's channels or pixels about, which tiles can follow."""
+"""Recognises the calls that shuffle, resize or pad a picture, or split its channels."""
 
 from typing import Any
 
-from cocolab.graph import Graph, Node, Ref
-from cocolab.graph.operators import suits_a_kernel
+from cocolab.compiler.moves import are_pictures, maps_plane_to_plane
+from cocolab.compiler.passes.editor import Editor
+from cocolab.graph import Graph, Node, Ref, TensorType
+from cocolab.graph.operators.legalised import wrapped
+from cocolab.graph.operators.movement import WHOLE
 
 PIXEL_SHUFFLE = "aten.pixel_shuffle.default"
+SHUFFLES = (PIXEL_SHUFFLE, "onnx.DepthToSpace")
+# How far from the nearest pixel each may read: by the call for torch, by its mode for ONNX.
 _TORCH_REACH = {
     "aten.upsample_nearest2d.vec": 0,
     "aten._upsample_nearest_exact2d.vec": 0,
@@ -14,57 +19,30 @@ _TORCH_REACH = {
 }
 _ONNX_REACH = {"nearest": 0, "linear": 1, "cubic": 2}
 _ONNX_RESIZES = ("onnx.Resize", "onnx.Upsample")
-_PADS = ("pad", "aten.pad.default", "onnx.Pad")
-_SHUFFLES = (PIXEL_SHUFFLE, "onnx.DepthToSpace")
-MOVES = ("concat", "slice", *_SHUFFLES, *_PADS, *_ONNX_RESIZES, *_TORCH_REACH)
-# Past this, float32 could not number the pixels, which is how their sources are found.
-_LONGEST_SIDE = 2**20
+RESAMPLINGS = ("aten.pad.default", "onnx.Pad", *_ONNX_RESIZES, *_TORCH_REACH)
+# What each calls its axis.
+SPLITS = {
+    "aten.chunk.default": "dim",
+    "aten.split.Tensor": "dim",
+    "aten.split_with_sizes.default": "dim",
+    "onnx.Split": "axis",
+}
 
 
-def kind_of_move(graph: Graph, node: Node) -> str | None:
-    """One of "concat", "channels" (a slice of them), "shuffle" and "resample", if any fits."""
-    if node.op not in MOVES:
-        return None
-    types = [graph.types[name] for name in (node.name, *pictures_of(node))]
-    if not all(suits_a_kernel(t) and t.is_static and len(t.shape) == 4 for t in types):
-        return None
-    if node.op == "concat":
-        return "concat" if node.attrs["axis"] == 1 else None
-    if node.op in _SHUFFLES:
-        return "shuffle" if node.attrs.get("mode", "CRD") == "CRD" else None
-    result, source = (t.shape for t in types)
-    if node.op == "slice" and (result[0], *result[2:]) == (source[0], *source[2:]):
-        return "channels" if node.attrs["index"][1][2] == 1 else None
-    is_fixed = all(name in graph.constants for name in node.inputs[1:])
-    fits = is_fixed and result[:2] == source[:2] and max(source[2:]) <= _LONGEST_SIDE
-    return "resample" if fits and _treats_planes_alike(graph, node) else None
+def is_pixel_shuffle(graph: Graph, node: Node) -> bool:
+    return are_pictures(graph, node.name, node.inputs[0]) and node.attrs.get("mode", "CRD") == "CRD"
 
 
-def pictures_of(node: Node) -> tuple[str, ...]:
-    """A move's other inputs only say how to move."""
-    return node.inputs if node.op == "concat" else node.inputs[:1]
+def as_pixel_shuffle(editor: Editor, node: Node) -> str:
+    factor = editor.shape(node.name)[2] // editor.shape(node.inputs[0])[2]
+    return editor.emit("pixel_shuffle", node.inputs[0], factor=factor, spelled=node.op)
 
 
-def reach_of(node: Node) -> int:
-    """How far from the nearest pixel it may read."""
-    if node.op in _ONNX_RESIZES:
-        return _ONNX_REACH[node.attrs["mode"]]
-    return _TORCH_REACH.get(node.op, 0)
-
-
-def numbers_of(graph: Graph, node: Node, argument: str) -> list[Any]:
-    """Those of an attribute or a constant input, or none if it is not given."""
-    value = node.attrs.get(argument)
-    if isinstance(value, Ref):
-        return graph.constants[value.name].flatten().tolist()
-    return list(value or ())
-
-
-def _treats_planes_alike(graph: Graph, node: Node) -> bool:
-    """Whether each plane comes from its own source plane alone, with nothing added but zeros."""
+def is_resampling(graph: Graph, node: Node) -> bool:
+    """Whether each plane comes from its own source plane alone, with nothing added."""
+    if not are_pictures(graph, node.name, node.inputs[0]) or not maps_plane_to_plane(graph, node):
+        return False
     attrs = node.attrs
-    if node.op == "pad":
-        return str(attrs["value"]) in ("0", "0.0")  # and not -0.0
     if node.op == "aten.pad.default":
         return attrs["mode"] != "constant" and not any(attrs["pad"][4:])
     if node.op == "onnx.Pad":
@@ -82,3 +60,33 @@ def _treats_planes_alike(graph: Graph, node: Node) -> bool:
             and -1 <= attrs.get("cubic_coeff_a", 0) <= 0  # others may distort a ramp too far
         )
     return True
+
+
+def as_resample(editor: Editor, node: Node) -> str:
+    by_mode = node.op in _ONNX_RESIZES
+    reach = _ONNX_REACH[node.attrs["mode"]] if by_mode else _TORCH_REACH.get(node.op, 0)
+    return editor.emit_like(wrapped(node, "resample", reach=reach))
+
+
+def is_split_of_channels(graph: Graph, node: Node) -> bool:
+    if not isinstance(parts := graph.types[node.name], list | tuple):
+        return False
+    are_known = all(isinstance(part, TensorType) and part.is_static for part in parts)
+    is_of_a_picture = are_known and are_pictures(graph, node.inputs[0])
+    return is_of_a_picture and node.attrs[SPLITS[node.op]] % 4 == 1
+
+
+def as_slice(editor: Editor, item: Node) -> str:
+    """Emit the slice that gives one item of a split of channels."""
+    split = editor.makers[item.inputs[0]]
+    start = sum(part.shape[1] for part in editor.graph.types[split.name][: item.attrs["args"][1]])
+    index = (WHOLE, (start, start + editor.shape(item.name)[1], 1), WHOLE, WHOLE)
+    return editor.emit("slice", split.inputs[0], index=index, layer=split.layer)
+
+
+def numbers_of(graph: Graph, node: Node, argument: str) -> list[Any]:
+    """Return the numbers in an attribute or a constant input, or none if it is not given."""
+    value = node.attrs.get(argument)
+    if isinstance(value, Ref):
+        return graph.constants[value.name].flatten().tolist()
+    return list(value or ())

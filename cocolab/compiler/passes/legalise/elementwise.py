@@ -1,43 +1,17 @@
-"""Which operators a loop can hold, and how each is spelled in the loop's own functions."""
+"""Recognises the element-wise calls that a loop has a function for."""
 
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 
-from cocolab.graph import Graph, Node, Ref, TensorType
-from cocolab.graph.node import Body, Shape
-from cocolab.graph.operators.base import with_rank
-from cocolab.kernels.operators.loop import Instruction
+from cocolab.compiler.formulas import fits_a_loop
+from cocolab.compiler.passes.editor import Editor
+from cocolab.graph import Graph, Node, Ref
+from cocolab.graph.operators.legalised import wrapped
 
-
-class Read(NamedTuple):
-    """A value of the graph, seen with the rank of the loop's result."""
-
-    name: str
-    shape: Shape
-
-
-class Term(NamedTuple):
-    """A function of `kernels.functions`, on values, numbers and other terms."""
-
-    function: str
-    arguments: "tuple[Read | float | Term, ...]"
-
-
-class Formula(NamedTuple):
-    operands: list[Read | float]  # even a number is data, so the code does not depend on it
-    instructions: list[Instruction]
-
-
-_ON_TRUTHS = {"where": 1, "cast": 1, "logical_not": 1, "logical_and": 2, "logical_or": 2}
-_OWN = """add sub mul div neg abs reciprocal floor ceil eq lt gt maximum minimum sqrt exp log tanh
-    sigmoid erf"""
-# These give torch's bits. Its square root is not always the nearest float, as the processor's is.
-_EXACT = """add sub mul div neg abs reciprocal floor ceil clamp eq ne lt le gt ge leaky_relu
-    leaky_below_zero"""
-
+_PRELU = "aten.prelu.default"  # its slopes lie along the channels, and do not broadcast
 # For each call: the function, and its arguments, by their names in the call or as numbers.
-_CALLS: dict[str, tuple[Any, ...]] = {
+FUNCTIONS: dict[str, tuple[Any, ...]] = {
     **{f"aten.{name}.default": (name, "self") for name in ("gelu", "silu", "hardswish", "rsqrt")},
     **{
         f"aten.{name}.{overload}": (name, "self", "other")
@@ -46,7 +20,7 @@ _CALLS: dict[str, tuple[Any, ...]] = {
     },
     "aten.hardsigmoid.default": ("hardsigmoid", "self", 1 / 6, 0.5),
     "aten.leaky_relu.default": ("leaky_relu", "self", "negative_slope"),
-    "aten.prelu.default": ("leaky_relu", "self", "weight"),
+    _PRELU: ("leaky_relu", "self", "weight"),
     "onnx.Gelu": ("gelu", "X"),
     "onnx.GreaterOrEqual": ("ge", "A", "B"),
     "onnx.HardSigmoid": ("hardsigmoid", "X", "alpha", "beta"),
@@ -55,107 +29,38 @@ _CALLS: dict[str, tuple[Any, ...]] = {
     "onnx.LessOrEqual": ("le", "A", "B"),
     "onnx.PRelu": ("leaky_below_zero", "X", "slope"),
 }
-IN_LOOPS = frozenset(("clamp", *_OWN.split(), *_ON_TRUTHS, *_CALLS))  # with the right arguments
 _DEFAULTS = {"negative_slope": 0.01}
+_GELUS = {"none": "gelu", "tanh": "gelu_by_tanh"}
 _LARGEST_FLOAT = torch.finfo(torch.float32).max
 
 
-def fits_a_loop(graph: Graph, node: Node, *, fast_math: bool) -> bool:
-    term = _term(graph, node)
-    if term is None:
-        return False
-    if fast_math or term.function in (*_EXACT.split(), *_ON_TRUTHS):
-        return True
-    # Between 0.0 and -0.0, torch's choice depends on where in the tensor they lie.
-    constants = (graph.constants[name] for name in node.inputs if name in graph.constants)
-    return term.function in ("maximum", "minimum") and any(c.all() for c in constants)
+def is_function(graph: Graph, node: Node) -> bool:
+    return fits_a_loop(graph, _as_function(node), fast_math=True)
 
 
-def formula_of(graph: Graph, body: Body) -> Formula:
-    terms = {node.name: _term(graph, node) for node in body.nodes}
-    operands: list[Read | float] = []
-    steps: list[tuple[str, list[int]]] = []
-    # How many operands there are is known only at the end. Until then they count down from -1.
-    numbers: dict[Read, int] = {}
-
-    def number_of(item: Any) -> int:
-        if isinstance(item, Term):
-            steps.append((item.function, [number_of(argument) for argument in item.arguments]))
-            return len(steps) - 1
-        if isinstance(item, float):
-            operands.append(item)
-            return -len(operands)
-        if item not in numbers and item.name in terms:
-            numbers[item] = number_of(terms[item.name])
-        elif item not in numbers:
-            operands.append(item)
-            numbers[item] = -len(operands)
-            if graph.types[item.name].dtype == torch.bool:
-                numbers[item] = number_of(Term("truth", (item,)))
-        return numbers[item]
-
-    number_of(terms[body.outputs[0]])
-    instructions = [
-        Instruction(function, tuple(-1 - n if n < 0 else len(operands) + n for n in values))
-        for function, values in steps
-    ]
-    return Formula(operands, instructions)
+def as_function(editor: Editor, node: Node) -> str:
+    return editor.emit_like(_as_function(node))
 
 
-def _term(graph: Graph, node: Node) -> Term | None:
-    """None unless all is as the kernel needs it, which checks nothing itself."""
-    types = [graph.types[name] for name in (node.name, *node.inputs)]
-    if not all(isinstance(t, TensorType) and t.is_static and t.size for t in types):
-        return None
-    if types[0].dtype not in (torch.float32, torch.bool):
-        return None
-    shape = types[0].shape
-    term = _of_call(graph, node, shape) if node.op in _CALLS else _of_own(graph, node, shape)
-    if term is None:
-        return None
-    for position, argument in enumerate(term.arguments):
-        if isinstance(argument, Read):
-            wanted = torch.bool if position < _ON_TRUTHS.get(term.function, 0) else torch.float32
-            if graph.types[argument.name].dtype != wanted or not _broadcasts(argument.shape, shape):
-                return None
-    if "clamp" in node.attrs and node.op == "add":
-        return Term("clamp", (term, *map(float, node.attrs["clamp"])))
-    return term
+def is_arithmetic(graph: Graph, node: Node) -> bool:
+    """Whether a loop can hold an operator or a call, and it broadcasts in the usual way."""
+    return node.op != _PRELU and is_function(graph, node)
 
 
-def _of_own(graph: Graph, node: Node, shape: Shape) -> Term | None:
-    reads = tuple(_read(graph, name, shape) for name in node.inputs)
-    if node.op == "clamp":
-        return Term("clamp", (*reads, *map(float, node.attrs["clamp"])))
-    if node.op == "cast" and node.attrs["dtype"] != torch.float32:
-        return None
-    return Term(node.op, reads) if node.op in (*_OWN.split(), *_ON_TRUTHS) else None
-
-
-def _of_call(graph: Graph, node: Node, shape: Shape) -> Term | None:
-    function, *names = _CALLS[node.op]
-    arguments: list[Read | float] = []
-    for name in names:
-        given = node.attrs.get(name, _DEFAULTS.get(name)) if isinstance(name, str) else name
-        if isinstance(given, Ref):
-            arguments.append(_read(graph, given.name, shape, by_channel=name == "weight"))
-        elif type(given) in (int, float) and abs(given) <= _LARGEST_FLOAT:
-            arguments.append(float(given))
-        else:
-            return None
+def _as_function(node: Node) -> Node:
+    """Return a call as a `function` node. Any other node comes back as it is."""
+    if node.op not in FUNCTIONS:
+        return node
+    function, *names = FUNCTIONS[node.op]
     if function == "gelu":
-        function = {"none": "gelu", "tanh": "gelu_by_tanh"}.get(
-            node.attrs.get("approximate", "none")
-        )
-    return Term(function, tuple(arguments)) if function else None
+        function = _GELUS.get(node.attrs.get("approximate", "none"))
+    given = [node.attrs.get(n, _DEFAULTS.get(n)) if isinstance(n, str) else n for n in names]
+    if function is None or not all(isinstance(x, Ref) or _fits_float32(x) for x in given):
+        return node
+    arguments = tuple(x if isinstance(x, Ref) else float(x) for x in given)
+    layout = {"by_channel": True} if node.op == _PRELU else {}
+    return wrapped(node, "function", function=function, arguments=arguments, **layout)
 
 
-def _read(graph: Graph, name: str, result: Shape, *, by_channel: bool = False) -> Read:
-    kind = graph.types[name]
-    shape = (kind.size, *[1] * (len(result) - 2)) if by_channel and result else kind.shape
-    return Read(name, with_rank(shape, len(result)))
-
-
-def _broadcasts(shape: Shape, result: Shape) -> bool:
-    pairs = zip(shape, result, strict=False)
-    return len(shape) == len(result) and all(side in (1, wanted) for side, wanted in pairs)
+def _fits_float32(value: Any) -> bool:
+    return type(value) in (int, float) and abs(value) <= _LARGEST_FLOAT

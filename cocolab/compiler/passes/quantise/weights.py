@@ -3,7 +3,6 @@
 Folding a BatchNorm scales whole filters, so the kernels later find the same codes again.
 """
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import replace
@@ -13,30 +12,23 @@ from weakref import WeakKeyDictionary
 import torch
 
 from cocolab.compiler.passes.quantise.ranges import are_alike, magnitude_of
-from cocolab.graph import Graph, Node, Ref
+from cocolab.graph import Graph, Node
 from cocolab.graph.folding import fold_constants
-from cocolab.graph.node import leaves_of
+from cocolab.graph.operators import weights_of
+from cocolab.graph.operators.weights import ROWS, TRANSPOSED_FILTERS, Weights
 from cocolab.storage.integers import FEWEST_CHANNELS, round_filters
 
 Axes = tuple[int, ...]
 Magnitudes = tuple[float, ...]
 
-_ROWS, _COLUMNS = slice(-1, None), slice(-2, -1)
-_FILTERS, _TRANSPOSED_FILTERS = slice(1, None), slice(2, None)
-# For each operator, the arguments that hold weights, and the axes that lie inside one filter.
-_WEIGHTS = {
-    r"aten\.conv_transpose|onnx\.ConvTranspose$": (("weight", "W"), _TRANSPOSED_FILTERS),
-    r"aten\.conv\dd|onnx\.Conv$|conv2d$": (("weight", "W"), _FILTERS),
-    r"aten\.(linear|embedding)\.|linear$": (("weight",), _ROWS),
-    r"aten\.(gru|lstm|rnn_)|onnx\.(GRU|LSTM|RNN)$": (("params", "w_ih", "w_hh", "W", "R"), _ROWS),
-    r"aten\.(matmul|mm|addmm)\.|onnx\.(MatMul|Gemm)$|matmul$": (("other", "mat2", "B"), _COLUMNS),
-}
+# An embedding multiplies nothing, and so is no layer, but its table is rounded too.
+_EMBEDDING, _TABLE = "aten.embedding.default", Weights(("weight",), ROWS)
 # So that each new shape need not round them again.
 _rounded = WeakKeyDictionary[Graph, tuple[Magnitudes, Graph]]()
 
 
 def with_rounded_weights(trace: Graph, exact: Magnitudes = ()) -> Graph:
-    """Rounds all weights but those whose magnitudes are in `exact`."""
+    """Round all weights but those whose magnitudes are in `exact`."""
     if trace not in _rounded or _rounded[trace][0] != exact:
         folded = fold_constants(trace, weights=False)
         constants = dict(folded.constants)
@@ -48,7 +40,7 @@ def with_rounded_weights(trace: Graph, exact: Magnitudes = ()) -> Graph:
 
 
 def weights_to_round(trace: Graph, exact: Magnitudes = ()) -> dict[str, Axes]:
-    """The constants that are only ever weights, each with the axes inside one of its filters."""
+    """Find the constants that are only ever weights, each with the axes inside one filter."""
     uses: dict[str, set[Axes]] = defaultdict(set, {name: {()} for name in trace.output_names})
     for node in trace.nodes:
         weights = dict(_weights_of(trace, node))
@@ -63,14 +55,15 @@ def weights_to_round(trace: Graph, exact: Magnitudes = ()) -> dict[str, Axes]:
 
 
 def _weights_of(trace: Graph, node: Node) -> Iterator[tuple[str, Axes]]:
-    for operators, (arguments, inside) in _WEIGHTS.items():
-        if re.match(operators, node.op):
-            refs = leaves_of([node.attrs.get(argument) for argument in arguments], Ref)
-            for name in [ref.name for ref in refs] if "." in node.op else node.inputs[1:2]:
-                weight = trace.constants.get(name)
-                if _can_be_rounded(weight) and weight.shape[1] >= FEWEST_CHANNELS:
-                    axes = tuple(range(weight.ndim))[_ROWS if node.attrs.get("transB") else inside]
-                    yield name, (0, *axes) if inside is _TRANSPOSED_FILTERS else axes
+    weights = _TABLE if node.op == _EMBEDDING else weights_of(node)
+    if weights is None or weights.filter_axes is None:
+        return
+    inside = ROWS if node.attrs.get("transB") else weights.filter_axes
+    for name in weights.names_in(node):
+        weight = trace.constants.get(name)
+        if _can_be_rounded(weight) and weight.shape[1] >= FEWEST_CHANNELS:
+            axes = tuple(range(weight.ndim))[inside]
+            yield name, (0, *axes) if inside == TRANSPOSED_FILTERS else axes
 
 
 def _can_be_rounded(weight: torch.Tensor | None) -> TypeGuard[torch.Tensor]:

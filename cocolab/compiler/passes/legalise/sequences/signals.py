@@ -3,7 +3,7 @@
 from typing import Any
 
 from cocolab.compiler.passes.editor import Editor, named
-from cocolab.compiler.passes.legalise.elementwise import fits_a_loop
+from cocolab.compiler.passes.legalise.elementwise import is_arithmetic
 from cocolab.graph import Graph, Node
 from cocolab.graph.node import Shape
 from cocolab.graph.operators.movement import WHOLE
@@ -49,11 +49,6 @@ def signals_as_pictures(graph: Graph) -> Graph:
         pictures[node.name] = lifted
         editor.redefined(lifted)
     return editor.finished()
-
-
-def is_arithmetic(graph: Graph, node: Node) -> bool:
-    """Whether it has a kernel that takes each element apart, and broadcasts in the usual way."""
-    return node.op != "aten.prelu.default" and fits_a_loop(graph, node, fast_math=True)
 
 
 def _with_a_row(shape: Shape) -> Shape:

@@ -11,11 +11,11 @@ from typing import Any
 import numpy as np
 
 from cocolab.compiler.passes.editor import Editor
-from cocolab.compiler.passes.legalise.calls import SPLITS
-from cocolab.compiler.passes.sequences.attention import ATTENTION_CALL, Attentions
-from cocolab.compiler.passes.sequences.norms import norm_of
-from cocolab.compiler.passes.sequences.signals import is_arithmetic
-from cocolab.compiler.passes.sequences.views import AS_A_PICTURE, Axes, Views
+from cocolab.compiler.passes.legalise.data_movement import SPLITS
+from cocolab.compiler.passes.legalise.elementwise import is_arithmetic
+from cocolab.compiler.passes.legalise.sequences.attention import ATTENTION_CALL, Attentions
+from cocolab.compiler.passes.legalise.sequences.norms import norm_of
+from cocolab.compiler.passes.legalise.sequences.views import AS_A_PICTURE, Axes, Views
 from cocolab.graph import Graph, Node
 from cocolab.graph.node import is_static
 from cocolab.graph.operators.base import with_rank

@@ -7,8 +7,8 @@ from typing import NamedTuple
 import torch
 
 from cocolab.compiler.passes.editor import Editor, named
-from cocolab.compiler.passes.sequences.norms import norm_of
-from cocolab.compiler.passes.sequences.views import Axes, Views
+from cocolab.compiler.passes.legalise.sequences.norms import norm_of
+from cocolab.compiler.passes.legalise.sequences.views import Axes, Views
 from cocolab.graph import Node
 from cocolab.graph.operators.base import with_rank
 
@@ -73,7 +73,6 @@ class Attentions:
             scale=found.scale * math.prod(factors),
             forgiving=found.forgiving,
             fills=found.fills,
-            flops=2 * math.prod(scores) * (queries.features + values.features),
         )
         self._views.define(node.name, picture, usual)
         return True

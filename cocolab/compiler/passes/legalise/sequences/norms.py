@@ -5,7 +5,7 @@ from typing import NamedTuple
 import torch
 
 from cocolab.compiler.passes.editor import Editor, named
-from cocolab.compiler.passes.sequences.views import Axes
+from cocolab.compiler.passes.legalise.sequences.views import Axes
 from cocolab.graph import Node
 
 # Each call's kind, and what it names its input, scale, shift and epsilon.

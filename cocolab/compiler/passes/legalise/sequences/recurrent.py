@@ -2,8 +2,6 @@
 
 from typing import NamedTuple
 
-import torch
-
 from cocolab.compiler.passes.editor import Editor, named
 from cocolab.graph import Graph, Node
 from cocolab.graph.calls.references.recurrent import TORCH_GATES, USUAL_ACTIVATIONS, WAYS
@@ -115,9 +113,8 @@ def _run(
     editor: Editor, cell: str, x: str, direction: Direction, first: list[str], *, backwards: bool
 ) -> tuple[str, list[str]]:
     """The outputs, `[sample, time, unit]`, and each part of the last state."""
-    (samples, length, _), (rows, units) = editor.shape(x), editor.shape(direction.weight)
+    length, (rows, units) = editor.shape(x)[1], editor.shape(direction.weight)
     projected = editor.add("linear", x, *filter(None, direction[::2]))
-    kept = int(torch.count_nonzero(editor.graph.constants[direction.weight]))
     states = editor.add(
         "recurrence",
         projected,
@@ -127,7 +124,6 @@ def _run(
         cell=cell,
         spelled=cell,
         backwards=backwards,
-        flops=2 * samples * length * kept,
     )
     parts = [range(n * units, (n + 1) * units) for n in range(len(first))]
     lasts = [editor.sliced(states, {1: 0 if backwards else length - 1, 2: part}) for part in parts]

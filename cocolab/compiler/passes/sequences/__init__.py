@@ -1,7 +1,0 @@
-"""Says recurrent layers, transformers and 1-D convolutions in terms of operators with kernels."""
-
-from cocolab.compiler.passes.sequences.recurrent import without_recurrent_calls
-from cocolab.compiler.passes.sequences.signals import signals_as_pictures
-from cocolab.compiler.passes.sequences.tokens import tokens_as_pictures
-
-__all__ = ["signals_as_pictures", "tokens_as_pictures", "without_recurrent_calls"]
