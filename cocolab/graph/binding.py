@@ -15,7 +15,7 @@ from cocolab.graph.node import Body, Node, Ref, TensorType, fill, is_static, lea
 from cocolab.graph.printing import expression
 from cocolab.graph.recognition.onnx_operators import recognise as recognise_onnx
 from cocolab.graph.recognition.onnx_operators import without_idle_parts
-from cocolab.graph.recognition.shape_arithmetic import Knowledge
+from cocolab.graph.recognition.shape_arithmetic import KnownValues
 from cocolab.graph.recognition.torch_operators import recognise as recognise_torch
 from cocolab.graph.sizes import Dim, Size, Undecided, equal, substitute, unknown
 from cocolab.graph.value import Value
@@ -56,7 +56,7 @@ class Binder(Generic[AnyGraph]):
         self.dag = Dag(
             [*graph.constants, *(i.name for i in graph.inputs), *(n.name for n in graph.nodes)]
         )
-        self.knowledge = Knowledge()
+        self.knowledge = KnownValues()
         self.guards: list[Value] = []
         self.left_to_torch = _laid_out_by_torch(graph.nodes)
         self.position = 0
@@ -76,7 +76,7 @@ class Binder(Generic[AnyGraph]):
         return self.dag.graph(like)
 
     def _bind(self, node: Node, values: dict[str, Any], name: str) -> Any:
-        """A `Value`; or a number that the shapes decide; or the list of a folded `If`."""
+        """Bind a node to a `Value`, a number that the shapes decide, or a folded `If`'s list."""
         attrs = with_sizes(dict(node.attrs), self.symbols)
         if "." not in node.op:
             operands = [values[source] for source in node.inputs]
@@ -126,7 +126,7 @@ class Binder(Generic[AnyGraph]):
         return call
 
     def _asking_torch(self, call: Value, types: list[Any]) -> Any:
-        """That is slow, and a deep network makes the same few calls in each of its layers."""
+        """Ask torch for a call's type, once. It is slow, and deep networks repeat their calls."""
         question = repr((call.op, call.attrs, types))
         if question not in self._result_types:
             self._result_types[question] = torch_calls.result_type(call.as_node(), types)

@@ -13,7 +13,10 @@ from cocolab.graph.value import Value
 
 @contextlib.contextmanager
 def uncollected() -> Iterator[None]:
-    """Nearly all that a pass makes stays alive, so Python's collector would search it in vain."""
+    """Pause Python's garbage collector.
+
+    Nearly all that a pass makes stays alive, so Python's collector would search it in vain.
+    """
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -24,7 +27,10 @@ def uncollected() -> Iterator[None]:
 
 
 class Dag:
-    """Each value knows its users. The results are the operands of `end`, which keeps them alive."""
+    """A graph of values that rules change in place.
+
+    Each value knows its users. The results are the operands of `end`, which keeps them alive.
+    """
 
     def __init__(self, taken: Iterable[str] = ()) -> None:
         self.end = Value("end", (), {}, None)
@@ -36,7 +42,7 @@ class Dag:
 
     @classmethod
     def of(cls, graph: Dataflow) -> "Dag":
-        """From a bound graph, as it is."""
+        """Link the values of a bound graph, and change nothing."""
         dag = cls(graph.types)
         dag.opset = graph.opset
         values = dag.leaves(graph, [graph.types[source.name] for source in graph.inputs])
@@ -129,7 +135,7 @@ class Dag:
 
 
 def unused_name(like: str, taken: dict[str, int]) -> str:
-    """`like` itself, or else `like~1`, `like~2`... `taken` counts the tries for each stem."""
+    """Take the name `like`, or else `like~1`, `like~2`... `taken` counts each stem's tries."""
     name, stem = like, like.rpartition("~")[0] or like
     while name in taken:
         taken[stem] = taken.get(stem, 0) + 1
@@ -145,7 +151,7 @@ def resolved(attrs: Any, values: dict[str, Any]) -> Any:
 def in_order(
     roots: Iterable[Value], enters: Callable[[Value], bool] = lambda _: True
 ) -> Iterator[Value]:
-    """Each value once, after its operands. It does not recurse, as graphs can be very deep."""
+    """Yield each value once, after its operands. It does not recurse, as graphs can be deep."""
     seen: set[Value] = set()
     stack: list[tuple[Value | None, Iterator[Value]]] = [(None, iter(roots))]
     while stack:

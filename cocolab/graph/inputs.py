@@ -78,7 +78,7 @@ def sized(inputs: Sequence[Input], sizes: Mapping[str, Any]) -> list[TensorType]
 
 
 def random_inputs(inputs: Sequence[Input], types: Sequence[TensorType]) -> dict[str, torch.Tensor]:
-    """Seeded. Integers are 0 or 1, which suits a mask and an index into almost any table."""
+    """Make seeded inputs. Integers are 0 or 1, which suits a mask and almost any table."""
     generator, tensors = torch.Generator().manual_seed(0), {}
     for source, kind in zip(inputs, types, strict=True):
         numbers = torch.randn(kind.shape, generator=generator)
@@ -114,13 +114,16 @@ def refusal(types: Sequence[Any], cause: str) -> InputError:
 
 
 def _misfit(inputs: Sequence[Input], types: Sequence[Any], cause: str) -> InputError:
-    """For inputs that can be seen to differ from those that are declared."""
+    """Make the error for inputs that can be seen to differ from those that are declared."""
     wanted = ", ".join(f"{source.name.lstrip('%')}: {source}" for source in inputs)
     return InputError(f"The network takes {wanted}, not {', '.join(map(str, types))}: {cause}.")
 
 
 def narrowed(inputs: Sequence[Input], shapes: Mapping[str, Any]) -> tuple[Input, ...]:
-    """`shapes` gives a free dimension its size, or an input its shape, where -1 leaves one free."""
+    """Fix some of the inputs' free dimensions.
+
+    `shapes` gives a free dimension its size, or an input its shape, where -1 leaves one free.
+    """
     if not isinstance(shapes, Mapping):
         raise InputError("shapes must be a dict, such as {'batch': 1} or {'x': (1, 3, 32, 32)}.")
     by_name = {source.name.removeprefix("%"): source for source in inputs}

@@ -43,7 +43,7 @@ def refuse_huge_graph(graph: Dataflow) -> None:
 
 
 def least_bytes(kinds: Any) -> int:
-    """Of one type or of several, with each free dimension at 1."""
+    """Count the bytes of one type or of several, with each free dimension at 1."""
     return sum(
         math.prod(map(_least, kind.shape)) * kind.dtype.itemsize
         for kind in leaves_of([kinds], TensorType)

@@ -38,7 +38,7 @@ class TensorType:
 
 
 def is_static(kind: Any) -> bool:
-    """Of a `TensorType`, a list of them, or None, which is the type of what is not known."""
+    """Whether a `TensorType`, or each in a list, has only numbers. None is an unknown type."""
     if isinstance(kind, list | tuple):
         return all(map(is_static, kind))
     return kind is not None and kind.is_static

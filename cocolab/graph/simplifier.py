@@ -78,7 +78,7 @@ def _alone(graph: Graph) -> Graph:
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Simplified(Graph):
-    """Simplified for the example's shapes. Other shapes and exports use its general twin."""
+    """A graph simplified for the example's shapes. Other shapes and exports use `general`."""
 
     simplifier: Simplifier = Simplifier()
     module: nn.Module | None = None  # a private copy of the one that it was traced from

@@ -30,7 +30,7 @@ class Value:
 
     @classmethod
     def of(cls, op: str, /, *operands: "Value", layer: str = "", **attrs: Any) -> "Value":
-        """One of cocolab's own operators."""
+        """Apply one of cocolab's own operators."""
         types = [operand.type for operand in operands]
         if not all(isinstance(kind, TensorType) for kind in types):
             raise Undecided("an operand's shape is not known")
@@ -166,7 +166,7 @@ class Value:
         return Value.of("slice", self, index=index)
 
     def flipped(self) -> "Value":
-        """With its last two axes swapped."""
+        """Swap the last two axes."""
         return self.permute(*range(self.rank - 2), self.rank - 1, self.rank - 2)
 
     def __repr__(self) -> str:

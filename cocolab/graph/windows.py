@@ -26,7 +26,10 @@ class Window:
 
     @property
     def unpadded(self) -> "Window":
-        """Padding is in the tables that a kernel is given, so its code does not depend on it."""
+        """The same window without its padding.
+
+        Padding is in the tables that a kernel is given, so its code does not depend on it.
+        """
         return Window(self.taps, self.stride, self.dilation)
 
     def positions(self, size: Any, *, ceil_mode: bool = False) -> Any:

@@ -74,7 +74,7 @@ def node_proto(node: Node, name_of: Callable[[str], str], outputs: list[str]) ->
 
 
 def node_protos(nodes: Sequence[Node], name_of: Callable[[str], str]) -> list[NodeProto]:
-    """Of "onnx.*" nodes, and of the nodes that pick from their outputs, which need none."""
+    """Convert "onnx.*" nodes to protos. The nodes that pick from their outputs need none."""
     picks = [node for node in nodes if node.op == GETITEM]
     picked = {(node.inputs[0], node.attrs["args"][1]): name_of(node.name) for node in picks}
     protos = []

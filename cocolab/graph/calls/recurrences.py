@@ -20,7 +20,7 @@ RECURRENCES = frozenset(TRUE_NAMES.values())
 
 
 def result_types(node: Node, types: Sequence[TensorType]) -> tuple[TensorType, ...]:
-    """Those of the output and of each last state."""
+    """Return the types of the output and of each last state."""
     by_name = dict(zip(node.inputs, types, strict=True))
     call = map_attrs(dict(node.attrs), lambda leaf: by_name.get(getattr(leaf, "name", ""), leaf))
     x, states = call["input"], leaves_of(call["hx"], TensorType)

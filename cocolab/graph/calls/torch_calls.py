@@ -77,7 +77,7 @@ def has_tag(node: Node, tag: torch.Tag) -> bool:
 
 
 def result_type(node: Node, types: Sequence[Any]) -> Any:
-    """A `TensorType`, a list of them, or None where only running on real data can tell."""
+    """Infer a call's `TensorType` or a list of them, or None if only real data can tell."""
     if any(given is None for given in types):
         return None
     if node.op in recurrences.RECURRENCES:

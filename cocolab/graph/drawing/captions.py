@@ -36,7 +36,7 @@ def caption_of_node(graph: Dataflow, node: Node) -> Caption:
 
 
 def caption_of_leaf(graph: Dataflow, name: str) -> Caption:
-    """Of an input, or of a constant that the graph returns."""
+    """Describe an input, or a constant that the graph returns."""
     shown = name.removeprefix("%")
     if name in graph.constants:
         tensor = graph.constants[name]
@@ -52,7 +52,7 @@ def caption_of_output(graph: Dataflow, number: int, count: int) -> Caption:
 
 
 def _operands(graph: Dataflow, node: Node) -> str:
-    """Constants get no boxes: they are written where they stand among the operands."""
+    """Write a node's operands. Constants get no boxes, and are written where they stand."""
 
     def written(name: str) -> str:
         if name not in graph.constants:
@@ -79,7 +79,7 @@ def _elements(tensor: Tensor) -> str:
 
 
 def _arguments(graph: Dataflow, node: Node) -> Iterator[str]:
-    """Of a torch or ONNX operator: its constants, and the settings that tell the most."""
+    """Write a torch or ONNX call's constants, and the settings that tell the most."""
     for key, given in node.attrs.items():
         refs = leaves_of(given, Ref)
         if not refs and key in _TELLING and given is not None:

@@ -41,7 +41,10 @@ Rows = list[list[Cell]]
 
 
 class Layout:
-    """`sizes` has each box's width and height, and lists an arrow's source before its target."""
+    """The places of a drawing's boxes and arrows.
+
+    `sizes` has each box's width and height, and lists an arrow's source before its target.
+    """
 
     def __init__(self, sizes: Mapping[str, tuple[float, float]], arrows: Sequence[Arrow]) -> None:
         self.boxes = {name: Cell(*size) for name, size in sizes.items()}
@@ -62,7 +65,10 @@ class Layout:
         return [self.boxes[arrow.source], *lanes, self.boxes[arrow.target]]
 
     def _connect(self, arrow: Arrow, rows: Rows) -> None:
-        """All arrows from one box share its lanes, and branch off where they are needed."""
+        """Link the cells along each arrow.
+
+        All arrows from one box share its lanes, and branch off where they are needed.
+        """
         lanes, first = self._lanes[arrow.source], self._row_of[arrow.source] + 1
         for row in rows[first + len(lanes) : self._row_of[arrow.target]]:
             row.append(Cell())
@@ -78,7 +84,10 @@ def _link(upper: Cell, lower: Cell, port: float) -> None:
 
 
 def _row_numbers(names: list[str], arrows: Sequence[Arrow]) -> dict[str, int]:
-    """As high as its sources allow, and then lower if that makes arrows no longer in all."""
+    """Give each box a row.
+
+    As high as its sources allow, and then lower if that makes arrows no longer in all.
+    """
     sources, targets = defaultdict(list), defaultdict(list)
     for arrow in arrows:
         sources[arrow.target].append(arrow.source)
@@ -153,7 +162,10 @@ def _straight_links(row: list[Cell]) -> Iterator[tuple[Cell, Cell]]:
 
 
 def _place_across(rows: Rows) -> float:
-    """Straight links make columns, which drift towards their neighbours. Gives the width."""
+    """Set each cell's `x`, and return the width.
+
+    Straight links make columns, which drift towards their neighbours. Gives the width.
+    """
     cells = [cell for row in rows for cell in row]
     head = {cell: cell for cell in cells}  # the top of a cell's column stands for all of it
     for row in rows:
@@ -183,7 +195,10 @@ def _place_across(rows: Rows) -> float:
 def _pushed_apart(
     x: dict[Cell, float], left_of: Mapping[Cell, Mapping[Cell, float]]
 ) -> dict[Cell, float]:
-    """Pushing to the right leaves enough room, as does pushing to the left, and so their mean."""
+    """Move the columns apart until none overlap.
+
+    Pushing to the right leaves enough room, as does pushing to the left, and so their mean.
+    """
     rightwards, leftwards = dict(x), dict(x)
     for column in x:
         for other, room in left_of[column].items():
@@ -195,7 +210,10 @@ def _pushed_apart(
 
 
 def _place_down(rows: Rows) -> float:
-    """Arrows that go far sideways get more room to bend. Gives the height."""
+    """Set each cell's `y`, and return the height.
+
+    Arrows that go far sideways get more room to bend. Gives the height.
+    """
     bottom = 0.0
     for row in rows:
         sideways = [abs(cell.x - upper.x) for cell in row for upper, _ in cell.above]

@@ -48,7 +48,7 @@ def svg_of(
     reach: int | None = None,
     most: int = MOST_BOXES,
 ) -> str:
-    """The nodes named in `removed` are orange, and those in `added` green.
+    """Draw a graph. The nodes named in `removed` are orange, and those in `added` green.
 
     It draws the nodes in `around`, then whatever lies within `reach` arrows of them, up to `most`
     boxes. If none is named it starts from the top. Dashed lines lead to what is left out.
@@ -93,7 +93,10 @@ def _reads(graph: Dataflow) -> Reads:
 
 
 def _beginning(reads: Reads, most: int) -> set[str]:
-    """An input comes with its first reader, as a graph may have hundreds of them."""
+    """Choose the first nodes to draw.
+
+    An input comes with its first reader, as a graph may have hundreds of them.
+    """
     in_use = [each for name, sources in reads.items() if sources for each in (*sources, name)]
     return set(islice(dict.fromkeys([*in_use, *reads]), most))
 
@@ -120,7 +123,10 @@ def _spread(count: int, span: float) -> list[float]:
 
 
 def _arrows(layout: Layout, arrows: Sequence[Arrow], read_elsewhere: Collection[str]) -> str:
-    """Operands arrive from left to right in their order, unless the order does not matter."""
+    """Draw the arrows.
+
+    Operands arrive from left to right in their order, unless the order does not matter.
+    """
     arriving: dict[str, list[tuple[float, list[Cell]]]] = defaultdict(list)
     for arrow in arrows:
         route = layout.route(arrow) if arrow.source in layout.boxes else []
@@ -143,7 +149,7 @@ def _arrows(layout: Layout, arrows: Sequence[Arrow], read_elsewhere: Collection[
 
 
 def _line(route: Sequence[Cell], last_x: float) -> str:
-    """Straight down through each row, and a curve from one row to the next."""
+    """Draw an arrow straight down through each row, and curved from one row to the next."""
     source, target = route[0], route[-1]
     steps = [f"M{source.x:.1f},{source.y + source.height / 2:.1f}"]
     for upper, lower in pairwise(route):
@@ -160,7 +166,7 @@ def _stub(x: float, top: float) -> str:
 
 
 def _lines(caption: Caption) -> list[tuple[str, str]]:
-    """Each line is in two parts, of which the first stands out."""
+    """Return a box's lines of text, each in two parts, of which the first stands out."""
     lines = [
         (_short(caption.title, _LONGEST_TEXT), _short(caption.detail, _LONGEST_TEXT)),
         (_short(caption.name, _LONGEST_NAME), _short(caption.type, _LONGEST_TEXT)),
@@ -215,11 +221,11 @@ def _page(layout: Layout, picture: str, note: str) -> str:
 
 
 def _short(text: str, longest: int) -> str:
-    """Paths differ at their ends, so the middle goes."""
+    """Shorten a text by its middle, as paths differ at their ends."""
     text = _printable(text)
     return text if len(text) <= longest else f"{text[: longest // 3]}…{text[-2 * longest // 3 :]}"
 
 
 def _printable(text: str) -> str:
-    """XML has no way to write most control characters."""
+    """Clear a text of control characters, most of which XML cannot write."""
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)

@@ -26,7 +26,10 @@ class EncoderDecoderCache(cache_utils.EncoderDecoderCache):
 
 
 def parts_of(cache: Any) -> list[Any]:
-    """A tuple for each layer, keys and values first. An encoder-decoder's has two such lists."""
+    """Take a cache apart.
+
+    A tuple for each layer, keys and values first. An encoder-decoder's has two such lists.
+    """
     if isinstance(cache, cache_utils.EncoderDecoderCache):
         return [parts_of(cache.self_attention_cache), parts_of(cache.cross_attention_cache)]
     if type(cache) not in (DynamicCache, cache_utils.DynamicCache):

@@ -60,7 +60,7 @@ pytree.register_pytree_node(
 
 
 def _is_a(value: object, module: str, name: str) -> bool:
-    """Nothing can be of a class that has not been imported."""
+    """Whether the value is of a class of `transformers`, without importing that."""
     return isinstance(value, getattr(sys.modules.get(f"transformers.{module}"), name, ()))
 
 
@@ -69,7 +69,7 @@ def is_cache(value: object) -> bool:
 
 
 def origin_of(value: Any) -> Origin | None:
-    """None if it is no model's output."""
+    """Name the class of a model's output, or return None if the value is no such output."""
     if not _is_a(value, "utils.generic", "ModelOutput"):
         return value.origin if isinstance(value, PlainOutput) else None
     fields = dataclasses.fields(value) if dataclasses.is_dataclass(value) else ()
@@ -77,7 +77,10 @@ def origin_of(value: Any) -> Origin | None:
 
 
 def output_of(origin: Origin, items: Mapping[str, Any]) -> Any:
-    """Of its own class if that is a common one or already imported. `origin` imports nothing."""
+    """Rebuild a model's output.
+
+    Of its own class if that is a common one or already imported. `origin` imports nothing.
+    """
     with contextlib.suppress(ImportError):
         from transformers.modeling_outputs import ModelOutput
 
@@ -105,7 +108,7 @@ def cache_of(parts: list[Any]) -> Any:
 
 @contextlib.contextmanager
 def with_open_caches(module: nn.Module) -> Iterator[None]:
-    """Meanwhile any cache that the module returns is one whose tensors an export can find."""
+    """Have the module return caches whose tensors an export can find."""
 
     def opened(cache: Any) -> Any:
         from cocolab.graph.hugging_face.key_value_caches import from_parts, parts_of

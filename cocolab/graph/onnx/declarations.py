@@ -33,7 +33,7 @@ def _side(dim: TensorShapeProto.Dimension) -> int | str | None:
 def interface_of(
     model: ModelProto, inputs: Iterable[ValueInfoProto]
 ) -> tuple[tuple[Input, ...], tuple[Input, ...]]:
-    """These inputs, and the model's outputs."""
+    """Read the declarations of these inputs, and of the model's outputs."""
     inputs, outputs = list(inputs), list(model.graph.output)
     if not outputs:
         raise FormatError("The model has no outputs.")
@@ -46,7 +46,7 @@ def interface_of(
     uses: Counter[tuple[str, str]] = Counter()
 
     def free(title: str | None, role: str) -> Free:
-        """Each has its own symbol, as runtimes let dimensions of one name differ."""
+        """Make a free dimension with its own symbol, as runtimes let those of one name differ."""
         if not title:
             return Free(next(unnamed))
         uses[role, title] += 1

@@ -225,7 +225,7 @@ def _title(proto: NodeProto) -> str:
 
 
 def _in_order(nodes: list[Node]) -> tuple[Node, ...]:
-    """As they are, if each comes after what it reads, and sorted if not."""
+    """Sort the nodes, unless each already comes after what it reads."""
     places = {node.name: place for place, node in enumerate(nodes)}
     if all(places.get(name, -1) < places[node.name] for node in nodes for name in node.inputs):
         return tuple(nodes)

@@ -60,7 +60,10 @@ def for_any_batch(traced: Graph, example: Sequence[TensorType], module: nn.Modul
 
 
 def _free_inputs(graph: Graph, example: Sequence[TensorType]) -> tuple[Input, ...]:
-    """A size is free on its own, or together with those that equal it in the example, or fixed."""
+    """Decide which of the inputs' sizes stay free.
+
+    A size is free on its own, or together with those that equal it in the example, or fixed.
+    """
     given, sides = symbols_of(graph.inputs, example), free_sides(graph.inputs)
     decided: dict[str, object] = {}
     taken: dict[str, int] = {}
@@ -85,7 +88,7 @@ def _free_inputs(graph: Graph, example: Sequence[TensorType]) -> tuple[Input, ..
 def _admitting_one_sample(
     graph: Graph, inputs: tuple[Input, ...], module: nn.Module
 ) -> Graph | None:
-    """Without whatever refuses a batch of one, if it then agrees with the module there."""
+    """Drop the guards that refuse a batch of one, if the graph then agrees with the module."""
     single = sized(inputs, dict.fromkeys(free_names(inputs), 1))
     if _takes(graph, single):
         return None
@@ -142,7 +145,10 @@ def one_and_several(inputs: Sequence[Input], example: Types) -> Iterator[Types]:
     ]
 
     def resized(source: Input, kind: TensorType, sizes: tuple[int, ...]) -> TensorType:
-        """A state shares a symbol with the first input. A mask may merely agree with it."""
+        """Give an input these leading sizes.
+
+        A state shares a symbol with the first input. A mask may merely agree with it.
+        """
         sides = source.shape or ()
         shared = {
             axis: sizes[symbols.index(side)]

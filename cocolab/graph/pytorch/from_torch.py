@@ -95,7 +95,7 @@ def import_program(program: Any, arguments: Arguments) -> Graph:
 
 
 def _place_of(tensor: Tensor) -> Any:
-    """It is the same for tied weights."""
+    """Return a key for the tensor's memory, which is the same for tied weights."""
     if tensor.layout != torch.strided:
         return object()
     return tensor.data_ptr(), TensorType.of(tensor), tensor.stride(), tensor.is_conj()
@@ -168,7 +168,10 @@ def _call(node: fx.Node, values: dict[fx.Node, Any]) -> Node:
 
 
 def _squeeze_guards(node: fx.Node, values: dict[fx.Node, Any]) -> Iterator[Node]:
-    """Export never squeezes a free size, and the Python after it has seen that many dimensions."""
+    """Assert that no free size which `squeeze` was asked about is 1.
+
+    Export never squeezes a free size, and the Python after it has seen that many dimensions.
+    """
     if not str(node.target).startswith(("aten.squeeze.", "aten.squeeze_")):
         return
     source = node.all_input_nodes[0]
@@ -191,7 +194,7 @@ def _plain(value: Any) -> Any:
 
 
 def _plain_batch_norm(node: Node, earlier: dict[str, Node]) -> Node:
-    """Functionalising spells BatchNorm as the first of three results. Spell it as before."""
+    """Restore the plain BatchNorm, which functionalising makes the first of three results."""
     if node.op != "operator.getitem" or node.attrs["args"][1] != 0:
         return node
     source = earlier.get(node.inputs[0])

@@ -38,7 +38,7 @@ def require_eval(module: nn.Module) -> None:
 
 
 def is_known_trained(module: nn.Module) -> bool:
-    """Whether its card says so, or that of a network inside it."""
+    """Whether its card, or that of a network inside it, says that it is trained."""
     return any(getattr(getattr(part, CARD, None), "trained", False) for part in module.modules())
 
 
@@ -54,7 +54,7 @@ def plain_copy(module: nn.Module) -> nn.Module:
 
 @contextlib.contextmanager
 def declaring(module: nn.Module, keywords: Collection[str]) -> Iterator[None]:
-    """Meanwhile `forward` names them all: export leaves no size free if one goes to `**kwargs`."""
+    """Have `forward` name these keywords: export frees no size of one in `**kwargs`."""
     forward, signature = module.forward, inspect.signature(module.forward)
     named = {name: p for name, p in signature.parameters.items() if p.kind != p.VAR_KEYWORD}
     extra = [name for name in keywords if name not in named and name.isidentifier()]
@@ -78,7 +78,7 @@ def declaring(module: nn.Module, keywords: Collection[str]) -> Iterator[None]:
 
 
 def _apply_hooks(part: nn.Module) -> None:
-    """Those that compute a weight before each call."""
+    """Replace the hooks that compute a weight before each call by their results."""
     for hook in torch_private.forward_pre_hooks(part):
         if isinstance(hook, prune.BasePruningMethod):
             # Removing a mask writes into the parameter, which another layer may share.

@@ -36,7 +36,10 @@ def exportable_layers() -> Iterator[None]:
 
 
 class _Substitutions(TorchFunctionMode):
-    """While any such mode is on, torch's attention layers also keep off their fused fast path."""
+    """Swaps torch's functions for ones that export well.
+
+    While any such mode is on, torch's attention layers also keep off their fused fast path.
+    """
 
     def __torch_function__(
         self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None
@@ -55,7 +58,10 @@ class _Substitutions(TorchFunctionMode):
 
 
 def _resize_by_area(pictures: Tensor, size: Any, factor: Any) -> Tensor:
-    """torch's own asks whether the result is one pixel, and the trace would hold to its answer."""
+    """Resize as `interpolate(mode="area")` does.
+
+    torch's own asks whether the result is one pixel, and the trace would hold to its answer.
+    """
     if size is None:
         sides = zip(pictures.shape[2:], torch_private.pair(factor), strict=True)
         size = [torch.sym_int(side * share) for side, share in sides]

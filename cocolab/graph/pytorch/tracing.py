@@ -98,7 +98,7 @@ def private_copy(module: nn.Module) -> nn.Module:
 
 
 def usual_freedom(module: nn.Module, types: Sequence[TensorType]) -> Freedom:
-    """Sequences come in all lengths. Pictures mostly come in one size."""
+    """Choose the sizes to leave free: sequences vary in length, and pictures seldom in size."""
     return Freedom.ALL if reads_sequences(module) and not has_picture(types) else Freedom.BATCH
 
 
@@ -150,7 +150,7 @@ def _contradicts(graph: Graph, found: Answer, expected: Answer) -> bool:
 
 
 def _refuse_torch_compile() -> None:
-    """An export inside it would take over its symbolic sizes, and spoil them for the process."""
+    """Refuse to export inside torch.compile, whose symbolic sizes that would spoil for good."""
     if torch_private.is_inside_torch_compile():
         raise InputError(
             "cocolab cannot be a backend of torch.compile, which passes the weights as inputs, so "
@@ -188,7 +188,7 @@ def _freest(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Graph:
 
 
 def _free_traces(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Iterator[Graph]:
-    """Those that can be made and that take their own example, the freest first."""
+    """Yield the traces that can be made and that take their own example, the freest first."""
     for level in range(freedom.value, 0, -1):
         try:
             graph = _imported(_export(module, arguments, Freedom(level)), arguments)
@@ -201,7 +201,7 @@ def _free_traces(module: nn.Module, arguments: Arguments, freedom: Freedom) -> I
 
 
 def _answer_of_module(module: nn.Module, arguments: Arguments) -> Answer:
-    """On a copy, as a call may leave state behind, and by the routines that a trace records."""
+    """Run a copy, as a call may leave state behind, by the routines that a trace records."""
     twin = plain_copy(module)
     with torch.compiler.set_stance("force_eager"), exportable_layers(), with_open_caches(twin):
         return answer(twin, arguments)
@@ -225,7 +225,7 @@ def _imported(program: Any, arguments: Arguments) -> Graph:
 
 
 def _refuse_memory(module: nn.Module, arguments: Arguments) -> None:
-    """A tensor that the network assigns to an attribute may be a mere cache, or it may be state."""
+    """Refuse a network that keeps state in an attribute. A mere cache there is allowed."""
     twin, answers = plain_copy(module), []
     for _ in range(2):
         args, kwargs = fresh(arguments)
@@ -276,7 +276,7 @@ def _diagnosis(module: nn.Module, arguments: Arguments, error: Exception) -> Inp
 
 @contextlib.contextmanager
 def quietly() -> Iterator[list[warnings.WarningMessage]]:
-    """A failed export prints whole graphs and tracebacks, and its error says enough."""
+    """Silence torch and collect its warnings. A failed export's error says enough."""
     level = logging.root.manager.disable
     logging.disable(logging.ERROR)
     try:

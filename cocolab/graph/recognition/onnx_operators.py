@@ -13,7 +13,7 @@ from cocolab.graph import sizes
 from cocolab.graph.calls.onnx_calls import DTYPES
 from cocolab.graph.operators import ELEMENTWISE, suits_a_kernel
 from cocolab.graph.operators.movement import WHOLE
-from cocolab.graph.recognition.shape_arithmetic import Knowledge
+from cocolab.graph.recognition.shape_arithmetic import KnownValues
 from cocolab.graph.sizes import Size, Undecided
 from cocolab.graph.value import Value
 from cocolab.graph.windows import Window
@@ -24,7 +24,7 @@ _FAR = 2**31 - 1  # exporters write this, or more, for "to the end"
 class Call:
     """Reads an argument in one way, whether the opset has it as an attribute or as an input."""
 
-    def __init__(self, value: Value, knowledge: Knowledge) -> None:
+    def __init__(self, value: Value, knowledge: KnownValues) -> None:
         self.value, self.knowledge = value, knowledge
 
     def __getitem__(self, argument: str) -> Any:
@@ -55,7 +55,7 @@ class Call:
         return Value.of(op, *self.value.operands, layer=self.value.as_node().label, **attrs)
 
 
-def recognise(value: Value, knowledge: Knowledge) -> Value | None:
+def recognise(value: Value, knowledge: KnownValues) -> Value | None:
     """The call in cocolab's operators. One that is wrong stays as it is, and fails when it runs."""
     kind, call, own = value.op.removeprefix("onnx."), Call(value, knowledge), None
     if value.attrs["outputs"] > 1:
@@ -74,7 +74,7 @@ def recognise(value: Value, knowledge: Knowledge) -> Value | None:
 
 
 def without_idle_parts(value: Value) -> Value:
-    """A recurrent layer starts from zeros unasked, so it needs no nodes that make them."""
+    """Drop a recurrent layer's first states if they are zeros, which it starts from unasked."""
     states = [name for name in ("initial_h", "initial_c") if _is_zeros(value.argument(name))]
     if not states:
         return value
@@ -162,7 +162,7 @@ def _global_pool(call: Call) -> Value | None:
 
 
 def _mean(call: Call) -> Value | None:
-    """Over the rows and the columns, it is how exporters spell a global pool."""
+    """Recognise a mean over rows and columns, which is how exporters spell a global pool."""
     if call.x.rank != 4 or not call["keepdims"] or not suits_a_kernel(call.x.type):
         return None
     is_pool = sorted(call.axes("axes", 4, [])) == [2, 3]
@@ -174,7 +174,7 @@ def _elementwise(op: str) -> Callable[[Call], Value]:
 
 
 def _folded(op: str) -> Callable[[Call], Value | None]:
-    """ONNX's Sum, Max and Min take any number of inputs."""
+    """Chain an operator over all the inputs, as ONNX's Sum, Max and Min take any number."""
 
     def recogniser(call: Call) -> Value | None:
         operands = call.value.operands
@@ -204,7 +204,7 @@ def _unchanged(call: Call) -> Value | None:
 
 
 def target_shape(call: Call) -> tuple[Any, ...]:
-    """That of a Reshape, where 0 copies a size and -1 takes what is left."""
+    """Work out the shape of a Reshape, where 0 copies a size and -1 takes what is left."""
     shape, source = call.numbers("shape"), call.x.shape
     if not call["allowzero"]:
         if 0 in shape[len(source) :]:
@@ -266,7 +266,7 @@ def _gather(call: Call) -> Value | None:
 
 
 def _item(call: Call) -> Value | None:
-    """Of a sequence that was only just made, as exporters spell a split."""
+    """Pick an item of a sequence that was only just made, as exporters spell a split."""
     made, position = Call(call.x, call.knowledge), call.number("position")
     if call.x.op == "onnx.SequenceConstruct":
         return call.x.operands[position] if type(position) is int else None

@@ -17,7 +17,7 @@ from cocolab.graph.folding import LARGEST_SCRATCH
 from cocolab.graph.node import Shape, TensorType
 from cocolab.graph.operators import broadcast_shapes, is_elementwise
 from cocolab.graph.recognition.onnx_operators import Call, geometry, pad_widths, target_shape
-from cocolab.graph.recognition.shape_arithmetic import Knowledge
+from cocolab.graph.recognition.shape_arithmetic import KnownValues
 from cocolab.graph.sizes import Dim, Undecided
 from cocolab.graph.value import Value
 from cocolab.graph.windows import Window
@@ -26,7 +26,7 @@ _schema = cache(onnx.defs.get_schema)
 _FAILURES = (onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError)
 
 
-def result_type(value: Value, knowledge: Knowledge) -> Any:
+def result_type(value: Value, knowledge: KnownValues) -> Any:
     """A `TensorType`, a list of them, or None if not even the number of dimensions is known."""
     if "captured" in value.attrs or not all(isinstance(v.type, TensorType) for v in value.operands):
         return None
@@ -46,7 +46,7 @@ def result_type(value: Value, knowledge: Knowledge) -> Any:
     return types if len(types) > 1 else types[0]
 
 
-def _by_onnx(value: Value, knowledge: Knowledge) -> tuple[list[Any], list[Any]]:
+def _by_onnx(value: Value, knowledge: KnownValues) -> tuple[list[Any], list[Any]]:
     node, types, contents = value.as_node(), {}, {}
     symbols: dict[str, Dim] = {}
     for name, operand in zip(node.inputs, value.operands, strict=True):
@@ -91,7 +91,10 @@ def _convolution(call: Call) -> list[Dim]:
 
 
 def _pool(call: Call) -> list[Dim]:
-    """Before opset 22, `onnx` counts a window that starts in the padding. No runtime does."""
+    """Infer the shape of a pool.
+
+    Before opset 22, `onnx` counts a window that starts in the padding. No runtime does.
+    """
     ceil_mode = bool(call["ceil_mode"]) and call["auto_pad"] in ("NOTSET", "VALID")
     pairs = zip(_windows(call, call["kernel_shape"]), call.x.shape[2:], strict=True)
     return [*call.x.shape[:2], *(w.positions(side, ceil_mode=ceil_mode) for w, side in pairs)]
@@ -109,7 +112,10 @@ def _range(call: Call) -> list[Dim]:
 
 
 def _resize(call: Call) -> list[Dim]:
-    """Runtimes scale a size in float32, and `onnx` in float64: 640 * 0.7 is 448 or 447."""
+    """Infer the shape of a Resize.
+
+    Runtimes scale a size in float32, and `onnx` in float64: 640 * 0.7 is 448 or 447.
+    """
     shape, axes = list(call.x.shape), call.axes("axes", call.x.rank, range(call.x.rank))
     wanted = call.numbers("sizes")
     scales = [] if wanted else call.numbers("scales")
@@ -146,7 +152,10 @@ def _transposed_convolution(call: Call) -> list[Dim]:
 
 
 def _einsum(call: Call) -> list[Dim]:
-    """`onnx` takes a letter's size from its first use, even if that is a 1 to be broadcast."""
+    """Infer the shape of an Einsum.
+
+    `onnx` takes a letter's size from its first use, even if that is a 1 to be broadcast.
+    """
     terms, arrow, result = call["equation"].replace(" ", "").replace("...", ".").partition("->")
     if not arrow:
         result = "." + "".join(sorted(c for c in terms if c.isalpha() and terms.count(c) == 1))
@@ -163,7 +172,7 @@ def _einsum(call: Call) -> list[Dim]:
 
 
 def _sliced(call: Call) -> list[Dim]:
-    """In old opsets, `onnx` takes a free axis to keep its size."""
+    """Infer the shape of a Slice. In old opsets, `onnx` takes a free axis to keep its size."""
     if call.x.type.is_static:
         raise Undecided("onnx knows better")
     axes = list(range(call.x.rank))

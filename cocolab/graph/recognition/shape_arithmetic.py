@@ -24,7 +24,7 @@ MOST_ELEMENTS = 256
 _HOLD_SIZES = (torch.int64, torch.int32)
 
 
-class Knowledge:
+class KnownValues:
     """The contents of each value that the shapes and the constants decide."""
 
     def __init__(self) -> None:

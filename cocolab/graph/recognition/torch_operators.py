@@ -200,7 +200,7 @@ def _reshape(call: Call, **attrs: Any) -> Value | None:
 
 
 def _transpose(call: Call) -> Value | None:
-    """torch itself tells the order, on a tensor whose sides are all different."""
+    """Recognise a transpose. torch tells the order, on a tensor whose sides all differ."""
     x = call["self"]
     labelled = TensorType(tuple(range(2, 2 + x.rank)), x.dtype)
     result = torch_calls.result_type(call.value.as_node(), [labelled])
@@ -210,7 +210,7 @@ def _transpose(call: Call) -> Value | None:
 
 
 def _repeat(call: Call) -> Value | None:
-    """Along axes of one, it is a broadcast that is then written out."""
+    """Recognise a repeat along axes of one, as a broadcast that is then written out."""
     x, shape = call["self"], call.result.shape
     if any(old not in (1, new) for old, new in zip(x.shape[::-1], shape[::-1], strict=False)):
         return None

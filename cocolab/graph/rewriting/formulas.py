@@ -10,7 +10,7 @@ _DEEPEST, _MOST_OPERANDS = 4, 5
 
 
 def formula(value: Value, inside: Collection[Value], depth: int = 0) -> str:
-    """What is not `inside` stands as its name."""
+    """Write a value as mathematics. What is not `inside` stands as its name."""
     if value.is_constant and value.tensor.numel() == 1 and not value.tensor.is_complex():
         return f"{value.tensor.item():.7g}"
     if value not in inside or not (value.operands or value.attrs) or depth > _DEEPEST:

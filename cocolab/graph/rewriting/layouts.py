@@ -44,7 +44,7 @@ class Layouts:
         return before == after or not _reaches_a_sensitive_node(old, through_arithmetic=reordered)
 
     def strides(self, value: Value) -> Strides:
-        """For inputs that are contiguous. An axis of one element has the stride 0."""
+        """Work out a value's strides, for contiguous inputs. An axis of one has the stride 0."""
         for each in in_order([value], lambda each: each not in self._strides):
             self._strides[each] = None
             with contextlib.suppress(sizes.Undecided, *operators.RUN_ERRORS):
@@ -81,7 +81,10 @@ class Layouts:
 
 
 def _surely_lie_alike(old: Value, new: Value) -> bool:
-    """Without knowing how. A function of one tensor lies as that does, once its gaps are closed."""
+    """Whether two values lie alike in memory, though their strides are not known.
+
+    A function of one tensor lies as that does, once its gaps are closed.
+    """
     if old.op in _VIEWS and old.operands[0] is new:
         return True
     related = not set(_lying_alike(old)).isdisjoint(_lying_alike(new))
@@ -106,7 +109,10 @@ def _may_be_a_view(value: Value) -> bool:
 
 
 def _reaches_a_sensitive_node(start: Value, *, through_arithmetic: bool) -> bool:
-    """Arithmetic hands on the order of the axes, but closes gaps and fills in broadcasts."""
+    """Whether the change of layout reaches a node whose bits depend on it.
+
+    Arithmetic hands on the order of the axes, but closes gaps and fills in broadcasts.
+    """
     affected = [start]
     for value in affected:
         for user in value.users:

@@ -48,7 +48,7 @@ def filling(value: Value) -> Any:
 
 
 def is_filled_with(value: Value, number: float) -> bool:
-    """Exactly: 1e-9 is not 0, and nor is -0.0."""
+    """Whether each element is exactly this number: 1e-9 is not 0, and nor is -0.0."""
     found = filling(value)
     return found == number and (type(found) is not float or _sign(found) == _sign(number))
 
@@ -71,7 +71,10 @@ def differing(a: Tensor, b: Tensor) -> Tensor:
 
 
 def is_elementwise(value: Value) -> bool:
-    """Calls count only where no type is promoted, as that depends on the operands' shapes."""
+    """Whether each element of the result depends only on that element of each operand.
+
+    Calls count only where no type is promoted, as that depends on the operands' shapes.
+    """
     if not value.is_call:
         return value.op in operators.ELEMENTWISE
     kinds = [value.type, *(operand.type for operand in value.operands)]
@@ -123,7 +126,7 @@ def is_single(value: Value) -> bool:
 
 
 def widened(value: Value, rank: int) -> Value:
-    """With axes of one in front, as broadcasting gives it."""
+    """Reshape a value with axes of one in front, as broadcasting does."""
     return value if value.rank == rank else value.reshape(*with_rank(value.shape, rank))
 
 
@@ -143,7 +146,10 @@ def dwarfs(offset: Tensor, size: Tensor) -> bool:
 
 
 def frozen(attrs: Any) -> str:
-    """Equal only for attributes with the same bits. A nested graph equals only itself."""
+    """Make a key from attributes.
+
+    Equal only for attributes with the same bits. A nested graph equals only itself.
+    """
 
     def exact(leaf: Any) -> Any:
         if isinstance(leaf, Tensor):

@@ -128,7 +128,7 @@ class Rule:
 
     @property
     def examples(self) -> list[Example]:
-        """Its own, and unless that states shapes, others that it may come to match."""
+        """List its own example, and unless that states shapes, others that it may match."""
         others = len(self.example.types) - 1
         pairs = [((5, 7), (5, 7)), ((5, 7), (7,)), ((1,), (5, 7)), ((3, 4, 4), (3, 4, 4))]
         more = [replace(self.example, shapes=[a, *[b] * others]) for a, b in pairs]
@@ -173,7 +173,10 @@ def _single_result(graph: Graph) -> Dag:
 
 
 def _depends_on_sizes(pattern: Function, traced: Dag, types: list[TensorType]) -> bool:
-    """As `x / x.shape[0]` does. Its trace holds a mere number, which means that only there."""
+    """Whether a function computes with its inputs' sizes, as `x / x.shape[0]` does.
+
+    Its trace holds a mere number, which is right only at the traced sizes.
+    """
     grown = [replace(t, shape=tuple(n if n == 1 else 2 * n for n in t.shape)) for t in types]
     try:
         (other,) = _single_result(graph_of(pattern, grown)).end.operands

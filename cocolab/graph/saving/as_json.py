@@ -29,7 +29,7 @@ _TORCH_VALUES: dict[str, Any] = {
 
 
 def encode_graph(graph: Graph) -> dict[str, Any]:
-    """All but the constants."""
+    """Encode all of a graph but its constants."""
     if unlisted := sorted({node.op for node in _all_of(graph.nodes) if not is_storable(node.op)}):
         raise InputError(f"A .coco file cannot hold these operators: {', '.join(unlisted)}.")
     for node in _all_of(graph.nodes):  # now, rather than when the file is opened
@@ -107,7 +107,10 @@ def _decode_declared(data: list[Any]) -> tuple[Input, ...]:
 
 
 def _encode_node(node: Node) -> list[Any]:
-    """A call's inputs are the `Ref`s among its arguments. cocolab's own operators list theirs."""
+    """Encode a node.
+
+    A call's inputs are the `Ref`s among its arguments. cocolab's own operators list theirs.
+    """
     entry = [node.name, node.op, encode_value(node.attrs), node.layer]
     return entry if "." in node.op else [*entry, list(node.inputs)]
 
@@ -119,7 +122,10 @@ def _decode_node(name: str, op: str, attrs: Any, layer: str, inputs: Sequence[st
 
 
 def encode_value(value: Any) -> Any:
-    """Numbers, text and lists stand for themselves; anything else is `{kind: contents}`."""
+    """Encode an attribute, a signature or a result.
+
+    Numbers, text and lists stand for themselves; anything else is `{kind: contents}`.
+    """
     match value:
         case None | bool() | int() | float() | str():
             return value
@@ -191,7 +197,7 @@ def _encode_atom(atom: Atom) -> list[Any]:
 
 
 def _decode_atom(data: Any) -> Dim:
-    """Worked out anew, so that a file cannot claim bounds that its formula does not have."""
+    """Work an atom out anew, so that a file cannot claim bounds that its formula lacks."""
     match data:
         case ["symbol", str(name)]:
             return sizes.symbol(name)

@@ -50,7 +50,7 @@ def lifted(graph: Graph) -> Graph | None:
 
 
 def takes_one_sample(graph: Graph) -> bool:
-    """And whether it gives one, so that a batch can be run a sample at a time."""
+    """Whether it takes and gives one sample, so that a batch can be run a sample at a time."""
     rows = (_rows(graph.types.get(name)) for name in graph.output_names)
     return _fixed_batch(graph) == 1 and set(rows) == {1}
 

@@ -118,18 +118,24 @@ class _Builder:
         return next(key for key, tensor in self.state.items() if tensor is parameter)
 
     def _is_transposed_weight(self, tensor: Tensor) -> bool:
-        """As in a tied autoencoder. It has to be computed from the other, to stay tied."""
+        """Whether the tensor is the transpose of a parameter.
+
+        As in a tied autoencoder. It has to be computed from the other, to stay tied.
+        """
         is_new = tensor.ndim == 2 and _memory_of(tensor) not in self.parameters
         return is_new and _memory_of(tensor.T) in self.parameters
 
 
 def _memory_of(tensor: Tensor) -> Hashable:
-    """Rules copy no weight that they only rename or transpose, so this shows what is shared."""
+    """Return a key for the tensor's memory.
+
+    Rules copy no weight that they only rename or transpose, so this shows what is shared.
+    """
     if 0 in tensor.stride():  # a number that was spread out, such as a bias of zeros
         return id(tensor)
     return tensor.data_ptr(), tensor.dtype, tensor.shape, tensor.stride()
 
 
 def _copy(tensor: Tensor) -> Tensor:
-    """With the same order in memory, which the last bit of a product depends on."""
+    """Copy a tensor with its order in memory, which the last bit of a product depends on."""
     return tensor.detach().clone()

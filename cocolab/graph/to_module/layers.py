@@ -48,7 +48,7 @@ _PADDED = {kind.__bases__[1]: kind for kind in PaddedAsItsNode.__subclasses__()}
 
 
 def blueprint_of(node: Node, graph: Graph) -> Blueprint | None:
-    """None unless the node is such a layer, and its weights are constants."""
+    """Describe the node as a torch layer. None unless it is one, with constant weights."""
     if node.op in ("matmul", "onnx.MatMul"):
         return _product(node, graph)
     kind = node.op.rpartition(".")[0] if node.op.startswith("aten.") else node.op

@@ -30,7 +30,7 @@ class WithNamedInputs:
 
 
 def signature_of(arguments: Arguments) -> inspect.Signature:
-    """Inputs go by their numbers if Python could not spell one of their names."""
+    """Make the signature of `forward`. Inputs are numbered if Python cannot spell a name."""
     places, keywords = arguments
     names = [place.name.lstrip("%") if isinstance(place, Ref) else "" for place in places]
     if not _can_be_parameters([*names, *keywords]):

@@ -31,7 +31,7 @@ class Step:
 
 
 class Program:
-    """It never changes, so copies of a module share it."""
+    """The steps that a `GraphModule` runs. It never changes, so the module's copies share it."""
 
     def __init__(
         self, graph: Graph, lists: dict[str, Tensor], calls: dict[str, tuple[str, Call]], build: Any
@@ -101,7 +101,10 @@ class Program:
         return call.how(attrgetter(path)(module), node, *operands)
 
     def _symbols(self, inputs: Mapping[str, Tensor]) -> dict[str, Any]:
-        """Any float will do for another, since the module may have been converted."""
+        """Find the size of each free dimension.
+
+        Any float will do for another, since the module may have been converted.
+        """
         types = []
         for source in self.batched.inputs:
             given = inputs[source.name]

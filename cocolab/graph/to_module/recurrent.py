@@ -30,7 +30,10 @@ Reordered = dict[tuple[str, str], Tensor]
 
 
 def recurrent_blueprint(node: Node, graph: Graph, reordered: Reordered) -> Blueprint | None:
-    """`reordered` remembers weights in torch's order, so that layers can go on sharing them."""
+    """Describe a recurrent node as one of torch's layers, if it can be one.
+
+    `reordered` remembers weights in torch's order, so that layers can go on sharing them.
+    """
     if node.op in _IN_TORCH:
         return _from_torch(node, graph)
     return _from_onnx(node, graph, reordered) if node.op in _IN_ONNX else None

@@ -9,7 +9,10 @@ SOURCE_NAME = "cocolab_source_name"
 
 
 class Tree:
-    """A dot leads into a submodule. A part of a name that is taken gains an underscore."""
+    """Adds layers and tensors to a module by their names.
+
+    A dot leads into a submodule. A part of a name that is taken gains an underscore.
+    """
 
     def __init__(self, root: nn.Module, layer_names: Iterable[str]) -> None:
         self._reserved = set(map(_path_for, layer_names))
@@ -57,5 +60,8 @@ class Tree:
 
 
 def _path_for(name: str) -> str:
-    """A layer that is called after its weight `conv.weight` keeps it under that very key."""
+    """Choose a layer's path.
+
+    A layer that is called after its weight `conv.weight` keeps it under that very key.
+    """
     return name.removesuffix(".weight")

@@ -68,7 +68,7 @@ def _for_the_example(general: Graph, types: list[Any]) -> Graph:
 
 
 def _should_be_free(graph: Graph) -> bool:
-    """A module's batch should be, even where tracing has fixed it already."""
+    """Whether a free size is expected. A module's batch is, even if tracing has fixed it."""
     module = getattr(graph, "module", None)
     if module is None or is_as_built(module):
         return not is_static(declared_types(graph.inputs))
@@ -80,7 +80,7 @@ def _can_be_written(graph: Graph, node: Any) -> bool:
 
 
 def _outputs(graph: Graph) -> list[Input]:
-    """Results in a dict have its keys for names."""
+    """Declare the graph's outputs. Results in a dict have its keys for names."""
     taken = {source.name.removeprefix("%"): 0 for source in graph.inputs}
     outputs = []
     for path, leaf in pytree.tree_leaves_with_path(graph.result):

@@ -38,7 +38,10 @@ class Forms:
         return form(node)
 
     def name_of(self, name: str) -> str:
-        """A constant is written when it is first read, as a layer may want it transposed."""
+        """Return a value's name in the file.
+
+        A constant is written when it is first read, as a layer may want it transposed.
+        """
         if name in self.graph.constants and name not in self.names:
             return self.writer.constant(self.graph.constants[name], name)
         return self.names[name]
@@ -210,7 +213,9 @@ class Forms:
 
 
 def _without_zeros(source: Shape, shape: Shape) -> list[Any]:
-    """Before opset 14 a size of 0 means a copy, so an empty axis must be copied or inferred.
+    """Spell a Reshape's shape without a literal 0.
+
+    Before opset 14 a size of 0 means a copy, so an empty axis must be copied or inferred.
 
     Only one can be inferred, and not beside an empty one. The last is the likeliest to be empty, as
     the length of a cache is; the batch hardly ever is.

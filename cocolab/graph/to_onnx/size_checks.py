@@ -126,7 +126,7 @@ def _with_own_symbols(inputs: Sequence[Input]) -> tuple[list[Input], list[Condit
 
 
 def _not_implied(conditions: Sequence[Condition], inputs: Sequence[Input]) -> Iterator[Condition]:
-    """Those that may fail for a size that the inputs admit, other than none at all."""
+    """Keep the conditions that may fail for a size that the inputs admit, other than 0."""
     sides = free_sides(inputs).items()
     admitted = {name: sizes.symbol(name) + max(side.least, 1) for name, side in sides}
     return (each for each in conditions if sizes.substitute(each.truth, admitted) != 1)

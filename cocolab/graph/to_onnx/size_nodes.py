@@ -20,7 +20,7 @@ class SizeNodes:
         self._holders: dict[Size, dict[Shape, str]] = {}
 
     def note(self, name: str, shape: Shape) -> None:
-        """This value has been written, so its sizes can be read from it."""
+        """Record that a value has been written, so that its sizes can be read from it."""
         for side in shape:
             if isinstance(side, Size):
                 holders = self._holders.setdefault(side, {})

@@ -57,7 +57,7 @@ class Writer:
         return new
 
     def constant(self, tensor: Tensor, like: str | None = None) -> str:
-        """Tensors without a name are small, and equal ones are stored once."""
+        """Add a tensor. Those without a name are small, and equal ones are stored once."""
         key = (tensor.dtype, repr(tensor.tolist())) if like is None else (like, tensor.stride())
         if key not in self._constants:
             self._constants[key] = self.new_name(like or "constant")

@@ -26,7 +26,10 @@ _LARGEST_KEPT_INSIDE = 1024
 def model_of(
     graph: Graph, outputs: Sequence[Input], conditions: Sequence[Condition] = ()
 ) -> ModelProto:
-    """`outputs` names the results, and says what is known of them beyond the graph's types."""
+    """Build the ONNX model of a bound graph.
+
+    `outputs` names the results, and says what is known of them beyond the graph's types.
+    """
     opset = max(graph.opset or USUAL_OPSET, 8)  # 8 has Expand, and changes nothing that 7 has
     fed = [source.name.removeprefix("%") for source in graph.inputs]
     writer = Writer(opset, [*fed, *(output.name for output in outputs)])
@@ -108,7 +111,10 @@ def _declared(name: str, stated: Input, found: Any) -> ValueInfoProto:
 
 
 def _best_known(found: Any, told: Any) -> int | Free:
-    """Files often state a batch of 1 for a result, though the input's is free."""
+    """Merge what a file declared of a result with what binding found.
+
+    Files often state a batch of 1 for a result, though the input's is free.
+    """
     if isinstance(found, int):
         return found
     return told if isinstance(told, Free) and told.title else Free(found.name or "?")
