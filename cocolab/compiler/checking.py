@@ -60,7 +60,7 @@ def _is_rounding(errors: list[float], graph: Graph, inputs: Tensors, wanted: lis
 
 
 def _trials(graph: Graph, inputs: Tensors, wanted: list[Tensor]) -> Iterator[list[float]]:
-    """How far each output moves. Each error is tried with both signs, so that one tips any tie."""
+    """Measure how far errors move each output. Each is tried with both signs, to tip any tie."""
     for seed, size in enumerate(_ERRORS):
         for sign in (1, -1):
             disturb = partial(_disturbed, torch.Generator().manual_seed(seed), sign, size)
@@ -73,7 +73,7 @@ def _trials(graph: Graph, inputs: Tensors, wanted: list[Tensor]) -> Iterator[lis
 def _disturbed(
     generator: torch.Generator, sign: int, size: float, node: Node | None, value: Tensor
 ) -> Tensor:
-    """A layer's error goes with its largest values; element-wise arithmetic's, with each's own."""
+    """Add an error: relative to a layer's largest values, or to each element of arithmetic."""
     if not (value < math.inf).all():  # minus infinity is only a mask
         raise FloatingPointError("torch passes on what a zero weight, being absent, need not")
     size = max(size, 2 * torch.finfo(value.dtype).eps)
@@ -87,7 +87,7 @@ def _disturbed(
 def _evaluated(
     graph: Graph, inputs: Tensors, change: Callable[[Node | None, Tensor], Tensor]
 ) -> list[Tensor]:
-    """The outputs through torch, with `change` made to every float that the inputs affect."""
+    """Run the graph in torch, with `change` made to every float that the inputs affect."""
 
     def changed(node: Node | None, value: Any) -> Any:
         return pytree.tree_map_only(
@@ -111,7 +111,7 @@ def _tensors(result: Any) -> list[Tensor]:
 
 
 def _errors(found: list[Tensor], wanted: list[Tensor]) -> list[float]:
-    """For each output, its largest difference as a share of its largest value."""
+    """Return each output's largest difference as a share of its largest value."""
     return [_error(*pair) for pair in zip(found, wanted, strict=True)]
 
 

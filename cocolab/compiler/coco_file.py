@@ -148,7 +148,7 @@ def read(path: Path) -> Contents:
 
 @contextlib.contextmanager
 def blaming(path: Path) -> Iterator[None]:
-    """A file with a right checksum can still hold nonsense, which may fail in any way."""
+    """Blame the file for any failure inside. One with a right checksum can still hold nonsense."""
     try:
         yield
     except (AllocatorError, DeviceError):
@@ -159,7 +159,7 @@ def blaming(path: Path) -> Iterator[None]:
 
 
 def _checked_body(path: Path) -> tuple[int, bytes]:
-    """The file's version, and all that follows its header."""
+    """Return the file's version, and all that follows its header."""
     try:
         with path.open("rb") as file:
             header = file.read(_HEADER_BYTES)
@@ -194,7 +194,7 @@ def _number_in(pool: list[Tensor], tensor: Tensor) -> int:
 
 
 def _not_only_weights(trace: Graph) -> set[str]:
-    """Constants whose zeros are not just absent: a sparse format would lose the sign of -0.0."""
+    """Name the constants that no sparse format may hold, as it would lose the sign of -0.0."""
     others = set(trace.output_names)
     for node in trace.nodes:
         others.update(set(node.inputs) - {weight_of(trace, node)})
@@ -258,7 +258,7 @@ def _encoded_ranges(ranges: Ranges) -> tuple[dict[str, Any], dict[str, Tensor]]:
 
 
 def _upgrade_ranges(description: dict[str, Any], arrays: dict[str, Tensor]) -> None:
-    """Version 2 rounds every layer with no gains, and does not know its inputs' ranges."""
+    """Fill in what version 2 lacks: it rounds every layer, with no gains or input ranges."""
     entries = [[*entry, 0, False] for entry in description["ranges"]]
     description.update(ranges=entries, input_ranges=[], exact=[])
     arrays[_GAINS] = torch.zeros(0)

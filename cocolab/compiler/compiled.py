@@ -28,6 +28,7 @@ from cocolab.graph.signature import arguments_of, as_array, as_tensor, match
 from cocolab.graph.simplifier import Model, imported
 from cocolab.kernels.convolution.layer import Layer
 from cocolab.runtime.system import avoid_lost_threads
+from cocolab.support.options import document
 from cocolab.support.torch_private import pytree
 from cocolab.tuning import Report
 from cocolab.zoo.cards import ModelCard, attach, describe
@@ -57,7 +58,7 @@ class Compiled:
         return result
 
     def explain(self) -> "pd.DataFrame":
-        """A row for each layer at the example's shape: its kernel, FLOPs and stored bytes.
+        """Give a row for each layer at the example's shape: its kernel, FLOPs and stored bytes.
 
         `reason` says why a row runs in torch.
         """
@@ -142,10 +143,8 @@ def compile(
 ) -> Compiled:
     """Compile a network for inputs like `example`. Its zeros decide which kernels it gets.
 
-    `model` is a module, a `Graph` or the path of an ONNX file. The flags are `threads`, `storage`,
-    `reorder`, `reuse_loads`, `vectorize`, `fuse`, `simplify`, `fast_math`, `tune`, `target`,
-    `eviction` and `precision`. `precision="int8"` needs `data`, from which it learns the range of
-    each layer. `target="opencl"` compiles for a GPU, and also takes `precision="float16"`.
+    `model` is a module, a `Graph` or the path of an ONNX file.
+    `precision="int8"` needs `data`, from which it learns the range of each layer.
     `kernel(out, x, fkw)` is a function of your own, to compute the pattern layers of stride 1.
     The answer on the example is compared with torch's, and a wrong one is an error.
     """
@@ -175,6 +174,9 @@ def compile(
         with EXCLUSIVE:
             check(variants.runner(types), variants.bind(types), arguments)
     return compiled
+
+
+document(compile, "Flags", Flags)
 
 
 def _check_kernel(kernel: object, flags: Flags) -> None:
@@ -217,7 +219,7 @@ def load(path: str | os.PathLike[str], **flags: Any) -> Compiled:
 
 
 def _require_its_calibration(path: object, saved: Flags, wanted: Flags) -> None:
-    """The other two flags decide which layers there are, and so what the ranges mean."""
+    """Refuse flags that change which layers there are, and so what the ranges mean."""
     for flag in ("precision", "simplify", "fast_math"):
         if (value := getattr(saved, flag)) != getattr(wanted, flag):
             raise InputError(

@@ -14,7 +14,7 @@ from cocolab.compiler.batch_splitting import gains_by_parts, keeps_samples_apart
 from cocolab.compiler.cpu.weight_cache import WeightCache
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.quantise.ranges import NO_RANGES, Ranges
-from cocolab.compiler.passes.widening import has_twin, narrowed, widened
+from cocolab.compiler.passes.widening import needs_widening, narrowed, widened
 from cocolab.compiler.stages import backend_for, build
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
@@ -26,6 +26,7 @@ from cocolab.graph.rewriting.queries import same_bits
 from cocolab.graph.signature import Arguments
 from cocolab.runtime.guard import NotCarried
 from cocolab.runtime.own_kernel import UserKernel
+from cocolab.support.caching import cached
 from cocolab.support.torch_private import pytree
 from cocolab.tuning import Report
 
@@ -44,7 +45,7 @@ class Variant:
 
     def __init__(self, graph: Graph, flags: Flags, built: Build) -> None:
         self._graph, self.build = graph, built
-        self._is_widened = has_twin(graph.general, flags)
+        self._is_widened = needs_widening(graph.general, flags)
         backend = backend_for(flags)
         self._executor = backend.runner(built) if backend.runs_here else None
 
@@ -68,7 +69,7 @@ class Variant:
         unshared = set(self.build.fresh)
 
         def in_fresh_memory(name: str) -> Any:
-            """Torch's result may be a view of an input, a weight or another result."""
+            """Copy a result of torch's, which may be a view of an input, a weight or another."""
             if name in unshared:
                 unshared.remove(name)
                 return values[name]
@@ -120,7 +121,7 @@ class Variants:
         self._weights = WeightCache()
 
     def __reduce__(self) -> tuple[Any, ...]:
-        """Machine code and addresses cannot be copied or pickled, so the copy makes its own."""
+        """Copy or pickle all but the machine code and addresses, which the copy makes anew."""
         example = {"_values": self._values, "_types": self._types}
         return (
             Variants,
@@ -132,19 +133,19 @@ class Variants:
         if (known := self._runners.get(types)) is not None:
             return known
         with EXCLUSIVE:
-            return _remembered(self._runners, types, lambda: self._new_runner(types))
+            return cached(self._runners, types, lambda: self._new_runner(types), size=KEPT_VARIANTS)
 
     def tuned_runner(self, types: Types) -> Runner:
-        """Only this one spends the seconds of `tune=`. Any other shape uses what is on record."""
+        """Make a runner, and spend the seconds of `tune=` on it. Others use what is on record."""
         with EXCLUSIVE:
             make = partial(self._new_runner, types, self._flags.tune)
-            return _remembered(self._runners, types, make)
+            return cached(self._runners, types, make, size=KEPT_VARIANTS)
 
     def reports(self) -> list[Report]:
         return [v.build.tuning for v in self._variants.values() if v.build.tuning.searched]
 
     def variant(self, types: Types) -> Variant:
-        """For the batch as a whole, even where it would run in parts."""
+        """Return the variant for the batch as a whole, even where it would run in parts."""
         with EXCLUSIVE:
             return self._variant(self.bind(types))
 
@@ -171,7 +172,7 @@ class Variants:
         return traced.bind(types)
 
     def most_general(self, types: Types) -> list[Graph]:
-        """Traces that take these types and as many others as can be had without the module."""
+        """Return traces that take these types, and as many others as can be, without the module."""
         if self._module is None:
             return self.traces
         if usual_freedom(self._module, types) is Freedom.ALL:
@@ -213,7 +214,7 @@ class Variants:
         return fill(self.traces[0].signature, inputs.__getitem__)
 
     def _like_the_example(self, name: str, kind: TensorType) -> Tensor:
-        """Its values, repeated. A trace is checked on its input, and zeros would hide a factor."""
+        """Repeat the example's values. A trace is checked on them, and zeros would hide a factor."""
         if (values := self._values.get(name)) is None or not len(values):
             return torch.zeros(kind.shape, dtype=kind.dtype)
         return values.repeat(kind.size // len(values) + 1)[: kind.size].view(kind.shape)
@@ -223,7 +224,9 @@ class Variants:
         key = graph.traced, tuple(graph.types[source.name] for source in graph.inputs)
         flags = replace(self._flags, tune=tune)
         make = partial(build, graph, flags, self._weights, ranges=self.ranges, kernel=self.kernel)
-        return _remembered(self._variants, key, lambda: Variant(graph, flags, make()))
+        return cached(
+            self._variants, key, lambda: Variant(graph, flags, make()), size=KEPT_VARIANTS
+        )
 
     def _new_runner(self, types: Types, tune: float = 0) -> Runner:
         whole = self.bind(types)
@@ -250,17 +253,9 @@ class Variants:
 
     @staticmethod
     def _part(whole: Graph, types: Types, samples: int) -> Graph | None:
-        """The graph for so many samples, if the batch may be run in such parts."""
+        """Bind the graph for so many samples, if the batch may be run in such parts."""
         with contextlib.suppress(InputError):
             part = whole.bind([replace(t, shape=(samples, *t.shape[1:])) for t in types])
             if keeps_samples_apart(whole, part):
                 return part
         return None
-
-
-def _remembered(cache: dict[Any, Any], key: Any, make: Callable[[], Any]) -> Any:
-    if key not in cache:
-        cache[key] = make()
-        if len(cache) > KEPT_VARIANTS:
-            del cache[next(iter(cache))]
-    return cache[key]

@@ -30,14 +30,14 @@ def is_spoilt(found: Tensor, wanted: Tensor, *, is_corrected: bool = False) -> b
 
 
 def relative_error(found: Tensor, wanted: Tensor) -> float:
-    """The root mean square error, with each filter's spread as its unit."""
+    """Return the root mean square error, with each filter's spread as its unit."""
     errors = (found.double() - wanted).square().mean(dim=0).sqrt()
     shares = (errors / _spreads(wanted.double())).nan_to_num(0).clamp(max=1)
     return float(shares.square().mean().sqrt())
 
 
 def _spreads(outputs: Tensor) -> Tensor:
-    """Each filter's deviation, from medians, so that a few large outputs cannot hide the others.
+    """Estimate each filter's deviation from medians, so that a few large outputs hide no others.
 
     Equal outputs, as of a blank background or a fill value, count once. A filter that has too few
     others takes the size of the whole layer's outputs.
@@ -52,7 +52,7 @@ def _spreads(outputs: Tensor) -> Tensor:
 
 
 def as_in_int8(x: Tensor, weight: Tensor, levels: Levels) -> tuple[Tensor, Tensor]:
-    """A convolution's input and weight, as the numbers that its int8 kernel multiplies."""
+    """Round a convolution's input and weight to the numbers that its int8 kernel multiplies."""
     steps = (x * torch.from_numpy(levels.reciprocals).view(-1, 1, 1)).round()
     steps = steps.clamp(-levels.zero_point, LARGEST_ACTIVATION - levels.zero_point)
     rescaled = with_gains(weight.numpy(), levels.gains)
@@ -61,7 +61,7 @@ def as_in_int8(x: Tensor, weight: Tensor, levels: Levels) -> tuple[Tensor, Tenso
 
 
 def balancing_gains(weight: Tensor, reaches: Tensor) -> Tensor:
-    """A gain for each channel, which shares the unevenness equally between inputs and weights.
+    """Find the gain for each channel that leaves inputs and weights equally uneven.
 
     `reaches` are the channels' largest magnitudes. A weak channel gets a range wider than its
     own, since its weights would else round to zero.

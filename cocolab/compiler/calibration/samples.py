@@ -22,14 +22,14 @@ _MOST_CHANNELS = 4096  # that get a range each
 
 
 def inputs_from(data: Any, trace: Graph, example: Sequence[TensorType]) -> list[Inputs]:
-    """The data in batches like the example, which may be the only size that the network takes."""
+    """Cut the data into batches like the example, which may be the only size the network takes."""
     given = batches(data, 1, limit=SAMPLES, named=True)
     samples = [_by_name(batch.inputs, trace, example) for batch in given]
     return list(_stacked(_without_outliers(samples), example[0].shape))
 
 
 def input_ranges(given: list[Inputs]) -> Iterator[tuple[str, InputRange]]:
-    """The range of each input that holds floats, with its name. NaN is passed over."""
+    """Find the range of each input that holds floats, with its name. NaN is passed over."""
     for name, first in given[0].items():
         tensors = [torch.atleast_1d(inputs[name]) for inputs in given if inputs[name].numel()]
         if not first.is_floating_point() or not tensors:
@@ -44,7 +44,7 @@ def input_ranges(given: list[Inputs]) -> Iterator[tuple[str, InputRange]]:
 
 
 def _without_outliers(samples: list[Inputs]) -> list[Inputs]:
-    """A fill value such as -9999 would stretch the range of every layer that it reaches."""
+    """Leave out fill values such as -9999, which would stretch the range of every layer."""
     is_ordinary = np.ones(len(samples), bool)
     for name in (name for name, x in samples[0].items() if x.is_floating_point()):
         peaks = np.array([_peak(sample[name]) for sample in samples])
@@ -71,7 +71,7 @@ def _stacked(given: Iterable[Inputs], shape: tuple[int, ...]) -> Iterator[Inputs
 
 
 def _by_name(batch: Tensor | Inputs, trace: Graph, example: Sequence[TensorType]) -> Inputs:
-    """The one sample of a batch, under the graph's names and with the example's kind of float."""
+    """Return a batch's one sample, under the graph's names and in the example's kind of float."""
     keywords = {ref.name: key for key, ref in trace.signature[1].items() if isinstance(ref, Ref)}
     keys = {each.name: keywords.get(each.name, each.name.lstrip("%")) for each in trace.inputs}
     if isinstance(batch, Tensor) and len(keys) == 1:

@@ -1,4 +1,4 @@
-"""Gives a float16 or bfloat16 network a float32 twin, since the kernels compute in float32."""
+"""Gives a float16 or bfloat16 network a float32 copy, since the kernels compute in float32."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -22,11 +22,11 @@ _ONNX_TYPE_ATTRIBUTES = ("to", "dtype", "output_dtype", "output_datatype")
 # What these give depends on the width of their operand, by more than rounding.
 _NEED_THEIR_WIDTH = ("aten.view.dtype", "aten.nan_to_num", "aten.nextafter", "onnx.BitCast")
 
-_twins = WeakKeyDictionary[Graph, Graph]()  # so that all shapes share one copy of the weights
+_widened = WeakKeyDictionary[Graph, Graph]()  # so that all shapes share one copy of the weights
 
 
-def has_twin(trace: Graph, flags: Flags) -> bool:
-    """A network with float32 weights has none: if it passes through halves, it means to round."""
+def needs_widening(trace: Graph, flags: Flags) -> bool:
+    """Whether the network is widened. If its weights are float32, any halves mean to round."""
     return (
         (flags.fast_math or flags.precision == "int8")
         and any(each.dtype in HALVES and each.ndim > 1 for each in trace.constants.values())
@@ -35,12 +35,12 @@ def has_twin(trace: Graph, flags: Flags) -> bool:
 
 
 def in_float32(graph: Graph, flags: Flags) -> Graph:
-    """The graph, bound or not, with float32 for every half; or itself, if it needs no twin."""
+    """Return the graph, bound or not, with float32 for every half, if it needs widening."""
     trace = graph.general
-    if not has_twin(trace, flags):
+    if not needs_widening(trace, flags):
         return graph
-    if trace not in _twins:
-        _twins[trace] = replace(
+    if trace not in _widened:
+        _widened[trace] = replace(
             trace,
             inputs=tuple(replace(each, dtype=widened(each.dtype)) for each in trace.inputs),
             outputs=tuple(replace(each, dtype=widened(each.dtype)) for each in trace.outputs),
@@ -48,12 +48,12 @@ def in_float32(graph: Graph, flags: Flags) -> Graph:
             constants=map_attrs(dict(trace.constants), widened),
             types=map_attrs(dict(trace.types), widened),
         )
-    twin = _twins[trace]
-    return twin.bind(list(map(widened, graph.input_types))) if graph.traced else twin
+    wide = _widened[trace]
+    return wide.bind(list(map(widened, graph.input_types))) if graph.traced else wide
 
 
 def widened(value: Any) -> Any:
-    """A tensor, a type, a node or a node's body, with float32 in place of halves."""
+    """Return a tensor, a type, a node or a node's body, with float32 in place of halves."""
     match value:
         case torch.dtype() if value in HALVES:
             return torch.float32
@@ -73,7 +73,7 @@ def widened(value: Any) -> Any:
 
 
 def narrowed(result: Any, bound: Graph) -> Any:
-    """A twin's result, with the types that the network itself gives."""
+    """Cast a widened network's result to the types that the network itself gives."""
 
     def as_given(place: Any, value: Any) -> Any:
         if not isinstance(place, Ref):
@@ -87,7 +87,7 @@ def narrowed(result: Any, bound: Graph) -> Any:
 
 
 def _result_dtype(bound: Graph, name: str) -> torch.dtype:
-    """A result whose shape depends on the data has no type, and takes its nearest source's."""
+    """Find a result's type. One whose shape depends on the data takes its nearest source's."""
     if isinstance(kind := bound.types[name], TensorType):
         return kind.dtype
     if declared := dict(zip(bound.output_names, bound.general.outputs, strict=False)).get(name):

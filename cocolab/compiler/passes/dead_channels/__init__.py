@@ -16,7 +16,7 @@ _GLANCE = 32
 
 
 def remove_dead_channels(graph: Graph) -> Graph:
-    """A graph with narrower layers, or the very same one. Nothing in it may be fused yet."""
+    """Return a graph with narrower layers, or the very same one. Nothing may be fused yet."""
     weights = {n.name: weight_by_kernel(graph, n) for n in graph.nodes if is_layer(graph, n)}
     if not any(_has_empty_row(w) or _has_empty_row(w.swapaxes(0, 1)) for w in weights.values()):
         return graph

@@ -1,4 +1,4 @@
-"""A branch with a layer that is all zeros gives a constant, which can take its place."""
+"""Replaces a branch that has a layer of zeros with the constant that it gives."""
 
 from collections.abc import Collection
 
@@ -17,7 +17,7 @@ from cocolab.graph.operators import WEIGHTED, broadcast_shapes, run_checked
 
 
 def without_constant_branches(graph: Graph, empty: Collection[str]) -> Graph:
-    """Where such a branch meets the data in a sum or the like, that reads the constant instead.
+    """Let each sum or the like, where such a branch meets the data, read the constant instead.
 
     `empty` names the layers of zeros. What follows them is worked out for one whole sample, since
     a later layer's padding may make the border differ.
@@ -51,14 +51,14 @@ def _works_by_sample(graph: Graph, node: Node) -> bool:
 
 
 def _spread(value: Tensor, shape: tuple[int, ...]) -> Tensor:
-    """To the whole shape, but for samples that are alike."""
+    """Broadcast a value to the whole shape, but for samples that are alike."""
     if len(shape) < 2:
         return value.expand(shape)
     return value.expand(len(value) if value.ndim == len(shape) else 1, *shape[1:])
 
 
 def _shrunk(value: Tensor) -> Tensor:
-    """With a side of one wherever broadcasting gives it back."""
+    """Shrink each side to one where broadcasting gives it back."""
     for axis in range(value.ndim):
         first = value.narrow(axis, 0, 1)
         if torch.equal(first.expand_as(value), value):

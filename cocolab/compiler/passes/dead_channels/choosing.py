@@ -21,7 +21,7 @@ Rule = Callable[[Product, np.ndarray, np.ndarray], np.ndarray]
 
 
 def channels_to_keep(tracker: Tracker) -> np.ndarray:
-    """A truth for each id."""
+    """Return for each id whether its channel stays."""
     group = _groups(tracker)
     kept = np.zeros(tracker.count, bool)
     for ids in tracker.pinned:
@@ -42,7 +42,7 @@ def channels_to_keep(tracker: Tracker) -> np.ndarray:
 
 
 def _groups(tracker: Tracker) -> np.ndarray:
-    """For each id, the lowest that it is tied to, directly or not."""
+    """Find for each id the lowest that it is tied to, directly or not."""
     group = np.arange(tracker.count)
     if tracker.ties:
         pairs = np.concatenate(tracker.ties, axis=1)
@@ -73,7 +73,7 @@ def _at_least_one(product: Product, filters: np.ndarray, channels: np.ndarray) -
 
 
 def _rest_of_blocks(product: Product, filters: np.ndarray, channels: np.ndarray) -> np.ndarray:
-    """Without one of its filters, a block would shift all later ones out of step."""
+    """Find the other filters of blocks that stay. A block short of one would shift all later."""
     if filters.all() or not product.is_sparse:
         return product.ids[:0]
     present = stack_filters(product.weight != 0, Blocks.height)

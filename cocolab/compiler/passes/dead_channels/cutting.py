@@ -13,7 +13,7 @@ from cocolab.graph.operators import ELEMENTWISE, OPERATORS, result_type
 
 
 def cut(graph: Graph, tracker: Tracker, kept: np.ndarray) -> Graph:
-    """Each node gets constants of its own, since another may share the old ones."""
+    """Cut the channels out. Each node gets constants of its own, as others may share the old."""
     nodes, constants, types = [], dict[str, Tensor](), dict(graph.types)
     for node in graph.nodes:
         channels, product = tracker.channels.get(node.name), tracker.products.get(node.name)
@@ -48,7 +48,7 @@ def cut(graph: Graph, tracker: Tracker, kept: np.ndarray) -> Graph:
 def _narrowed(
     graph: Graph, node: Node, product: Product, filters: np.ndarray, channels: np.ndarray
 ) -> dict[int, Tensor]:
-    """The weight and bias, by position among the inputs, with the lost constants folded in."""
+    """Narrow the weight and bias, with the lost constants folded in. Keys are input positions."""
     weight, bias = product.weight[np.ix_(filters, channels)], product.bias[filters]
     lost = product.effect(filters, product.constant & ~channels)
     if not product.pads:
@@ -61,7 +61,7 @@ def _narrowed(
 
 
 def _sliced(graph: Graph, node: Node, back: int, stays: np.ndarray) -> dict[int, Tensor]:
-    """The constants that have an entry for each channel, by position among the inputs."""
+    """Slice the constants that have an entry for each channel. Keys are input positions."""
     places = torch.from_numpy(np.flatnonzero(stays))
     fixed = {n: graph.constants[x] for n, x in enumerate(node.inputs) if x in graph.constants}
     if node.op in ("conv2d", "batch_norm"):

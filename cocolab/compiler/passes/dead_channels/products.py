@@ -34,7 +34,7 @@ class Product:
 
     @cached_property
     def counts(self) -> np.ndarray:
-        """The weights in each kernel. A product is far quicker than a sum along a short axis."""
+        """The number of weights in each kernel. A product is far quicker than a short sum."""
         present, taps = self.weight != 0, self.weight.shape[2]
         if taps == 1:
             return present[:, :, 0]
@@ -59,7 +59,7 @@ class Product:
 
     @cached_property
     def uniform(self) -> np.ndarray:
-        """Those whose effect is a bias. Zero padding makes any other's differ at the border."""
+        """The channels whose effect is a bias. Zero padding changes any other's at the border."""
         return self.constant & (self.reads.levels == 0) if self.pads else self.constant
 
     @property
@@ -68,12 +68,12 @@ class Product:
         return int(np.where(self.constant, np.abs(self.reads.levels), -1).argmax())
 
     def effect(self, filters: np.ndarray, channels: np.ndarray) -> np.ndarray:
-        """What these constant channels add to each of these filters, at each tap."""
+        """Work out what these constant channels add to each of these filters, at each tap."""
         levels = self.reads.levels[channels].astype(np.float64)
         return np.einsum("fct,c->ft", self.weight[np.ix_(filters, channels)], levels)
 
     def levels(self) -> np.ndarray:
-        """Of its result."""
+        """Return the level of each channel of its result, or NaN where that is not constant."""
         filters = ~(self.linked & ~self.uniform).any(axis=1)
         levels = np.full(len(filters), np.nan, np.float32)
         levels[filters] = self.effect(filters, self.uniform).sum(axis=1) + self.bias[filters]

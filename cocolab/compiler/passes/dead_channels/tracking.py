@@ -71,7 +71,7 @@ class Tracker:
         return Channels(axis, ids, product.levels())
 
     def _grouped(self, node: Node) -> Channels | None:
-        """Only a depthwise layer can lose a channel, as groups must stay of one size."""
+        """Follow a depthwise layer. No other can lose a channel, as groups must be of one size."""
         weight = weight_by_kernel(self._graph, node)
         if weight.shape[:2] != (node.attrs["groups"], 1):
             return None
@@ -132,7 +132,7 @@ class Tracker:
         return None if rest else Channels(x.axis, x.ids.repeat(run), x.levels.repeat(run))
 
     def _along(self, name: str, axis: int) -> Channels:
-        """The value's places along this axis. If it is tracked along another, none may go."""
+        """Return the value's channels along this axis. If it is tracked along another, all stay."""
         if name in self.channels and self.channels[name].axis == axis:
             return self.channels[name]
         self._pin(name)
@@ -151,10 +151,10 @@ class Tracker:
 
 
 def side_of(shape: tuple[int, ...], back: int) -> int:
-    """As broadcasting reads it, along an axis that is counted from the end."""
+    """Return a side as broadcasting reads it, along an axis that is counted from the end."""
     return shape[back] if len(shape) >= -back else 1
 
 
 def _only_zeros(levels: np.ndarray) -> np.ndarray:
-    """The levels that stay uniform under zero padding."""
+    """Keep the levels that stay uniform under zero padding."""
     return np.where(levels == 0, levels, np.float32("nan"))

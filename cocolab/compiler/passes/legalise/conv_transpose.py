@@ -83,7 +83,7 @@ def as_convolution(editor: Editor, node: Node) -> str | None:
 
 
 def _axis(given: int, made: int, taps: int, padding: int, dilation: int, stride: int) -> _Axis:
-    """Output `q * stride + phase` reads input `q + shift` through the cell worked out here."""
+    """Work out the tap through which output `q * stride + phase` reads input `q + shift`."""
     outputs, reach = ceil_div(made, stride), (taps - 1) * dilation + 1
     first = min(max(ceil_div(padding - reach + 1, stride), 1 - outputs), 0)
     last = max(min((padding + stride - 1) // stride, given - 1), first)

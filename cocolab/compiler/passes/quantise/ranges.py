@@ -12,7 +12,7 @@ from cocolab.storage.integers import Levels
 
 
 def magnitude_of(weight: Tensor) -> float:
-    """The sum of the absolute values, by which a weight is known in every trace."""
+    """Sum the absolute values, by which a weight is known in every trace."""
     return float(torch.linalg.vector_norm(weight, 1, dtype=torch.float64))
 
 
@@ -80,7 +80,7 @@ def calls_by_site(graph: Graph) -> dict[Site, list[Node]]:
 
 
 def ranges_by_node(graph: Graph, calibration: Ranges) -> dict[str, Range]:
-    """The range of each call. One that met no data, or only zeros, has none and is float32."""
+    """Find the range of each call. One that met no data, or only zeros, stays in float32."""
     found, ranges = dict[str, Range](), calibration.layers
     for site, nodes in calls_by_site(graph).items() if ranges else ():
         filters, channels = graph.types[nodes[0].inputs[1]].shape[:2]

@@ -1,4 +1,4 @@
-"""Says recurrent layers, transformers and 1-D convolutions in terms of operators with kernels."""
+"""Writes recurrent layers, transformers and 1-D convolutions as operators with kernels."""
 
 from cocolab.compiler.passes.legalise.sequences.recurrent import without_recurrent_calls
 from cocolab.compiler.passes.legalise.sequences.signals import signals_as_pictures

@@ -1,4 +1,4 @@
-"""Finds attention, as one call or written out, and says it on pictures of tokens."""
+"""Finds attention, as one call or written out, and writes it on pictures of tokens."""
 
 import math
 from collections.abc import Sequence
@@ -82,7 +82,7 @@ class Attentions:
         return Sides(samples, length, math.prod(heads), features)
 
     def _sharing(self, queries: str, keys: str, values: str) -> tuple[str, ...]:
-        """Llama repeats each head of its keys and values, where the kernel can share one."""
+        """Undo Llama's repeat of each head of keys and values, as the kernel can share one."""
         fewer = self._unrepeated(keys), self._unrepeated(values)
         if len({self._editor.shape(name)[1] for name in fewer}) > 1:
             return queries, keys, values
@@ -107,7 +107,7 @@ class Attentions:
         return result
 
     def _mask(self, found: Attention, rank: int, scores: tuple[int, ...]) -> list[str] | None:
-        """A picture of what to add to the scores, or no picture. None if it cannot be made."""
+        """Make a picture of what to add to the scores, if anything. None if it cannot be made."""
         editor, key = self._editor, (found.mask, found.causal, rank, scores)
         if found.mask is None and not found.causal:
             return []
@@ -143,7 +143,7 @@ def _called(editor: Editor, node: Node) -> Attention | None:
 
 
 def _written_out(editor: Editor, node: Node) -> Attention | None:
-    """`softmax(queries @ keys * scale + mask) @ values`, with or without the scale and the mask."""
+    """Match `softmax(queries @ keys * scale + mask) @ values`. Scale and mask are optional."""
     if node.op != "matmul" or any(node.attrs["flipped"]) or node.inputs[0] not in editor.makers:
         return None
     norm = norm_of(editor, editor.makers[node.inputs[0]])
@@ -164,7 +164,7 @@ def _written_out(editor: Editor, node: Node) -> Attention | None:
 
 
 def _unmasked(editor: Editor, name: str) -> Sequence[tuple[str, str | None, bool]]:
-    """The ways to take the value for scores, a mask, and whether that fills them or is added."""
+    """List the ways to read a value as scores, a mask, and whether that fills or is added."""
     if total := editor.made_by(name, "add"):
         first, second = total.inputs
         return [(first, second, False), (second, first, False)]
@@ -177,7 +177,7 @@ def _unmasked(editor: Editor, name: str) -> Sequence[tuple[str, str | None, bool
 
 
 def _unscaled(editor: Editor, name: str) -> tuple[str, float]:
-    """The value as another of its shape, and a factor."""
+    """Split a value into another of its shape, and a factor."""
     if product := editor.made_by(name, "mul"):
         for x, other in (product.inputs, product.inputs[::-1]):
             if (factor := editor.number(other)) and editor.shape(x) == editor.shape(name):

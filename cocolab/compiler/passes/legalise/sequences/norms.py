@@ -59,7 +59,7 @@ def norm_of(editor: Editor, node: Node) -> Norm | None:
 
 
 def _written_out(editor: Editor, node: Node) -> Norm | None:
-    """`x * rsqrt(mean(x²) + eps)`, and perhaps times a weight: the RMSNorm of Llama and T5."""
+    """Match `x * rsqrt(mean(x²) + eps)`, perhaps times a weight: the RMSNorm of Llama and T5."""
     if not editor.are_floats(node.name, *node.inputs) or not (shape := editor.shape(node.name)):
         return None
     for x, factor in (node.inputs, node.inputs[::-1]):
@@ -75,7 +75,7 @@ def _written_out(editor: Editor, node: Node) -> Norm | None:
 
 
 def _epsilon_of(editor: Editor, factor: str, x: str) -> float | None:
-    """None unless the factor is `rsqrt(mean(x²) + eps)`."""
+    """Return `eps`, if the factor is `rsqrt(mean(x²) + eps)`."""
     root = editor.made_by(factor, "aten.rsqrt.default")
     if root is None or (total := editor.made_by(root.inputs[0], "add")) is None:
         return None

@@ -112,7 +112,7 @@ def _states(node: Node) -> list[str]:
 def _run(
     editor: Editor, cell: str, x: str, direction: Direction, first: list[str], *, backwards: bool
 ) -> tuple[str, list[str]]:
-    """The outputs, `[sample, time, unit]`, and each part of the last state."""
+    """Add one direction. Return its outputs, `[sample, time, unit]`, and its last state's parts."""
     length, (rows, units) = editor.shape(x)[1], editor.shape(direction.weight)
     projected = editor.add("linear", x, *filter(None, direction[::2]))
     states = editor.add(

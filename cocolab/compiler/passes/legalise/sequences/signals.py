@@ -13,7 +13,7 @@ _MOVES = ("slice", "pad", "concat", "reshape")
 
 
 def signals_as_pictures(graph: Graph) -> Graph:
-    """What follows a 1-D convolution is lifted too, so that it can be folded and fused."""
+    """Lift each 1-D convolution to 2-D, with what follows it, so that this can fold and fuse."""
     editor = Editor(graph)
     pictures: dict[str, str] = {}
 
@@ -82,7 +82,7 @@ def _convolution(editor: Editor, node: Node) -> tuple[str, str, str | None, dict
 
 
 def _move(editor: Editor, node: Node) -> dict[str, Any] | None:
-    """The attributes for pictures of a crop, a pad or the like, as causal convolutions have."""
+    """Lift the attributes of a crop, a pad or the like, as causal convolutions have."""
     attrs, shape = node.attrs, editor.shape(node.name)
     if node.op not in _MOVES or not editor.are_floats(*node.inputs):
         return None

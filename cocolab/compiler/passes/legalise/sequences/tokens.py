@@ -148,7 +148,7 @@ class _Pass:
         return True
 
     def follow(self, node: Node) -> None:
-        """A move of what is in the plan stays in the plan, and one of a view gives a view."""
+        """Keep a move of what is in the plan in the plan, and make a move of a view a view."""
         editor, attrs = self.editor, node.attrs
         if self.in_plan.isdisjoint(node.inputs) or not editor.are_floats(node.name, *node.inputs):
             return
@@ -169,7 +169,7 @@ class _Pass:
             self.in_plan.add(node.name)
 
     def as_a_slice(self, item: Node) -> Node | None:
-        """One of the parts of a split."""
+        """Write an item of a split as a slice."""
         types = self.editor.graph.types
         split = self.editor.makers.get(item.inputs[0]) if item.op == "operator.getitem" else None
         if split is None or split.op not in (*SPLITS, _UNBIND) or not is_static(types[split.name]):

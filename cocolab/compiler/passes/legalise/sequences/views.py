@@ -64,7 +64,7 @@ class Views:
         self._views[name] = View(picture, move(tokens), move(features))
 
     def define(self, name: str, picture: str, axes: Axes, *, swapped: bool = False) -> None:
-        """The current node's result is in this picture. Whoever wants it plain gets a copy."""
+        """Record that the current node's result is in this picture. A plain reader gets a copy."""
         editor, shape = self._editor, self._editor.shape(name)
         numbers = self._numbers(picture, shape, axes, swapped=swapped)
         self._views[name] = View(picture, *(np.broadcast_to(each, shape) for each in numbers))
@@ -86,7 +86,7 @@ class Views:
         return True
 
     def size_of(self, name: str, axes: Axes, *, swapped: bool = False) -> Pair | None:
-        """The rows and columns of the picture that holds the tensor in this way, if one does."""
+        """Return the size of the picture that holds the tensor in this way, if one does."""
         if name not in self._views:
             return None
         (picture, tokens, features), shape = self._views[name], self._editor.shape(name)
@@ -101,7 +101,7 @@ class Views:
         return not self.size_of(name, axes) and bool(self.size_of(name, axes, swapped=True))
 
     def as_it_lies(self, name: str, axes: Axes) -> str:
-        """Those channels of its picture that hold a tensor, which `size_of` has found there."""
+        """Slice out the channels of its picture in which `size_of` has found a tensor."""
         editor, (picture, _, features) = self._editor, self._views[name]
         first, channels = int(features.flat[0]), math.prod(axes.sides(editor.shape(name))[1])
         if channels == editor.shape(picture)[1]:
@@ -110,7 +110,7 @@ class Views:
         return editor.add("slice", picture, index=index)
 
     def picture(self, name: str, axes: Axes, size: Pair | None = None) -> str:
-        """The tensor as a picture: of this size, or else of whichever needs no copy."""
+        """Return the tensor as a picture: of this size, or else of whichever needs no copy."""
         known = self.size_of(name, axes)
         size = size or known or _usual_size(axes.sides(self._editor.shape(name))[0])
         if size == known:
@@ -134,7 +134,7 @@ class Views:
     def _numbers(
         self, picture: str, shape: Shape, axes: Axes, *, swapped: bool
     ) -> tuple[np.ndarray, np.ndarray]:
-        """The token and the feature of each element of a tensor that fills the picture."""
+        """Number the token and the feature of each element of a tensor that fills the picture."""
         tokens, features = (_counting(shape, own) for own in axes)
         if swapped:
             rows, cols = self._editor.shape(picture)[2:]
@@ -143,18 +143,18 @@ class Views:
 
 
 def _usual_size(tokens: Shape) -> Pair:
-    """The last axis that is longer than 1 is usually time, and the others count samples."""
+    """Guess a picture's size: the last axis longer than 1 is time, and the others are samples."""
     length = next((side for side in reversed(tokens) if side > 1), 1)
     return math.prod(tokens) // length, length
 
 
 def _counting(shape: Shape, axes: tuple[int, ...]) -> np.ndarray:
-    """0, 1, 2... along these axes, the last of them quickest. It broadcasts along the others."""
+    """Count 0, 1, 2... along these axes, the last quickest, and broadcast along the others."""
     sides = [shape[axis] for axis in axes] + [1] * (len(shape) - len(axes))
     numbers = np.arange(math.prod(sides), dtype=np.int32).reshape(sides)
     return np.moveaxis(numbers, range(len(axes)), axes)
 
 
 def _compact(array: np.ndarray) -> np.ndarray:
-    """Without the repeats that broadcasting made."""
+    """Drop the repeats that broadcasting made."""
     return array[tuple(slice(None if stride else 1) for stride in array.strides)]
