@@ -6,10 +6,13 @@ from torch import nn
 
 import cocolab
 from cocolab.cli.tables import show_layers
+from cocolab.compiler.cpu.operators import LOWERERS as CPU_LOWERERS
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.opencl.operators import LOWERERS as OPENCL_LOWERERS
 from cocolab.compiler.opencl.placement import refusals
 from cocolab.compiler.stages import lower, optimise
 from cocolab.graph import capture
+from cocolab.graph.operators import OPERATORS
 from tests.support import Lambda
 
 X = torch.ones(1, 4, 40, 40)
@@ -58,3 +61,7 @@ def test_the_reason_is_the_last_column_and_the_command_line_shows_it(capsys):
     assert list(fast.explain())[-2:] == ["steps", "reason"]
     show_layers(fast)
     assert "no kernel takes" in capsys.readouterr().out
+
+
+def test_the_tables_hold_only_cocolabs_own_operators():
+    assert CPU_LOWERERS.keys() | OPENCL_LOWERERS.keys() <= OPERATORS.keys()
