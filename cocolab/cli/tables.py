@@ -7,7 +7,7 @@ from typing import Any
 from cocolab.cli.console import say, table
 from cocolab.compiler import Compiled
 from cocolab.compiler.opencl.device import DeviceError, chosen_device
-from cocolab.explore.bench.ablation import Rung
+from cocolab.explore.bench.ablation import AblationRow
 from cocolab.explore.bench.benchmark import DENSE, OURS, Race
 from cocolab.explore.bench.rivals import RIVALS
 from cocolab.explore.doctor import Check
@@ -167,7 +167,7 @@ def show_device_race(title: str, subject: str, race: Race, precision: str) -> No
     _say_how_raced([result.timing for result in results], "host")
 
 
-def show_ablation(title: str, subject: str, rungs: Sequence[Rung], target: str) -> None:
+def show_ablation(title: str, subject: str, rungs: Sequence[AblationRow], target: str) -> None:
     rows = [
         (
             rung.name,

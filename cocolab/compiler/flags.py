@@ -7,9 +7,9 @@ from typing import Any
 import numpy as np
 
 from cocolab.errors import InputError
+from cocolab.kernels.formats import FORMAT_COSTS
 from cocolab.kernels.jit.machine_code import Allocator
 from cocolab.kernels.targets import DOT_TARGETS, TARGET_NAMES, Target, target_named
-from cocolab.storage.choice import FORMATS
 from cocolab.support.cores import usable_cores
 from cocolab.support.options import Selection, check_settings, refuse_unknown, setting, settings_of
 
@@ -44,7 +44,7 @@ class Flags:
     storage: str = setting(
         "auto",
         "The weight format, where it fits a layer.",
-        choices=("auto", *FORMATS),
+        choices=("auto", *FORMAT_COSTS),
         tunes=("network",),
     )
     reorder: bool = setting(

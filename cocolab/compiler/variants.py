@@ -14,7 +14,7 @@ from cocolab.compiler.batch_splitting import gains_by_parts, keeps_samples_apart
 from cocolab.compiler.cpu.weight_cache import WeightCache
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.quantise.ranges import NO_RANGES, Ranges
-from cocolab.compiler.passes.widening import needs_widening, narrowed, widened
+from cocolab.compiler.passes.widening import narrowed, needs_widening, widened
 from cocolab.compiler.stages import backend_for, build
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
@@ -214,7 +214,7 @@ class Variants:
         return fill(self.traces[0].signature, inputs.__getitem__)
 
     def _like_the_example(self, name: str, kind: TensorType) -> Tensor:
-        """Repeat the example's values. A trace is checked on them, and zeros would hide a factor."""
+        """Repeat the example's values. A trace is checked on them, and zeros hide a factor."""
         if (values := self._values.get(name)) is None or not len(values):
             return torch.zeros(kind.shape, dtype=kind.dtype)
         return values.repeat(kind.size // len(values) + 1)[: kind.size].view(kind.shape)

@@ -74,7 +74,7 @@ class _WithInnerLoop(Convolution):
     add_kernel: Any = field(default=None, repr=False, compare=False)
     digest: str = ""  # of the IR. Code is cached by a kernel's fields, and a function is no key.
 
-    def _add_taps(
+    def add_taps(
         self, b: Builder, pattern: Pattern, channel: Pointer, weights: Pointer, sums: Vectors
     ) -> Vectors:
         def load(row: int, col: int) -> Vector:

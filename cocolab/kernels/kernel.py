@@ -24,6 +24,7 @@ UInt16s = Annotated[np.ndarray, np.uint16]
 LINE_FLOATS = 16  # in a cache line
 USUAL_CHUNKS = 16  # for each thread
 BUSY_SUMS = 8  # independent sums that it takes to keep the multiply-add units busy
+MOST_SUMS = 24  # with more, LLVM's scheduler runs out of registers and spills
 
 
 def element_type(annotation: Any) -> Any:

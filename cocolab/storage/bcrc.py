@@ -34,6 +34,10 @@ class Bcrc(Storage):
     index: np.ndarray
 
     @classmethod
+    def count(cls, weight: np.ndarray) -> int:
+        return int(np.count_nonzero(weight))
+
+    @classmethod
     def from_dense(cls, weight: np.ndarray) -> "Bcrc":
         matrix = weight.reshape(len(weight), -1)
         kept = matrix != 0

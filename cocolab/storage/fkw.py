@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cocolab.storage.arrays import (
+    Entries,
     Storage,
     is_running_total,
     lengths,
@@ -12,7 +13,7 @@ from cocolab.storage.arrays import (
     require,
     running_total,
 )
-from cocolab.storage.patterns import PatternSet, masks_of, pattern_numbers, patterns_of
+from cocolab.storage.patterns import PatternSet, is_3x3, masks_of, pattern_numbers, patterns_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +32,15 @@ class Fkw(Storage):
     index: np.ndarray
     stride: np.ndarray
     patterns: np.ndarray
+
+    @classmethod
+    def holds(cls, weight: np.ndarray) -> bool:
+        return is_3x3(weight)
+
+    @classmethod
+    def count(cls, weight: np.ndarray) -> int:
+        masks = masks_of(weight)
+        return int(np.count_nonzero(masks)) * len(patterns_of(masks)[0])
 
     @classmethod
     def from_dense(
@@ -69,6 +79,10 @@ class Fkw(Storage):
         rows, patterns = np.indices(counts.shape)
         return np.repeat(rows, counts.ravel()), np.repeat(patterns, counts.ravel())
 
+    def entries(self) -> Entries:
+        rows, patterns = self.places()
+        return Entries(self.reorder, rows, 9 * self.index.astype(np.int64), patterns, self.weight)
+
     def to_dense(self) -> np.ndarray:
         rows, patterns = self.places()
         dense = np.zeros((*self.shape[:2], 9), np.float32)
@@ -93,7 +107,7 @@ class Fkw(Storage):
 
 
 def filter_order(counts: np.ndarray) -> np.ndarray:
-    """Shortest filters first, and among equals those with like patterns side by side.
+    """Sort the filters by length, and among equals put those with like patterns side by side.
 
     `counts[f, p]` is how many kernels of pattern p filter f has.
     """

@@ -15,6 +15,10 @@ PatternSet = tuple[Pattern, ...]
 _SHARED_UP_TO = 16
 
 
+def is_3x3(weight: np.ndarray) -> bool:
+    return weight.shape[2:] == (3, 3)
+
+
 def masks_of(weight: np.ndarray) -> np.ndarray:
     """The mask of each kernel, `[filter, channel]`."""
     kept = (weight != 0).reshape(*weight.shape[:2], 9)

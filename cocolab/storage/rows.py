@@ -2,11 +2,12 @@
 
 import math
 from dataclasses import dataclass
-from typing import ClassVar, Self
+from typing import Self
 
 import numpy as np
 
 from cocolab.storage.arrays import (
+    Entries,
     Storage,
     is_running_total,
     lengths,
@@ -23,10 +24,13 @@ class SparseRows(Storage):
     A row is `height` neighbouring filters, so `weight[k]` has that many values.
     """
 
-    height: ClassVar[int]
-
     offset: np.ndarray
     index: np.ndarray
+
+    @classmethod
+    def count(cls, weight: np.ndarray) -> int:
+        kept = stack_filters(weight != 0, cls.height).any(axis=1)
+        return int(np.count_nonzero(kept)) * cls.height
 
     @classmethod
     def from_dense(cls, weight: np.ndarray) -> Self:
@@ -39,6 +43,10 @@ class SparseRows(Storage):
     @property
     def row_of_entry(self) -> np.ndarray:
         return np.repeat(np.arange(len(self.offset) - 1), lengths(self.offset))
+
+    def entries(self) -> Entries:
+        firsts, rows = np.arange(0, self.shape[0], self.height), self.row_of_entry
+        return Entries(firsts, rows, self.index.astype(np.int64), np.zeros_like(rows), self.weight)
 
     def to_dense(self) -> np.ndarray:
         columns = math.prod(self.shape[1:])

@@ -1,7 +1,7 @@
 """Predicts how a schedule's time compares with the default's, so that few need to be timed.
 
 It is a ridge regression from the features of a schedule, less the default's, to the logarithm of
-that ratio. Knowing nothing, it believes the cost model. The trials of other layers and machines
+that ratio. Its prior is the cost model. The trials of other layers and machines
 correct that, and the layer's own soon outweigh them.
 """
 
@@ -12,8 +12,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from cocolab.kernels.convolution import scheduling
 from cocolab.kernels.convolution.layer import Schedule
+from cocolab.kernels.convolution.methods import METHODS, SUBSTITUTES
 from cocolab.kernels.convolution.patch import Patch
 from cocolab.kernels.kernel import ceil_div
 from cocolab.tuning.space import Space
@@ -21,18 +21,18 @@ from cocolab.tuning.space import Space
 # The logarithms of sizes, whose best value lies between the extremes; then the rest.
 _SIZES = ("rows", "cols", "filters", "sums", "patch", "channels", "filter_blocks", "chunks")
 _OTHERS = ("cost", "overlap", "live_taps", "unroll", "pool", "packed", "filters_first")
-_METHODS = ("taps", "winograd")
+_METHODS = tuple(method.name for method in SUBSTITUTES)
 FEATURES = (*_SIZES, *_OTHERS, *_METHODS, *(f"{size} squared" for size in _SIZES))
 
-_BELIEF = {"cost": 0.7, "overlap": 0.3, "patch squared": 0.03, "filter_blocks": 0.03}
-# Each is worth so many of the layer's own trials: the belief, and at most, all of the history.
-_BELIEF_WORTH, _HISTORY_WORTH = 0.3, 12
+_PRIOR = {"cost": 0.7, "overlap": 0.3, "patch squared": 0.03, "filter_blocks": 0.03}
+# Each is worth so many of the layer's own trials: the prior, and at most, all of the history.
+_PRIOR_WORTH, _HISTORY_WORTH = 0.3, 12
 _UNLIKE_WORTH = 0.1  # a trial of another kind of layer, beside one of this kind
 _HOPELESS = 0.7  # how much slower than this a schedule is, is not worth fitting
 
 
 class Observation(NamedTuple):
-    """What one trial teaches, in terms that hold for any layer and machine."""
+    """One trial, in terms that hold for any layer and machine."""
 
     kind: str
     features: Sequence[float]
@@ -44,23 +44,23 @@ class Estimator:
         self._space, self._known = space, dict[Schedule, np.ndarray]()
         layer = space.task.layer
         self._kind = f"{layer.storage} {space.task.default.method} {layer.weight[2]}"
-        self._weights = self._belief = np.array([_BELIEF.get(name, 0.0) for name in FEATURES])
+        self._weights = self._prior = np.array([_PRIOR.get(name, 0.0) for name in FEATURES])
 
-    def lesson(self, schedule: Schedule, ratio: float) -> Observation:
+    def observation(self, schedule: Schedule, ratio: float) -> Observation:
         return Observation(self._kind, self._features(schedule).round(3).tolist(), math.log(ratio))
 
     def fit(self, own: Sequence[Observation], history: Sequence[Observation]) -> None:
-        if not (lessons := [*own, *history]):
+        if not (observed := [*own, *history]):
             return
         likeness = np.array([1 if past.kind == self._kind else _UNLIKE_WORTH for past in history])
         likeness = likeness * _HISTORY_WORTH / max(likeness.sum(), 2 * _HISTORY_WORTH)
         worth = np.concatenate([np.ones(len(own)), likeness])
-        x = np.array([lesson.features for lesson in lessons])
-        y = np.minimum([lesson.log_ratio for lesson in lessons], _HOPELESS)
+        x = np.array([each.features for each in observed])
+        y = np.minimum([each.log_ratio for each in observed], _HOPELESS)
         # With einsum, as a matrix product would wake threads that spin while kernels are timed.
         weighted = x * worth[:, None]
-        gram = np.einsum("ni,nj->ij", weighted, x) + _BELIEF_WORTH * np.eye(len(FEATURES))
-        moments = np.einsum("ni,n->i", weighted, y) + _BELIEF_WORTH * self._belief
+        gram = np.einsum("ni,nj->ij", weighted, x) + _PRIOR_WORTH * np.eye(len(FEATURES))
+        moments = np.einsum("ni,n->i", weighted, y) + _PRIOR_WORTH * self._prior
         self._weights = np.linalg.solve(gram, moments)
 
     def predict(self, schedule: Schedule) -> float:
@@ -69,8 +69,10 @@ class Estimator:
     def _features(self, schedule: Schedule) -> np.ndarray:
         if schedule not in self._known:
             change = self._describe(schedule) - self._default
-            if change[FEATURES.index("winograd")]:
-                change[: len(_SIZES)] = 0  # its genes count other things
+            task = self._space.task
+            methods = {METHODS[each.method] for each in (schedule, task.default)}
+            if len(methods) > 1 and not all(method.tiled(task.layer) for method in methods):
+                change[: len(_SIZES)] = 0  # their genes count different things
             self._known[schedule] = np.concatenate([change, change[: len(_SIZES)] ** 2])
         return self._known[schedule]
 
@@ -79,28 +81,28 @@ class Estimator:
         return self._describe(self._space.task.default)
 
     def _describe(self, schedule: Schedule) -> np.ndarray:
-        layer, sides = self._space.seen_by(schedule.method), (schedule.rows, schedule.cols)
+        layer, method = self._space.task.layer, METHODS[schedule.method]
+        sides = schedule.rows, schedule.cols
         values = vars(schedule) | {
             "sums": math.prod(sides) * schedule.filters,
             "patch": Patch.under(layer.windows, *sides).cells * schedule.channels,
             "cost": 1,
             "overlap": 1,
         }
-        if schedule.method in self._least_costs:
-            values["cost"] = scheduling.cost(layer, schedule) / self._least_costs[schedule.method]
-        if schedule.method != "winograd":
-            whole = layer.tile if layer.is_depthwise else layer.walked
+        if method.cost_guides_search:
+            values["cost"] = method.cost(layer, schedule) / self._least_costs[method.name]
+        if whole := method.tiled(layer):
             covered = math.prod(map(ceil_div, whole, sides)) * math.prod(sides)
             values["overlap"] = covered / math.prod(whole)
         numbers = [values[name] for name in (*_SIZES, *_OTHERS)]
-        numbers += [schedule.method == method for method in _METHODS]
+        numbers += [method.name == name for name in _METHODS]
         return np.array([n if isinstance(n, bool) else math.log(n) for n in numbers], float)
 
     @cached_property
     def _least_costs(self) -> dict[str, float]:
-        """The cost model ranks the register tiles of one method, but not the methods."""
+        """Each method's best tile's. A cost ranks the tiles of one method, but not the methods."""
         return {
-            method: min(scheduling.cost(self._space.seen_by(method), tile) for tile in tiles)
-            for method, tiles in self._space.tiles.items()
-            if method in ("direct", "taps")
+            name: min(METHODS[name].cost(self._space.task.layer, tile) for tile in tiles)
+            for name, tiles in self._space.tiles.items()
+            if METHODS[name].cost_guides_search
         }

@@ -18,7 +18,7 @@ _DOUBT = 0.03  # the handicap of a schedule that has been timed once, and may ha
 
 
 def _code(schedule: Schedule) -> Schedule:
-    """Without the genes that a kernel takes as data."""
+    """The schedule without the genes that a kernel takes as data."""
     return replace(schedule, channels=1, filter_blocks=1, filters_first=False, chunks=1)
 
 
@@ -28,30 +28,30 @@ class Genetic:
         self._estimator, self._random = Estimator(space), random.Random(0)
         self._ratios: dict[Schedule, list[float]] = {self._default: [1.0]}
         self._wrong: set[Schedule] = set()
-        self._seeds, self._barren = list(seeds), 0
+        self._seeds, self._stalled = list(seeds), 0
 
     @property
     def is_over(self) -> bool:
-        return self._barren >= PATIENCE
+        return self._stalled >= PATIENCE
 
     @property
     def best(self) -> Schedule:
         return min(self._ratios, key=self._fitness)
 
     def ratio(self, schedule: Schedule) -> float:
-        """Its time over the default's."""
+        """A schedule's time over the default's."""
         return statistics.median(self._ratios[schedule])
 
-    def lessons(self) -> list[Observation]:
+    def observations(self) -> list[Observation]:
         tried = [schedule for schedule in self._ratios if schedule != self._default]
-        return [self._estimator.lesson(schedule, self.ratio(schedule)) for schedule in tried]
+        return [self._estimator.observation(each, self.ratio(each)) for each in tried]
 
     def generation(self, history: Sequence[Observation]) -> list[Schedule]:
         """The children that promise most, and one by chance, in case the estimator is wrong.
 
         Generating code takes longer than timing it, so those that need none have two places.
         """
-        self._estimator.fit(self.lessons(), history)
+        self._estimator.fit(self.observations(), history)
         population = sorted(self._ratios, key=self._fitness)[:POPULATION]
         children = self._untried([self._child(population) for _ in range(BRED)])
         ranked, generated = (
@@ -61,14 +61,14 @@ class Genetic:
         cheap = [child for child in ranked if _code(child) in generated]
         promising = self._untried([*cheap[:2], *ranked])[: TIMED - 1]
         chosen = self._untried([*self._seeds, *self._founders(), *promising, *children])[:TIMED]
-        self._barren = self._barren + 1 if chosen else PATIENCE
+        self._stalled = self._stalled + 1 if chosen else PATIENCE
         return chosen
 
     def tell(self, schedule: Schedule, ratio: float) -> None:
         is_new = schedule not in self._ratios
         self._ratios.setdefault(schedule, []).append(ratio)
         if is_new and schedule == self.best:
-            self._barren = 0
+            self._stalled = 0
 
     def reject(self, schedule: Schedule) -> None:
         self._wrong.add(schedule)
@@ -99,7 +99,7 @@ class Genetic:
         return self._space.settle(Schedule(**genes), self._mutated)
 
     def _mutated(self, gene: str, value: Any, options: Sequence[Any]) -> Any:
-        """Mostly the value itself. A mutation is likelier to move it a little than far."""
+        """Pick the value itself, or at times another. A near one is likelier than a far one."""
         here = options.index(nearest(gene, value, options))
         if len(options) == 1 or self._random.random() > MUTATION:
             return options[here]

@@ -43,7 +43,7 @@ class LayerTimer:
         )
 
     def answer(self) -> np.ndarray:
-        """In torch's layout. An output that is never written shows as NaN."""
+        """The layer's result, in torch's layout. An output that is never written shows as NaN."""
         self._workspace.memory.view(np.float32).fill(np.nan)
         self._write_inputs()
         self._run()
@@ -69,7 +69,7 @@ def _whole(tensor: Stored, *, inward: bool) -> Transfer:
 def _steps(
     task: Task, schedule: Schedule, source: Stored, residual: Stored | None
 ) -> tuple[list[Step], Stored]:
-    """A pool that the schedule does not take in registers is paid for as a step of its own."""
+    """The layer's steps and its result. A pool that is not taken in registers adds a step."""
     layer, writes, threads = replace(task.layer, schedule=schedule), task.writes, task.threads
     samples, filters, height, width = writes.shape
     halved = samples, filters, height // 2, width // 2

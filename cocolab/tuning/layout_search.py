@@ -12,7 +12,7 @@ from cocolab.kernels.layout import Grid
 from cocolab.measure.agreement import TOLERANCE
 from cocolab.measure.timing import clearly_faster, median_ratio
 from cocolab.support.progress import checkpoint
-from cocolab.tuning.network_timer import Network, NetworkTimer, by_turns
+from cocolab.tuning.network_timer import Network, NetworkTimer, time_both
 from cocolab.tuning.report import LayoutOutcome, LayoutTrial, grid_name
 from cocolab.tuning.stopwatch import Stopwatch
 from cocolab.tuning.task import NetworkTask
@@ -23,7 +23,7 @@ _TOLERANCES = {"float32": TOLERANCE, "int8": 0.05}
 
 
 class LayoutSearch:
-    """`default` is the grid in use, and None the compiler's own choice for each layer."""
+    """Times each grid beside `default`, the one in use. With None the compiler chooses."""
 
     def __init__(
         self,
@@ -35,7 +35,7 @@ class LayoutSearch:
         self._task, self._lower, self._default, self._watch = task, lower, default, stopwatch
 
     def run(self, deadline: float) -> LayoutOutcome | None:
-        """None if every grid would give the network the layouts that it has."""
+        """Search until the deadline. Gives None if no grid would change the network's layouts."""
         network, threads = self._lower(self._default), self._task.threads
         usual = NetworkTimer(network, threads)
         self._watch.warm_up()
@@ -44,7 +44,7 @@ class LayoutSearch:
         for grid, other in self._others(network):
             rival, ratio = NetworkTimer(other, threads), None
             if all(self._agrees(found, wanted[name]) for name, found in rival.answers().items()):
-                ratio = median_ratio(*by_turns(rival, usual, NetworkTimer.whole, self._watch))
+                ratio = median_ratio(*time_both(rival, usual, NetworkTimer.whole, self._watch))
                 if ratio < least:
                     best, least = (grid, rival), ratio
             else:
@@ -57,7 +57,7 @@ class LayoutSearch:
             return None
         kept, gain = self._default, 1.0
         if best:  # the least of several ratios is likely to be a lucky one
-            times = by_turns(best[1], usual, NetworkTimer.whole, self._watch, deadline)
+            times = time_both(best[1], usual, NetworkTimer.whole, self._watch, deadline)
             seconds = statistics.median(times[1])
             if clearly_faster(*times):
                 kept, gain = best[0], median_ratio(*times)
@@ -74,7 +74,7 @@ class LayoutSearch:
                 yield grid, other
 
     def _agrees(self, found: np.ndarray, wanted: np.ndarray) -> bool:
-        """Noise may be outside a function's domain, so NaN is right where the default has it."""
+        """Whether two answers agree. Noise may leave a function's domain, so NaN equals NaN."""
         largest = np.abs(wanted[np.isfinite(wanted)]).max(initial=0)
         allowed = _TOLERANCES[self._task.precision] * largest
         return np.allclose(found, wanted, rtol=0, atol=allowed, equal_nan=True)

@@ -21,7 +21,7 @@ _LAYOUT_SHARE = 0.25  # of the budget
 def tune(
     task: NetworkTask, lower: Callable[[Scheduler, Grid | None], Network], budget: float
 ) -> tuple[Scheduler, Grid | None, Report]:
-    """`lower` makes the network with any choices. Gives those to use, and how they were found."""
+    """Search for the schedules and the grid, and report on it. `lower` makes the network."""
     record = records.look_up_grid(task)
     grid = record.grid if record else None
     if not task.grids:  # it has no convolution

@@ -1,7 +1,7 @@
 """A whole network's generated steps, run on noise, to time its layers where they really stand.
 
-A layer that runs alone in a loop is flattered: its weights stay in the cache, and the branch
-predictor learns the lengths of its loops by heart.
+A layer that runs alone in a loop seems too quick: its weights stay in the cache, and the branch
+predictor learns the lengths of its loops.
 """
 
 import itertools
@@ -14,9 +14,9 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from cocolab.kernels.layout import Layout
+from cocolab.measure.timing import by_turns
 from cocolab.runtime.executor import Executor, Workspace
 from cocolab.runtime.plan import Plan, Transfer
-from cocolab.support.progress import checkpoint
 from cocolab.tuning.layer_timer import fill_with_noise
 from cocolab.tuning.stopwatch import Stopwatch
 from cocolab.tuning.task import Scheduler, Task
@@ -24,7 +24,7 @@ from cocolab.tuning.task import Scheduler, Task
 Measured = TypeVar("Measured")
 
 FEWEST_ROUNDS, MOST_ROUNDS = 6, 60
-_LEAD_IN_SECONDS = 0.008
+_PRECEDING_SECONDS = 0.008
 
 
 class Part(NamedTuple):
@@ -85,18 +85,18 @@ class NetworkTimer:
             totals[key] += seconds
         return totals
 
-    def lead_up_to(self, task: Task) -> None:
+    def run_preceding(self, task: Task) -> None:
         """Run what precedes the last such layer, to leave caches and predictor as it finds them."""
         own = max(part for part, key in enumerate(self._keys) if key == task.key)
         first, seconds = 0, 0.0
-        while first < len(self._steps) - 1 and seconds < _LEAD_IN_SECONDS:
+        while first < len(self._steps) - 1 and seconds < _PRECEDING_SECONDS:
             first += 1
             seconds += self._seconds[own - first]  # before the first layer comes the last
         for part in range(own - first, own):
             self._walk(self._steps[part])
 
     def _prepare(self) -> None:
-        """One run that is not timed, as whatever ran last has taken over the caches."""
+        """Run once without timing, as whatever ran last has taken over the caches."""
         self._write_inputs()
         self._run()
         self._write_inputs()
@@ -113,21 +113,22 @@ class NetworkTimer:
         self._executor.walk(steps, self._workspace)
 
 
-def by_turns(
+def time_both(
     rival: NetworkTimer,
     default: NetworkTimer,
     measure: Callable[[NetworkTimer, Stopwatch], Measured],
     stopwatch: Stopwatch,
     deadline: float = -math.inf,
 ) -> tuple[list[Measured], list[Measured]]:
-    """What is measured of each, in the fewest rounds, and in more while there is time."""
-    results: tuple[list[Measured], list[Measured]] = [], []
-    for number in range(MOST_ROUNDS):
-        if number >= FEWEST_ROUNDS and stopwatch.elapsed > deadline:
-            break
-        checkpoint()
-        stopwatch.warm_up()
-        for side in (0, 1) if number % 2 else (1, 0):
-            turn = partial(measure, (rival, default)[side], stopwatch)
-            results[side].append(stopwatch.undisturbed(turn))
-    return results
+    """Measure both by turns, in the fewest rounds, and in more while there is time."""
+    rounds = itertools.takewhile(
+        lambda number: number < FEWEST_ROUNDS or stopwatch.elapsed <= deadline, range(MOST_ROUNDS)
+    )
+    measured = by_turns(
+        {"default": default, "rival": rival},
+        lambda network: stopwatch.undisturbed(partial(measure, network, stopwatch)),
+        rounds,
+        before_round=stopwatch.warm_up,
+        alternate=True,
+    )
+    return measured["rival"], measured["default"]

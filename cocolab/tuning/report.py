@@ -17,7 +17,7 @@ class Trial(NamedTuple):
 
 @dataclass(frozen=True)
 class Outcome:
-    """For layers that are alike. The times are for all of them, inside the network."""
+    """What was found for layers that are alike. The times are for all, inside the network."""
 
     layers: tuple[str, ...]
     default: Schedule
@@ -44,7 +44,7 @@ class LayoutTrial(NamedTuple):
 
 @dataclass(frozen=True)
 class LayoutOutcome:
-    """For the grid of lanes. The times are the whole network's, before its layers were tuned."""
+    """What was found for the grid of lanes. The times are the network's, with untuned layers."""
 
     default: Grid | None
     kept: Grid | None

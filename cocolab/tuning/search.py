@@ -32,14 +32,14 @@ class Search:
         self.seconds = 0.0
 
     def advance(self, history: Sequence[Observation], deadline: float) -> None:
-        """By one generation. The best so far runs again with it, so that luck wears off."""
+        """Try one generation. The best so far runs again with it, so that luck wears off."""
         start, genetic = self._stopwatch.elapsed, self.genetic
         children = self._checked(genetic.generation(history), deadline)
         if children:
-            rigs = {self.task.default: self._default} | children
-            if genetic.best not in rigs:
-                rigs[genetic.best] = LayerTimer(self.task, genetic.best)
-            ratios = self._race(rigs)
+            timers = {self.task.default: self._default} | children
+            if genetic.best not in timers:
+                timers[genetic.best] = LayerTimer(self.task, genetic.best)
+            ratios = self._race(timers)
             for schedule, ratio in ratios.items():
                 genetic.tell(schedule, ratio)
             for schedule in children:
@@ -55,16 +55,16 @@ class Search:
         return self._default.answer()
 
     def _checked(self, schedules: list[Schedule], deadline: float) -> dict[Schedule, LayerTimer]:
-        rigs = {}
+        timers = {}
         for schedule in schedules:
             checkpoint()
-            if (rig := LayerTimer(self.task, schedule)).gives(self._answer):
-                rigs[schedule] = rig
+            if (timer := LayerTimer(self.task, schedule)).gives(self._answer):
+                timers[schedule] = timer
             else:
                 self._reject(schedule)
             if self._stopwatch.elapsed > deadline:
                 break
-        return rigs
+        return timers
 
     def _reject(self, schedule: Schedule) -> None:
         if all(trial.ratio for trial in self.trials):
@@ -73,20 +73,20 @@ class Search:
         self.genetic.reject(schedule)
         self._note(schedule, None)
 
-    def _race(self, rigs: dict[Schedule, LayerTimer]) -> dict[Schedule, float]:
-        times: dict[Schedule, list[float]] = {schedule: [] for schedule in rigs}
+    def _race(self, timers: dict[Schedule, LayerTimer]) -> dict[Schedule, float]:
+        times: dict[Schedule, list[float]] = {schedule: [] for schedule in timers}
         default = times[self.task.default]
         self._stopwatch.warm_up()
         for lap in range(LAPS):
             checkpoint()
             for schedule, taken in times.items():
                 if lap < 2 or min(taken) < _HOPELESS * min(default[:2]) or taken is default:
-                    taken.append(self._stopwatch.undisturbed(partial(self._lap, rigs[schedule])))
+                    taken.append(self._stopwatch.undisturbed(partial(self._lap, timers[schedule])))
         return {s: median_ratio(taken, default[: len(taken)]) for s, taken in times.items()}
 
-    def _lap(self, rig: LayerTimer) -> float:
-        self._network.lead_up_to(self.task)
-        return rig.seconds(self._stopwatch)
+    def _lap(self, timer: LayerTimer) -> float:
+        self._network.run_preceding(self.task)
+        return timer.seconds(self._stopwatch)
 
     def _note(self, schedule: Schedule, ratio: float | None) -> None:
         best = self.genetic.ratio(self.genetic.best)

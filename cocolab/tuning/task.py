@@ -11,40 +11,32 @@ from pathlib import Path
 from typing import Any
 
 from cocolab.graph import Graph
-from cocolab.kernels.convolution.int8.scheduling import choose_integer_schedule
-from cocolab.kernels.convolution.layer import Layer, Schedule
-from cocolab.kernels.convolution.scheduling import choose_schedule
+from cocolab.kernels.convolution.layer import Schedule
+from cocolab.kernels.convolution.method import Problem
+from cocolab.kernels.convolution.methods import choose_schedule
 from cocolab.kernels.jit.machine_code import generator_version
 from cocolab.kernels.layout import Grid, Layout, grids_of
 from cocolab.kernels.targets import Target, target_named
-from cocolab.storage import Fkw, Storage
+from cocolab.storage import Storage
 from cocolab.support.options import Selection
 
 _SPARSITIES_AN_OCTAVE = 8  # so layers within a tenth or so of each other's weights are alike
 
 
 @dataclass(frozen=True, eq=False)
-class Task:
-    layer: Layer  # as yet without a schedule
-    storage: Storage
+class Task(Problem):
+    """A convolution to be scheduled, with the layouts of its input and its result."""
+
     reads: Layout
     writes: Layout
-    target: Target
-    threads: int
-    methods: tuple[str, ...]  # those that may stand in for the direct one
-    flags: Selection
 
     @cached_property
     def default(self) -> Schedule:
-        if self.layer.dot:
-            free = bool(self.methods)
-            return choose_integer_schedule(self.layer, self.storage, self.target, free=free)
-        flags = {"reorder": self.flags.reorder, "reuse_loads": self.flags.reuse_loads}
-        return choose_schedule(self.layer, self.target, methods=self.methods, **flags)
+        return choose_schedule(self)
 
     @cached_property
     def key(self) -> str:
-        """Tasks with equal keys are tuned once, and share a record."""
+        """All that speed depends on. Tasks with equal keys are tuned once, and share a record."""
         layer = self.layer
         windows = [dataclasses.astuple(window) for window in layer.windows]
         parts = {
@@ -62,7 +54,7 @@ Scheduler = Callable[[Task], Schedule]
 
 @dataclass(frozen=True, eq=False)
 class NetworkTask:
-    """It is known before lowering, so that a compilation which finds a record lowers only once."""
+    """A network to be laid out. It is known before lowering, so a record spares a second one."""
 
     graph: Graph
     storages: Mapping[str, Storage]
@@ -73,7 +65,7 @@ class NetworkTask:
 
     @cached_property
     def grids(self) -> list[Grid]:
-        """The squarest first, since their tiles have the least edge."""
+        """The grids of lanes to try: the squarest first, since their tiles have the least edge."""
         nodes = [n for n in self.graph.nodes if n.op == "conv2d" and n.name in self.storages]
         batches = {self.graph.types[node.name].shape[0] for node in nodes}
         grids = {grid for batch in batches for grid in grids_of(self.target.lanes, batch)}
@@ -86,9 +78,8 @@ class NetworkTask:
             layers.append(node.op)
             if storage := self.storages.get(node.name):
                 shapes = [self.graph.types[name].shape for name in (node.inputs[0], node.name)]
-                patterns = storage.pattern_set if isinstance(storage, Fkw) else ()
                 sparsity = _sparsity(storage.shape, storage.weight.size)
-                layers.append([storage.shape, *shapes, storage.kind, patterns, sparsity])
+                layers.append([storage.shape, *shapes, storage.kind, storage.pattern_set, sparsity])
         if self.precision != "float32":
             layers.append(self.precision)
         return _key({"network": layers}, self.target, self.threads, self.flags.key)
@@ -111,7 +102,7 @@ def _key(work: Mapping[str, Any], target: Target, threads: int, flags: object) -
 
 @cache
 def processor() -> str:
-    """Its brand and its design. Every compilation asks, so this must be quick."""
+    """The processor's brand and design. Every compilation asks, so this must be quick."""
     try:
         with Path("/proc/cpuinfo").open() as facts:
             brand = next(line for line in facts if line.startswith("model name")).partition(":")[2]

@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 
 import numpy as np
@@ -12,8 +12,9 @@ from cocolab.measure.timing import clearly_faster, median_ratio
 from cocolab.storage import Storage
 from cocolab.support.progress import track
 from cocolab.tuning import records
+from cocolab.tuning.estimator import Observation
 from cocolab.tuning.history import add_to_history, read_history
-from cocolab.tuning.network_timer import Lower, Measured, Network, NetworkTimer, by_turns
+from cocolab.tuning.network_timer import Lower, Measured, Network, NetworkTimer, time_both
 from cocolab.tuning.report import Outcome, Report
 from cocolab.tuning.search import Search
 from cocolab.tuning.stopwatch import Stopwatch
@@ -25,7 +26,7 @@ _MOST_CONFIRMING = 0.4  # of the budget
 
 
 def tune_layers(lower: Lower, budget: float, stopwatch: Stopwatch) -> tuple[Scheduler, Report]:
-    """`lower` makes the network with any schedules. Gives those to use, and how they were found."""
+    """Search for the schedules to use, and report on it. `lower` makes the network with any."""
 
     def is_open(task: Task) -> bool:
         record = records.look_up(task)
@@ -44,6 +45,10 @@ def tune_layers(lower: Lower, budget: float, stopwatch: Stopwatch) -> tuple[Sche
 
 def has_an_answer(storage: Storage) -> bool:
     return bool(np.isfinite(storage.weight).all())
+
+
+def _observations(searches: Iterable[Search]) -> list[Observation]:
+    return [each for search in searches for each in search.genetic.observations()]
 
 
 class Tuner:
@@ -82,7 +87,7 @@ class Tuner:
         try:
             self._search(seconds, self._budget - min(confirming, _MOST_CONFIRMING * self._budget))
         finally:
-            add_to_history([n for each in self._searches.values() for n in each.genetic.lessons()])
+            add_to_history(_observations(self._searches.values()))
         ratios = self._confirm_each(seconds)
         whole, ratio = self._confirm_together() if self.kept else (whole, 1.0)
         for key, search in self._searches.items():
@@ -93,7 +98,7 @@ class Tuner:
         return Report(tuple(outcomes), 1e3 * whole, 1e3 * whole * ratio, self._watch.elapsed)
 
     def _search(self, shares: Mapping[str, float], deadline: float) -> None:
-        """Each layer gets of the search's time as much as it takes of the network's."""
+        """Search until the deadline. Each layer's share of that is its share of the latency."""
         history = read_history()
         for second in track(range(math.ceil(deadline)), "Tuning"):
             while self._watch.elapsed < min(second + 1, deadline):
@@ -102,8 +107,7 @@ class Tuner:
                     return
                 key = min(going, key=lambda k: (self._searches[k].seconds + 0.01) / shares[k])
                 others = [each for k, each in self._searches.items() if k != key]
-                lessons = [lesson for each in others for lesson in each.genetic.lessons()]
-                self._searches[key].advance([*lessons, *history], deadline)
+                self._searches[key].advance([*_observations(others), *history], deadline)
 
     def _confirm_each(self, seconds: dict[str, float]) -> dict[str, float]:
         """Keep the winners that win again inside the network. Their times replace `seconds`."""
@@ -115,7 +119,7 @@ class Tuner:
         if not winners:
             return {}
         halfway = (self._watch.elapsed + self._budget) / 2
-        laps = self._duel(winners, NetworkTimer.by_task, halfway)
+        laps = self._compare(winners, NetworkTimer.by_task, halfway)
         ratios = {}
         for key in self._searches:
             # A winner that changes the layout of later layers gives them other keys.
@@ -126,21 +130,21 @@ class Tuner:
         return ratios
 
     def _confirm_together(self) -> tuple[float, float]:
-        """One layer's gain may be another's loss, so the network as a whole has the last word."""
-        tuned, default = self._duel(self.kept, NetworkTimer.whole, self._budget)
+        """Keep the winners only if the whole network gains: one layer's gain may cost another."""
+        tuned, default = self._compare(self.kept, NetworkTimer.whole, self._budget)
         if (ratio := median_ratio(tuned, default)) >= 1:
             self.kept, ratio = {}, 1.0
         return statistics.median(default), ratio
 
-    def _duel(
+    def _compare(
         self,
         chosen: Mapping[str, Schedule],
         measure: Callable[[NetworkTimer, Stopwatch], Measured],
         deadline: float,
     ) -> tuple[list[Measured], list[Measured]]:
-        """The network with these schedules, and with the default ones, by turns."""
+        """Time the network with these schedules, and with the default ones, by turns."""
         rival = NetworkTimer(self._lower(self.scheduler(chosen)), self._threads)
-        return by_turns(rival, self._default, measure, self._watch, deadline)
+        return time_both(rival, self._default, measure, self._watch, deadline)
 
     def _outcome(self, key: str, seconds: float, ratios: Mapping[str, float]) -> Outcome:
         search, ms = self._searches[key], 1e3 * seconds

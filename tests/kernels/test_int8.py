@@ -15,9 +15,8 @@ import cocolab
 from cocolab.compiler.cpu import backend
 from cocolab.compiler.flags import Flags
 from cocolab.graph.windows import Window
-from cocolab.kernels.convolution.direct_steps import kernel_for
-from cocolab.kernels.convolution.int8.scheduling import integer_tiles
 from cocolab.kernels.convolution.layer import Layer
+from cocolab.kernels.convolution.methods import methods_for
 from cocolab.kernels.jit import machine_code
 from cocolab.kernels.targets import target_named
 from cocolab.tuning.space import Space
@@ -193,9 +192,10 @@ def test_inner_loops_are_dot_products_with_no_spill(name, dot):
         shapes = (64, 64, taps, taps), (1, 64, 48, 48), (Window(taps),) * 2
         layer = Layer("", storage, *shapes, (), 0, False, None, False, name, (12, 12))
         layer = replace(layer, dot=target.dot)
-        for tiles in integer_tiles(layer, target, free=False).values():
+        for method in methods_for(layer, ()):
+            tiles = method.tiles(layer, target)
             largest = max(tiles, key=lambda tile: tile.rows * tile.cols * tile.filters)
-            kernel = replace(kernel_for(layer, largest), uneven=False)
+            kernel = replace(method.kernel(layer, largest), uneven=False)
             text = machine_code.assembly(kernel, target)
             loop = max(re.split(JUMPS, text), key=lambda block: len(re.findall(dot, block)))
             assert len(re.findall(dot, loop)) == kernel.sums >= 8

@@ -8,7 +8,8 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.kernels.convolution import scheduling
+from cocolab.kernels.convolution.methods import choose_schedule
+from cocolab.kernels.convolution.winograd import WinogradMethod
 from cocolab.tuning import task
 from tests.support import Lambda, assert_matches, with_patterns
 
@@ -51,7 +52,7 @@ def test_nan_stays_in_its_group():
 
 @pytest.mark.parametrize("seed", range(4))
 def test_winograd(seed, target, monkeypatch):
-    monkeypatch.setitem(scheduling._WEIGHT, "dense", 1e9)
+    monkeypatch.setattr(WinogradMethod, "time", lambda *_: 0)
     rng = random.Random(f"{seed} {target}")
     layer = nn.Conv2d(
         rng.choice([1, 9]), rng.choice([1, 13]), 3, padding=rng.choice([0, 1, (2, 0)])
@@ -61,7 +62,7 @@ def test_winograd(seed, target, monkeypatch):
 
 @pytest.mark.parametrize("taps", [5, 6, 7, 8])
 def test_winograd_undoes_a_stride_of_two(taps, target, monkeypatch):
-    monkeypatch.setitem(scheduling._WEIGHT, "dense", 1e9)
+    monkeypatch.setattr(WinogradMethod, "time", lambda *_: 0)
     rng = random.Random(f"{taps} {target}")
     layer = nn.Conv2d(rng.choice([1, 3]), 13, taps, 2, rng.choice([0, taps // 2, (1, 4)]))
     assert check(layer, rng, target=target).explain()["kernel"][0] == "winograd"
@@ -69,8 +70,8 @@ def test_winograd_undoes_a_stride_of_two(taps, target, monkeypatch):
 
 @pytest.mark.parametrize(("size", "rows", "cols"), [(1, 1, 3), (3, 1, 3), (3, 3, 2), (3, 1, 6)])
 def test_a_residual_is_added_once_whether_tiles_narrow_or_overlap(size, rows, cols, monkeypatch):
-    def choose(layer, *machine, **options):
-        usual = scheduling.choose_schedule(layer, *machine, **options)
+    def choose(problem):
+        usual = choose_schedule(problem)
         return replace(usual, rows=rows, cols=cols, filters=2, channels=2)
 
     monkeypatch.setattr(task, "choose_schedule", choose)
@@ -101,11 +102,11 @@ def test_winograd_is_chosen_only_where_it_pays_and_is_allowed():
 def test_no_field_of_a_schedule_changes_the_answer(seed, monkeypatch):
     rng = random.Random(seed)
 
-    def choose(layer, *machine, **options):
+    def choose(problem):
         return replace(
-            scheduling.choose_schedule(layer, *machine, **options),
+            choose_schedule(problem),
             channels=rng.choice([3, 11]),
-            packed=not layer.is_flat or seed % 4 == 0,
+            packed=not problem.layer.is_flat or seed % 4 == 0,
             unroll=rng.choice([1, 2, 3]),
             filter_blocks=rng.choice([1, 3, 100]),
             filters_first=rng.random() < 0.5,

@@ -1,8 +1,8 @@
 """Running, resuming and storing, with results that take no time."""
 
 import json
-import re
 import os
+import re
 import shutil
 import subprocess
 from pathlib import Path

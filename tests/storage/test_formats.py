@@ -11,7 +11,6 @@ from torch import nn
 import cocolab
 from cocolab.storage import Blocks, Csr, Fkw
 from cocolab.storage.choice import FORMATS, encode, smallest, stored_weights
-from cocolab.storage.patterns import masks_of, patterns_of
 from tests.support import with_patterns
 
 ONE, TWO = (1, 3, 4, 5), (1, 3, 4, 7)
@@ -30,7 +29,7 @@ def test_every_format_gives_the_weight_back(weight, kind, reorder):
     storage = encode(weight, kind, reorder=reorder)
     storage.check()
     np.testing.assert_array_equal(storage.to_dense(), weight)
-    assert storage.weight.size == stored_weights(weight, patterns_of(masks_of(weight)))[kind]
+    assert storage.weight.size == stored_weights(weight)[kind]
     assert smallest(weight).nbytes <= storage.nbytes
 
 

@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 import cocolab
+from cocolab.kernels.convolution.direct_method import LARGEST_PATCH
 from cocolab.kernels.convolution.patch import Patch
-from cocolab.kernels.convolution.scheduling import LARGEST_PATCH
 from cocolab.tuning.estimator import Estimator
 from cocolab.tuning.genetic import Genetic
 from cocolab.tuning.layer_timer import LayerTimer
@@ -92,9 +92,9 @@ def test_the_search_beats_as_many_random_trials():
     assert ratio(genetic.best) < min(map(ratio, [default, *drawn(space, 60)]))
 
 
-def test_the_estimator_carries_a_lesson_to_a_new_layer():
+def test_the_estimator_carries_observations_to_a_new_layer():
     old, new = (space_of(nn.Conv2d(channels, 16, 1), side=20) for channels in (24, 40))
     for gain in (0.7, 1.4):
-        teacher, pupil = Estimator(old), Estimator(new)
-        pupil.fit([], [teacher.lesson(s, gain if s.packed else 1) for s in drawn(old, 60)])
-        assert (pupil.predict(replace(new.task.default, packed=True)) < 0) == (gain < 1)
+        earlier, later = Estimator(old), Estimator(new)
+        later.fit([], [earlier.observation(s, gain if s.packed else 1) for s in drawn(old, 60)])
+        assert (later.predict(replace(new.task.default, packed=True)) < 0) == (gain < 1)

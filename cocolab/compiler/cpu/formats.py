@@ -8,19 +8,19 @@ from cocolab.compiler.cpu.weight_cache import WeightCache
 from cocolab.compiler.flags import Flags
 from cocolab.graph import Graph, Node
 from cocolab.graph.operators import WEIGHTED
-from cocolab.storage import Blocks, Fkw, Storage
-from cocolab.storage.choice import encode, is_3x3, stored_weights
-from cocolab.storage.patterns import PatternSet, masks_of, patterns_of, share_patterns
-
-# The time for each stored weight, beside a dense kernel's.
-WEIGHT_COST = {
-    "conv2d": {"dense": 1.0, "fkw": 1.25, "block": 1.2, "csr": 1.7},
-    "linear": {"dense": 1.0, "block": 1.6, "csr": 5.0},
-}
+from cocolab.kernels.convolution.methods import SUBSTITUTES
+from cocolab.kernels.convolution.plain_steps import PLAIN_FORMATS
+from cocolab.kernels.formats import FORMAT_COSTS
+from cocolab.storage import Dense, Fkw, Storage
+from cocolab.storage.choice import FORMATS, encode, stored_weights
+from cocolab.storage.patterns import masks_of, patterns_of, share_patterns
 
 
 def is_matrix_product(graph: Graph, flags: Flags, node: Node) -> bool:
-    """So is a 1x1 convolution of one pixel, as in squeeze-and-excite, which would fill one lane."""
+    """Whether a layer runs as a linear one.
+
+    So does a 1x1 convolution of one pixel, as in squeeze-and-excite, which would fill one lane.
+    """
     if node.op != "conv2d":
         return node.op == "linear"
     shapes = [graph.types[name].shape for name in (node.name, *node.inputs[:2])]
@@ -36,18 +36,18 @@ def suits_own_kernel(node: Node, storage: Storage | None) -> bool:
 
 
 def other_methods(flags: Flags, storage: Storage) -> tuple[str, ...]:
-    """What may stand in for a format's own kernel: nothing, if a flag names it or is about it."""
-    is_about_patterns = storage.kind != "dense" and not (flags.reorder and flags.reuse_loads)
+    """The methods that may stand in for a format's own: none, if a flag names or concerns it."""
+    is_about_patterns = not isinstance(storage, Dense) and not (flags.reorder and flags.reuse_loads)
     if flags.storage != "auto" or is_about_patterns:
         return ()
-    return ("taps", "winograd") if flags.fast_math else ("taps",)
+    return tuple(each.name for each in SUBSTITUTES if flags.fast_math or not each.mixes_pixels)
 
 
 def store_weights(
     graph: Graph,
     flags: Flags,
     accepts: Callable[[Graph, Node], object],
-    shelf: WeightCache | None = None,
+    cache: WeightCache | None = None,
 ) -> dict[str, Storage]:
     """The stored weight of each layer that has one and has a kernel, by node."""
     layers = (node for node in graph.nodes if node.op in (*WEIGHTED, "recurrence"))
@@ -55,40 +55,41 @@ def store_weights(
     weights = {node.name: graph.constants[node.inputs[1]].numpy() for node in nodes}
     for name in (node.name for node in nodes if is_matrix_product(graph, flags, node)):
         weights[name] = weights[name].reshape(weights[name].shape[:2])
-    shelf = WeightCache() if shelf is None else shelf
-    shelved = {node.name: shelf.find(node.label, weights[node.name]) for node in nodes}
-    if all(shelved.values()):
-        return shelved  # type: ignore[return-value]
+    cache = WeightCache() if cache is None else cache
+    cached = {node.name: cache.find(node.label, weights[node.name]) for node in nodes}
+    if all(cached.values()):
+        return cached  # type: ignore[return-value]
     stored = _encoded(nodes, weights, flags)
     for node in nodes:
-        stored[node.name] = shelved[node.name] or stored[node.name]
-        shelf.put(node.label, weights[node.name], stored[node.name])
+        stored[node.name] = cached[node.name] or stored[node.name]
+        cache.put(node.label, weights[node.name], stored[node.name])
     return stored
 
 
 def _encoded(nodes: list[Node], weights: dict[str, np.ndarray], flags: Flags) -> dict[str, Storage]:
-    own = {
-        name: patterns_of(masks_of(weight)) for name, weight in weights.items() if is_3x3(weight)
-    }
-    kinds = {
-        node.name: _choose(node, weights[node.name], own.get(node.name), flags) for node in nodes
-    }
-    shared = share_patterns({name: own[name] for name, kind in kinds.items() if kind == "fkw"})
+    kinds = {node.name: _choose(node, weights[node.name], flags) for node in nodes}
+    patterned = (name for name, kind in kinds.items() if kind == Fkw.kind)
+    shared = share_patterns({name: patterns_of(masks_of(weights[name])) for name in patterned})
     return {
         name: encode(weights[name], kind, shared.get(name), reorder=flags.reorder)
         for name, kind in kinds.items()
     }
 
 
-def _choose(node: Node, weight: np.ndarray, patterns: PatternSet | None, flags: Flags) -> str:
-    counts, shape = stored_weights(weight, patterns), weight.shape
-    if node.op == "conv2d" and not flags.vectorize:
-        del counts["block"]  # it has no plain kernel
-    if (groups := node.attrs.get("groups", 1)) > 1 and shape[1] == 1:
-        return "dense"
-    if shape[0] // groups % Blocks.height and groups > 1:
-        counts.pop("block", None)  # a block would span two groups
+def _choose(node: Node, weight: np.ndarray, flags: Flags) -> str:
+    """The format that the flags name, if it can run the layer, and else the quickest that can."""
+    if (groups := node.attrs.get("groups", 1)) > 1 and weight.shape[1] == 1:
+        return Dense.kind
+    is_plain = node.op == "conv2d" and not flags.vectorize
+    kinds = [kind for kind in FORMAT_COSTS if kind in PLAIN_FORMATS or not is_plain]
+    if groups > 1:  # no entry may span two groups
+        kinds = [kind for kind in kinds if len(weight) // groups % FORMATS[kind].height == 0]
+    counts = stored_weights(weight, kinds)
     if flags.storage in counts:
         return flags.storage
-    costs = WEIGHT_COST["linear" if weight.ndim == 2 else "conv2d"]
-    return min(counts, key=lambda kind: counts[kind] * costs[kind])
+
+    def time(kind: str) -> float:
+        costs = FORMAT_COSTS[kind]
+        return counts[kind] * (costs.linear if weight.ndim == 2 else costs.convolution)
+
+    return min(counts, key=time)

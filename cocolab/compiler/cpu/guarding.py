@@ -13,6 +13,7 @@ from cocolab.compiler.explain import Row
 from cocolab.compiler.passes.quantise.ranges import InputRange, Ranges
 from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.operators import suits_a_kernel
+from cocolab.kernels.convolution.methods import method_shown_as
 from cocolab.runtime.guard import Guard
 
 LARGEST_FOR_WINOGRAD = 1e9
@@ -21,7 +22,7 @@ _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 def guards_for(graph: Graph, rows: Sequence[Row], ranges: Ranges) -> dict[str, Guard]:
     """A guard for each input, and each result of torch's, that reaches such a layer, by name."""
-    to_winograd = _copied_in_for(graph, rows, lambda row: row.kernel == "winograd")
+    to_winograd = _copied_in_for(graph, rows, _mixes_pixels)
     to_int8 = _copied_in_for(graph, rows, lambda row: row.precision == "int8")
     seen = dict(ranges.inputs) if any(row.precision == "int8" for row in rows) else {}
     # A file may hold no ranges of its inputs, and then only a gap can tell a fill value.
@@ -43,7 +44,12 @@ def may_spread_nan(rows: Sequence[Row]) -> bool:
     No guard stands between two kernels, but whatever such a value spoils comes out as NaN.
     """
     kernels = [row.kernel for row in rows]
-    return "loop" in kernels and "winograd" in kernels[kernels.index("loop") :]
+    return "loop" in kernels and any(map(_mixes_pixels, rows[kernels.index("loop") :]))
+
+
+def _mixes_pixels(row: Row) -> bool:
+    method = method_shown_as(row.kernel)
+    return method is not None and method.mixes_pixels
 
 
 def _copied_in_for(graph: Graph, rows: Sequence[Row], is_chosen: Callable[[Row], bool]) -> set[str]:

@@ -1,7 +1,6 @@
 """The schedules that tuning has found on a device, kept as those for the CPU are."""
 
 import dataclasses
-import json
 from typing import Any, NamedTuple
 
 from cocolab.compiler.opencl.kernels.convolution import Schedule
@@ -21,13 +20,12 @@ def look_up(task: Task) -> Record | None:
             raise ValueError("its schedule is not legal for the layer")
         return Record(schedule, budget)
 
-    return records.parsed(task, parse)  # type: ignore[arg-type]
+    return records.parsed(task, parse)
 
 
 def store(task: Task, record: Record) -> None:
     contents = {"schedule": dataclasses.asdict(record.schedule), "budget": record.budget}
-    path = records.path_of(task)  # type: ignore[arg-type]
-    records.write_file(path, {"key": json.loads(task.key), **contents})
+    records.write(task, contents)
 
 
 def scheduled(task: Task, tuned: Schedule | None) -> tuple[Schedule, Launch]:

@@ -29,7 +29,7 @@ from cocolab.graph.operators import UNBOUNDED
 from cocolab.graph.windows import Pair
 from cocolab.kernels.convolution.layer import Layer
 from cocolab.kernels.kernel import ceil_div
-from cocolab.storage import Blocks, Dense, Fkw, Storage
+from cocolab.storage import Dense, Fkw, Storage
 from cocolab.support.options import Selection
 
 MOST_SUMS, LARGEST_GROUP = 64, 256  # in a work-item's registers; work-items
@@ -83,7 +83,7 @@ class Task:
         """The values that each part of a schedule may have."""
         (height, width), count = self.outputs, self.layer.weight[0]
         least, most = 2 if self.layer.pool else 1, 8 if self.flags.vectorize else 1
-        filters: tuple[int, ...] = (Blocks.height if isinstance(self.storage, Blocks) else 1,)
+        filters: tuple[int, ...] = (self.storage.height,)
         if isinstance(self.storage, Dense):  # a row may not span two groups
             span = count // self.layer.groups if self.layer.groups > 1 else 0
             filters = tuple(n for n in _powers(1, min(count, most)) if span % n == 0)

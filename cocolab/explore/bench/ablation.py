@@ -1,21 +1,17 @@
 """What each of the compiler's optimisations gains: they are switched on one after another."""
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from cocolab.compiler import Compiled, compile
-from cocolab.kernels.convolution.direct_steps import narrow_tiles
 from cocolab.kernels.convolution.layer import Layer
-from cocolab.kernels.convolution.scheduling import input_loads
-from cocolab.kernels.convolution.winograd import Winograd
-from cocolab.kernels.convolution.winograd_transforms import SQUARE
-from cocolab.kernels.kernel import ceil_div
+from cocolab.kernels.convolution.method import Work
+from cocolab.kernels.convolution.methods import METHODS
 from cocolab.measure.agreement import check_answer
 from cocolab.measure.timing import Timing, race
 from cocolab.tuning.records import without_records
@@ -30,15 +26,8 @@ STEPS: dict[str, dict[str, Any]] = {
 BESIDE: dict[str, dict[str, Any]] = {"CSR": {"storage": "csr"}, "dense": {"storage": "dense"}}
 
 
-class Work(NamedTuple):
-    """What inner loops do, in vectors."""
-
-    loads: float  # of input
-    multiply_adds: float
-
-
 @dataclass(frozen=True)
-class Rung:
+class AblationRow:
     name: str
     timing: Timing
     work: Work
@@ -47,11 +36,13 @@ class Rung:
 
 def ablate(
     model: nn.Module, example: Tensor, *, tune: float, rounds: int, flags: Mapping[str, Any]
-) -> list[Rung]:
+) -> list[AblationRow]:
     tuned = {f"+ tuning, {tune:g} s": {"tune": tune}} if tune else {}
     networks, errors = checked_rows(model, example, STEPS | tuned | BESIDE, flags)
     timings = race({name: partial(fast, example) for name, fast in networks.items()}, rounds)
-    return [Rung(name, timings[name], work_of(networks[name]), errors[name]) for name in networks]
+    return [
+        AblationRow(name, timings[name], work_of(networks[name]), errors[name]) for name in networks
+    ]
 
 
 def checked_rows(
@@ -69,26 +60,11 @@ def checked_rows(
 
 
 def work_of(network: Compiled) -> Work:
-    """For one slice of the batch. Depthwise layers have no entries, and are not counted."""
-    layers = [layer for layer in network.layers if layer.schedule and not layer.is_depthwise]
-    each = [layer_work(layer) for layer in layers]
+    """What the convolutions' inner loops do, for one slice of the batch."""
+    each = [layer_work(layer) for layer in network.layers if layer.schedule]
     return Work(sum(work.loads for work in each), sum(work.multiply_adds for work in each))
 
 
 def layer_work(layer: Layer) -> Work:
-    schedule = layer.schedule
-    assert schedule is not None
-    if schedule.method == "winograd":  # each transformed input serves a group of filters
-        squares = math.prod(ceil_div(side, SQUARE) for side in layer.tile)
-        squares = ceil_div(squares, schedule.cols) * schedule.cols
-        groups = ceil_div(layer.weight[0], schedule.filters)
-        kernel = Winograd.for_layer(layer, schedule)
-        loads = kernel.places * squares * layer.weight[1] * kernel.stride**2 * groups
-        return Work(loads, loads * schedule.filters)
-    layer = layer.by_taps if schedule.method == "taps" else layer
-    taps = len(layer.patterns[0]) if layer.patterns else 1
-    entries = layer.kept / (taps * schedule.filters)
-    down, across = map(ceil_div, layer.walked, (schedule.rows, schedule.cols))
-    tiles = down * (across - narrow_tiles(layer, schedule) / schedule.cols)
-    outputs = tiles * schedule.rows * schedule.cols
-    return Work(tiles * entries * input_loads(layer, schedule), outputs * layer.kept)
+    assert layer.schedule is not None
+    return METHODS[layer.schedule.method].work(layer, layer.schedule)

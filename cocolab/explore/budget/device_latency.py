@@ -15,7 +15,6 @@ import numpy as np
 from torch import Tensor, nn
 
 from cocolab.compiler import Compiled
-from cocolab.compiler.cpu.formats import WEIGHT_COST
 from cocolab.compiler.export.timings import Timed, architecture_id
 from cocolab.compiler.flags import Flags
 from cocolab.errors import CocolabWarning, InputError
@@ -23,10 +22,11 @@ from cocolab.explore.budget.device_timings import Timings
 from cocolab.explore.budget.measured_latency import MeasuredLatency
 from cocolab.explore.profile import LayerTime
 from cocolab.graph.operators import WEIGHTED
+from cocolab.kernels.convolution.methods import method_shown_as
+from cocolab.kernels.formats import FORMAT_COSTS
 from cocolab.pruning import Recipe
 from cocolab.tuning import without_records
 
-WINOGRAD_SHARE = 0.4  # of a dense kernel's time: a quarter of the products, and the transforms
 NEAR = 1.1  # work within this factor of some that was timed counts as covered
 MOST_GUESSED = 0.1  # of the latency, without a warning
 
@@ -70,10 +70,11 @@ class Curve:
         return Load(kernels, sum(map(self._work_of, calls)))
 
     def _work_of(self, call: Timed) -> float:
-        if call.kernel == "winograd":  # whatever the zeros
-            return WINOGRAD_SHARE * self.dense_bytes
-        costs = WEIGHT_COST["conv2d" if self.op == "conv2d" else "linear"]
-        return _as_floats(call) * costs.get(call.kernel, 1)
+        if (method := method_shown_as(call.kernel)) and method.share_of_dense:
+            return method.share_of_dense * self.dense_bytes
+        if costs := FORMAT_COSTS.get(call.kernel):
+            return _as_floats(call) * (costs.convolution if self.op == "conv2d" else costs.linear)
+        return _as_floats(call)
 
 
 def _as_floats(call: Timed) -> int:

@@ -1,1 +1,1 @@
-"""The convolution, by each of its methods. Start reading at `direct.py`."""
+"""The convolution, by each of its methods. Start reading at `direct.py`, then `methods.py`."""

@@ -1,9 +1,11 @@
-"""The generator of depthwise convolutions, in which a filter reads one channel.
+"""The method for depthwise convolutions, in which a filter reads one channel.
 
 No other filter would share a copy of the input, so it is read where it lies. The register tile is
 a strip of outputs, which share the lines under them.
 """
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -11,10 +13,24 @@ import numpy as np
 
 from cocolab.graph.windows import Window
 from cocolab.kernels.builder import Builder, Int, Pointer, Vectors
-from cocolab.kernels.convolution.layer import Layer
+from cocolab.kernels.convolution.layer import Layer, Schedule
+from cocolab.kernels.convolution.method import Method, Operands, Options, Problem, Work
 from cocolab.kernels.epilogue import epilogue_arguments, store_finished
-from cocolab.kernels.kernel import Floats, Int32s, Int64s, Kernel, Place, Step, share_out
-from cocolab.kernels.layout import Stored
+from cocolab.kernels.kernel import (
+    BUSY_SUMS,
+    Floats,
+    Int32s,
+    Int64s,
+    Kernel,
+    Place,
+    Step,
+    ceil_div,
+    share_out,
+)
+from cocolab.kernels.targets import Target
+from cocolab.storage import Storage
+
+_LONGEST_STRIP = 14
 
 
 class DepthwiseArguments(NamedTuple):
@@ -101,45 +117,67 @@ class Depthwise(Kernel):
         return sums
 
 
-def depthwise_steps(
-    layer: Layer,
-    weight: np.ndarray,
-    bias: np.ndarray,
-    source: Stored,
-    result: Stored,
-    residual: Stored | None,
-    threads: int,
-) -> list[Step]:
-    """For the first slice of the batch."""
-    schedule, filters = layer.schedule, layer.weight[0]
-    assert schedule is not None
-    along = int(schedule.cols > 1)
-    across, outputs = 1 - along, schedule.rows * schedule.cols
-    lines = [source.layout.lines(n, layer.windows[n], layer.tile[n]) for n in (along, across)]
-    side, window = layer.tile[along], layer.windows[along]
-    starts = np.minimum(np.arange(0, side, outputs), side - outputs)
-    cells = np.add.outer(starts * window.stride, np.arange(window.span(outputs)))
-    masked = tuple((lines[0][1][cells] == 0).any(axis=(0, 2)).tolist())
-    windows = window.unpadded, layer.windows[across].unpadded
-    kernel = Depthwise(*windows, outputs, masked, lines_first=bool(along) != schedule.filters_first)
-    steps = result.layout.row_stride, result.layout.grid.lanes
-    epilogue = epilogue_arguments(layer.clamp, result, residual)
-    epilogue["result_pitch"] = steps[across]
-    work = weight[0].size * layer.tile[0] * layer.tile[1]
-    chunks, chunk_planes = share_out(filters, work, threads, schedule.chunks)
-    arguments = DepthwiseArguments(
-        source.place(),
-        np.arange(filters) // (filters // layer.groups) * source.layout.channel_stride,
-        *lines[0],
-        *lines[1],
-        **epilogue,
-        result_step=steps[along],
-        bias=bias,
-        weights=np.ascontiguousarray(weight if along else weight.swapaxes(2, 3)),
-        starts=starts.astype(np.int32),
-        strips=len(starts),
-        lines=layer.tile[across],
-        planes=filters,
-        chunk_planes=chunk_planes,
-    )
-    return [Step(kernel, arguments, chunks)]
+class DepthwiseMethod(Method):
+    name, generator, ignores_format = "depthwise", Depthwise, True
+
+    def suits(self, layer: Layer) -> bool:
+        return layer.is_depthwise
+
+    def tiles(self, layer: Layer, target: Target) -> Iterator[Schedule]:
+        """Strips down the rows, and then across the columns."""
+        for axis, window in enumerate(layer.windows):
+            room = min(max(target.registers - 5 - window.taps, BUSY_SUMS), _LONGEST_STRIP)
+            for length in range(1 + axis, min(room, layer.tile[axis]) + 1):
+                rows, cols = (1, length) if axis else (length, 1)
+                yield Schedule(rows, cols, 1, 1, window.taps, method=self.name)
+
+    def cost(self, layer: Layer, schedule: Schedule) -> float:
+        outputs, along = schedule.rows * schedule.cols, layer.windows[schedule.cols > 1]
+        cells = min(along.span(outputs), outputs * along.taps)
+        line = max(outputs, BUSY_SUMS) * along.taps + 2 * cells + 2 * BUSY_SUMS
+        count = math.prod(map(ceil_div, layer.tile, (schedule.rows, schedule.cols)))
+        return count * line / along.taps
+
+    def options(self, problem: Problem, tile: Schedule, chosen: Schedule) -> Options:
+        return {"filters_first": (False, True), "chunks": problem.chunk_options}
+
+    def work(self, layer: Layer, schedule: Schedule) -> Work:
+        """Nothing is counted, as no pruning or flag changes what a depthwise layer does."""
+        return Work(0, 0)
+
+    def steps(self, layer: Layer, storage: Storage, operands: Operands) -> list[Step]:
+        weight, (bias, source, result, residual, threads) = storage.to_dense(), operands
+        schedule, filters = layer.schedule, layer.weight[0]
+        assert schedule is not None
+        along = int(schedule.cols > 1)
+        across, outputs = 1 - along, schedule.rows * schedule.cols
+        lines = [source.layout.lines(n, layer.windows[n], layer.tile[n]) for n in (along, across)]
+        side, window = layer.tile[along], layer.windows[along]
+        starts = np.minimum(np.arange(0, side, outputs), side - outputs)
+        cells = np.add.outer(starts * window.stride, np.arange(window.span(outputs)))
+        masked = tuple((lines[0][1][cells] == 0).any(axis=(0, 2)).tolist())
+        windows = window.unpadded, layer.windows[across].unpadded
+        kernel = Depthwise(
+            *windows, outputs, masked, lines_first=bool(along) != schedule.filters_first
+        )
+        steps = result.layout.row_stride, result.layout.grid.lanes
+        epilogue = epilogue_arguments(layer.clamp, result, residual)
+        epilogue["result_pitch"] = steps[across]
+        work = weight[0].size * layer.tile[0] * layer.tile[1]
+        chunks, chunk_planes = share_out(filters, work, threads, schedule.chunks)
+        arguments = DepthwiseArguments(
+            source.place(),
+            np.arange(filters) // (filters // layer.groups) * source.layout.channel_stride,
+            *lines[0],
+            *lines[1],
+            **epilogue,
+            result_step=steps[along],
+            bias=bias,
+            weights=np.ascontiguousarray(weight if along else weight.swapaxes(2, 3)),
+            starts=starts.astype(np.int32),
+            strips=len(starts),
+            lines=layer.tile[across],
+            planes=filters,
+            chunk_planes=chunk_planes,
+        )
+        return [Step(kernel, arguments, chunks)]

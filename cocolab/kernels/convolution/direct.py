@@ -194,7 +194,7 @@ class Convolution(Kernel):
         def add_entry(pattern: Pattern, entry: Int, sums: Vectors) -> Vectors:
             weights = args.weights + entry * (len(pattern) * self.filters)
             channel = inputs + cells[entry] * (b.lanes if self.packed else args.source_stride)
-            return self._add_taps(b, pattern, channel, weights, sums)
+            return self.add_taps(b, pattern, channel, weights, sums)
 
         def add_any_entry(entry: Int, sums: Vectors) -> Vectors:
             cases = [partial(add_entry, pattern, entry, sums) for pattern in self.patterns]
@@ -207,10 +207,13 @@ class Convolution(Kernel):
             sums, first = b.unrolled(self.unroll, first, last, sums, body), last
         return [reduce(b.add, sums[n :: self.sums]) for n in range(self.sums)]
 
-    def _add_taps(
+    def add_taps(
         self, b: Builder, pattern: Pattern, channel: Pointer, weights: Pointer, sums: Vectors
     ) -> Vectors:
-        """Load-redundancy elimination: load each vector once, for all the sums that need it."""
+        """Add one entry's products to the sums. A subclass may replace this inner loop.
+
+        This is load-redundancy elimination: each vector is loaded once, for all that need it.
+        """
         sums = list(sums)
         for first in range(0, len(pattern), self.live_taps):
             if len(pattern) > self.live_taps:  # or LLVM would share more than the registers hold

@@ -1,19 +1,18 @@
 """The steps of a convolution that multiplies each stored weight once for each output."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 
 import numpy as np
 
 from cocolab.kernels.convolution.direct import Convolution, ConvolutionArguments
-from cocolab.kernels.convolution.int8.direct import IntegerConvolution
-from cocolab.kernels.convolution.int8.packing import pack_integers
 from cocolab.kernels.convolution.layer import Layer, Schedule
-from cocolab.kernels.convolution.packing import pack
+from cocolab.kernels.convolution.method import Operands
+from cocolab.kernels.convolution.packing import Packed
 from cocolab.kernels.convolution.patch import Patch
 from cocolab.kernels.epilogue import epilogue_arguments
 from cocolab.kernels.kernel import Step, ceil_div, share_out
-from cocolab.kernels.layout import Stored
 from cocolab.storage import Storage
 from cocolab.storage.arrays import running_total
 from cocolab.storage.choice import encode
@@ -22,42 +21,23 @@ from cocolab.storage.choice import encode
 _WORK_FOR_A_COPY = 48
 _LONG_FILTER = 8192  # weights, past which one running sum may be off by over 1e-4
 
+Pack = Callable[[Layer, Storage, Schedule, int], Packed]  # see `DirectMethod.pack`
+
 
 def kernel_for(layer: Layer, schedule: Schedule) -> Convolution:
-    if layer.dot:
-        return integer_kernel_for(layer, schedule)
-    layer = layer.by_taps if schedule.method == "taps" else layer
     patterns = layer.patterns or ((0,),)
     return Convolution(
         Patch.under(layer.windows, schedule.rows, schedule.cols),
         schedule.filters,
         patterns,
         schedule.live_taps,
-        dense=layer.storage == "dense",
+        dense=layer.is_dense,
         reorder=schedule.reorder or not layer.patterns,
         pool=schedule.pool,
         packed=schedule.packed,
         unroll=schedule.unroll,
         uneven=narrow_tiles(layer, schedule) > 0,
         is_long=math.prod(layer.weight[1:]) > _LONG_FILTER,
-    )
-
-
-def integer_kernel_for(layer: Layer, schedule: Schedule) -> IntegerConvolution:
-    assert layer.dot is not None
-    return IntegerConvolution(
-        Patch.under(layer.windows, schedule.rows, schedule.cols),
-        schedule.filters,
-        patterns=((0,),),
-        live_taps=1,
-        dense=schedule.method == "dense",
-        reorder=True,
-        pool=schedule.pool,
-        unroll=schedule.unroll,
-        uneven=narrow_tiles(layer, schedule) > 0,
-        dot=layer.dot,
-        method=schedule.method,
-        has_gains=bool(layer.levels and layer.levels.gains),
     )
 
 
@@ -68,23 +48,18 @@ def narrow_tiles(layer: Layer, schedule: Schedule) -> int:
     """
     width = layer.walked[1]
     overhang = -width % schedule.cols
-    has_patterns = layer.patterns and schedule.method == "direct"
+    has_patterns = layer.patterns and not layer.dot  # an int8 kernel has one loop for all
     fits = overhang < ceil_div(width, schedule.cols)
     return overhang if fits and not has_patterns and not schedule.pool else 0
 
 
 def direct_steps(
-    layer: Layer,
-    storage: Storage,
-    bias: np.ndarray,
-    source: Stored,
-    result: Stored,
-    residual: Stored | None,
-    threads: int,
+    layer: Layer, storage: Storage, operands: Operands, kernel: Convolution, pack: Pack
 ) -> list[Step]:
-    """For the first slice of the batch: a step for each of the layer's groups."""
+    """A step for each of the layer's groups, for the first slice of the batch."""
     if layer.groups == 1:
-        return [_step(layer, storage, bias, source, result, residual, threads)]
+        return [_step(layer, storage, operands, kernel, pack)]
+    bias, source, result, residual, _ = operands
     filters, channels = layer.weight[0] // layer.groups, layer.weight[1]
     steps, reorder = [], layer.schedule is not None and layer.schedule.reorder
     for n, weight in enumerate(np.split(storage.to_dense(), layer.groups)):
@@ -93,7 +68,9 @@ def direct_steps(
         if levels := layer.levels:
             gains = levels.gains[n * channels :][:channels]
             alone = replace(alone, levels=replace(levels, gains=gains))
-        step = _step(alone, part, bias[n * filters :][:filters], source, result, residual, threads)
+        step = _step(
+            alone, part, operands._replace(bias=bias[n * filters :][:filters]), kernel, pack
+        )
         written = n * filters * result.layout.channel_stride
         arguments = step.arguments._replace(
             source=source.place(0, n * channels * source.layout.channel_stride),
@@ -105,25 +82,13 @@ def direct_steps(
 
 
 def _step(
-    layer: Layer,
-    storage: Storage,
-    bias: np.ndarray,
-    source: Stored,
-    result: Stored,
-    residual: Stored | None,
-    threads: int,
+    layer: Layer, storage: Storage, operands: Operands, kernel: Convolution, pack: Pack
 ) -> Step:
-    schedule = layer.schedule
+    schedule, (bias, source, result, residual, threads) = layer.schedule, operands
     assert schedule is not None
-    kernel = kernel_for(layer, schedule)
     filters, channels = layer.weight[:2]
     layout = source.layout.flattened if layer.is_flat else source.layout
-    if isinstance(kernel, IntegerConvolution):
-        assert layer.levels is not None
-        sizes = schedule.channels, layout.grid.lanes
-        packed, scaling = pack_integers(storage, kernel, layer.levels, *sizes)
-    else:
-        packed, scaling = pack(storage, kernel, schedule.channels), {}
+    packed = pack(layer, storage, schedule, layout.grid.lanes)
     corners = _corners(layer, schedule)
     tile_splits, group_splits = _splits(layer, kernel, packed.entries, len(corners), threads)
     runs = list(np.ndindex(len(tile_splits) - 1, len(group_splits) - 1))
@@ -134,7 +99,7 @@ def _step(
         *layout.lines(0, layer.windows[0], layer.walked[0]),
         *layout.lines(1, layer.windows[1], layer.walked[1]),
         patch_rows=np.array(kernel.patch.down.sources, np.int64),
-        **epilogue_arguments(layer.clamp, result, residual) | scaling,
+        **epilogue_arguments(layer.clamp, result, residual) | packed.scaling,
         bias=np.pad(bias, (0, -filters % schedule.filters)),
         weights=packed.weights,
         cells=packed.cells,
@@ -159,7 +124,7 @@ def _step(
 
 
 def _corners(layer: Layer, schedule: Schedule) -> np.ndarray:
-    """Without narrow tiles, one that would overhang moves back, and repeats a few outputs."""
+    """Where each tile starts. Without narrow tiles, one that would overhang moves back."""
     tops, lefts = (
         np.minimum(np.arange(0, side, step), side - step)
         for side, step in zip(layer.walked, (schedule.rows, schedule.cols), strict=True)

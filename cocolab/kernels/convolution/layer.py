@@ -9,7 +9,10 @@ import yaml
 from cocolab.graph.node import Shape
 from cocolab.graph.windows import Pair, Window
 from cocolab.kernels.dot_product import Dot
+from cocolab.kernels.formats import FORMAT_COSTS, FormatCosts
 from cocolab.kernels.kernel import USUAL_CHUNKS
+from cocolab.storage import Dense
+from cocolab.storage.choice import FORMATS
 from cocolab.storage.integers import Levels
 from cocolab.storage.patterns import PatternSet
 
@@ -25,9 +28,7 @@ class Schedule:
     live_taps: int  # Taps whose weights are in registers together, and so can share loads.
     reorder: bool = True
     pool: bool = False  # Whether a 2x2 pool is taken in registers.
-    # Or "taps", which runs a pattern's weights one by one, in one loop; "depthwise"; or
-    # "winograd", whose `cols` counts squares of outputs. For int8, see `integer_convolution`.
-    method: str = "direct"
+    method: str = "direct"  # A name in `methods.METHODS`.
     packed: bool = True  # Whether the input is copied to a patch, or read in place (1x1 only).
     unroll: int = 1  # Entries for each turn of the innermost loop.
     filter_blocks: int = 1  # The filters are cut into at least this many runs, for the cache.
@@ -57,9 +58,22 @@ class Layer:
     levels: Levels | None = None  # ...and what its input is rounded to.
 
     @property
-    def by_taps(self) -> "Layer":
-        """As the method "taps" sees it."""
-        return dataclasses.replace(self, storage="csr", patterns=())
+    def costs(self) -> FormatCosts:
+        return FORMAT_COSTS[self.storage]
+
+    @property
+    def is_dense(self) -> bool:
+        return self.storage == Dense.kind
+
+    @property
+    def entry_taps(self) -> int:
+        """How many taps one stored entry has weights for."""
+        return len(self.patterns[0]) if self.patterns else 1
+
+    @property
+    def entry_filters(self) -> int:
+        """How many filters one stored entry has weights for."""
+        return FORMATS[self.storage].height
 
     @property
     def is_depthwise(self) -> bool:

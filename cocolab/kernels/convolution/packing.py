@@ -1,16 +1,16 @@
 """Lays a layer's weights out in the order in which its generated convolution reads them."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
 from cocolab.kernels.convolution.direct import Convolution
 from cocolab.kernels.kernel import ceil_div
-from cocolab.kernels.reuse import once_for_each_weight
-from cocolab.storage import Dense, Fkw, Storage
+from cocolab.storage import Dense, Storage
 from cocolab.storage.arrays import running_total
-from cocolab.storage.rows import SparseRows, stack_filters
+from cocolab.storage.caching import once_for_each_weight
+from cocolab.storage.rows import stack_filters
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Packed:
     bounds: np.ndarray  # the first entry of each (block, group, pattern)
     first_filters: np.ndarray  # the output channel at which each group starts
     entries: np.ndarray  # in each group
+    scaling: dict[str, np.ndarray] = field(default_factory=dict)  # the arguments that only int8 has
 
 
 def pack(storage: Storage, kernel: Convolution, block_channels: int) -> Packed:
@@ -34,17 +35,8 @@ def pack(storage: Storage, kernel: Convolution, block_channels: int) -> Packed:
 def _packed(storage: Storage, kernel: Convolution, block_channels: int) -> Packed:
     if isinstance(storage, Dense):
         return _pack_dense(storage, kernel, block_channels)
-    if isinstance(storage, Fkw):
-        group, pattern = storage.places()
-        channel, tap = storage.index.astype(np.int64), np.zeros_like(group)
-        first_filters = storage.reorder.astype(np.int32)
-    else:
-        assert isinstance(storage, SparseRows)
-        group = storage.row_of_entry
-        channel, tap = np.divmod(storage.index.astype(np.int64), math.prod(storage.shape[2:]))
-        pattern = np.zeros_like(group)
-        first_filters = np.arange(0, storage.shape[0], storage.height, dtype=np.int32)
-
+    first_filters, group, column, pattern, weights = storage.entries()
+    channel, tap = np.divmod(column, math.prod(storage.shape[2:]))
     groups, blocks = len(first_filters), ceil_div(storage.shape[1], block_channels)
     block, channel = np.divmod(channel, block_channels)
     cells = kernel.cell_of(channel, tap)
@@ -53,11 +45,11 @@ def _packed(storage: Storage, kernel: Convolution, block_channels: int) -> Packe
         run, runs = run * len(kernel.patterns) + pattern, runs * len(kernel.patterns)
     order = np.argsort(run, kind="stable") if kernel.reorder else np.lexsort((cells, run))
     return Packed(
-        weights=storage.weight.take(order, axis=0),
+        weights=weights.take(order, axis=0),
         cells=cells[order].astype(np.uint16),
         patterns=pattern[order[:0] if kernel.reorder else order].astype(np.uint16),
         bounds=running_total(np.bincount(run, minlength=runs)).astype(np.int32),
-        first_filters=first_filters,
+        first_filters=first_filters.astype(np.int32),
         entries=np.bincount(group, minlength=groups),
     )
 

@@ -15,9 +15,18 @@ from cocolab.kernels.convolution.direct import Convolution
 from cocolab.kernels.convolution.direct_steps import kernel_for
 from cocolab.kernels.convolution.layer import Layer, Schedule
 from cocolab.kernels.convolution.packing import pack
-from cocolab.kernels.convolution.scheduling import MOST_SUMS
 from cocolab.kernels.epilogue import clamp_arguments
-from cocolab.kernels.kernel import Floats, Int32s, Kernel, Place, Step, UInt16s, ceil_div, share_out
+from cocolab.kernels.kernel import (
+    MOST_SUMS,
+    Floats,
+    Int32s,
+    Kernel,
+    Place,
+    Step,
+    UInt16s,
+    ceil_div,
+    share_out,
+)
 from cocolab.kernels.layout import Stored
 from cocolab.kernels.targets import Target
 from cocolab.storage import Blocks, Storage
@@ -77,10 +86,10 @@ def _view(args: Any, number: int, source: tuple[Any, Any], result: tuple[Any, An
 
 
 def in_a_pair(layer: Layer, target: Target) -> Layer:
-    """Both layers must take the same run of vectors, which is the longest that suits a block."""
+    """Schedule either layer. Both take the same run of vectors, the longest that suits a block."""
     sums = min(target.registers - Blocks.height, MOST_SUMS)
     cols = min(sums // Blocks.height, layer.walked[1])
-    filters = 1 if layer.storage == "csr" else Blocks.height
+    filters = Blocks.height if layer.is_dense else layer.entry_filters
     return replace(layer, schedule=Schedule(1, cols, filters, layer.weight[1], 1, packed=False))
 
 

@@ -7,15 +7,28 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 from numba import carray, types
+from numba.extending import intrinsic
 
 from cocolab.kernels import plain
 from cocolab.kernels.convolution.layer import Layer
 from cocolab.kernels.kernel import Floats, Int64s, Kernel, Place, Step, share_out
 from cocolab.kernels.layout import Stored
-from cocolab.kernels.pointers import floats_at, integers_at
-from cocolab.storage import Storage
+from cocolab.storage import Csr, Dense, Fkw, Storage
 
-KINDS = ("dense", "csr", "fkw")
+PLAIN_FORMATS = (Dense.kind, Csr.kind, Fkw.kind)  # as `_run_chunk` numbers them
+
+
+def _pointer_to(element: Any) -> Any:
+    """A function with which Numba code treats an integer as the address of an array."""
+    pointer = types.CPointer(element)
+
+    def cast(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(pointer))
+
+    return intrinsic(lambda _typing, address: (pointer(types.int64), cast))
+
+
+floats_at, integers_at = _pointer_to(types.float32), _pointer_to(types.int64)
 
 
 class PlainArguments(NamedTuple):
@@ -35,7 +48,7 @@ class PlainArguments(NamedTuple):
 
 @dataclass(frozen=True)
 class Plain(Kernel):
-    """Numba compiles this one, and nothing is generated."""
+    """The kernel that calls the plain loops. Numba compiles it, and nothing is generated."""
 
     Arguments = PlainArguments
 
@@ -99,7 +112,7 @@ def plain_steps(
     )
     window = [(axis.stride, axis.dilation, axis.before) for axis in layer.windows]
     tables = np.array(sizes, np.int64), np.array(window, np.int64), bias, storage.weight
-    indices, kind = (offset, index, reorder, stride, patterns), KINDS.index(storage.kind)
+    indices, kind = (offset, index, reorder, stride, patterns), PLAIN_FORMATS.index(storage.kind)
     return [
         Step(
             Plain(),

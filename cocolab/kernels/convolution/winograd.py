@@ -12,14 +12,19 @@ A stride of 2 is undone first: even and odd rows and columns make four channels 
 turns the 7x7 stem of a ResNet into a 4x4 convolution, and F(4x4, 4x4) has 49 places.
 """
 
+import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
 
+from cocolab.graph.windows import Window
 from cocolab.kernels.builder import Builder, Int, Pointer, Vectors
+from cocolab.kernels.convolution.direct_method import BROADCAST
 from cocolab.kernels.convolution.layer import Layer, Schedule
+from cocolab.kernels.convolution.method import Method, Operands, Problem, Work
 from cocolab.kernels.convolution.winograd_transforms import (
     SQUARE,
     transform_input,
@@ -27,11 +32,25 @@ from cocolab.kernels.convolution.winograd_transforms import (
     weight_transform,
 )
 from cocolab.kernels.epilogue import epilogue_arguments, finished
-from cocolab.kernels.kernel import Floats, Int32s, Int64s, Kernel, Place, Step, ceil_div
-from cocolab.kernels.layout import Stored
+from cocolab.kernels.kernel import (
+    BUSY_SUMS,
+    MOST_SUMS,
+    Floats,
+    Int32s,
+    Int64s,
+    Kernel,
+    Place,
+    Step,
+    ceil_div,
+)
+from cocolab.kernels.targets import Target
+from cocolab.storage import Storage
 from cocolab.storage.rows import stack_filters
 
-_WEIGHTS_AHEAD = 512  # floats
+_WINDOWS = [Window(taps=3), *(Window(taps=taps, stride=2) for taps in range(5, 9))]
+_WEIGHTS_AHEAD, _UNROLL = 512, 4  # floats, and channels
+# The cost of each product; each place of a channel or a filter; and each weight from memory.
+_PRODUCT, _TRANSFORM, _FETCH = 1.2, 11, 1.0
 
 
 class WinogradArguments(NamedTuple):
@@ -190,46 +209,84 @@ class Winograd(Kernel):
                 b.store(args.result + place, total)
 
 
-def winograd_steps(
-    layer: Layer,
-    weight: np.ndarray,
-    bias: np.ndarray,
-    source: Stored,
-    result: Stored,
-    residual: Stored | None,
-    threads: int,
-) -> list[Step]:
-    """For the first slice of the batch."""
-    assert layer.schedule is not None
-    kernel = Winograd.for_layer(layer, layer.schedule)
-    phases = np.array(list(np.ndindex(weight.shape[1], kernel.stride, kernel.stride)), np.int64)
-    phases[:, 0] *= source.layout.channel_stride
-    filters, channels, reach = len(weight), len(phases), kernel.taps * kernel.stride
-    windows = [replace(window, taps=reach) for window in layer.windows]
-    sides = [ceil_div(side, SQUARE) * SQUARE for side in layer.tile]
-    corners = list(product(*(range(0, side, SQUARE) for side in sides)))
-    corners += corners[-1:] * (-len(corners) % kernel.squares)
-    runs, groups = len(corners) // kernel.squares, ceil_div(filters, kernel.filters)
-    # Each run of filters transforms the input again, so there are only enough to even out the work.
-    group_runs = 1 if runs >= 4 * threads else min(groups, threads // np.gcd(threads, runs))
-    arguments = WinogradArguments(
-        source.place(),
-        phases,
-        *source.layout.lines(0, windows[0], sides[0]),
-        *source.layout.lines(1, windows[1], sides[1]),
-        **epilogue_arguments(layer.clamp, result, residual),
-        bias=bias,
-        weights=_transformed(weight, kernel),
-        filters=filters,
-        channels=channels,
-        rows=layer.tile[0],
-        cols=layer.tile[1],
-        corners=np.array(corners, np.int32),
-        group_splits=np.linspace(0, groups, group_runs + 1).round().astype(np.int32),
-        group_runs=int(group_runs),
-    )
-    scratch = kernel.scratch_vectors(channels) * source.layout.grid.lanes
-    return [Step(kernel, arguments, runs * int(group_runs), scratch)]
+class WinogradMethod(Method):
+    """Its schedule's `cols` counts squares of outputs."""
+
+    name, generator = "winograd", Winograd
+    is_substitute = mixes_pixels = ignores_format = True
+    share_of_dense = 0.4  # a quarter of the products, and the transforms
+
+    def suits(self, layer: Layer) -> bool:
+        down, across = (window.unpadded for window in layer.windows)
+        return down == across and down in _WINDOWS and layer.groups == 1
+
+    def tiles(self, layer: Layer, target: Target) -> Iterator[Schedule]:
+        for squares in range(1, min(_squares(layer), 4) + 1):
+            filters = min(target.registers - 1 - squares, MOST_SUMS) // squares
+            if squares <= filters:
+                yield Schedule(1, squares, min(filters, 12), layer.weight[1], 1, method=self.name)
+
+    def cost(self, layer: Layer, schedule: Schedule) -> float:
+        kernel, runs = Winograd.for_layer(layer, schedule), ceil_div(_squares(layer), schedule.cols)
+        filters, channels = layer.weight[0], layer.weight[1] * kernel.stride**2
+        weights = kernel.places * channels * ceil_div(filters, schedule.filters) * schedule.filters
+        products = weights * max(_PRODUCT * schedule.cols, 2 * BROADCAST + _FETCH)
+        transforms = _TRANSFORM * kernel.places * schedule.cols * (channels + filters)
+        return runs * (products + transforms) + _FETCH * weights
+
+    def schedule(self, problem: Problem) -> Schedule:
+        best = super().schedule(problem)
+        # With more sums a turn is long enough as it is, and unrolling would spill some.
+        is_short = best.cols * best.filters <= 2 * BUSY_SUMS
+        return replace(best, unroll=_UNROLL if is_short else 1)
+
+    def tiled(self, layer: Layer) -> None:
+        return None
+
+    def work(self, layer: Layer, schedule: Schedule) -> Work:
+        """The products alone. Each transformed input serves a group of filters."""
+        squares = ceil_div(_squares(layer), schedule.cols) * schedule.cols
+        groups = ceil_div(layer.weight[0], schedule.filters)
+        kernel = Winograd.for_layer(layer, schedule)
+        loads = kernel.places * squares * layer.weight[1] * kernel.stride**2 * groups
+        return Work(loads, loads * schedule.filters)
+
+    def steps(self, layer: Layer, storage: Storage, operands: Operands) -> list[Step]:
+        weight, (bias, source, result, residual, threads) = storage.to_dense(), operands
+        assert layer.schedule is not None
+        kernel = Winograd.for_layer(layer, layer.schedule)
+        phases = np.array(list(np.ndindex(weight.shape[1], kernel.stride, kernel.stride)), np.int64)
+        phases[:, 0] *= source.layout.channel_stride
+        filters, channels, reach = len(weight), len(phases), kernel.taps * kernel.stride
+        windows = [replace(window, taps=reach) for window in layer.windows]
+        sides = [ceil_div(side, SQUARE) * SQUARE for side in layer.tile]
+        corners = list(product(*(range(0, side, SQUARE) for side in sides)))
+        corners += corners[-1:] * (-len(corners) % kernel.squares)
+        runs, groups = len(corners) // kernel.squares, ceil_div(filters, kernel.filters)
+        # Each run of filters transforms the input again, so there are just enough to share out.
+        group_runs = 1 if runs >= 4 * threads else min(groups, threads // np.gcd(threads, runs))
+        arguments = WinogradArguments(
+            source.place(),
+            phases,
+            *source.layout.lines(0, windows[0], sides[0]),
+            *source.layout.lines(1, windows[1], sides[1]),
+            **epilogue_arguments(layer.clamp, result, residual),
+            bias=bias,
+            weights=_transformed(weight, kernel),
+            filters=filters,
+            channels=channels,
+            rows=layer.tile[0],
+            cols=layer.tile[1],
+            corners=np.array(corners, np.int32),
+            group_splits=np.linspace(0, groups, group_runs + 1).round().astype(np.int32),
+            group_runs=int(group_runs),
+        )
+        scratch = kernel.scratch_vectors(channels) * source.layout.grid.lanes
+        return [Step(kernel, arguments, runs * int(group_runs), scratch)]
+
+
+def _squares(layer: Layer) -> int:
+    return math.prod(ceil_div(side, SQUARE) for side in layer.tile)
 
 
 def _transformed(weight: np.ndarray, kernel: Winograd) -> np.ndarray:

@@ -12,12 +12,12 @@ import numpy as np
 
 from cocolab.kernels.builder import I32, Builder, Int, Pointer, Vector, Vectors
 from cocolab.kernels.kernel import BUSY_SUMS, LINE_FLOATS, ceil_div
-from cocolab.kernels.reuse import once_for_each_weight
 from cocolab.kernels.sums import LONGEST_PLAIN_SUM, summed
 from cocolab.kernels.vectors import halves, joined
-from cocolab.storage import Storage
-from cocolab.storage.arrays import lengths, running_total
-from cocolab.storage.rows import SparseRows, stack_filters
+from cocolab.storage import Dense, Storage
+from cocolab.storage.arrays import running_total
+from cocolab.storage.caching import once_for_each_weight
+from cocolab.storage.rows import stack_filters
 
 MOST_SAMPLES = 4
 _TURN_VECTORS = 4  # a sparse group is filled up to whole turns of its loop
@@ -48,7 +48,7 @@ class RowSums:
     def of(cls, storage: Storage, lanes: int) -> "RowSums":
         filters, columns = storage.shape
         is_long = columns > _TURN_VECTORS * LONGEST_PLAIN_SUM
-        if isinstance(storage, SparseRows):
+        if not isinstance(storage, Dense):
             lanes, wide = min(lanes, _MOST_ABREAST * storage.height), columns > _SHORT_COLUMNS
             return cls(lanes, storage.height, dense=False, wide=wide, is_long=is_long)
         height = lanes * min(2, ceil_div(filters, lanes))
@@ -110,17 +110,21 @@ class RowSums:
 
 @once_for_each_weight
 def packed_rows(storage: Storage, sums: RowSums) -> Rows:
-    if not isinstance(storage, SparseRows):
+    if isinstance(storage, Dense):
         weights = stack_filters(storage.weight, sums.height).transpose(0, 2, 1)
         offset = np.arange(len(weights) + 1, dtype=np.int64) * storage.shape[1]
         return Rows(_on_a_line(weights), np.zeros(0, np.uint16), offset)
-    counts = lengths(storage.offset)
+    entries = storage.entries()
+    groups = entries.first_filters[entries.rows] // storage.height
+    order = np.argsort(groups, kind="stable")  # a format may have reordered its rows
+    weights, columns = entries.weights.take(order, axis=0), entries.columns[order]
+    counts = np.bincount(groups, minlength=len(entries.first_filters))
     spare = -counts % (sums.abreast * _TURN_VECTORS)
     # The filling is zeros in the group's last column, so it reads nothing new.
-    ends = np.repeat(storage.offset[1:].astype(np.int64), spare)
-    columns = np.insert(storage.index, ends, storage.index[ends - 1])
+    ends = np.repeat(running_total(counts)[1:], spare)
+    columns = np.insert(columns, ends, columns[ends - 1])
     return Rows(
-        _on_a_line(np.insert(storage.weight, ends, 0, axis=0)),
+        _on_a_line(np.insert(weights, ends, 0, axis=0)),
         columns.astype(np.int32 if sums.wide else np.uint16).view(np.uint16),
         running_total(counts + spare),
     )

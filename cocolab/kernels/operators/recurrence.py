@@ -17,10 +17,10 @@ from cocolab.graph.operators.sequences import CELLS
 from cocolab.kernels.builder import Builder, Int, Pointer
 from cocolab.kernels.kernel import Floats, Int64s, Kernel, Place, Step, UInt16s, ceil_div
 from cocolab.kernels.operators.matrix_vector import RowSums, packed_rows
-from cocolab.kernels.reuse import once_for_each_weight
 from cocolab.kernels.vector_math import sigmoid, tanh
 from cocolab.kernels.vectors import Lanes
 from cocolab.storage import Storage
+from cocolab.storage.caching import once_for_each_weight
 
 _GATE_ROWS = 32  # each gate starts at a multiple of this, which every group's height divides
 _WORTH_SHARING = 40_000  # multiply-adds for each thread, or waiting for the others costs more
@@ -168,4 +168,4 @@ def _with_gates_apart(storage: Storage) -> Storage:
     units = storage.shape[1]
     gates = storage.to_dense().reshape(-1, units, units)
     spaced = np.pad(gates, ((0, 0), (0, -units % _GATE_ROWS), (0, 0)))
-    return type(storage).from_dense(spaced.reshape(-1, units))  # type: ignore[attr-defined]
+    return type(storage).from_dense(spaced.reshape(-1, units))

@@ -13,10 +13,9 @@ from cocolab.explore.profile import LayerTime, kernels_of, profile, roofs
 from cocolab.explore.study.settings import Settings
 from cocolab.explore.study.study import Study
 from cocolab.kernels import plain
-from cocolab.kernels.convolution.direct import Convolution
 from cocolab.kernels.convolution.layer import Layer
+from cocolab.kernels.convolution.methods import METHODS
 from cocolab.kernels.convolution.pairs import Pair
-from cocolab.kernels.convolution.scheduling import input_loads
 from cocolab.kernels.jit.machine_code import assembly
 from cocolab.kernels.operators.matrix import Matrix
 from cocolab.kernels.operators.recurrence import Recurrence
@@ -24,11 +23,11 @@ from cocolab.lab import plots
 from cocolab.lab.page import box, drawing, table, text
 from cocolab.pruning.layers import find_layers
 from cocolab.storage import Blocks, Csr, Fkw, Storage
-from cocolab.storage.choice import is_3x3
-from cocolab.storage.patterns import PatternSet, masks_of, patterns_of, share_patterns
+from cocolab.storage.patterns import PatternSet, is_3x3, masks_of, patterns_of, share_patterns
 from cocolab.support.text import quantity
 
 _SHOWN_VALUES = 9
+_GENERATED = (Matrix, Pair, Recurrence, *(method.generator for method in METHODS.values()))
 
 
 @dataclass(frozen=True)
@@ -92,11 +91,7 @@ class Inside:
 
     def _code(self, name: str) -> str:
         network, layer = self.study.compiled(self.settings), self._layer(name)
-        kernels = [
-            k
-            for k in kernels_of(network, _module_of(name))
-            if isinstance(k, Convolution | Matrix | Pair | Recurrence)
-        ]
+        kernels = [k for k in kernels_of(network, _module_of(name)) if isinstance(k, _GENERATED)]
         if kernels:
             target, allocator = network.build.plan.target, network.build.plan.allocator
             heading, code = (
@@ -119,7 +114,7 @@ class Inside:
 
 
 def _module_of(layer: str) -> str:
-    """A network that is one layer has no path, and its node is named after its operator."""
+    """The name of a layer's node. In a network that is one layer, that is its operator."""
     return "conv2d" if layer == "weight" else layer
 
 
@@ -144,18 +139,13 @@ def _arrays(title: str, storage: Storage) -> str:
 def _loads(layer: Layer | None) -> str:
     if layer is None or layer.schedule is None:
         return ""
-    if layer.schedule.method in ("depthwise", "winograd"):
+    if (turn := METHODS[layer.schedule.method].turn(layer, layer.schedule)) is None:
         return ""
-    layer = layer.by_taps if layer.schedule.method == "taps" else layer
-    assert layer.schedule is not None
-    schedule, taps = layer.schedule, len(layer.patterns[0]) if layer.patterns else 1
-    multiply_adds = taps * schedule.rows * schedule.cols * schedule.filters
-    loads = input_loads(layer, schedule)
     return text(
-        f"{loads / multiply_adds:.2f} input loads for each multiply-add", "coco-heading"
+        f"{turn.loads / turn.multiply_adds:.2f} input loads for each multiply-add", "coco-heading"
     ) + text(
-        f"One turn of the inner loop does {multiply_adds} vector multiply-adds, with {loads:.3g} "
-        f"loads of input on average and {taps * schedule.filters} of weights.",
+        f"One turn of the inner loop does {turn.multiply_adds} vector multiply-adds, with "
+        f"{turn.loads:.3g} loads of input on average and {turn.weights} of weights.",
         "coco-hint",
     )
 

@@ -4,9 +4,9 @@ import math
 
 from cocolab.graph.windows import Window
 from cocolab.kernels.convolution.depthwise import Depthwise
+from cocolab.kernels.convolution.direct_method import default_schedule
 from cocolab.kernels.convolution.direct_steps import kernel_for
 from cocolab.kernels.convolution.layer import Layer
-from cocolab.kernels.convolution.scheduling import choose_schedule
 from cocolab.kernels.convolution.winograd import Winograd
 from cocolab.kernels.jit.machine_code import module_of
 from cocolab.kernels.kernel import Kernel
@@ -89,7 +89,7 @@ def _convolution(
         target=target.name,
         tile=(side, side),
     )
-    return kernel_for(layer, choose_schedule(layer, target, reorder=True, reuse_loads=True))
+    return kernel_for(layer, default_schedule(layer, target))
 
 
 def _depthwise(window: Window, *, outputs: int) -> Kernel:

@@ -15,9 +15,9 @@ from cocolab.graph import Graph, Node
 from cocolab.graph.node import Shape
 from cocolab.graph.operators import UNBOUNDED, weighted_inputs, windows_of
 from cocolab.graph.windows import Window
-from cocolab.kernels.convolution.int8.scheduling import suits_int8
+from cocolab.kernels.convolution.int8.method import suits_int8
 from cocolab.kernels.convolution.layer import Layer
-from cocolab.kernels.convolution.methods import convolution_steps
+from cocolab.kernels.convolution.methods import convolution_steps, kernel_name
 from cocolab.kernels.convolution.pairs import Member, in_a_pair, pair_steps
 from cocolab.kernels.convolution.plain_steps import plain_steps
 from cocolab.kernels.layout import Layout, Stored, layouts_for_window
@@ -67,8 +67,7 @@ def _on_tiles(cpu: CpuLowering, node: Node) -> str:
     if layer.pool and not pooled:
         result = max_pooled(cpu, node, result, _HALVING)
     program.define(node.name, result)
-    method = layer.schedule.method if layer.schedule else ""
-    return method if method in ("depthwise", "winograd") else storage.kind
+    return kernel_name(layer)
 
 
 def _scheduled(cpu: CpuLowering, node: Node, layer: Layer, reads: Layout, writes: Layout) -> Layer:
@@ -82,7 +81,7 @@ def _scheduled(cpu: CpuLowering, node: Node, layer: Layer, reads: Layout, writes
         layer = replace(layer, dot=cpu.target.dot, levels=known.levels)
         cpu.in_int8.add(node.name)
     task = Task(
-        layer, storage, reads, writes, cpu.target, cpu.threads, methods, flags.for_tuning("layer")
+        layer, storage, cpu.target, cpu.threads, methods, flags.for_tuning("layer"), reads, writes
     )
     cpu.tasks[node.name] = task
     return replace(layer, schedule=cpu.scheduler(task))
@@ -147,7 +146,7 @@ def _layer(cpu: CpuLowering, node: Node, writes: Layout) -> Layer:
         weight=storage.shape,
         input=cpu.shape(node.inputs[0]),
         windows=windows_of(node, storage.shape),
-        patterns=storage.pattern_set if isinstance(storage, Fkw) else (),
+        patterns=storage.pattern_set,
         kept=storage.weight.size,
         residual="residual" in node.attrs,
         clamp=node.attrs.get("clamp"),

@@ -17,9 +17,9 @@ import numpy as np
 from cocolab.graph.node import Shape
 from cocolab.graph.windows import Pair
 from cocolab.kernels.kernel import ceil_div
-from cocolab.storage import Fkw, Storage
-from cocolab.storage.arrays import lengths, running_total
-from cocolab.storage.rows import SparseRows, stack_filters
+from cocolab.storage import Dense, Storage
+from cocolab.storage.arrays import running_total
+from cocolab.storage.rows import stack_filters
 
 Taps = tuple[Pair, ...]
 
@@ -27,7 +27,7 @@ _WHOLE_WINDOW, _WHOLE_LINE = 9, 16  # the most taps in an entry of a dense layer
 
 
 class Packed(NamedTuple):
-    """A team's entries take turns, so that neighbouring work-items read neighbouring addresses."""
+    """The entries, interleaved so that neighbouring work-items read neighbouring addresses."""
 
     firsts: np.ndarray  # each row's first filter, or -1 for a row that only fills its team
     bounds: np.ndarray  # run r of team t has the turns from `bounds[t * runs + r]` to the next
@@ -38,39 +38,32 @@ class Packed(NamedTuple):
 
 def taps_of(storage: Storage, window: Shape) -> tuple[Taps, ...]:
     """The rows and columns of an entry's taps, for each pattern."""
-    if isinstance(storage, Fkw):
+    if storage.pattern_set:
         return tuple(tuple(divmod(tap, 3) for tap in taps) for taps in storage.pattern_set)
-    if isinstance(storage, SparseRows) or window[1] > _WHOLE_LINE:
+    if not isinstance(storage, Dense) or window[1] > _WHOLE_LINE:
         return (((0, 0),),)
     height = window[0] if math.prod(window) <= _WHOLE_WINDOW else 1
     return (tuple((y, x) for y in range(height) for x in range(window[1])),)
 
 
 def pack(storage: Storage, window: Shape, filters: int, members: int, *, reorder: bool) -> Packed:
-    """For rows of so many filters, and teams of so many rows."""
-    if isinstance(storage, Fkw):
-        return _patterns(storage, members, reorder)
-    if isinstance(storage, SparseRows):
-        counts = lengths(storage.offset)
-        order = np.argsort(counts, kind="stable") if reorder else np.arange(len(counts))
-        entries = np.argsort(np.argsort(order)[storage.row_of_entry], kind="stable")
-        parts = storage.index[entries], storage.weight[entries]
-        return _in_teams(order * storage.height, counts[order, None], members, *parts)
-    return _dense(storage.weight, len(taps_of(storage, window)[0]), filters, members)
-
-
-def _patterns(fkw: Fkw, members: int, reorder: bool) -> Packed:
-    columns = 9 * fkw.index.astype(np.int64)
-    if reorder:
-        return _in_teams(fkw.reorder, lengths(fkw.stride), members, columns, fkw.weight)
-    rows, patterns = fkw.places()
-    by_channel = np.lexsort((columns, rows))
-    parts = (part[by_channel] for part in (columns, fkw.weight, patterns))
-    return _in_teams(fkw.reorder, lengths(fkw.offset)[:, None], members, *parts)
+    """Lay the weights out in rows of so many filters, and teams of so many rows."""
+    if isinstance(storage, Dense):
+        return _dense(storage.weight, len(taps_of(storage, window)[0]), filters, members)
+    firsts, rows, columns, patterns, weights = storage.entries()
+    runs = len(storage.pattern_set)
+    if runs and reorder:  # a format with patterns has sorted its rows already
+        counts = np.bincount(rows * runs + patterns, minlength=len(firsts) * runs)
+        return _in_teams(firsts, counts.reshape(-1, runs), members, columns, weights)
+    counts = np.bincount(rows, minlength=len(firsts))
+    order = np.argsort(counts, kind="stable") if reorder else np.arange(len(counts))
+    entries = np.lexsort((columns, np.argsort(order)[rows]))
+    parts = (columns, weights, patterns) if runs else (columns, weights)
+    return _in_teams(firsts[order], counts[order, None], members, *(p[entries] for p in parts))
 
 
 def _in_teams(firsts: np.ndarray, counts: np.ndarray, members: int, *parts: np.ndarray) -> Packed:
-    """`counts[row, run]` is how many entries there are, and `parts` list them in that order."""
+    """Interleave each team's entries. `parts` list them by row and run, as `counts` counts."""
     runs, spare = counts.shape[1], -len(counts) % members
     longest = np.pad(counts, ((0, spare), (0, 0))).reshape(-1, members, runs).max(axis=1)
     bounds, starts = running_total(longest.ravel()), running_total(counts.ravel())

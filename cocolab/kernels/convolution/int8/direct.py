@@ -1,22 +1,13 @@
 """The convolution in int8. Its input and its result are still float32.
 
 The patch is rounded as it is copied, the sums are int32, and the epilogue scales them. An entry is
-one dot product for each filter and output, and the methods differ in what fills a lane's slots:
-
-    "dense"     neighbouring channels
-    "channels"  the same, but entries whose weights are all zero are left out
-    "squares"   a square of 2x2 taps (1x2 with two slots), a few of which cover a pattern
-    "gather"    any columns that a block of filters keeps, joined in the innermost loop
-
-For "gather" a cell holds one code, and zeros in its other slots, so that an OR joins cells. The
-first part of the channels has its codes in the first slot, and so on. Where an entry needs a code
-in another slot, it loads the cell from a byte or two to one side.
+one dot product for each filter and output. Here a lane's slots hold neighbouring channels, and a
+method that fills them in another way has a subclass.
 """
 
 from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
-from itertools import product
 from operator import or_
 from typing import Any
 
@@ -26,34 +17,28 @@ from cocolab.kernels.dot_product import Dot, Quantiser, load_integers, splat_int
 from cocolab.kernels.vectors import Lanes
 
 
-def squares_of(width: int) -> list[list[int]]:
-    """The taps in the slots of each square that lies within a 3x3 kernel."""
-    rows = width // 2
-    slots = [3 * row + col for row, col in product(range(rows), range(2))]
-    return [
-        [3 * top + left + tap for tap in slots] for top, left in product(range(4 - rows), range(2))
-    ]
-
-
 @dataclass(frozen=True, kw_only=True)
 class IntegerConvolution(Convolution):
     dot: Dot
-    method: str
     has_gains: bool = False  # so each channel is rounded with a scale of its own
 
     @property
     def cells_joined(self) -> int:
-        """For each input of an entry."""
-        return self.dot.width if self.method == "gather" else 1
+        """How many cells make each input of an entry."""
+        return 1
 
     @property
     def channels_in_a_cell(self) -> int:
-        return self.dot.width if self.method in ("dense", "channels") else 1
+        return self.dot.width
 
     @property
     def margin(self) -> int:
         """Vectors of zeros at each end of the patch, for the loads that are to one side."""
-        return int(self.method == "gather")
+        return 0
+
+    def cell_unit(self, lanes: int) -> int:
+        """The bytes that an entry's cells count in."""
+        return 4 * lanes
 
     def patch_vectors(self, channels: Any) -> Any:
         planes = (channels + (self.channels_in_a_cell - 1)) // self.channels_in_a_cell
@@ -76,48 +61,22 @@ class IntegerConvolution(Convolution):
                 for col, cell in enumerate(cells):
                     b.store(b.scratch + (start + col) * b.lanes, cell.value)
 
-            fill = self._fill_one_slot if self.method == "gather" else self._fill_with_channels
-            fill(b, channels, codes_of, store)
-        if self.method == "squares":
-            self._join_squares(b, channels)
-        if self.margin:
-            for vector in (0, self.patch_vectors(channels) - 1):
-                b.store(b.scratch + vector * b.lanes, b.splat(0.0))
+            self._fill(b, channels, codes_of, store)
 
-    def _fill_with_channels(
+    def _fill(
         self, b: Builder, channels: Int, codes_of: Callable[..., Any], store: Callable[..., None]
     ) -> None:
-        """Spare slots repeat the last channel. Their weights are zero."""
+        """Fill one row of the patch. Spare slots repeat the last channel, with weights of zero."""
         slots = self.channels_in_a_cell
         with b.range(0, (channels + (slots - 1)) // slots) as plane:
             rows = [codes_of((plane * slots + n).at_most(channels - 1)) for n in range(slots)]
             store(plane, [self._in_slots(codes) for codes in zip(*rows, strict=True)])
 
-    def _fill_one_slot(
-        self, b: Builder, channels: Int, codes_of: Callable[..., Any], store: Callable[..., None]
-    ) -> None:
-        part = (channels + (self.dot.width - 1)) // self.dot.width
-        with b.range(0, self.dot.width) as slot:
-            shift = splat_integer(b, (slot * self.dot.slot_bits).value)
-            with b.range(slot * part, (slot * part + part).at_most(channels)) as channel:
-                store(channel, [code << shift for code in codes_of(channel)])
-
-    def _join_squares(self, b: Builder, channels: Int) -> None:
-        """In place: a cell takes in only later ones, which still hold single codes."""
-        squares = squares_of(self.dot.width)
-        steps = [self.patch.cell(0, 0, tap) for tap in squares[0]]
-        corners = {self.patch.cell(*output, taps[0]) for output in self.outputs for taps in squares}
-        with b.range(0, channels) as channel:
-            plane = b.scratch + channel * (self.patch.cells * b.lanes)
-            for corner in sorted(corners):
-                codes = [load_integers(b, plane + (corner + step) * b.lanes) for step in steps]
-                b.store(plane + corner * b.lanes, self._in_slots(codes).value)
-
     def _in_slots(self, codes: Any) -> Lanes:
         return reduce(or_, (code << n * self.dot.slot_bits for n, code in enumerate(codes)))
 
     def _start(self, b: Builder, args: Any, block: Int, group: Int, saved: Pointer) -> Vectors:
-        """The first block starts with what takes the zero point back out of the sums."""
+        """The sums: at first what takes the zero point back out, later what the last block left."""
 
         def afresh() -> Vectors:
             starts = args.starts + args.first_filters[group]
@@ -138,7 +97,7 @@ class IntegerConvolution(Convolution):
         vector_bytes = 4 * b.lanes
 
         def add_entry(entry: Int, sums: Vectors) -> Vectors:
-            unit = 1 if self.method == "gather" else vector_bytes
+            unit = self.cell_unit(b.lanes)
             columns = [patch + cells[entry * joined + n] * unit for n in range(joined)]
             weights, sums = args.weights + entry * self.filters, list(sums)
             loaded: dict[int, Lanes] = {}
