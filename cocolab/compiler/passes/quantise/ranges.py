@@ -43,6 +43,7 @@ class Range(NamedTuple):
     shifts: tuple[float, ...]  # for each filter, the mean output that rounding its weights took
     gains: tuple[float, ...] = ()  # for each channel, if the range is of a rescaled input
     is_too_coarse: bool = False  # even when rescaled, so the call runs in float32
+    serves_residuals: bool = False  # a residual sum may take the input as it is rounded
 
     @property
     def levels(self) -> Levels:
