@@ -29,7 +29,7 @@ from cocolab.support.text import quantity
 from cocolab.zoo import load_model
 
 Save = Annotated[Path | None, Option(help="Write the compiled network to this .coco file.")]
-Explain = Annotated[bool, Option("--explain", help="Also list each layer and its kernel.")]
+Explain = Annotated[bool, Option("--explain", help="Also list each layer, its kernel and time.")]
 
 DEMO_RECIPE, ROUNDS = Recipe(connectivity=2), 7
 HOW = {"calibrate": "calibrated on {}", "admm": "trained on {}", "data-free": "with no data"}

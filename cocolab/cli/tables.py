@@ -18,7 +18,7 @@ from cocolab.explore.study.validation import size_of, tolerance_for
 from cocolab.kernels.targets import target_named
 from cocolab.measure.agreement import TOLERANCE
 from cocolab.measure.perplexity import Perplexity
-from cocolab.measure.timing import Timing, cpu_name
+from cocolab.measure.timing import BusyError, Timing, cpu_name
 from cocolab.support.cores import usable_cores
 from cocolab.support.text import PERPLEXITY, TOO_BUSY, perplexity, quantity, with_spread
 
@@ -85,12 +85,22 @@ def _say_if_unsteady(timings: Iterable[Timing]) -> None:
 
 
 def show_layers(network: Compiled) -> None:
-    layers = network.explain()
-    rows = [
-        (row.name, row.op, row.kernel, row.fused, quantity(row.flops), quantity(row.bytes, "B"))
-        for row in layers.itertuples()
-    ]
-    table(("Layer", "Operator", "Kernel", "Fused", "FLOPs", "Bytes"), rows, text_columns=4)
+    try:
+        layers = network.explain(timed=network.flags.is_opencl or network.flags.machine.runs_here)
+    except BusyError:
+        layers = network.explain()
+        say("The machine is too busy to time the layers.", "yellow")
+    columns = {
+        "Layer": layers["name"],
+        "Operator": layers["op"],
+        "Kernel": layers["kernel"],
+        "Fused": layers["fused"],
+        "FLOPs": map(quantity, layers["flops"]),
+        "Bytes": (quantity(size, "B") for size in layers["bytes"]),
+    }
+    if "ms" in layers:
+        columns["ms"] = map("{:.3f}".format, layers["ms"])
+    table(list(columns), zip(*columns.values(), strict=True), text_columns=4)
     in_torch = layers.loc[layers["reason"] != "", ["name", "op", "reason"]]
     if len(in_torch):
         table(("Layer", "Operator", "Why it runs in torch"), in_torch.values, text_columns=3)

@@ -15,6 +15,7 @@ from cocolab.compiler.checking import check
 from cocolab.compiler.explain import Row
 from cocolab.compiler.export import Machine, export
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.layer_times import layer_ms
 from cocolab.compiler.passes.quantise.ranges import NO_RANGES
 from cocolab.compiler.passes.widening import in_float32
 from cocolab.compiler.stages import backend_for, stages
@@ -57,14 +58,32 @@ class Compiled:
             return pytree.tree_map_only(Tensor, as_array, result)
         return result
 
-    def explain(self) -> "pd.DataFrame":
+    def explain(self, *, timed: bool = False) -> "pd.DataFrame":
         """Give a row for each layer at the example's shape: its kernel, FLOPs and stored bytes.
 
-        `reason` says why a row runs in torch.
+        `reason` says why a row runs in torch. `timed=True` runs the network some twenty times, and
+        adds `ms`: each layer's median time in a call, with the copies that it needs.
         """
         import pandas as pd
 
-        return pd.DataFrame(self.build.rows, columns=Row._fields)
+        table = pd.DataFrame(self.build.rows, columns=Row._fields)
+        if timed:
+            table.insert(Row._fields.index("flops"), "ms", self._layer_ms())
+        return table
+
+    def _layer_ms(self) -> np.ndarray:
+        """The time of each row, summed over the parts in which the batch runs."""
+        avoid_lost_threads()
+        rows = {node.name: number for number, node in enumerate(self.build.graph.nodes)}
+        total = np.zeros(len(rows))
+        for part, calls in self._variants.parts(self._example).items():
+            graph, row = part.build.graph, 0
+            inputs = {n: self._variants.like_the_example(n, graph.types[n]) for n in self._names}
+            times = layer_ms(part.build, inputs, self.flags.threads)
+            for node, ms in zip(graph.nodes, times, strict=True):
+                row = rows.get(node.name, row)  # a node that only a part has joins the one before
+                total[row] += calls * ms
+        return total
 
     @property
     def graph(self) -> Graph:

@@ -1,6 +1,7 @@
 """A compiled network's static forms: one for each shape of input that it has met."""
 
 import contextlib
+from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import partial
@@ -149,6 +150,13 @@ class Variants:
         with EXCLUSIVE:
             return self._variant(self.bind(types))
 
+    def parts(self, types: Types) -> Counter[Variant]:
+        """The variants that one call runs, and how often it runs each."""
+        runner = self.runner(types)
+        if isinstance(runner, InParts):
+            return Counter(variant for _, variant in runner.parts)
+        return Counter([self.variant(types)])
+
     def bind(self, types: Types) -> Graph:
         refusals = []
         for traced in self.traces:
@@ -210,10 +218,10 @@ class Variants:
         return replace(traced, constants=traced.constants | shared)
 
     def _arguments(self, types: Mapping[str, TensorType]) -> Arguments:
-        inputs = {name: self._like_the_example(name, kind) for name, kind in types.items()}
+        inputs = {name: self.like_the_example(name, kind) for name, kind in types.items()}
         return fill(self.traces[0].signature, inputs.__getitem__)
 
-    def _like_the_example(self, name: str, kind: TensorType) -> Tensor:
+    def like_the_example(self, name: str, kind: TensorType) -> Tensor:
         """Repeat the example's values. A trace is checked on them, and zeros hide a factor."""
         if (values := self._values.get(name)) is None or not len(values):
             return torch.zeros(kind.shape, dtype=kind.dtype)

@@ -1,15 +1,14 @@
 """Where a compiled network's time goes, and the roofs that limit it on this machine."""
 
-import itertools
-from collections.abc import Iterator
-from dataclasses import replace
 from functools import cache, partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
-import numpy as np
 from torch import Tensor
 
 from cocolab.compiler import Compiled
+from cocolab.compiler.flags import ONLY_FOR_THE_CPU
+from cocolab.compiler.layer_times import REPEATS, layer_ms
+from cocolab.errors import InputError
 from cocolab.graph import Node, TensorType
 from cocolab.kernels.convolution.pairs import Pair
 from cocolab.kernels.kernel import Buffer, Kernel, Place, Step
@@ -17,9 +16,8 @@ from cocolab.kernels.operators.roofline import SUMS, Roof, RoofArguments
 from cocolab.kernels.targets import Target
 from cocolab.measure.timing import Clock, Retakes, by_turns
 from cocolab.runtime.executor import Executor, Workspace
-from cocolab.runtime.plan import Action, assemble
+from cocolab.runtime.plan import assemble
 
-REPEATS = 9
 _STREAMED_BYTES = 2**28  # more than any cache holds
 
 
@@ -39,37 +37,13 @@ class Roofs(NamedTuple):
 def profile(
     network: Compiled, example: Tensor | tuple[Tensor, ...], threads: int
 ) -> list[LayerTime]:
-    """Each layer's median time, in the course of whole runs that stop after every layer."""
-    build = network.build
-    graph, ends = build.graph, list(itertools.accumulate(row.steps for row in build.rows))
-    actions = tuple(part for action in build.plan.actions for part in _cut(action, ends))
-    executor = Executor(replace(build.plan, actions=actions), threads, graph.output_names)
+    """What `explain(timed=True)` measures, on this example and these threads, for a roofline."""
+    build, graph = network.build, network.build.graph
+    if network.flags.is_opencl:
+        raise InputError(ONLY_FOR_THE_CPU)
     tensors = example if isinstance(example, tuple) else (example,)
-    given = zip(graph.inputs, tensors, strict=False)
-    inputs = {source.name: x.to(graph.types[source.name].dtype) for source, x in given}
-
-    def run(clock: Clock) -> np.ndarray:
-        moments = [clock()]
-        executor.run(graph.constants | inputs, moments, clock)
-        return np.diff(moments)
-
-    def turn(clock: Clock) -> np.ndarray:
-        run(clock)  # wakes the threads and refills the caches
-        return run(clock)
-
-    retakes = Retakes()
-    runs = [retakes.take(turn) for _ in range(REPEATS)]
-    numbers = {node.name: number for number, node in enumerate(graph.nodes)}
-    seconds = np.zeros(len(ends) + 1)  # the last is for converting the results
-    for action, taken in zip(actions, np.median(runs, axis=0), strict=True):
-        if isinstance(action, range):
-            seconds[np.searchsorted(ends, action.start, side="right")] += taken
-        elif isinstance(action, Node):
-            seconds[numbers[action.name]] += taken
-    for number, (row, after) in enumerate(itertools.pairwise(build.rows)):
-        if graph.nodes[number].name in build.paired:  # the two share its time, by their weights
-            seconds[number] = seconds[number + 1] * row.bytes / (row.bytes + after.bytes)
-            seconds[number + 1] -= seconds[number]
+    inputs = {source.name: x for source, x in zip(graph.inputs, tensors, strict=False)}
+    times = layer_ms(build, inputs, threads)
 
     def moved(node: Node) -> int:
         reads = node.inputs if node.op in ("add", "loop") else node.inputs[:1]
@@ -77,8 +51,8 @@ def profile(
         return sum(t.nbytes for name in data if isinstance(t := graph.types[name], TensorType))
 
     return [
-        LayerTime(row.name, row.kernel, 1e3 * taken, row.flops, row.bytes + moved(node))
-        for row, node, taken in zip(build.rows, graph.nodes, seconds, strict=False)
+        LayerTime(row.name, row.kernel, ms, row.flops, row.bytes + moved(node))
+        for row, node, ms in zip(build.rows, graph.nodes, times, strict=True)
     ]
 
 
@@ -94,14 +68,6 @@ def kernels_of(network: Compiled, layer: str) -> list[Kernel]:
             return [build.plan.kernels[n] for n in build.plan.steps[first : first + row.steps, 0]]
         first += row.steps
     return []
-
-
-def _cut(action: Action, ends: list[int]) -> Iterator[Any]:
-    if not isinstance(action, range):
-        yield action
-        return
-    cuts = sorted({action.start, action.stop, *(end for end in ends if end in action)})
-    yield from itertools.starmap(range, itertools.pairwise(cuts))
 
 
 @cache

@@ -150,3 +150,9 @@ def test_a_sweep_takes_the_target_and_refuses_halves():
     assert list(rows["target"]) == ["opencl"]
     with pytest.raises(cocolab.Error, match=r"cocolab\.evaluate"):
         cocolab.sweep(model, data, {"target": ["opencl"], "precision": ["float16"]})
+
+
+def test_layers_are_timed_on_the_device():
+    _, graph, x = small()
+    table = on_device(graph, x).explain(timed=True)
+    assert (table.ms[table.steps > 0] > 0).all() and table.steps.any()

@@ -1,6 +1,7 @@
 """Runs a network's launches on the device, with torch for the operators between them."""
 
 import threading
+import time
 from collections import defaultdict
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
@@ -16,6 +17,7 @@ from cocolab.compiler.opencl.precision import Numbers
 from cocolab.graph import Node
 from cocolab.graph.operators import run_checked
 from cocolab.kernels.kernel import ceil_div
+from cocolab.measure.timing import Clock
 from cocolab.runtime.executor import checked_array, last_uses
 
 _MOST_ELEMENTS = 2**31 - 1  # kernels count in `int`
@@ -62,8 +64,16 @@ class Runner:
             launches = (action for action in plan.actions if isinstance(action, Launch))
             self._ready = {launch: self._prepare(launch) for launch in launches}
 
-    def run(self, values: dict[str, Any]) -> dict[str, Any]:
-        """From the inputs and torch's constants by name, to the results by name."""
+    def run(
+        self,
+        values: dict[str, Any],
+        moments: list[float] | None = None,
+        clock: Clock = time.perf_counter,
+    ) -> dict[str, Any]:
+        """From the inputs and torch's constants by name, to the results by name.
+
+        `moments` receives the time by `clock` at which each action ended, so each is waited for.
+        """
         with self._device.reporting(), self._turn:
             for action, finished in zip(self.plan.actions, self._finished_with, strict=True):
                 match action:
@@ -79,6 +89,9 @@ class Runner:
                         )
                 for name in finished:
                     del values[name]
+                if moments is not None:
+                    self._device.queue.finish()
+                    moments.append(clock())
         return values
 
     def repeat(self, times: int) -> None:

@@ -5,9 +5,10 @@ from itertools import pairwise
 from typing import TYPE_CHECKING
 
 from cocolab.compiler import Compiled
+from cocolab.compiler.layer_times import REPEATS
 from cocolab.errors import InputError
 from cocolab.explore.bench.ablation import STEPS, checked_rows
-from cocolab.explore.profile import REPEATS, profile
+from cocolab.explore.profile import profile
 from cocolab.measure.timing import by_turns
 from cocolab.papers.result import Findings, Result
 from cocolab.papers.runs import Run
