@@ -18,6 +18,7 @@ from .graph.rewriting.checking import check_rule as check_rule
 from .graph.rewriting.rule import Rule as Rule
 from .graph.rewriting.rules import RULES as RULES
 from .graph.simplifier import simplify as simplify
+from .graph.winograd import WinogradConv2d as WinogradConv2d
 from .lab.apps import AppPlayer as AppPlayer
 from .lab.mlgo import EvictionExplorer as EvictionExplorer
 from .lab.mlgo import InliningExplorer as InliningExplorer

@@ -28,6 +28,7 @@ from cocolab.graph.operators.base import (
 from cocolab.graph.operators.weights import COLUMNS, FILTERS, ROWS, Weights
 from cocolab.graph.sizes import may_equal
 from cocolab.graph.windows import Window, windows
+from cocolab.graph.winograd import SQUARES, winograd2d
 
 UNBOUNDED = (-math.inf, math.inf)
 _SLIDING = {"stride": tuple_of(INT, 2), "padding": tuple_of(INT, 4), "dilation": tuple_of(INT, 2)}
@@ -95,6 +96,30 @@ class Conv2d(Weighted):
         return functional.conv2d(
             x, weight, bias, attrs["stride"], (top, left), attrs["dilation"], attrs["groups"]
         )
+
+
+class Winograd2d(Weighted):
+    """A 3x3 layer with its weight in the Winograd domain. It is no convolution once pruned."""
+
+    attrs = {"padding": tuple_of(INT, 4)}
+    epilogue = ("residual", "clamp", "pool")
+    # The transforms would multiply the error of rounding a filter's places to one scale.
+    weights = Weights((1,), None, may_be_sparse=True)
+
+    def product_shape(self, node: Node, x: Shape, weight: Shape) -> Shape:
+        require(len(x) == len(weight) == 4, "it takes a batch of pictures")
+        require(weight[2:] in SQUARES, "its weight has neither 4x4 nor 6x6 places")
+        require(may_equal(x[1], weight[1]), f"it takes {weight[1]} channels, not {x[1]}")
+        return (x[0], weight[0], *_slide(windows_of(node), x))
+
+    def product(self, node: Node, x: Tensor, weight: Tensor, bias: Tensor | None) -> Tensor:
+        return winograd2d(x, weight, bias, node.attrs["padding"])
+
+    def flops(self, graph: Dataflow, node: Node) -> int:
+        x, weight = (graph.types[name].shape for name in node.inputs[:2])
+        samples, _, *sides = self.product_shape(node, x, weight)
+        squares = math.prod(-(-side // SQUARES[weight[2:]]) for side in sides)
+        return 2 * samples * squares * nonzeros(graph, node.inputs[1])
 
 
 class Linear(Weighted):
@@ -212,6 +237,7 @@ class AdaptiveAvgPool2d(Layer):
 
 LAYERS: dict[str, Operator] = {
     "conv2d": Conv2d(),
+    "winograd2d": Winograd2d(),
     "linear": Linear(),
     "matmul": Matmul(),
     "batch_norm": BatchNorm(),
@@ -232,6 +258,8 @@ def weighted_inputs(node: Node, inputs: Sequence[Any]) -> tuple[Any, Any, Any, A
 def windows_of(node: Node, weight: Shape | None = None) -> tuple[Window, Window]:
     """Return the windows of a pool, or of a convolution with a weight of this shape."""
     attrs = node.attrs
+    if node.op == "winograd2d":
+        return windows((3, 3), (1, 1), (1, 1), attrs["padding"])
     taps = attrs["taps"] if weight is None else (weight[2], weight[3])
     return windows(taps, attrs["stride"], attrs["dilation"], attrs["padding"])
 

@@ -163,6 +163,10 @@ def _call(node: fx.Node, values: dict[fx.Node, Any]) -> Node:
     arguments = {a.name: a.default_value for a in schema if a.has_default_value()}
     arguments |= dict(zip((a.name for a in schema), args, strict=False)) | kwargs
     op = out_of_place_name(node)
+    if op == "cocolab.winograd2d.default":
+        *operands, padding = arguments.values()
+        reads = tuple(ref.name for ref in operands if ref is not None)
+        return Node(name, "winograd2d", reads, {"padding": tuple(padding)}, layer)
     op, renamed = _SYNONYMS.get(op, (op, {}))
     return Node.call(name, op, {renamed.get(key, key): v for key, v in arguments.items()}, layer)
 

@@ -11,6 +11,7 @@ from cocolab.support.torch_private import HigherOrderOperator, schema_of
 _FRESH = {
     *("conv1d", "conv2d", "conv_transpose2d", "linear", "max_pool2d", "avg_pool2d", "cat"),
     *("batch_norm", "group_norm", "layer_norm", "lift_fresh_copy", "add", "mul", "relu"),
+    "cocolab",  # its own operators
 }
 _RENAMED = {"relu_", "relu6_", "hardtanh_", "silu_", "add_", "mul_", "detach_"}
 

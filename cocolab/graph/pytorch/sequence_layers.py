@@ -1,4 +1,4 @@
-"""Has torch's recurrent and attention layers export as the compiler wants them."""
+"""Has recurrent, attention and Winograd layers export as the compiler wants them."""
 
 import contextlib
 from collections.abc import Callable, Iterator, Sequence
@@ -12,6 +12,7 @@ from torch.overrides import TorchFunctionMode
 from cocolab.errors import InputError
 from cocolab.graph.calls.recurrences import STAND_INS
 from cocolab.graph.node import TensorType
+from cocolab.graph.winograd import output_size, winograd2d
 from cocolab.support import torch_private
 
 PACKED = (
@@ -49,6 +50,8 @@ class _Substitutions(TorchFunctionMode):
             raise InputError(PACKED)
         if function in STAND_INS:
             return STAND_INS[function](*args, **kwargs)
+        if function is winograd2d:
+            return _whole_winograd(*args, **kwargs)
         if function is functional.multi_head_attention_forward and kwargs.get("need_weights"):
             fused, _ = function(*args, **kwargs | {"need_weights": False, "is_causal": False})
             return torch.ops.cocolab.either_attention(fused, *function(*args, **kwargs))
@@ -66,6 +69,18 @@ def _resize_by_area(pictures: Tensor, size: Any, factor: Any) -> Tensor:
         sides = zip(pictures.shape[2:], torch_private.pair(factor), strict=True)
         size = [torch.sym_int(side * share) for side, share in sides]
     return torch_private.adaptive_avg_pool2d(pictures, torch_private.pair(size))
+
+
+# An export sees one opaque operator, which is imported as cocolab's own.
+@torch.library.custom_op("cocolab::winograd2d", mutates_args=())
+def _whole_winograd(x: Tensor, weight: Tensor, bias: Tensor | None, padding: list[int]) -> Tensor:
+    top, left, bottom, right = padding
+    return winograd2d(x, weight, bias, (top, left, bottom, right))
+
+
+@_whole_winograd.register_fake
+def _winograd_result(x: Tensor, weight: Tensor, bias: Tensor | None, padding: list[int]) -> Tensor:
+    return x.new_empty(x.shape[0], weight.shape[0], *output_size(x.shape, padding))
 
 
 # MultiheadAttention spells its attention out so as to return the weights, which it does by default

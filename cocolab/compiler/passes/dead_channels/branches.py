@@ -28,7 +28,7 @@ def without_constant_branches(graph: Graph, empty: Collection[str]) -> Graph:
         fixed = [name for name in node.inputs if name in known]
         if node.name in empty:
             bias = torch.tensor(bias_of(graph, node))
-            value = bias[:, None, None] if node.op == "conv2d" else bias
+            value = bias if node.op == "linear" else bias[:, None, None]
             known[node.name] = _spread(value, graph.types[node.name].shape)
         elif fixed and is_plain(graph, node.name, *node.inputs) and _works_by_sample(graph, node):
             operands = [known.get(name, graph.constants.get(name)) for name in node.inputs]

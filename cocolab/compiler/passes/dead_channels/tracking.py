@@ -64,8 +64,10 @@ class Tracker:
 
     def _product(self, node: Node) -> Channels:
         graph = self._graph
-        axis = 1 if node.op == "conv2d" else len(graph.types[node.name].shape) - 1
-        weight, pads = weight_by_kernel(graph, node), any(node.attrs.get("padding", ()))
+        axis = len(graph.types[node.name].shape) - 1 if node.op == "linear" else 1
+        # A Winograd layer reads zeros beyond the picture, wherever its last squares overhang.
+        pads = node.op == "winograd2d" or any(node.attrs.get("padding", ()))
+        weight = weight_by_kernel(graph, node)
         reads, ids = self._along(node.inputs[0], axis), self._new_ids(len(weight))
         product = self.products[node.name] = Product(weight, bias_of(graph, node), pads, reads, ids)
         return Channels(axis, ids, product.levels())

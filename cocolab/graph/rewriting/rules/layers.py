@@ -9,7 +9,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cocolab.graph.folding import scale_and_shift
-from cocolab.graph.operators import suits_a_kernel
+from cocolab.graph.operators import WEIGHTED, suits_a_kernel
 from cocolab.graph.operators.base import with_rank
 from cocolab.graph.rewriting.queries import both_ways, constant_like, dwarfs
 from cocolab.graph.rewriting.rules.registry import exact, fast_math
@@ -62,7 +62,7 @@ class Layer:
             weight, bias = map(value.argument, _CALLS[value.op][:2])
             constants = [weight, *filter(None, [bias])]
             axis = value.rank - weight.rank + 1
-        elif value.op in ("conv2d", "linear", "batch_norm"):
+        elif value.op in (*WEIGHTED, "batch_norm"):
             constants = value.operands[1:]
             weight, bias = constants[0], (*constants, None)[1]
             axis = value.rank - 1 if value.op == "linear" else 1
@@ -211,14 +211,16 @@ def fold_scale_through_relu(value: Value) -> Value | None:
     return None
 
 
-@fast_math("conv2d linear", lambda x: functional.conv2d(x * 3, _WEIGHT, padding=1), _PICTURES)
+@fast_math(
+    "conv2d winograd2d linear", lambda x: functional.conv2d(x * 3, _WEIGHT, padding=1), _PICTURES
+)
 def fold_input_scale(value: Value) -> Value | None:
     """A scale for each channel before a layer becomes part of its weights."""
     product, weight, *bias = value.operands
     if product.op != "mul" or product.is_shared or not weight.is_constant:
         return None
     for x, constant in both_ways(product):
-        scale = _along(constant, product, 1 if value.op == "conv2d" else product.rank - 1)
+        scale = _along(constant, product, product.rank - 1 if value.op == "linear" else 1)
         if scale is not None and x.shape == product.shape:
             scaled = _scaled(weight, _by_group(scale, value.attrs.get("groups", 1), weight.shape))
             return scaled and value.on(x, scaled, *bias)
@@ -272,7 +274,7 @@ def merge_linear_layers(value: Value) -> Value | None:
 
 
 @fast_math(
-    "conv2d onnx.Conv",
+    "conv2d winograd2d onnx.Conv",
     lambda x: functional.conv2d(functional.pad(x, (1, 2, 0, 1)), _WEIGHT),
     _PICTURES,
 )
