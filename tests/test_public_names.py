@@ -34,6 +34,7 @@ NAMES = {
     "cocolab.papers": "Reproduction load names reproduce",
     "cocolab.pruning.muon": "Muon",
     "cocolab.pruning.patterns": "as_masks most_frequent",
+    "cocolab.pruning.statistics": "refresh_statistics",
     "cocolab.storage": "Bcrc Blocks Csr Dense Fkw Storage",
     "cocolab.tuning": "without_records",
     "cocolab.zoo": """ModelCard Preprocessing TokenWindows describe load_dataset load_model

@@ -10,7 +10,6 @@ import math
 import reprlib
 from collections.abc import Callable, Collection, Hashable, Iterable, Mapping
 from dataclasses import dataclass, field, fields, replace
-from functools import cache
 from numbers import Integral, Real
 from types import SimpleNamespace
 from typing import Any
@@ -64,7 +63,6 @@ def setting(default: Any, help: str, **facts: Any) -> Any:
     return field(default=default, metadata=metadata)
 
 
-@cache
 def settings_of(record: type) -> Mapping[str, Setting]:
     """Return a dataclass's settings by name, in the order of their declarations."""
     return {

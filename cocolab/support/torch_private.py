@@ -29,7 +29,7 @@ HigherOrderOperator = torch._ops.HigherOrderOperator
 adaptive_avg_pool2d = torch.ops.aten._adaptive_avg_pool2d
 pack_padded_sequence = torch._pack_padded_sequence
 pair = nn.modules.utils._pair
-sym_sqrt = torch._sym_sqrt
+sym_sqrt = torch._sym_sqrt  # type: ignore[attr-defined]
 
 
 def schema_of(operator: Any) -> Any:

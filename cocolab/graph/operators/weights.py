@@ -17,7 +17,10 @@ class Weights(NamedTuple):
     may_be_sparse: bool = False  # whether a file may hold the first in a sparse format
 
     def names_in(self, node: Node) -> list[str]:
-        given = [Ref(node.inputs[p]) if type(p) is int else node.attrs.get(p) for p in self.places]
+        given = [
+            node.attrs.get(place) if isinstance(place, str) else Ref(node.inputs[place])
+            for place in self.places
+        ]
         return [ref.name for ref in leaves_of(given, Ref)]
 
 

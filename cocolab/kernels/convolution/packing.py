@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, field, replace
+from typing import Any
 
 import numpy as np
 
@@ -23,7 +24,7 @@ class Packed:
     bounds: np.ndarray  # the first entry of each (block, group, pattern)
     first_filters: np.ndarray  # the output channel at which each group starts
     entries: np.ndarray  # in each group
-    scaling: dict[str, np.ndarray] = field(default_factory=dict)  # the arguments that only int8 has
+    scaling: dict[str, Any] = field(default_factory=dict)  # the arguments that only int8 has
 
 
 def pack(storage: Storage, kernel: Convolution, block_channels: int) -> Packed:
