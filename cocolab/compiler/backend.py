@@ -7,11 +7,11 @@ There are two, `cpu/backend.py` and `opencl/backend.py`. Each has a table of low
 from dataclasses import dataclass, field
 from typing import Any, Protocol
 
-from cocolab.compiler.cpu.weight_cache import WeightCache
 from cocolab.compiler.explain import Row
 from cocolab.compiler.flags import ONLY_FOR_THE_CPU
 from cocolab.compiler.limits import Verdict
 from cocolab.compiler.passes.quantise.ranges import Ranges
+from cocolab.compiler.weight_cache import WeightCache
 from cocolab.errors import InputError
 from cocolab.graph import Graph, Node
 from cocolab.kernels.convolution.layer import Layer

@@ -9,7 +9,6 @@ from cocolab.compiler.backend import Backend, Build
 from cocolab.compiler.cpu.backend import Cpu
 from cocolab.compiler.cpu.formats import store_weights
 from cocolab.compiler.cpu.lowering import CpuLowering
-from cocolab.compiler.cpu.weight_cache import WeightCache
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.opencl.backend import OpenCl
 from cocolab.compiler.passes.dead_channels import remove_dead_channels
@@ -23,6 +22,7 @@ from cocolab.compiler.passes.legalise.sequences import (
 from cocolab.compiler.passes.quantise.ranges import NO_RANGES, Ranges
 from cocolab.compiler.passes.quantise.weights import with_rounded_weights
 from cocolab.compiler.passes.widening import in_float32
+from cocolab.compiler.weight_cache import WeightCache
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
 from cocolab.graph.folding import fold_constants

@@ -12,11 +12,11 @@ from torch import Tensor, nn
 
 from cocolab.compiler.backend import Build
 from cocolab.compiler.batch_splitting import gains_by_parts, keeps_samples_apart
-from cocolab.compiler.cpu.weight_cache import WeightCache
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.quantise.ranges import NO_RANGES, Ranges
 from cocolab.compiler.passes.widening import narrowed, needs_widening, widened
 from cocolab.compiler.stages import backend_for, build
+from cocolab.compiler.weight_cache import WeightCache
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
 from cocolab.graph.node import fill

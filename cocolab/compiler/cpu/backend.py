@@ -12,11 +12,11 @@ from cocolab.compiler.cpu.operators import LOWERERS
 from cocolab.compiler.cpu.pairs import pairs_in
 from cocolab.compiler.cpu.placement import Placement, fuse_loops
 from cocolab.compiler.cpu.program import CpuProgram
-from cocolab.compiler.cpu.weight_cache import WeightCache
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.limits import Verdict
 from cocolab.compiler.lowering import accepts
 from cocolab.compiler.passes.quantise.ranges import NO_RANGES, Ranges, ranges_by_node
+from cocolab.compiler.weight_cache import WeightCache
 from cocolab.errors import InputError
 from cocolab.graph import Graph, Node
 from cocolab.graph.operators.sequences import SEQUENCES

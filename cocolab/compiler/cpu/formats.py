@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from cocolab.compiler.cpu.weight_cache import WeightCache
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.weight_cache import WeightCache
 from cocolab.graph import Graph, Node
 from cocolab.graph.operators import WEIGHTED
 from cocolab.kernels.convolution.methods import SUBSTITUTES

@@ -4,7 +4,6 @@ from dataclasses import dataclass, replace
 
 from cocolab.compiler.backend import Build
 from cocolab.compiler.cpu.formats import store_weights
-from cocolab.compiler.cpu.weight_cache import WeightCache
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.limits import Verdict
 from cocolab.compiler.lowering import accepts
@@ -18,6 +17,7 @@ from cocolab.compiler.opencl.runner import DevicePlan, Runner
 from cocolab.compiler.opencl.tasks import Task
 from cocolab.compiler.opencl.tuner import tune
 from cocolab.compiler.passes.quantise.ranges import Ranges
+from cocolab.compiler.weight_cache import WeightCache
 from cocolab.graph import Graph, Node
 from cocolab.runtime.own_kernel import UserKernel
 from cocolab.tuning.report import Report
