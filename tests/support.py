@@ -1,5 +1,6 @@
 """Networks and assertions that several test files use."""
 
+import copy
 import itertools
 import subprocess
 import sys
@@ -9,6 +10,8 @@ import pytest
 import torch
 from torch import nn
 from torch.utils import _pytree as pytree
+
+import cocolab
 
 
 class Lambda(nn.Module):
@@ -68,6 +71,16 @@ def with_patterns(model, count=8, entries=4, keep=0.5, seed=0):
             mask *= torch.rand(*kernels, 1, generator=rng) < keep
             layer.weight.data *= mask.view_as(layer.weight) * (9 / entries / keep) ** 0.5
     return model.eval()
+
+
+def with_places(model, *squares, keep=0.4):
+    """A copy whose 3x3 layers are pruned at random in the Winograd domain, to these squares."""
+    model, sides = copy.deepcopy(model), itertools.cycle(squares or (4, 2))
+    generator = torch.Generator().manual_seed(0)
+    for layer in filter(cocolab.WinogradConv2d.suits, model.modules()):
+        weight = cocolab.WinogradConv2d.convert(layer, next(sides)).weight.data
+        weight *= torch.rand(weight.shape, generator=generator) < keep
+    return model
 
 
 def with_statistics(model):

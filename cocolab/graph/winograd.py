@@ -8,7 +8,7 @@ With any other `U`, such as a pruned one, it is no convolution: its error repeat
 
 import copy
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple, Self, cast
 
 import torch
@@ -63,6 +63,8 @@ TRANSFORMS = {
     ),
 }
 SQUARES = {(square + 2, square + 2): square for square in TRANSFORMS}  # by a kernel's shape
+# The buffer by which a checkpoint tells the layer from a convolution with a larger window.
+MARK = "winograd_square"
 # Enough for a product to repay the reading of its weights, and few enough to stay in the cache.
 _SQUARES_AT_ONCE = 256
 
@@ -106,15 +108,62 @@ def transform_output(sums: Tensor, square: int) -> Tensor:
     return cells.reshape(samples, rows * square, columns * square, filters).permute(0, 3, 1, 2)
 
 
+class Convolutions(NamedTuple):
+    """The layer as three grouped convolutions, which other runtimes know."""
+
+    inputs: Tensor  # for each channel, with a stride of the square
+    by_place: Tensor  # the order that sorts its results by place
+    products: Tensor  # 1x1, for each place
+    by_filter: Tensor
+    outputs: Tensor  # transposed, for each filter
+
+    @classmethod
+    def of(cls, weight: Tensor) -> "Convolutions":
+        filters, channels, side, _ = map(int, weight.shape)
+        square, places = side - 2, side * side
+        first, _, last = (on_both_axes(matrix, weight) for matrix in TRANSFORMS[square])
+
+        def transposed(rows: int, columns: int) -> Tensor:
+            return torch.arange(rows * columns, device=weight.device).view(rows, -1).T.flatten()
+
+        return cls(
+            first.view(places, 1, side, side).repeat(channels, 1, 1, 1),
+            transposed(channels, places),
+            weight.permute(2, 3, 0, 1).reshape(places * filters, channels, 1, 1),
+            transposed(places, filters),
+            last.T.reshape(places, 1, square, square).repeat(filters, 1, 1, 1),
+        )
+
+
+def padding_for_squares(padding: Padding, square: int) -> Padding:
+    """Widen the padding so that a stride of `square` reaches the last square, at any size."""
+    top, left, bottom, right = padding
+    return top, left, bottom + square - 1, right + square - 1
+
+
+def _by_convolutions(x: Tensor, weight: Tensor, bias: Tensor | None, padding: Padding) -> Tensor:
+    filters, channels, side, _ = map(int, weight.shape)
+    steps, square = Convolutions.of(weight), side - 2
+    top, left, bottom, right = padding_for_squares(padding, square)
+    padded = functional.pad(x.to(weight.dtype), (left, right, top, bottom))
+    places = functional.conv2d(padded, steps.inputs, stride=square, groups=channels)
+    sums = functional.conv2d(places.index_select(1, steps.by_place), steps.products, groups=side**2)
+    sums = sums.index_select(1, steps.by_filter)
+    cells = functional.conv_transpose2d(sums, steps.outputs, bias, square, groups=filters)
+    rows, columns = output_size(x.shape, padding)
+    return cells[:, :, :rows, :columns].to(x.dtype)
+
+
 def winograd2d(x: Tensor, weight: Tensor, bias: Tensor | None, padding: Padding) -> Tensor:
     """Run the layer on a batch of pictures. The weight is [filter, channel, place, place]."""
     if has_torch_function((x, weight, bias)):  # so that a trace or a calibration sees one call
         return handle_torch_function(winograd2d, (x, weight, bias), x, weight, bias, padding)
-    square, (rows, columns) = (
-        SQUARES[weight.shape[2], weight.shape[3]],
-        _checked(x, weight, padding),
-    )
     wide = torch.promote_types(weight.dtype, torch.float32)  # halves would lose most of their bits
+    if torch.compiler.is_exporting() or torch.jit.is_tracing():  # this form suits any size
+        return _by_convolutions(
+            x, weight.to(wide), bias if bias is None else bias.to(wide), padding
+        )
+    square, (rows, columns) = weight.shape[-1] - 2, _checked(x, weight, padding)
     matrices = weight.flatten(0, 1).flatten(1).T.to(wide).contiguous()
     matrices = matrices.unflatten(1, weight.shape[:2]).mT
     is_last = x.is_contiguous(memory_format=torch.channels_last) and not x.is_contiguous()
@@ -159,6 +208,7 @@ class WinogradConv2d(nn.Module):
     right).
     """
 
+    __constants__ = ("padding",)
     kernel_size, stride, dilation, groups = (3, 3), (1, 1), (1, 1), 1
     weight: nn.Parameter
     bias: nn.Parameter | None
@@ -176,8 +226,8 @@ class WinogradConv2d(nn.Module):
         super().__init__()
         conv = nn.Conv2d(in_channels, out_channels, 3, bias=bias, device=device, dtype=dtype)
         self.in_channels, self.out_channels = in_channels, out_channels
-        self.register_parameter("weight", conv.weight)
-        self.register_parameter("bias", conv.bias)
+        for name in ("weight", "bias"):
+            self.register_parameter(name, getattr(conv, name))
         self._leave_taps(square, _four_sides(padding))
 
     @staticmethod
@@ -217,8 +267,8 @@ class WinogradConv2d(nn.Module):
     def _leave_taps(self, square: int, padding: Padding) -> None:
         places = transform_weight(self.weight.detach(), square)
         self.weight, self.padding = nn.Parameter(places, self.weight.requires_grad), padding
-        # By this key a checkpoint tells the layer from a convolution with a larger window.
-        self.register_buffer("winograd_square", torch.tensor(square, device=places.device))
+        device = "cpu" if places.is_meta else places.device
+        self.register_buffer(MARK, torch.tensor(square, device=device))
 
     @property
     def square(self) -> int:
@@ -233,6 +283,20 @@ class WinogradConv2d(nn.Module):
     def extra_repr(self) -> str:
         sizes = f"{self.in_channels}, {self.out_channels}, square={self.square}"
         return f"{sizes}, padding={self.padding}" + ", bias=False" * (self.bias is None)
+
+
+def convert_as_in(model: nn.Module, state: Mapping[str, Tensor]) -> None:
+    """Convert the convolutions that a `state_dict` holds as Winograd layers, so that it loads."""
+    for path, layer in model.named_modules(remove_duplicate=False):
+        mark = state.get(f"{path}.{MARK}".removeprefix("."))
+        if mark is not None and mark.numel() == 1 and WinogradConv2d.suits(layer):
+            WinogradConv2d.convert(layer, int(mark))
+
+
+def winograd_squares(model: nn.Module) -> dict[str, int]:
+    """Map the path of each Winograd layer to the side of its square."""
+    layers = model.named_modules(remove_duplicate=False)
+    return {path: layer.square for path, layer in layers if isinstance(layer, WinogradConv2d)}
 
 
 def _four_sides(padding: int | Sequence[int]) -> Padding:

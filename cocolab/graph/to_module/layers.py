@@ -11,6 +11,7 @@ from cocolab.graph.node import Node, TensorType, leaves_of
 from cocolab.graph.operators import run_node
 from cocolab.graph.sizes import Size
 from cocolab.graph.to_module.blueprint import Blueprint, Call, Keys, reading
+from cocolab.graph.winograd import SQUARES, WinogradConv2d
 
 Tensors = dict[str, Tensor]
 Maker = Callable[[Node, Tensors, int | None], nn.Module | None]
@@ -130,6 +131,12 @@ def _onnx_geometry(attrs: Mapping[str, Any], axes: int) -> tuple[dict[str, Any],
     return options, even and usual and attrs["auto_pad"] == "NOTSET"
 
 
+def _winograd(node: Node, tensors: Tensors, rank: int | None) -> nn.Module | None:
+    filters, channels, *places = tensors["weight"].shape
+    square, padding = SQUARES[places[0], places[1]], node.attrs["padding"]
+    return WinogradConv2d(channels, filters, square, padding, "bias" in tensors, device="meta")
+
+
 def _linear(node: Node, tensors: Tensors, rank: int | None) -> nn.Module | None:
     weight, bias = tensors["weight"], tensors.get("bias")
     if weight.ndim != 2 or (bias is not None and bias.shape != weight.shape[:1]):
@@ -180,6 +187,7 @@ _LAYERS: dict[str, tuple[Maker, str]] = {
         for axes in (1, 2, 3)
     },
     **dict.fromkeys(("onnx.Conv", "onnx.ConvTranspose"), (_convolution, "X W B")),
+    "winograd2d": (_winograd, _AS_IN_TORCH),
     **dict.fromkeys(("linear", "aten.linear"), (_linear, _AS_IN_TORCH)),
     "onnx.Gemm": (_gemm, "A B C"),
     **dict.fromkeys(("batch_norm", "aten.batch_norm"), (_batch_norm, " ".join(_ROLES))),

@@ -10,10 +10,12 @@ from torch import Tensor, nn
 
 from cocolab.graph.graph import Graph
 from cocolab.graph.metadata import metadata_of
+from cocolab.graph.node import Node
 from cocolab.graph.signature import Arguments, as_tensor, match
 from cocolab.graph.to_module.batching import repeated, samples_to_run_apart, takes_one_sample
 from cocolab.graph.to_module.named_inputs import WithNamedInputs
 from cocolab.graph.to_module.program import Program
+from cocolab.graph.winograd import MARK, WinogradConv2d
 from cocolab.support.torch_private import (
     has_forward_hooks,
     has_global_forward_hooks,
@@ -46,9 +48,26 @@ class GraphModule(nn.Module):
 
 
 def is_as_built(module: nn.Module) -> bool:
-    """Whether the module came from a graph, and only the values of its weights have changed."""
-    hooked = has_global_forward_hooks()
-    return type(module) is GraphModule and not hooked and build_of(module) == module.program.build
+    """Whether the module came from a graph, and only the values of its weights have changed.
+
+    A convolution may also have become a Winograd layer.
+    """
+    if type(module) is not GraphModule or has_global_forward_hooks():
+        return False
+    now, built = build_of(module), module.program.build
+    return now.keys() == built.keys() and all(
+        now[path] == built[path] or _is_converted(now[path], built[path]) for path in now
+    )
+
+
+def _is_converted(now: Any, built: Any) -> bool:
+    """Whether a part, as `build_of` describes it, is the Winograd form of what was built."""
+    (kind, is_hooked, _, tensors), (old_kind, _, _, old_tensors) = now, built
+    if (kind, old_kind) != (WinogradConv2d, nn.Conv2d) or is_hooked:
+        return False
+    shape, dtype = tensors["weight"]
+    as_taps = tensors | {"weight": ((*shape[:2], 3, 3), dtype)}
+    return {name: kind for name, kind in as_taps.items() if name != MARK} == old_tensors
 
 
 def graph_of(module: Any, arguments: Arguments | None = None) -> Graph:
@@ -60,12 +79,22 @@ def graph_of(module: Any, arguments: Arguments | None = None) -> Graph:
     tensors = {key: attrgetter(key)(module) for key in module.program.keys}
     first: dict[int, str] = {}
     tied = {key: first.setdefault(id(tensor), key) for key, tensor in tensors.items()}
-    constants = graph.constants | {key: tensors[key].detach() for key in first.values()}
+    weights = {key: tensors[key].detach() for key in first.values()}
     renamed = {key: other for key, other in tied.items() if key != other}
-    graph = replace(graph, constants=constants, metadata=metadata_of(module))
-    graph = graph.rebuilt(graph.nodes, renamed=renamed)
+    graph = replace(graph, metadata=metadata_of(module))
+    graph = graph.rebuilt([_as_it_runs(module, node) for node in graph.nodes], weights, renamed)
     count = arguments and samples_to_run_apart(graph, module._inputs(arguments))
     return repeated(graph, count) if count else graph
+
+
+def _as_it_runs(module: Any, node: Node) -> Node:
+    """Return the node, or a Winograd one if that is what its layer has become."""
+    path, call = module.program.calls.get(node.name, ("", None))
+    if call is None or not isinstance(layer := attrgetter(path)(module), WinogradConv2d):
+        return node
+    weights = [f"{path}.{role}" for role in ("weight", "bias") if getattr(layer, role) is not None]
+    attrs = {"padding": layer.padding}
+    return Node(node.name, "winograd2d", (*call.inputs, *weights), attrs, node.layer)
 
 
 def build_of(module: nn.Module) -> dict[str, Any]:

@@ -15,6 +15,7 @@ from cocolab.graph.operators.movement import WHOLE, added_ones, reshape_code
 from cocolab.graph.sizes import product
 from cocolab.graph.to_onnx.size_nodes import SizeNodes
 from cocolab.graph.to_onnx.writer import Writer
+from cocolab.graph.winograd import SQUARES, Convolutions, padding_for_squares
 
 _TO_THE_END = 2**63 - 1
 
@@ -23,6 +24,12 @@ def has_form(graph: Graph, node: Node) -> bool:
     if node.op == "adaptive_avg_pool2d":
         sides = zip(graph.types[node.inputs[0]].shape[2:], node.attrs["size"], strict=True)
         return node.attrs["size"] == (1, 1) or all(side % n == 0 for side, n in sides)
+    if node.op == "winograd2d":
+        weight, kind = graph.constants.get(node.inputs[1]), graph.types[node.name]
+        if weight is None or kind is None or weight.dtype != torch.float32:
+            return False
+        # Before opset 10, a Slice cannot end at a free size.
+        return (graph.opset or 10) >= 10 or TensorType(kind.shape[2:]).is_static
     return node.op in ELEMENTWISE or hasattr(Forms, f"_{node.op}")
 
 
@@ -85,6 +92,34 @@ class Forms:
         return self.emit(
             "Conv", *self.inputs(node), kernel_shape=taps, group=groups, **_window(node)
         )
+
+    def _winograd2d(self, node: Node) -> str:
+        x, name, *bias = node.inputs
+        weight = self.graph.constants[name]
+        (filters, channels, side, _), steps = weight.shape, Convolutions.of(weight)
+        square = SQUARES[side, side]
+
+        def grouped(op_type: str, x: str, step: str, like: str, groups: int, **rest: Any) -> str:
+            kernels = getattr(steps, step)
+            inputs = x, self.writer.constant(kernels, like)
+            return self.emit(op_type, *inputs, kernel_shape=kernels.shape[2:], group=groups, **rest)
+
+        sliding = {"strides": (square, square)}
+        padded = {**sliding, "pads": padding_for_squares(node.attrs["padding"], square)}
+        shifted = {**sliding, "B": self.name_of(bias[0]) if bias else None}
+        x = self.name_of(x)
+        x = grouped("Conv", x, "inputs", f"winograd{square}.in{channels}", channels, **padded)
+        x = self.emit("Gather", x, indices=steps.by_place, axis=1)
+        x = grouped("Conv", x, "products", name, side * side)
+        self.writer.nodes[-1].name = node.layer
+        x = self.emit("Gather", x, indices=steps.by_filter, axis=1)
+        x = grouped(
+            "ConvTranspose", x, "outputs", f"winograd{square}.out{filters}", filters, **shifted
+        )
+        sides = self.shape(node.name)[2:]
+        if all(type(side) is int and side % square == 0 for side in sides):
+            return x
+        return self.emit("Slice", x, starts=[0, 0], ends=self.sizes.vector(sides), axes=[2, 3])
 
     def _linear(self, node: Node) -> str:
         x, weight, *bias = node.inputs

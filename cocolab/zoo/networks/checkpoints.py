@@ -12,7 +12,8 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from cocolab.errors import FileError, FormatError
+from cocolab.errors import FileError, FormatError, InputError
+from cocolab.graph.winograd import MARK, convert_as_in
 from cocolab.support.torch_private import COMPILED_MODULE
 
 State = dict[str, Tensor]
@@ -90,7 +91,11 @@ def apply_masks(state: State, *, keep: Collection[str] = ()) -> State:
 
 
 def load_into(model: nn.Module, state: State, path: Path) -> None:
-    """Copy every weight of the network from `state`, which was read from `path`."""
+    """Copy every weight of the network from `state`, which was read from `path`.
+
+    Convolutions that were saved as Winograd layers become such layers.
+    """
+    _convert_layers(model, state, path)
     wanted = model.state_dict(keep_vars=True)
     state = apply_masks(state, keep={plain_name(name) for name in wanted})
     sources = _match(wanted, state)
@@ -116,6 +121,21 @@ def load_into(model: nn.Module, state: State, path: Path) -> None:
     model.load_state_dict(wanted | chosen)
 
 
+def _convert_layers(model: nn.Module, state: State, path: Path) -> None:
+    layers = model.named_modules(remove_duplicate=False)
+    marks = _match({f"{name}.{MARK}".removeprefix("."): part for name, part in layers}, state)
+    try:
+        convert_as_in(model, {name: state[source] for name, source in marks.items()})
+    except InputError as error:
+        raise FormatError(f"{path} is damaged: {error}") from error
+    # Its 4x4 or 6x6 places would fit a convolution with a window of that size.
+    if unfit := sorted(marks.keys() - model.state_dict().keys()):
+        raise FormatError(
+            f"{path} holds {unfit[0].rpartition('.')[0] or 'the network'} as a Winograd layer, but "
+            "here it is no plain 3x3 convolution. Build the network as it was before pruning."
+        )
+
+
 def _left_over(model: nn.Module, state: State, used: set[str]) -> list[str]:
     """The weights that found no place. Whole numbers and a network's own tables are not learned."""
     tables = {plain_name(name) for name, _ in model.named_buffers(remove_duplicate=False)}
@@ -128,7 +148,7 @@ def _left_over(model: nn.Module, state: State, used: set[str]) -> list[str]:
     ]
 
 
-def _match(wanted: State, state: State) -> dict[str, str]:
+def _match(wanted: Mapping[str, object], state: State) -> dict[str, str]:
     """For each of the network's names that the checkpoint has, the checkpoint's spelling."""
     spellings = defaultdict(list)
     for name in state:
