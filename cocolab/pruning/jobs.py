@@ -28,6 +28,7 @@ from cocolab.pruning.schemes import (
 from cocolab.support.options import refuse_unknown, shown, suggest
 
 WHOLE_KERNEL: Pattern = tuple(range(9))
+WINOGRAD = "winograd"  # the one scheme that changes layers before it prunes them
 
 # Other shapes for the share of weights that the recipe keeps. Each is a function of the layer's
 # recipe and the layer to the filters and channels of a block.
@@ -36,6 +37,7 @@ BLOCK_SHAPES: dict[str, Callable[[LayerRecipe, PrunableLayer], tuple[int, int]]]
     "block": lambda layer_recipe, layer: layer_recipe.block_shape,
     "punched": lambda layer_recipe, layer: layer_recipe.block_shape,
     "column": lambda layer_recipe, layer: (layer.shape[0], 1),
+    WINOGRAD: lambda layer_recipe, layer: layer_recipe.winograd_block_shape,
 }
 SLICE_AXES = {"filter": 0, "channel": 1}
 SCHEMES = ("pattern", *BLOCK_SHAPES, "column-row", *SLICE_AXES, "residual")
@@ -52,8 +54,7 @@ class Job:
     scores: Tensor | None = None
 
     def mask_by_magnitude(self) -> Tensor:
-        weight = self.layer.weight.detach()
-        return self.mask(weight, weight.float().square())
+        return self.mask(self.layer.weight.detach(), self.layer.energy())
 
     def mask(self, weight: Tensor, scores: Tensor) -> Tensor:
         """Applies the scheme, and returns True for each weight that stays.
@@ -117,7 +118,7 @@ def plan(
     @cache
     def frequent(count: int, entries: int) -> tuple[Pattern, ...]:
         kernels = (layer for layer in layers if layer.kind is Kind.KERNELS)
-        voters = (scores[k] if k in scores else k.weight.float().square() for k in kernels)
+        voters = (scores[k] if k in scores else k.energy() for k in kernels)
         return most_frequent(voters, count, entries)
 
     asked = {
@@ -171,15 +172,19 @@ def check_scheme(scheme: object) -> None:
         )
 
 
+def rule_for(recipe: Recipe, layer: PrunableLayer) -> LayerRecipe:
+    """The recipe's fields, with those that it gives for this layer in their place."""
+    match = _match(recipe, layer)
+    return recipe.rule({} if match is None else recipe.layers[match] or {})
+
+
 def _layer_recipe(
     recipe: Recipe, layer: PrunableLayer, *, first: bool, head: bool
 ) -> LayerRecipe | None:
     """What the recipe asks of the layer, or None if it says to leave it dense."""
-    match = _match(recipe, layer)
-    changes = {} if match is None else recipe.layers[match]
-    if changes is None:
+    if (match := _match(recipe, layer)) is not None and recipe.layers[match] is None:
         return None
-    layer_recipe = recipe.rule(changes)
+    layer_recipe = rule_for(recipe, layer)
     # First layers and heads are spared, unless the recipe gives that very layer a rate.
     by_name = _given_by_name(recipe, layer)
     if first and "connectivity" not in by_name:
@@ -210,6 +215,9 @@ def _recipes_scheme(
     is_matrix = layer.kind in (Kind.POINTWISE, Kind.INNER)
     if (is_matrix or (any_size and layer.kind is Kind.WINDOW)) and layer_recipe.pointwise > 1:
         return Blocks(*layer_recipe.block_shape, layer_recipe.pointwise)
+    if layer.kind is Kind.PLACES and layer_recipe.multiplications < len(WHOLE_KERNEL):
+        rate = max(1.0, layer.multiplications / layer_recipe.multiplications)
+        return Blocks(*layer_recipe.winograd_block_shape, rate)
     if layer.kind is not Kind.KERNELS:
         return None
     if isinstance(layer_recipe.patterns, int):

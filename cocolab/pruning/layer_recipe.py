@@ -18,6 +18,7 @@ Mask = tuple[tuple[int, ...], ...]
 DEFAULT_ENTRIES = 4
 MOST_PATTERNS = math.comb(8, 4)  # no number of entries has more natural patterns
 LARGEST_BLOCK = 2**20
+SQUARE_SIDES = {"auto": None, "2x2": 2, "4x4": 4}
 
 
 def _patterns(value: Any) -> int | str | tuple[Mask, ...] | None:
@@ -60,6 +61,13 @@ def _block(value: Any) -> int | tuple[int, int]:
     return filters, channels
 
 
+def _square(value: Any) -> str:
+    name = f"{value}x{value}" if isinstance(value, Integral) and value in (2, 4) else value
+    if not isinstance(name, str) or name not in SQUARE_SIDES:
+        raise InputError(f"square must be 'auto', '2x2' or '4x4', not {shown(value)}.")
+    return name
+
+
 @dataclass(frozen=True, kw_only=True)
 class LayerRecipe:
     """The fields of a `Recipe` that may differ from layer to layer."""
@@ -93,9 +101,17 @@ class LayerRecipe:
     block: int | tuple[int, int] = setting(
         4,
         "Filters that share a mask in those layers.",
-        detail="Or a pair, of filters and channels.",
+        detail="Or a pair, of filters and channels. The winograd scheme reads only a pair.",
         check=_block,
         slider=(1, 16),
+    )
+    square: str | int = setting(
+        "auto",
+        "Outputs that the winograd scheme makes at once.",
+        detail="'auto' goes by the size of each layer's pictures.",
+        choices=tuple(SQUARE_SIDES),
+        check=_square,
+        for_3x3=True,
     )
 
     def __post_init__(self) -> None:
@@ -115,5 +131,20 @@ class LayerRecipe:
         return PCONV if self.patterns == "pconv" else ()
 
     @property
+    def multiplications(self) -> float:
+        """What it leaves of a 3x3 layer's nine, for each output and pair of channels."""
+        given = max(map(len, self.given_patterns), default=9)
+        return (self.entries if isinstance(self.patterns, int) else given) / self.connectivity
+
+    @property
     def block_shape(self) -> tuple[int, int]:
         return (self.block, 1) if isinstance(self.block, int) else self.block
+
+    @property
+    def winograd_block_shape(self) -> tuple[int, int]:
+        """Single weights, which keep more accuracy, unless `block` is spelt out as a pair."""
+        return (1, 1) if isinstance(self.block, int) else self.block
+
+    @property
+    def square_side(self) -> int | None:
+        return SQUARE_SIDES[str(self.square)]

@@ -11,11 +11,13 @@ from torch import Tensor, nn
 
 from cocolab.graph.pytorch.modules import plain_copy, require_module
 from cocolab.graph.to_module.tree import SOURCE_NAME
+from cocolab.graph.winograd import TRANSFORMS, WinogradConv2d
 from cocolab.support.torch_private import ConvNd
 
 
 class Kind(Enum):
     KERNELS = auto()  # a 3x3 convolution
+    PLACES = auto()  # a 3x3 convolution in the Winograd domain
     POINTWISE = auto()  # a 1x1 convolution, or a linear layer
     INNER = auto()  # a matrix inside attention or a recurrent layer, which is never a head
     DEPTHWISE = auto()
@@ -43,6 +45,24 @@ class PrunableLayer:
         """The weight's shape, with the filters first."""
         return self.reoriented(self.weight).shape
 
+    @property
+    def square(self) -> int:
+        """The side of the square of outputs that one multiplication by a weight serves."""
+        return self.weight.shape[-1] - 2 if self.kind is Kind.PLACES else 1
+
+    @property
+    def multiplications(self) -> float:
+        """For each output and pair of channels, were it dense."""
+        return self.weight.shape[2:].numel() / self.square**2
+
+    def weighted(self, values: Tensor) -> Tensor:
+        """Scales values that are shaped like the weight, so that their sizes can be compared."""
+        return values * _gains(self.square).to(values.device) if self.square > 1 else values
+
+    def energy(self, values: Tensor | None = None) -> Tensor:
+        """The squared size of each weight, which is its score under pruning by magnitude."""
+        return self.weighted((self.weight.detach() if values is None else values).float()).square()
+
     def reoriented(self, values: Tensor) -> Tensor:
         """Converts from the stored order to that with the filters first, or back."""
         return values.T if self.filters_last else values
@@ -62,6 +82,16 @@ class PrunableLayer:
     @property
     def _module_names(self) -> list[str]:
         return [key.rpartition(".")[0] for key in self.keys] + self.source_names
+
+
+def _gains(square: int) -> Tensor:
+    """How much a weight at each place moves the outputs, against a tap of the same size.
+
+    That is for uncorrelated pixels. Under F(4x4) it runs from 10 to 212.
+    """
+    inputs, _, outputs = (torch.tensor(each, dtype=torch.float32) for each in TRANSFORMS[square])
+    along_one_axis = inputs.norm(dim=1) * outputs.norm(dim=0)
+    return torch.outer(along_one_axis, along_one_axis) / square
 
 
 def find_layers(model: nn.Module) -> list[PrunableLayer]:
@@ -94,6 +124,8 @@ def sparsity(model: nn.Module) -> float:
 def _weights_of(module: nn.Module) -> Iterator[tuple[str, Kind]]:
     if isinstance(module, ConvNd):
         yield "weight", _convolution_kind(module)
+    elif isinstance(module, WinogradConv2d):
+        yield "weight", Kind.PLACES
     elif isinstance(module, nn.modules.linear.NonDynamicallyQuantizableLinear):
         yield "weight", Kind.INNER  # torch's class for attention's output projection
     elif isinstance(module, nn.Linear) or _is_gpt_linear(module):

@@ -65,6 +65,8 @@ def prune(
 ) -> nn.Module:
     """Returns a copy of `model` with zeros in its weights, under the same `state_dict` keys.
 
+    Only the winograd scheme changes more: its 3x3 layers become `WinogradConv2d`.
+
     Args:
         model: A network in eval mode. It is left as it is.
         recipe: What to prune, and how far.
@@ -73,7 +75,8 @@ def prune(
         method: "calibrate" (the default with data), "admm", "data-free" or "magnitude". The last
             is the default without data, unless the network is known to be trained.
         scheme: "pattern" (the default), "block", "punched", "column", "column-row",
-            "unstructured", "filter", "channel" or "residual"; or `f(weight, scores) -> mask`.
+            "unstructured", "filter", "channel", "residual" or "winograd"; or
+            `f(weight, scores) -> mask`.
         scores: Importances by layer name, or `f(model, data)` that returns them.
         example: An input, which shows the first layer and the head when there is no data.
         **settings: The method's own: the fields of `Calibration`, `Training` or `DataFree`.
@@ -94,6 +97,8 @@ def prune(
             example = example_from(data)
         planner = Planner(model, recipe, scheme, example)
         pruned, samples = planner.model, data
+        if planner.converted and isinstance(chosen, Calibration):
+            chosen = replace(chosen, graph=None)  # it shows the layers as they were
         importance = {} if scores is None else read_scores(scores, pruned, data, planner.layers)
         if method == "data-free" and recipe.allocation == "global":
             samples = synthetic_inputs(pruned, example, chosen)

@@ -11,10 +11,11 @@ from cocolab.graph.pytorch.modules import plain_copy
 from cocolab.pruning.allocation.spreading import survey
 from cocolab.pruning.analysis.effect import unaffected_layers
 from cocolab.pruning.analysis.flow import follow
-from cocolab.pruning.jobs import Job, check_names, check_scheme, plan
+from cocolab.pruning.jobs import WINOGRAD, Job, check_names, check_scheme, plan
 from cocolab.pruning.layers import PrunableLayer, find_layers
 from cocolab.pruning.recipe import Recipe, require_recipe
 from cocolab.pruning.schemes import Scheme
+from cocolab.pruning.winograd import convert_layers
 from cocolab.support.options import suggest
 
 Scores = Mapping[str, Any] | Callable[[nn.Module, Any], Mapping[str, Any]]
@@ -23,7 +24,8 @@ Scores = Mapping[str, Any] | Callable[[nn.Module, Any], Mapping[str, Any]]
 class Planner:
     """Copies and checks a network, and makes a recipe's jobs for the copy.
 
-    Its `model` is the plain copy, on the CPU, and its `device` is where the original is.
+    Its `model` is the plain copy, on the CPU, and its `device` is where the original is. Under the
+    winograd scheme the copy's layers are converted already, and answer as they did.
     """
 
     def __init__(
@@ -40,6 +42,12 @@ class Planner:
         self.device = layers[0].weight.device
         self.layers = find_layers(self.model.cpu())
         self.flow = follow(self.model, self.layers, example)
+        self.converted = self.scheme == WINOGRAD and convert_layers(
+            self.model, self.layers, recipe, self.flow, is_real=example is not None
+        )
+        if self.converted:
+            self.layers = find_layers(self.model)
+            self.flow = follow(self.model, self.layers, example)
         self._unaffected = unaffected_layers(self.model, self.layers, model, self.flow.arguments)
 
     def jobs(self, scores: Mapping[PrunableLayer, Tensor], data: Any) -> list[Job]:

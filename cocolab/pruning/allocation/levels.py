@@ -28,6 +28,13 @@ DENSE = Level(1.0, None)
 def levels_of(layer: PrunableLayer, layer_recipe: LayerRecipe, *, is_first: bool) -> list[Level]:
     """Lists a layer's levels, in the recipe's shapes, from dense to its rate or beyond."""
     filters, channels = layer.shape[:2]
+    if layer.kind is Kind.PLACES:
+        layer_recipe = replace(layer_recipe, connectivity=1.0) if is_first else layer_recipe
+        asked = 1 / share_kept(layer, layer_recipe)
+        rates = sorted({1.0, asked}) if is_first else _rates(asked, min(filters, channels))
+        # Even with all of its places it needs an entry, or it would not be converted.
+        connectivity = 9 / layer.multiplications
+        return [Level(1 / r, {"patterns": None, "connectivity": connectivity * r}) for r in rates]
     if layer.kind is not Kind.KERNELS:
         room = min(filters / layer_recipe.block_shape[0], channels / layer_recipe.block_shape[1])
         return [
@@ -60,14 +67,9 @@ def coarsened(levels: Sequence[Level], pieces: float) -> list[Level]:
 
 
 def share_kept(layer: PrunableLayer, layer_recipe: LayerRecipe) -> float:
-    if layer.kind is not Kind.KERNELS:
+    if layer.kind not in (Kind.KERNELS, Kind.PLACES):
         return 1 / layer_recipe.pointwise
-    given = max(map(len, layer_recipe.given_patterns), default=9)
-    return (
-        (layer_recipe.entries if isinstance(layer_recipe.patterns, int) else given)
-        / 9
-        / layer_recipe.connectivity
-    )
+    return min(1.0, layer_recipe.multiplications / layer.multiplications)
 
 
 def _rates(asked: float, room: float) -> list[float]:

@@ -79,7 +79,7 @@ def damages(
 
 
 def _weight_lost(job: Job) -> float:
-    energy = job.layer.weight.float().square()
+    energy = job.layer.energy()
     return float(energy[~job.mask_by_magnitude()].sum() / (energy.sum() + _TINY))
 
 

@@ -37,7 +37,7 @@ def warn_if_little_is_reached(
     def remedy(layer: PrunableLayer) -> str:
         if layer not in allowed:
             return "is in layers that layers= leaves dense"
-        if layer.kind is Kind.KERNELS:
+        if layer.kind in (Kind.KERNELS, Kind.PLACES):
             return "is in 3x3 layers: set patterns= or connectivity="
         if layer.kind is Kind.POINTWISE and (layer in heads or layer.is_embedding):
             return f"is in an output head: set layers={{{layer.name!r}: {{'pointwise': ...}}}}"

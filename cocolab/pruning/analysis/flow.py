@@ -21,11 +21,15 @@ from cocolab.graph.inputs import Input
 from cocolab.graph.node import fill
 from cocolab.graph.signature import Arguments, arguments_of
 from cocolab.graph.to_module import GraphModule
+from cocolab.graph.winograd import WinogradConv2d
 from cocolab.pruning.layers import PrunableLayer
 from cocolab.support.torch_private import ConvNd, pytree
 
 # Parts of the names of torch's functions that multiply an input by a weight.
-PRODUCTS = ("conv", "linear", "matmul", "mm", "einsum", "attention", "lstm", "gru", "rnn")
+PRODUCTS = (
+    *("conv", "winograd", "linear", "matmul", "mm", "einsum"),
+    *("attention", "lstm", "gru", "rnn"),
+)
 NORMS = ("layer_norm", "rms_norm")
 FEATURES = ("last_hidden_state", "pooler_output")  # as `transformers` names an encoder's outputs
 PICTURE_SIDES = (32, 28, 8, 16, 64, 96, 128, 224, 256, 299)
@@ -69,7 +73,7 @@ class Flow:
         """The multiply-adds of each layer, were it dense."""
         work = Counter[PrunableLayer]()
         for use in self.uses:
-            work[use.layer] += use.positions * use.layer.weight.numel()
+            work[use.layer] += use.positions * use.layer.weight.numel() // use.layer.square**2
         return work
 
 
@@ -171,7 +175,7 @@ def probes(model: nn.Module) -> Iterator[Tensor]:
     """Inputs that would suit the model if one of its layers were the first."""
     pictures, rows = set(), set()
     for module in model.modules():
-        if isinstance(module, ConvNd):
+        if isinstance(module, ConvNd | WinogradConv2d):
             pictures.add((module.in_channels, len(module.kernel_size)))
         for size in ("in_features", "input_size", "embed_dim"):
             if isinstance(width := getattr(module, size, None), int):

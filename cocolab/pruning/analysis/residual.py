@@ -43,7 +43,7 @@ def layers_to_empty(
         )
 
     def rank(branch: Branch) -> tuple[bool, float]:
-        worth = (scores[x] if x in scores else x.weight.float().square() for x in branch.layers)
+        worth = (scores[x] if x in scores else x.energy() for x in branch.layers)
         # A block that changes the width or the size is missed most, and its weights do not show it.
         is_vital = branch.projects and not scores.keys() & branch.layers
         return is_vital, sum(float(each.sum()) for each in worth) / branch.size

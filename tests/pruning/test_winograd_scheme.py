@@ -1,0 +1,113 @@
+"""`scheme="winograd"`: which layers it converts, what they keep, and each method under it."""
+
+import pytest
+import torch
+from torch import nn
+from torch.nn import functional
+
+import cocolab
+from cocolab import Recipe, WinogradConv2d
+
+PICTURE = torch.zeros(1, 3, 24, 24)
+
+
+def network():
+    torch.manual_seed(0)
+    return nn.Sequential(
+        *(nn.Conv2d(3, 8, 3, padding=1), nn.ReLU()),
+        *(nn.Conv2d(8, 8, 3, padding=1, bias=False), nn.BatchNorm2d(8), nn.ReLU()),
+        *(nn.Conv2d(8, 12, 3, stride=2), nn.ReLU()),
+        *(nn.Conv2d(12, 12, 3, padding=1), nn.ReLU()),
+        *(nn.Conv2d(12, 8, 1), nn.AdaptiveAvgPool2d(2), nn.Flatten(), nn.Linear(32, 5)),
+    ).eval()
+
+
+def pictures(count, seed=0):
+    """Smooth ones, as real pictures are."""
+    noise = torch.randn(count, 3, 8, 8, generator=torch.Generator().manual_seed(seed))
+    return functional.interpolate(noise, 24, mode="bicubic")
+
+
+def pruned(recipe, model=None, **options):
+    options = options or {"example": PICTURE}
+    return cocolab.prune(model or network(), recipe, scheme="winograd", **options)
+
+
+def multiplications(layer):
+    """For each output and pair of channels."""
+    kept = layer.weight.count_nonzero() / layer.weight.shape[:2].numel()
+    return pytest.approx(float(kept) / getattr(layer, "square", 1) ** 2, abs=0.01)
+
+
+def test_layers_keep_the_recipes_multiplications_and_squares_go_by_the_picture():
+    model = network()
+    found = pruned(Recipe(connectivity=3.6, pointwise=2), model)
+    assert [getattr(found[n], "square", None) for n in (0, 2, 5, 7, 9)] == [4, 4, None, 2, None]
+    # The first layer is spared connectivity, and four would be more than it has.
+    assert [multiplications(found[n]) for n in (0, 2, 5, 7, 9)] == [2.25, *[4 / 3.6] * 3, 0.5]
+    assert not any(isinstance(layer, WinogradConv2d) for layer in model)
+    assert cocolab.masks(found)["7.weight"].shape == (12, 12, 4, 4)
+
+
+def test_patterns_alone_change_no_answer_of_a_converted_layer():
+    model, inputs = network(), pictures(2)
+    found = pruned(Recipe(layers={"5": None}), model)
+    torch.testing.assert_close(found(inputs), model(inputs), rtol=1e-4, atol=1e-5)
+
+
+def test_rules_for_single_layers_choose_squares_blocks_and_dense_layers():
+    rules = {"0": None, "2": {"square": 2}, "7": {"square": "4x4", "block": (4, 1)}}
+    found = pruned(Recipe(connectivity=4, layers=rules))
+    assert (type(found[0]), found[2].square, found[7].square) == (nn.Conv2d, 2, 4)
+    in_a_run = [
+        set(found[n].weight.unflatten(0, (-1, 4)).count_nonzero(1).unique().tolist())
+        for n in (2, 7)
+    ]
+    assert in_a_run[0] > {0, 4} == in_a_run[1]
+
+
+def test_the_size_of_pictures_is_never_guessed():
+    with pytest.raises(cocolab.Error, match="Give data= or example="):
+        pruned(Recipe(connectivity=4), method="magnitude")
+    assert pruned(Recipe(connectivity=4, square="4x4"), method="magnitude")[7].square == 4
+    with pytest.raises(cocolab.Error, match="square must be 'auto', '2x2' or '4x4', not 3"):
+        Recipe(square=3)
+    assert Recipe.from_json(Recipe(square=2).to_json()) == Recipe(square="2x2")
+
+
+class Borrowing(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.read, self.tied, self.twin, self.twice = (nn.Conv2d(3, 3, 3) for _ in range(4))
+        self.twin.weight = self.tied.weight
+
+    def forward(self, x):
+        x = self.twin(self.tied(self.read(x)))
+        return self.twice(self.twice(functional.conv2d(x, self.read.weight)))
+
+
+def test_a_layer_whose_weight_others_read_keeps_its_taps():
+    found = pruned(Recipe(connectivity=2), Borrowing().eval())
+    assert [type(layer) for layer in found.children()] == [*[nn.Conv2d] * 3, WinogradConv2d]
+    assert multiplications(found.tied) == 2
+    assert found(PICTURE).shape == (1, 3, 12, 12)
+
+
+def test_magnitude_weighs_each_place_by_its_effect_on_the_output():
+    torch.manual_seed(0)
+    conv, inputs = nn.Conv2d(8, 8, 3, bias=False).eval(), torch.randn(4, 8, 26, 26)
+    found = pruned(Recipe(entries=2), conv, example=inputs)
+    plain = WinogradConv2d.from_conv(conv, 4).requires_grad_(False)
+    plain.weight[plain.weight.abs() <= plain.weight.abs().quantile(1 / 9)] = 0
+    assert multiplications(found) == 2 == multiplications(plain)
+    error, plain_error = (functional.mse_loss(m(inputs), conv(inputs)) for m in (found, plain))
+    assert error < plain_error / 2
+
+
+@pytest.mark.parametrize("scheme", ["winograd", None])
+def test_pruning_again_keeps_the_squares_and_the_zeros(scheme):
+    once = pruned(Recipe(connectivity=3))
+    twice = cocolab.prune(once, Recipe(connectivity=8), scheme=scheme)
+    for n in (2, 7):
+        assert multiplications(twice[n]) == 0.5
+        assert not twice[n].weight[once[n].weight == 0].any()
