@@ -55,21 +55,21 @@ def greyed(picture: Image.Image) -> Image.Image:
 def quality() -> None:
     """Through the whole compiled application, from bytes to bytes."""
     print_headings("Measure", "Without a network", "Dense", "Pruned")
-    album, forms = (
+    dataset, forms = (
         PictureDataset(DATA / "super-resolution" / "Set5"),
         both("super-resolution").values(),
     )
     decibels = []
-    for whole in map(album.picture, album.names):
+    for whole in map(dataset.picture, dataset.names):
         small = halved(whole)
         made = small.resize(whole.size, Image.Resampling.BICUBIC), *(app(small) for app in forms)
         true, *lumas = (color.rgb2ycbcr(np.array(x))[2:-2, 2:-2, 0] for x in (whole, *made))
         decibels.append([metrics.peak_signal_noise_ratio(true, y, data_range=255) for y in lumas])
     print_row("Set5 at 2x, dB", *(f"{mean:.2f}" for mean in np.mean(decibels, 0)))
 
-    album = PictureDataset(DATA / "imagenet-nips17" / "imagenet-nips17.tar", hold_out=10)
-    photographs, forms = list(map(album.picture, album.held_out)), both("colour").values()
-    tint = np.mean([chroma(album.picture(name)).mean((0, 1)) for name in album.names], 0)
+    dataset = PictureDataset(DATA / "imagenet-nips17" / "imagenet-nips17.tar", hold_out=10)
+    photographs, forms = list(map(dataset.picture, dataset.held_out)), both("colour").values()
+    tint = np.mean([chroma(dataset.picture(name)).mean((0, 1)) for name in dataset.names], 0)
     squares = []
     for true in photographs:
         guesses = 0, tint, *(chroma(app(greyed(true))) for app in forms)

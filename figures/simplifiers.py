@@ -84,13 +84,13 @@ def by_onnxruntime(model: onnx.ModelProto, inputs: dict[str, np.ndarray]) -> lis
 
 def measure(path: Path) -> dict[str, tuple[int, int]]:
     """Nodes and FLOPs for the source and each simplifier, all counted in one way."""
-    specimen = example_of(path, None, None)
-    inputs = {name[1:]: tensor.numpy() for name, tensor in specimen.inputs.items()}
+    example = example_of(path, None, None)
+    inputs = {name[1:]: tensor.numpy() for name, tensor in example.inputs.items()}
     models = {"source": onnx.load(path)} | {name: f(path) for name, f in SIMPLIFIERS.items()}
     wanted, counts = by_onnxruntime(models["source"], inputs), {}
     for name, model in models.items():
         check_answer(f"{name} on {path.name}", by_onnxruntime(model, inputs), wanted)
-        flops = read_onnx(model).bind(specimen.graph.input_types).flops
+        flops = read_onnx(model).bind(example.graph.input_types).flops
         counts[name] = operators_in(model).total(), flops
     return counts
 

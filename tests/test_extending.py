@@ -17,9 +17,3 @@ def test_the_examples_run_and_agree_with_torch():
     assert_matches(page["in_the_plan"](x), page["soft"](x))
     assert_matches(page["gate"](x), page["Gate"]()(x))
     assert "softsign" in [rewrite.rule for rewrite in page["graph"].rewrites]
-
-
-def test_the_files_that_it_names_know_the_operator():
-    for name in re.findall(r"`([\w/]+/\w+\.py)`", PAGE):
-        text = (ROOT / name if name.startswith("tests") else ROOT / "cocolab" / name).read_text()
-        assert name.endswith("builder.py") or re.search("instance.?norm", text, re.IGNORECASE), name

@@ -109,9 +109,9 @@ def ablation(
     network = load_model(model, weights=weights)
     example = example_for(network, shape)
     pruned = prune(network, chosen, example=example, method="magnitude")
-    rungs = ablate(pruned, example, tune=tune, rounds=rounds, flags=flags)
+    rows = ablate(pruned, example, tune=tune, rounds=rounds, flags=flags)
     subject = f"{_describe(chosen, example)}; {threads} thread(s)"
-    tables.show_ablation(describe(network).title, subject, rungs, flags["target"])
+    tables.show_ablation(describe(network).title, subject, rows, flags["target"])
 
 
 def _describe(recipe: Recipe, example: Tensor) -> str:

@@ -177,23 +177,23 @@ def show_device_race(title: str, subject: str, race: Race, precision: str) -> No
     _say_how_raced([result.timing for result in results], "host")
 
 
-def show_ablation(title: str, subject: str, rungs: Sequence[AblationRow], target: str) -> None:
+def show_ablation(title: str, subject: str, ablation: Sequence[AblationRow], target: str) -> None:
     rows = [
         (
-            rung.name,
-            _time(rung.timing),
-            f"{rungs[0].timing.median / rung.timing.median:.2f}x",
-            quantity(rung.work.loads),
-            f"{rung.work.loads / rung.work.multiply_adds:.2f}" if rung.work.multiply_adds else "",
-            f"{rung.error:.0e}",
+            each.name,
+            _time(each.timing),
+            f"{ablation[0].timing.median / each.timing.median:.2f}x",
+            quantity(each.work.loads),
+            f"{each.work.loads / each.work.multiply_adds:.2f}" if each.work.multiply_adds else "",
+            f"{each.error:.0e}",
         )
-        for rung in rungs
+        for each in ablation
     ]
     say(title, "bold")
     say(subject)
     table(("Kernels", "Latency", "Speed-up", "Input loads", "Per FMA", "Error"), rows)
     say("Loads and FMAs are of vectors, counted in the convolutions' inner loops.", "dim")
-    _say_how_raced([rung.timing for rung in rungs], target)
+    _say_how_raced([each.timing for each in ablation], target)
 
 
 def _say_how_raced(timings: Sequence[Timing], target: str) -> None:

@@ -115,8 +115,8 @@ def test_the_ablation_counts_the_loads_that_each_step_saves():
     model = nn.Sequential(nn.Conv2d(8, 8, 3, padding=1), nn.Conv2d(8, 8, 3, padding=1)).eval()
     example = torch.randn(1, 8, 32, 32)
     pruned = cocolab.prune(model, cocolab.Recipe(connectivity=2), example=example)
-    rungs = ablate(pruned, example, tune=0, rounds=1, flags={"threads": 1})
-    work = {rung.name: rung.work for rung in rungs}
+    rows = ablate(pruned, example, tune=0, rounds=1, flags={"threads": 1})
+    work = {row.name: row.work for row in rows}
     assert work["nothing"].loads == work["nothing"].multiply_adds
     assert work["nothing"] == work["+ reorder"]
     assert work["+ load elimination"].loads < work["+ reorder"].loads

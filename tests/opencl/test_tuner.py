@@ -21,9 +21,9 @@ from tests.support import assert_matches
 def _a_device_that_likes_groups_of_4_by_2(monkeypatch):
     now, options = [0.0], Task.options.func
 
-    def seconds(rig, launches):
+    def seconds(timer, launches):
         now[0] += 0.01
-        return 1 + abs(rig.schedule.group_tiles - 4) + abs(rig.schedule.group_filters - 2)
+        return 1 + abs(timer.schedule.group_tiles - 4) + abs(timer.schedule.group_filters - 2)
 
     def of_one_program(task):
         fixed = {"rows": (2,), "cols": (4,), "weights": ("global",), "inputs": ("buffer",)}
