@@ -71,6 +71,14 @@ def test_run_by_training_and_with_no_data(cli, own, options, words):
     assert all(each in " ".join(out.split()) for each in words)
 
 
+def test_run_takes_a_scheme(cli, own):
+    options = f"--weights weights.safetensors {PICTURES} --method magnitude --scheme winograd"
+    code, out, errors = cli("run", own, *options.split(), "--connectivity", 4, "--save", "a.coco")
+    assert code == 0, errors
+    assert "scheme=winograd, connectivity=4" in " ".join(out.split())
+    assert "winograd2d" in set(cocolab.load("a.coco").explain()["op"])
+
+
 def test_run_on_the_users_own_network_and_pictures(cli, own, tmp_path):
     (tmp_path / "recipe.json").write_text('{"connectivity": 2}')
     options = f"--weights weights.safetensors {PICTURES} --recipe recipe.json"
@@ -151,6 +159,7 @@ def test_sweep_writes_its_rows_with_the_users_scheme(cli, own, tmp_path):
     assert "[red]net.py:make" in out
     rows = pd.read_csv("a.csv")
     assert list(rows["fuse"]) == [True, False]
+    assert set(rows["scheme"]) == {"own"}
     assert list(rows["flops"]) == [144 * 216 + 100 * 1152 + 64] * 2
 
 

@@ -11,7 +11,7 @@ from cocolab.cli import arguments as option
 from cocolab.cli.benchmarks import ablation, bench
 from cocolab.cli.exporting import export
 from cocolab.cli.grids import grid_from, named_function
-from cocolab.cli.groups import METHOD, USUAL_METHOD, Given, with_groups
+from cocolab.cli.groups import METHOD, USUAL_METHOD, Given, Scheme, with_groups
 from cocolab.cli.loading import ReadingOptions, load_split
 from cocolab.cli.papers import reproduce
 from cocolab.cli.running import demo, run
@@ -47,7 +47,8 @@ def sweep(
     model: option.Model,
     data: option.Data,
     vary: Annotated[
-        list[str] | None, Option(help="NAME=A,B,C: a recipe field, method or flag. Repeatable.")
+        list[str] | None,
+        Option(help="NAME=A,B,C: a recipe field, scheme, method or flag. Repeatable."),
     ] = None,
     grid: Annotated[Path | None, Option(help="The same as a JSON or YAML file.")] = None,
     out: Annotated[
@@ -56,7 +57,7 @@ def sweep(
     calibration: option.Calibration = None,
     weights: option.Weights = None,
     scored: option.Scored = None,
-    scheme: Annotated[str | None, Option(help="A scheme's name, or file.py:function.")] = None,
+    scheme: Scheme = None,
     scores: Annotated[str | None, Option(help="file.py:function that gives importances.")] = None,
     *,
     pruning: Annotated[Given, METHOD.without("method")],

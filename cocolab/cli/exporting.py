@@ -10,13 +10,14 @@ from cocolab.batches import first_sample
 from cocolab.cli import arguments as option
 from cocolab.cli import console
 from cocolab.cli.benchmarks import Shape, example_for
-from cocolab.cli.groups import COMPILER, Given, MethodOptions, RecipeOptions, with_groups
+from cocolab.cli.grids import named_function
+from cocolab.cli.groups import COMPILER, Given, MethodOptions, RecipeOptions, Scheme, with_groups
 from cocolab.cli.loading import Reading, ReadingOptions, load_calibration
 from cocolab.compiler import Compiled, compile, load
 from cocolab.compiler.export import Machine, require_room
 from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
-from cocolab.explore.study.settings import describe_recipe, has_3x3
+from cocolab.explore.study.settings import describe_recipe, has_3x3, name_of_scheme
 from cocolab.pruning import Recipe, prune
 from cocolab.pruning.methods import default_method
 from cocolab.support.text import quantity
@@ -41,6 +42,7 @@ def export(
     weights: option.Weights = None,
     shape: Shape = None,
     data: Calibration = None,
+    scheme: Scheme = None,
     *,
     pruning: RecipeOptions,
     fitting: MethodOptions,
@@ -52,6 +54,8 @@ def export(
         flags["target"] = target
     Machine.of(flags.get("target"), system, Flags())  # refuses a wrong one before the long work
     require_room(out, name)
+    if scheme is not None:
+        fitting["scheme"] = named_function(scheme)
     is_pruned = pruning.is_given or bool(fitting)
     if Path(model).suffix.lower() == ".coco":
         if is_pruned or any(each is not None for each in (weights, shape, data, *reading)):
@@ -97,7 +101,10 @@ def _compiled(
     title, what = describe(network).title, "as it is"
     if recipe is not None:
         method = fitting.get("method") or default_method(network, data)
-        what = f"{describe_recipe(recipe, has_3x3=has_3x3(network))}, by the method {method!r}"
+        scheme = name_of_scheme(fitting.get("scheme"))
+        what = (
+            f"{describe_recipe(recipe, scheme, has_3x3=has_3x3(network))}, by the method {method!r}"
+        )
         samples = None if method == "data-free" else data
         network = prune(network, recipe, data=samples, example=example, **fitting)
     console.say(f"{title}: {what}")

@@ -18,6 +18,7 @@ from cocolab.compiler.opencl.device import chosen_device
 from cocolab.errors import InputError
 from cocolab.explore.study.settings import SETTINGS
 from cocolab.pruning import Recipe
+from cocolab.pruning.jobs import SCHEMES
 from cocolab.pruning.recipe import FIELDS
 from cocolab.support.options import Setting, settings_of
 
@@ -133,6 +134,13 @@ METHOD = Group(
 )
 COMPILER = flag_options()
 
+Scheme = Annotated[
+    str | None,
+    Option(
+        help=f"{', '.join(SCHEMES)}, or file.py:function. By default {SCHEMES[0]}.",
+        rich_help_panel="Pruning",
+    ),
+]
 Given = dict[str, Any]  # the options of a group that were given, by name
 RecipeOptions = Annotated[RecipeChoice, recipe_options(Recipe())]
 MethodOptions = Annotated[Given, METHOD]

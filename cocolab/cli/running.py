@@ -7,6 +7,7 @@ from typer import Option
 
 from cocolab.cli import arguments as option
 from cocolab.cli import console, tables
+from cocolab.cli.grids import named_function
 from cocolab.cli.groups import (
     COMPILER,
     USUAL_METHOD,
@@ -15,12 +16,13 @@ from cocolab.cli.groups import (
     MethodOptions,
     RecipeChoice,
     RecipeOptions,
+    Scheme,
     recipe_options,
     with_groups,
 )
 from cocolab.cli.loading import ReadingOptions, at_most, load_split
 from cocolab.errors import InputError
-from cocolab.explore.study.settings import Settings, describe_recipe
+from cocolab.explore.study.settings import Settings, describe_recipe, name_of_scheme
 from cocolab.explore.study.study import Study, unless_busy
 from cocolab.measure.timing import TURN_SECONDS
 from cocolab.pruning import Recipe
@@ -56,6 +58,7 @@ def run(
     scored: option.Scored = None,
     save: Save = None,
     explain: Explain = False,
+    scheme: Scheme = None,
     *,
     pruning: RecipeOptions,
     fitting: MethodOptions,
@@ -65,13 +68,15 @@ def run(
     """Prune and compile a network, and print accuracy, FLOPs, bytes and latency for both."""
     method = fitting.get("method", USUAL_METHOD)
     samples, epochs = fitting.get("samples"), fitting.get("epochs")
-    settings = Settings(recipe=pruning.recipe, method=method).changed(flags)
+    chosen = named_function(scheme)
+    settings = Settings(recipe=pruning.recipe, scheme=name_of_scheme(chosen), method=method)
+    settings = settings.changed(flags)
     if epochs is not None and method != "admm":
         raise InputError(f"--epochs is for the method 'admm', not {method!r}.")
     if samples is not None and method not in ("calibrate", "data-free"):
         raise InputError(f"--samples is for 'calibrate' and 'data-free', not {method!r}.")
     policy = str(settings.flags.eviction)
-    require_writable(save, model, weights, pruning.file, data, calibration, policy)
+    require_writable(save, model, weights, pruning.file, data, calibration, policy, scheme)
     network = load_model(model, weights=weights)
     split = load_split(network, data, calibration, reading, calibrates=settings.reads_data)
     study = Study(
@@ -81,6 +86,7 @@ def run(
         calibration_samples=samples,
         synthetic_samples=samples,
         epochs=epochs,
+        scheme=chosen,
     )
     dense_score = study.dense_score  # data that does not suit should fail before the long part
     scores = dense_score, study.score(settings)
@@ -88,7 +94,7 @@ def run(
     how = HOW.get(method, f"by {method}").format(split.note)
     if settings.flags.precision == "int8":
         how += f"; int8, with ranges from {split.note}"
-    what = describe_recipe(settings.recipe, has_3x3=study.has_3x3)
+    what = describe_recipe(settings.recipe, settings.scheme, has_3x3=study.has_3x3)
     tables.show_run(study, settings, f"{what}, {how}", data, scores, latencies)
     if explain:
         tables.show_layers(study.compiled(settings))

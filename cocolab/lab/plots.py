@@ -9,10 +9,20 @@ from matplotlib.ticker import FuncFormatter, MaxNLocator, NullFormatter
 
 from cocolab.explore.profile import LayerTime, Roofs
 from cocolab.storage import Fkw
-from cocolab.support.plotting import BLUE, GREEN, GREY, ORANGE, add_legend, name_axes, new_figure
+from cocolab.support.plotting import (
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    ORANGE,
+    add_legend,
+    name_axes,
+    new_figure,
+)
 
 SIZE = (6.7, 4.2)
 MOST_BARS = 16
+_MOSAIC_SIDE = 192  # in weights, so that each has a dot of its own
 _PALETTE = np.array([colormaps["tab20"](n) for n in (*range(0, 20, 2), *range(1, 20, 2))])
 
 
@@ -65,6 +75,39 @@ def sparsity_figure(weight: np.ndarray) -> Figure:
     name_axes(
         axes, "input", "filter", f"This layer has no patterns. The weights that it keeps{part}"
     )
+    return figure
+
+
+def places_figure(weight: np.ndarray) -> Figure:
+    """How many weights each place of a Winograd layer keeps, and which."""
+    figure, (shares, masks) = new_figure(SIZE[0], 3.7, 2)
+    kept, side = weight != 0, weight.shape[-1]
+    counts, pairs = kept.sum(axis=(0, 1)), kept[:, :, 0, 0].size
+    colours = np.tile(_PALETTE[0], (side, side, 1))
+    colours[..., 3] = 0.6 * counts / pairs  # pale enough for the page's text on top
+    shares.imshow(colours, interpolation="none")
+    for (row, column), count in np.ndenumerate(counts):
+        words = f"{count / pairs:.0%}\n{count:,}" if count else "none"
+        shares.text(column, row, words, ha="center", va="center", fontsize=7.5, color=INK)
+
+    corner = kept[: _MOSAIC_SIDE // side, : _MOSAIC_SIDE // side]
+    mosaic = corner.transpose(2, 0, 3, 1).reshape(side * len(corner), -1)
+    extent = (-0.5, side - 0.5, side - 0.5, -0.5)
+    masks.imshow(_PALETTE[0] * mosaic[..., None], extent=extent, interpolation="none")
+    for axes in (shares, masks):
+        axes.set(xticks=range(side), yticks=range(side))
+        axes.spines[:].set(visible=True, color=GREY)
+        for draw in (axes.hlines, axes.vlines):
+            draw(np.arange(side - 1) + 0.5, *extent[:2], color=GREY, linewidth=0.8)
+
+    cost = f"{counts.sum() / pairs / (side - 2) ** 2:.3g} multiplications an output, of 9"
+    first = "The first " * (corner.size < kept.size)
+    titles = (
+        f"{np.count_nonzero(counts)} of {side**2} places keep weights\n{cost}",
+        f"The mask at each place\n{first}{corner.shape[0]} filters by {corner.shape[1]} channels",
+    )
+    for axes, title in zip((shares, masks), titles, strict=True):
+        name_axes(axes, "column of the place", "row of the place", title)
     return figure
 
 

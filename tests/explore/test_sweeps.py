@@ -43,6 +43,32 @@ def test_each_row_is_what_the_library_gives_for_its_setting(task):
     assert rows["accuracy"][0] == 1 > rows["accuracy"][1]
 
 
+@pytest.mark.filterwarnings("ignore:The recipe reaches only")
+def test_the_scheme_is_a_setting_though_it_changes_the_layers(task):
+    model, (x, labels) = task
+    grid = {"scheme": ["pattern", "winograd"], "connectivity": [3, 4], "square": ["2x2"]}
+    rows = cocolab.sweep(model, (x, labels), grid, scheme="filter")
+    assert rows.labels()[-1] == "connectivity=4, scheme=winograd"
+    for row in rows.itertuples():
+        recipe = cocolab.Recipe(connectivity=row.connectivity, square="2x2")
+        pruned = cocolab.prune(model, recipe, scheme=row.scheme, example=x[:1])
+        assert row.accuracy == cocolab.evaluate(pruned, (x, labels))
+        assert row.flops == cocolab.flops(pruned, x[:1])
+    assert isinstance(pruned[2], cocolab.WinogradConv2d)
+    with pytest.raises(cocolab.Error, match="stands for a function"):
+        cocolab.sweep(model, (x, labels), {"scheme": ["own"]})
+
+
+def test_a_study_traces_each_choice_of_layers_once_and_adopts_another_studys(task):
+    study, other = Study(*task), Study(*task)
+    points = [Settings(scheme="winograd").changed({"connectivity": rate}) for rate in (3, 4)]
+    counts = list(map(study.flops_before_compiling, points))
+    assert counts[0] > counts[1] == cocolab.flops(study.pruned(points[1]), study.example)
+    assert study.runs["trace"] == 1
+    other.adopt(points[1:], study.pruned(points[1]).state_dict(), [study.score(points[1])])
+    assert torch.equal(*(each.pruned(points[1])(study.example) for each in (study, other)))
+
+
 def test_only_the_stages_that_a_change_touches_run_again(task):
     model, data = task
     study, first = Study(model, data, calibration=data[0].flip(3)), Settings(method="calibrate")
@@ -164,7 +190,12 @@ def test_a_damaged_row_is_left_alone_and_the_others_are_read(task, tmp_path):
 def test_results_of_version_1_still_open(request):
     (row,) = History(request.config.rootpath / "tests/formats/results-version-1").rows
     assert Settings.of_row(row).recipe == cocolab.Recipe(connectivity=2, layers={"0": None})
-    assert row["samples"] == 40
+    assert (row["samples"], row["scheme"]) == (40, "pattern")
+
+
+def test_a_row_that_names_no_scheme_has_that_of_its_study(request):
+    (row,) = History(request.config.rootpath / "tests/formats/results-version-1", scheme="own").rows
+    assert Settings.of_row(row).scheme == "own"
 
 
 @pytest.mark.parametrize("change", [{"method": "newer"}, {"flops": "many"}])

@@ -187,6 +187,25 @@ def test_every_view_of_every_layer_keeps_names_as_text(opened):
     assert "<img" not in shown
 
 
+def test_the_winograd_scheme_shows_its_places_and_exports_its_python(bench, tmp_path):
+    controls = bench._controls
+    assert controls.by_name["square"].disabled
+    controls.by_name["scheme"].value, controls.layer.value = "winograd", "2"
+    assert not controls.by_name["square"].disabled
+    weight = bench._inside.study.pruned(bench._inside.settings)[2].weight
+    drawn = look_at(bench, "Kernels")
+    assert "16 of 16 places keep weights" in drawn
+    assert "2 multiplications an output" in drawn
+    assert f"<!-- {int(weight[:, :, 1, 1].count_nonzero())} -->" in drawn
+
+    bench._view.exports["python"].click()
+    model, data = labelled_task()
+    made = runpy.run_path(tmp_path / "reproduce.py", {"model": model, "data": data})
+    assert torch.equal(made["pruned"][2].weight, weight)
+    bench.restore(0)
+    assert list(bench.history["scheme"]) == ["pattern", "winograd", "pattern"]
+
+
 def test_the_kernel_maps_show_the_layers_patterns():
     weight = with_patterns(nn.Conv2d(9, 7, 3), count=3).weight.detach().numpy()
     fkw = Fkw.from_dense(weight)

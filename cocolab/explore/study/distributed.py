@@ -35,7 +35,7 @@ def prepared(
     study: Study, remote: RemoteStudy, points: Sequence[Settings], client: Any
 ) -> Iterator[Settings]:
     """Yield each point once `study` needs only to time it. No worker is busy meanwhile."""
-    groups = [tuple(same) for _, same in groupby(points, lambda p: (p.recipe, p.method))]
+    groups = [tuple(same) for _, same in groupby(points, lambda p: p.pruning)]
     with open_pool(remote, client) as pool:
         while groups:
             size = JOBS_IN_A_WAVE * pool.size

@@ -6,11 +6,12 @@ So a kill loses no finished row, and two notebooks can add to one history at the
 import contextlib
 import time
 import uuid
+from functools import partial
 from pathlib import Path
 from typing import Any
 
 from cocolab.explore.study.provenance import UNKNOWN_SOFTWARE
-from cocolab.explore.study.settings import Settings
+from cocolab.explore.study.settings import USUAL_SCHEME, Settings
 from cocolab.explore.study.study import Row
 from cocolab.support.records import RecordStore
 
@@ -27,17 +28,20 @@ _NUMBERS = (
 
 
 class History:
-    """The rows saved in `folder`, after those of the `earlier` folders, as other software's."""
+    """The rows saved in `folder`, after those of the `earlier` folders, as other software's.
 
-    def __init__(self, folder: Path, *earlier: Path) -> None:
+    `scheme` is that of the rows that name none, which were measured under their study's first.
+    """
+
+    def __init__(self, folder: Path, *earlier: Path, scheme: str = USUAL_SCHEME) -> None:
         self.folder = folder
         self._files = _files_in(folder)
         shown = [path for each in earlier if each != folder for path in _files_in(each)]
-        self.rows: list[Row] = _read(shown)
+        self.rows: list[Row] = _read(shown, scheme)
         for row in self.rows:
             if row["software"] != UNKNOWN_SOFTWARE:
                 row["software"] = f"{row['software']}, other libraries"
-        self.rows += _read(self._files)
+        self.rows += _read(self._files, scheme)
 
     def add(self, row: Row) -> None:
         """Add a row and save it. It is kept in memory even if it cannot be saved."""
@@ -57,13 +61,13 @@ def _files_in(folder: Path) -> list[Path]:
     return sorted(folder.glob("row-*.json"))
 
 
-def _read(paths: list[Path]) -> list[Row]:
-    return [row for path in paths if (row := _STORE.read(path, _row_in))]
+def _read(paths: list[Path], scheme: str) -> list[Row]:
+    return [row for path in paths if (row := _STORE.read(path, partial(_row_in, scheme)))]
 
 
-def _row_in(record: dict[str, Any]) -> Row:
+def _row_in(scheme: str, record: dict[str, Any]) -> Row:
     """A saved row, with the defaults of the settings that are newer than it."""
-    row = record["row"]
+    row = {"scheme": scheme} | record["row"]
     if "measure" not in row or not all(isinstance(row[name], int | float) for name in _NUMBERS):
         raise ValueError("it lacks a measurement")
     settings = Settings.of_row(row)  # a newer cocolab may know values that this does not

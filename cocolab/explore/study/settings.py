@@ -10,6 +10,7 @@ from torch import nn
 
 from cocolab.compiler.flags import Flags
 from cocolab.pruning import Recipe
+from cocolab.pruning.jobs import SCHEMES, check_scheme
 from cocolab.pruning.layers import Kind, find_layers
 from cocolab.pruning.methods import METHODS
 from cocolab.pruning.recipe import FIELDS
@@ -17,13 +18,17 @@ from cocolab.support.options import refuse_unknown, setting, settings_of
 
 FLAGS = tuple(settings_of(Flags))
 NEED_DATA = ("calibrate", "admm")
+USUAL_SCHEME, OWN_SCHEME = "pattern", "own"  # the second stands for a function of the user's
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """A recipe, the method that prunes to it, and the compiler's flags."""
+    """A recipe, the scheme and the method that prune to it, and the compiler's flags."""
 
     recipe: Recipe = field(default_factory=Recipe)
+    scheme: str = setting(
+        USUAL_SCHEME, "Where the zeros go: among the taps, or Winograd's.", choices=SCHEMES
+    )
     method: str = setting(
         "magnitude",
         "Just cut, or refit on sample or made-up inputs.",
@@ -34,6 +39,8 @@ class Settings:
 
     def __post_init__(self) -> None:
         refuse_unknown([self.method], METHODS, "method")
+        if self.scheme != OWN_SCHEME:
+            refuse_unknown([self.scheme], SCHEMES, "scheme")
 
     @classmethod
     def of_row(cls, row: Mapping[str, Any]) -> "Settings":
@@ -41,16 +48,18 @@ class Settings:
         values = cls().values() | dict(row)
         return cls(
             recipe=Recipe(**{name: values[name] for name in FIELDS}),
+            scheme=values["scheme"],
             method=values["method"],
             flags=Flags(**{name: values[name] for name in FLAGS}).as_written,
         )
 
     def changed(self, values: Mapping[str, Any]) -> "Settings":
-        """Return a copy with other values for some recipe fields, the method or flags."""
+        """Return a copy with other values for some of the settings."""
         refuse_unknown(values, NAMES, "setting")
         everything = {**self.values(), **self.flags.by_name, **values}
         return Settings(
             recipe=Recipe(**{name: everything[name] for name in FIELDS}),
+            scheme=everything["scheme"],
             method=everything["method"],
             flags=Flags.of({name: everything[name] for name in FLAGS}),
         )
@@ -59,12 +68,22 @@ class Settings:
         """Every setting by name, in plain values that JSON can hold."""
         fields = {name: getattr(self.recipe, name) for name in FIELDS}
         pruning = json.loads(json.dumps(fields, default=dict))
-        return {**pruning, "method": self.method, **self.flags.as_written.by_name}
+        return {
+            **pruning,
+            "scheme": self.scheme,
+            "method": self.method,
+            **self.flags.as_written.by_name,
+        }
 
     def unusual(self) -> dict[str, Any]:
         """The recipe's fields and the flags that differ from their defaults."""
-        usual = Settings(method=self.method).values()
+        usual = Settings(scheme=self.scheme, method=self.method).values()
         return {name: value for name, value in self.values().items() if value != usual[name]}
+
+    @property
+    def pruning(self) -> tuple[Recipe, str, str]:
+        """All that the pruned network depends on."""
+        return self.recipe, self.scheme, self.method
 
     @property
     def reads_data(self) -> bool:
@@ -93,7 +112,8 @@ class Settings:
 
     def describe(self, *, has_3x3: bool = True) -> str:
         flags = [f"{name}={value}" for name, value in self.unusual().items() if name in FLAGS]
-        return ", ".join([describe_recipe(self.recipe, has_3x3=has_3x3), self.method, *flags])
+        zeros = describe_recipe(self.recipe, self.scheme, has_3x3=has_3x3)
+        return ", ".join([zeros, self.method, *flags])
 
 
 SETTINGS = {**FIELDS, **settings_of(Settings), **settings_of(Flags)}
@@ -105,9 +125,17 @@ def has_3x3(model: nn.Module) -> bool:
     return any(layer.kind is Kind.KERNELS for layer in find_layers(model))
 
 
-def describe_recipe(recipe: Recipe, *, has_3x3: bool = True) -> str:
-    """Name a recipe's patterns, or else its `pointwise`, and whatever is not at its default."""
+def name_of_scheme(scheme: Any) -> str:
+    """The setting for what `prune` takes as its scheme: None, a name or a function."""
+    check_scheme(scheme := USUAL_SCHEME if scheme is None else scheme)
+    return scheme if isinstance(scheme, str) else OWN_SCHEME
+
+
+def describe_recipe(recipe: Recipe, scheme: str = USUAL_SCHEME, *, has_3x3: bool = True) -> str:
+    """Name a recipe's scheme, patterns or `pointwise`, and whatever is not at its default."""
     always, parts = "patterns" if has_3x3 else "pointwise", []
+    if scheme != USUAL_SCHEME:
+        always, parts = "scheme", [f"scheme={scheme}"]
     for name, known in FIELDS.items():
         value = getattr(recipe, name)
         applies = name != "layers" and (has_3x3 or not known.for_3x3)

@@ -26,14 +26,15 @@ from cocolab.explore.bench.rivals import Subject, on_torch
 from cocolab.explore.machine_lock import machine_lock
 from cocolab.explore.study.provenance import software
 from cocolab.explore.study.scoring import BATCH, Score, Scorer, in_fixed_order
-from cocolab.explore.study.settings import NEED_DATA, Settings, has_3x3
+from cocolab.explore.study.settings import NEED_DATA, OWN_SCHEME, Settings, has_3x3, name_of_scheme
 from cocolab.explore.study.validation import checked, compiler_options, size_of
 from cocolab.graph import Graph, capture
 from cocolab.graph.folding import fold_constants
 from cocolab.graph.pytorch.modules import plain_copy, require_eval
+from cocolab.graph.winograd import convert_as_in, winograd_squares
 from cocolab.measure.overlap import require_distinct
 from cocolab.measure.timing import BusyError, Timing, race
-from cocolab.pruning import Recipe, prune
+from cocolab.pruning import prune
 from cocolab.pruning.admm.settings import Training
 from cocolab.pruning.calibration.samples import MOST_SAMPLES
 from cocolab.pruning.data_free.method import DataFree, synthetic_inputs
@@ -45,7 +46,7 @@ Result = TypeVar("Result")
 Row = dict[str, Any]
 
 ROUNDS, TURN_SECONDS = 5, 0.01
-_REMEMBERED = {"prune": 4, "compile": 4, "score": 4096, "dense": 2, "torch": 2}
+_REMEMBERED = {"prune": 4, "trace": 3, "compile": 4, "score": 4096, "dense": 2, "torch": 2}
 
 
 @dataclass(frozen=True)
@@ -60,7 +61,8 @@ class Latencies:
 class Study:
     """Prunes, compiles, scores and times one network, and remembers each stage's results.
 
-    `pruning` holds whatever else `prune` should be given, such as `scheme` and `scores`.
+    `pruning` holds whatever else `prune` should be given, such as `scores`. Its `scheme` is the one
+    to start from, as each `Settings` names its own.
     `epochs` is for the method "admm", which trains on all of the calibration data, and
     `synthetic_samples` for "data-free".
     """
@@ -85,6 +87,7 @@ class Study:
         calibration = for_network(calibration, model, labelled=False)
         self.model, self.card = plain_copy(model).cpu().eval(), describe(model)
         self.calibration, self.metric, self.pruning = repeatable(calibration), metric, pruning
+        self.first_scheme = name_of_scheme(pruning.get("scheme"))
         self.samples, self.calibration_samples = samples, calibration_samples
         self._data_free = DataFree(samples=synthetic_samples)
         self._length = {} if epochs is None else {"epochs": Training(epochs=epochs).epochs}
@@ -120,7 +123,7 @@ class Study:
         Calibration moves the zeros but keeps their number, so pruning by magnitude stands in for
         it, unless the network is already pruned or the allocation is the slow part.
         """
-        is_pruned = (settings.recipe, settings.method) in self._results["prune"]
+        is_pruned = settings.pruning in self._results["prune"]
         if is_pruned or settings.recipe.allocation == "global":
             return settings
         return replace(settings, method="magnitude")
@@ -129,22 +132,30 @@ class Study:
         return settings.as_scored in self._results["score"]
 
     def pruned(self, settings: Settings) -> nn.Module:
-        key = settings.recipe, settings.method
-        return self._stage("prune", key, partial(self._prune, *key))
+        return self._stage("prune", settings.pruning, partial(self._prune, settings))
 
     def adopt(
         self, points: Sequence[Settings], weights: dict[str, Tensor], scores: Sequence[Score]
     ) -> None:
         """Take another study's work on points that share one pruned network."""
         pruned = plain_copy(self.model)
+        convert_as_in(pruned, weights)
         pruned.load_state_dict(weights)
-        self._stage("prune", (points[0].recipe, points[0].method), lambda: pruned)
+        self._stage("prune", points[0].pruning, lambda: pruned)
         keys = (point.as_scored for point in points)
         self._results["score"].update(zip(keys, scores, strict=True))
 
-    def train(self, recipe: Recipe, **options: Any) -> nn.Module:
-        """Prune by ADMM with these settings of `prune`. The result is not remembered."""
-        return self._prune(recipe, "admm", **options)
+    def train(self, settings: Settings, **options: Any) -> nn.Module:
+        """Prune by ADMM with these keywords of `prune`. The result is not remembered."""
+        return self._prune(replace(settings, method="admm"), **options)
+
+    def scheme_for(self, settings: Settings) -> Any:
+        """What to give `prune` as its scheme."""
+        if settings.scheme != OWN_SCHEME:
+            return settings.scheme
+        if self.first_scheme != OWN_SCHEME:
+            raise InputError("scheme='own' stands for a function. Give that as scheme=.")
+        return self.pruning["scheme"]
 
     def require_data_for(self, method: str) -> None:
         if method in NEED_DATA and self.calibration is None:
@@ -158,7 +169,7 @@ class Study:
         return fold_constants(self._graph_of(self.pruned(settings))).flops
 
     def compile(self, module: nn.Module, flags: Flags) -> Compiled:
-        """Compile a module that differs from the study's only in its weights."""
+        """Compile a module that was pruned from the study's."""
         source = self._graph_of(module) if self._takes_any_batch else module
         fast = compile(source, self.example, **compiler_options(flags, self.calibration))
         return checked(attach(fast, self.card), module, self.example, flags)
@@ -222,20 +233,25 @@ class Study:
         """Inputs for the data-free method, made once: they are slow, and suit every recipe."""
         return synthetic_inputs(self.model, self.example, self._data_free)
 
-    def _prune(self, recipe: Recipe, method: str, **given: Any) -> nn.Module:
-        self.require_data_for(method)
+    def _prune(self, settings: Settings, **given: Any) -> nn.Module:
+        self.require_data_for(method := settings.method)
         options = {"method": method, "data": self.calibration, **self.pruning}
+        options["scheme"] = self.scheme_for(settings)
         if method == "calibrate":
             options |= {"graph": self.graph, "samples": self.calibration_samples}
         elif method == "data-free":
             options |= {"graph": self.graph, "data": None, "inputs": self._synthetic}
         elif method == "admm":
             options |= self._length
-        return prune(self.model, recipe, example=self.example, **options | given)
+        return prune(self.model, settings.recipe, example=self.example, **options | given)
 
     def _graph_of(self, module: nn.Module) -> Graph:
-        """The graph that was captured once, with this module's weights."""
-        traced, state = self.graph.traced or self.graph, module.state_dict()
+        """A graph that was captured once for these types of layer, with this module's weights."""
+        graph, squares = self.graph, winograd_squares(module)
+        if squares != winograd_squares(self.model):
+            trace = partial(capture, module, self.example)
+            graph = self._stage("trace", tuple(squares.items()), trace)
+        traced, state = graph.general, module.state_dict()
         weights = {
             name: state.get(name, old).contiguous() for name, old in traced.constants.items()
         }

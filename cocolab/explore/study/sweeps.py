@@ -21,7 +21,7 @@ from cocolab.explore.study.fingerprint import fingerprint
 from cocolab.explore.study.history import History
 from cocolab.explore.study.provenance import software
 from cocolab.explore.study.scoring import Scorer
-from cocolab.explore.study.settings import NAMES, Settings
+from cocolab.explore.study.settings import NAMES, Settings, name_of_scheme
 from cocolab.explore.study.study import Row, Study, latency_columns, repeatable, unless_busy
 from cocolab.explore.study.validation import compiler_options, size_of
 from cocolab.measure.agreement import check_answer
@@ -61,7 +61,7 @@ def sweep(
     epochs: float | None = None,
     **unknown: Any,
 ) -> "Results":
-    """A DataFrame with a row for each combination of the grid's recipe fields, method and flags.
+    """A DataFrame with a row for each combination of recipe fields, scheme, method and flags.
 
     With `calibration` the default method is "calibrate". `samples` and `calibration_samples`
     limit how many are used, and `epochs` is for the method "admm". If it is interrupted, the same
@@ -72,7 +72,7 @@ def sweep(
 
     refuse_unknown(unknown, list(sweep.__kwdefaults__ or ()), "option")
     require_client(client)
-    points = grid_points(grid, Settings())
+    points = grid_points(grid, Settings(scheme=name_of_scheme(scheme)))
     if "method" not in grid:
         method = default_method(model, calibration)
         points = [dataclasses.replace(point, method=method) for point in points]
@@ -85,19 +85,21 @@ def sweep(
         study = Study(model, data, calibration=calibration, **own)
         for recipe in {point.recipe for point in points}:
             check_names(recipe, find_layers(study.model))
+        for point in points:
+            study.scheme_for(point)
         for method in sorted(methods):
             study.require_data_for(method)
         for flags in {point.flags for point in points}:
             compiler_options(flags, calibration)  # a lack of data should show before any work
-        keys = [(point.recipe.to_json(), point.method, point.flags.key) for point in points]
+        keys = [(p.recipe.to_json(), p.scheme, p.method, p.flags.key) for p in points]
         name = fingerprint(study, epochs, keys, software(), trains="admm" in methods)
     history = History(results_folder() / f"sweep-{name}")
     rows = {Settings.of_row(row): row for row in history.rows if _is_timed(row)}
     # Points that share a pruned network go together, so that it is made only once.
-    first_seen = list(dict.fromkeys((point.recipe, point.method) for point in points))
+    first_seen = list(dict.fromkeys(point.pruning for point in points))
     place = {key: number for number, key in enumerate(first_seen)}
     distinct = {point.as_written: point for point in points}
-    ordered = sorted(distinct.values(), key=lambda point: place[point.recipe, point.method])
+    ordered = sorted(distinct.values(), key=lambda point: place[point.pruning])
     left = [point for point in ordered if point.as_written not in rows]
     remote = RemoteStudy(
         partial(Study, study.model, data, **own | {"calibration": study.calibration})

@@ -34,7 +34,9 @@ class TrainingRun:
 
     def __str__(self) -> str:
         length = f"{self.epochs:g} epoch{'s' * (self.epochs != 1)}"
-        recipe = describe_recipe(self.settings.recipe, has_3x3=self.study.has_3x3)
+        recipe = describe_recipe(
+            self.settings.recipe, self.settings.scheme, has_3x3=self.study.has_3x3
+        )
         return f"{self.study.card.title}, {recipe}, {length}"
 
     def run(self, stepped: Callable[[], None]) -> Trained:
@@ -51,7 +53,7 @@ class TrainingRun:
         if self._network is None:
             path = self._checkpoint()
             options = {"epochs": self.epochs, "checkpoint": path, "report": note}
-            self._network = self.study.train(self.settings.recipe, **options)
+            self._network = self.study.train(self.settings, **options)
             path.unlink(missing_ok=True)
         compiled = self.study.compile(self._network, self.settings.flags)
         return Trained(self._network, compiled, self.study.score_of(compiled))
@@ -60,6 +62,8 @@ class TrainingRun:
         """The checkpoint's path, a digest of all that the training depends on."""
         with suppress(OSError):  # training says so, if it cannot write there
             results_folder().mkdir(parents=True, exist_ok=True)
-        plan = self.settings.recipe.to_json(), float(self.epochs)
+        plan = [self.settings.recipe.to_json(), float(self.epochs)]
+        if self.settings.scheme != self.study.first_scheme:  # which the fingerprint has
+            plan.append(self.settings.scheme)
         name = fingerprint(self.study, *plan, trains=True)
         return results_folder() / f"training-{name}.safetensors"

@@ -8,10 +8,11 @@ from typing import Any
 import ipywidgets as widgets
 import numpy as np
 
-from cocolab.explore.study.settings import FLAGS, SETTINGS
+from cocolab.explore.study.settings import FLAGS, SETTINGS, USUAL_SCHEME
 from cocolab.kernels.targets import TARGET_NAMES, target_named
 from cocolab.lab.page import Showing, explained, text
 from cocolab.lab.workbench.pattern_editor import MOST_SHOWN, PatternEditor
+from cocolab.pruning.jobs import WINOGRAD
 from cocolab.pruning.layer_recipe import DEFAULT_ENTRIES
 from cocolab.pruning.methods import METHODS
 from cocolab.pruning.patterns import PCONV
@@ -21,7 +22,7 @@ from cocolab.support.options import Setting
 
 # Training takes too long to follow a slider, and has a tab of its own.
 QUICK_METHODS = tuple(name for name in METHODS if name != "admm")
-LEADING = ("connectivity", "precision")  # each goes before the other controls of its kind
+LEADING = ("connectivity", "scheme", "precision")  # each goes before the other controls of its kind
 NO_3X3 = "This network has no 3x3 kernels, so patterns and connectivity do not apply."
 RATIOS = ("entries", "connectivity", "pointwise")
 FREQUENT, NAMED, WHOLE, DRAWN = "most frequent", "PCONV's four", "whole kernels", "drawn"
@@ -147,18 +148,21 @@ class Controls:
 
     def show(self) -> None:
         with self._showing:
-            if self.values["eviction"] not in (policies := self.by_name["eviction"]).options:
-                policies.options = (*policies.options, self.values["eviction"])  # the user's own
+            for name in ("eviction", "scheme"):
+                if self.values[name] not in (menu := self.by_name[name]).options:
+                    menu.options = (*menu.options, self.values[name])  # the user's own
             for name, widget in self.by_name.items():
                 _set(widget, self.values[name])
             self._show_patterns(self.values["patterns"])
             self._show_layer(self.values["layers"])
+            self.by_name["square"].disabled = self.values["scheme"] != WINOGRAD
 
     def _show_patterns(self, patterns: Any) -> None:
         counted = isinstance(patterns, int)
         named = {"pconv": NAMED, "None": WHOLE}.get(str(patterns), DRAWN)
         self.pattern_set.value = FREQUENT if counted else named
-        self.by_name["patterns"].disabled = self.by_name["entries"].disabled = not counted
+        self.by_name["entries"].disabled = not counted
+        self.by_name["patterns"].disabled = not counted or self.values["scheme"] != USUAL_SCHEME
         if isinstance(patterns, list):
             self.editor.show(tuple(tuple(np.flatnonzero(mask).tolist()) for mask in patterns))
         elif not counted:

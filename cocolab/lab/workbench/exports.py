@@ -10,7 +10,7 @@ import safetensors.torch
 from torch import nn
 
 from cocolab.explore.study.results import Results
-from cocolab.explore.study.settings import FLAGS, Settings
+from cocolab.explore.study.settings import FLAGS, OWN_SCHEME, USUAL_SCHEME, Settings
 from cocolab.explore.study.study import Row, Study
 from cocolab.explore.study.training_run import Trained, TrainingRun
 from cocolab.explore.study.validation import size_of
@@ -60,7 +60,7 @@ def export(
 
 
 def export_trained(folder: Path, training: TrainingRun, trained: Trained) -> list[Path]:
-    """Write the trained weights, under the dense network's keys, and the compiled network."""
+    """Write the trained weights, for `load_model` to take, and the compiled network."""
     _make(folder)
     weights, compiled = (_unused(folder, "trained", end) for end in (".safetensors", ".coco"))
     # Copies, since safetensors refuses tied weights.
@@ -88,9 +88,10 @@ def python_for(study: Study, settings: Settings, sources: Sources) -> str:
     flags = {name: repr(value) for name, value in unusual.items() if name in FLAGS}
     if settings.flags.precision == "int8":
         flags["data"] = "calibration"
-    own = [name for name in ("scheme", "scores") if study.pruning.get(name) is not None]
-    for name in own:
-        options[name] = repr(study.pruning[name]) if isinstance(study.pruning[name], str) else name
+    if settings.scheme != USUAL_SCHEME:
+        options["scheme"] = "scheme" if settings.scheme == OWN_SCHEME else repr(settings.scheme)
+    if study.pruning.get("scores") is not None:
+        options["scores"] = "scores"
     if study.calibration is not None and settings.method != "data-free":
         options["data"] = "calibration"
     if settings.method == "calibrate" and study.calibration_samples:

@@ -12,6 +12,7 @@ from matplotlib.figure import Figure
 from cocolab.explore.profile import LayerTime, kernels_of, profile, roofs
 from cocolab.explore.study.settings import Settings
 from cocolab.explore.study.study import Study
+from cocolab.graph.winograd import winograd_squares
 from cocolab.kernels import plain
 from cocolab.kernels.convolution.layer import Layer
 from cocolab.kernels.convolution.methods import METHODS
@@ -56,6 +57,8 @@ class Inside:
         return max(share_patterns(found).values(), key=len, default=())
 
     def kernels(self, name: str) -> Figure:
+        if self._is_winograd(name):
+            return plots.places_figure(self.weights[name])
         fkw = self._fkw(name)
         return (
             plots.sparsity_figure(self.weights[name]) if fkw is None else plots.kernels_figure(fkw)
@@ -75,6 +78,10 @@ class Inside:
     def _layer(self, name: str) -> Layer | None:
         layers = self.study.compiled(self.settings).layers
         return next((layer for layer in layers if layer.name == _module_of(name)), None)
+
+    def _is_winograd(self, name: str) -> bool:
+        path = "" if name == "weight" else name
+        return path in winograd_squares(self.study.pruned(self.settings))
 
     def _fkw(self, name: str) -> Fkw | None:
         return Fkw.from_dense(self.weights[name]) if is_3x3(self.weights[name]) else None

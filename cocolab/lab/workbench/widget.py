@@ -17,7 +17,7 @@ from cocolab.errors import InputError
 from cocolab.explore.study.fingerprint import fingerprint, history_name
 from cocolab.explore.study.history import History
 from cocolab.explore.study.results import Results
-from cocolab.explore.study.settings import Settings
+from cocolab.explore.study.settings import Settings, name_of_scheme
 from cocolab.explore.study.study import ROUNDS, Latencies, Row, Study
 from cocolab.explore.study.tradeoff import Baseline, tradeoff_figure
 from cocolab.explore.study.training_run import TrainingRun
@@ -55,7 +55,8 @@ class Workbench(widgets.VBox):
         calibration: What to calibrate on, likewise.
         metric: `metric(outputs, targets)`, in place of top-1 accuracy or perplexity: one of
             torch's losses, or your own in `cocolab.higher_is_better` or `cocolab.lower_is_better`.
-        scheme, scores: Your own, as for `prune`.
+        scheme: The one to start from, or a function of your own, as for `prune`.
+        scores: Your own, as for `prune`.
         preprocessing: For data that is given by name: "imagenet" or a `Preprocessing`. By default
             the network's own.
         classes: As for `load_dataset`.
@@ -96,7 +97,9 @@ class Workbench(widgets.VBox):
         self._has_set_method = False
 
         first = {"method": self._sources.usual_method(), "connectivity": FIRST_RATE}
-        self._controls = Controls(Settings().values() | first, self._request)
+        self._controls = Controls(
+            Settings(scheme=name_of_scheme(scheme)).values() | first, self._request
+        )
         self._form = SourceForm(self._sources, self._load)
         self._view = Display(self._controls.pages() | {"Data": self._form}, self._controls.layer)
         threaded = "google.colab" not in sys.modules if background is None else background
@@ -372,7 +375,8 @@ def _history_of(study: Study) -> History:
     """The study's history, with the rows filed under only its outline or under other libraries."""
     root, stem = results_folder(), f"workbench-{fingerprint(study, versions=False)}"
     earlier = root / f"workbench-{history_name(study)}", *sorted(root.glob(f"{stem}-*"))
-    history = History(root / f"{stem}-{digest_of([study.metric, study.pruning])}", *earlier)
+    folder = root / f"{stem}-{digest_of([study.metric, study.pruning])}"
+    history = History(folder, *earlier, scheme=study.first_scheme)
     for row in history.rows:
         if row["measure"] in ("metric", "loss"):  # the row may not have known the direction
             row["measure"] = study.scorer.metric_measure
