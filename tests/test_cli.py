@@ -136,6 +136,28 @@ def test_bench_times_every_runtime_on_every_thread_count(cli, own):
     assert set(timed) == {(name, n) for name in ("cocolab", *rivals.installed()) for n in "12"}
 
 
+def test_bench_races_int8_beside_the_unpruned_network_in_float32(cli, own):
+    options = f"--precision int8 {PICTURES} --shape 2,3,12,12 --rounds 2 --threads 1"
+    code, out, _ = cli("bench", own, *options.split())
+    assert code == 0 and "in int8, calibrated on 24 samples of pictures" in " ".join(out.split())
+    timed = re.findall(r"^ *(\S.*?)(?: \d+\.[\d.]+)? +1 +[\d.]+ ±", out, re.MULTILINE)
+    assert timed == ["cocolab", "cocolab, dense float32", *rivals.installed("int8")]
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ("--precision int8", "needs --data"),
+        ("--data pictures", "only for --precision int8"),
+        (f"--flag precision=int8 {PICTURES} --shape 1,3,16,16", "which are [3, 12, 12]"),
+        (f"--precision int8 {PICTURES} --rival torch", "only in float32"),
+    ],
+)
+def test_bench_refuses_what_int8_cannot_mean(cli, own, options, message):
+    code, _, errors = cli("bench", own, *options.split())
+    assert code == 1 and message in " ".join(errors.split())
+
+
 def test_bench_refuses_to_time_a_wrong_answer_of_its_own(cli, own, monkeypatch):
     monkeypatch.setattr(Compiled, "__call__", lambda *_: torch.zeros(1, 2))
     code, out, errors = cli("bench", own, "--shape", "1,3,16,16", "--rival", "torch")

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 from typer import Argument, Option
 
+from cocolab.batches import batches
 from cocolab.cli import arguments as option
 from cocolab.cli import console, tables
 from cocolab.cli.groups import (
@@ -16,11 +17,14 @@ from cocolab.cli.groups import (
     recipe_options,
     with_groups,
 )
+from cocolab.cli.loading import Reading, ReadingOptions, load_calibration
+from cocolab.compiler.calibration.samples import SAMPLES
+from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
 from cocolab.explore.bench import rivals
 from cocolab.explore.bench.ablation import ablate
+from cocolab.explore.bench.benchmark import UNPRUNED, entries_for
 from cocolab.explore.bench.benchmark import bench as race_runtimes
-from cocolab.explore.bench.benchmark import entries_for
 from cocolab.explore.study.settings import describe_recipe
 from cocolab.pruning import Recipe, prune
 from cocolab.support.cores import usable_cores
@@ -53,39 +57,80 @@ def bench(
         int, Option(min=0, help="Adds tvm, tuned so long for each network and count of threads.")
     ] = 0,
     rounds: Rounds = 9,
+    precision: Annotated[
+        str | None, Option(help="float32; int8, with --data; or on OpenCL float16.")
+    ] = None,
+    data: Annotated[
+        str | None, Option("--data", "--calibration", help="What all calibrate int8 on.")
+    ] = None,
     *,
     pruning: TimedRecipe,
     flags: Annotated[Given, COMPILER.without("threads")],
+    reading: ReadingOptions,
 ) -> None:
     """Time cocolab beside other runtimes, by default at patterns=8, connectivity=3.6."""
     chosen = pruning.recipe
+    if precision is not None:
+        flags["precision"] = precision
+    rivals_precision = _rivals_precision(flags, data, reading)
     counts = [flags.pop("threads")] if "threads" in flags else []
     counts = sorted({*counts, *(threads or ())} or {1, usable_cores()})
-    against = rival or rivals.installed()
+    against = rival or rivals.installed(rivals_precision)
     if tvm_seconds and "tvm" not in against:
         against = [*against, "tvm"]
-    for name, runtime in () if rival else rivals.RIVALS.items():
-        if not runtime.needs_tuning and (advice := runtime.missing()):
+    for name in () if rival else rivals.usual(rivals_precision):
+        if advice := rivals.RIVALS[name].missing():
             console.complain("Warning", f"{name} is not timed. {advice}")
     for source in models or MODELS:
         network = load_model(source, weights=weights)
-        example = example_for(network, shape)
+        samples = None if data is None else _samples(network, data, reading)
+        example = example_for(network, shape) if samples is None else _first_of(samples, shape)
+        pruned = prune(network, chosen, example=example, method="magnitude")
         race = race_runtimes(
-            rivals.Subject(
-                prune(network, chosen, example=example, method="magnitude"), example, tvm_seconds
-            ),
+            rivals.Subject(pruned, example, tvm_seconds, samples),
             ours=entries_for(flags),
+            sources={UNPRUNED: network},
             against=against,
             thread_counts=counts,
             rounds=rounds,
         )
         title, subject = describe(network).title, _describe(chosen, example)
+        if samples is not None:
+            subject += f"; in int8, calibrated on {len(samples)} samples of {data}"
         if flags.get("target") == "opencl":
             tables.show_device_race(title, subject, race, flags.get("precision", "float32"))
         else:
             tables.show_race(title, subject, race, flags.get("target", "host"))
         for (name, count), effort in race.efforts.items():
             console.say(f"{name} on {count} thread(s) {effort}")
+
+
+def _rivals_precision(flags: Given, data: str | None, reading: Reading) -> str:
+    if Flags.of(flags).precision != "int8":
+        if data is not None or any(each is not None for each in reading):
+            raise InputError("--data and its preprocessing are only for --precision int8.")
+        return "float32"
+    if data is None:
+        raise InputError(
+            "--precision int8 needs --data to calibrate on: inputs like the real ones."
+        )
+    return "int8"
+
+
+def _samples(network: nn.Module, data: str, reading: Reading) -> Tensor:
+    """As many samples as `compile` calibrates on."""
+    return next(batches(load_calibration(network, data, reading), SAMPLES, limit=SAMPLES)).inputs
+
+
+def _first_of(samples: Tensor, text: str | None) -> Tensor:
+    """An example of real inputs, as noise lies outside the ranges that int8 is calibrated for."""
+    batch, *rest = option.numbers("shape", text, int) or (1, *samples.shape[1:])
+    if rest != list(samples.shape[1:]) or not 1 <= batch <= len(samples):
+        raise InputError(
+            f"--shape {text} is no batch of the {len(samples)} samples to calibrate on, which "
+            f"are {list(samples.shape[1:])}. To change those, give --size."
+        )
+    return samples[:batch].clone()
 
 
 @with_groups

@@ -120,9 +120,7 @@ def show_race(title: str, subject: str, race: Race, target: str) -> None:
     ours = {result.threads: result.timing.median for result in results if result.runtime == OURS}
     rows = [
         (
-            OURS
-            if result.runtime == OURS
-            else f"{result.runtime} {RIVALS[result.runtime].version}",
+            _with_version(result.runtime),
             str(result.threads),
             _time(result.timing),
             "" if result.runtime == OURS else f"{result.timing.median / ours[result.threads]:.2f}x",
@@ -151,9 +149,9 @@ def show_device_race(title: str, subject: str, race: Race, precision: str) -> No
         is_comparable = name != OURS and (is_there or precision == "float32")
         rows.append(
             (
-                f"{name} {RIVALS[name].version}" if name in RIVALS else name,
+                _with_version(name),
                 f"OpenCL {device.kind}" if is_there else f"CPU, {result.threads} thread(s)",
-                precision if is_there else "float32",
+                result.precision,
                 _time(result.timing),
                 f"{result.timing.median / results[0].timing.median:.2f}x" if is_comparable else "",
                 f"{result.error:.0e}",
@@ -175,6 +173,10 @@ def show_device_race(title: str, subject: str, race: Race, precision: str) -> No
         say(f"{rival} is not timed. {reason}", "yellow")
     say("The speed-up is the first row's, over each row of the same precision.", "dim")
     _say_how_raced([result.timing for result in results], "host")
+
+
+def _with_version(runtime: str) -> str:
+    return f"{runtime} {RIVALS[runtime].version}" if runtime in RIVALS else runtime
 
 
 def show_ablation(title: str, subject: str, ablation: Sequence[AblationRow], target: str) -> None:

@@ -116,6 +116,12 @@ class Compiled:
         """What `tune=` tried and kept: a report for each size of batch that was searched."""
         return list(self._tuning)
 
+    def with_threads(self, threads: int) -> "Compiled":
+        """Compile the network for another number of threads. int8 keeps its calibration."""
+        avoid_lost_threads()
+        flags = Flags.of(self.flags.by_name | {"threads": threads})
+        return Compiled(self._variants.under(flags), self._example, flags, describe(self))
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write a `.coco` file: the graph, the flags and the compressed weights."""
         avoid_lost_threads()

@@ -1,6 +1,7 @@
 """A compiled network's static forms: one for each shape of input that it has met."""
 
 import contextlib
+import copy
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -129,6 +130,12 @@ class Variants:
             (self.traces, self._flags, self._module, None, self.ranges, self.kernel),
             example,
         )
+
+    def under(self, flags: Flags) -> "Variants":
+        """The same traces and ranges, to be built under other flags."""
+        twin = copy.copy(self)
+        twin._flags = flags
+        return twin
 
     def runner(self, types: Types) -> Runner:
         if (known := self._runners.get(types)) is not None:

@@ -9,7 +9,7 @@ from torch import nn
 import cocolab
 from cocolab.errors import InputError
 from cocolab.explore.bench.ablation import ablate
-from cocolab.explore.bench.benchmark import OURS, bench
+from cocolab.explore.bench.benchmark import OURS, bench, line_up
 from cocolab.explore.bench.rivals import RIVALS, Subject, Tuned, installed
 from cocolab.explore.bench.rivals.subject import ConversionError, run_converter
 from cocolab.measure.agreement import TOLERANCE, relative_error
@@ -38,6 +38,48 @@ def test_a_mobile_runtime_gives_torchs_answers_in_order(name, subject):
         pytest.skip(f"needs {name}. {advice}")
     run = RIVALS[name].load(subject, 1)
     assert relative_error(run(), subject.model(subject.example)) < TOLERANCE
+
+
+@pytest.fixture
+def in_int8(subject):
+    pytest.importorskip("onnxruntime")
+    samples = torch.randn(7, 3, 9, 7, generator=torch.Generator().manual_seed(0))
+    return replace(subject, example=samples[:2], calibration=samples)
+
+
+@pytest.mark.parametrize("name", ["onnxruntime", "openvino"])
+def test_a_rival_in_int8_rounds_and_in_float32_does_not(name, in_int8):
+    if advice := RIVALS[name].missing():
+        pytest.skip(f"needs {name}. {advice}")
+    wanted = in_int8.model(in_int8.example)
+    exact = RIVALS[name].load(replace(in_int8, calibration=None), 1)
+    assert relative_error(exact(), wanted) < 1e-5  # bfloat16 would be off by 1e-3
+    assert TOLERANCE < relative_error(RIVALS[name].load(in_int8, 1)(), wanted) < 0.3
+
+
+def test_onnx_runtime_makes_integer_kernels_of_the_int8_file(in_int8, tmp_path):
+    import onnx
+    import onnxruntime
+
+    options = onnxruntime.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "run.onnx"), 3
+    onnxruntime.InferenceSession(in_int8.onnx, options)
+    operators = [node.op_type for node in onnx.load(tmp_path / "run.onnx").graph.node]
+    assert [op for op in operators if "Conv" in op] == ["QLinearConv"] * 2
+    assert replace(in_int8, calibration=2 * in_int8.calibration).onnx != in_int8.onnx
+
+
+def test_an_entry_may_have_a_network_of_its_own(in_int8, tmp_path):
+    other, path = TwoResults(torch.tanh).eval(), tmp_path / "other.coco"
+    cocolab.compile(other, in_int8.example).save(path)
+    ours = {OURS: {"precision": "int8"}, "module": {}, "file": {}}
+    options = {"against": [], "thread_counts": [1, 2]}
+    ready = line_up(in_int8, ours=ours, sources={"module": other, "file": path}, **options)
+    for (name, threads), run in ready.contenders.items():
+        assert ready.networks[name, threads].flags.threads == threads
+        assert name == OURS or relative_error(run(), other(in_int8.example)) < TOLERANCE
+    assert "int8" in set(ready.networks[OURS, 2].explain().precision)
+    assert relative_error(ready.contenders[OURS, 2](), ready.contenders[OURS, 1]()) < 1e-6
 
 
 @pytest.fixture

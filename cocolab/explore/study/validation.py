@@ -11,6 +11,8 @@ from cocolab.compiler.opencl.precision import TOLERANCES
 from cocolab.errors import InputError
 from cocolab.measure.agreement import WrongAnswerError, check_answer, relative_error
 
+_INT8_TOLERANCE = 0.3  # tells a rounded answer from a wrong one. Only a score tells more
+
 
 def compiler_options(flags: Flags, calibration: Any) -> dict[str, Any]:
     """The keywords of `compile`."""
@@ -39,17 +41,19 @@ def checked(fast: Compiled, model: nn.Module, example: Tensor, flags: Flags) -> 
 
 
 def tolerance_for(precision: str) -> float:
+    if precision == "int8":
+        return _INT8_TOLERANCE
     return TOLERANCES["half" if precision == "float16" else "float"]
 
 
 def check_in(precision: str, who: str, answer: Any, wanted: Any) -> float:
     """The answer's error, unless that is too large for this precision."""
-    if precision != "float16":
+    if precision == "float32":
         return check_answer(who, answer, wanted)
     if (error := relative_error(answer, wanted)) > (allowed := tolerance_for(precision)):
         raise WrongAnswerError(
-            f"In float16, the answer of {who} differs from torch's by {error:.1e} of the largest "
-            f"output, and {allowed:.0e} is allowed. Use precision='float32'."
+            f"In {precision}, the answer of {who} differs from torch's by {error:.1e} of the "
+            f"largest output, and {allowed:.0e} is allowed. Use precision='float32'."
         )
     return error
 

@@ -1,4 +1,4 @@
-"""The runtimes that cocolab is timed against, each in true float32."""
+"""The runtimes that cocolab is timed against, each in true float32, and two in static int8."""
 
 import importlib.util
 from collections.abc import Callable
@@ -12,7 +12,7 @@ from cocolab.explore.bench.rivals.ncnn import on_ncnn
 from cocolab.explore.bench.rivals.subject import Contender, Subject, Tuned
 from cocolab.explore.bench.rivals.tvm import missing_linker, on_tvm
 
-__all__ = ["RIVALS", "Contender", "Rival", "Subject", "Tuned", "installed"]
+__all__ = ["RIVALS", "Contender", "Rival", "Subject", "Tuned", "installed", "usual"]
 
 
 @dataclass(frozen=True)
@@ -23,6 +23,7 @@ class Rival:
     missing_tool: Callable[[], str] = str
     distribution: str = ""  # where that is not the name of the first package
     needs_tuning: bool = False
+    precisions: tuple[str, ...] = ("float32",)
 
     @property
     def version(self) -> str:
@@ -35,10 +36,11 @@ class Rival:
         return f"Install cocolab with its `{self.extra}` extra."
 
 
+_BOTH = ("float32", "int8")
 RIVALS = {
     "torch": Rival(on_torch, ("torch",), "bench"),
-    "onnxruntime": Rival(on_onnxruntime, ("onnxruntime",), "bench"),
-    "openvino": Rival(on_openvino, ("openvino",), "bench"),
+    "onnxruntime": Rival(on_onnxruntime, ("onnxruntime",), "bench", precisions=_BOTH),
+    "openvino": Rival(on_openvino, ("openvino",), "bench", precisions=_BOTH),
     "litert": Rival(on_litert, ("ai_edge_litert",), "rivals", missing_tool=missing_converter),
     "mnn": Rival(on_mnn, ("MNN",), "rivals"),
     "ncnn": Rival(on_ncnn, ("ncnn", "pnnx"), "rivals"),
@@ -53,6 +55,10 @@ RIVALS = {
 }
 
 
-def installed() -> list[str]:
-    """The rivals that run without being asked for."""
-    return [name for name, rival in RIVALS.items() if not (rival.needs_tuning or rival.missing())]
+def usual(precision: str = "float32") -> list[str]:
+    """The rivals that run without being asked for, if they are installed."""
+    return [n for n, r in RIVALS.items() if precision in r.precisions and not r.needs_tuning]
+
+
+def installed(precision: str = "float32") -> list[str]:
+    return [name for name in usual(precision) if not RIVALS[name].missing()]

@@ -3,10 +3,11 @@
 import hashlib
 import subprocess
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from cocolab.errors import Error
+from cocolab.explore.bench.rivals.static_int8 import quantise
 from cocolab.graph.pytorch.modules import plain_copy
 from cocolab.graph.pytorch.tracing import EXCLUSIVE, general_graph, quietly
 from cocolab.graph.simplifier import bound
@@ -56,6 +58,11 @@ class Subject:
     model: nn.Module
     example: Tensor
     tuning_seconds: float = 0  # for a rival that needs tuning, on each count of threads
+    calibration: Tensor | None = None  # samples like the example's; with them the race is in int8
+
+    @property
+    def precision(self) -> str:
+        return "float32" if self.calibration is None else "int8"
 
     def converted(self, form: str, convert: Callable[[Path], object]) -> Path:
         """The folder that `convert` filled for this network and shape, now or in an earlier run."""
@@ -72,7 +79,19 @@ class Subject:
 
     @property
     def onnx(self) -> Path:
-        return self.converted(f"onnx-{torch.__version__}", self._export_onnx) / "network.onnx"
+        """The network as an ONNX file, in the precision of the race."""
+        exported = self.converted(f"onnx-{torch.__version__}", self._export_onnx) / "network.onnx"
+        if (samples := self.calibration) is None:
+            return exported
+
+        def convert(folder: Path) -> None:
+            size = len(self.example)  # the file takes no other, so the last batch starts again
+            starts = range(0, len(samples), size)
+            inputs = (samples[torch.arange(n, n + size) % len(samples)].numpy() for n in starts)
+            quantise(exported, folder / "network.onnx", inputs)
+
+        form = f"int8-{torch.__version__}-{version('onnxruntime')}-{self._samples_digest}"
+        return self.converted(form, convert) / "network.onnx"
 
     def _export_onnx(self, folder: Path) -> None:
         model, example, path = self.model, self.example, folder / "network.onnx"
@@ -110,10 +129,18 @@ class Subject:
         else:
             program = self.exported
             operators, tensors = str(program.graph), program.state_dict | program.constants
-        digest = hashlib.sha256(f"{operators}{self.example.shape}{self.example.dtype}".encode())
-        for tensor in tensors.values():
-            digest.update(tensor.detach().contiguous().flatten().view(torch.uint8).numpy().data)
-        return digest.hexdigest()[:24]
+        return _digest_of(f"{operators}{self.example.shape}{self.example.dtype}", tensors.values())
+
+    @cached_property
+    def _samples_digest(self) -> str:
+        return _digest_of("", [] if self.calibration is None else [self.calibration])
+
+
+def _digest_of(text: str, tensors: Iterable[Tensor]) -> str:
+    digest = hashlib.sha256(text.encode())
+    for tensor in tensors:
+        digest.update(tensor.detach().contiguous().flatten().view(torch.uint8).numpy().data)
+    return digest.hexdigest()[:24]
 
 
 def run_converter(*command: object, result: Path) -> None:
