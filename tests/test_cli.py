@@ -1,3 +1,4 @@
+import dataclasses
 import re
 
 import numpy as np
@@ -134,6 +135,22 @@ def test_bench_times_every_runtime_on_every_thread_count(cli, own):
     assert code == 0
     timed = re.findall(r"^ *(\w+) .*?\b(\d) +[\d.]+ ± [\d.]+ ms", out, re.MULTILINE)
     assert set(timed) == {(name, n) for name in ("cocolab", *rivals.installed()) for n in "12"}
+
+
+def test_bench_gives_rivals_the_dense_network_under_the_winograd_scheme(cli, own, monkeypatch):
+    models, torch_rival = [], rivals.RIVALS["torch"]
+
+    def load(subject, threads):
+        models.append(subject.model)
+        return torch_rival.load(subject, threads)
+
+    monkeypatch.setitem(rivals.RIVALS, "torch", dataclasses.replace(torch_rival, load=load))
+    options = "--scheme winograd --shape 1,3,16,16 --rounds 2 --threads 1 --rival torch"
+    code, out, _ = cli("bench", own, *options.split())
+    assert code == 0 and "the rivals run the dense network" in " ".join(out.split())
+    timed = re.findall(r"^ *(\S.*?)(?: \d+\.\S+)? +1 +[\d.]+ ±", out, re.MULTILINE)
+    assert timed == ["cocolab", "cocolab, dense float32", "torch"]
+    assert [(type(model[2]), cocolab.sparsity(model)) for model in models] == [(torch.nn.Conv2d, 0)]
 
 
 def test_bench_races_int8_beside_the_unpruned_network_in_float32(cli, own):

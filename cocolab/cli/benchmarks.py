@@ -9,10 +9,12 @@ from typer import Argument, Option
 from cocolab.batches import batches
 from cocolab.cli import arguments as option
 from cocolab.cli import console, tables
+from cocolab.cli.grids import named_function
 from cocolab.cli.groups import (
     COMPILER,
     Given,
     RecipeChoice,
+    Scheme,
     flag_options,
     recipe_options,
     with_groups,
@@ -23,9 +25,10 @@ from cocolab.compiler.flags import Flags
 from cocolab.errors import InputError
 from cocolab.explore.bench import rivals
 from cocolab.explore.bench.ablation import ablate
-from cocolab.explore.bench.benchmark import UNPRUNED, entries_for
+from cocolab.explore.bench.benchmark import OURS, UNPRUNED, entries_for
 from cocolab.explore.bench.benchmark import bench as race_runtimes
-from cocolab.explore.study.settings import describe_recipe
+from cocolab.explore.study.settings import USUAL_SCHEME, describe_recipe, name_of_scheme
+from cocolab.graph.winograd import winograd_squares
 from cocolab.pruning import Recipe, prune
 from cocolab.support.cores import usable_cores
 from cocolab.zoo import describe, load_model
@@ -63,13 +66,15 @@ def bench(
     data: Annotated[
         str | None, Option("--data", "--calibration", help="What all calibrate int8 on.")
     ] = None,
+    scheme: Scheme = None,
     *,
     pruning: TimedRecipe,
     flags: Annotated[Given, COMPILER.without("threads")],
     reading: ReadingOptions,
 ) -> None:
     """Time cocolab beside other runtimes, by default at patterns=8, connectivity=3.6."""
-    chosen = pruning.recipe
+    chosen, zeros = pruning.recipe, named_function(scheme)
+    named = name_of_scheme(zeros)
     if precision is not None:
         flags["precision"] = precision
     rivals_precision = _rivals_precision(flags, data, reading)
@@ -85,16 +90,24 @@ def bench(
         network = load_model(source, weights=weights)
         samples = None if data is None else _samples(network, data, reading)
         example = example_for(network, shape) if samples is None else _first_of(samples, shape)
-        pruned = prune(network, chosen, example=example, method="magnitude")
+        pruned = prune(network, chosen, example=example, method="magnitude", scheme=zeros)
+        ours, theirs = entries_for(flags), pruned
+        if winograd_squares(pruned):  # no rival has such a layer, and its ONNX form is slow
+            theirs = network = load_model(source) if winograd_squares(network) else network
+            ours = (
+                ours if flags.get("target") == "opencl" else {OURS: flags, UNPRUNED: flags} | ours
+            )
         race = race_runtimes(
-            rivals.Subject(pruned, example, tvm_seconds, samples),
-            ours=entries_for(flags),
-            sources={UNPRUNED: network},
+            rivals.Subject(theirs, example, tvm_seconds, samples),
+            ours=ours,
+            sources=dict.fromkeys(ours, pruned) | {UNPRUNED: network},
             against=against,
             thread_counts=counts,
             rounds=rounds,
         )
-        title, subject = describe(network).title, _describe(chosen, example)
+        title, subject = describe(network).title, _describe(chosen, example, named)
+        if theirs is not pruned:
+            subject += "; the rivals run the dense network"
         if samples is not None:
             subject += f"; in int8, calibrated on {len(samples)} samples of {data}"
         if flags.get("target") == "opencl":
@@ -159,9 +172,9 @@ def ablation(
     tables.show_ablation(describe(network).title, subject, rows, flags["target"])
 
 
-def _describe(recipe: Recipe, example: Tensor) -> str:
+def _describe(recipe: Recipe, example: Tensor, scheme: str = USUAL_SCHEME) -> str:
     kind = str(example.dtype).removeprefix("torch.")
-    return f"{describe_recipe(recipe)}, by magnitude; {kind}{list(example.shape)}"
+    return f"{describe_recipe(recipe, scheme)}, by magnitude; {kind}{list(example.shape)}"
 
 
 def example_for(network: nn.Module, text: str | None) -> Tensor:

@@ -9,11 +9,12 @@ from typer import Option
 from cocolab.cli import arguments as option
 from cocolab.cli import console
 from cocolab.cli.benchmarks import Rounds, Shape, TimedRecipe, example_for
-from cocolab.cli.groups import FlagOptions, with_groups
+from cocolab.cli.grids import named_function
+from cocolab.cli.groups import FlagOptions, Scheme, with_groups
 from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.opencl.device import chosen_device
-from cocolab.explore.study.settings import describe_recipe
+from cocolab.explore.study.settings import describe_recipe, name_of_scheme
 from cocolab.explore.study.validation import checked
 from cocolab.measure.timing import median_ratio, race
 from cocolab.pruning import prune
@@ -30,6 +31,7 @@ def tune(
     weights: option.Weights = None,
     shape: Shape = None,
     rounds: Rounds = 15,
+    scheme: Scheme = None,
     *,
     pruning: TimedRecipe,
     flags: FlagOptions,
@@ -41,8 +43,9 @@ def tune(
     network = load_model(model, weights=weights)
     card = describe(network)
     example = example_for(network, shape)
-    pruned = prune(network, chosen, example=example, method="magnitude")
-    console.say(f"{card.title}: {describe_recipe(chosen)}; {where}")
+    zeros = named_function(scheme)
+    pruned = prune(network, chosen, example=example, method="magnitude", scheme=zeros)
+    console.say(f"{card.title}: {describe_recipe(chosen, name_of_scheme(zeros))}; {where}")
     with without_records() if again else nullcontext():
         tuned = checked(compile(pruned, example, **flags), pruned, example, settings)
     for report in tuned.tuning:

@@ -63,7 +63,7 @@ def test_the_workbench_suits_a_recurrent_language_model(opened, tmp_path, capsys
         rows = [row for row in rows if row.layout.display != "none" and hasattr(row, "children")]
         return [row.children[0].description for row in rows]
 
-    assert shown(bench) == ["pointwise", "block", "allocation", "method"]
+    assert shown(bench) == ["pointwise", "block", "scheme", "method", "allocation"]
     bench._controls.suit(has_3x3=True)
     assert shown(bench)[0] == "connectivity"
 

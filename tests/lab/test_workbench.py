@@ -189,9 +189,10 @@ def test_every_view_of_every_layer_keeps_names_as_text(opened):
 
 def test_the_winograd_scheme_shows_its_places_and_exports_its_python(bench, tmp_path):
     controls = bench._controls
-    assert controls.by_name["square"].disabled
+    square = controls._under_one_scheme["square"].layout
+    assert square.display == "none"
     controls.by_name["scheme"].value, controls.layer.value = "winograd", "2"
-    assert not controls.by_name["square"].disabled
+    assert square.display is None
     weight = bench._inside.study.pruned(bench._inside.settings)[2].weight
     drawn = look_at(bench, "Kernels")
     assert "16 of 16 places keep weights" in drawn

@@ -27,7 +27,7 @@ class Settings:
 
     recipe: Recipe = field(default_factory=Recipe)
     scheme: str = setting(
-        USUAL_SCHEME, "Where the zeros go: among the taps, or Winograd's.", choices=SCHEMES
+        USUAL_SCHEME, "The shape of the zeros, and where they go.", choices=SCHEMES
     )
     method: str = setting(
         "magnitude",
@@ -122,7 +122,7 @@ NAMES = tuple(SETTINGS)
 
 def has_3x3(model: nn.Module) -> bool:
     """Whether the network has kernels for `patterns`, `entries` and `connectivity` to prune."""
-    return any(layer.kind is Kind.KERNELS for layer in find_layers(model))
+    return any(layer.kind in (Kind.KERNELS, Kind.PLACES) for layer in find_layers(model))
 
 
 def name_of_scheme(scheme: Any) -> str:

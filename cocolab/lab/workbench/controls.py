@@ -22,7 +22,14 @@ from cocolab.support.options import Setting
 
 # Training takes too long to follow a slider, and has a tab of its own.
 QUICK_METHODS = tuple(name for name in METHODS if name != "admm")
-LEADING = ("connectivity", "scheme", "precision")  # each goes before the other controls of its kind
+LEADING = (
+    "connectivity",
+    "scheme",
+    "method",
+    "precision",
+)  # each goes before the other controls of its kind
+# The settings that only one scheme reads.
+ONLY_UNDER = {"patterns": USUAL_SCHEME, "square": WINOGRAD}
 NO_3X3 = "This network has no 3x3 kernels, so patterns and connectivity do not apply."
 RATIOS = ("entries", "connectivity", "pointwise")
 FREQUENT, NAMED, WHOLE, DRAWN = "most frequent", "PCONV's four", "whole kernels", "drawn"
@@ -83,6 +90,7 @@ class Controls:
         self._rules, self._in_use = widgets.HTML(), PCONV
         self._only_with_3x3: list[widgets.Widget] = []
         self._only_without: list[widgets.Widget] = []
+        self._has_3x3, self._under_one_scheme = True, dict[str, widgets.Widget]()
 
         for name, widget in self.by_name.items():
             self._watch(widget, partial(self._edit, name))
@@ -97,6 +105,7 @@ class Controls:
         def rows(controls: Mapping[str, widgets.Widget], *names: str) -> list[widgets.Widget]:
             made = {name: explained(controls[name], SETTINGS[name].help) for name in names}
             self._only_with_3x3 += [made[name] for name in names if SETTINGS[name].for_3x3]
+            self._under_one_scheme |= {name: made[name] for name in names if name in ONLY_UNDER}
             return list(made.values())
 
         def instead() -> widgets.Widget:
@@ -116,8 +125,9 @@ class Controls:
         self._only_with_3x3 += [kind, drawing]
         recipe = rows(self.by_name, *(name for name in self.by_name if name not in FLAGS))
         compiler = rows(self.by_name, *(name for name in self.by_name if name in FLAGS))
+        self._suit_the_scheme()
         return {
-            "Prune": widgets.VBox([*recipe, instead()]),
+            "Prune": widgets.VBox([*recipe, instead()]).add_class("coco-tight"),
             "Patterns": widgets.VBox([kind, drawing, instead()]),
             "Layer": widgets.VBox(one_layer),
             "Compile": widgets.VBox(compiler).add_class("coco-tight"),
@@ -133,6 +143,13 @@ class Controls:
         for group, shown in ((self._only_with_3x3, has_3x3), (self._only_without, not has_3x3)):
             for widget in group:
                 widget.layout.display = None if shown else "none"
+        self._has_3x3 = has_3x3
+        self._suit_the_scheme()
+
+    def _suit_the_scheme(self) -> None:
+        for name, row in self._under_one_scheme.items():
+            is_read = self._has_3x3 and self.values["scheme"] == ONLY_UNDER[name]
+            row.layout.display = None if is_read else "none"
 
     def offer_layers(self, names: Sequence[str]) -> None:
         with self._showing:
@@ -155,14 +172,13 @@ class Controls:
                 _set(widget, self.values[name])
             self._show_patterns(self.values["patterns"])
             self._show_layer(self.values["layers"])
-            self.by_name["square"].disabled = self.values["scheme"] != WINOGRAD
+            self._suit_the_scheme()
 
     def _show_patterns(self, patterns: Any) -> None:
         counted = isinstance(patterns, int)
         named = {"pconv": NAMED, "None": WHOLE}.get(str(patterns), DRAWN)
         self.pattern_set.value = FREQUENT if counted else named
-        self.by_name["entries"].disabled = not counted
-        self.by_name["patterns"].disabled = not counted or self.values["scheme"] != USUAL_SCHEME
+        self.by_name["patterns"].disabled = self.by_name["entries"].disabled = not counted
         if isinstance(patterns, list):
             self.editor.show(tuple(tuple(np.flatnonzero(mask).tolist()) for mask in patterns))
         elif not counted:
