@@ -176,7 +176,7 @@ def winograd2d(x: Tensor, weight: Tensor, bias: Tensor | None, padding: Padding)
             sums[square + 3] += bias
         return transform_output(sums, square)[:, :, :rows, :columns].to(x.dtype)
 
-    with torch.autocast(x.device.type if x.is_cuda else "cpu", enabled=False):
+    with torch.autocast(_autocast_device(x), enabled=False):
         at_once = math.ceil(_SQUARES_AT_ONCE * square**2 / (rows * columns))
         parts = [run(samples).contiguous(memory_format=layout) for samples in x.split(at_once)]
     return parts[0] if len(parts) == 1 else torch.cat(parts)
@@ -184,14 +184,20 @@ def winograd2d(x: Tensor, weight: Tensor, bias: Tensor | None, padding: Padding)
 
 def _checked(x: Tensor, weight: Tensor, padding: Padding) -> tuple[int, int]:
     """Return the output's rows and columns, or raise as torch's own layers do."""
-    if x.ndim != 4 or x.shape[1] != weight.shape[1] or not x.is_floating_point():
+    may_differ = x.is_floating_point() and torch.is_autocast_enabled(_autocast_device(x))
+    is_of_its_type = x.dtype == weight.dtype or may_differ
+    if x.ndim != 4 or x.shape[1] != weight.shape[1] or not is_of_its_type:
         raise RuntimeError(
-            f"A Winograd layer takes pictures of {weight.shape[1]} channels, "
+            f"A Winograd layer takes {weight.dtype} pictures of {weight.shape[1]} channels, "
             f"not {x.dtype} of shape {list(x.shape)}."
         )
     if min(size := output_size(x.shape, padding)) < 1:
         raise RuntimeError(f"A picture of {list(x.shape[2:])} is smaller than the 3x3 window.")
     return size
+
+
+def _autocast_device(x: Tensor) -> str:
+    return x.device.type if torch.amp.is_autocast_available(x.device.type) else "cpu"
 
 
 def _transforms(square: int) -> Transforms:
@@ -276,7 +282,7 @@ class WinogradConv2d(nn.Module):
         return self.weight.shape[-1] - 2
 
     def forward(self, input: Tensor) -> Tensor:  # named as in `nn.Conv2d`
-        if input.ndim == 3:
+        if isinstance(input, Tensor) and input.ndim == 3:  # torch.fx passes no tensor
             return winograd2d(input[None], self.weight, self.bias, self.padding)[0]
         return winograd2d(input, self.weight, self.bias, self.padding)
 

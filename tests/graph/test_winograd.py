@@ -7,6 +7,7 @@ import pickle
 import pytest
 import torch
 from torch import nn
+from torch.fx import symbolic_trace
 from torch.nn import functional
 
 import cocolab
@@ -67,9 +68,9 @@ def test_pruned_it_has_the_answers_and_gradients_of_the_definition(square, paddi
     torch.testing.assert_close(*gradients)
 
 
-def test_it_copies_and_pickles():
+def test_it_copies_pickles_and_traces():
     layer, x = WinogradConv2d.from_conv(nn.Conv2d(2, 2, 3), 4), torch.randn(1, 2, 6, 6)
-    for twin in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer))):
+    for twin in (copy.deepcopy(layer), pickle.loads(pickle.dumps(layer)), symbolic_trace(layer)):
         assert torch.equal(twin(x), layer(x))
 
 
@@ -78,6 +79,9 @@ def test_under_autocast_it_keeps_its_precision():
     expected = layer(x)
     with torch.autocast("cpu"):
         assert torch.equal(layer(x), expected)
+        assert torch.equal(layer(x.bfloat16()), layer(x.bfloat16().float()).bfloat16())
+    with pytest.raises(RuntimeError, match=r"float32 pictures of 8 channels, not torch\.float64"):
+        layer(x.double())
 
 
 class Standardised(nn.Conv2d):
