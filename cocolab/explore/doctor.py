@@ -13,6 +13,7 @@ from cocolab.compiler import compile
 from cocolab.compiler.opencl.device import DeviceError, chosen_device
 from cocolab.errors import CocolabWarning, Error
 from cocolab.explore.study.validation import tolerance_for
+from cocolab.graph import capture
 from cocolab.kernels.targets import TARGET_NAMES, target_named
 from cocolab.measure.agreement import TOLERANCE, relative_error
 from cocolab.pruning import Recipe, prune
@@ -63,7 +64,7 @@ def run_checks() -> Iterator[Check]:
         torch.manual_seed(0)
         pictures = torch.randn(2, 1, 61, 123)
         network = prune(_EveryLayer().eval(), Recipe(connectivity=2, pointwise=2), example=pictures)
-        wanted = network(pictures)
+        wanted, graph = network(pictures), capture(network, pictures)
     targets = [name for name in TARGET_NAMES if target_named(name).runs_here]
     cases = [(target, *setting) for target in targets for setting in _SETTINGS.items()]
     cases.append(("host", "plain Numba kernels", {"vectorize": False}))
@@ -72,7 +73,7 @@ def run_checks() -> Iterator[Check]:
         cases += [("opencl", *setting) for setting in _ON_A_DEVICE.items()]
     for target, subject, flags in track(cases, "Checking"):
         try:
-            answer = compile(network, pictures, target=target, **flags)(pictures)
+            answer = compile(graph, pictures, target=target, **flags)(pictures)
             error = relative_error(answer, wanted)
         except Error as failure:  # the other checks still have their worth
             warnings.warn(str(failure), CocolabWarning, stacklevel=1)
