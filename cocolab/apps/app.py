@@ -89,7 +89,7 @@ class App:
 
     def _profile(self, frame: Frame) -> dict[str, float]:
         fast = self.compiled(frame)
-        if fast.flags.target == "opencl" or self._tile_for(frame):
+        if fast.flags.is_opencl or self._tile_for(frame):
             return {"all": _seconds(lambda: self.process(frame))}
         pixel_format = pixel_format_of(frame)
         planes = tuple(map(torch.from_numpy, pixel_format.planes_of(frame)))

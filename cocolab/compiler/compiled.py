@@ -207,7 +207,7 @@ document(compile, "Flags", Flags)
 def _check_kernel(kernel: object, flags: Flags) -> None:
     if not callable(kernel):
         raise InputError(f"kernel must be a function (out, x, fkw), not {kernel!r:.60}.")
-    if flags.target == "opencl" or flags.precision != "float32":
+    if flags.is_opencl or flags.precision != "float32":
         raise InputError("kernel= is for float32 on the CPU. Drop target= or precision=.")
     if flags.tune:
         raise InputError("A kernel of your own has no schedule to tune. Drop tune=.")

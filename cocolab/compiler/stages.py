@@ -36,7 +36,7 @@ LARGEST_TENSOR_BYTES = 2**36
 
 
 def backend_for(flags: Flags) -> Backend:
-    return OpenCl(flags) if flags.target == "opencl" else Cpu(flags)
+    return OpenCl(flags) if flags.is_opencl else Cpu(flags)
 
 
 class Context(NamedTuple):
@@ -135,6 +135,9 @@ def build(
 
 
 def lower(graph: Graph, flags: Flags, *, scheduler: Scheduler = stored_schedule) -> CpuLowering:
-    """Compile for the CPU as far as a program of steps, under schedules of the caller's choice."""
+    """Compile for the CPU as far as a program of steps, under schedules of the caller's choice.
+
+    `compile` does not come here. It is for studies of one layer under many schedules.
+    """
     cpu, graph = Cpu(flags), optimise(graph, flags)
     return cpu.lower(graph, store_weights(graph, flags, cpu.accepts), scheduler)

@@ -235,6 +235,7 @@ class Variants:
         return values.repeat(kind.size // len(values) + 1)[: kind.size].view(kind.shape)
 
     def _variant(self, graph: Graph, tune: float = 0) -> Variant:
+        """Compile a bound graph and generate its code, unless that has been done."""
         assert graph.traced is not None
         key = graph.traced, tuple(graph.types[source.name] for source in graph.inputs)
         flags = replace(self._flags, tune=tune)
@@ -244,6 +245,7 @@ class Variants:
         )
 
     def _new_runner(self, types: Types, tune: float = 0) -> Runner:
+        """Build the batch as a whole, or in parts where that is quicker and gives the same."""
         whole = self.bind(types)
         batch = types[0].shape[0] if types[0].shape else 0
         gains = batch > 1 and gains_by_parts(whole, fast_math=self._flags.fast_math)

@@ -100,7 +100,7 @@ class Size:
 
     @property
     def name(self) -> str | None:
-        """That of the input's dimension which it is, if it is no more than that."""
+        """The name of an input's dimension, if this size is just that dimension."""
         names = [atom.parts[0] for atom in self.leaves() if atom.kind == "symbol"]
         return names[0] if names and self == symbol(names[0]) else None
 

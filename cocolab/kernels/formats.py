@@ -7,18 +7,22 @@ from cocolab.storage import Blocks, Csr, Dense, Fkw
 
 
 class FormatCosts(NamedTuple):
-    # To choose a format: the time for each stored weight, beside a dense kernel's.
+    # To choose a format: its time for each stored weight, where a dense layer's is 1.
     convolution: float
     linear: float
-    # To choose a schedule:
-    multiply_add: float  # the time for each stored weight, and each vector of outputs
+    # To choose a method and a schedule, in the unit of `Method.cost`:
+    multiply_add: float  # one stored weight on one vector of outputs, with its share of the loads
     density: float  # the share of a layer's weights that it usually stores
     unroll: int  # entries for each turn of the innermost loop
 
 
 FORMAT_COSTS = {
     Dense.kind: FormatCosts(convolution=1.0, linear=1.0, multiply_add=1.15, density=1, unroll=4),
-    Fkw.kind: FormatCosts(1.25, math.inf, 1.35, 1 / 8, 1),
-    Blocks.kind: FormatCosts(1.2, 1.6, 1.35, 1 / 4, 2),
-    Csr.kind: FormatCosts(1.7, 5.0, 1.6, 1 / 8, 1),
+    Fkw.kind: FormatCosts(
+        convolution=1.25, linear=math.inf, multiply_add=1.35, density=1 / 8, unroll=1
+    ),
+    Blocks.kind: FormatCosts(
+        convolution=1.2, linear=1.6, multiply_add=1.35, density=1 / 4, unroll=2
+    ),
+    Csr.kind: FormatCosts(convolution=1.7, linear=5.0, multiply_add=1.6, density=1 / 8, unroll=1),
 }

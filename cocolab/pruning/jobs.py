@@ -172,10 +172,10 @@ def check_scheme(scheme: object) -> None:
         )
 
 
-def rule_for(recipe: Recipe, layer: PrunableLayer) -> LayerRecipe:
+def layer_recipe_of(recipe: Recipe, layer: PrunableLayer) -> LayerRecipe:
     """The recipe's fields, with those that it gives for this layer in their place."""
     match = _match(recipe, layer)
-    return recipe.rule({} if match is None else recipe.layers[match] or {})
+    return recipe.for_layer({} if match is None else recipe.layers[match] or {})
 
 
 def _layer_recipe(
@@ -184,7 +184,7 @@ def _layer_recipe(
     """What the recipe asks of the layer, or None if it says to leave it dense."""
     if (match := _match(recipe, layer)) is not None and recipe.layers[match] is None:
         return None
-    layer_recipe = rule_for(recipe, layer)
+    layer_recipe = layer_recipe_of(recipe, layer)
     # First layers and heads are spared, unless the recipe gives that very layer a rate.
     by_name = _given_by_name(recipe, layer)
     if first and "connectivity" not in by_name:

@@ -89,7 +89,7 @@ class Recipe(LayerRecipe):
         object.__setattr__(self, "layers", Frozen(layers))
         object.__setattr__(self, "_order", tuple(layers))
 
-    def rule(self, changes: Mapping[str, Any]) -> LayerRecipe:
+    def for_layer(self, changes: Mapping[str, Any]) -> LayerRecipe:
         """Return what is asked of a layer whose entry in `layers` is `changes`."""
         overall = {name: getattr(self, name) for name in settings_of(LayerRecipe)}
         return LayerRecipe(**{**overall, **changes})
@@ -139,7 +139,7 @@ class Recipe(LayerRecipe):
             )
         try:
             refuse_unknown(changes, settings_of(LayerRecipe), "field")
-            own = self.rule(changes)
+            own = self.for_layer(changes)
         except InputError as error:
             raise InputError(f"In layers[{name!r}]: {error}") from None
         return Frozen({key: getattr(own, key) for key in changes})

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from cocolab.errors import InputError
 from cocolab.graph.winograd import WinogradConv2d
 from cocolab.pruning.analysis.flow import Flow
-from cocolab.pruning.jobs import WINOGRAD, plan, rule_for
+from cocolab.pruning.jobs import WINOGRAD, layer_recipe_of, plan
 from cocolab.pruning.layers import PrunableLayer
 from cocolab.pruning.recipe import Recipe
 from cocolab.support.torch_private import pytree
@@ -37,7 +37,7 @@ def convert_layers(
     for layer in owners:
         if flow.arguments is not None and len(sides[layer]) != uses[layer]:
             continue  # another module multiplies by its weight, and expects taps
-        if square := rule_for(recipe, layer).square_side:
+        if square := layer_recipe_of(recipe, layer).square_side:
             squares[layer] = square
         elif not is_real:
             raise InputError(

@@ -34,6 +34,8 @@ Action = Transfer | Node | range
 
 @dataclass(frozen=True, eq=False)
 class Plan:
+    """All that a call does, as data. Only its kernels' machine code is missing."""
+
     target: Target
     actions: tuple[Action, ...]
     kernels: tuple[Kernel, ...]

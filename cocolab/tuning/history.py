@@ -30,6 +30,7 @@ def add_to_history(observations: Sequence[Observation]) -> None:
     """Save a search's observations in a file of their own, so that none spoils another's."""
     if observations:
         name = f"{time.time_ns()}-{uuid.uuid4().hex[:8]}.json"
+        # "lessons" is what the file format calls observations.
         STORE.write(_folder() / name, {"features": FEATURES, "lessons": observations})
     for old in _files()[MOST_FILES:]:
         with contextlib.suppress(OSError):

@@ -61,6 +61,7 @@ def without_records() -> Iterator[None]:
 
 
 def stored_schedule(task: Task) -> Schedule:
+    """Return the schedule that tuning left for the task, or else `choose_schedule`'s."""
     record = look_up(task)
     return record.schedule if record else task.default
 

@@ -242,6 +242,7 @@ def _refuse_memory(module: nn.Module, arguments: Arguments) -> None:
 
 
 def _export(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Any:
+    """Run `torch.export`, with the sizes free that `freedom` names."""
     arguments = fresh(arguments)  # an export that fails leaves its inputs marked as free
     free: Any = torch.export.ShapesCollection()
     for tensor in pytree.tree_leaves(arguments):

@@ -47,6 +47,7 @@ class AllocatorError(Error, OSError):
 
 
 def module_of(named: dict[str, Kernel], target: Target) -> ir.Module:
+    """Write each kernel as a function of LLVM IR, under its name."""
     module = ir.Module(context=ir.Context())
     module.triple = target.triple
     for name, kernel in named.items():
@@ -64,6 +65,7 @@ def assembly(kernel: Kernel, target: Target, allocator: Allocator | None = None)
 
 @lru_cache(maxsize=KEPT_IN_MEMORY)
 def routine_for(kernel: Kernel, target: Target, allocator: Allocator | None = None) -> Routine:
+    """Return a kernel's machine code: from memory, from the disk, or newly generated."""
     if isinstance(kernel, Plain):
         return Routine(kernel.compiled().address, kernel.compiled())
     origin = "read"

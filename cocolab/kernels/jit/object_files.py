@@ -41,6 +41,7 @@ def parsed(module: ir.Module) -> Iterator[llvm.ModuleRef]:
 
 
 def loaded(code: bytes, name: str, target: Target) -> Routine:
+    """Load object code into this process, and find the function of that name."""
     engine = llvm.create_mcjit_compiler(llvm.parse_assembly(""), target.machine())
     engine.add_object_file(llvm.ObjectFileRef.from_data(code))
     engine.finalize_object()

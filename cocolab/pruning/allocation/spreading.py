@@ -84,7 +84,7 @@ def survey(
     if not isinstance(scheme, str) or scheme == "residual":
         raise InputError("allocation='global' sets rates, which this scheme does not follow.")
     layers = find_layers(model)
-    flow, layer_recipe = follow(model, layers, example), recipe.rule({})
+    flow, layer_recipe = follow(model, layers, example), recipe.for_layer({})
     work, first = flow.work, flow.first
     own_scores = {k: scores[k.name] for k in layers if k.name in scores} if scores else {}
 

@@ -108,7 +108,7 @@ def restack_slices(value: Value) -> Value | None:
 
 
 def _whole_of(part: Value, axis: int, number: int) -> Value | None:
-    """That of which it is this item along this axis."""
+    """Find the value that `part` is cut from, if `part` is its item `number` along `axis`."""
     if part.op == "slice":
         index = tuple(number if n == axis else WHOLE for n in range(part.rank + 1))
         return part.operands[0] if part.attrs["index"] == index else None
