@@ -18,7 +18,7 @@ def private_names(source: str) -> Iterator[tuple[str, str]]:
                 chains = [each.name for each in node.names]
             case ast.ImportFrom():
                 chains = [f"{node.module}.{each.name}" for each in node.names]
-            case ast.Attribute():
+            case ast.Attribute(attr=name) if name.startswith("_"):
                 chains = [f"{ast.unparse(node).partition('.')[0]}.{node.attr}"]
             case ast.Constant(value=str(text)) if text.isidentifier():
                 chains = [f".{text}"]

@@ -22,11 +22,8 @@ def outcomes():
     return [(case, outcome(case)) for case in cases()]
 
 
-def test_no_case_gives_a_wrong_answer(outcomes):
+def test_most_cases_pass_and_none_gives_a_wrong_answer(outcomes):
     assert not {case.name: error for case, error in outcomes if isinstance(error, Exception)}
-
-
-def test_most_cases_pass(outcomes):
     passed = sum(outcome is None for _, outcome in outcomes)
     assert passed >= (1940 if NEWEST_OPSET >= KNOWN_OPSET else 0.75 * len(outcomes))
 
