@@ -127,9 +127,13 @@ def _are_floats(graph: Graph, *names: str) -> Verdict:
 def _takes_window(node: Node) -> Verdict:
     if "stride" not in node.attrs:  # an adaptive pool has none
         return True
-    gap = max(*node.attrs["padding"], *node.attrs["dilation"])
     fits = _at_most(max(node.attrs["stride"]), LARGEST_STRIDE, "pixels of stride")
-    return fits and _at_most(gap, LARGEST_GAP, "pixels of padding or dilation")
+    return fits and takes_padding(node)
+
+
+def takes_padding(node: Node) -> Verdict:
+    gap = max(*node.attrs["padding"], *node.attrs.get("dilation", ()))
+    return _at_most(gap, LARGEST_GAP, "pixels of padding or dilation")
 
 
 def _at_most(count: int, limit: int, what: str) -> Verdict:

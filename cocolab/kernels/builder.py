@@ -15,10 +15,10 @@ from llvmlite import ir
 
 from cocolab.kernels.kernel import LINE_FLOATS, Kernel, Place, element_type
 
-I8, I32, I64 = ir.IntType(8), ir.IntType(32), ir.IntType(64)
+I8, I16, I32, I64 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.IntType(64)
 F32, POINTER = ir.FloatType(), ir.PointerType()
 SIGNATURE = ir.FunctionType(ir.VoidType(), [POINTER, I64, POINTER, POINTER, POINTER])
-_ELEMENTS = {np.float32: F32, np.int64: I64, np.int32: I32, np.uint16: ir.IntType(16)}
+_ELEMENTS = {np.float32: F32, np.int64: I64, np.int32: I32, np.uint16: I16}
 
 Vector: TypeAlias = ir.Value
 Vectors = list[Vector]
@@ -26,6 +26,10 @@ Vectors = list[Vector]
 
 def _value(number: "Int | int") -> ir.Value:
     return number.value if isinstance(number, Int) else I64(number)
+
+
+def _holds_floats(value: ir.Value) -> bool:
+    return not isinstance(getattr(value.type, "element", value.type), ir.IntType)
 
 
 def _arithmetic(instruction: str) -> Callable[["Int", "Int | int"], "Int"]:
@@ -116,6 +120,38 @@ class Builder:
         vector = ir.VectorType(source.element, lanes or self.lanes)
         return self.code.load(source.address, typ=vector, align=4)
 
+    def load_each(self, source: Pointer, count: int) -> list[Int]:
+        """Neighbouring unsigned numbers, with one load for as many as 64 bits hold."""
+        bits, numbers = source.element.width, []
+        for first in range(0, count, 64 // bits):
+            own = min(count - first, 64 // bits)
+            word = self.code.load((source + first).address, typ=ir.IntType(own * bits), align=1)
+            word = self.opaque(self.code.zext(word, I64))
+            for n in range(own):
+                shifted = self.code.lshr(word, I64(n * bits))
+                numbers.append(Int(self.code, self.code.and_(shifted, I64(2**bits - 1))))
+        return numbers
+
+    def splat_each(self, source: Pointer, count: int) -> Vectors:
+        """Neighbouring floats, each in all lanes, with one load and then shuffles for each four."""
+        lanes, found = np.arange(self.lanes), []
+        for first in range(0, count, 4):
+            fours = self.opaque(self.shuffle(self.load(source + first, 4), lanes % 4))
+            found += [self.shuffle(fours, lanes // 4 * 4 + n) for n in range(min(count - first, 4))]
+        return found
+
+    def shuffle(self, vector: Vector, lanes: np.ndarray) -> Vector:
+        return self.code.shuffle_vector(
+            vector, vector, ir.VectorType(I32, len(lanes))(lanes.tolist())
+        )
+
+    def opaque(self, value: ir.Value) -> ir.Value:
+        """The same value, but LLVM cannot tell where it came from, nor move anything past this."""
+        for_vectors = "v" if self.function.module.triple.startswith("x86") else "w"
+        registers = for_vectors if isinstance(value.type, ir.VectorType) else "r"
+        identity = ir.FunctionType(value.type, [value.type])
+        return self.code.asm(identity, "", f"={registers},0", [value], side_effect=True)
+
     def store(self, target: Pointer, value: Vector) -> None:
         self.code.store(value, target.address, align=4)
 
@@ -127,9 +163,7 @@ class Builder:
 
     def disguise(self, source: Pointer) -> Pointer:
         """The same address, but LLVM cannot tell, and so cannot keep an earlier load of it."""
-        identity = ir.FunctionType(POINTER, [POINTER])
-        address = self.code.asm(identity, "", "=r,0", [source.address], side_effect=True)
-        return Pointer(self.code, address, source.element)
+        return Pointer(self.code, self.opaque(source.address), source.element)
 
     # Arithmetic
 
@@ -140,10 +174,19 @@ class Builder:
         return self.code.shuffle_vector(first, first, ir.VectorType(I32, lanes)(None))
 
     def add(self, a: Vector, b: Vector) -> Vector:
-        return self.code.fadd(a, b)
+        return self.code.fadd(a, b) if _holds_floats(a) else self.code.add(a, b)
 
     def subtract(self, a: Vector, b: Vector) -> Vector:
-        return self.code.fsub(a, b)
+        return self.code.fsub(a, b) if _holds_floats(a) else self.code.sub(a, b)
+
+    def add_times(self, total: Vector, times: float, value: Vector) -> Vector:
+        """`total + times * value`, in floats or integers."""
+        if times == 1:
+            return self.add(total, value)
+        if _holds_floats(value):
+            return self.multiply_add(value, self.splat(float(times)), total)
+        multiple = self.code.mul(value, value.type(abs(times)))
+        return self.add(total, multiple) if times > 0 else self.subtract(total, multiple)
 
     def multiply_add(self, a: Vector, b: Vector, total: Vector) -> Vector:
         return self.intrinsic(f"llvm.fmuladd.v{a.type.count}f32", a.type, [a, b, total])

@@ -1,4 +1,4 @@
-"""The builder's words for int8: floats become codes, and a dot product sums several at once.
+"""The builder's words for int8: a dot product, which sums several products in each lane.
 
 A 32-bit lane has `width` slots: four bytes where the processor has a dot product of bytes, and
 else two halves. Every form gives the same integers. pmaddubsw, which saturates, would not.
@@ -26,22 +26,34 @@ class Dot:
     def slot_bits(self) -> int:
         return 32 // self.width
 
+    @property
+    def of_halves(self) -> "Dot":
+        """The same processor's dot product of two signed halves."""
+        return {VPDPBUSD: VPDPWSSD, PMADDWD: PMADDWD}.get(self, PORTABLE)
+
+    @property
+    def is_one_instruction(self) -> bool:
+        return self in (VPDPBUSD, VPDPWSSD, SDOT)
+
     def add(self, b: Builder, total: Vector, inputs: Vector, weights: Vector) -> Vector:
-        """In each lane, the total and the products of the slots."""
+        """In each lane, the total and the products of the slots.
+
+        The result is opaque, or LLVM would load and multiply far ahead, and spill sums.
+        """
         slots = ir.VectorType(ir.IntType(self.slot_bits), b.lanes * self.width)
         factors = [b.code.bitcast(factor, slots) for factor in (inputs, weights)]
         match self.instruction:
-            case "vpdpbusd":
-                name = f"llvm.x86.avx512.vpdpbusd.{32 * b.lanes}"
-                return _in_turn(b, b.intrinsic(name, total.type, [total, inputs, weights]), "v")
+            case "vpdpbusd" | "vpdpwssd":
+                name = f"llvm.x86.avx512.{self.instruction}.{32 * b.lanes}"
+                return b.opaque(b.intrinsic(name, total.type, [total, inputs, weights]))
             case "sdot":
                 name = "llvm.aarch64.neon.sdot.v4i32.v16i8"
-                return _in_turn(b, b.intrinsic(name, total.type, [total, *factors]), "w")
+                return b.opaque(b.intrinsic(name, total.type, [total, *factors]))
             case "pmaddwd":
                 name = f"llvm.x86.{_PMADDWD[b.lanes]}"
-                return _in_turn(b, b.code.add(total, b.intrinsic(name, total.type, factors)), "v")
+                return b.opaque(b.code.add(total, b.intrinsic(name, total.type, factors)))
         for slot in range(self.width):
-            code = self._slot(b, inputs, slot, signed=self.offset > 0)
+            code = self._slot(b, inputs, slot, signed=self.offset > 0 or self.width == 2)
             total = b.code.add(total, b.code.mul(code, self._slot(b, weights, slot, signed=True)))
         return total
 
@@ -51,14 +63,8 @@ class Dot:
         return shift(at_the_top.value, at_the_top.like(32 - self.slot_bits).value)
 
 
-def _in_turn(b: Builder, total: Vector, registers: str) -> Vector:
-    """LLVM may move nothing past this. It would load and multiply far ahead, and spill sums."""
-    identity = ir.FunctionType(total.type, [total.type])
-    return b.code.asm(identity, "", f"={registers},0", [total], side_effect=True)
-
-
 VPDPBUSD, SDOT = Dot("vpdpbusd", 4), Dot("sdot", 4, offset=128)
-PMADDWD, PORTABLE = Dot("pmaddwd", 2), Dot("portable", 2)
+VPDPWSSD, PMADDWD, PORTABLE = Dot("vpdpwssd", 2), Dot("pmaddwd", 2), Dot("portable", 2)
 
 
 class Quantiser:

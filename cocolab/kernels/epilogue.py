@@ -1,28 +1,39 @@
-"""What happens to a convolution's sums on their way to memory."""
+"""What happens to a layer's sums on their way to memory: a residual, a clamp, and rounding."""
 
 import math
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
+from itertools import product
 from typing import Any
 
 import numpy as np
 
 from cocolab.graph.operators import UNBOUNDED
+from cocolab.graph.windows import Pair
 from cocolab.kernels.builder import Builder, Int, Vector, Vectors
+from cocolab.kernels.codes import RESTORING_COLUMNS, ROUNDING_COLUMNS, restored, rounded, word_of
+from cocolab.kernels.dot_product import Dot, load_integers
 from cocolab.kernels.layout import Stored
 
 Clamp = tuple[float, float] | None
+NO_TABLE = np.zeros(0, np.float32)
 
 
 def epilogue_arguments(clamp: Clamp, result: Stored, residual: Stored | None) -> dict[str, Any]:
     """Those that every kernel with an epilogue has, for the first slice of the batch."""
-    return clamp_arguments(clamp) | {
+    arguments = clamp_arguments(clamp) | {
         "result": result.place(),
         "result_stride": result.layout.channel_stride,
         "result_pitch": result.layout.row_stride,
         "residual": (residual or result).place(),
         "has_residual": residual is not None,
     }
+    if result.coding:
+        arguments["rounding"] = result.coding.rounding(clamp)
+    if residual and residual.coding:
+        arguments["restoring"] = residual.coding.restoring()
+    return arguments
 
 
 def clamp_arguments(clamp: Clamp) -> dict[str, Any]:
@@ -33,16 +44,85 @@ def clamp_arguments(clamp: Clamp) -> dict[str, Any]:
     }
 
 
-def finished(b: Builder, args: Any, sums: Vectors, places: Sequence[Int]) -> Vectors:
-    """With the residual at these places added, and clamped. An absent bound costs nothing."""
+@dataclass(frozen=True)
+class Epilogue:
+    """The part of a kernel that finishes its sums. A tensor of floats has no `Dot`."""
 
-    def with_residual() -> Vectors:
-        pairs = zip(sums, places, strict=True)
-        return [b.add(total, b.load(args.residual + place)) for total, place in pairs]
+    result: Dot | None = None
+    residual: Dot | None = None
 
-    totals = sums
-    if args.residual is not None:
-        totals = b.switch(args.has_residual > 0, [lambda: sums, with_residual])
+    @classmethod
+    def for_tensors(cls, result: Stored, residual: Stored | None) -> "Epilogue":
+        return cls(*(x.coding.dot if x and x.coding else None for x in (result, residual)))
+
+    @property
+    def width(self) -> int:
+        """How many filters share a plane of the result, and so must be stored together."""
+        return self.result.width if self.result else 1
+
+    @property
+    def can_overwrite_residual(self) -> bool:
+        return self.result == self.residual
+
+    def store(
+        self, b: Builder, args: Any, first: Int, sums: list[Vectors], places: Sequence[Int]
+    ) -> None:
+        """Finish and store `sums[f][n]`, which is filter `first + f` at `places[n]` in its plane.
+
+        The last group may not be full. Its spare filters go first, and are overwritten.
+        """
+        filters = [(first + f).at_most(args.filters - 1) if f else first for f in range(len(sums))]
+        totals = self._with_residual(b, args, filters, sums, places)
+        if self.result is None:
+            totals = _clamped(b, args, totals)
+        by_filter = [totals[f * len(places) :][: len(places)] for f in range(len(sums))]
+        for f in reversed(range(0, len(sums), self.width)):
+            plane = args.result + filters[f] // self.width * args.result_stride
+            own = slice(f, f + self.width)
+            words = self._words(b, args, filters[f], by_filter[own])
+            for place, word in zip(places, words, strict=True):
+                b.store(plane + place, word)
+
+    def _words(self, b: Builder, args: Any, first: Int, totals: list[Vectors]) -> Vectors:
+        """What to store in one plane."""
+        if self.result is None:
+            return totals[0]
+        rows = args.rounding + first // self.width * (self.width * ROUNDING_COLUMNS)
+        codes = [rounded(b, own, rows + n * ROUNDING_COLUMNS) for n, own in enumerate(totals)]
+        return [word_of(self.result, slots) for slots in zip(*codes, strict=True)]
+
+    def _with_residual(
+        self, b: Builder, args: Any, filters: list[Int], sums: list[Vectors], places: Sequence[Int]
+    ) -> Vectors:
+        totals = [total for own in sums for total in own]
+        each = list(zip(product(range(len(sums)), places), totals, strict=True))
+        if dot := self.residual:
+            # A group of whole planes starts one, so its slots are known while generating.
+            known = len(sums) % dot.width == 0
+            planes = [filters[f - f % dot.width if known else f] for f in range(len(sums))]
+            starts = [args.residual + plane // dot.width * args.result_stride for plane in planes]
+            return [
+                restored(
+                    dot,
+                    load_integers(b, starts[f] + place),
+                    (f if known else filters[f]) % dot.width,
+                    args.restoring + filters[f] * RESTORING_COLUMNS,
+                    total,
+                )
+                for (f, place), total in each
+            ]
+
+        def added() -> Vectors:
+            starts = [args.residual + number * args.result_stride for number in filters]
+            return [b.add(total, b.load(starts[f] + place)) for (f, place), total in each]
+
+        if args.residual is None:
+            return totals
+        return b.switch(args.has_residual > 0, [lambda: totals, added])
+
+
+def _clamped(b: Builder, args: Any, totals: Vectors) -> Vectors:
+    """An absent bound costs nothing."""
 
     def bounded(limit: Callable[..., Vector], sides: int) -> Vectors:
         bounds = [b.splat(args.clamp[side]) for side in range(sides)]
@@ -52,6 +132,9 @@ def finished(b: Builder, args: Any, sums: Vectors, places: Sequence[Int]) -> Vec
     return b.switch(args.clamped_sides, [lambda: totals, *cases])
 
 
-def store_finished(b: Builder, args: Any, sums: Vectors, places: Sequence[Int]) -> None:
-    for total, place in zip(finished(b, args, sums, places), places, strict=True):
-        b.store(args.result + place, total)
+def pooled(b: Builder, sums: dict[Pair, Vector]) -> dict[Pair, Vector]:
+    """The largest of each 2x2 square of outputs."""
+    squares: dict[Pair, Vectors] = {}
+    for (row, col), total in sums.items():
+        squares.setdefault((row // 2, col // 2), []).append(total)
+    return {place: b.largest(square) for place, square in squares.items()}

@@ -14,6 +14,7 @@ import numpy as np
 
 from cocolab.graph.node import Shape
 from cocolab.graph.windows import Pair, Window
+from cocolab.kernels.codes import Coding
 from cocolab.kernels.kernel import LINE_FLOATS, Buffer, Place, ceil_div
 
 
@@ -73,6 +74,9 @@ class Layout:
             (*self.shape[:2], self.grid.rows, cells * self.grid.cols), self.grid, (1, cells)
         )
 
+    def with_channels(self, channels: int) -> "Layout":
+        return Layout((self.shape[0], channels, *self.shape[2:]), self.grid, self.tile)
+
     def offsets(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """By plane (sample and channel), row and column. A pixel lies at the sum of its three."""
         samples, channels, height, width = map(np.arange, self.shape)
@@ -116,14 +120,16 @@ class Layout:
 
 @dataclass(frozen=True)
 class Stored:
-    """An activation in the arena."""
+    """An activation in the arena. If it is held as codes, its layout's channels are planes."""
 
     buffer: Buffer
     layout: Layout
+    coding: Coding | None = None
 
     @classmethod
-    def new(cls, layout: Layout) -> "Stored":
-        return cls(Buffer(layout.slices * layout.slice_stride), layout)
+    def new(cls, layout: Layout, coding: Coding | None = None) -> "Stored":
+        layout = layout.with_channels(coding.planes) if coding else layout
+        return cls(Buffer(layout.slices * layout.slice_stride), layout, coding)
 
     def place(self, slice_number: int = 0, further: int = 0) -> Place:
         return Place(self.buffer, slice_number * self.layout.slice_stride + further)
@@ -135,12 +141,14 @@ def layouts_for_window(
     axes: tuple[Window, Window],
     lanes: int,
     preferred: Grid | None = None,
+    square: int = 1,
 ) -> tuple[Layout, Layout]:
     """Layouts for the input and the result of a convolution or a pool.
 
     Each lane computes its own tile, so the two share a grid, and an input tile is the stride
     times a result tile. The input stays as it is unless another layout wastes clearly fewer lanes.
     A `preferred` grid is worth a conversion, but is given up where the picture is too small for it.
+    The result's tiles start at multiples of `square`.
     """
 
     def fit(grid: Grid, tile: Pair) -> tuple[Layout, Layout]:
@@ -149,6 +157,7 @@ def layouts_for_window(
             axes, grid[1:], tile, current.shape[2:], result[2:], strict=True
         ):
             written = max(ceil_div(made, count), ceil_div(side, window.stride) * (count > 1))
+            written += -written % square * (count > 1)
             reads.append(written * window.stride if count > 1 else given)
             writes.append(written)
         return (

@@ -37,7 +37,7 @@ class Lanes:
     # All of these are false for NaN.
     __lt__, __le__, __gt__, __ge__, equals = map(_comparison, ("<", "<=", ">", ">=", "=="))
     # On bits and truths.
-    __and__, __or__ = _instruction("and_"), _instruction("or_")
+    __and__, __or__, __xor__ = _instruction("and_"), _instruction("or_"), _instruction("xor")
     __lshift__, __rshift__ = _instruction("shl"), _instruction("ashr")
     plus, minus = _instruction("add"), _instruction("sub")
 

@@ -12,6 +12,7 @@ from cocolab.kernels.kernel import Step
 from cocolab.kernels.layout import Layout, Stored, layouts_for_window
 from cocolab.kernels.operators.elementwise import IN_ORDER, convert_step
 from cocolab.kernels.operators.pooling import max_pool_step
+from cocolab.kernels.operators.rounding import round_step
 from cocolab.measure.agreement import TOLERANCE
 from cocolab.runtime.executor import Executor, Workspace
 from cocolab.runtime.plan import Transfer, assemble
@@ -33,14 +34,16 @@ class LayerTimer:
     def __init__(self, task: Task, schedule: Schedule) -> None:
         source = Stored.new(task.reads)
         residual = Stored.new(task.writes) if task.layer.residual else None
-        steps, self._result = _steps(task, schedule, source, residual)
+        codes = Stored.new(task.reads, task.layer.coding) if task.layer.dot else None
+        rounding = [round_step(source, codes, task.target.lanes, task.threads)] if codes else []
+        steps, self._result = _steps(task, schedule, codes or source, residual)
         self._inputs = [_whole(tensor, inward=True) for tensor in (source, residual) if tensor]
         self._output = _whole(self._result, inward=False)
-        plan = assemble([*self._inputs, *steps, self._output], task.target)
+        plan = assemble([*self._inputs, *rounding, *steps, self._output], task.target)
         self._workspace = Workspace(plan, task.threads)
-        self._run = partial(
-            Executor(plan, task.threads, ()).walk, range(len(steps)), self._workspace
-        )
+        walk = partial(Executor(plan, task.threads, ()).walk, workspace=self._workspace)
+        self._round = partial(walk, range(len(rounding)))
+        self._run = partial(walk, range(len(rounding), len(plan.steps)))
 
     def answer(self) -> np.ndarray:
         """The layer's result, in torch's layout. An output that is never written shows as NaN."""
@@ -60,6 +63,7 @@ class LayerTimer:
     def _write_inputs(self) -> None:
         for transfer in reversed(self._inputs):
             fill_with_noise(self._workspace.views[transfer])
+        self._round()
 
 
 def _whole(tensor: Stored, *, inward: bool) -> Transfer:

@@ -45,7 +45,7 @@ class Task(Problem):
             "sparsity": [layer.storage, layer.patterns, _sparsity(layer.weight, layer.kept)],
         }
         if layer.dot:
-            parts["int8"] = list(dataclasses.astuple(layer.dot))
+            parts["int8"] = [*dataclasses.astuple(layer.dot), layer.sum_bits]
         return _key(parts, self.target, self.threads, [self.methods, *self.flags.key])
 
 
@@ -66,7 +66,8 @@ class NetworkTask:
     @cached_property
     def grids(self) -> list[Grid]:
         """The grids of lanes to try: the squarest first, since their tiles have the least edge."""
-        nodes = [n for n in self.graph.nodes if n.op == "conv2d" and n.name in self.storages]
+        stored = (node for node in self.graph.nodes if node.name in self.storages)
+        nodes = [node for node in stored if node.op in ("conv2d", "winograd2d")]
         batches = {self.graph.types[node.name].shape[0] for node in nodes}
         grids = {grid for batch in batches for grid in grids_of(self.target.lanes, batch)}
         return sorted(grids, key=lambda grid: (grid.rows + grid.cols, grid))

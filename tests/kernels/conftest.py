@@ -29,3 +29,14 @@ def target(request, monkeypatch):
         alike = replace(target_named("host"), lanes=real.lanes, registers=real.registers)
         monkeypatch.setattr(Flags, "machine", alike)
     return request.param
+
+
+@pytest.fixture(params=["avx2", "avx512", "avx2-vnni", "neon", "neon-dot"])
+def dot_target(request, monkeypatch):
+    """One that this machine lacks is stood in for by its lanes, slots and signs, in plain IR."""
+    real = target_named(request.param)
+    if not real.runs_here:
+        sizes = {"lanes": real.lanes, "registers": real.registers}
+        dot = replace(real.dot, instruction="portable")
+        monkeypatch.setattr(Flags, "machine", replace(target_named("host"), dot=dot, **sizes))
+    return request.param

@@ -13,10 +13,10 @@ from torch import nn
 
 import cocolab
 from cocolab.compiler.cpu import backend
-from cocolab.compiler.flags import Flags
 from cocolab.graph.windows import Window
 from cocolab.kernels.convolution.layer import Layer
 from cocolab.kernels.convolution.methods import methods_for
+from cocolab.kernels.convolution.winograd.integer_method import IntegerWinogradMethod
 from cocolab.kernels.jit import machine_code
 from cocolab.kernels.targets import target_named
 from cocolab.tuning.space import Space
@@ -26,6 +26,7 @@ from tests.support import Lambda, with_patterns
 CASES = [
     *(("dense", "dense"), ("fkw", "squares"), ("csr", "channels")),
     *(("block", "gather"), ("block", "channels")),
+    *(("dense", "winograd_int16"), ("fkw", "winograd_int16"), ("dense", "depthwise_int8")),
 ]
 JUMPS = r"(?m)^\.?LBB\w+:|^\s+(?:j\w+|b|b\.\w+|[ct]bn?z)\s.*$"
 ENDINGS = "nothing", "residual", "pool"
@@ -37,17 +38,6 @@ def _kernels_alone(monkeypatch):
     """Every layer is rounded, and every input reaches it, even one that saturates."""
     monkeypatch.setattr("cocolab.compiler.calibration.comparison.TOLERANCE", math.inf)
     monkeypatch.setattr("cocolab.compiler.cpu.backend.guards_for", lambda *_: {})
-
-
-@pytest.fixture(params=["avx2", "avx512", "avx2-vnni", "neon", "neon-dot"])
-def dot_target(request, monkeypatch):
-    """One that this machine lacks is stood in for by its lanes, slots and signs, in plain IR."""
-    real = target_named(request.param)
-    if not real.runs_here:
-        sizes = {"lanes": real.lanes, "registers": real.registers}
-        dot = replace(real.dot, instruction="portable")
-        monkeypatch.setattr(Flags, "machine", replace(target_named("host"), dot=dot, **sizes))
-    return request.param
 
 
 def with_codes(layer, storage, rng):
@@ -68,9 +58,9 @@ def with_codes(layer, storage, rng):
 
 
 def integer_sums(x, levels, codes, layer):
-    """ONNX's QuantizeLinear and ConvInteger."""
-    steps = np.rint(x.numpy() * np.float32(1 / levels.scale))
-    inputs = np.clip(steps + levels.zero_point, 0, 255).astype(np.int64) - levels.zero_point
+    """ONNX's QuantizeLinear and ConvInteger, but that the codes are rounded only once."""
+    steps = np.rint(x.double().numpy() * np.float32(1 / levels.scale) + levels.zero_point)
+    inputs = np.clip(steps, 0, 255).astype(np.int64) - levels.zero_point
     padded = np.pad(inputs, [(0, 0), (0, 0), *((side, side) for side in layer.padding)])
     (down, across), (row_gap, col_gap) = layer.stride, layer.dilation
     reach = (codes.shape[2] - 1) * row_gap + 1, (codes.shape[3] - 1) * col_gap + 1
@@ -94,19 +84,32 @@ def with_any_schedule(method, rng, monkeypatch):
         quick_to_generate = options[:2] if gene == "unroll" else options
         return method if gene == "method" else rng.choice(quick_to_generate)
 
-    monkeypatch.setattr(backend, "stored_schedule", lambda t: Space(t).settle(t.default, pick))
+    def schedule(task):  # a flag that names the format would rule out other methods
+        return Space(replace(task, methods=("any",))).settle(task.default, pick)
+
+    monkeypatch.setattr(backend, "stored_schedule", schedule)
 
 
-def check_convolution(rng, storage, target, run=call, endings=ENDINGS):
+def any_layer(rng, storage, method):
+    if method == "winograd_int16":
+        padding = rng.choice([1, 1, (2, 1)])
+        return nn.Conv2d(rng.choice([1, 6, 16, 35]), rng.choice([1, 5, 8, 19]), 3, 1, padding)
     groups = rng.choice([1, 1, 1, 2])
     taps = (3, 3) if storage == "fkw" else rng.choice([(1, 1), (1, 1), (3, 3), (2, 5)])
-    channels = groups * rng.choice([5, 6, 7, 16, 70, 301])
+    channels = groups * rng.choice([2, 3, 5, 6, 7, 16, 70, 301])
     filters = rng.choice([1, 5, 8, 19]) if groups == 1 else 8 * rng.choice([1, 3])
+    if method == "depthwise_int8":
+        groups = channels = rng.choice([2, 7, 16])
+        filters, taps = groups * rng.choice([1, 1, 3]), rng.choice([(3, 3), (2, 5)])
     stride, dilation = rng.choice([1, 1, 2, (1, 3)]), rng.choice([1, 1, 1, (2, 1)])
     padding = rng.choice([0, 0, 1]) if taps == (1, 1) else rng.choice([2, (2, 3)])
-    layer = nn.Conv2d(channels, filters, taps, stride, padding, dilation, groups)
+    return nn.Conv2d(channels, filters, taps, stride, padding, dilation, groups)
+
+
+def check_convolution(rng, storage, method, target, run=call, endings=ENDINGS):
+    layer = any_layer(rng, storage, method)
     codes, scales = with_codes(layer, storage, rng)
-    x = torch.randn(rng.choice([1, 1, 2]), channels, *rng.choices(SIDES, k=2))
+    x = torch.randn(rng.choice([1, 1, 2]), layer.in_channels, *rng.choices(SIDES, k=2))
     sample = rng.choice([x.relu(), x, x - 1, -x.relu()]) / 3  # so that much of x saturates
     shape, ending = layer(x).shape, rng.choice(endings)
     ending = "nothing" if ending == "pool" and min(shape[2:]) < 2 else ending
@@ -123,7 +126,7 @@ def check_convolution(rng, storage, target, run=call, endings=ENDINGS):
         model, (x, *others), precision="int8", data=data, simplify=False, **flags
     )
     levels = fast.layers[0].levels
-    assert fast.layers[0].storage == storage
+    assert (fast.layers[0].storage, fast.layers[0].schedule.method) == (storage, method)
     assert ((x / levels.scale).abs() > 255).any()
     unit, bias = scales * np.float32(levels.scale), layer.bias.detach().numpy()[:, None, None]
     products = integer_sums(x, levels, codes, layer) * unit.astype(np.float64)
@@ -139,7 +142,7 @@ def check_convolution(rng, storage, target, run=call, endings=ENDINGS):
 def test_convolution(storage, method, seed, dot_target, monkeypatch):
     rng = random.Random(f"{storage} {method} {seed} {dot_target}")
     with_any_schedule(method, rng, monkeypatch)
-    check_convolution(rng, storage, dot_target)
+    check_convolution(rng, storage, method, dot_target)
 
 
 @needs_emulator
@@ -150,7 +153,7 @@ def test_sdot_under_emulation(storage, method, tmp_path, monkeypatch):
 
     rng = random.Random(storage + method)
     with_any_schedule(method, rng, monkeypatch)
-    check_convolution(rng, storage, "neon-dot", emulated, endings=["nothing", "pool"])
+    check_convolution(rng, storage, method, "neon-dot", emulated, endings=["nothing", "pool"])
 
 
 def pointwise(weight, data, **flags):
@@ -166,14 +169,28 @@ def test_the_largest_products_do_not_saturate_their_sums(dot_target):
     assert sums.round().tolist() == [64 * 255 * 127, -64 * 255 * 127]
 
 
-def test_ties_go_to_even_and_all_else_saturates(dot_target, monkeypatch):
+@pytest.mark.parametrize("channels", [114, 116])
+def test_winograd_is_exact_as_far_as_it_is_offered(channels, dot_target, monkeypatch):
+    """Its sums wrap round, and the result must fit 25 bits."""
+    monkeypatch.setattr(IntegerWinogradMethod, "time", lambda *_: 0)
+    layer, x = nn.Conv2d(channels, 2, 3, bias=False), torch.ones(1, channels, 18, 34)
+    layer.weight.data = torch.tensor([127.0, -127.0]).view(2, 1, 1, 1).repeat(1, channels, 3, 3)
+    fast = cocolab.compile(layer, x, precision="int8", data=x, target=dot_target)
+    (scheduled,) = fast.layers
+    assert scheduled.schedule.method == "winograd_int16"
+    assert (IntegerWinogradMethod().sides(scheduled) == [2]) == (channels * 9 * 255 * 127 >= 2**25)
+    wanted = layer(255 * x).double() * scheduled.levels.scale
+    torch.testing.assert_close(fast(2 * x).double(), wanted, rtol=2e-7, atol=0)
+
+
+def test_ties_go_to_the_even_code_and_all_else_saturates(dot_target, monkeypatch):
     monkeypatch.setattr(
         "cocolab.compiler.calibration.calibrating.best_range", lambda _: (-3.0, 252.0)
     )
     given = [-2.5, -1.5, -0.5, 0.5, 1.5, 2.5, -3.6, 252.6, 1e30, -1e30, torch.inf, torch.nan]
     x = torch.tensor(given).expand(1, 8, 1, -1)
     fast = pointwise(127 * torch.eye(8), torch.ones_like(x), target=dot_target, storage="dense")
-    assert (fast(x)[0, 3, 0] / 127).tolist() == [-2, -2, 0, 0, 2, 2, -3, 252, 252, -3, 252, -3]
+    assert (fast(x)[0, 3, 0] / 127).tolist() == [-3, -1, -1, 1, 1, 3, -3, 252, 252, -3, 252, -3]
 
 
 @pytest.mark.parametrize(

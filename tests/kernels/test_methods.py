@@ -9,7 +9,7 @@ from torch import nn
 
 import cocolab
 from cocolab.kernels.convolution.methods import choose_schedule
-from cocolab.kernels.convolution.winograd import WinogradMethod
+from cocolab.kernels.convolution.winograd.method import WinogradMethod
 from cocolab.tuning import task
 from tests.support import Lambda, assert_matches, with_patterns
 

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 from functools import partial
 
 from cocolab.compiler.backend import Build
-from cocolab.compiler.cpu.formats import store_weights
+from cocolab.compiler.cpu.formats import runs_on_tiles, store_weights
 from cocolab.compiler.cpu.guarding import guards_for, may_spread_nan
+from cocolab.compiler.cpu.integers import codings_in
 from cocolab.compiler.cpu.lowering import CpuLowering
 from cocolab.compiler.cpu.operators import LOWERERS
 from cocolab.compiler.cpu.pairs import pairs_in
@@ -105,6 +106,11 @@ class Cpu:
     ) -> CpuLowering:
         """Lower an optimised graph, with the schedule that `scheduler` gives each convolution."""
         flags, placement = self.flags, Placement(graph, self.flags)
+        in_torch, by_node = placement.refusals(), ranges_by_node(graph, ranges)
+        nodes = [node for node in graph.nodes if flags.vectorize and node.name not in in_torch]
+        on_tiles = [node for node in nodes if runs_on_tiles(graph, flags, node, storages, kernel)]
+        convolutions = {node.name: storages[node.name] for node in on_tiles}
+        pools = {node.name for node in nodes if node.op == "max_pool2d"}
         lowering = CpuLowering(
             graph,
             flags,
@@ -112,12 +118,13 @@ class Cpu:
             CpuProgram(graph, flags.threads),
             scheduler=scheduler,
             grid=grid,
-            ranges=ranges_by_node(graph, ranges),
+            ranges=by_node,
+            codings=codings_in(graph, convolutions, pools, by_node, flags.machine.dot),
             own_kernel=kernel,
             wanted_in_tiles=placement.wanted_in_tiles,
             paired=pairs_in(graph, storages, flags),
         )
-        lowering.lower(LOWERERS, placement.refusals())
+        lowering.lower(LOWERERS, in_torch)
         return lowering
 
     def runner(self, build: Build) -> Executor:

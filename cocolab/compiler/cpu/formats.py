@@ -1,6 +1,6 @@
 """Chooses each layer's storage format, from the structure of its zeros."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 
 import numpy as np
 
@@ -33,6 +33,15 @@ def suits_own_kernel(node: Node, storage: Storage | None) -> bool:
     if not isinstance(storage, Fkw):
         return False
     return {*node.attrs["stride"], *node.attrs["dilation"], node.attrs["groups"]} == {1}
+
+
+def runs_on_tiles(
+    graph: Graph, flags: Flags, node: Node, storages: Mapping[str, Storage], own_kernel: object
+) -> bool:
+    """Whether a node that has a kernel is a convolution, and has that from one of the methods."""
+    if node.op not in ("conv2d", "winograd2d") or is_matrix_product(graph, flags, node):
+        return False
+    return own_kernel is None or not suits_own_kernel(node, storages[node.name])
 
 
 def other_methods(flags: Flags, storage: Storage) -> tuple[str, ...]:

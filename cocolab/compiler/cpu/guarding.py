@@ -49,7 +49,7 @@ def may_spread_nan(rows: Sequence[Row]) -> bool:
 
 def _mixes_pixels(row: Row) -> bool:
     method = method_shown_as(row.kernel)
-    return method is not None and method.mixes_pixels
+    return method is not None and method.mixes_pixels and row.precision != "int8"
 
 
 def _copied_in_for(graph: Graph, rows: Sequence[Row], is_chosen: Callable[[Row], bool]) -> set[str]:

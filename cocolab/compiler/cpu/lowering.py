@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from cocolab.compiler.cpu.integers import Codings
 from cocolab.compiler.cpu.program import CpuProgram
 from cocolab.compiler.lowering import Lowerer, Lowering
 from cocolab.compiler.passes.quantise.ranges import Range
@@ -44,6 +45,7 @@ class CpuLowering(Lowering[CpuProgram]):
     scheduler: Scheduler
     grid: Grid | None  # for the convolutions to prefer; other layers follow them
     ranges: dict[str, Range]  # of the layers that were calibrated for int8
+    codings: Codings
     own_kernel: UserKernel | None
     wanted_in_tiles: Collection[str]
     paired: set[str]  # the first layer of each pair

@@ -2,10 +2,12 @@
 
 from cocolab.compiler.lowering import Program
 from cocolab.graph import Graph, Node
+from cocolab.kernels.codes import Coding
 from cocolab.kernels.kernel import Step
 from cocolab.kernels.layout import Layout, Stored
 from cocolab.kernels.operators.elementwise import IN_ORDER, convert_step
 from cocolab.kernels.operators.resampling import retile_step
+from cocolab.kernels.operators.rounding import round_step
 from cocolab.kernels.operators.transpose import can_turn, turn_step
 from cocolab.runtime.plan import Transfer
 
@@ -21,6 +23,7 @@ class CpuProgram(Program[Step | Transfer]):
         self._stored: dict[str, Stored] = {}
         self._transposes: dict[str, tuple[Stored, Order]] = {}
         self._conversions: dict[tuple[Stored, Layout, Order], Stored] = {}
+        self._roundings: dict[tuple[Stored, Coding], Stored] = {}
 
     def is_step(self, item: Step | Transfer | Node) -> bool:
         return isinstance(item, Step)
@@ -51,9 +54,13 @@ class CpuProgram(Program[Step | Transfer]):
         return stored
 
     def layout_of(self, name: str) -> Layout:
-        return (
-            self._stored[name].layout if name in self._stored else Layout.plain(self._shape(name))
-        )
+        """The value's layout, as it would be for floats."""
+        if (stored := self._stored.get(name)) is None:
+            return Layout.plain(self._shape(name))
+        return stored.layout.with_channels(self._shape(name)[1]) if stored.coding else stored.layout
+
+    def coding_of(self, name: str) -> Coding | None:
+        return self._stored[name].coding if name in self._stored else None
 
     def plain(self, name: str) -> Stored:
         return self.stored(name, Layout.plain(self._shape(name)))
@@ -68,11 +75,26 @@ class CpuProgram(Program[Step | Transfer]):
             self._tensors_read.add(name)
         return self.converted(self._stored[name], layout or self._stored[name].layout)
 
+    def coded(self, name: str, layout: Layout, coding: Coding | None) -> Stored:
+        """The value in these tiles: as such codes, or with None as floats."""
+        if coding == self.coding_of(name):
+            return self.stored(name, layout)
+        assert coding is not None and self.coding_of(name) is None
+        # Codes are quicker to move, so they are made first, if that can be done by whole vectors.
+        lanes = layout.grid.lanes
+        first = name not in self._transposes and self.layout_of(name).channel_stride % lanes == 0
+        source = self.stored(name, None if first else layout)
+        if (source, coding) not in self._roundings:
+            result = self._roundings[source, coding] = Stored.new(source.layout, coding)
+            self.append(round_step(source, result, lanes, self._threads))
+        return self.converted(self._roundings[source, coding], layout)
+
     def converted(self, source: Stored, layout: Layout, order: Order = IN_ORDER) -> Stored:
+        layout = layout.with_channels(source.coding.planes) if source.coding else layout
         if source.layout == layout and order == IN_ORDER:
             return source
         if (source, layout, order) not in self._conversions:
-            result = self._conversions[source, layout, order] = Stored.new(layout)
+            result = self._conversions[source, layout, order] = Stored.new(layout, source.coding)
             if order == IN_ORDER and layout.grid == source.layout.grid and layout.grid.lanes > 1:
                 self.append(retile_step(source, result, self._threads))
             elif can_turn(source.layout, layout, order):

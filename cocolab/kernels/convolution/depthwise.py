@@ -6,16 +6,17 @@ a strip of outputs, which share the lines under them.
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Any, NamedTuple
+from dataclasses import dataclass, field
+from itertools import product
+from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
 
 from cocolab.graph.windows import Window
-from cocolab.kernels.builder import Builder, Int, Pointer, Vectors
+from cocolab.kernels.builder import Builder, Int, Pointer, Vector, Vectors
 from cocolab.kernels.convolution.layer import Layer, Schedule
 from cocolab.kernels.convolution.method import Method, Operands, Options, Problem, Work
-from cocolab.kernels.epilogue import epilogue_arguments, store_finished
+from cocolab.kernels.epilogue import NO_TABLE, Epilogue, epilogue_arguments
 from cocolab.kernels.kernel import (
     BUSY_SUMS,
     Floats,
@@ -27,6 +28,7 @@ from cocolab.kernels.kernel import (
     ceil_div,
     share_out,
 )
+from cocolab.kernels.layout import Stored
 from cocolab.kernels.targets import Target
 from cocolab.storage import Storage
 
@@ -35,7 +37,7 @@ _LONGEST_STRIP = 14
 
 class DepthwiseArguments(NamedTuple):
     source: Place
-    source_planes: Int64s  # where each filter's channel starts
+    source_planes: Int64s  # where each plane that is read starts
     along_offsets: Int64s  # see `Layout.lines`
     along_masks: Int32s
     across_offsets: Int64s
@@ -50,11 +52,17 @@ class DepthwiseArguments(NamedTuple):
     clamped_sides: int
     bias: Floats
     weights: Floats  # [filter, tap across, tap along]
-    starts: Int32s  # the first output of each strip of a line
+    firsts: Int32s  # the first output of each strip of a line
     strips: int
     lines: int
+    filters: int
     planes: int
     chunk_planes: int
+    rounding: Floats = NO_TABLE
+    restoring: Floats = NO_TABLE
+    zero_word: int = 0  # these three are only for int8: see `scaling_arguments`
+    starts: Int32s = np.zeros(0, np.int32)
+    scales: Floats = NO_TABLE
 
 
 @dataclass(frozen=True)
@@ -66,6 +74,12 @@ class Depthwise(Kernel):
     outputs: int
     masked: tuple[bool, ...]  # for each cell under a strip, whether it can lie off the picture
     lines_first: bool  # the order of the two loops over a plane
+    epilogue: Epilogue = field(default_factory=Epilogue)
+
+    @property
+    def filters(self) -> int:
+        """How many read one plane."""
+        return 1
 
     def emit(self, b: Builder, args: Any) -> None:
         first = b.chunk * args.chunk_planes
@@ -76,16 +90,19 @@ class Depthwise(Kernel):
             b.range(0, inner) as fast,
         ):
             line, strip = (slow, fast) if self.lines_first else (fast, slow)
-            start, source = args.starts[strip], args.source + args.source_planes[plane]
-            weights = args.weights + plane * (self.along.taps * self.across.taps)
-            sums = [b.splat(args.bias[plane])] * self.outputs
+            start, source = args.firsts[strip], args.source + args.source_planes[plane]
+            number = plane * self.filters
+            weights = args.weights + number * (self.along.taps * self.across.taps)
+            sums = self._start(b, args, number)
             for tap in range(self.across.taps):
                 under = line * self.across.stride + tap * self.across.dilation
                 taps = weights + tap * self.along.taps
                 sums = self._add_line(b, args, source, under, start, taps, sums)
-            corner = plane * args.result_stride + line * args.result_pitch
-            places = [corner + (start + n) * args.result_step for n in range(self.outputs)]
-            store_finished(b, args, sums, places)
+            values, count = self._outputs(b, args, number, sums), self.outputs
+            totals = [values[f * count :][:count] for f in range(self.filters)]
+            corner = line * args.result_pitch
+            places = [corner + (start + n) * args.result_step for n in range(count)]
+            self.epilogue.store(b, args, number, totals, places)
 
     def _add_line(
         self,
@@ -100,8 +117,7 @@ class Depthwise(Kernel):
         window, sums = self.along, list(sums)
         source = b.disguise(plane + args.across_offsets[line])
         line_mask = b.load(args.across_masks + line * b.lanes)
-        weights = [b.splat(taps[tap]) for tap in range(window.taps)]
-        first = start * window.stride
+        first, padding = start * window.stride, self._padding(b, args)
         offsets = b.disguise(args.along_offsets + first)  # or they would crowd the registers
         masks = b.disguise(args.along_masks + first * b.lanes)
         readers: dict[int, list[tuple[int, int]]] = {}
@@ -109,16 +125,32 @@ class Depthwise(Kernel):
             cell = output * window.stride + tap * window.dilation
             readers.setdefault(cell, []).append((output, tap))
         for cell in sorted(readers):
-            value = b.keep(b.load(source + offsets[cell]), line_mask)
+            mask = line_mask
             if self.masked[cell]:
-                value = b.keep(value, b.load(masks + cell * b.lanes))
-            for output, tap in readers[cell]:
-                sums[output] = b.multiply_add(value, weights[tap], sums[output])
+                mask = b.both(mask, b.load(masks + cell * b.lanes))
+            value = b.keep(b.load(source + offsets[cell]), mask, padding)
+            own = taps if self.filters == 1 else b.disguise(taps)  # too many to keep in registers
+            for (output, tap), f in product(readers[cell], range(self.filters)):
+                weight, n = own[f * window.taps * self.across.taps + tap], f * self.outputs + output
+                sums[n] = self._multiply_add(b, value, b.splat(weight), sums[n])
+        return sums
+
+    def _start(self, b: Builder, args: Any, first: Int) -> Vectors:
+        return [b.splat(args.bias[first])] * self.outputs
+
+    def _padding(self, b: Builder, args: Any) -> Vector | None:
+        return None
+
+    def _multiply_add(self, b: Builder, value: Vector, weight: Vector, total: Vector) -> Vector:
+        return b.multiply_add(value, weight, total)
+
+    def _outputs(self, b: Builder, args: Any, first: Int, sums: Vectors) -> Vectors:
         return sums
 
 
 class DepthwiseMethod(Method):
-    name, generator, ignores_format = "depthwise", Depthwise, True
+    name = shown_as = "depthwise"
+    generator: ClassVar[type[Depthwise]] = Depthwise
 
     def suits(self, layer: Layer) -> bool:
         return layer.is_depthwise
@@ -126,15 +158,20 @@ class DepthwiseMethod(Method):
     def tiles(self, layer: Layer, target: Target) -> Iterator[Schedule]:
         """Strips down the rows, and then across the columns."""
         for axis, window in enumerate(layer.windows):
-            room = min(max(target.registers - 5 - window.taps, BUSY_SUMS), _LONGEST_STRIP)
-            for length in range(1 + axis, min(room, layer.tile[axis]) + 1):
+            for length in range(
+                1 + axis, min(self.longest_strip(window, target), layer.tile[axis]) + 1
+            ):
                 rows, cols = (1, length) if axis else (length, 1)
                 yield Schedule(rows, cols, 1, 1, window.taps, method=self.name)
+
+    def longest_strip(self, window: Window, target: Target) -> int:
+        return min(max(target.registers - 5 - window.taps, BUSY_SUMS), _LONGEST_STRIP)
 
     def cost(self, layer: Layer, schedule: Schedule) -> float:
         outputs, along = schedule.rows * schedule.cols, layer.windows[schedule.cols > 1]
         cells = min(along.span(outputs), outputs * along.taps)
-        line = max(outputs, BUSY_SUMS) * along.taps + 2 * cells + 2 * BUSY_SUMS
+        sums = outputs * (layer.dot.width if layer.dot else 1)
+        line = max(sums, BUSY_SUMS) * along.taps + 2 * cells + 2 * BUSY_SUMS
         count = math.prod(map(ceil_div, layer.tile, (schedule.rows, schedule.cols)))
         return count * line / along.taps
 
@@ -145,8 +182,21 @@ class DepthwiseMethod(Method):
         """Nothing is counted, as no pruning or flag changes what a depthwise layer does."""
         return Work(0, 0)
 
+    def generator_fields(self, layer: Layer) -> dict[str, Any]:
+        """Those that only this method's generator has."""
+        return {}
+
+    def planes(self, layer: Layer, source: Stored) -> np.ndarray:
+        """The plane that each filter reads, or each few that share one."""
+        return np.arange(layer.weight[0]) // (layer.weight[0] // layer.groups)
+
+    def weights(self, layer: Layer, storage: Storage) -> tuple[np.ndarray, dict[str, Any]]:
+        """The weights in the layer's shape, and the arguments that go with them."""
+        return storage.to_dense(), {}
+
     def steps(self, layer: Layer, storage: Storage, operands: Operands) -> list[Step]:
-        weight, (bias, source, result, residual, threads) = storage.to_dense(), operands
+        bias, source, result, residual, threads = operands
+        (weight, scaling), planes = self.weights(layer, storage), self.planes(layer, source)
         schedule, filters = layer.schedule, layer.weight[0]
         assert schedule is not None
         along = int(schedule.cols > 1)
@@ -157,27 +207,33 @@ class DepthwiseMethod(Method):
         cells = np.add.outer(starts * window.stride, np.arange(window.span(outputs)))
         masked = tuple((lines[0][1][cells] == 0).any(axis=(0, 2)).tolist())
         windows = window.unpadded, layer.windows[across].unpadded
-        kernel = Depthwise(
-            *windows, outputs, masked, lines_first=bool(along) != schedule.filters_first
+        kernel = self.generator(
+            *windows,
+            outputs,
+            masked,
+            lines_first=bool(along) != schedule.filters_first,
+            epilogue=Epilogue.for_tensors(result, residual),
+            **self.generator_fields(layer),
         )
         steps = result.layout.row_stride, result.layout.grid.lanes
         epilogue = epilogue_arguments(layer.clamp, result, residual)
         epilogue["result_pitch"] = steps[across]
-        work = weight[0].size * layer.tile[0] * layer.tile[1]
-        chunks, chunk_planes = share_out(filters, work, threads, schedule.chunks)
+        work = kernel.filters * weight[0].size * layer.tile[0] * layer.tile[1]
+        chunks, chunk_planes = share_out(len(planes), work, threads, schedule.chunks)
         arguments = DepthwiseArguments(
             source.place(),
-            np.arange(filters) // (filters // layer.groups) * source.layout.channel_stride,
+            planes * source.layout.channel_stride,
             *lines[0],
             *lines[1],
-            **epilogue,
+            **epilogue | scaling,
             result_step=steps[along],
-            bias=bias,
+            bias=np.pad(bias, (0, len(weight) - filters)),
             weights=np.ascontiguousarray(weight if along else weight.swapaxes(2, 3)),
-            starts=starts.astype(np.int32),
+            firsts=starts.astype(np.int32),
             strips=len(starts),
             lines=layer.tile[across],
-            planes=filters,
+            filters=filters,
+            planes=len(planes),
             chunk_planes=chunk_planes,
         )
         return [Step(kernel, arguments, chunks)]

@@ -12,7 +12,7 @@ An entry is an FKW kernel, whose pattern has several taps, or one column of a sp
 matrix, whose pattern is a single tap. The sums stay in registers.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial, reduce
 from itertools import product
 from typing import Any, NamedTuple
@@ -22,8 +22,18 @@ import numpy as np
 from cocolab.graph.windows import Pair
 from cocolab.kernels.builder import Builder, Int, Pointer, Vector, Vectors
 from cocolab.kernels.convolution.patch import Patch
-from cocolab.kernels.epilogue import store_finished
-from cocolab.kernels.kernel import BUSY_SUMS, Floats, Int32s, Int64s, Kernel, Place, UInt16s
+from cocolab.kernels.dot_product import Dot
+from cocolab.kernels.epilogue import NO_TABLE, Epilogue, pooled
+from cocolab.kernels.kernel import (
+    BUSY_SUMS,
+    Floats,
+    Int32s,
+    Int64s,
+    Kernel,
+    Place,
+    UInt16s,
+    ceil_div,
+)
 from cocolab.storage.patterns import Pattern, PatternSet
 
 
@@ -57,11 +67,11 @@ class ConvolutionArguments(NamedTuple):
     tile_splits: Int32s  # a chunk is one run of tiles for one run of groups
     group_splits: Int32s
     chunk_runs: Int32s  # which two
-    # Only for int8: the zero point and `Levels.reciprocals`; then each filter's first sum, and the
-    # worth of a unit of it.
-    levels: Floats = np.zeros(0, np.float32)
+    rounding: Floats = NO_TABLE
+    restoring: Floats = NO_TABLE
+    zero_word: int = 0  # these three are only for int8: see `scaling_arguments`
     starts: Int32s = np.zeros(0, np.int32)
-    scales: Floats = np.zeros(0, np.float32)
+    scales: Floats = NO_TABLE
 
 
 @dataclass(frozen=True)
@@ -80,6 +90,11 @@ class Convolution(Kernel):
     uneven: bool = False  # some tiles are a column narrower, so that together they fit exactly
     narrow: bool = False  # this is the code for those
     is_long: bool = False  # each block is summed from zero, or late terms would lose their digits
+    epilogue: Epilogue = field(default_factory=Epilogue)
+
+    @property
+    def channels_in_a_plane(self) -> int:
+        return 1
 
     def cell_of(self, channel: Any, tap: Any) -> Any:
         """Where an entry starts: in vectors into the patch, or else in channels."""
@@ -120,20 +135,22 @@ class Convolution(Kernel):
         self, b: Builder, args: Any, top: Int, left: Int, first_group: Int, last_group: Int
     ) -> Vectors:
         unfinished = b.scratch + self.patch_vectors(args.block_channels) * b.lanes
-        share = (args.block_channels - 1) // (last_group - first_group) + 1
+        width = self.channels_in_a_plane
+        share = (args.block_channels - 1) // ((last_group - first_group) * width) + 1
         with b.range(0, args.blocks) as block:
             start = block * args.block_channels
             count = (args.channels - start).at_most(args.block_channels)
-            source = args.source + start * args.source_stride
+            source = args.source + start // width * args.source_stride
+            planes = (count + (width - 1)) // width
             if self.packed:
                 self._copy(b, args, source, start, count, top, left)
             inputs = b.scratch if self.packed else source + left * b.lanes
             with b.range(first_group, last_group) as group:
                 # The next tile's memory is fetched a little with each group, behind the sums.
                 turn = group - first_group
-                with b.range(turn * share, (turn * share + share).at_most(count)) as channel:
-                    plane = source + channel * args.source_stride
-                    self.patch.emit_prefetch(b, args, plane, top, left)
+                with b.range(turn * share, (turn * share + share).at_most(planes)) as plane:
+                    ahead = source + plane * args.source_stride
+                    self.patch.emit_prefetch(b, args, ahead, top, left)
                 with b.when(block + 2 > args.blocks):
                     self._prefetch_result(b, args, group, top, left)
                 saved = unfinished + turn * (self.sums * b.lanes)
@@ -157,15 +174,17 @@ class Convolution(Kernel):
         shrink = 2 if self.pool else 1
         rows, cols = self.patch.down.outputs // shrink, self.patch.across.outputs // shrink
         corner = top // shrink * args.result_pitch + (left // shrink + cols) * b.lanes
-        lines = [
-            corner + (args.first_filters[group] + f) * args.result_stride + args.result_pitch * row
-            for f, row in product(range(self.filters), range(rows))
-        ]
-        for line in lines:
-            b.prefetch(args.result + line, cols * b.lanes, write=True)
+
+        def fetch(tensor: Pointer, dot: Dot | None, *, write: bool) -> None:
+            width = dot.width if dot else 1
+            first = args.first_filters[group] // width
+            for n, row in product(range(ceil_div(self.filters, width)), range(rows)):
+                line = corner + (first + n) * args.result_stride + args.result_pitch * row
+                b.prefetch(tensor + line, cols * b.lanes, write=write)
+
+        fetch(args.result, self.epilogue.result, write=True)
         with b.when(b.code.icmp_unsigned("!=", args.residual.address, args.result.address)):
-            for line in lines:
-                b.prefetch(args.residual + line, cols * b.lanes)
+            fetch(args.residual, self.epilogue.residual, write=False)
 
     def _start(self, b: Builder, args: Any, block: Int, group: Int, saved: Pointer) -> Vectors:
         """The sums, filter by filter: the bias at first, later what the last block left."""
@@ -249,21 +268,12 @@ class Convolution(Kernel):
         """The epilogue, while the sums are still in registers."""
         if self.pool:
             top, left = top // 2, left // 2
-        first, totals, places = args.first_filters[group], [], []
-        for f in reversed(range(self.filters)):
+        totals = []
+        for f in range(self.filters):
             own = dict(zip(self.outputs, sums[f * len(self.outputs) :], strict=False))
-            # The last group may not be full. Its spare filters go first, and are overwritten.
-            channel = (first + f).at_most(args.filters - 1) if f else first
-            corner = channel * args.result_stride + top * args.result_pitch + left * b.lanes
-            for (row, col), total in (_pooled(b, own) if self.pool else own).items():
-                totals.append(total)
-                places.append(corner + args.result_pitch * row + col * b.lanes)
-        store_finished(b, args, totals, places)
+            own = pooled(b, own) if self.pool else own
+            totals.append(list(own.values()))
+        corner = top * args.result_pitch + left * b.lanes
+        places = [corner + args.result_pitch * row + col * b.lanes for row, col in own]
+        self.epilogue.store(b, args, args.first_filters[group], totals, places)
         return []
-
-
-def _pooled(b: Builder, sums: dict[Pair, Vector]) -> dict[Pair, Vector]:
-    squares: dict[Pair, Vectors] = {}
-    for (row, col), total in sums.items():
-        squares.setdefault((row // 2, col // 2), []).append(total)
-    return {place: b.largest(square) for place, square in squares.items()}

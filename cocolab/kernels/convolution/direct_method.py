@@ -91,6 +91,11 @@ class DirectMethod(Method):
     def tiled(self, layer: Layer) -> Pair:
         return layer.walked
 
+    def writes_codes(self, layer: Layer, width: int) -> bool:
+        assert layer.schedule is not None
+        is_aligned = layer.groups == 1 or layer.weight[0] // layer.groups % width == 0
+        return is_aligned and layer.schedule.filters % width == 0
+
     def kernel(self, layer: Layer, schedule: Schedule) -> Convolution:
         return kernel_for(layer, schedule)
 

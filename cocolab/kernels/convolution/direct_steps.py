@@ -11,8 +11,9 @@ from cocolab.kernels.convolution.layer import Layer, Schedule
 from cocolab.kernels.convolution.method import Operands
 from cocolab.kernels.convolution.packing import Packed
 from cocolab.kernels.convolution.patch import Patch
-from cocolab.kernels.epilogue import epilogue_arguments
-from cocolab.kernels.kernel import Step, ceil_div, share_out
+from cocolab.kernels.epilogue import Epilogue, epilogue_arguments
+from cocolab.kernels.kernel import Place, Step, ceil_div, share_out
+from cocolab.kernels.layout import Stored
 from cocolab.storage import Storage
 from cocolab.storage.arrays import running_total
 from cocolab.storage.choice import encode
@@ -57,9 +58,10 @@ def direct_steps(
     layer: Layer, storage: Storage, operands: Operands, kernel: Convolution, pack: Pack
 ) -> list[Step]:
     """A step for each of the layer's groups, for the first slice of the batch."""
+    bias, source, result, residual, _ = operands
+    kernel = replace(kernel, epilogue=Epilogue.for_tensors(result, residual))
     if layer.groups == 1:
         return [_step(layer, storage, operands, kernel, pack)]
-    bias, source, result, residual, _ = operands
     filters, channels = layer.weight[0] // layer.groups, layer.weight[1]
     steps, reorder = [], layer.schedule is not None and layer.schedule.reorder
     for n, weight in enumerate(np.split(storage.to_dense(), layer.groups)):
@@ -68,17 +70,21 @@ def direct_steps(
         if levels := layer.levels:
             gains = levels.gains[n * channels :][:channels]
             alone = replace(alone, levels=replace(levels, gains=gains))
-        step = _step(
-            alone, part, operands._replace(bias=bias[n * filters :][:filters]), kernel, pack
-        )
-        written = n * filters * result.layout.channel_stride
+        own = slice(n * filters, (n + 1) * filters)
+        step = _step(alone, part, operands._replace(bias=bias[own]), kernel, pack)
         arguments = step.arguments._replace(
-            source=source.place(0, n * channels * source.layout.channel_stride),
-            result=result.place(0, written),
-            residual=(residual or result).place(0, written),
+            source=_group_in(source, n, layer.groups),
+            result=_group_in(result, n, layer.groups),
+            residual=_group_in(residual or result, n, layer.groups),
+            rounding=step.arguments.rounding[own],
+            restoring=step.arguments.restoring[own],
         )
         steps.append(replace(step, arguments=arguments))
     return steps
+
+
+def _group_in(tensor: Stored, number: int, groups: int) -> Place:
+    return tensor.place(0, number * tensor.layout.slice_stride // groups)
 
 
 def _step(
@@ -120,6 +126,7 @@ def _step(
     vectors = kernel.patch_vectors(schedule.channels) + unfinished * (blocks > 1)
     outputs = schedule.rows * (schedule.cols * len(corners) - corners[:, 2].sum())
     in_place = residual is not None and outputs == math.prod(layer.walked)
+    in_place &= kernel.epilogue.can_overwrite_residual
     return Step(kernel, arguments, len(runs), vectors * layout.grid.lanes, in_place)
 
 

@@ -8,6 +8,7 @@ import yaml
 
 from cocolab.graph.node import Shape
 from cocolab.graph.windows import Pair, Window
+from cocolab.kernels.codes import Coding
 from cocolab.kernels.dot_product import Dot
 from cocolab.kernels.formats import FORMAT_COSTS, FormatCosts
 from cocolab.kernels.kernel import USUAL_CHUNKS
@@ -55,11 +56,19 @@ class Layer:
     schedule: Schedule | None = None  # the plain kernels have none
     groups: int = 1
     dot: Dot | None = None  # A layer that runs in int8 has its instruction...
-    levels: Levels | None = None  # ...and what its input is rounded to.
+    levels: Levels | None = None  # ...and what its input is rounded to,
+    sum_bits: int = 0  # ...and how many bits its sums may come to.
+    square: int = 0  # The side of a square of outputs, if its weight is Winograd's U.
 
     @property
     def costs(self) -> FormatCosts:
         return FORMAT_COSTS[self.storage]
+
+    @property
+    def coding(self) -> Coding:
+        """How an int8 layer wants its input."""
+        assert self.dot is not None and self.levels is not None
+        return Coding.of(self.dot, self.levels, self.weight, self.groups)
 
     @property
     def is_dense(self) -> bool:
@@ -92,7 +101,9 @@ class Layer:
     def __str__(self) -> str:
         fields = json.loads(json.dumps(dataclasses.asdict(self)))  # YAML has lists but no tuples
         if self.dot is None:
-            del fields["dot"], fields["levels"]
+            del fields["dot"], fields["levels"], fields["sum_bits"]
         elif self.levels and not self.levels.gains:
             del fields["levels"]["gains"]
+        if not self.square:
+            del fields["square"]
         return yaml.safe_dump(fields, sort_keys=False, default_flow_style=None, width=100)

@@ -71,8 +71,10 @@ class Method:
     is_substitute: ClassVar[bool] = False
     # It sums pixels that share no window. That needs `fast_math`, and a guard on the input.
     mixes_pixels: ClassVar[bool] = False
-    # It multiplies the zeros too, so `explain()` shows its name, and not the format's.
-    ignores_format: ClassVar[bool] = False
+    # It can compute a layer whose weight is Winograd's U.
+    takes_transformed: ClassVar[bool] = False
+    # What `explain()` calls its kernel, if not by the format.
+    shown_as: ClassVar[str] = ""
     # Its time over a dense kernel's, if that holds however far the layer is pruned.
     share_of_dense: ClassVar[float | None] = None
     # The tuner's estimator takes `cost` as a feature.
@@ -116,6 +118,10 @@ class Method:
     def tiled(self, layer: Layer) -> Pair | None:
         """The outputs that register tiles are cut from, if `rows` and `cols` count outputs."""
         return layer.tile
+
+    def writes_codes(self, layer: Layer, width: int) -> bool:
+        """Whether it finishes so many neighbouring filters together, and so can fill a word."""
+        return False
 
     def steps(self, layer: Layer, storage: Storage, operands: Operands) -> list[Step]:
         """The steps of a scheduled layer, for the first slice of the batch."""

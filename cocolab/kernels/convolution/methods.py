@@ -9,18 +9,26 @@ from cocolab.kernels.convolution.depthwise import DepthwiseMethod
 from cocolab.kernels.convolution.direct_method import DirectMethod
 from cocolab.kernels.convolution.int8.channels import ChannelsMethod
 from cocolab.kernels.convolution.int8.dense import DenseMethod
+from cocolab.kernels.convolution.int8.depthwise import IntegerDepthwiseMethod
 from cocolab.kernels.convolution.int8.gather import GatherMethod
 from cocolab.kernels.convolution.int8.squares import SquaresMethod
 from cocolab.kernels.convolution.layer import Layer, Schedule
 from cocolab.kernels.convolution.method import Method, Operands, Problem
 from cocolab.kernels.convolution.taps import TapsMethod
-from cocolab.kernels.convolution.winograd import WinogradMethod
+from cocolab.kernels.convolution.winograd.integer_method import (
+    IntegerWinogradMethod,
+    SparseIntegerWinogradMethod,
+)
+from cocolab.kernels.convolution.winograd.method import SparseWinogradMethod, WinogradMethod
 from cocolab.kernels.kernel import Step
 from cocolab.kernels.layout import Stored
 from cocolab.storage import Storage
 
-_FLOAT = (DirectMethod(), DepthwiseMethod(), TapsMethod(), WinogradMethod())
-_INT8 = (GatherMethod(), ChannelsMethod(), DenseMethod(), SquaresMethod())
+_FLOAT = (DirectMethod(), DepthwiseMethod(), TapsMethod(), WinogradMethod(), SparseWinogradMethod())
+_INT8 = (
+    *(GatherMethod(), ChannelsMethod(), DenseMethod(), SquaresMethod(), IntegerDepthwiseMethod()),
+    *(IntegerWinogradMethod(), SparseIntegerWinogradMethod()),
+)
 METHODS: dict[str, Method] = {method.name: method for method in (*_FLOAT, *_INT8)}
 SUBSTITUTES = [method for method in METHODS.values() if method.is_substitute]
 
@@ -28,7 +36,7 @@ SUBSTITUTES = [method for method in METHODS.values() if method.is_substitute]
 def methods_for(layer: Layer, allowed: tuple[str, ...]) -> list[Method]:
     """The layer's native methods, and then those that the flags allow to stand in for them."""
     alike = [method for method in METHODS.values() if method.is_int8 == bool(layer.dot)]
-    suited = [method for method in alike if method.suits(layer)]
+    suited = [m for m in alike if (m.takes_transformed or not layer.square) and m.suits(layer)]
     native = [method for method in suited if method.is_native(layer)]
     # Sums of integers are exact, so in int8 any method may stand in, unless none may.
     others = [method for method in suited if (allowed if layer.dot else method.name in allowed)]
@@ -70,11 +78,10 @@ def convolution_steps(
 
 def kernel_name(layer: Layer) -> str:
     """What `explain()` calls the layer's kernel: its format, or a method that ignores that."""
-    method = METHODS[layer.schedule.method] if layer.schedule else None
-    return method.name if method and method.ignores_format else layer.storage
+    return (layer.schedule and METHODS[layer.schedule.method].shown_as) or layer.storage
 
 
 def method_shown_as(kernel: str) -> Method | None:
     """The method that `explain()` calls so. The name of a format or another kernel gives none."""
     method = METHODS.get(kernel)
-    return method if method and method.ignores_format else None
+    return method if method and method.shown_as else None

@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 
 from cocolab.kernels.convolution.direct import Convolution
+from cocolab.kernels.epilogue import Epilogue
 from cocolab.kernels.kernel import ceil_div
 from cocolab.storage import Dense, Storage
 from cocolab.storage.arrays import running_total
@@ -29,7 +30,7 @@ class Packed:
 
 def pack(storage: Storage, kernel: Convolution, block_channels: int) -> Packed:
     # Narrow tiles come and go with the picture's width, and read the same weights.
-    return _packed(storage, replace(kernel, uneven=False), block_channels)
+    return _packed(storage, replace(kernel, uneven=False, epilogue=Epilogue()), block_channels)
 
 
 @once_for_each_weight

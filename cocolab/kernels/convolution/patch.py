@@ -69,17 +69,25 @@ class Patch:
         return self.down.position(row, tap_row) * self.width + self.across.position(col, tap_col)
 
     def emit_copy(
-        self, b: Builder, args: Any, source: Pointer, channels: Int, top: Int, left: Int
+        self,
+        b: Builder,
+        args: Any,
+        source: Pointer,
+        channels: Int,
+        top: Int,
+        left: Int,
+        padding: Vector | None = None,
     ) -> None:
         """Fill the scratch memory with the patch of the tile whose first output is (top, left)."""
-        with self.each_row(b, args, top, left) as (row, read), b.range(0, channels) as channel:
+        rows = self.each_row(b, args, top, left, padding)
+        with rows as (row, read), b.range(0, channels) as channel:
             packed = b.scratch + (channel * self.cells + row * self.width) * b.lanes
             for col, cell in enumerate(read(source + channel * args.source_stride)):
                 b.store(packed + col * b.lanes, cell)
 
     @contextmanager
     def each_row(
-        self, b: Builder, args: Any, top: Int, left: Int
+        self, b: Builder, args: Any, top: Int, left: Int, padding: Vector | None = None
     ) -> Iterator[tuple[Int, Callable[[Pointer], Iterator[Vector]]]]:
         """A loop that gives the row, and a function that reads its cells from a channel's plane."""
         lanes = b.lanes
@@ -94,7 +102,7 @@ class Patch:
             def read(plane: Pointer) -> Iterator[Vector]:
                 first = b.disguise(plane + row_offset)
                 for offset, mask in zip(offsets, masks, strict=True):
-                    yield b.keep(b.load(first + offset), mask)
+                    yield b.keep(b.load(first + offset), mask, padding)
 
             yield row, read
 

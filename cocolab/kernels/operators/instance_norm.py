@@ -13,7 +13,7 @@ import numpy as np
 
 from cocolab.graph.windows import Window
 from cocolab.kernels.builder import I32, Builder, Int, Vectors
-from cocolab.kernels.epilogue import Clamp, epilogue_arguments, store_finished
+from cocolab.kernels.epilogue import Clamp, Epilogue, epilogue_arguments
 from cocolab.kernels.kernel import Floats, Int32s, Kernel, Place, Step, share_out
 from cocolab.kernels.layout import Stored
 from cocolab.kernels.operators.layer_norm_softmax import total_of
@@ -74,7 +74,7 @@ class InstanceNorm(Kernel):
 
             def write(cells: list[Int]) -> None:
                 values = [(x(cell) - mean).multiply_add(factor, shift).value for cell in cells]
-                store_finished(b, args, values, [start + cell * b.lanes for cell in cells])
+                Epilogue().store(b, args, plane, [values], [cell * b.lanes for cell in cells])
 
             count = args.rows * args.cols
             with b.range(0, count // _TOGETHER) as turn:

@@ -2,15 +2,19 @@
 
 import math
 from dataclasses import dataclass
+from functools import reduce
 from typing import Any, NamedTuple
 
 import numpy as np
 
 from cocolab.graph.windows import Window
-from cocolab.kernels.builder import F32, Builder, Int, Vectors
+from cocolab.kernels.builder import F32, Builder, Int, Vector, Vectors
+from cocolab.kernels.codes import largest_bytes, unsigned
+from cocolab.kernels.dot_product import Dot
 from cocolab.kernels.kernel import Floats, Int32s, Int64s, Kernel, Place, Step, share_out
 from cocolab.kernels.layout import Stored
 from cocolab.kernels.sums import LONGEST_PLAIN_SUM, summed
+from cocolab.kernels.vectors import Lanes
 
 
 class MaxPoolArguments(NamedTuple):
@@ -30,15 +34,16 @@ class MaxPoolArguments(NamedTuple):
 
 @dataclass(frozen=True)
 class MaxPool(Kernel):
-    """Each lane pools its own tile. Padding counts as minus infinity."""
+    """Each lane pools its own tile. Padding counts as minus infinity, or as the lowest code."""
 
     Arguments = MaxPoolArguments
 
     down: Window
     across: Window
+    dot: Dot | None = None  # if it pools codes
 
     def emit(self, b: Builder, args: Any) -> None:
-        first, nothing = b.chunk * args.chunk_planes, b.splat(-math.inf)
+        first = b.chunk * args.chunk_planes
 
         def lines(window: Window, output: Int, offsets: Any, masks: Any) -> list[tuple[Int, Any]]:
             taps = [output * window.stride + tap * window.dilation for tap in range(window.taps)]
@@ -53,12 +58,19 @@ class MaxPool(Kernel):
             rows = lines(self.down, row, args.row_offsets, args.row_masks)
             with b.range(0, args.cols) as col:
                 cols = lines(self.across, col, args.col_offsets, args.col_masks)
-                values = [
-                    b.keep(b.load(source + down + across), b.both(row_mask, col_mask), nothing)
+                cells = [
+                    (b.load(source + down + across), b.both(row_mask, col_mask))
                     for down, row_mask in rows
                     for across, col_mask in cols
                 ]
-                b.store(result + col * b.lanes, b.largest(values))
+                b.store(result + col * b.lanes, self._largest(b, cells))
+
+    def _largest(self, b: Builder, cells: list[tuple[Vector, Vector]]) -> Vector:
+        """Of some vectors, each with its mask."""
+        if self.dot is None:
+            return b.largest([b.keep(*cell, b.splat(-math.inf)) for cell in cells])
+        words = [unsigned(self.dot, Lanes(b, x).bits()) & Lanes(b, mask) for x, mask in cells]
+        return unsigned(self.dot, reduce(largest_bytes, words)).value
 
 
 def max_pool_step(
@@ -80,7 +92,7 @@ def max_pool_step(
         planes,
         chunk_planes,
     )
-    return Step(MaxPool(*windows), arguments, chunks)
+    return Step(MaxPool(*windows, source.coding.dot if source.coding else None), arguments, chunks)
 
 
 class Spans(NamedTuple):

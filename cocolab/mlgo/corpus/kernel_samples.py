@@ -7,7 +7,7 @@ from cocolab.kernels.convolution.depthwise import Depthwise
 from cocolab.kernels.convolution.direct_method import default_schedule
 from cocolab.kernels.convolution.direct_steps import kernel_for
 from cocolab.kernels.convolution.layer import Layer
-from cocolab.kernels.convolution.winograd import Winograd
+from cocolab.kernels.convolution.winograd.kernel import Winograd
 from cocolab.kernels.jit.machine_code import module_of
 from cocolab.kernels.kernel import Kernel
 from cocolab.kernels.operators.attention import Attention
@@ -54,8 +54,8 @@ def _kernels(target: Target) -> dict[str, Kernel]:
         "blocks-3x3": _convolution(target, "block"),
         "csr-1x1": _convolution(target, "csr", taps=1),
         "csr-3x3": _convolution(target, "csr", side=7),
-        "winograd": Winograd(2, 6, unroll=4, taps=3, stride=1),
-        "winograd-stride-2": Winograd(3, 4, unroll=1, taps=3, stride=2),
+        "winograd": Winograd(4, squares=2, rows=1, height=6, unroll=4),
+        "winograd-stride-2": Winograd(4, squares=3, rows=1, height=4, stride=2),
         "depthwise-3x3": _depthwise(Window(taps=3), outputs=14),
         "depthwise-5x5-stride-2": _depthwise(Window(taps=5, stride=2), outputs=8),
         "attention": Attention(2, 4, masked=True, forgiving=True),

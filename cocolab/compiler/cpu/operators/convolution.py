@@ -10,14 +10,15 @@ from cocolab.compiler.cpu.lowering import CpuLowerer, CpuLowering, Tiles
 from cocolab.compiler.cpu.operators.elementwise import mapped
 from cocolab.compiler.cpu.operators.pooling import max_pooled
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.limits import Verdict, require, takes_convolution, takes_linear
+from cocolab.compiler.limits import Verdict, require, takes_convolution, takes_linear, takes_padding
 from cocolab.graph import Graph, Node
 from cocolab.graph.node import Shape
 from cocolab.graph.operators import UNBOUNDED, weighted_inputs, windows_of
 from cocolab.graph.windows import Window
-from cocolab.kernels.convolution.int8.method import suits_int8
+from cocolab.kernels.codes import Coding
+from cocolab.kernels.convolution.int8.packing import sum_bits
 from cocolab.kernels.convolution.layer import Layer
-from cocolab.kernels.convolution.methods import convolution_steps, kernel_name
+from cocolab.kernels.convolution.methods import METHODS, convolution_steps, kernel_name
 from cocolab.kernels.convolution.pairs import Member, in_a_pair, pair_steps
 from cocolab.kernels.convolution.plain_steps import plain_steps
 from cocolab.kernels.layout import Layout, Stored, layouts_for_window
@@ -36,6 +37,14 @@ def _takes_convolution(graph: Graph, flags: Flags, node: Node) -> Verdict:
     )
 
 
+def _takes_winograd(graph: Graph, flags: Flags, node: Node) -> Verdict:
+    return (
+        takes_linear(graph, flags, node)
+        and takes_padding(node)
+        and require(flags.vectorize, "the kernels of vectorize=False have no Winograd domain")
+    )
+
+
 def _convolution(cpu: CpuLowering, node: Node) -> str:
     if node.name in cpu.paired or node.inputs[0] in cpu.paired:
         return _half_of_pair(cpu, node)
@@ -49,15 +58,16 @@ def _convolution(cpu: CpuLowering, node: Node) -> str:
 def _on_tiles(cpu: CpuLowering, node: Node) -> str:
     """Lower a convolution to generated code, or with `vectorize=False` to the plain kernels."""
     program, storage, bias = cpu.program, cpu.storages[node.name], bias_of(cpu, node)
-    x, _, _, residual = weighted_inputs(node, node.inputs)
+    (x, _, _, residual), codings = weighted_inputs(node, node.inputs), cpu.codings
     shape, windows = _shape_before_pool(cpu, node), windows_of(node, storage.shape)
-    reads, writes = layouts_for_window(program.layout_of(x), shape, windows, cpu.lanes, cpu.grid)
+    current, square = program.layout_of(x), _square(cpu, node) or 1
+    reads, writes = layouts_for_window(current, shape, windows, cpu.lanes, cpu.grid, square)
     layer = _scheduled(cpu, node, _layer(cpu, node, writes), reads, writes)
     cpu.layers.append(layer)
-    source = program.stored(x, reads)
-    other = program.stored(residual, writes) if residual else None
+    source = program.coded(x, reads, codings.inputs.get(node.name))
+    other = program.coded(residual, writes, codings.residuals.get(node.name)) if residual else None
     pooled = layer.schedule is not None and layer.schedule.pool
-    result = Stored.new(_halved(writes) if pooled else writes)
+    result = Stored.new(_halved(writes) if pooled else writes, _result_coding(cpu, node, layer))
     if layer.schedule:
         program += convolution_steps(layer, storage, bias, source, result, other, cpu.threads)
     else:
@@ -76,15 +86,23 @@ def _scheduled(cpu: CpuLowering, node: Node, layer: Layer, reads: Layout, writes
     if not flags.vectorize:
         return layer
     methods = other_methods(flags, storage)
-    known = cpu.ranges.get(node.name)
-    if known and not known.is_too_coarse and suits_int8(layer, storage, cpu.target, methods):
-        layer = replace(layer, dot=cpu.target.dot, levels=known.levels)
+    if coding := cpu.codings.inputs.get(node.name):
+        bits = 0 if layer.square else sum_bits(storage, coding.levels)
+        layer = replace(layer, dot=coding.dot, levels=coding.levels, sum_bits=bits)
         cpu.in_int8.add(node.name)
     task = Task(
         layer, storage, cpu.target, cpu.threads, methods, flags.for_tuning("layer"), reads, writes
     )
     cpu.tasks[node.name] = task
     return replace(layer, schedule=cpu.scheduler(task))
+
+
+def _result_coding(cpu: CpuLowering, node: Node, layer: Layer) -> Coding | None:
+    """The codes that the layer's readers want, if its kernel can make them."""
+    coding = cpu.codings.results.get(node.name)
+    if coding is None or layer.schedule is None:
+        return None
+    return coding if METHODS[layer.schedule.method].writes_codes(layer, coding.dot.width) else None
 
 
 def _by_own_kernel(cpu: CpuLowering, node: Node) -> str:
@@ -153,8 +171,14 @@ def _layer(cpu: CpuLowering, node: Node, writes: Layout) -> Layer:
         pool="pool" in node.attrs,
         target=cpu.target.name,
         tile=writes.tile,
-        groups=node.attrs["groups"],
+        groups=node.attrs.get("groups", 1),
+        square=_square(cpu, node),
     )
+
+
+def _square(cpu: CpuLowering, node: Node) -> int:
+    """The side of a Winograd layer's squares, which its places exceed by two; else 0."""
+    return cpu.storages[node.name].shape[2] - 2 if node.op == "winograd2d" else 0
 
 
 def _shape_before_pool(cpu: CpuLowering, node: Node) -> Shape:
@@ -170,5 +194,6 @@ def _halved(layout: Layout) -> Layout:
 
 LOWERERS = {
     "conv2d": CpuLowerer(_takes_convolution, _convolution, Tiles.NEEDS),
+    "winograd2d": CpuLowerer(_takes_winograd, _on_tiles, Tiles.NEEDS),
     "linear": CpuLowerer(takes_linear, _linear),
 }

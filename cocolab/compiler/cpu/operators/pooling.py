@@ -22,7 +22,7 @@ def max_pooled(
 ) -> Stored:
     """Add a step that pools `source` to the node's shape, and give its result."""
     reads, writes = layouts_for_window(source.layout, cpu.shape(node.name), windows, cpu.lanes)
-    source, result = cpu.program.converted(source, reads), Stored.new(writes)
+    source, result = cpu.program.converted(source, reads), Stored.new(writes, source.coding)
     cpu.program.append(max_pool_step(windows, source, result, cpu.threads))
     return result
 

@@ -12,7 +12,7 @@ class DenseMethod(ChannelsMethod):
     name, keeps_zeros = "dense", True
 
     def suits(self, layer: Layer) -> bool:
-        return True
+        return not layer.is_depthwise
 
     def is_native(self, layer: Layer) -> bool:
         return layer.is_dense

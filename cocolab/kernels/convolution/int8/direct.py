@@ -1,26 +1,30 @@
-"""The convolution in int8. Its input and its result are still float32.
+"""The convolution in int8. It reads codes, its sums are int32, and the epilogue scales them.
 
-The patch is rounded as it is copied, the sums are int32, and the epilogue scales them. An entry is
-one dot product for each filter and output. Here a lane's slots hold neighbouring channels, and a
-method that fills them in another way has a subclass.
+An entry is one dot product for each filter and output. Here a lane's slots hold neighbouring
+channels, as the input's words do. A method that fills them in another way has a subclass.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
 from typing import Any
 
-from cocolab.kernels.builder import I8, Builder, Int, Pointer, Vectors
+from cocolab.kernels.builder import F32, I8, Builder, Int, Pointer, Vector, Vectors
+from cocolab.kernels.codes import in_slot
 from cocolab.kernels.convolution.direct import Convolution
-from cocolab.kernels.dot_product import Dot, Quantiser, load_integers, splat_integer
+from cocolab.kernels.dot_product import Dot, load_integers, splat_integer
 from cocolab.kernels.vectors import Lanes
+
+_WEIGHTS_AHEAD = 512  # words
 
 
 @dataclass(frozen=True, kw_only=True)
 class IntegerConvolution(Convolution):
     dot: Dot
-    has_gains: bool = False  # so each channel is rounded with a scale of its own
+
+    @property
+    def channels_in_a_plane(self) -> int:
+        return self.dot.width
 
     @property
     def cells_joined(self) -> int:
@@ -47,41 +51,14 @@ class IntegerConvolution(Convolution):
     def _copy(
         self, b: Builder, args: Any, source: Pointer, first: Int, channels: Int, top: Int, left: Int
     ) -> None:
-        zero_point, shared = (Lanes(b, b.splat(args.levels[n])) for n in range(2))
-        quantise, reciprocals = Quantiser(zero_point, self.dot), args.levels + (first + 1)
-        with self.patch.each_row(b, args, top, left) as (row, read):
-
-            def codes_of(channel: Int) -> list[Lanes]:
-                factor = Lanes(b, b.splat(reciprocals[channel])) if self.has_gains else shared
-                cells = read(source + channel * args.source_stride)
-                return [quantise(factor * Lanes(b, cell)) for cell in cells]
-
-            def store(plane: Int, cells: list[Lanes]) -> None:
-                start = plane * self.patch.cells + row * self.patch.width + self.margin
-                for col, cell in enumerate(cells):
-                    b.store(b.scratch + (start + col) * b.lanes, cell.value)
-
-            self._fill(b, channels, codes_of, store)
-
-    def _fill(
-        self, b: Builder, channels: Int, codes_of: Callable[..., Any], store: Callable[..., None]
-    ) -> None:
-        """Fill one row of the patch. Spare slots repeat the last channel, with weights of zero."""
-        slots = self.channels_in_a_cell
-        with b.range(0, (channels + (slots - 1)) // slots) as plane:
-            rows = [codes_of((plane * slots + n).at_most(channels - 1)) for n in range(slots)]
-            store(plane, [self._in_slots(codes) for codes in zip(*rows, strict=True)])
-
-    def _in_slots(self, codes: Any) -> Lanes:
-        return reduce(or_, (code << n * self.dot.slot_bits for n, code in enumerate(codes)))
+        planes = (channels + (self.dot.width - 1)) // self.dot.width
+        self.patch.emit_copy(b, args, source, planes, top, left, zero_words(b, args))
 
     def _start(self, b: Builder, args: Any, block: Int, group: Int, saved: Pointer) -> Vectors:
         """The sums: at first what takes the zero point back out, later what the last block left."""
 
         def afresh() -> Vectors:
-            starts = args.starts + args.first_filters[group]
-            firsts = [splat_integer(b, starts[f].value).value for f in range(self.filters)]
-            return [first for first in firsts for _ in self.outputs]
+            return first_sums(b, args, args.first_filters[group], self.filters, len(self.outputs))
 
         def resumed() -> Vectors:
             return [load_integers(b, saved + n * b.lanes).value for n in range(self.sums)]
@@ -97,9 +74,10 @@ class IntegerConvolution(Convolution):
         vector_bytes = 4 * b.lanes
 
         def add_entry(entry: Int, sums: Vectors) -> Vectors:
-            unit = self.cell_unit(b.lanes)
+            unit = self.cell_unit(b.lanes) if self.packed else 4 * args.source_stride
             columns = [patch + cells[entry * joined + n] * unit for n in range(joined)]
             weights, sums = args.weights + entry * self.filters, list(sums)
+            b.prefetch(weights + _WEIGHTS_AHEAD, 1)
             loaded: dict[int, Lanes] = {}
             factors: dict[int, Lanes] = {}
             for cell, f, n in self._multiply_adds((0,), 0):
@@ -116,9 +94,54 @@ class IntegerConvolution(Convolution):
     def _finish(
         self, b: Builder, args: Any, group: Int, top: Int, left: Int, sums: Vectors
     ) -> Vectors:
-        first, values = args.first_filters[group], []
-        for f in range(self.filters):
-            scale, bias = (b.splat(table[first + f]) for table in (args.scales, args.bias))
-            for total in sums[f * len(self.outputs) :][: len(self.outputs)]:
-                values.append(b.multiply_add(Lanes(b, total).to_float().value, scale, bias))
+        values = scaled(b, args, args.first_filters[group], self.filters, sums)
         return super()._finish(b, args, group, top, left, values)
+
+
+@dataclass(frozen=True, kw_only=True)
+class SingleCodesConvolution(IntegerConvolution):
+    """The base of the generators that take the input's words apart, one channel to a cell."""
+
+    @property
+    def channels_in_a_cell(self) -> int:
+        return 1
+
+    def _copy(
+        self, b: Builder, args: Any, source: Pointer, first: Int, channels: Int, top: Int, left: Int
+    ) -> None:
+        width = self.dot.width
+        with (
+            self.patch.each_row(b, args, top, left, zero_words(b, args)) as (row, read),
+            b.range(0, channels) as channel,
+        ):
+            words = read(args.source + (first + channel) // width * args.source_stride)
+            start = channel * self.patch.cells + row * self.patch.width + self.margin
+            for col, word in enumerate(words):
+                code = in_slot(self.dot, Lanes(b, word).bits(), (first + channel) % width)
+                cell = self._cell(code, channel, channels)
+                b.store(b.scratch + (start + col) * b.lanes, cell.value)
+
+    def _cell(self, code: Lanes, channel: Int, channels: Int) -> Lanes:
+        """What the patch holds for a code, of one of the block's channels."""
+        return code
+
+
+def zero_words(b: Builder, args: Any) -> Vector:
+    return splat_integer(b, args.zero_word.value).from_bits().value
+
+
+def first_sums(b: Builder, args: Any, first: Int, filters: int, outputs: int) -> Vectors:
+    """For each filter and output, what takes the zero point back out of its sum."""
+    starts = Pointer(b.code, args.starts.address, F32) + first  # a float is loaded to all lanes
+    each = [Lanes(b, b.splat(starts[f])).bits().value for f in range(filters)]
+    return [start for start in each for _ in range(outputs)]
+
+
+def scaled(b: Builder, args: Any, first: Int, filters: int, sums: Vectors) -> Vectors:
+    """Turn the sums of so many filters into floats, with their biases."""
+    values, outputs = [], len(sums) // filters
+    for f in range(filters):
+        scale, bias = (b.splat(table[first + f]) for table in (args.scales, args.bias))
+        for total in sums[f * outputs :][:outputs]:
+            values.append(b.multiply_add(Lanes(b, total).to_float().value, scale, bias))
+    return values

@@ -5,20 +5,20 @@ cells. The first part of the channels has its codes in the first slot, and so on
 needs a code in another slot, it loads the cell from a byte or two to one side.
 """
 
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
 from cocolab.kernels.builder import Builder, Int, Pointer
-from cocolab.kernels.convolution.int8.direct import IntegerConvolution
+from cocolab.kernels.convolution.int8.direct import IntegerConvolution, SingleCodesConvolution
 from cocolab.kernels.convolution.int8.method import IntegerMethod
 from cocolab.kernels.convolution.int8.packing import Block
 from cocolab.kernels.convolution.layer import Layer, Schedule
 from cocolab.kernels.dot_product import SDOT, splat_integer
 from cocolab.kernels.kernel import ceil_div
 from cocolab.kernels.targets import Target
+from cocolab.kernels.vectors import Lanes
 from cocolab.storage import Storage
 from cocolab.storage.arrays import running_total
 from cocolab.storage.rows import stack_filters
@@ -27,14 +27,10 @@ _GATHERED_BYTES = 2**16  # as far as an entry's cells can count
 
 
 @dataclass(frozen=True, kw_only=True)
-class GatherConvolution(IntegerConvolution):
+class GatherConvolution(SingleCodesConvolution):
     @property
     def cells_joined(self) -> int:
         return self.dot.width
-
-    @property
-    def channels_in_a_cell(self) -> int:
-        return 1
 
     @property
     def margin(self) -> int:
@@ -50,14 +46,9 @@ class GatherConvolution(IntegerConvolution):
         for vector in (0, self.patch_vectors(channels) - 1):
             b.store(b.scratch + vector * b.lanes, b.splat(0.0))
 
-    def _fill(
-        self, b: Builder, channels: Int, codes_of: Callable[..., Any], store: Callable[..., None]
-    ) -> None:
+    def _cell(self, code: Lanes, channel: Int, channels: Int) -> Lanes:
         part = (channels + (self.dot.width - 1)) // self.dot.width
-        with b.range(0, self.dot.width) as slot:
-            shift = splat_integer(b, (slot * self.dot.slot_bits).value)
-            with b.range(slot * part, (slot * part + part).at_most(channels)) as channel:
-                store(channel, [code << shift for code in codes_of(channel)])
+        return code << splat_integer(code.b, (channel // part * self.dot.slot_bits).value)
 
 
 class GatherMethod(IntegerMethod):

@@ -26,32 +26,14 @@ from cocolab.kernels.convolution.layer import Layer, Schedule
 from cocolab.kernels.convolution.method import Options, Problem
 from cocolab.kernels.convolution.packing import Packed
 from cocolab.kernels.convolution.patch import Patch
-from cocolab.kernels.convolution.winograd import WinogradMethod
 from cocolab.kernels.kernel import BUSY_SUMS, MOST_SUMS, ceil_div
 from cocolab.kernels.targets import Target
 from cocolab.storage import Storage
 from cocolab.storage.caching import once_for_each_weight
-from cocolab.storage.integers import FEWEST_CHANNELS, LARGEST_ACTIVATION, LARGEST_WEIGHT
 
-_LONGEST_FILTER = (2**31 - 1) // (LARGEST_ACTIVATION * LARGEST_WEIGHT)  # or a sum might overflow
-_WINOGRADS_DENSITY, _WINOGRADS_SIDE = 0.5, 12  # from these on, it beats two products in a lane
 _ENTRY, _RUN, _COPY, _SEPARATE_POOL = 1.5, 30, 7, 12
+_MOST_FILTERS = 8
 _USUAL_SHARE = 1 / 2  # of its possible entries, that a sparse layer has
-
-
-def suits_int8(layer: Layer, storage: Storage, target: Target, methods: tuple[str, ...]) -> bool:
-    """Whether the layer runs in int8. That shows in the answer, so no batch or tuner has a say."""
-    if layer.weight[1] < FEWEST_CHANNELS or math.prod(layer.weight[1:]) > _LONGEST_FILTER:
-        return False
-    if math.prod(layer.input[2:]) == 1 or not np.isfinite(storage.weight).all():
-        return False
-    is_for_winograd = (
-        WinogradMethod.name in methods
-        and WinogradMethod().suits(layer)
-        and layer.kept > _WINOGRADS_DENSITY * math.prod(layer.weight)
-        and min(layer.input[2:]) >= _WINOGRADS_SIDE
-    )
-    return target.dot.width > 2 or not is_for_winograd
 
 
 class IntegerMethod(DirectMethod):
@@ -79,7 +61,10 @@ class IntegerMethod(DirectMethod):
         return min(int(vectors) // kernel.patch.cells * kernel.channels_in_a_cell, layer.weight[1])
 
     def tiles(self, layer: Layer, target: Target) -> Iterator[Schedule]:
-        heights = range(1, target.registers // 4 + 3) if self.keeps_zeros else [layer.entry_filters]
+        width = target.dot.width  # so that a group of dense filters fills whole words
+        heights = (
+            range(width, _MOST_FILTERS + 1, width) if self.keeps_zeros else [layer.entry_filters]
+        )
         sides = (range(1, min(side, MOST_SUMS) + 1) for side in layer.walked)
         for filters, rows, cols in product(heights, *sides):
             sums, held = rows * cols * filters, min(rows * cols, filters)
@@ -102,8 +87,13 @@ class IntegerMethod(DirectMethod):
 
     def options(self, problem: Problem, tile: Schedule, chosen: Schedule) -> Options:
         most = self.most_channels(problem.layer, tile, problem.target, LARGEST_PATCH)
-        channels = equal_parts(problem.layer.weight[1], most)
-        return {**loop_options(problem, tile, chosen), "channels": channels}
+        layer, step = problem.layer, self.kernel(problem.layer, tile).channels_in_a_cell
+        cells = equal_parts(ceil_div(layer.weight[1], step), ceil_div(most, step))
+        return {
+            **loop_options(problem, tile, chosen),
+            "channels": [min(count * step, layer.weight[1]) for count in cells],
+            "packed": (False, True) if layer.is_flat and step > 1 else (True,),
+        }
 
     def kernel(self, layer: Layer, schedule: Schedule) -> IntegerConvolution:
         assert layer.dot is not None
@@ -118,17 +108,19 @@ class IntegerMethod(DirectMethod):
             unroll=schedule.unroll,
             uneven=narrow_tiles(layer, schedule) > 0,
             dot=layer.dot,
-            has_gains=bool(layer.levels and layer.levels.gains),
+            packed=schedule.packed,
         )
 
     def pack(self, layer: Layer, storage: Storage, schedule: Schedule, lanes: int) -> Packed:
         kernel = self.kernel(layer, schedule)
-        return pack_integers(storage, kernel, self.block, layer.levels, schedule.channels, lanes)
+        return pack_integers(storage, kernel, self.block, layer.coding, schedule.channels, lanes)
 
     def _scheduled(self, problem: Problem) -> tuple[Schedule, float]:
         """The schedule for the layer as it is pruned, and the entries of a group of filters."""
         layer, target = problem.layer, problem.target
-        alike = replace(layer, name="", kept=0, input=(), residual=False, clamp=None, levels=None)
+        alike = replace(
+            layer, name="", kept=0, input=(), residual=False, clamp=None, levels=None, sum_bits=0
+        )
         tile = _cheapest(self, alike, target)
         entries = _entries(problem.storage, self, tile.filters, target.dot.width)
         return self._blocked(layer, tile, target, entries), entries
@@ -142,6 +134,8 @@ class IntegerMethod(DirectMethod):
         """Cut the channels into blocks for the first-level cache, unless loops get too short."""
         channels, near = layer.weight[1], NEAR_PATCH_BYTES / (4 * target.lanes)
         step = self.kernel(layer, tile).channels_in_a_cell
+        if layer.is_flat and step > 1:  # its words are read where they lie
+            return replace(tile, channels=channels, packed=False, unroll=1 + (tile.filters > 1))
         for room in (near, 2 * near, LARGEST_PATCH):
             blocks = ceil_div(channels, max(1, self.most_channels(layer, tile, target, room)))
             if entries >= FEWEST_ENTRIES * blocks:
@@ -158,7 +152,7 @@ class IntegerMethod(DirectMethod):
         entry = max(arithmetic, loads, waiting) + min(arithmetic, loads) / 4 + _ENTRY
         runs = ceil_div(layer.weight[1], schedule.channels) * (_RUN + 2 * kernel.sums)
         tile = ceil_div(filters, schedule.filters) * (entries * entry + runs)
-        tile += _COPY * layer.weight[1] * kernel.patch.cells
+        tile += _COPY * kernel.patch_vectors(layer.weight[1]) * schedule.packed
         tile += _SEPARATE_POOL * filters * outputs * (layer.pool and not schedule.pool)
         covered = ceil_div(layer.walked[1], schedule.cols) * schedule.cols
         narrowing = NARROWING * narrow_tiles(layer, schedule) / covered

@@ -1,16 +1,17 @@
 """Lays a layer's int8 weights out in the slots and the order in which its kernel reads them."""
 
 from collections.abc import Callable
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from cocolab.kernels.codes import Coding
 from cocolab.kernels.convolution.int8.direct import IntegerConvolution
 from cocolab.kernels.convolution.packing import Packed
 from cocolab.storage import Storage
 from cocolab.storage.arrays import running_total
 from cocolab.storage.caching import once_for_each_weight
-from cocolab.storage.integers import Levels, round_filters, with_gains
+from cocolab.storage.integers import LARGEST_ACTIVATION, Levels, round_filters, with_gains
 from cocolab.storage.rows import stack_filters
 
 
@@ -23,36 +24,63 @@ class Block(NamedTuple):
 
 
 @once_for_each_weight
+def rounded_weight(storage: Storage, gains: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The weight's codes, in its own shape, and each filter's scale."""
+    codes, scales = round_filters(with_gains(storage.to_dense(), gains), (1, 2, 3))
+    return codes, scales.ravel()
+
+
+def largest_sums(weights: np.ndarray, zero_point: int, axis: tuple[int, ...]) -> np.ndarray:
+    """How far from zero any input can take a sum along these axes."""
+    middle = LARGEST_ACTIVATION / 2
+    both, net = (each.sum(axis, dtype=np.float64) for each in (np.abs(weights), weights))
+    return both * middle + np.abs(net * (middle - zero_point))
+
+
+@once_for_each_weight
+def sum_bits(storage: Storage, levels: Levels) -> int:
+    """How many bits a layer's sums can come to, without the sign."""
+    codes, _ = rounded_weight(storage, levels.gains)
+    return int(largest_sums(codes, levels.zero_point, (1, 2, 3)).max()).bit_length()
+
+
+def scaling_arguments(
+    codes: np.ndarray, scales: np.ndarray, coding: Coding, group: int
+) -> dict[str, Any]:
+    """The padding's word, each filter's first sum, and the worth of a unit of its sums."""
+    spare, levels = (0, -len(codes) % group), coding.levels
+    starts = (coding.dot.offset - levels.zero_point) * codes.reshape(len(codes), -1).sum(axis=1)
+    return {
+        "zero_word": coding.zero_word,
+        "starts": np.pad(starts.astype(np.int32), spare),
+        "scales": np.pad(scales * np.float32(levels.scale), spare),
+    }
+
+
+@once_for_each_weight
 def pack_integers(
     storage: Storage,
     kernel: IntegerConvolution,
     block_of: Callable[[np.ndarray, IntegerConvolution, int], Block],
-    levels: Levels,
+    coding: Coding,
     block_channels: int,
     lanes: int,
 ) -> Packed:
     """Round the weights, and lay out each block of channels by the method's `block_of`."""
-    weight = with_gains(storage.to_dense(), levels.gains)
-    codes, scales = round_filters(weight.reshape(*weight.shape[:2], -1), (1, 2))
+    codes, scales = rounded_weight(storage, coding.levels.gains)
+    codes = codes.reshape(*codes.shape[:2], -1)
     parts = np.split(codes, range(block_channels, codes.shape[1], block_channels), axis=1)
     blocks = [block_of(part, kernel, lanes) for part in parts]
     slots, cells, entries = map(np.concatenate, zip(*blocks, strict=True))
-    spare = 0, -len(weight) % kernel.filters
-    starts = (kernel.dot.offset - levels.zero_point) * codes.sum(axis=(1, 2))
-    scaling = {
-        "levels": np.array([levels.zero_point, *levels.reciprocals], np.float32),
-        "starts": np.pad(starts.astype(np.int32), spare),
-        "scales": np.pad(scales.ravel() * np.float32(levels.scale), spare),
-    }
     return Packed(
         # A lane's slots travel as the bits of one float.
         weights=slots.astype(f"int{kernel.dot.slot_bits}", order="C").view(np.float32),
         cells=(blocks[0].cells if kernel.dense else cells).astype(np.uint16),
         patterns=np.zeros(0, np.uint16),
         bounds=running_total(entries).astype(np.int32),
-        first_filters=np.arange(0, len(weight), kernel.filters, dtype=np.int32),
+        first_filters=np.arange(0, len(codes), kernel.filters, dtype=np.int32),
         entries=entries.reshape(len(blocks), -1).sum(axis=0),
-        scaling=scaling,
+        scaling=scaling_arguments(codes, scales, coding, kernel.filters),
     )
 
 

@@ -4,14 +4,15 @@ With two slots a square is 1x2.
 """
 
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, reduce
 from itertools import combinations, product
+from operator import or_
 from typing import Any
 
 import numpy as np
 
 from cocolab.kernels.builder import Builder, Int, Pointer
-from cocolab.kernels.convolution.int8.direct import IntegerConvolution
+from cocolab.kernels.convolution.int8.direct import IntegerConvolution, SingleCodesConvolution
 from cocolab.kernels.convolution.int8.method import IntegerMethod
 from cocolab.kernels.convolution.int8.packing import Block, in_cells
 from cocolab.kernels.convolution.layer import Layer
@@ -21,11 +22,7 @@ from cocolab.storage.patterns import mask_of, masks_of
 
 
 @dataclass(frozen=True, kw_only=True)
-class SquaresConvolution(IntegerConvolution):
-    @property
-    def channels_in_a_cell(self) -> int:
-        return 1
-
+class SquaresConvolution(SingleCodesConvolution):
     def _copy(
         self, b: Builder, args: Any, source: Pointer, first: Int, channels: Int, top: Int, left: Int
     ) -> None:
@@ -41,7 +38,8 @@ class SquaresConvolution(IntegerConvolution):
             plane = b.scratch + channel * (self.patch.cells * b.lanes)
             for corner in sorted(corners):
                 codes = [load_integers(b, plane + (corner + step) * b.lanes) for step in steps]
-                b.store(plane + corner * b.lanes, self._in_slots(codes).value)
+                slots = (code << n * self.dot.slot_bits for n, code in enumerate(codes))
+                b.store(plane + corner * b.lanes, reduce(or_, slots).value)
 
 
 class SquaresMethod(IntegerMethod):

@@ -1,0 +1,70 @@
+"""Winograd's methods for a layer that runs in int8."""
+
+from typing import Any
+
+import numpy as np
+
+from cocolab.kernels.convolution.int8.packing import rounded_weight
+from cocolab.kernels.convolution.layer import Layer, Schedule
+from cocolab.kernels.convolution.winograd.integers import (
+    IntegerWinograd,
+    exactly,
+    finely,
+    in_pairs,
+    most_sum_bits,
+)
+from cocolab.kernels.convolution.winograd.kernel import Winograd
+from cocolab.kernels.convolution.winograd.method import SparseWinogradMethod, WinogradMethod
+from cocolab.kernels.kernel import ceil_div
+from cocolab.kernels.layout import Layout
+from cocolab.kernels.targets import Target
+from cocolab.storage import Storage
+from cocolab.storage.integers import with_gains
+
+
+class IntegerWinogradMethod(WinogradMethod):
+    name, generator = "winograd_int16", IntegerWinograd
+    is_int8, is_substitute, mixes_pixels = True, False, False
+
+    def sides(self, layer: Layer) -> list[int]:
+        sides = super().sides(layer) if layer.windows[0].stride == 1 else []
+        return [side for side in sides if layer.sum_bits <= most_sum_bits(side)]
+
+    def _spare_registers(self, target: Target) -> int:
+        """One for the operand that passes, and without VNNI one for a product on its way."""
+        return 1 + (not target.dot.of_halves.is_one_instruction)
+
+    def _instructions(self, layer: Layer) -> float:
+        assert layer.dot is not None
+        return 1 if layer.dot.of_halves.is_one_instruction else 1.1
+
+    def _channels(self, layer: Layer, channels: int) -> int:
+        assert layer.dot is not None
+        return ceil_div(channels, layer.dot.width) * layer.dot.width // 2
+
+    def kernel(self, layer: Layer, schedule: Schedule, **more: Any) -> Winograd:
+        has_zero_point = bool(layer.levels and layer.levels.zero_point)
+        return super().kernel(layer, schedule, dot=layer.dot, has_zero_point=has_zero_point, **more)
+
+    def transformed(self, layer: Layer, storage: Storage, side: int) -> tuple[np.ndarray, dict]:
+        dot, levels = layer.dot, layer.levels
+        assert dot is not None and levels is not None
+        if layer.square:
+            whole = finely(with_gains(storage.to_dense(), levels.gains), side, levels.zero_point)
+        else:
+            whole = exactly(*rounded_weight(storage, levels.gains), side)
+        scales = np.pad(
+            whole.scales * np.float32(levels.scale), (0, -len(whole.scales) % dot.width)
+        )
+        scaling = {"scales": scales, "multiplier": whole.multiplier}
+        return in_pairs(whole.weights, dot), scaling | {"zero_point": levels.zero_point}
+
+    def phases(self, layer: Layer, source: Layout) -> np.ndarray:
+        assert layer.dot is not None
+        return super().phases(layer, source).repeat(layer.dot.width // 2, axis=0)
+
+
+class SparseIntegerWinogradMethod(IntegerWinogradMethod, SparseWinogradMethod):
+    """It skips a pair of channels where both weights are zero."""
+
+    name = "sparse_winograd_int16"
