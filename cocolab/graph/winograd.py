@@ -30,7 +30,8 @@ class Transforms(NamedTuple):
     outputs: Matrix  # Aᵀ, [cell of the square, place]
 
 
-# By the side of the square. They evaluate at 0, 1, -1, (2, -2) and infinity.
+# By the side of the square. They evaluate at 0, 1, -1, (2, -2) and infinity. Saved weights mean
+# nothing without these very numbers, so they may never change.
 TRANSFORMS = {
     2: Transforms(
         inputs=((1, 0, -1, 0), (0, 1, 1, 0), (0, -1, 1, 0), (0, 1, 0, -1)),

@@ -10,7 +10,7 @@ import cocolab
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.stages import optimise
 from cocolab.graph import capture
-from cocolab.graph.winograd import winograd_squares
+from cocolab.graph.winograd import convert_as_in, winograd_squares
 from tests.support import Lambda, assert_matches, with_places, with_statistics
 from tests.zoo.onnx_models import session, write
 
@@ -66,6 +66,19 @@ def test_dead_filters_go_and_their_constants_stay_right_up_to_the_border(model, 
     assert_matches(cocolab.compile(model, pictures(shape))(pictures(shape)), model(pictures(shape)))
 
 
+def test_its_batch_norm_residual_clamp_and_pool_are_fused():
+    def forward(self, x):
+        y = (self.norm(self.first(x)) + x).relu()
+        return nn.functional.max_pool2d(self.second(y).relu(), 2)
+
+    torch.manual_seed(0)
+    convolutions = {name: nn.Conv2d(3, 3, 3, padding=1) for name in ("first", "second")}
+    model = with_places(with_statistics(Lambda(forward, norm=nn.BatchNorm2d(3), **convolutions)))
+    fast = cocolab.compile(model, pictures())
+    assert list(fast.explain()["op"]) == ["winograd2d"] * 2
+    assert_matches(fast(pictures()), model(pictures()))
+
+
 def test_a_large_batch_gives_each_sample_its_own_answer(model):
     x = pictures((37, 3, 7, 5))
     assert_matches(cocolab.compile(model, x[:1])(x), torch.cat([model(each[None]) for each in x]))
@@ -88,6 +101,18 @@ def test_a_coco_file_holds_only_the_kept_places(tmp_path):
     cocolab.compile(model, x).save(path := tmp_path / "net.coco")
     assert path.stat().st_size < 0.2 * model.weight.nbytes
     assert_matches(cocolab.load(path)(x), model(x))
+
+
+def test_stored_places_keep_their_meaning(request):
+    """Other points of interpolation would be as good, but would spoil every saved network."""
+    stem = request.config.rootpath / "tests/formats/version-1-winograd"
+    state = safetensors.torch.load_file(stem.with_suffix(".safetensors"))
+    x, wanted = state.pop("input"), state.pop("output")
+    model = nn.Sequential(nn.Conv2d(2, 4, 3, padding=1), nn.ReLU(), nn.Conv2d(4, 4, 3))
+    convert_as_in(model, state)
+    model.load_state_dict(state)
+    assert_matches(model(x), wanted)
+    assert_matches(cocolab.load(stem.with_suffix(".coco"))(x), wanted)
 
 
 def test_a_graph_becomes_a_module_with_the_same_keys_and_answers(model):

@@ -12,7 +12,7 @@ from torch import nn
 import cocolab
 from tests.emulation import needs, needs_emulator
 from tests.export.support import CROSS, answer, call, link, on_x86_linux, succeed
-from tests.support import Lambda, assert_all_match, small_network, with_blocks
+from tests.support import Lambda, assert_all_match, small_network, with_blocks, with_places
 
 pytestmark = [on_x86_linux, needs("cc")]
 PICTURE = torch.randn(1, 1, 28, 28, generator=torch.Generator().manual_seed(0))
@@ -53,6 +53,17 @@ def test_on_one_thread_and_on_several(name, target, compiler, tmp_path):
     assert_all_match(alone, wanted)
     assert torch.equal(*alone, *together)
     assert "matches torch's" in succeed(tmp_path, *program, "--runs", "0")
+
+
+@pytest.mark.parametrize(
+    ("target", "compiler"), [("host", "cc"), pytest.param("neon", CROSS, marks=needs_emulator)]
+)
+def test_winograd_layers_of_both_squares(target, compiler, tmp_path):
+    torch.manual_seed(0)
+    layers = nn.Conv2d(1, 8, 3, padding=1), nn.ReLU(), nn.MaxPool2d(2), nn.Conv2d(8, 12, 3)
+    model, x = with_places(nn.Sequential(*layers).eval(), keep=0.2), PICTURE[..., :22, :26].clone()
+    cocolab.compile(model, x, target="neon", threads=2).export(tmp_path, target=target)
+    assert_all_match(answer(tmp_path, link(tmp_path, compiler), [x], model(x)), model(x))
 
 
 @needs_emulator

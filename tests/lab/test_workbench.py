@@ -199,12 +199,20 @@ def test_the_winograd_scheme_shows_its_places_and_exports_its_python(bench, tmp_
     assert "2 multiplications an output" in drawn
     assert f"<!-- {int(weight[:, :, 1, 1].count_nonzero())} -->" in drawn
 
+    bench.set(connectivity=6, block=(4, 1))
+    row = bench._inside.study.compiled(bench._inside.settings).explain().iloc[1]
+    stored = look_at(bench, "Storage")
+    assert "The compiler stores it as BLOCK." in stored
+    assert stored.index(f"of which {row['index_bytes']:,} are index") < stored.index("CSR")
+    assert all(words in look_at(bench, "Code") for words in ("sparse_winograd", "Generated for"))
+
+    bench.restore(1)
     bench._view.exports["python"].click()
     model, data = labelled_task()
     made = runpy.run_path(tmp_path / "reproduce.py", {"model": model, "data": data})
     assert torch.equal(made["pruned"][2].weight, weight)
     bench.restore(0)
-    assert list(bench.history["scheme"]) == ["pattern", "winograd", "pattern"]
+    assert list(bench.history["scheme"]) == ["pattern", *["winograd"] * 3, "pattern"]
 
 
 def test_the_kernel_maps_show_the_layers_patterns():

@@ -77,17 +77,25 @@ class Inside:
 
     def _layer(self, name: str) -> Layer | None:
         layers = self.study.compiled(self.settings).layers
-        return next((layer for layer in layers if layer.name == _module_of(name)), None)
+        return next((layer for layer in layers if layer.name == self._node_of(name)), None)
 
     def _is_winograd(self, name: str) -> bool:
         path = "" if name == "weight" else name
         return path in winograd_squares(self.study.pruned(self.settings))
+
+    def _node_of(self, name: str) -> str:
+        """The name of a layer's node. In a network that is one layer, that is its operator."""
+        if name != "weight":
+            return name
+        return "winograd2d" if self._is_winograd(name) else "conv2d"
 
     def _fkw(self, name: str) -> Fkw | None:
         return Fkw.from_dense(self.weights[name]) if is_3x3(self.weights[name]) else None
 
     def _storage(self, name: str) -> str:
         weight = self.weights[name]
+        if self._is_winograd(name):
+            return _stored_places(weight, self._layer(name))
         structured, csr = self._fkw(name) or Blocks.from_dense(weight), Csr.from_dense(weight)
         title, saving = structured.kind.upper(), 1 - structured.index_bytes / csr.index_bytes
         verdict = (
@@ -98,7 +106,7 @@ class Inside:
 
     def _code(self, name: str) -> str:
         network, layer = self.study.compiled(self.settings), self._layer(name)
-        kernels = [k for k in kernels_of(network, _module_of(name)) if isinstance(k, _GENERATED)]
+        kernels = [k for k in kernels_of(network, self._node_of(name)) if isinstance(k, _GENERATED)]
         if kernels:
             target, allocator = network.build.plan.target, network.build.plan.allocator
             heading, code = (
@@ -120,9 +128,18 @@ class Inside:
         return _loads(layer) + box("coco-pair", *listings)
 
 
-def _module_of(layer: str) -> str:
-    """The name of a layer's node. In a network that is one layer, that is its operator."""
-    return "conv2d" if layer == "weight" else layer
+def _stored_places(weight: np.ndarray, layer: Layer | None) -> str:
+    """A Winograd layer's weight in both sparse formats, with the compiler's choice first."""
+    chosen, places = layer and layer.storage, weight[0, 0].size
+    forms = sorted((Csr, Blocks), key=lambda form: form.kind != chosen)
+    verdict = (
+        f"The compiler stores it as {chosen.upper()}." if chosen else "No kernel runs this layer.",
+        f"A column is channel x {places} + place.",
+        f"Dense, the places take {quantity(weight.nbytes, 'B')}, where the 3x3 taps took "
+        f"{quantity(weight.nbytes // places * 9, 'B')}.",
+    )
+    tables = (_arrays(form.kind.upper(), form.from_dense(weight)) for form in forms)
+    return "".join(tables) + text(" ".join(verdict), "coco-hint")
 
 
 def _arrays(title: str, storage: Storage) -> str:
