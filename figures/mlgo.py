@@ -26,7 +26,7 @@ from cocolab import mlgo
 from cocolab.measure.timing import Timing, cpu_name, race
 from cocolab.mlgo.episodes import EVICTION, INLINING, play, ready_for
 from cocolab.tuning.records import without_records
-from figures.speed import CASES, USUAL, network, picture, print_headings, print_row
+from figures.speed import ROWS, USUAL, by_magnitude, picture, print_headings, print_row
 
 LINK_ORDERS = 5
 LUA = b"""
@@ -136,15 +136,15 @@ def linked(folder: Path, rng: random.Random, objects: list[bytes]) -> Any:
 def kernels(corpus: Path, rounds: int) -> None:
     print_headings("Network", "Recipe", "LLVM, ms", "LLVM again", "Policy")
     x = picture(USUAL)
-    for name, words, recipe in (CASES[1], CASES[4]):
-        model = network(name, recipe)
+    for row in (ROWS["resnet18-connectivity"], ROWS["mobilenet-v2-pointwise"]):
+        model = by_magnitude(row)
         sides = [
             cocolab.compile(model, x, threads=1, eviction=e) for e in ("llvm", "llvm", "learned")
         ]
         if not torch.equal(sides[0](x), sides[2](x)):
-            raise RuntimeError(f"The builds of {name} disagree.")
+            raise RuntimeError(f"The builds of {row.network} disagree.")
         times = race({number: partial(fast, x) for number, fast in enumerate(sides)}, rounds)
-        print_row(name, words, *beside_control(*times.values()))
+        print_row(row.network, row.words, *beside_control(*times.values()))
 
 
 def beside_control(llvm: Timing, *others: Timing) -> list[str]:
