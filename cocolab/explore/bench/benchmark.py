@@ -20,6 +20,8 @@ from cocolab.support.options import refuse_unknown
 OURS = "cocolab"
 DENSE, ON_THE_CPU = "cocolab, dense kernels", "cocolab, CPU kernels"
 UNPRUNED = "cocolab, dense float32"
+# More than cocolab is allowed, or MNN's large Winograd squares would keep it out of races on VGG.
+RIVALS_TOLERANCE = 3e-4
 
 Entry = tuple[str, int]  # a runtime and its threads
 Source = nn.Module | Path  # of a `.coco` file
@@ -128,7 +130,7 @@ def line_up(
     contenders: dict[Entry, Contender] = {
         entry: partial(network, example) for entry, network in networks.items()
     }
-    left_out = {}
+    left_out, allowed = {}, max(tolerance_for(subject.precision), RIVALS_TOLERANCE)
     for rival in against:
         try:
             runs = {(rival, n): RIVALS[rival].load(subject, n) for n in thread_counts}
@@ -136,7 +138,7 @@ def line_up(
         except Exception as error:  # each runtime fails with errors of its own
             left_out[rival] = str(error).strip().partition("\n")[0] or repr(error)
             continue
-        if (worst := max(errors[entry] for entry in runs)) > tolerance_for(subject.precision):
+        if (worst := max(errors[entry] for entry in runs)) > allowed:
             left_out[rival] = f"It differs from torch by {worst:.1e} of the largest output."
         else:
             contenders |= runs

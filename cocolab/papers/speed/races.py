@@ -5,10 +5,9 @@ from dataclasses import dataclass
 from typing import Any, TypedDict
 
 from cocolab.compiler.flags import MOST_THREADS
-from cocolab.explore.bench.benchmark import OURS, line_up, uses_a_device
+from cocolab.explore.bench.benchmark import OURS, RIVALS_TOLERANCE, line_up, uses_a_device
 from cocolab.explore.bench.rivals import RIVALS, Subject
 from cocolab.explore.study.validation import size_of
-from cocolab.measure.agreement import TOLERANCE
 from cocolab.measure.timing import race
 from cocolab.papers.runs import Run
 from cocolab.papers.speed.claims import MARGINS, Rounds, median, short
@@ -27,7 +26,7 @@ USUAL_THREADS, FEWEST_ROUNDS, MOST_ROUNDS = 8, 3, 1000
 FAIRNESS = (
     "Every runtime has the same weights, threads and float32, and takes its turn in each round. A "
     "time runs from the input tensor to the output tensor, with all changes of layout. Every "
-    f"answer is within {TOLERANCE:.0e} of torch's largest output. {MARGINS}"
+    f"answer is within {RIVALS_TOLERANCE:.0e} of torch's largest output. {MARGINS}"
 )
 
 
