@@ -46,6 +46,8 @@ class Blocks:
     rate: float
 
     def __call__(self, weight: Tensor, scores: Tensor) -> Tensor:
+        if self.filters == self.channels == 1:
+            return largest(scores, round(scores.numel() / self.rate))
         planes = scores.reshape(*weight.shape[:2], -1).permute(2, 0, 1)
         _, height, width = planes.shape
         block = min(self.filters, height), min(self.channels, width)

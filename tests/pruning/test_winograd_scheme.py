@@ -7,6 +7,8 @@ from torch.nn import functional
 
 import cocolab
 from cocolab import Recipe, WinogradConv2d
+from cocolab.graph.winograd import winograd2d
+from cocolab.pruning.calibration import places
 
 PICTURE = torch.zeros(1, 3, 24, 24)
 
@@ -111,3 +113,57 @@ def test_pruning_again_keeps_the_squares_and_the_zeros(scheme):
     for n in (2, 7):
         assert multiplications(twice[n]) == 0.5
         assert not twice[n].weight[once[n].weight == 0].any()
+
+
+def error_of(found, model=None):
+    """The squared error of the answers on new pictures, over their variance."""
+    inputs = pictures(32, seed=1)
+    with torch.no_grad():
+        wanted = (model or network())(inputs)
+        return float(functional.mse_loss(found(inputs), wanted) / wanted.var(dim=0).mean())
+
+
+@pytest.mark.parametrize("least_rows", [20_000, 0], ids=["every position", "sampled"])
+@pytest.mark.parametrize(("square", "padding"), [(2, (1, 1, 1, 1)), (4, (0, 2, 1, 0))])
+def test_the_moments_give_the_error_of_any_weight(square, padding, least_rows, monkeypatch):
+    """Against the layer itself, run on the picture at each shift."""
+    monkeypatch.setattr("cocolab.pruning.calibration.places.LEAST_ROWS", least_rows)
+    monkeypatch.setattr("cocolab.pruning.calibration.places.ROWS_PER_UNKNOWN", 10**6)
+    if not least_rows:  # all positions still, but one by one
+        monkeypatch.setitem(places.SAVING_BY_OVERLAP, square, 0)
+    torch.manual_seed(0)
+    side, (top, left, bottom, right) = square + 2, padding
+    inputs = torch.randn(4, 8, 9, 7) + 0.5
+    dense, other = torch.randn(2, 2, 8, side, side)
+    errors = 30 * torch.randn_like(winograd2d(inputs, dense, None, padding)) + 9
+    metric = torch.cov(torch.randn(square**2, 40)) + 0.3
+    sums = places.moments_of_places(inputs.chunk(2), errors.chunk(2), dense, padding, metric)
+
+    below, beyond = (-n % square for n in errors.shape[2:])
+    padded = functional.pad(inputs, (left, right + beyond, top, bottom + below))
+    patches = padded.unfold(2, side, 1).unfold(3, side, 1).movedim(1, 3).flatten(0, 2)
+    lost = functional.pad(errors, (0, beyond, 0, below)).unfold(2, square, 1).unfold(3, square, 1)
+    lost = lost.movedim(1, 3).flatten(0, 2)
+    misses = (winograd2d(patches, dense - other, None, (0, 0, 0, 0)) + lost).flatten(2)
+    weighed = misses @ metric / metric.sum()
+
+    w = other.reshape(sums.yx.shape)
+    found = sums.y_variance + sums.y**2 + ((w @ sums.xx - 2 * sums.yx) * w).sum(2, keepdim=True)
+    close = {"rtol": 1e-3, "atol": 1e-3}
+    torch.testing.assert_close(found.flatten(), (weighed * misses).sum(2).mean(0), **close)
+    torch.testing.assert_close((sums.y - w @ sums.x.mT).flatten(), weighed.sum(2).mean(0), **close)
+
+
+class Untraceable(nn.Sequential):
+    def forward(self, x):
+        return super().forward(x if x.sum() < 1e30 else -x)
+
+
+@pytest.mark.parametrize("wrap", [nn.Sequential, Untraceable])
+def test_calibration_beats_magnitude_and_zeros_among_the_taps(wrap):
+    model, recipe = wrap(*network()).eval(), Recipe(connectivity=5, layers={"0": None, "5": None})
+    found = pruned(recipe, model, data=pictures(48))
+    assert [multiplications(found[n]) for n in (2, 7)] == [0.8, 0.8]
+    taps = cocolab.prune(model, recipe, scheme="unstructured", data=pictures(48))
+    print(error_of(found), error_of(taps), error_of(pruned(recipe)))
+    assert error_of(found) < min(error_of(taps) / 2, error_of(pruned(recipe)) / 10)

@@ -150,10 +150,12 @@ def _on_graph(
 
     fits: dict[Probe, tuple[int, Tensor, Tensor]] = {}
     for number, node in enumerate(track(nodes, "Probing layers")):
-        problem = GraphFit.gather(site_of(graph, node, private, ()), forward)
+        problem = GraphFit.gather(
+            site_of(graph, node, private, ()), influence.get(node.name), forward
+        )
         for probe, job in probes.items():
             if job.layer is layers[node.name]:
-                fits[probe] = number, *problem.solve(job, ROUNDS, influence.get(node.name))
+                fits[probe] = number, *problem.solve(job, ROUNDS)
 
     totals = dict.fromkeys(fits, 0.0)
     for values, found in output_gradients(graph, nodes, held_out):
@@ -163,7 +165,9 @@ def _on_graph(
             change = run_node(node, [source, weight - dense, *map(torch.zeros_like, bias)])
             change = by_filter(node, change) + constant[:, None]
             # Errors at neighbouring places add up, while those of different filters hardly do.
-            totals[probe] += float((change * found[number]).sum(dim=2).square().sum()) / 2
+            totals[probe] += (
+                float((change * by_filter(node, found[number])).sum(dim=2).square().sum()) / 2
+            )
     return {probe: total / sum(map(len, held_out)) for probe, total in totals.items()}
 
 

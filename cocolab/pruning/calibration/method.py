@@ -19,6 +19,7 @@ from cocolab.graph.pytorch.modules import plain_copy
 from cocolab.pruning.analysis.advice import warn
 from cocolab.pruning.calibration.eager.fit import DataDependentFlow, Teacher, is_sequence_model
 from cocolab.pruning.calibration.eager.gradients import influence_by_layer
+from cocolab.pruning.calibration.influence import Influence
 from cocolab.pruning.calibration.least_squares import bytes_to_fit
 from cocolab.pruning.calibration.on_graph.activations import ForwardPass, sources
 from cocolab.pruning.calibration.on_graph.fit import GraphFit, only_use, read_once, site_of
@@ -164,7 +165,9 @@ def _on_graph(
     _fit_in_order(model, bound, dense, fitted, unusual + too_wide, influence, settings.rounds)
 
 
-def _influence(graph: Graph, names: Collection[str], inputs: Sequence[Tensor]) -> dict[str, Tensor]:
+def _influence(
+    graph: Graph, names: Collection[str], inputs: Sequence[Tensor]
+) -> dict[str, Influence]:
     """Measures, by node, what an error in each filter costs, on a few of the samples."""
     some = inputs[:: max(1, sum(map(len, inputs)) // WEIGHING_SAMPLES)]
     some = list(some) * max(1, FEWEST_DIRECTIONS // sum(map(len, some)))
@@ -186,7 +189,7 @@ def _fit_in_order(
     dense: ForwardPass,
     jobs: dict[str, Job],
     already_pruned: Sequence[Job],
-    influence: dict[str, Tensor],
+    influence: dict[str, Influence],
     rounds: int,
 ) -> None:
     """Fit the job of each named node, in the order of execution."""
@@ -204,8 +207,9 @@ def _fit_in_order(
         job = jobs[node.name]
         site = site_of(graph, node, private, [later.name for later in nodes[done:]])
         try:
-            problem = GraphFit.gather(site, dense, pruned)
-            found = problem.new_values(*problem.solve(job, rounds, influence.get(node.name)))
+            problem = GraphFit.gather(site, influence.get(node.name), dense, pruned)
+            found = problem.new_values(*problem.solve(job, rounds))
+            del problem  # or its moments would still be held while the next layer's are gathered
         except (torch.linalg.LinAlgError, FloatingPointError) as error:
             raise _too_large(job) from error
         for key, values in found.items():

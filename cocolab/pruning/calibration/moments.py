@@ -7,7 +7,7 @@ position. The fit needs only X'X and Y'X, whose sizes do not grow with the data.
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby, product
+from itertools import combinations, groupby, product
 
 import torch
 from torch import Tensor
@@ -55,6 +55,11 @@ class Moments:
         bias = bias.reshape(self.y.shape)
         return replace(self, yx=self.yx - bias @ self.x, y=self.y - bias)
 
+    def about_zero(self) -> "Moments":
+        """The moments for a fit with no constant term, which takes all means to be zero."""
+        spread = self.y_variance + self.y.square()
+        return replace(self, x=self.x * 0, y=self.y * 0, y_variance=spread)
+
 
 def rows_to_fit(weight: Tensor) -> int:
     """How many output positions a fit of this weight should look at."""
@@ -83,26 +88,38 @@ def sampled_moments(
     xx, yx = zeros(groups, columns, columns), zeros(groups, filters // groups, columns)
     x_sum, ys = zeros(groups, 1, columns), []
 
-    generator = torch.Generator().manual_seed(0)
-    for batch, target in zip(inputs, targets, strict=True):
+    chosen = some_positions([(len(target), *target.shape[2:]) for target in targets], rows)
+    for batch, target, (sample, row, column) in zip(inputs, targets, chosen, strict=True):
         checkpoint()
-        (height, width), here = target.shape[2:], target[:, 0].numel()
-        share = math.ceil(min(rows, positions) * here / max(1, positions))
-        chosen = torch.randperm(here, generator=generator)[:share]
-        sample, row, column = chosen // (height * width), chosen // width % height, chosen % width
-        x = _patches(batch, window, sample, row, column).unflatten(1, (groups, -1)).transpose(0, 1)
+        x = cells_under(batch, window, sample, row, column).permute(1, 2, 0).flatten(1)
+        x = x.unflatten(1, (groups, -1)).transpose(0, 1)
         y = target[sample, :, row, column].T.unflatten(0, (groups, -1))
-        _add_gram(xx, x)
+        add_gram(xx, x)
         yx.baddbmm_(y, x)
         x_sum += x.sum(dim=1, keepdim=True)
         ys.append(y)
     y = torch.cat(ys, dim=2)
-    means = (total.div_(y.shape[2]) for total in (_mirrored(xx), yx, x_sum))
+    means = (total.div_(y.shape[2]) for total in (mirrored(xx), yx, x_sum))
     return _with_targets(positions, *means, y=y)
 
 
-def _patches(inputs: Tensor, window: Window, sample: Tensor, row: Tensor, column: Tensor) -> Tensor:
-    """The rows of X under the given output positions, ordered as a flattened filter is."""
+def some_positions(grids: Sequence[Sequence[int]], rows: int) -> Iterator[Tensor]:
+    """Picks about `rows` positions at random, from batches of so many samples, rows and columns.
+
+    For each batch it yields those three coordinates, stacked.
+    """
+    generator, positions = torch.Generator().manual_seed(0), sum(map(math.prod, grids))
+    for samples, height, width in grids:
+        here = samples * height * width
+        share = math.ceil(min(rows, positions) * here / max(1, positions))
+        chosen = torch.randperm(here, generator=generator)[:share]
+        yield torch.stack([chosen // (height * width), chosen // width % height, chosen % width])
+
+
+def cells_under(
+    inputs: Tensor, window: Window, sample: Tensor, row: Tensor, column: Tensor
+) -> Tensor:
+    """The input under the window at the given output positions, as (tap, position, channel)."""
     height, width = inputs.shape[2:]
     taps = []
     for down, across in product(*map(range, window.size)):
@@ -110,18 +127,26 @@ def _patches(inputs: Tensor, window: Window, sample: Tensor, row: Tensor, column
         x = column * window.stride[1] + across * window.dilation[1] - window.padding[1]
         inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
         taps.append(inputs[sample, :, y * inside, x * inside] * inside[:, None])
-    return torch.stack(taps, dim=2).flatten(1)
+    return torch.stack(taps)
 
 
-def _add_gram(total: Tensor, x: Tensor) -> None:
+def add_gram(total: Tensor, x: Tensor) -> None:
     """Add the upper triangle of X'X to `total`. The lower half would only repeat the work."""
     for start in range(0, x.shape[2], STRIP):
         strip = slice(start, start + STRIP)
         total[:, strip, start:] += x[..., strip].mT @ x[..., start:]
 
 
-def _mirrored(upper: Tensor) -> Tensor:
-    return upper.triu() + upper.triu(1).mT
+def mirrored(total: Tensor) -> Tensor:
+    """Fills in, in place, the part that `add_gram` left out."""
+    for stop in range(STRIP, total.shape[2], STRIP):
+        total[:, stop:, stop - STRIP : stop] = total[:, stop - STRIP : stop, stop:].mT
+    return total
+
+
+def side_by_side(batches: Sequence[Tensor]) -> Tensor:
+    """Joins batches of one shape as (row, column, sample, channel)."""
+    return torch.cat([batch.permute(2, 3, 0, 1) for batch in batches], dim=2).contiguous()
 
 
 def _at_every_position(
@@ -131,10 +156,7 @@ def _at_every_position(
 
     A column of X is then the input, shifted, so X is never formed.
     """
-    pixels, outputs = (
-        torch.cat([batch.permute(2, 3, 0, 1) for batch in batches], dim=2).contiguous()
-        for batches in (inputs, targets)
-    )
+    pixels, outputs = side_by_side(inputs), side_by_side(targets)
     height, width, samples, filters = outputs.shape
     yx = pixels.new_zeros(filters, pixels.shape[3], *window.size)
     x_sum, summed = torch.zeros_like(yx[:1]), pixels.sum(dim=2)
@@ -144,7 +166,7 @@ def _at_every_position(
         yx[..., y, x] = _product(outputs[rows, columns], pixels[seen_rows, seen_columns])
         x_sum[..., y, x] = summed[seen_rows, seen_columns].sum(dim=(0, 1))
 
-    positions, xx = height * width * samples, _overlapping_gram(pixels, window, height, width)
+    positions, xx = height * width * samples, overlapping_gram(pixels, window, height, width)
     means = (total.flatten(1)[None].div_(positions) for total in (xx, yx, x_sum))
     return _with_targets(positions, *means, y=outputs.flatten(0, 2).T[None])
 
@@ -171,7 +193,7 @@ def _with_targets(positions: int, xx: Tensor, yx: Tensor, x: Tensor, *, y: Tenso
     return Moments(positions, xx, yx, x, mean, variance)
 
 
-def _overlapping_gram(pixels: Tensor, window: Window, height: int, width: int) -> Tensor:
+def overlapping_gram(pixels: Tensor, window: Window, height: int, width: int) -> Tensor:
     """X'X over every position at stride 1.
 
     The block for two taps sums products of pixels that lie as far apart as the taps do. A 3x3
@@ -179,7 +201,8 @@ def _overlapping_gram(pixels: Tensor, window: Window, height: int, width: int) -
     only in which border pixels they reach, so each region of the picture is multiplied once.
     """
     channels, (tall, wide) = pixels.shape[3], window.size
-    blocks = pixels.new_zeros(tall, wide, tall, wide, channels, channels)
+    total = pixels.new_zeros(channels, tall, wide, tall, wide, channels)
+    blocks = total.movedim(0, 4)
     for down, across in product(range(tall), range(1 - wide, wide)):
         if (down, across) < (0, 0):
             continue
@@ -190,9 +213,11 @@ def _overlapping_gram(pixels: Tensor, window: Window, height: int, width: int) -
             block = _product(pixels[rows, columns], pixels[shifted_rows, shifted_columns])
             for y, x in product(ys, xs):
                 blocks[y, x, y + down, x + across] += block
-                if down or across:
-                    blocks[y + down, x + across, y, x] += block.T
-    return blocks.permute(4, 0, 1, 5, 2, 3).reshape(channels * tall * wide, -1)
+    for first, second in combinations(product(range(tall), range(wide)), 2):
+        blocks[second][first] = blocks[first][second].T
+    for strip in total.view(channels, tall * wide, -1):  # to a filter's order, with no second copy
+        strip.copy_(strip.unflatten(1, (-1, channels)).mT.flatten(1).clone())
+    return total.view(channels * tall * wide, -1)
 
 
 def _regions(

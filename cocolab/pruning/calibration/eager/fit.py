@@ -15,8 +15,10 @@ from cocolab.errors import InputError
 from cocolab.graph.pytorch.modules import plain_copy
 from cocolab.pruning.calibration.eager.intercept import Products, in_lockstep, watch
 from cocolab.pruning.calibration.eager.products import Product
+from cocolab.pruning.calibration.influence import Influence
 from cocolab.pruning.calibration.least_squares import solve
 from cocolab.pruning.calibration.moments import Moments, Window, rows_to_fit, sampled_moments
+from cocolab.pruning.calibration.places import moments_of_places
 from cocolab.pruning.calibration.samples import BATCH_BYTES, LARGEST_BATCH, MOST_SAMPLES, NOT_FINITE
 from cocolab.pruning.inputs import Inputs, each, real_tokens, run, tensors_in, unlabelled
 from cocolab.pruning.jobs import Job
@@ -58,7 +60,7 @@ class EagerFit:
         """
         influence = torch.ones(self.layer.shape[0]) if influence is None else influence
         options = {"rounds": rounds, "centred": self.bias is not None, "rectified": self.rectified}
-        weight, constant = solve(job, self.sums, self.weight, influence, **options)
+        weight, constant = solve(job, self.sums, self.weight, Influence(influence), **options)
         found = {self.layer.keys[0]: weight - self.weight}
         return found if self.bias is None else found | {self.bias: constant}
 
@@ -77,7 +79,7 @@ class Teacher:
             layer = by_weight[products[0].weight]
             uses[layer] += 1
             for part in products:
-                self._flops += 2 * part.output.numel() * layer.shape[1:].numel()
+                self._flops += 2 * part.output.numel() * layer.shape[1:].numel() // layer.square**2
                 self._largest = max(self._largest, part.source.nbytes + part.output.nbytes)
 
         watch(self.model, by_weight, self._example, see)
@@ -139,7 +141,7 @@ class Teacher:
                 thirds = zip(zip(*dense, strict=True), zip(*pruned, strict=True), strict=True)
                 sums = Moments.of_groups([_moments(layer, *pair, reals) for pair in thirds])
                 first = dense[0][0]
-                if first.bias is not None:
+                if first.bias is not None and layer.kind is not Kind.PLACES:
                     sums = sums.with_targets_less(first.bias)
                 yield EagerFit(layer, first.weight, sums, private.get(first.bias), first.rectified)
 
@@ -184,8 +186,12 @@ def _moments(
             target = target + (theirs.shortcut - ours.shortcut)
         sources.append(ours.as_pictures(ours.source, real))
         targets.append(theirs.as_pictures(target, real))
+    window = dense[0].window or Window()
+    if layer.kind is Kind.PLACES:
+        errors = (y - ours.output for y, ours in zip(targets, pruned, strict=True))
+        return moments_of_places(sources, errors, dense[0].weight, window.padding)
     rows = rows_to_fit(layer.reoriented(layer.weight))
-    return sampled_moments(sources, targets, dense[0].window or Window(), rows)
+    return sampled_moments(sources, targets, window, rows)
 
 
 def _shapes(inputs: Inputs) -> dict[str, torch.Size]:

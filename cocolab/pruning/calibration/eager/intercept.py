@@ -28,6 +28,7 @@ Products = tuple[Product, ...]  # of one weight: whole, or in thirds that have i
 READERS: dict[str, Callable[..., Any]] = {
     "linear": products.linear,
     "addmm": products.addmm,
+    "winograd2d": products.winograd,
     "multi_head_attention_forward": products.attention,
     **dict.fromkeys(("conv1d", "conv2d"), products.convolution),
     **dict.fromkeys(("gru", "lstm", "rnn_tanh", "rnn_relu"), recurrence),

@@ -98,6 +98,12 @@ def convolution(
     return observer.last(Product(weight, bias, input, apply, window))
 
 
+def winograd(observer: Observer, call: Any, *args: Any) -> Tensor:
+    source, weight, bias, padding = args
+    window = Window((3, 3), padding=padding)
+    return observer.last(Product(weight, bias, source, partial(call, *args), window))
+
+
 def attention(observer: Observer, call: Any, *args: Any, **kwargs: Any) -> tuple[Tensor, Any]:
     """Reads multi-head attention as its input projections and its output projection."""
     given = signature(call).bind(*args, **kwargs).arguments

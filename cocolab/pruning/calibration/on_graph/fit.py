@@ -7,10 +7,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from cocolab.graph import Graph, Node
+from cocolab.graph import Graph, Node, run_node
+from cocolab.pruning.calibration.influence import Influence
 from cocolab.pruning.calibration.least_squares import floored, solve
 from cocolab.pruning.calibration.moments import Moments, Window, moments, rows_to_fit
 from cocolab.pruning.calibration.on_graph.activations import ForwardPass, sources
+from cocolab.pruning.calibration.places import moments_of_places
 from cocolab.pruning.jobs import Job
 
 
@@ -44,7 +46,7 @@ class LayerSite:
 def only_use(graph: Graph, keys: Collection[str]) -> Node | None:
     """The convolution or linear layer with this weight, if nothing else reads the weight."""
     readers = [node for node in graph.nodes for name in node.inputs if name in keys]
-    if len(readers) != 1 or readers[0].op not in ("conv2d", "linear"):
+    if len(readers) != 1 or readers[0].op not in ("conv2d", "winograd2d", "linear"):
         return None
     _, weight, *bias = readers[0].inputs
     return readers[0] if weight in keys and set(bias) <= set(graph.constants) else None
@@ -62,7 +64,7 @@ def site_of(
         return after[0] if alone and after[0].op == op else None
 
     # BatchNorm works on the second axis, where a linear layer has its filters only in 2-D.
-    filters_second = node.op == "conv2d" or len(graph.types[node.name].shape) == 2
+    filters_second = node.op != "linear" or len(graph.types[node.name].shape) == 2
     norm = only_reader(node, "batch_norm") if filters_second else None
     if norm and not all(name in graph.constants for name in norm.inputs[1:]):
         norm = None
@@ -100,13 +102,22 @@ class GraphFit:
     site: LayerSite
     constants: dict[str, Tensor]  # of the dense network
     sums: Moments
+    influence: Influence
 
     @classmethod
     def gather(
-        cls, site: LayerSite, dense: ForwardPass, pruned: ForwardPass | None = None
+        cls,
+        site: LayerSite,
+        influence: Influence | None,
+        dense: ForwardPass,
+        pruned: ForwardPass | None = None,
     ) -> "GraphFit":
-        """Takes inputs from the `pruned` network, if there is one, and targets from the dense."""
-        source, key, *bias = site.node.inputs
+        """Takes inputs from the `pruned` network, if there is one, and targets from the dense.
+
+        Where the `influence` is not known, BatchNorm's gain stands in for it.
+        """
+        node, influence = site.node, influence or Influence(site.gain(dense.constants) ** 2)
+        source, *keys = node.inputs
         inputs = [site.as_pictures(batch) for batch in (pruned or dense).get(source)]
         targets = [site.as_pictures(batch) for batch in dense.get(site.node.name)]
         if pruned and site.shortcut:
@@ -114,25 +125,26 @@ class GraphFit:
             undo_gain = (gain / floored(gain.square()))[:, None, None]
             pairs = zip(targets, dense.get(site.shortcut), pruned.get(site.shortcut), strict=True)
             targets = [site.as_pictures(a - b).mul_(undo_gain).add_(y) for y, a, b in pairs]
-        weight = dense.constants[key]
-        sums = moments(inputs, targets, site.window(weight), rows_to_fit(weight))
-        if bias:
-            sums = sums.with_targets_less(dense.constants[bias[0]])
-        return cls(site, dense.constants, sums)
+        weight, *bias = (dense.constants[key] for key in keys)
+        if node.op == "winograd2d":
+            both = zip(inputs, targets, strict=True)
+            errors = (y - run_node(node, [x, weight, *bias]) for x, y in both) if pruned else None
+            padding, metric = node.attrs["padding"], influence.between_cells
+            sums = moments_of_places(inputs, errors, weight, padding, metric)
+        else:
+            sums = moments(inputs, targets, site.window(weight), rows_to_fit(weight))
+            sums = sums.with_targets_less(*bias) if bias else sums
+        return cls(site, dense.constants, sums, influence)
 
-    def solve(self, job: Job, rounds: int, influence: Tensor | None) -> tuple[Tensor, Tensor]:
-        """The pruned weight, and a constant to add to each filter's output.
-
-        `influence` is what an error in each filter costs. BatchNorm's gain can stand in for it.
-        """
+    def solve(self, job: Job, rounds: int) -> tuple[Tensor, Tensor]:
+        """The pruned weight, and a constant to add to each filter's output."""
         site, weight = self.site, self.constants[self.site.node.inputs[1]]
-        influence = site.gain(self.constants) ** 2 if influence is None else influence
         centred = site.offset is not None
         return solve(
             job,
             self.sums,
             weight,
-            influence,
+            self.influence,
             rounds=rounds,
             centred=centred,
             rectified=site.rectified,

@@ -10,6 +10,7 @@ from cocolab.graph import Graph, Node, run_node
 from cocolab.graph.interpreter import interpret
 from cocolab.graph.metadata import named_classes
 from cocolab.pruning.calibration.directions import random_direction, random_direction_of_logits
+from cocolab.pruning.calibration.influence import GradientSums, Influence
 from cocolab.pruning.calibration.on_graph.activations import arranged
 from cocolab.support.progress import checkpoint
 
@@ -28,7 +29,7 @@ def _forward(graph: Graph, batch: Tensor, watched: Collection[str]) -> Values:
 def output_gradients(
     graph: Graph, nodes: Sequence[Node], inputs: Sequence[Tensor]
 ) -> Iterator[tuple[Values, list[Tensor]]]:
-    """Yields each batch's values, and the gradient at each node as (sample, filter, place).
+    """Yields each batch's values, and the gradient at each node.
 
     Raises RuntimeError where torch cannot go backwards through the network.
     """
@@ -48,7 +49,7 @@ def output_gradients(
             ]
             outputs = [values[name] for name in names]
             found = torch.autograd.grad(answers, outputs, directions, materialize_grads=True)
-        yield values, list(map(by_filter, nodes, found))
+        yield values, list(found)
 
 
 def by_filter(node: Node, output: Tensor) -> Tensor:
@@ -60,12 +61,13 @@ def by_filter(node: Node, output: Tensor) -> Tensor:
 
 def filter_influence(
     graph: Graph, nodes: Sequence[Node], inputs: Sequence[Tensor]
-) -> dict[str, Tensor]:
+) -> dict[str, Influence]:
     """By node, the damage done by noise of one size in each filter's output."""
-    totals: Values = dict.fromkeys((node.name for node in nodes), 0)
+    sums = {}
+    for node in nodes:
+        shape = graph.constants[node.inputs[1]].shape
+        sums[node.name] = GradientSums(shape[0], shape[2] - 2 if node.op == "winograd2d" else 1)
     for _, found in output_gradients(graph, nodes, inputs):
         for node, gradient in zip(nodes, found, strict=True):
-            totals[node.name] += gradient.square().sum(dim=(0, 2))
-    return {
-        name: total / total.mean() for name, total in totals.items() if 0 < total.mean() < torch.inf
-    }
+            sums[node.name].add(by_filter(node, gradient) if node.op == "linear" else gradient)
+    return {name: found for name, each in sums.items() if (found := each.influence())}

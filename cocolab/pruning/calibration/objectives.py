@@ -1,0 +1,192 @@
+"""A layer's squared error as a function of its weight, in the two forms that the solver works on.
+
+Both take a weight as (group, filter, column), with each column of X scaled to unit variance. Both
+add a penalty for leaving the dense weights. With few positions for each unknown, the correlations
+between channels are largely chance, and a fit that trusts them fails on new inputs. Those within
+one kernel are sound. So the penalty is the error that the change would cause were the channels
+independent.
+"""
+
+from collections.abc import Sequence
+from typing import Protocol
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from cocolab.pruning.calibration.moments import Moments
+
+CAUTION = 1.7  # the penalty's strength when there are only as many positions as unknowns
+
+
+class Objective(Protocol):
+    """A quadratic in the weight. Its Hessian has about a unit diagonal."""
+
+    together: tuple[int, ...]  # the axes of a weight along which its entries depend on each other
+
+    def penalties(self, rounds: int) -> Sequence[float]:
+        """ADMM's penalty for each round."""
+
+    def polish_steps(self, rounds: int) -> int:
+        """How many steps of conjugate gradients follow them."""
+
+    def best_near(self, anchor: Tensor, penalty: float) -> Tensor:
+        """The weight with the least sum of error and `penalty` times its squared distance."""
+
+    def downhill(self, weight: Tensor) -> Tensor:
+        """Minus the gradient."""
+
+    def curved(self, direction: Tensor) -> Tensor:
+        """The product with the Hessian."""
+
+    def preconditioned(self, residual: Tensor) -> Tensor:
+        """A cheap guess at the product with the Hessian's inverse."""
+
+
+class Factorised:
+    """For filters that are fitted each by itself. One Cholesky factor serves every round."""
+
+    RIDGE = 0.01  # the least pull toward the dense weights
+    PENALTY, POLISH_STEPS = 0.5, 3
+    together: tuple[int, ...] = (2,)
+
+    def __init__(self, moments: Moments, scale: Tensor, start: Tensor, taps: int) -> None:
+        prior = _Prior(moments, scale, taps, self.RIDGE)
+        hessian = torch.baddbmm(moments.xx, moments.x.mT, moments.x, alpha=-1)
+        hessian.div_(scale).div_(scale.mT)
+        _within_kernels(hessian, taps).add_(prior.blocks)
+        self._hessian = hessian.div_(prior.growth)
+        self._cross = prior.cross(moments, scale, start)
+        penalised = hessian.clone()
+        penalised.diagonal(dim1=1, dim2=2).add_(self.PENALTY)
+        self._factor = torch.linalg.cholesky(penalised)
+
+    def penalties(self, rounds: int) -> Sequence[float]:
+        return [self.PENALTY] * rounds
+
+    def polish_steps(self, rounds: int) -> int:
+        return self.POLISH_STEPS
+
+    def best_near(self, anchor: Tensor, penalty: float) -> Tensor:
+        # torch.cholesky_solve would copy the factor each time.
+        rows, factor = self._cross + penalty * anchor, self._factor
+        halfway = torch.linalg.solve_triangular(factor.mT, rows, upper=True, left=False)
+        return torch.linalg.solve_triangular(factor, halfway, upper=False, left=False)
+
+    def downhill(self, weight: Tensor) -> Tensor:
+        return self._cross - self.curved(weight)
+
+    def curved(self, direction: Tensor) -> Tensor:
+        return direction @ self._hessian
+
+    def preconditioned(self, residual: Tensor) -> Tensor:
+        return residual
+
+
+class Kronecker:
+    """For a Winograd layer, whose Hessian is too large to factorise and needs many rounds.
+
+    The zeros are chosen under the nearest product of three small matrices, for filters, channels
+    and places. That is diagonal in their eigenvectors, so a round is cheap at any penalty. The
+    polish has the true Hessian, which is never copied.
+    """
+
+    RIDGE = 5e-4  # places stand in for each other by large moves, which more would forbid
+    PENALTIES, ROUNDS_FOR_ONE = (0.02, 1.5), 4
+    together: tuple[int, ...] = (1, 2)
+
+    def __init__(
+        self,
+        moments: Moments,
+        scale: Tensor,
+        start: Tensor,
+        places: int,
+        worth: Tensor,
+        between_filters: Tensor | None,
+    ) -> None:
+        self._moments, self._scale, self._start = moments, scale, start
+        self._prior = _Prior(moments, scale, places, self.RIDGE)
+        self._cross = self._prior.cross(moments, scale, start)
+        if between_filters is None:
+            between_filters = torch.eye(len(worth), dtype=worth.dtype)
+        self._sizes = worth.sqrt()[:, None]
+        self._filters = between_filters * self._sizes * self._sizes.T
+
+        between_places = self._prior.kernels[0].mean(dim=2)
+        factors = between_places, between_filters, self._between_channels(between_places)
+        values, self._bases = zip(*map(torch.linalg.eigh, factors), strict=True)
+        of_places, of_filters, of_channels = (each.clamp(min=0) for each in values)
+        of_columns = of_places[:, None] * of_channels + self.RIDGE
+        self._spectrum = of_columns[:, None] * of_filters[:, None]  # place, filter, channel
+
+    def penalties(self, rounds: int) -> Sequence[float]:
+        """They rise: a low one lets the zeros move, and a high one settles them."""
+        return np.geomspace(*self.PENALTIES, self.ROUNDS_FOR_ONE * rounds).tolist()
+
+    def polish_steps(self, rounds: int) -> int:
+        return rounds
+
+    def best_near(self, anchor: Tensor, penalty: float) -> Tensor:
+        pull = (anchor - self._start).mul_(penalty * self._sizes)
+        return torch.addcdiv(self._start, self._solved(pull, penalty), self._sizes)
+
+    def downhill(self, weight: Tensor) -> Tensor:
+        return self._filters @ (self._cross - self._along_columns(weight))
+
+    def curved(self, direction: Tensor) -> Tensor:
+        return self._filters @ self._along_columns(direction)
+
+    def preconditioned(self, residual: Tensor) -> Tensor:
+        # Damped, as the inverse of the whole is far from that of the part under a mask.
+        return self._solved(residual / self._sizes, 1.0).div_(self._sizes)
+
+    def _along_columns(self, weight: Tensor) -> Tensor:
+        plain, x = weight / self._scale, self._moments.x
+        measured = (plain @ self._moments.xx - plain @ x.mT * x).div_(self._scale)
+        return measured.add_(self._prior.times(weight)).div_(self._prior.growth)
+
+    def _solved(self, rows: Tensor, penalty: float) -> Tensor:
+        """Multiplies by the inverse of the three matrices' product plus the penalty."""
+        places, filters, channels = self._bases
+        turned = (places.T @ rows.reshape(-1, len(places)).T).view_as(self._spectrum)
+        turned = (filters.T @ (turned @ channels)).div_(self._spectrum + penalty)
+        return (((filters @ turned) @ channels.T).flatten(1).T @ places.T).view_as(rows)
+
+    def _between_channels(self, between_places: Tensor) -> Tensor:
+        """The matrix whose Kronecker product with this one is nearest to the Hessian."""
+        places = len(between_places)
+        x, scale = (each.reshape(-1, places) for each in (self._moments.x, self._scale))
+        strips = self._moments.xx.reshape(len(x), places, len(x), places)
+        rows = [
+            (
+                (strip - mean[:, None, None] * x) / scale * (between_places / own[:, None])[:, None]
+            ).sum(dim=(0, 2))
+            for strip, mean, own in zip(strips, x, scale, strict=True)
+        ]
+        measured = torch.stack(rows) / between_places.square().sum().clamp(min=1e-12)
+        return measured.lerp(measured.diag().diag(), 1 - 1 / self._prior.growth)
+
+
+class _Prior:
+    """The penalty for leaving the dense weights, which has a small block for each kernel."""
+
+    def __init__(self, moments: Moments, scale: Tensor, taps: int, ridge: float) -> None:
+        caution = CAUTION * scale.shape[-1] / moments.positions
+        x, scale = (each[:, 0].unflatten(1, (-1, taps)).mT for each in (moments.x, scale))
+        centred = _within_kernels(moments.xx, taps) - x[:, None] * x[:, :, None]
+        self.kernels = centred / scale[:, None] / scale[:, :, None]  # group, tap, tap, channel
+        self.blocks = caution * self.kernels + ridge * torch.eye(taps, dtype=x.dtype)[:, :, None]
+        self.growth = 1 + caution  # of the diagonal. Dividing by it moves no solution.
+
+    def times(self, weight: Tensor) -> Tensor:
+        kernels = weight.unflatten(2, (-1, self.blocks.shape[1]))
+        return torch.einsum("gfci,gijc->gfcj", kernels, self.blocks).flatten(2)
+
+    def cross(self, moments: Moments, scale: Tensor, start: Tensor) -> Tensor:
+        """Y'X, centred and scaled, with the pull toward `start`."""
+        return ((moments.yx - moments.y @ moments.x) / scale + self.times(start)) / self.growth
+
+
+def _within_kernels(matrices: Tensor, taps: int) -> Tensor:
+    """A view of the blocks on the diagonal, as (group, tap, tap, channel)."""
+    return matrices.unflatten(2, (-1, taps)).unflatten(1, (-1, taps)).diagonal(dim1=1, dim2=3)
