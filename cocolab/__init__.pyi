@@ -34,5 +34,6 @@ from .pruning import hold_zeros as hold_zeros
 from .pruning import masks as masks
 from .pruning import prune as prune
 from .pruning import sparsity as sparsity
+from .pruning import to_winograd as to_winograd
 from .zoo import load_dataset as load_dataset
 from .zoo import load_model as load_model

@@ -55,9 +55,9 @@ class PrunableLayer:
         """For each output and pair of channels, were it dense."""
         return self.weight.shape[2:].numel() / self.square**2
 
-    def weighted(self, values: Tensor) -> Tensor:
-        """Scales values that are shaped like the weight, so that their sizes can be compared."""
-        return values * _gains(self.square).to(values.device) if self.square > 1 else values
+    def weighted(self, values: Tensor, power: int = 1) -> Tensor:
+        """Scales values by a power of each place's gain. At 1, weights' sizes can be compared."""
+        return values * (_gains(self.square) ** power).to(values) if self.square > 1 else values
 
     def energy(self, values: Tensor | None = None) -> Tensor:
         """The squared size of each weight, which is its score under pruning by magnitude."""
@@ -85,13 +85,13 @@ class PrunableLayer:
 
 
 def _gains(square: int) -> Tensor:
-    """How much a weight at each place moves the outputs, against a tap of the same size.
+    """How much a weight at each place moves the outputs, against one at a corner.
 
-    That is for uncorrelated pixels. Under F(4x4) it runs from 10 to 212.
+    That is for uncorrelated pixels. It reaches 2 under F(2x2), and 20 under F(4x4).
     """
     inputs, _, outputs = (torch.tensor(each, dtype=torch.float32) for each in TRANSFORMS[square])
     along_one_axis = inputs.norm(dim=1) * outputs.norm(dim=0)
-    return torch.outer(along_one_axis, along_one_axis) / square
+    return torch.outer(along_one_axis, along_one_axis) / along_one_axis[0] ** 2
 
 
 def find_layers(model: nn.Module) -> list[PrunableLayer]:

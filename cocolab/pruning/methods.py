@@ -10,14 +10,14 @@ from torch import nn
 
 from cocolab.data_defaults import for_network
 from cocolab.errors import InputError
-from cocolab.graph.pytorch.modules import is_known_trained, require_eval
+from cocolab.graph.pytorch.modules import is_known_trained, require_eval, require_module
 from cocolab.pruning.admm.method import by_admm
 from cocolab.pruning.admm.settings import Training
 from cocolab.pruning.calibration.method import Calibration, calibrate
 from cocolab.pruning.calibration.samples import MOST_SAMPLES
 from cocolab.pruning.data_free.method import DataFree, synthetic_inputs, without_data
 from cocolab.pruning.inputs import example_from
-from cocolab.pruning.jobs import Job, by_magnitude
+from cocolab.pruning.jobs import WINOGRAD, Job, by_magnitude
 from cocolab.pruning.planner import Planner, Scores, read_scores
 from cocolab.pruning.recipe import Recipe
 from cocolab.pruning.schemes import Scheme
@@ -105,6 +105,19 @@ def prune(
             chosen = replace(chosen, inputs=samples)  # so that they are fitted only once
         METHODS[method].run(pruned, planner.jobs(importance, samples), data, example, chosen)
         return pruned.to(planner.device)
+
+
+@torch.inference_mode(False)
+@torch.no_grad()
+def to_winograd(model: nn.Module, recipe: Recipe, example: Any = None) -> nn.Module:
+    """Returns a copy with the layers converted as `scheme="winograd"` would, but not yet pruned.
+
+    It answers as `model` does, and is in eval mode. It is the start for a loop with `Admm`.
+    """
+    require_module(model)
+    with torch.random.fork_rng(devices=[]):
+        planner = Planner(model, recipe, WINOGRAD, example)
+    return planner.model.to(planner.device)
 
 
 def default_method(model: nn.Module, data: Any) -> str:

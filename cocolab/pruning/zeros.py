@@ -14,7 +14,7 @@ from torch.optim import Optimizer
 
 from cocolab.errors import InputError
 from cocolab.graph.pytorch.modules import require_module
-from cocolab.pruning.layers import PrunableLayer, find_layers
+from cocolab.pruning.layers import Kind, PrunableLayer, find_layers
 
 
 def masks(model: nn.Module) -> dict[str, Tensor]:
@@ -27,6 +27,8 @@ def hold_zeros(
 ) -> ExitStack:
     """Keep the weights that are zero now exactly zero, whatever `optimiser` does.
 
+    It also evens out the steps of a Winograd layer, whose places differ twentyfold in effect.
+
     Args:
         model: A pruned network.
         optimiser: The one that trains it.
@@ -35,7 +37,8 @@ def hold_zeros(
     Returns:
         The hold, which lasts until its `close()` or the end of a `with` block.
     """
-    weights = [layer.weight for layer in _plain_layers(model)]
+    layers = _plain_layers(model)
+    weights = [layer.weight for layer in layers]
     require_optimiser(optimiser, model)
     copies = list(averages) if isinstance(averages, list | tuple) else [averages]
     matching = zip(weights, *(_weights_of_copy(copy, weights) for copy in copies), strict=True)
@@ -48,6 +51,9 @@ def hold_zeros(
 
     restore()
     hold = ExitStack()
+    for layer in layers:
+        if layer.kind is Kind.PLACES and layer.weight.requires_grad:
+            _even_out_steps(layer, optimiser, hold)
     # Stored momentum moves a weight that has no gradient, so masking gradients is not enough.
     hold.callback(optimiser.register_step_post_hook(restore).remove)
     # They are masked too, or clipping and optimisers that mix weights would count the pruned ones.
@@ -66,6 +72,25 @@ def require_optimiser(optimiser: object, model: nn.Module) -> None:
             "The optimiser has none of this network's parameters. prune works on a copy, so "
             "make the optimiser from the copy's."
         )
+
+
+def _even_out_steps(layer: PrunableLayer, optimiser: Optimizer, hold: ExitStack) -> None:
+    """Makes the optimiser act as if it trained each weight times its place's gain.
+
+    Then one rate suits all places.
+    """
+    weight, before = layer.weight, list[Tensor]()
+
+    def remember(*unused: object) -> None:
+        before[:] = [weight.detach().clone()]
+
+    def shorten(*unused: object) -> None:
+        start = before.pop()
+        weight.detach().copy_(start + layer.weighted(weight.detach() - start, power=-1))
+
+    hold.callback(weight.register_hook(partial(layer.weighted, power=-1)).remove)
+    hold.callback(optimiser.register_step_pre_hook(remember).remove)
+    hold.callback(optimiser.register_step_post_hook(shorten).remove)
 
 
 def _without(zeros: Tensor, gradient: Tensor) -> Tensor:

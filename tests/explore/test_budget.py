@@ -49,6 +49,14 @@ def test_it_meets_the_budget_by_pruning_the_dear_layer(task, priced):
     assert pruned[1].weight.count_nonzero() > 2 * pruned[3].weight.count_nonzero()
 
 
+def test_it_meets_the_budget_under_the_winograd_scheme(task, priced):
+    model, example, data = task
+    recipe = cocolab.fit(model, example, data[:16], latency_ms=DENSE_MS / 2, scheme="winograd")
+    pruned = cocolab.prune(model, recipe, scheme="winograd", example=example)
+    assert pruned[1].square == pruned[3].square == 2
+    assert 0.9 * DENSE_MS / 2 <= sum(times(pruned).values()) <= DENSE_MS / 2
+
+
 def test_the_users_metric_judges_the_last_two(task, priced):
     @higher_is_better
     def perverse(outputs, targets):

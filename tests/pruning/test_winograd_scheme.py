@@ -9,7 +9,10 @@ import cocolab
 from cocolab import Recipe, WinogradConv2d
 from cocolab.graph.winograd import winograd2d
 from cocolab.pruning.calibration import places
+from cocolab.pruning.calibration.influence import GradientSums
+from tests.pruning import students
 
+pytestmark = pytest.mark.filterwarnings("ignore:The recipe reaches only")
 PICTURE = torch.zeros(1, 3, 24, 24)
 
 
@@ -165,5 +168,103 @@ def test_calibration_beats_magnitude_and_zeros_among_the_taps(wrap):
     found = pruned(recipe, model, data=pictures(48))
     assert [multiplications(found[n]) for n in (2, 7)] == [0.8, 0.8]
     taps = cocolab.prune(model, recipe, scheme="unstructured", data=pictures(48))
-    print(error_of(found), error_of(taps), error_of(pruned(recipe)))
     assert error_of(found) < min(error_of(taps) / 2, error_of(pruned(recipe)) / 10)
+
+
+@pytest.mark.parametrize("wrap", [nn.Sequential, Untraceable])
+def test_a_layer_that_keeps_all_its_places_mends_the_one_before(wrap):
+    torch.manual_seed(0)
+    model = wrap(nn.Conv2d(3, 12, 1), nn.Conv2d(12, 4, 3, padding=1)).eval()
+
+    def error(rule):
+        recipe = Recipe(layers={"0": {"pointwise": 3}, "1": rule})
+        return error_of(pruned(recipe, model, data=pictures(32)), model)
+
+    assert error({}) < error(None) / 10  # twelve channels can stand in for each other
+
+
+def test_calibrating_again_keeps_the_zeros_and_the_answers():
+    recipe = Recipe(connectivity=4, layers={"0": None, "5": None})
+    once = pruned(recipe, data=pictures(16))
+    twice = pruned(recipe, once, data=pictures(16, seed=2))
+    assert torch.equal(twice[2].weight == 0, once[2].weight == 0)
+    assert error_of(twice, once) < 1e-4
+
+
+def test_influence_trusts_only_correlations_that_repeat():
+    torch.manual_seed(0)
+    gradients = torch.randn(64, 40, 4, 4)
+    noise, twins = GradientSums(40, 2), GradientSums(40, 2)
+    noise.add(gradients)
+    twins.add(gradients[:, :20, ::2].repeat(1, 2, 1, 1).repeat_interleave(2, dim=2))
+    assert (noise.influence().between_filters - torch.eye(40)).abs().max() < 0.03
+    assert twins.influence().between_filters[0, 20] > 0.8
+    assert twins.influence().between_cells[0].tolist() == pytest.approx([1, 0, 0.9, 0], abs=0.05)
+
+
+def test_a_global_allocation_keeps_the_multiplications_and_loses_less():
+    def work(found):
+        outputs = {0: 24**2 / 16, 2: 24**2 / 16, 5: 11**2, 7: 11**2 / 4}
+        return sum(n * int(found[layer].weight.count_nonzero()) for layer, n in outputs.items())
+
+    uniform, spread = (
+        pruned(Recipe(connectivity=4, allocation=allocation), data=pictures(96))
+        for allocation in ("uniform", "global")
+    )
+    assert 0.95 * work(uniform) < work(spread) <= 1.001 * work(uniform)
+    assert error_of(spread) < error_of(uniform)
+
+
+def test_sensitivity_gives_the_fields_that_ask_for_each_level():
+    recipe = Recipe(connectivity=2, layers={"[025]": None})
+    table = cocolab.sensitivity(network(), recipe, data=pictures(12), scheme="winograd")
+    assert table.damage.is_monotonic_increasing
+    for row in (table.iloc[0], table.iloc[7]):
+        layer = pruned(Recipe(layers={"7": row.fields}))[7]
+        assert multiplications(layer) == 4 * row.kept
+        assert row.flops == pytest.approx(2 * 12 * 12 * 11**2 * 4 * row.kept, abs=1)
+
+
+def test_pruning_without_data_beats_magnitude():
+    recipe = Recipe(connectivity=5, layers={"0": None, "5": None})
+    found = pruned(recipe, method="data-free", example=PICTURE, inputs="random", samples=8)
+    assert multiplications(found[2]) == 0.8
+    assert error_of(found) < error_of(pruned(recipe)) / 2
+
+
+def test_admm_trains_a_network_under_the_scheme():
+    inputs, labels = students.task()
+    options = {"data": (inputs, labels), "method": "admm", "epochs": 10, "batch_size": 16}
+    found = pruned(Recipe(connectivity=4, square=4), students.network(), **options)
+    assert (found[3].square, multiplications(found[3])) == (4, 1)
+    assert (found(inputs).argmax(1) == labels).float().mean() > 0.9
+
+
+def test_your_own_loop_starts_from_a_converted_copy():
+    model, recipe = network(), Recipe(connectivity=4)
+    with pytest.raises(cocolab.Error, match=r"cocolab\.to_winograd"):
+        cocolab.Admm(model, recipe, example=PICTURE, scheme="winograd")
+    converted = cocolab.to_winograd(model, recipe, PICTURE)
+    assert error_of(converted) < 1e-6
+    admm = cocolab.Admm(converted, recipe, example=PICTURE, scheme="winograd")
+    admm.penalty().backward()
+    admm.load_state_dict(admm.state_dict())
+    admm.finish()
+    assert cocolab.masks(converted)["2.weight"].equal(cocolab.masks(pruned(recipe))["2.weight"])
+
+
+@pytest.mark.parametrize("optimiser", [torch.optim.SGD, torch.optim.Adam])
+def test_a_held_step_at_any_place_moves_the_outputs_about_as_far(optimiser):
+    torch.manual_seed(0)
+    layer, inputs = WinogradConv2d(4, 4, square=4, bias=False), torch.randn(32, 4, 18, 18)
+    layer.weight.data[0, 0] = 0
+    before, descent = layer.weight.detach().clone(), optimiser(layer.parameters(), lr=1e-2)
+    with cocolab.hold_zeros(layer, descent):
+        (layer(inputs) * torch.randn(32, 4, 16, 16)).mean().backward()
+        descent.step()
+    step, places = layer.weight.detach() - before, torch.eye(36).view(36, 6, 6)
+    moves = torch.stack(
+        [winograd2d(inputs, step * one, None, layer.padding).std() for one in places]
+    )
+    assert not layer.weight[0, 0].any()
+    assert moves.max() < 4 * moves.min()

@@ -1,6 +1,7 @@
 """What an export and `fit` must agree on, for the times of one to mean anything to the other."""
 
 import hashlib
+from dataclasses import replace
 from typing import NamedTuple
 
 from cocolab.compiler.explain import Row
@@ -27,12 +28,15 @@ class Timed(NamedTuple):
 
 def architecture_id(bound: Graph) -> str:
     """A digest of the layers' and inputs' shapes, which pruning and training do not change."""
+    types = dict(bound.types)
+    for key in (node.inputs[1] for node in bound.nodes if node.op == "winograd2d"):
+        types[key] = replace(types[key], shape=(*types[key].shape[:2], 3, 3))  # as it was
     layers = [
-        [str(bound.types[name]) for name in (node.name, node.inputs[1])]
+        [str(types[name]) for name in (node.name, node.inputs[1])]
         for node in bound.nodes
         if node.op in WEIGHTED
     ]
-    matrices = {tuple(tensor.shape) for tensor in bound.constants.values() if tensor.ndim > 1}
+    matrices = {tuple(types[key].shape) for key, each in bound.constants.items() if each.ndim > 1}
     facts = [list(map(str, bound.input_types)), layers, sorted(matrices)]
     # The letters keep a spreadsheet from taking it for a number.
     return f"net-{hashlib.sha256(repr(facts).encode()).hexdigest()[:12]}"

@@ -99,9 +99,14 @@ class DeviceLatency(MeasuredLatency):
 
     @classmethod
     def of(
-        cls, model: nn.Module, example: Tensor, flags: Mapping[str, Any], timings: list[Timings]
+        cls,
+        model: nn.Module,
+        example: Tensor,
+        flags: Mapping[str, Any],
+        timings: list[Timings],
+        scheme: str | None = None,
     ) -> "DeviceLatency":
-        estimator = cls(model, example, _flags_of(timings, flags), timings)
+        estimator = cls(model, example, _flags_of(timings, flags), timings, scheme=scheme)
         dense = estimator._compiled(Recipe(layers={"*": None}))
         network = architecture_id(dense.graph)
         for each in (each for each in timings if each.network != network):

@@ -28,6 +28,7 @@ from cocolab.measure.perplexity import next_tokens
 from cocolab.pruning import Recipe, prune
 from cocolab.pruning.allocation.spreading import Costs, Survey, survey
 from cocolab.pruning.calibration.samples import MOST_SAMPLES
+from cocolab.pruning.planner import Planner
 from cocolab.pruning.recipe import require_recipe
 from cocolab.zoo import ModelCard, describe
 
@@ -45,6 +46,7 @@ def fit(
     latency_ms: float,
     metric: Metric | None = None,
     recipe: Recipe | None = None,
+    scheme: str | None = None,
     timings: Paths | None = None,
     **flags: Any,
 ) -> Recipe:
@@ -59,6 +61,7 @@ def fit(
             or your own in `cocolab.higher_is_better` or `cocolab.lower_is_better`. Without one,
             the lower perplexity wins, or else the outputs nearer to the dense ones.
         recipe: Gives the shapes (`patterns`, `entries`, `block`), and in `layers` what is fixed.
+        scheme: A scheme's name, as for `prune`. Prune to the result under the same one.
         timings: The CSV file that the example program of an export wrote on a device, or several,
             from exports at different recipes. Latency is estimated from them, and not timed here.
         **flags: As for `compile`.
@@ -74,9 +77,9 @@ def fit(
     model = plain_copy(model).cpu()
     example = torch.as_tensor(example).cpu()
     if timings is None:
-        estimator = MeasuredLatency(model, example, Flags.of(flags))
+        estimator = MeasuredLatency(model, example, Flags.of(flags), scheme=scheme)
     else:
-        estimator = DeviceLatency.of(model, example, flags, read_timings(timings))
+        estimator = DeviceLatency.of(model, example, flags, read_timings(timings), scheme)
     fitting, scorer = _split(data, metric, describe(model))
     rough = _survey(estimator, recipe, None)
 
@@ -99,7 +102,7 @@ def fit(
         ]
 
     def merit(finalist: Recipe) -> float:
-        pruned = compile(prune(model, finalist, data=fitting), scorer.example)
+        pruned = compile(prune(model, finalist, data=fitting, scheme=scheme), scorer.example)
         return scorer.score(*scorer.outputs(pruned, "Judging"), dense).merit
 
     return estimator.checked(max(finalists, key=merit))
@@ -111,7 +114,9 @@ def _survey(estimator: MeasuredLatency, recipe: Recipe, data: Any) -> Survey:
     A rate just above 1 serves only to bring layers into the search.
     """
     shapes = replace(recipe, connectivity=1.01, pointwise=1.01)
-    return replace(survey(estimator.model, shapes, data, estimator.example), recipe=recipe)
+    planner = Planner(estimator.model, shapes, estimator.scheme, estimator.example)
+    found = survey(planner.model, shapes, data, estimator.example, planner.scheme)
+    return replace(found, recipe=recipe)
 
 
 def _split(data: Any, metric: Metric | None, card: ModelCard) -> tuple[list[Tensor], Scorer]:

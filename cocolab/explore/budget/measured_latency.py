@@ -1,7 +1,7 @@
 """What the compiler can tell the pruner: the time of a recipe, and of each layer at each rate."""
 
 import warnings
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any, ClassVar
 
@@ -33,6 +33,7 @@ class MeasuredLatency:
     model: nn.Module
     example: Tensor
     flags: Flags
+    scheme: str | None = field(default=None, kw_only=True)
     where: ClassVar[str] = "on this machine"
 
     def latency(self, recipe: Recipe) -> float:
@@ -56,7 +57,9 @@ class MeasuredLatency:
     def _compiled(self, recipe: Recipe, **options: Any) -> Compiled:
         with warnings.catch_warnings():
             warnings.simplefilter("ignore", ReachWarning)
-            pruned = prune(self.model, recipe, example=self.example, method="magnitude")
+            pruned = prune(
+                self.model, recipe, scheme=self.scheme, example=self.example, method="magnitude"
+            )
         return compile(pruned, self.example, **vars(self.flags) | {"tune": 0}, **options)
 
     def _profile(self, network: Compiled) -> list[LayerTime]:

@@ -18,20 +18,25 @@ if TYPE_CHECKING:
 
 
 @torch.inference_mode(False)  # it goes backwards through the network
-def sensitivity(model: nn.Module, recipe: Recipe, *, data: Any) -> "pd.DataFrame":
+def sensitivity(
+    model: nn.Module, recipe: Recipe, *, data: Any, scheme: str | None = None
+) -> "pd.DataFrame":
     """The damage that pruning each layer alone would do, for the layers that the recipe reaches.
 
     There is a row for each `layer` and share of its weights `kept`, with its `flops` for one
-    sample, the `damage`, and the `fields` that would ask for it in `Recipe.layers`.
+    sample, the `damage`, and the `fields` that would ask for it in `Recipe.layers`. `scheme` is as
+    for `prune`.
     """
     import pandas as pd  # which is slow, and so not imported with cocolab
 
     require_eval(model)
     data = repeatable(for_network(data, model, labelled=False))
-    planner = Planner(model, recipe, None, example_from(data))
+    planner = Planner(model, recipe, scheme, example_from(data))
     rows = [
         (name, level.share, round(2 * each.work * level.share), damage, level.changes)
-        for name, each in survey(planner.model, recipe, data, planner.example).options.items()
+        for name, each in survey(
+            planner.model, recipe, data, planner.example, planner.scheme
+        ).options.items()
         for level, damage in zip(each.levels, each.damages, strict=True)
     ]
     return pd.DataFrame(rows, columns=["layer", "kept", "flops", "damage", "fields"])

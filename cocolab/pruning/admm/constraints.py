@@ -37,6 +37,10 @@ class Constraint:
     def values(self) -> Tensor:
         return self.weight.detach().float()
 
+    def squared(self, values: Tensor) -> Tensor:
+        """The squared length of values like the weight's, with each Winograd place at its gain."""
+        return self.job.layer.weighted(values).square().sum()
+
     def mask(self, values: Tensor) -> Tensor:
         here = (values * self.allowed).cpu().contiguous()  # schemes use numpy
         if not here.square().isfinite().all():
@@ -44,7 +48,7 @@ class Constraint:
                 f"Layer {self.job.layer.name!r} has NaN or infinite weights. Lower the learning "
                 "rate, or rho."
             )
-        return self.job.mask(here, here.square()).to(values.device) & self.allowed
+        return self.job.mask(here, self.job.layer.energy(here)).to(values.device) & self.allowed
 
     def projected(self, values: Tensor) -> Tensor:
         return values * self.mask(values)
@@ -86,13 +90,13 @@ class Constraints:
         if self._finished:
             return 0.0
         layers = self._layers.values()
-        apart = math.hypot(*(float(torch.dist(each.values, each.target)) for each in layers))
-        return apart and apart / math.hypot(*(float(each.values.norm()) for each in layers))
+        apart = sum(float(each.squared(each.values - each.target)) for each in layers)
+        return apart and math.sqrt(apart / sum(float(each.squared(each.values)) for each in layers))
 
     def penalty(self) -> Tensor:
         """The term to add to the loss at every step. It is zero after `finish`."""
         layers = () if self._finished else self._layers.values()
-        distances = ((each.weight - (each.target - each.dual)).square().sum() for each in layers)
+        distances = (each.squared(each.weight - (each.target - each.dual)) for each in layers)
         return self.rho / 2 * sum(distances, torch.zeros(()))
 
     def update(self) -> None:

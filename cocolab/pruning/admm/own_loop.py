@@ -59,6 +59,11 @@ class Admm(Constraints):
         # Planning runs the network, which must not move the user's generator.
         with torch.random.fork_rng(devices=[]), torch.no_grad():
             planner = Planner(self._model, recipe, scheme, example)
+            if planner.converted:
+                raise InputError(
+                    "Admm works in place, and converting layers would hide them from the "
+                    "optimiser. Give it the copy from cocolab.to_winograd(model, recipe, example)."
+                )
             jobs = planner.jobs({}, None)
         super().__init__(self._model, jobs, rho, rounds)
         self._scheme = planner.scheme

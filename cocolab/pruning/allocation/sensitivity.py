@@ -164,9 +164,12 @@ def _on_graph(
             source, dense, *bias = (values[name] for name in node.inputs)
             change = run_node(node, [source, weight - dense, *map(torch.zeros_like, bias)])
             change = by_filter(node, change) + constant[:, None]
-            # Errors at neighbouring places add up, while those of different filters hardly do.
+            # Errors at neighbouring places add up, while those of different filters hardly do,
+            # except in a Winograd layer, which is fitted so that they cancel.
+            together = (1, 2) if node.op == "winograd2d" else (2,)
             totals[probe] += (
-                float((change * by_filter(node, found[number])).sum(dim=2).square().sum()) / 2
+                float((change * by_filter(node, found[number])).sum(dim=together).square().sum())
+                / 2
             )
     return {probe: total / sum(map(len, held_out)) for probe, total in totals.items()}
 
