@@ -9,6 +9,7 @@ The layer meets only every second or fourth patch along an axis, but all are fai
 """
 
 from collections.abc import Iterable, Sequence
+from itertools import zip_longest
 
 import torch
 from torch import Tensor
@@ -68,7 +69,7 @@ def moments_of_places(
         xx = zeros(1, columns, columns)
     x, ex, e, ee = zeros(side**2, channels), zeros(side**2, filters, channels), *zeros(2, filters)
     chosen, count = some_positions(grids, positions if takes_all else wanted), 0
-    for batch, error, where in zip(inputs, errors or [None] * len(inputs), chosen, strict=True):
+    for batch, where, error in zip_longest(inputs, chosen, errors or ()):
         count += where.shape[1]
         for some in where.split(max(1, NUMBERS_AT_ONCE // columns), dim=1):
             checkpoint()

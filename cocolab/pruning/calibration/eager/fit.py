@@ -59,8 +59,10 @@ class EagerFit:
         A pruned weight comes to exactly zero.
         """
         influence = torch.ones(self.layer.shape[0]) if influence is None else influence
-        options = {"rounds": rounds, "centred": self.bias is not None, "rectified": self.rectified}
-        weight, constant = solve(job, self.sums, self.weight, Influence(influence), **options)
+        options = {"centred": self.bias is not None, "rectified": self.rectified}
+        weight, constant = solve(
+            job, self.sums, self.weight, Influence(influence), rounds=rounds, **options
+        )
         found = {self.layer.keys[0]: weight - self.weight}
         return found if self.bias is None else found | {self.bias: constant}
 

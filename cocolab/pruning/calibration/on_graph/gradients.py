@@ -70,4 +70,4 @@ def filter_influence(
     for _, found in output_gradients(graph, nodes, inputs):
         for node, gradient in zip(nodes, found, strict=True):
             sums[node.name].add(by_filter(node, gradient) if node.op == "linear" else gradient)
-    return {name: found for name, each in sums.items() if (found := each.influence())}
+    return {name: known for name, each in sums.items() if (known := each.influence())}
