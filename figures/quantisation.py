@@ -1,80 +1,142 @@
-"""Print the pruned ResNet-50's accuracy and size in int8, beside dense int8 elsewhere.
+"""Print how close unpruned networks in int8 come to float32, through their compiled code.
 
-    python -m figures.quantisation [prepare] [accuracy] [--folder build/pruned]
+    python -m figures.quantisation [NETWORK ...] [--rivals] [--folder build/pruned]
 
-The folder holds the weights that `figures.accuracy imagenet` saved. `prepare` calibrates on
-imagenet-sample, and leaves there the files that `accuracy` reads. `figures.speed` has the times.
+Classifiers are calibrated on imagenet-sample and scored on imagenet-nips17, and distilgpt2 on the
+Penn Treebank's validation and test texts. The folder keeps each int8 file and float32's answers,
+which are used again if they are there. `figures.speed` has the times.
 """
 
 import argparse
-from functools import partial
+import math
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor
+from safetensors.torch import load_file, save_file
+from torch import Tensor, nn
 
 import cocolab
 from cocolab.batches import batches
 from cocolab.compiler.calibration.samples import SAMPLES
-from cocolab.explore.bench.rivals import RIVALS, Contender, Subject, installed
+from cocolab.compiler.compiled import Compiled
+from cocolab.explore.bench.rivals import RIVALS, Subject, installed
+from cocolab.graph.operators import WEIGHTED
 from cocolab.tuning.records import without_records
-from cocolab.zoo import describe
-from figures.accuracy import RESNET50
-from figures.speed import USUAL, print_headings, print_row
+from cocolab.zoo import preprocessing_for
+from figures.speed import print_headings, print_row
 
-CASE = "resnet50-half"
-FILES = {f"cocolab, pruned, {kind}": f"{CASE}-{kind}.coco" for kind in ("float32", "int8")}
-OURS, OURS_IN_INT8 = FILES
-
-
-def pictures(name: str) -> Any:
-    return cocolab.load_dataset(
-        name, transform=describe(cocolab.load_model(RESNET50)).preprocessing
-    )
+CLASSIFIERS = {
+    "vgg16": "timm/vgg16.tv_in1k",
+    "resnet18": "timm/resnet18.tv_in1k",
+    "resnet50": "timm/resnet50.tv_in1k",
+    "mobilenet-v2": "timm/mobilenetv2_100.ra_in1k",
+    "vit": "google/vit-base-patch16-224",
+}
+LANGUAGE_MODEL, WINDOWS = "distilgpt2", 64
 
 
-def calibration() -> Tensor:
-    return next(batches(pictures("imagenet-sample"), SAMPLES, limit=SAMPLES)).inputs
+def dataset(model: nn.Module, name: str, *split: str) -> Any:
+    return cocolab.load_dataset(name, *split, transform=preprocessing_for(model, name))
 
 
-def prepare(folder: Path) -> None:
-    pruned = cocolab.load_model(RESNET50, weights=folder / f"{CASE}.safetensors")
-    sample = calibration()
-    cocolab.compile(pruned, sample[:1]).save(folder / FILES[OURS])
-    fast = cocolab.compile(pruned, sample[:1], precision="int8", data=sample)
-    fast.save(folder / FILES[OURS_IN_INT8])
+def some_of(data: Any, count: int) -> Tensor:
+    return next(batches(data, count, limit=count)).inputs
 
 
-def accuracy(folder: Path) -> None:
-    x, test = torch.zeros(USUAL), pictures("imagenet-nips17")
-    dense = Subject(cocolab.load_model(RESNET50), x, calibration=calibration())
-    files = {name: folder / file for name, file in FILES.items()}
-    # Each reads whatever `x` holds when it is called.
-    runs: dict[str, Contender] = {n: partial(cocolab.load(path), x) for n, path in files.items()}
-    for rival in installed("int8"):
-        name = f"{rival}, dense, int8"
-        runs[name], files[name] = RIVALS[rival].load(dense, torch.get_num_threads()), dense.onnx
-    right = dict.fromkeys(runs, 0)
-    for inputs, label in batches(test, 1):
-        x.copy_(inputs)
-        for name, run in runs.items():
-            right[name] += int(np.asarray(run()[0]).argmax()) == int(label)
-    print_headings("Network", "Top-1", "File, MB")
-    for name, count in right.items():
-        size = files[name].stat().st_size
-        print_row(name, f"{count / len(test):.1%}", f"{size / 1e6:.1f}")
+def in_int8(model: nn.Module, samples: Tensor, path: Path) -> Compiled:
+    if not path.exists():
+        cocolab.compile(model, samples[:1], precision="int8", data=samples).save(path)
+    return cocolab.load(path)
+
+
+def left_in_float32(fast: Compiled) -> str:
+    rows = fast.explain()
+    precisions = rows[rows["op"].isin(WEIGHTED)]["precision"]
+    return f"{(precisions != 'int8').sum()} of {len(precisions)}"
+
+
+def answers(run: Callable[[Tensor], Any], pictures: Any) -> dict[str, Tensor]:
+    """Score one picture at a time, so that the kernels are those that are timed."""
+    pairs = [(np.array(run(x)[0]).ravel(), int(label)) for x, label in batches(pictures, 1)]
+    logits, labels = zip(*pairs, strict=True)
+    return {"logits": torch.from_numpy(np.stack(logits)), "labels": torch.tensor(labels)}
+
+
+def in_float32(model: nn.Module, pictures: Any, path: Path) -> dict[str, Tensor]:
+    if not path.exists():
+        save_file(answers(cocolab.compile(model, some_of(pictures, 1)), pictures), path)
+    return load_file(path)
+
+
+def divergence(found: Tensor, wanted: Tensor) -> float:
+    found, wanted = found.log_softmax(dim=-1), wanted.log_softmax(dim=-1)
+    return float((wanted.exp() * (wanted - found)).sum(dim=-1).mean())
+
+
+def print_classifier(name: str, folder: Path, rivals: list[str]) -> None:
+    model, path = cocolab.load_model(CLASSIFIERS[name]), folder / f"{name}-int8.coco"
+    samples = some_of(dataset(model, "imagenet-sample"), SAMPLES)
+    test = dataset(model, "imagenet-nips17")
+    exact = in_float32(model, test, folder / f"{name}-answers.safetensors")
+
+    def print_scores(title: str, run: Callable[[Tensor], Any], *more: str) -> None:
+        found, wanted = answers(run, test)["logits"], exact["logits"]
+        pairs = (found, wanted.argmax(1)), (wanted, exact["labels"]), (found, exact["labels"])
+        shares = (f"{(logits.argmax(1) == right).float().mean():.1%}" for logits, right in pairs)
+        print_row(title, *shares, f"{divergence(found, wanted):.4f}", *more)
+
+    fast = in_int8(model, samples, path)
+    size = f"{path.stat().st_size / 1e6:.1f}"
+    print_scores(f"`{CLASSIFIERS[name]}`", fast, left_in_float32(fast), size)
+    subject = Subject(model, samples[:1].clone(), calibration=samples)
+    for rival in rivals:
+        contender = RIVALS[rival].load(subject, torch.get_num_threads())
+
+        def run(x: Tensor, contender: Callable[[], Any] = contender) -> Any:
+            subject.example.copy_(x)  # a rival reads whatever its example holds
+            return contender()
+
+        print_scores(f"The same in {rival}", run, "", "")
+
+
+def print_language_model(folder: Path) -> None:
+    model = cocolab.load_model(f"distilbert/{LANGUAGE_MODEL}")
+    model.config.use_cache = False
+    valid, test = (some_of(dataset(model, "ptb", split), WINDOWS) for split in ("val", "test"))
+    fast = in_int8(model, valid, folder / f"{LANGUAGE_MODEL}-int8.coco")
+    networks, scores = (fast, cocolab.compile(model, valid[:1])), []
+    for window in test:
+        found, wanted = (network(window[None])[0][0, :-1] for network in networks)
+        losses = (float(nn.functional.cross_entropy(each, window[1:])) for each in (found, wanted))
+        scores.append((*losses, divergence(found, wanted)))
+    rounded, exact, distance = np.mean(scores, axis=0)
+    print_headings("Network", "Perplexity, float32", "int8", "KL", "Layers left in float32")
+    perplexities = (f"{math.exp(loss):.1f}" for loss in (exact, rounded))
+    print_row(LANGUAGE_MODEL, *perplexities, f"{distance:.4f}", left_in_float32(fast))
+
+
+def main(names: list[str], folder: Path, rivals: list[str]) -> None:
+    folder.mkdir(parents=True, exist_ok=True)
+    if classifiers := [name for name in names if name in CLASSIFIERS]:
+        scores = "Same class", "Top-1, float32", "Top-1, int8", "KL"
+        print_headings("Network", *scores, "Layers left in float32", "File, MB")
+        for name in classifiers:
+            print_classifier(name, folder, rivals)
+    if LANGUAGE_MODEL in names:
+        print_language_model(folder)
 
 
 if __name__ == "__main__":
-    parts = {"prepare": prepare, "accuracy": accuracy}
+    known = [*CLASSIFIERS, LANGUAGE_MODEL]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("parts", nargs="*", help=f"any of {', '.join(parts)}; by default all")
+    parser.add_argument("networks", nargs="*", help=f"any of {', '.join(known)}; by default all")
+    parser.add_argument("--rivals", action="store_true", help="score the rivals' int8 too")
     parser.add_argument("--folder", type=Path, default=Path("build/pruned"))
     given = parser.parse_args()
-    if unknown := set(given.parts) - set(parts):
-        parser.error(f"there is no part {min(unknown)!r}")
+    if unknown := set(given.networks) - set(known):
+        parser.error(f"there is no network {min(unknown)!r}")
     with torch.no_grad(), without_records():
-        for part in given.parts or parts:
-            parts[part](given.folder)
+        main(given.networks or known, given.folder, list(installed("int8")) if given.rivals else [])

@@ -9,8 +9,8 @@ It holds traces rather than a plan, so it suits any target, and all that it hold
 compiler's own checks again before any code runs.
 
 Version 2 adds int8: weights as codes with a scale for each filter, and the layers' ranges.
-Version 3 adds the inputs' ranges, gains for channels, and the layers and weights that stay in
-float32. A float32 network needs none of these, and is written as version 1.
+Version 3 adds the inputs' ranges, gains for channels in both weights and ranges, and the layers
+that stay in float32. A float32 network needs none of these, and is written as version 1.
 """
 
 import contextlib
@@ -19,6 +19,7 @@ import hashlib
 import json
 import math
 from collections.abc import Iterator
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -35,17 +36,27 @@ from cocolab.compiler.passes.quantise.ranges import (
     Range,
     Ranges,
     Site,
+    calls_by_site,
 )
-from cocolab.compiler.passes.quantise.weights import Axes, weights_to_round, with_rounded_weights
+from cocolab.compiler.passes.quantise.weights import (
+    Key,
+    Rounded,
+    RoundedWeights,
+    keys_of,
+    weights_to_round,
+    with_whole_weights,
+)
+from cocolab.compiler.passes.widening import HALVES, in_float32
+from cocolab.compiler.stages import optimise
+from cocolab.compiler.variants import Variants
 from cocolab.errors import FileError, FormatError, InputError
-from cocolab.graph import Graph, TensorType
+from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.folding import fold_constants
 from cocolab.graph.operators import weight_of
 from cocolab.graph.saving.as_json import decode_graph, decode_value, encode_graph, encode_value
 from cocolab.kernels.jit.machine_code import AllocatorError
 from cocolab.storage.arrays import require
 from cocolab.storage.choice import FORMATS, smallest
-from cocolab.storage.integers import round_filters
 from cocolab.support.files import write_whole
 from cocolab.zoo import ModelCard
 
@@ -54,6 +65,7 @@ VERSIONS = {"float32": 1, "int8": 3}
 MOST_EXPANDED_BYTES = 2**33
 _HEADER_BYTES = len(MAGIC) + 4 + hashlib.sha256().digest_size
 _DESCRIPTION, _SHIFTS, _GAINS = "description", "shifts", "gains"
+_FEWEST_CHANNELS_IN_2 = 5  # of a layer that version 2 ran in int8
 _OF_THE_MACHINE = ("threads", "target", "eviction")
 
 
@@ -68,34 +80,25 @@ class Contents(NamedTuple):
 def write(path: Path, contents: Contents) -> None:
     is_int8 = contents.flags.precision == "int8"
     ranges = contents.ranges
-    traces = [
-        with_rounded_weights(trace, ranges.exact)
-        if is_int8
-        else fold_constants(trace, weights=False)
-        for trace in contents.traces
-    ]
-    pool: list[Tensor] = []  # the traces share their weights
-    graphs = [
-        {
-            **encode_graph(trace),
-            "constants": {name: _number_in(pool, t) for name, t in trace.constants.items()},
-        }
-        for trace in traces
-    ]
+    whole = with_whole_weights if is_int8 else partial(fold_constants, weights=False)
+    traces = list(map(whole, contents.traces))
+    pool: list[Tensor | Rounded] = []  # the traces share their weights
+    graphs, dtypes = [], dict[int, torch.dtype]()
+    for trace, given in zip(traces, contents.traces, strict=True):
+        keys = _keys_of(given, contents.flags) if is_int8 else {}
+        rounded = {name: ranges.weights[key] for name, key in keys.items() if key in ranges.weights}
+        numbers = {n: _number_in(pool, rounded.get(n, t)) for n, t in trace.constants.items()}
+        dtypes |= {numbers[name]: tensor.dtype for name, tensor in trace.constants.items()}
+        graphs.append({**encode_graph(trace), "constants": numbers})
     exact = {
         graph["constants"][name]
         for trace, graph in zip(traces, graphs, strict=True)
         for name in _not_only_weights(trace)
     }
-    rounded = {
-        graph["constants"][name]: inside
-        for trace, graph in zip(traces, graphs, strict=True)
-        for name, inside in (weights_to_round(trace, ranges.exact) if is_int8 else {}).items()
-    }
     arrays, stored = {}, []
     for number, tensor in enumerate(pool):
-        if number in rounded:
-            entry, parts = _as_codes(tensor, rounded[number])
+        if isinstance(tensor, Rounded):
+            entry, parts = _as_codes(tensor, dtypes[number])
         else:
             entry, parts = _as_it_is(tensor) if number in exact else _compressed(tensor)
         stored.append(entry)
@@ -111,8 +114,8 @@ def write(path: Path, contents: Contents) -> None:
         "card": encode_value(contents.card.record()),
     }
     if is_int8:
-        entries, numbers = _encoded_ranges(ranges)
-        description, arrays = description | entries, arrays | numbers
+        entries, vectors = _encoded_ranges(ranges)
+        description, arrays = description | entries, arrays | vectors
     text = json.dumps(description, separators=(",", ":"))
     arrays[_DESCRIPTION] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
     body = safetensors.torch.save(arrays)
@@ -128,7 +131,8 @@ def read(path: Path) -> Contents:
         stored = description["tensors"]
         if sum(4 * abs(math.prod(entry["shape"])) for entry in stored) > MOST_EXPANDED_BYTES:
             raise InputError(f"its weights would take over {MOST_EXPANDED_BYTES >> 30} GiB")
-        pool = [_expand(entry, f"{number}.", arrays) for number, entry in enumerate(stored)]
+        held = [_expand(entry, f"{number}.", arrays) for number, entry in enumerate(stored)]
+        pool = list(map(_values_of, held, stored))
         traces = [
             decode_graph(graph, {name: pool[number] for name, number in graph["constants"].items()})
             for graph in description["graphs"]
@@ -140,9 +144,11 @@ def read(path: Path) -> Contents:
         flags = Flags.of(description["flags"] | {"eviction": "llvm"})  # it may name no other file
         ranges = NO_RANGES
         if flags.precision == "int8":
+            weights = _rounded_weights(traces, flags, pool, held)
             if version == 2:
-                _upgrade_ranges(description, arrays)
-            ranges = _decoded_ranges(description, arrays)
+                ranges = _upgraded_ranges(description, arrays, weights, traces, types, flags)
+            else:
+                ranges = _decoded_ranges(description, arrays, weights)
         return Contents(traces, types, flags, card, ranges)
 
 
@@ -182,12 +188,17 @@ def _checked_body(path: Path) -> tuple[int, bytes]:
     return number, body
 
 
-def _number_in(pool: list[Tensor], tensor: Tensor) -> int:
+def _number_in(pool: list[Tensor | Rounded], tensor: Tensor | Rounded) -> int:
     def bits(values: Tensor) -> Tensor:
         return values.contiguous().flatten().view(torch.uint8)
 
+    def is_same(other: Tensor | Rounded) -> bool:
+        if isinstance(tensor, Rounded) or isinstance(other, Rounded):
+            return other is tensor
+        return TensorType.of(other) == TensorType.of(tensor) and bits(other).equal(bits(tensor))
+
     for number, other in enumerate(pool):
-        if TensorType.of(other) == TensorType.of(tensor) and torch.equal(bits(other), bits(tensor)):
+        if is_same(other):
             return number
     pool.append(tensor)
     return len(pool) - 1
@@ -211,10 +222,13 @@ def _compressed(tensor: Tensor) -> tuple[dict[str, Any], dict[str, Tensor]]:
     return _in_smallest_format(tensor)
 
 
-def _as_codes(tensor: Tensor, inside: Axes) -> tuple[dict[str, Any], dict[str, Tensor]]:
-    codes, scales = map(torch.from_numpy, round_filters(tensor.numpy(), inside))
-    entry, arrays = _in_smallest_format(codes)
-    return entry, {**arrays, "scales": scales}
+def _as_codes(weight: Rounded, dtype: torch.dtype) -> tuple[dict[str, Any], dict[str, Tensor]]:
+    entry, arrays = _in_smallest_format(weight.codes)
+    if dtype != torch.float32:
+        entry["dtype"] = encode_value(dtype)
+    if weight.gains is not None:
+        arrays[_GAINS] = weight.gains
+    return entry, {**arrays, "scales": weight.scales}
 
 
 def _in_smallest_format(tensor: Tensor) -> tuple[dict[str, Any], dict[str, Tensor]]:
@@ -227,7 +241,7 @@ def _in_smallest_format(tensor: Tensor) -> tuple[dict[str, Any], dict[str, Tenso
     return {"format": storage.kind, "shape": list(storage.shape), **entry}, arrays
 
 
-def _expand(entry: dict[str, Any], prefix: str, arrays: dict[str, Tensor]) -> Tensor:
+def _expand(entry: dict[str, Any], prefix: str, arrays: dict[str, Tensor]) -> Tensor | Rounded:
     if entry["format"] == "raw":
         return arrays[f"{prefix}weight"]
     form = FORMATS[entry["format"]]
@@ -239,35 +253,84 @@ def _expand(entry: dict[str, Any], prefix: str, arrays: dict[str, Tensor]) -> Te
     storage.check()
     weight = torch.from_numpy(storage.to_dense())
     weight = weight.T.contiguous() if entry.get("transposed") else weight
-    if scales is not None:
-        require(scales.dtype == torch.float32 and scales.ndim == weight.ndim, "a scale is odd")
-        weight *= scales  # in place, so that scales of a wrong shape are refused
-        require(weight.isfinite().all(), "a scale is not finite")
+    if scales is None:
+        return weight
+    return Rounded(weight.to(torch.int8), scales, arrays.get(prefix + _GAINS))
+
+
+def _values_of(rounded: Tensor | Rounded, entry: dict[str, Any]) -> Tensor:
+    if not isinstance(rounded, Rounded):
+        return rounded
+    codes, *factors = (each for each in rounded if each is not None)
+    require(all(f.dtype == torch.float32 and f.ndim == codes.ndim for f in factors), "odd scales")
+    dtype = decode_value(entry["dtype"]) if "dtype" in entry else torch.float32
+    require(dtype in (torch.float32, *HALVES), "a weight with scales does not hold floats")
+    weight = rounded.values().to(dtype)  # it multiplies in place, so a wrong shape is refused
+    require(weight.isfinite().all(), "a scale is not finite")
     return weight
+
+
+def _keys_of(trace: Graph, flags: Flags) -> dict[str, Key]:
+    return keys_of(with_whole_weights(in_float32(trace, flags)))
+
+
+def _rounded_weights(
+    traces: list[Graph], flags: Flags, pool: list[Tensor], held: list[Tensor | Rounded]
+) -> RoundedWeights:
+    """Find the codes of each weight again. Halves hold their values only roughly."""
+    codes = {id(tensor): each for tensor, each in zip(pool, held, strict=True)}
+    weights = {}
+    for trace in traces:
+        constants = with_whole_weights(trace).constants
+        for name, key in _keys_of(trace, flags).items():
+            if isinstance(rounded := codes.get(id(constants.get(name))), Rounded):
+                weights[key] = rounded
+    return weights
 
 
 def _encoded_ranges(ranges: Ranges) -> tuple[dict[str, Any], dict[str, Tensor]]:
     layers = ranges.layers
     entries = [
-        (r.site, r.low, r.high, len(r.shifts), len(r.gains), r.is_too_coarse) for r in layers
+        (r.site, r.low, r.high, len(r.shifts), len(r.gains), r.is_too_coarse, r.serves_residuals)
+        for r in layers
     ]
-    return {"ranges": entries, "input_ranges": ranges.inputs, "exact": ranges.exact}, {
+    return {"ranges": entries, "input_ranges": ranges.inputs}, {
         _SHIFTS: torch.tensor([x for r in layers for x in r.shifts], dtype=torch.float32),
         _GAINS: torch.tensor([x for r in layers for x in r.gains], dtype=torch.float32),
     }
 
 
-def _upgrade_ranges(description: dict[str, Any], arrays: dict[str, Tensor]) -> None:
-    """Fill in what version 2 lacks: it rounds every layer, with no gains or input ranges."""
-    entries = [[*entry, 0, False] for entry in description["ranges"]]
-    description.update(ranges=entries, input_ranges=[], exact=[])
-    arrays[_GAINS] = torch.zeros(0)
+def _upgraded_ranges(
+    description: dict[str, Any],
+    arrays: dict[str, Tensor],
+    weights: RoundedWeights,
+    traces: list[Graph],
+    example: tuple[TensorType, ...],
+    flags: Flags,
+) -> Ranges:
+    """Read version 2, which has a range for every layer, also for those that it ran in float32.
+
+    Nothing ever tried those ranges, so their layers stay in float32.
+    """
+    entries = [[*entry, 0, False, False] for entry in description["ranges"]]
+    ranges = Ranges(tuple(_layer_ranges(entries, arrays[_SHIFTS], torch.zeros(0))), (), weights)
+    graph = optimise(Variants(traces, flags, None).bind(example), flags, ranges)
+
+    def had_an_int8_kernel(node: Node) -> bool:
+        x, weight = (graph.types[name].shape for name in node.inputs[:2])
+        return node.op == "conv2d" and weight[1] >= _FEWEST_CHANNELS_IN_2 and math.prod(x[2:]) > 1
+
+    tried = [s for s, nodes in calls_by_site(graph).items() if all(map(had_an_int8_kernel, nodes))]
+    layers = (r._replace(is_too_coarse=not any(map(r.site.matches, tried))) for r in ranges.layers)
+    return ranges._replace(layers=tuple(layers))
 
 
-def _decoded_ranges(description: dict[str, Any], arrays: dict[str, Tensor]) -> Ranges:
+def _decoded_ranges(
+    description: dict[str, Any], arrays: dict[str, Tensor], weights: RoundedWeights
+) -> Ranges:
     layers = _layer_ranges(description["ranges"], arrays[_SHIFTS], arrays[_GAINS])
     inputs = ((str(name), _input_range(*entry)) for name, entry in description["input_ranges"])
-    return Ranges(tuple(layers), tuple(inputs), tuple(map(float, description["exact"])))
+    return Ranges(tuple(layers), tuple(inputs), weights)
 
 
 def _input_range(axis: int, low: list[float], high: list[float]) -> InputRange:
@@ -287,7 +350,8 @@ def _layer_ranges(entries: list[Any], shifts: Tensor, gains: Tensor) -> Iterator
     for entry, own_shifts, own_gains in zip(
         entries, parts(shifts, 3), parts(gains, 4), strict=True
     ):
-        (layer, magnitude), low, high, _, _, is_too_coarse = entry
+        (layer, magnitude), low, high, _, _, is_too_coarse, serves_residuals = entry
         require(-largest <= low <= 0 <= high <= largest, "a layer's range does not include zero")
         site = Site(str(layer), float(magnitude))
-        yield Range(site, low, high, own_shifts, own_gains, bool(is_too_coarse))
+        verdicts = bool(is_too_coarse), bool(serves_residuals)
+        yield Range(site, low, high, own_shifts, own_gains, *verdicts)

@@ -64,7 +64,7 @@ def _for_sequences(c: Context) -> bool:
 
 
 def _round_weights(graph: Graph, c: Context) -> Graph:
-    return with_rounded_weights(graph.general, c.ranges.exact).bind(graph.input_types)
+    return with_rounded_weights(graph.general, c.ranges.weights).bind(graph.input_types)
 
 
 def _simplify(graph: Graph, c: Context) -> Graph:

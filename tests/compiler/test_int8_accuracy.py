@@ -59,7 +59,8 @@ def test_channels_of_very_different_ranges_are_rescaled(tmp_path):
     assert precisions(fast) == ["int8"]
     fast.save(tmp_path / "net.coco")
     assert torch.equal(cocolab.load(tmp_path / "net.coco")(x), fast(x))
-    assert worst(cocolab.load(tmp_path / "net.coco", precision="float32")(x), layer(x)) < 1e-5
+    assert worst(cocolab.load(tmp_path / "net.coco", precision="float32")(x), layer(x)) < 0.01
+    assert bytes_of_weights(tmp_path / "net.coco") == 8 * 16
 
 
 @pytest.mark.parametrize("storage", ["dense", "csr", "block"])
@@ -81,6 +82,14 @@ def test_small_variations_on_a_large_mean_stay_in_float32(tmp_path):
     fast.save(tmp_path / "net.coco")
     assert bytes_of_weights(tmp_path / "net.coco") == 16 * 32
     assert torch.equal(cocolab.load(tmp_path / "net.coco")(data[:1]), fast(data[:1]))
+
+
+def test_filters_that_training_has_switched_off_spoil_no_layer():
+    model = nn.Sequential(nn.Conv2d(8, 8, 3, groups=8, bias=False), nn.Conv2d(8, 8, 1))
+    data = torch.randn(8, 8, 8, 8)
+    data[:, :2] *= 1e-13
+    ranges = in_int8(model, data)._variants.ranges
+    assert len(ranges.weights) == 2 and not any(each.is_too_coarse for each in ranges.layers)
 
 
 def test_weights_of_a_layer_with_no_int8_kernel_are_compared_too():
@@ -112,18 +121,20 @@ def test_fill_values_in_every_sample_spoil_no_clean_input(columns):
     assert worst(in_int8(model, data)(x), model(x)) < 0.015
 
 
-def test_a_bundled_network_is_rounded_whole_with_no_rescaling():
+def test_a_bundled_network_is_rounded_whole():
     model = cocolab.load_model("fashion-vgg")
     data = cocolab.load_dataset("fashion-mnist-sample")
     fast = in_int8(model, torch.stack([data[n][0] for n in range(16)]), fast_math=False)
-    assert [layer.levels.gains for layer in fast.layers[1:]] == [()] * (len(fast.layers) - 1)
-    assert fast._variants.ranges.exact == ()
+    ranges = fast._variants.ranges
+    assert len(ranges.weights) == len(ranges.layers) == len(precisions(fast))
+    assert not any(each.is_too_coarse for each in ranges.layers)
 
 
 def test_version_3_still_opens():
     sample = safetensors.torch.load_file(RELEASED / "version-3.safetensors")
     loaded = cocolab.load(RELEASED / "version-3.coco")
     assert precisions(loaded) == ["int8", "float32", "int8"]
+    assert loaded._variants.ranges.layers[-1].serves_residuals
     assert worst(loaded(sample["input"]), sample["output"]) < 5e-3
 
 

@@ -10,10 +10,9 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.compiler.calibration.calibrating import best_range
 from cocolab.explore.study.settings import Settings
 from cocolab.explore.study.study import Study
-from cocolab.storage.integers import Levels, round_filters
+from cocolab.storage.integers import round_filters
 from cocolab.tuning import records
 from tests.compiler.test_coco_file import RELEASED, rewritten
 from tests.support import Lambda, with_patterns, with_statistics
@@ -64,8 +63,8 @@ def test_it_is_close_to_torch_and_explains_each_layers_precision(saved):
     model, fast, _ = saved
     x = torch.randn(1, 3, 12, 12)
     assert 1e-4 < error(fast(x), model(x)) < 0.02
-    assert precisions(fast) == ["float32", "int8", "float32", "int8", "int8", "float32"]
-    assert [layer.storage for layer in fast.layers if layer.dot] == ["fkw", "block", "dense"]
+    assert precisions(fast) == ["int8"] * 5 + ["float32"]
+    assert [layer.storage for layer in fast.layers] == ["dense", "fkw", "dense", "block", "dense"]
     assert "zero_point: 0" in str(fast.layers[1])
 
 
@@ -90,6 +89,7 @@ def test_version_2_still_opens():
     loaded = cocolab.load(RELEASED / "version-2.coco")
     assert precisions(loaded).count("int8") == 3
     assert error(loaded(sample["input"]), sample["output"]) < 1e-3
+    assert sum(not each.is_too_coarse for each in loaded._variants.ranges.layers) == 3
 
 
 def _scales(arrays):
@@ -106,6 +106,7 @@ def _scales(arrays):
         lambda description, _: description["input_ranges"][0][1][1].pop(),
         lambda _, arrays: arrays.update(shifts=arrays["shifts"][1:].clone()),
         lambda _, arrays: arrays[_scales(arrays)].fill_(torch.nan),
+        lambda _, arrays: arrays.update({_scales(arrays)[:-6] + "gains": torch.ones(7, 7, 1, 1)}),
         lambda _, arrays: arrays.update({_scales(arrays): arrays[_scales(arrays)][1:].clone()}),
     ],
 )
@@ -191,20 +192,6 @@ def test_a_study_scores_the_layers_that_its_flags_round():
     ]
     assert wanted[0] != pytest.approx(wanted[1], rel=1e-4)
     assert [study.score(each).distance for each in settings] == pytest.approx(wanted, rel=1e-5)
-
-
-def test_a_range_has_the_least_error_that_a_search_finds():
-    values = np.random.default_rng(0).laplace(2, size=200_000).astype(np.float32)
-
-    def squared_error(low, high):
-        levels = Levels.spanning(low, high)
-        codes = np.clip(np.rint(values / levels.scale), -levels.zero_point, 255 - levels.zero_point)
-        return np.mean((codes * levels.scale - values) ** 2)
-
-    shares = np.linspace(0.5, 1, 6)
-    tried = [squared_error(a * values.min(), b * values.max()) for a in shares for b in shares]
-    chosen = best_range(np.bincount(values.view(np.uint32) >> 16, minlength=2**16))
-    assert squared_error(*chosen) < min(1.02 * min(tried), 0.95 * tried[-1])
 
 
 def test_rounded_weights_round_to_themselves_under_any_factor():

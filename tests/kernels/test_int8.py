@@ -37,6 +37,7 @@ SIDES = [2, 3, 5, 7, 8, 13, 14, 17, 31]
 def _kernels_alone(monkeypatch):
     """Every layer is rounded, and every input reaches it, even one that saturates."""
     monkeypatch.setattr("cocolab.compiler.calibration.comparison.TOLERANCE", math.inf)
+    monkeypatch.setattr("cocolab.compiler.calibration.gains.STRENGTHS", ())
     monkeypatch.setattr("cocolab.compiler.cpu.backend.guards_for", lambda *_: {})
 
 

@@ -79,7 +79,8 @@ def check(rng, square, height, precision, target, monkeypatch, run=call):
     codes = (inputs[0].double() * factors + zero).round().clamp(0, 255)
     wanted = model(((codes - zero) / factors).float(), *inputs[1:])
     # U is rounded to int16, which costs far less than rounding the input to these codes did.
-    assert (run(fast, *inputs) - wanted).abs().max() <= 3e-3 * wanted.abs().max()
+    size = model.layer(inputs[0]).abs().max()  # before any clamp
+    assert (run(fast, *inputs) - wanted).abs().max() <= 3e-3 * size
     return None
 
 

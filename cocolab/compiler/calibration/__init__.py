@@ -1,1 +1,1 @@
-"""Calibrates int8 on data: finds each layer's range, and compares it with float32."""
+"""Calibrates int8 on data: rounds the weights, finds each layer's range, and checks them both."""

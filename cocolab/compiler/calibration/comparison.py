@@ -1,4 +1,4 @@
-"""Compares a layer in int8 with the same layer in float32, and rescales one that falls short."""
+"""Compares a layer in int8 with the same layer in float32."""
 
 import torch
 from torch import Tensor
@@ -11,8 +11,6 @@ TOLERANCE = 0.06
 _NOISE = 2.0**-22  # outputs that differ by less than this share are equal
 _FEWEST_OUTPUTS, _MOST_FILTERS = 4, 4096
 _DEVIATIONS_IN_A_MEDIAN = 1.4826  # as in a normal distribution
-_LEAST_GAIN = 2.0**-48  # so that the weights stay finite
-_WEAKEST = 1 / 256  # of the strongest channel's effect, is what any other is taken to have
 
 
 def is_spoilt(found: Tensor, wanted: Tensor, *, is_corrected: bool = False) -> bool:
@@ -32,15 +30,16 @@ def is_spoilt(found: Tensor, wanted: Tensor, *, is_corrected: bool = False) -> b
 def relative_error(found: Tensor, wanted: Tensor) -> float:
     """Return the root mean square error, with each filter's spread as its unit."""
     errors = (found.double() - wanted).square().mean(dim=0).sqrt()
-    shares = (errors / _spreads(wanted.double())).nan_to_num(0).clamp(max=1)
+    shares = (errors / spreads_of(wanted.double())).nan_to_num(0).clamp(max=1)
     return float(shares.square().mean().sqrt())
 
 
-def _spreads(outputs: Tensor) -> Tensor:
+def spreads_of(outputs: Tensor) -> Tensor:
     """Estimate each filter's deviation from medians, so that a few large outputs hide no others.
 
     Equal outputs, as of a blank background or a fill value, count once. A filter that has too few
-    others takes the size of the whole layer's outputs.
+    others takes the size of the whole layer's outputs. One that training has switched off is taken
+    to reach as far as the float32 noise of the others.
     """
     ordered = outputs.sort(dim=0).values
     ordered[1:][ordered.diff(dim=0) <= _NOISE * ordered[1:].abs()] = torch.nan
@@ -48,28 +47,22 @@ def _spreads(outputs: Tensor) -> Tensor:
     distances = (ordered - ordered.nanmedian(dim=0).values).abs().sort(dim=0).values
     middle = (counts / 2 + counts.sqrt()).long().minimum(counts - 1)  # with few, it errs high
     spreads = _DEVIATIONS_IN_A_MEDIAN * distances.gather(0, middle.clamp(min=0))
-    return spreads.where(counts >= _FEWEST_OUTPUTS, outputs.square().nanmean().sqrt())[0]
+    spreads = spreads.where(counts >= _FEWEST_OUTPUTS, outputs.square().nanmean().sqrt())[0]
+    return spreads.clamp(min=_NOISE * spreads.median())
 
 
 def as_in_int8(x: Tensor, weight: Tensor, levels: Levels) -> tuple[Tensor, Tensor]:
-    """Round a convolution's input and weight to the numbers that its int8 kernel multiplies."""
-    steps = (x * torch.from_numpy(levels.reciprocals).view(-1, 1, 1)).round()
-    steps = steps.clamp(-levels.zero_point, LARGEST_ACTIVATION - levels.zero_point)
+    """Round a layer's input and weight to the numbers that its int8 kernel multiplies."""
     rescaled = with_gains(weight.numpy(), levels.gains)
-    codes, scales = round_filters(rescaled, (1, 2, 3))
-    return levels.scale * steps, torch.from_numpy(codes * scales)
+    codes, scales = round_filters(rescaled, tuple(range(1, weight.ndim)))
+    return levels.scale * _steps(x, levels, weight.ndim), torch.from_numpy(codes * scales)
 
 
-def balancing_gains(weight: Tensor, reaches: Tensor) -> Tensor:
-    """Find the gain for each channel that leaves inputs and weights equally uneven.
+def on_levels(pictures: Tensor, levels: Levels) -> Tensor:
+    """Round pictures to the levels, and give them in their own units again."""
+    return _steps(pictures, levels, 4) / torch.from_numpy(levels.reciprocals).view(-1, 1, 1)
 
-    `reaches` are the channels' largest magnitudes. A weak channel gets a range wider than its
-    own, since its weights would else round to zero.
-    """
-    sizes = weight.double().abs().reshape(*weight.shape[:2], -1).amax(dim=2)
-    sizes = (sizes / sizes.amax(dim=1, keepdim=True)).nan_to_num(0)  # each filter has its own scale
-    sizes = sizes.view(len(reaches) // weight.shape[1], -1, weight.shape[1]).amax(dim=1).flatten()
-    effects = sizes * reaches
-    gains = sizes / effects.clamp(min=_WEAKEST * effects.max()).sqrt()
-    gains = gains.where(sizes > 0, effects.max().sqrt() / reaches.max())  # no weight reads these
-    return (gains / gains.max()).float().clamp(min=_LEAST_GAIN)
+
+def _steps(x: Tensor, levels: Levels, rank: int) -> Tensor:
+    steps = (x * torch.from_numpy(levels.reciprocals).view(-1, *[1] * (rank - 2))).round()
+    return steps.clamp(-levels.zero_point, LARGEST_ACTIVATION - levels.zero_point)

@@ -4,20 +4,11 @@ import math
 from typing import NamedTuple
 
 import torch
-from torch import Tensor
 
+from cocolab.compiler.passes.quantise.weights import RoundedWeights
 from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.operators import WEIGHTED, suits_a_kernel
 from cocolab.storage.integers import Levels
-
-
-def magnitude_of(weight: Tensor) -> float:
-    """Sum the absolute values, by which a weight is known in every trace."""
-    return float(torch.linalg.vector_norm(weight, 1, dtype=torch.float64))
-
-
-def are_alike(magnitude: float, other: float) -> bool:
-    return math.isclose(magnitude, other, rel_tol=1e-6)
 
 
 class Site(NamedTuple):
@@ -28,10 +19,12 @@ class Site(NamedTuple):
     """
 
     layer: str
-    magnitude: float
+    magnitude: float  # the sum of the weight's absolute values
 
     def matches(self, other: "Site") -> bool:
-        return self.layer == other.layer and are_alike(self.magnitude, other.magnitude)
+        is_alike = math.isclose(self.magnitude, other.magnitude, rel_tol=1e-6)
+        # A layer that is no module of its own is named by its node once it is legalised.
+        return is_alike and (self.layer == other.layer or "" in (self.layer, other.layer))
 
 
 class Range(NamedTuple):
@@ -42,7 +35,7 @@ class Range(NamedTuple):
     high: float
     shifts: tuple[float, ...]  # for each filter, the mean output that rounding its weights took
     gains: tuple[float, ...] = ()  # for each channel, if the range is of a rescaled input
-    is_too_coarse: bool = False  # even when rescaled, so the call runs in float32
+    is_too_coarse: bool = False  # so the call runs in float32
     serves_residuals: bool = False  # a residual sum may take the input as it is rounded
 
     @property
@@ -63,7 +56,7 @@ class Ranges(NamedTuple):
 
     layers: tuple[Range, ...] = ()
     inputs: tuple[tuple[str, InputRange], ...] = ()  # of floats, by name
-    exact: tuple[float, ...] = ()  # the magnitudes of the weights that are not to be rounded
+    weights: RoundedWeights = {}  # noqa: RUF012 (it is never changed)
 
 
 NO_RANGES = Ranges()  # of a network that is not int8
@@ -74,7 +67,7 @@ def calls_by_site(graph: Graph) -> dict[Site, list[Node]]:
     for node in graph.nodes:
         weight = graph.constants.get(node.inputs[1]) if node.op in WEIGHTED else None
         if weight is not None and suits_a_kernel(TensorType.of(weight)):
-            magnitude = magnitude_of(weight)
+            magnitude = float(torch.linalg.vector_norm(weight, 1, dtype=torch.float64))
             if math.isfinite(magnitude):
                 calls.setdefault(Site(node.layer, magnitude), []).append(node)
     return calls
@@ -90,9 +83,9 @@ def ranges_by_node(graph: Graph, calibration: Ranges) -> dict[str, Range]:
         if any(len(each.gains) not in (0, channels) for each in own):
             continue
         if own and len(own) != len(nodes):  # so no call is known by its turn
-            if any(each.gains or each.is_too_coarse for each in own):
+            if any(each.gains != own[0].gains or each.is_too_coarse for each in own):
                 continue
             low, high = min(each.low for each in own), max(each.high for each in own)
-            own = [Range(site, low, high, (0.0,) * filters)] * len(nodes)
+            own = [Range(site, low, high, (0.0,) * filters, own[0].gains)] * len(nodes)
         found.update(zip((node.name for node in nodes), own, strict=False))
     return {name: own for name, own in found.items() if own.low < own.high}

@@ -1,0 +1,121 @@
+"""Finds what the compiler's passes have made of each rounded weight.
+
+They scale filters and channels, drop some, and turn others round. Instead of following each
+rewrite, the passes are run again on twins of the network, whose weights differ in one respect.
+"""
+
+from collections.abc import Callable
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from torch import Tensor
+
+from cocolab.compiler.calibration.watching import as_pictures
+from cocolab.compiler.flags import Flags
+from cocolab.compiler.passes.quantise.ranges import Ranges
+from cocolab.compiler.passes.quantise.weights import Rounded, RoundedWeights
+from cocolab.compiler.stages import optimise
+from cocolab.graph import Graph, Node
+from cocolab.graph.operators import WEIGHTED, weighted_inputs
+
+_USUAL_CODE = 32  # so that the simplifier sees weights of about the size that they have
+_SIMILAR = 0.25  # of a weight's norm: rounding moves it by far less, and a rewrite by more
+_MOST_ROUNDS, _SETTLED = 200, 4e-6
+
+_Key = tuple[str, str, torch.Size]  # a layer in every twin
+
+
+class Constants(NamedTuple):
+    """A layer's weight, as a convolution's, and its bias, which is zeros unless it is constant."""
+
+    weight: Tensor
+    bias: Tensor
+
+
+class Twins:
+    """A network after all passes, with its weights rounded, and in other forms on demand."""
+
+    def __init__(self, bound: Graph, flags: Flags, weights: RoundedWeights) -> None:
+        self._bound, self._flags, self._weights = bound, flags, weights
+        self.graph = optimise(bound, flags, Ranges(weights=weights))
+
+    def rounded(self, node: Node) -> Constants:
+        return _constants_of(node, self.graph)
+
+    def exact(self, node: Node) -> Constants:
+        """Give them as they were: or as they are, if rounding led the simplifier another way."""
+        own = self.rounded(node)
+        other = self._exact.get(_key(node, own.weight), own)
+        return other if other.weight.dist(own.weight) <= _SIMILAR * own.weight.norm() else own
+
+    def gains(self, node: Node) -> Tensor:
+        """Find the gain for each channel with which the layer's weight is its codes again.
+
+        It is NaN where any will do, as for a channel that no rounded weight reads.
+        """
+        weight, groups = self.rounded(node).weight, node.attrs.get("groups", 1)
+        key = _key(node, weight)
+        is_rounded = key in self._signs and not self._signs[key].weight.equal(weight)
+        if not is_rounded or key not in self._signs_with_gains:
+            return torch.full((groups * weight.shape[1],), torch.nan)
+        plain, with_gains = (
+            twin[key].weight.abs().flatten(2).amax(dim=2).unflatten(0, (groups, -1))
+            for twin in (self._signs, self._signs_with_gains)
+        )
+        own = with_gains.amax(dim=1) / plain.amax(dim=1)
+        return (own * _column_factors(plain)).flatten()
+
+    @cached_property
+    def _exact(self) -> dict[_Key, Constants]:
+        return self._layers({})
+
+    @cached_property
+    def _signs(self) -> dict[_Key, Constants]:
+        return self._changed(lambda weight: _as_signs(weight)._replace(gains=None))
+
+    @cached_property
+    def _signs_with_gains(self) -> dict[_Key, Constants]:
+        return self._changed(_as_signs)
+
+    def _changed(self, change: Callable[[Rounded], Rounded]) -> dict[_Key, Constants]:
+        return self._layers({digest: change(each) for digest, each in self._weights.items()})
+
+    def _layers(self, weights: RoundedWeights) -> dict[_Key, Constants]:
+        graph = optimise(self._bound, self._flags, Ranges(weights=weights))
+        nodes = (n for n in graph.nodes if n.op in WEIGHTED and n.inputs[1] in graph.constants)
+        layers = ((node, _constants_of(node, graph)) for node in nodes)
+        return {_key(node, own.weight): own for node, own in layers}
+
+
+def _key(node: Node, weight: Tensor) -> _Key:
+    return node.name, node.op, weight.shape
+
+
+def _constants_of(node: Node, graph: Graph) -> Constants:
+    _, name, bias, _ = weighted_inputs(node, node.inputs)
+    weight = as_pictures(node, graph.constants[name])
+    return Constants(weight, graph.constants.get(bias, weight.new_zeros(len(weight))))
+
+
+def _as_signs(weight: Rounded) -> Rounded:
+    return weight._replace(codes=weight.codes.sign() * _USUAL_CODE)
+
+
+def _column_factors(sizes: Tensor) -> Tensor:
+    """Write `sizes[group, row, column]` as rows' factors times columns', wherever it is not zero.
+
+    Give the columns', which are ones if it has no such form.
+    """
+    in_rows, in_columns = (sizes.count_nonzero(dim).unsqueeze(dim) for dim in (2, 1))
+    columns = ones = torch.ones(len(sizes), 1, sizes.shape[2])
+    for _ in range(_MOST_ROUNDS):
+        rows = (in_rows / (sizes / columns).sum(dim=2, keepdim=True)).nan_to_num(0, 0)
+        before, columns = (
+            columns,
+            ((sizes * rows).sum(dim=1, keepdim=True) / in_columns).nan_to_num(1),
+        )
+        if before.allclose(columns, rtol=_SETTLED, atol=0):
+            fits = (sizes * rows).allclose(before * sizes.sign(), rtol=10 * _SETTLED, atol=0)
+            return (before if fits else ones)[:, 0]
+    return ones[:, 0]
