@@ -1,8 +1,8 @@
 """The course: exercises, their checkers, and the grading of a class's notebooks.
 
-To add lesson 11, write two files. Both are found by their number, and no list needs editing.
+To add lesson 12, write two files. Both are found by their number, and no list needs editing.
 
-`lessons/l11_topic.py` has a checker for each exercise, named as the function that the student
+`lessons/l12_topic.py` has a checker for each exercise, named as the function that the student
 writes. `lessons/l01_graphs.py` is one to follow.
 
     @exercise  # or @exercise(isolated=True), for an answer that might crash the process
@@ -15,11 +15,11 @@ An isolated checker runs in a kept child process. There a Numba answer is compil
 checks, and a bad index is reported with the array's name. `trial.inputs` holds the copies, for a
 kernel that writes into an argument. `isolated(function, *arguments)` does the same in a notebook.
 
-`notebooks/course/11-topic.ipynb` is the master, with no outputs. In a student's copy the lines
+`notebooks/course/12-topic.ipynb` is the master, with no outputs. In a student's copy the lines
 from `# BEGIN SOLUTION` to `# END SOLUTION` become `raise NotImplementedError`, so they belong
 inside a function. A cell with the tag "solution" is left out.
 
-    lesson = course.Lesson(11)
+    lesson = course.Lesson(12)
     lesson.check(row_sums)  # the last line of the answer's cell
     if lesson.solved(row_sums): ...  # around whatever needs the answer
 

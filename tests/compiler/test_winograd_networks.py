@@ -181,3 +181,19 @@ def test_its_places_are_not_taken_for_a_larger_window(tmp_path):
     torch.save(cocolab.WinogradConv2d(2, 2, square=2).state_dict(), path := tmp_path / "net.pt")
     with pytest.raises(cocolab.Error, match="as a Winograd layer"):
         cocolab.load_model(f"{code}:build", weights=path)
+
+
+@pytest.mark.filterwarnings("ignore:The recipe reaches only")
+def test_a_network_from_onnx_is_calibrated_as_its_module_is(dense, tmp_path):
+    cocolab.simplify(dense, pictures()).to_onnx(source := tmp_path / "dense.onnx")
+    recipe, data = cocolab.Recipe(connectivity=3), pictures((48, 3, 12, 12))
+    ours, theirs = (
+        cocolab.prune(each, recipe, data=data, scheme="winograd")
+        for each in (dense, cocolab.load_model(source))
+    )
+    assert list(winograd_squares(theirs).values()) == [2, 2, 2]
+    assert cocolab.flops(theirs, pictures()) == cocolab.flops(ours, pictures())
+    errors = [(each(data) - dense(data)).norm().item() for each in (ours, theirs)]
+    assert errors[1] == pytest.approx(errors[0], rel=0.2)
+    cocolab.simplify(theirs).to_onnx(path := tmp_path / "pruned.onnx")
+    assert_matches(answer_of_file(path, data), theirs(data))

@@ -33,6 +33,23 @@ SLIPS = [
     (9, "usable_blocks", "if all(configuration", "if any(configuration", "Every piece"),
     (9, "least_hope", "sorted(tuned)[-3:]", "tuned[-3:]", "started best"),
     (9, "least_hope", "sorted(tuned)", "sorted(tuned, key=lambda pair: pair[1])", "started best"),
+    (11, "one_square", "bt.T)).sum(0)", "bt.T))[0]", "all the channels"),
+    (
+        11,
+        "places_reached",
+        "g.abs() @ pattern @ g.abs().T > 0",
+        "g @ pattern @ g.T > 0",
+        "negative",
+    ),
+    (11, "places_reached", "g.abs() @ pattern @ g.abs().T >", "g @ pattern @ g.T !=", "cancel"),
+    (11, "harm", "places.square() * gain", "places.abs() * gain", "square of the weight"),
+    (
+        11,
+        "refit",
+        "effects @ weights).solution",
+        "effects @ (weights * kept)).solution",
+        "its twin",
+    ),
 ]
 
 
