@@ -74,6 +74,16 @@ def with_scaled_input(layer):
     return Lambda(lambda m, x: m.layer(x * factors), layer=layer)
 
 
+def blurred(m, x):
+    """The two weights hold the same numbers."""
+    return torch.conv2d(torch.conv2d(x, m.down, groups=16), m.across, groups=16)
+
+
+def separable():
+    taps = torch.tensor([0.25, 0.5, 0.25]).repeat(16, 1, 1)
+    return Lambda(blurred, down=nn.Parameter(taps[..., None]), across=nn.Parameter(taps[:, None]))
+
+
 def on_tokens(function, **parts):
     return Lambda(lambda m, x: function(m, x.flatten(2).mT), **parts)
 
@@ -83,6 +93,7 @@ REWRITTEN = {
     "scale before": lambda: with_scaled_input(nn.Conv2d(16, 8, 1)),
     "scale before groups": lambda: with_scaled_input(nn.Conv2d(16, 16, 3, groups=2)),
     "depthwise": lambda: nn.Conv2d(16, 32, 3, groups=16),
+    "separable": separable,
     "dead channels": with_dead_channels,
     "unread channel": with_an_unread_channel,
     "signal": lambda: nn.Sequential(nn.Flatten(2), nn.Conv1d(16, 8, 3)),

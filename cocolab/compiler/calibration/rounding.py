@@ -70,12 +70,11 @@ class _Weight:
         return self.key.inside == (0,)
 
     def is_read_as(self, weight: Tensor) -> bool:
-        """Whether a layer's weight is this one, perhaps turned or with an axis more."""
+        """Whether a layer's weight is this one, perhaps turned, or with a signal's taps in a row."""
         own = self.values.T if self.is_turned else self.values
         has_filters_first = self.is_turned or self.key.inside == tuple(range(1, own.ndim))
-        is_alike = own.shape[:2] == weight.shape[:2] and own.numel() == weight.numel()
-        may_be = has_filters_first and is_alike and not self.key.is_table
-        return may_be and own.equal(weight.reshape(own.shape))
+        own = own.unsqueeze(2) if own.ndim == 3 else own
+        return has_filters_first and not self.key.is_table and own.equal(weight)
 
     def join(self, other: "_Weight") -> None:
         if self.fellows is not other.fellows:
