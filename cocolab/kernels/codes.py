@@ -8,6 +8,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import reduce
 from operator import or_
+from typing import Any
 
 import numpy as np
 from llvmlite import ir
@@ -17,7 +18,9 @@ from cocolab.graph.operators import UNBOUNDED
 from cocolab.kernels.builder import I8, Builder, Int, Pointer, Vector, Vectors
 from cocolab.kernels.dot_product import Dot, splat_integer
 from cocolab.kernels.vectors import Lanes
-from cocolab.storage.integers import LARGEST_ACTIVATION, Levels
+from cocolab.storage import Storage
+from cocolab.storage.caching import once_for_each_weight
+from cocolab.storage.integers import LARGEST_ACTIVATION, Levels, round_filters, with_gains
 
 # From here on floats are whole numbers, so adding this rounds, and leaves a code in the low byte.
 _ROUNDER = 2.0**23
@@ -77,9 +80,36 @@ class Coding:
         return each[list(self.channels)].astype(np.float64)
 
 
-def rounded(b: Builder, values: Vectors, row: Pointer) -> list[Lanes]:
-    """Each float's code, in the low byte. A tie goes to the even code, and NaN to the lowest."""
+@once_for_each_weight
+def rounded_weight(storage: Storage, gains: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
+    """The weight's codes, in its own shape, and each filter's scale."""
+    weight = with_gains(storage.to_dense(), gains)
+    codes, scales = round_filters(weight, tuple(range(1, weight.ndim)))
+    return codes, scales.ravel()
+
+
+def scaling_arguments(
+    codes: np.ndarray, scales: np.ndarray, coding: Coding, group: int
+) -> dict[str, Any]:
+    """The padding's word, each filter's first sum, and the worth of a unit of its sums."""
+    spare, levels = (0, -len(codes) % group), coding.levels
+    starts = (coding.dot.offset - levels.zero_point) * codes.reshape(len(codes), -1).sum(axis=1)
+    return {
+        "zero_word": coding.zero_word,
+        "starts": np.pad(starts.astype(np.int32), spare),
+        "scales": np.pad(scales * np.float32(levels.scale), spare),
+    }
+
+
+def rounded(
+    b: Builder, values: Vectors, row: Pointer, factors: Vector | None = None
+) -> list[Lanes]:
+    """Each float's code, in the low byte. A tie goes to the even code, and NaN to the lowest.
+
+    `factors` stand in for the row's, where the lanes hold different channels.
+    """
     factor, offset, low, high = (Lanes(b, b.splat(row[n])) for n in range(ROUNDING_COLUMNS))
+    factor = factor if factors is None else Lanes(b, factors)
     codes = [Lanes(b, value).multiply_add(factor, offset) for value in values]
     codes = [(code > low).choose(code, low) for code in codes]
     return [(code < high).choose(code, high).bits() for code in codes]

@@ -11,8 +11,6 @@ from llvmlite import ir
 from cocolab.kernels.builder import I32, Builder, Pointer, Vector
 from cocolab.kernels.vectors import Lanes
 
-# Adding this rounds a small float to the nearest even integer, and leaves that in the low bits.
-_ROUNDER = 1.5 * 2**23
 _PMADDWD = {4: "sse2.pmadd.wd", 8: "avx2.pmadd.wd", 16: "avx512.pmaddw.d.512"}
 
 
@@ -65,22 +63,6 @@ class Dot:
 
 VPDPBUSD, SDOT = Dot("vpdpbusd", 4), Dot("sdot", 4, offset=128)
 VPDPWSSD, PMADDWD, PORTABLE = Dot("vpdpwssd", 2), Dot("pmaddwd", 2), Dot("portable", 2)
-
-
-class Quantiser:
-    """Rounds floats to codes from 0 to 255, in the lowest slot. NaN becomes 0."""
-
-    def __init__(self, zero_point: Lanes, dot: Dot) -> None:
-        self._offset = dot.offset
-        self._low, self._high = -zero_point, 255.0 - zero_point
-        self._excess = (_ROUNDER - zero_point).bits()
-
-    def __call__(self, steps: Lanes) -> Lanes:
-        """`steps` are the floats over their scale."""
-        steps = (steps > self._low).choose(steps, self._low)
-        steps = (steps < self._high).choose(steps, self._high)
-        codes = (steps + _ROUNDER).bits().minus(self._excess)
-        return codes.minus(self._offset) & 0xFF if self._offset else codes
 
 
 def splat_integer(b: Builder, scalar: ir.Value) -> Lanes:

@@ -1,3 +1,4 @@
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -40,3 +41,11 @@ def dot_target(request, monkeypatch):
         dot = replace(real.dot, instruction="portable")
         monkeypatch.setattr(Flags, "machine", replace(target_named("host"), dot=dot, **sizes))
     return request.param
+
+
+@pytest.fixture
+def kernels_alone(monkeypatch):
+    """Every layer is rounded, and every input reaches it, even one that saturates."""
+    monkeypatch.setattr("cocolab.compiler.calibration.comparison.TOLERANCE", math.inf)
+    monkeypatch.setattr("cocolab.compiler.calibration.gains.STRENGTHS", ())
+    monkeypatch.setattr("cocolab.compiler.cpu.backend.guards_for", lambda *_: {})

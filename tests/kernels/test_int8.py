@@ -1,6 +1,5 @@
 """int8 convolutions, held to integer arithmetic in numpy."""
 
-import math
 import random
 import re
 from dataclasses import replace
@@ -31,14 +30,7 @@ CASES = [
 JUMPS = r"(?m)^\.?LBB\w+:|^\s+(?:j\w+|b|b\.\w+|[ct]bn?z)\s.*$"
 ENDINGS = "nothing", "residual", "pool"
 SIDES = [2, 3, 5, 7, 8, 13, 14, 17, 31]
-
-
-@pytest.fixture(autouse=True)
-def _kernels_alone(monkeypatch):
-    """Every layer is rounded, and every input reaches it, even one that saturates."""
-    monkeypatch.setattr("cocolab.compiler.calibration.comparison.TOLERANCE", math.inf)
-    monkeypatch.setattr("cocolab.compiler.calibration.gains.STRENGTHS", ())
-    monkeypatch.setattr("cocolab.compiler.cpu.backend.guards_for", lambda *_: {})
+pytestmark = pytest.mark.usefixtures("kernels_alone")
 
 
 def with_codes(layer, storage, rng):

@@ -5,8 +5,8 @@ are added together at the end. Linear and recurrent layers share this.
 """
 
 from dataclasses import dataclass, replace
-from functools import reduce
-from typing import Any, NamedTuple
+from functools import partial, reduce
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
@@ -54,7 +54,7 @@ class RowSums:
         height = lanes * min(2, ceil_div(filters, lanes))
         return cls(lanes, height, dense=True, wide=False, is_long=is_long)
 
-    def for_samples(self, samples: int) -> "RowSums":
+    def for_samples(self, samples: int) -> Self:
         return replace(self, samples=min(samples, MOST_SAMPLES))
 
     @property
@@ -78,13 +78,13 @@ class RowSums:
         columns = replace(args.columns, element=I32) if self.wide else args.columns
 
         def add_vector(entry: Int, sums: Vectors) -> Vectors:
-            own = args.weights + entry * self.height
-            weights = [b.load(own + v * self.lanes, self.lanes) for v in range(self.vectors)]
+            starts = (entry * self.height + v * self.lanes for v in range(self.vectors))
+            weights = [self.weights(b, args.weights, start) for start in starts]
             at = [entry - first if self.dense else columns[entry + n] for n in range(self.abreast)]
             width = self.lanes // self.abreast
             values = [joined(b, [b.splat(row[column], width) for column in at]) for row in inputs]
             pairs = ((x, weight) for x in values for weight in weights)
-            return [b.multiply_add(*pair, total) for pair, total in zip(pairs, sums, strict=True)]
+            return [self.multiply_add(b, *pair, to) for pair, to in zip(pairs, sums, strict=True)]
 
         def add_several(turn: Int, sums: Vectors) -> Vectors:
             entry = first + turn * (chains * self.abreast)
@@ -93,9 +93,9 @@ class RowSums:
             return [total for part in parts for total in part]
 
         turns = (last - first) // (chains * self.abreast)
-        zeros = [b.splat(0.0, self.lanes)] * size * chains
+        zeros = [self.zeros(b)] * size * chains
         sums = summed(b, 0, turns, zeros, add_several, is_long=self.is_long)
-        sums = [reduce(b.add, sums[n::size]) for n in range(size)]
+        sums = [reduce(partial(self.add, b), sums[n::size]) for n in range(size)]
         if self.dense:
             sums = b.loop(first + turns * chains, last, sums, add_vector)
         for n, total in enumerate(sums):
@@ -104,8 +104,22 @@ class RowSums:
 
     def _folded(self, b: Builder, total: Vector) -> Vector:
         while total.type.count > self.height:
-            total = b.add(*halves(b, total))
+            total = self.add(b, *halves(b, total))
         return total
+
+    # The arithmetic, which int8 replaces
+
+    def zeros(self, b: Builder) -> Vector:
+        return b.splat(0.0, self.lanes)
+
+    def weights(self, b: Builder, table: Pointer, at: Int) -> Vector:
+        return b.load(table + at, self.lanes)
+
+    def multiply_add(self, b: Builder, inputs: Vector, weights: Vector, total: Vector) -> Vector:
+        return b.multiply_add(inputs, weights, total)
+
+    def add(self, b: Builder, total: Vector, other: Vector) -> Vector:
+        return b.add(total, other)
 
 
 @once_for_each_weight
@@ -132,8 +146,9 @@ def packed_rows(storage: Storage, sums: RowSums) -> Rows:
 
 def _on_a_line(weights: np.ndarray) -> np.ndarray:
     """A plan may read them where they lie, and a vector that straddles cache lines is two loads."""
-    room = np.empty(weights.size + LINE_FLOATS, np.float32)
-    start = -(room.ctypes.data // room.itemsize) % LINE_FLOATS
+    line = 4 * LINE_FLOATS // weights.itemsize
+    room = np.empty(weights.size + line, weights.dtype)
+    start = -(room.ctypes.data // room.itemsize) % line
     placed = room[start : start + weights.size].reshape(weights.shape)
     placed[...] = weights
     return placed

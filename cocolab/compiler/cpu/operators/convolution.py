@@ -6,6 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from cocolab.compiler.cpu.formats import is_matrix_product, other_methods, suits_own_kernel
+from cocolab.compiler.cpu.integers import runs_in_int8
 from cocolab.compiler.cpu.lowering import CpuLowerer, CpuLowering, Tiles
 from cocolab.compiler.cpu.operators.elementwise import mapped
 from cocolab.compiler.cpu.operators.pooling import max_pooled
@@ -22,7 +23,8 @@ from cocolab.kernels.convolution.methods import METHODS, convolution_steps, kern
 from cocolab.kernels.convolution.pairs import Member, in_a_pair, pair_steps
 from cocolab.kernels.convolution.plain_steps import plain_steps
 from cocolab.kernels.layout import Layout, Stored, layouts_for_window
-from cocolab.kernels.operators.matrix import matrix_step
+from cocolab.kernels.operators.matrix import Operands, matrix_step
+from cocolab.kernels.operators.matrix_int8 import int8_matrix_steps
 from cocolab.runtime.own_kernel import own_step
 from cocolab.storage import Fkw
 from cocolab.tuning.task import Task
@@ -142,7 +144,13 @@ def _linear(cpu: CpuLowering, node: Node) -> str:
     places = program.plain(x).place(), program.new(node.name).place(), other
     clamp = node.attrs.get("clamp", UNBOUNDED)
     samples = math.prod(cpu.shape(node.name)) // len(bias)
-    program.append(matrix_step(storage, bias, clamp, samples, places, cpu.lanes, cpu.threads))
+    operands, known = Operands(*places, bias, clamp, samples), cpu.ranges.get(node.name)
+    if known and cpu.flags.vectorize and runs_in_int8(storage, known):
+        coding = Coding.of(cpu.target.dot, known.levels, storage.shape)
+        program += int8_matrix_steps(storage, operands, coding, cpu.lanes, cpu.threads)
+        cpu.in_int8.add(node.name)
+    else:
+        program.append(matrix_step(storage, operands, cpu.lanes, cpu.threads))
     return storage.kind
 
 

@@ -11,9 +11,9 @@ import numpy as np
 
 from cocolab.graph.windows import Window
 from cocolab.kernels.builder import Builder, Int, Vector, Vectors
+from cocolab.kernels.codes import rounded_weight, scaling_arguments
 from cocolab.kernels.convolution.depthwise import Depthwise, DepthwiseMethod
 from cocolab.kernels.convolution.int8.direct import first_sums, scaled, zero_words
-from cocolab.kernels.convolution.int8.packing import rounded_weight, scaling_arguments
 from cocolab.kernels.convolution.layer import Layer
 from cocolab.kernels.dot_product import Dot
 from cocolab.kernels.kernel import MOST_SUMS

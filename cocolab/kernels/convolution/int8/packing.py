@@ -1,17 +1,17 @@
 """Lays a layer's int8 weights out in the slots and the order in which its kernel reads them."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 
-from cocolab.kernels.codes import Coding
+from cocolab.kernels.codes import Coding, rounded_weight, scaling_arguments
 from cocolab.kernels.convolution.int8.direct import IntegerConvolution
 from cocolab.kernels.convolution.packing import Packed
 from cocolab.storage import Storage
 from cocolab.storage.arrays import running_total
 from cocolab.storage.caching import once_for_each_weight
-from cocolab.storage.integers import LARGEST_ACTIVATION, Levels, round_filters, with_gains
+from cocolab.storage.integers import LARGEST_ACTIVATION, Levels
 from cocolab.storage.rows import stack_filters
 
 
@@ -21,13 +21,6 @@ class Block(NamedTuple):
     slots: np.ndarray  # [entry, filter, slot]
     cells: np.ndarray
     entries: np.ndarray  # in each group
-
-
-@once_for_each_weight
-def rounded_weight(storage: Storage, gains: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
-    """The weight's codes, in its own shape, and each filter's scale."""
-    codes, scales = round_filters(with_gains(storage.to_dense(), gains), (1, 2, 3))
-    return codes, scales.ravel()
 
 
 def largest_sums(weights: np.ndarray, zero_point: int, axis: tuple[int, ...]) -> np.ndarray:
@@ -42,19 +35,6 @@ def sum_bits(storage: Storage, levels: Levels) -> int:
     """How many bits a layer's sums can come to, without the sign."""
     codes, _ = rounded_weight(storage, levels.gains)
     return int(largest_sums(codes, levels.zero_point, (1, 2, 3)).max()).bit_length()
-
-
-def scaling_arguments(
-    codes: np.ndarray, scales: np.ndarray, coding: Coding, group: int
-) -> dict[str, Any]:
-    """The padding's word, each filter's first sum, and the worth of a unit of its sums."""
-    spare, levels = (0, -len(codes) % group), coding.levels
-    starts = (coding.dot.offset - levels.zero_point) * codes.reshape(len(codes), -1).sum(axis=1)
-    return {
-        "zero_word": coding.zero_word,
-        "starts": np.pad(starts.astype(np.int32), spare),
-        "scales": np.pad(scales * np.float32(levels.scale), spare),
-    }
 
 
 @once_for_each_weight

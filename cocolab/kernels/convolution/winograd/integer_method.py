@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from cocolab.kernels.convolution.int8.packing import rounded_weight
+from cocolab.kernels.codes import rounded_weight
 from cocolab.kernels.convolution.layer import Layer, Schedule
 from cocolab.kernels.convolution.winograd.integers import (
     IntegerWinograd,
