@@ -4,7 +4,7 @@
 
 `rivals` takes a row's network from the folder if that holds ROW.coco. Else it calibrates an int8
 row on imagenet-sample and leaves it there, and reads a Winograd row's weights from the
-ROW.safetensors that `figures.winograd` saved. The rows of `zeros` are NETWORK/PRECISION/RECIPE.
+file that `figures.winograd` saved. The rows of `zeros` are NETWORK/PRECISION/RECIPE.
 """
 
 import argparse
@@ -194,7 +194,8 @@ def race_of(
 
 
 def source_of(name: str, subject: rivals.Subject, folder: Path, notes: list[str]) -> Source | None:
-    row, compiled, weights = ROWS[name], folder / f"{name}.coco", folder / f"{name}.safetensors"
+    row, compiled = ROWS[name], folder / f"{name}.coco"
+    weights = folder / f"{name.replace(VGG, 'vgg16')}.safetensors"  # which holds the whole network
     if compiled.exists():
         notes.append(f"{name} is read from {compiled}. Delete that to make it anew.")
         return compiled

@@ -149,4 +149,5 @@ def test_a_large_mean_that_a_later_batch_norm_takes_away_is_corrected_in_float32
 def test_the_mean_that_an_earlier_batch_norm_takes_away_is_not_corrected_again():
     model = nn.Sequential(nn.BatchNorm1d(8, momentum=1), nn.Linear(8, 16))
     model(data := 12 + torch.randn(128, 8))
-    assert worst(in_int8(model.eval(), data)(data[:4]), model(data[:4])) < 0.01
+    weights_alone = in_int8(model.eval(), data, vectorize=False)  # the input is not rounded
+    assert worst(weights_alone(data[:4]), model(data[:4])) < 0.01

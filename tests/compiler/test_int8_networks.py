@@ -63,7 +63,7 @@ def test_it_is_close_to_torch_and_explains_each_layers_precision(saved):
     model, fast, _ = saved
     x = torch.randn(1, 3, 12, 12)
     assert 1e-4 < error(fast(x), model(x)) < 0.02
-    assert precisions(fast) == ["int8"] * 5 + ["float32"]
+    assert precisions(fast) == ["int8"] * 6
     assert [layer.storage for layer in fast.layers] == ["dense", "fkw", "dense", "block", "dense"]
     assert "zero_point: 0" in str(fast.layers[1])
 

@@ -96,7 +96,7 @@ def test_a_row_has_the_same_bits_in_any_batch(as_picture, gains, monkeypatch):
     layer, x = nn.Linear(37, 21), torch.randn(32, 37)
     if as_picture:
         layer, x = nn.Conv2d(37, 21, 1), x[..., None, None]
-    fast = cocolab.compile(nn.Sequential(layer), x[:1], precision="int8", data=x, threads=1)
+    fast = cocolab.compile(layer, x[:1], precision="int8", data=x, threads=1)
     if gains:
         ranges = fast._variants.ranges
         rescaled = ranges.layers[0]._replace(gains=tuple(np.linspace(0.3, 2, 37)))
