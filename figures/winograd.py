@@ -27,7 +27,16 @@ def at_rates(rates: dict[str, float | None]) -> Recipe:
     return Recipe(layers={k: rate and {"connectivity": rate} for k, rate in rates.items()})
 
 
-RESNET18 = {"layer*.conv?": 3.6, "layer[234].0.conv1": 1}
+RESNET18 = {
+    "layer1": 4,
+    "layer2.*.conv?": 3.3,
+    "layer3.*.conv?": 3,
+    "layer4.0.conv2": 2.2,
+    "layer4.1.conv1": 2.5,
+    "layer4.1.conv2": 3.3,
+    "layer2.0.conv1": 1.5,  # of stride 2, as are the next
+    "layer[34].0.conv1": 1,
+}
 VGG16 = {
     "features.0": None,
     "features.2": 5.3,
@@ -37,7 +46,7 @@ VGG16 = {
     "features.2[468]": 2.2,
 }
 CASES = {  # each with its samples
-    "resnet18": ("timm/resnet18.tv_in1k", at_rates(RESNET18), 750),
+    "resnet18": ("timm/resnet18.tv_in1k", at_rates(RESNET18), 640),
     "vgg16": ("timm/vgg16.tv_in1k", at_rates(VGG16), 128),
 }
 HELD_OUT = 4  # one picture in so many

@@ -126,14 +126,11 @@ def error_of(found, model=None):
         return float(functional.mse_loss(found(inputs), wanted) / wanted.var(dim=0).mean())
 
 
-@pytest.mark.parametrize("least_rows", [20_000, 0], ids=["every position", "sampled"])
+@pytest.mark.parametrize("saving", [1, 0], ids=["by shifted pixels", "patch by patch"])
 @pytest.mark.parametrize(("square", "padding"), [(2, (1, 1, 1, 1)), (4, (0, 2, 1, 0))])
-def test_the_moments_give_the_error_of_any_weight(square, padding, least_rows, monkeypatch):
+def test_the_moments_give_the_error_of_any_weight(square, padding, saving, monkeypatch):
     """Against the layer itself, run on the picture at each shift."""
-    monkeypatch.setattr("cocolab.pruning.calibration.places.LEAST_ROWS", least_rows)
-    monkeypatch.setattr("cocolab.pruning.calibration.places.ROWS_PER_UNKNOWN", 10**6)
-    if not least_rows:  # all positions still, but one by one
-        monkeypatch.setitem(places.SAVING_BY_OVERLAP, square, 0)
+    monkeypatch.setitem(places.SAVING_BY_OVERLAP, square, saving)
     torch.manual_seed(0)
     side, (top, left, bottom, right) = square + 2, padding
     inputs = torch.randn(4, 8, 9, 7) + 0.5
@@ -268,3 +265,17 @@ def test_a_held_step_at_any_place_moves_the_outputs_about_as_far(optimiser):
     )
     assert not layer.weight[0, 0].any()
     assert moves.max() < 4 * moves.min()
+
+
+@pytest.mark.parametrize(
+    ("side", "square", "dtype"),
+    [(1, 4, torch.float32), (3, 2, torch.bfloat16), (5, 4, torch.float64)],
+)
+def test_calibration_takes_tiny_pictures_dead_channels_and_other_types(side, square, dtype):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(2, 6, 1), nn.ReLU(), nn.Conv2d(6, 5, 3, padding=1)).eval()
+    model[0].bias.data[0] = -100
+    model, inputs = model.to(dtype), torch.randn(64, 2, side, side).to(dtype)
+    found = pruned(Recipe(connectivity=3, square=square), model, data=inputs)
+    assert found[2].weight.dtype == dtype
+    assert functional.mse_loss(found(inputs), model(inputs)) < 0.1 * model(inputs).var()

@@ -8,6 +8,7 @@ multiplied by `(A'ΩA)[p, q]`.
 The layer meets only every second or fourth patch along an axis, but all are fair samples.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from itertools import zip_longest
 
@@ -45,58 +46,78 @@ def moments_of_places(
 
     `metric` says how the errors in a square's cells add up. By default they are independent.
     """
-    (filters, channels, side, _), square = weight.shape, weight.shape[2] - 2
-    transforms, columns = TRANSFORMS[square], weight[0].numel()
-    to_places, to_cells = (on_both_axes(m, weight) for m in (transforms.inputs, transforms.outputs))
-    metric = torch.eye(square**2, dtype=weight.dtype) if metric is None else metric
-    metric = metric / metric.sum()  # so that a constant is its own mean
-
-    sizes = [output_size(batch.shape, padding) for batch in inputs]
+    square, sizes = weight.shape[2] - 2, [output_size(batch.shape, padding) for batch in inputs]
     # How many squares fit along each axis, at any shift, once the last one is made whole.
     grids = [
-        (len(x), *(n + -n % square - square + 1 for n in s))
-        for x, s in zip(inputs, sizes, strict=True)
+        (len(batch), *(n + -n % square - square + 1 for n in size))
+        for batch, size in zip(inputs, sizes, strict=True)
     ]
-    wanted = max(LEAST_ROWS, ROWS_PER_UNKNOWN * columns)
-    positions = sum(samples * height * width for samples, height, width in grids)
-    takes_all = positions <= SAVING_BY_OVERLAP[square] * wanted and len(set(sizes)) == 1
-    patch, cells = Window((side, side), padding=padding), Window((square, square))
+    positions, rows = (
+        sum(map(math.prod, grids)),
+        max(LEAST_ROWS, ROWS_PER_UNKNOWN * weight[0].numel()),
+    )
+    takes_all = positions <= SAVING_BY_OVERLAP[square] * rows and len(set(sizes)) == 1
+    patch, cells = Window((square + 2, square + 2), padding=padding), Window((square, square))
 
-    zeros = weight.new_zeros
+    sums, columns = _Sums(weight, metric), weight[0].numel()
     if takes_all:
-        xx = overlapping_gram(side_by_side(inputs), patch, *grids[0][1:])[None]
+        gram = overlapping_gram(side_by_side(inputs), patch, *grids[0][1:])[None]
     else:
-        xx = zeros(1, columns, columns)
-    x, ex, e, ee = zeros(side**2, channels), zeros(side**2, filters, channels), *zeros(2, filters)
-    chosen, count = some_positions(grids, positions if takes_all else wanted), 0
+        gram = weight.new_zeros(1, columns, columns)
+    chosen = some_positions(grids, positions if takes_all else rows)
     for batch, where, error in zip_longest(inputs, chosen, errors or ()):
-        count += where.shape[1]
         for some in where.split(max(1, NUMBERS_AT_ONCE // columns), dim=1):
             checkpoint()
-            pixels = cells_under(batch, patch, *some)  # cell, row, channel
-            x += to_places @ pixels.sum(dim=1)
+            pixels = cells_under(batch, patch, *some)
+            sums.add(pixels, None if error is None else cells_under(error, cells, *some))
             if not takes_all:
-                add_gram(xx, pixels.permute(1, 2, 0).flatten(1)[None])
-            if error is not None:
-                lost = cells_under(error, cells, *some)
-                weighed = _along_cells(metric, lost)
-                ex.baddbmm_(_along_cells(to_cells.T, weighed).mT, _along_cells(to_places, pixels))
-                e += weighed.sum(dim=(0, 1))
-                ee += (weighed * lost).sum(dim=(0, 1))
+                add_gram(gram, pixels.permute(1, 2, 0).flatten(1)[None])
+    outputs = sum(len(batch) * math.prod(size) for batch, size in zip(inputs, sizes, strict=True))
+    return sums.moments(gram if takes_all else mirrored(gram), outputs)
 
-    xx = xx if takes_all else mirrored(xx)
-    coupling = to_cells.T @ metric @ to_cells / count
-    for strip in xx.view(channels, side**2, channels, side**2):  # in place, as it may be gigabytes
-        strip.copy_(_along_cells(to_places, strip) @ to_places.T * coupling[:, None])
-    x = (x.T * (metric @ to_cells).sum(dim=0) / count).reshape(1, 1, columns)
-    ex = ex.permute(1, 2, 0).reshape(1, filters, columns) / count
-    e, ee = (total.view(1, filters, 1) / count for total in (e, ee))
 
-    dense = weight.reshape(1, filters, columns)
-    yx, y = dense @ xx + ex, dense @ x.mT + e
-    yy = (dense * (yx + ex)).sum(dim=2, keepdim=True) + ee
-    outputs = sum(len(x) * height * width for x, (height, width) in zip(inputs, sizes, strict=True))
-    return Moments(outputs, xx, yx, x, y, (yy - y.square()).clamp(min=0))
+class _Sums:
+    """Sums over patches: of their places `x`, of their squares' errors `e`, and of products."""
+
+    def __init__(self, weight: Tensor, metric: Tensor | None) -> None:
+        (filters, channels, side, _), zeros = weight.shape, weight.new_zeros
+        inputs, _, outputs = TRANSFORMS[side - 2]
+        self._to_places, self._to_cells = (
+            on_both_axes(inputs, weight),
+            on_both_axes(outputs, weight),
+        )
+        metric = torch.eye(len(self._to_cells), dtype=weight.dtype) if metric is None else metric
+        self._metric = metric / metric.sum()  # so that a constant is its own mean
+        self._dense, self._count = weight.reshape(1, filters, -1), 0
+        self._x, self._ex = zeros(side**2, channels), zeros(side**2, filters, channels)
+        self._e, self._ee = zeros(2, filters)
+
+    def add(self, pixels: Tensor, errors: Tensor | None) -> None:
+        """Takes patches, and the errors in their squares, each as (cell, position, channel)."""
+        self._count += pixels.shape[1]
+        self._x += self._to_places @ pixels.sum(dim=1)
+        if errors is not None:
+            weighed = _along_cells(self._metric, errors)
+            by_place = _along_cells(self._to_cells.T, weighed)
+            self._ex.baddbmm_(by_place.mT, _along_cells(self._to_places, pixels))
+            self._e += weighed.sum(dim=(0, 1))
+            self._ee += (weighed * errors).sum(dim=(0, 1))
+
+    def moments(self, gram: Tensor, positions: int) -> Moments:
+        """Turns the X'X of the patches' pixels into that of places, in place, as it may be huge."""
+        (places, channels), dense, count = self._x.shape, self._dense, self._count
+        coupling = self._to_cells.T @ self._metric @ self._to_cells / count
+        for strip in gram.view(channels, places, channels, places):
+            strip.copy_(
+                _along_cells(self._to_places, strip) @ self._to_places.T * coupling[:, None]
+            )
+        x = (self._x.T * (self._metric @ self._to_cells).sum(dim=0) / count).reshape(1, 1, -1)
+        ex = self._ex.permute(1, 2, 0).reshape(dense.shape) / count
+        e, ee = (total.view(1, -1, 1) / count for total in (self._e, self._ee))
+
+        yx, y = dense @ gram + ex, dense @ x.mT + e
+        yy = (dense * (yx + ex)).sum(dim=2, keepdim=True) + ee
+        return Moments(positions, gram, yx, x, y, (yy - y.square()).clamp(min=0))
 
 
 def _along_cells(matrix: Tensor, values: Tensor) -> Tensor:
