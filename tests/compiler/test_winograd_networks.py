@@ -92,6 +92,23 @@ def test_halves_are_computed_in_float32(model):
     assert (found - wanted).abs().max() < 1e-3 * wanted.abs().max()
 
 
+def test_under_int8_it_stays_near_and_its_file_gives_the_same_bits(dense, tmp_path):
+    data, x = pictures((32, 3, 12, 12)), pictures()
+    model = cocolab.prune(dense, cocolab.Recipe(connectivity=2), scheme="winograd", example=x)
+    fast = cocolab.compile(model, x, precision="int8", data=data)
+    assert (fast(x) - model(x)).norm() < 0.05 * model(x).norm()
+    fast.save(path := tmp_path / "net.coco")
+    assert torch.equal(cocolab.load(path)(x), fast(x))
+
+
+def test_a_nan_spreads_as_far_as_in_the_module(model):
+    x = pictures((1, 3, 24, 24))
+    fast = cocolab.compile(model, x)
+    x[0, 0, 1, 2] = torch.nan
+    assert not model(x).isnan().all()
+    assert_matches(fast(x), model(x))
+
+
 def test_a_coco_file_holds_only_the_kept_places(tmp_path):
     torch.manual_seed(0)
     model, x = (

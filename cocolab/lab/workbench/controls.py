@@ -127,7 +127,7 @@ class Controls:
         compiler = rows(self.by_name, *(name for name in self.by_name if name in FLAGS))
         self._suit_the_scheme()
         return {
-            "Prune": widgets.VBox([*recipe, instead()]).add_class("coco-tight"),
+            "Prune": widgets.VBox([*recipe, instead()]).add_class("coco-snug"),
             "Patterns": widgets.VBox([kind, drawing, instead()]),
             "Layer": widgets.VBox(one_layer),
             "Compile": widgets.VBox(compiler).add_class("coco-tight"),
