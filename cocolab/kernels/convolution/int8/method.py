@@ -134,8 +134,8 @@ class IntegerMethod(DirectMethod):
         """Cut the channels into blocks for the first-level cache, unless loops get too short."""
         channels, near = layer.weight[1], NEAR_PATCH_BYTES / (4 * target.lanes)
         step = self.kernel(layer, tile).channels_in_a_cell
-        if layer.is_flat and step > 1:  # its words are read where they lie
-            return replace(tile, channels=channels, packed=False, unroll=1 + (tile.filters > 1))
+        if layer.is_flat and step > 1 and tile.filters > 1:  # its words are read where they lie
+            return replace(tile, channels=channels, packed=False, unroll=2)
         for room in (near, 2 * near, LARGEST_PATCH):
             blocks = ceil_div(channels, max(1, self.most_channels(layer, tile, target, room)))
             if entries >= FEWEST_ENTRIES * blocks:
