@@ -11,18 +11,13 @@ class FormatCosts(NamedTuple):
     convolution: float
     linear: float
     # To choose a method and a schedule, in the unit of `Method.cost`:
-    multiply_add: float  # one stored weight on one vector of outputs, with its share of the loads
     density: float  # the share of a layer's weights that it usually stores
     unroll: int  # entries for each turn of the innermost loop
 
 
 FORMAT_COSTS = {
-    Dense.kind: FormatCosts(convolution=1.0, linear=1.0, multiply_add=1.15, density=1, unroll=4),
-    Fkw.kind: FormatCosts(
-        convolution=1.25, linear=math.inf, multiply_add=1.35, density=1 / 8, unroll=1
-    ),
-    Blocks.kind: FormatCosts(
-        convolution=1.2, linear=1.6, multiply_add=1.35, density=1 / 4, unroll=2
-    ),
-    Csr.kind: FormatCosts(convolution=1.7, linear=5.0, multiply_add=1.6, density=1 / 8, unroll=1),
+    Dense.kind: FormatCosts(convolution=1.0, linear=1.0, density=1, unroll=4),
+    Fkw.kind: FormatCosts(convolution=1.25, linear=math.inf, density=1 / 8, unroll=1),
+    Blocks.kind: FormatCosts(convolution=1.2, linear=1.6, density=1 / 4, unroll=2),
+    Csr.kind: FormatCosts(convolution=1.7, linear=5.0, density=1 / 8, unroll=1),
 }

@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import lru_cache, reduce
 from operator import or_
+from typing import NamedTuple
 
 from cocolab.graph.windows import Pair
 from cocolab.kernels.convolution.direct import Convolution
@@ -30,6 +31,23 @@ _FILTER_BLOCKS = (1, 2, 4, 8, 16)
 
 _LOAD, BROADCAST, _ENTRY, _COPY, _SEPARATE_POOL = 0.5, 0.6, 1.5, 5, 12
 NARROWING = 0.7  # of its share, that a column less saves
+SPARSE_MARGIN = 1.15  # the model's error, within which a dense kernel is the safe choice
+
+
+class _Rates(NamedTuple):
+    """The time of each thing that a kernel does, fitted to layers of all formats."""
+
+    product: float
+    load: float
+    far_load: float  # from the second cache
+    weight: float
+    loop: float
+    saved_sum: float  # between blocks of channels
+    copy: float  # of a cell
+
+
+_RATES_AVX512 = _Rates(0.55, 0.93, 1.43, 0.9, 0, 2.1, 9)
+_RATES_AVX2 = _Rates(0.55, 0.74, 0.84, 0.76, 4.4, 1.6, 6)
 
 
 class DirectMethod(Method):
@@ -74,8 +92,20 @@ class DirectMethod(Method):
         return replace(best, reorder=flags.reorder, live_taps=live_taps)
 
     def time(self, problem: Problem) -> float:
-        layer = problem.layer
-        return layer.kept * math.prod(layer.tile) * layer.costs.multiply_add
+        layer, schedule, lanes = problem.layer, self.schedule(problem), problem.target.lanes
+        kernel, rates = kernel_for(layer, schedule), _RATES_AVX512 if lanes > 8 else _RATES_AVX2
+        tiles, work = tile_count(layer, schedule), self.work(layer, schedule)
+        blocks = ceil_div(layer.weight[1], schedule.channels)
+        runs = tiles * ceil_div(layer.weight[0], schedule.filters) * blocks
+        is_far = 4 * lanes * kernel.patch_vectors(schedule.channels) > 1.3 * NEAR_PATCH_BYTES
+        time = (
+            rates.product * work.multiply_adds
+            + (rates.far_load if is_far or not schedule.packed else rates.load) * work.loads
+            + rates.weight * tiles * layer.kept
+            + (rates.loop * len(kernel.patterns) + rates.saved_sum * kernel.sums) * runs
+            + rates.copy * tiles * layer.groups * kernel.patch_vectors(layer.weight[1])
+        )
+        return time if layer.is_dense else time * SPARSE_MARGIN
 
     def options(self, problem: Problem, tile: Schedule, chosen: Schedule) -> Options:
         layer, flags = problem.layer, problem.flags

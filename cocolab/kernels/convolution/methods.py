@@ -14,7 +14,7 @@ from cocolab.kernels.convolution.int8.gather import GatherMethod
 from cocolab.kernels.convolution.int8.squares import SquaresMethod
 from cocolab.kernels.convolution.layer import Layer, Schedule
 from cocolab.kernels.convolution.method import Method, Operands, Problem
-from cocolab.kernels.convolution.taps import TapsMethod
+from cocolab.kernels.convolution.reformatted import TapsMethod, WithZerosMethod
 from cocolab.kernels.convolution.winograd.integer_method import (
     IntegerWinogradMethod,
     SparseIntegerWinogradMethod,
@@ -24,7 +24,14 @@ from cocolab.kernels.kernel import Step
 from cocolab.kernels.layout import Stored
 from cocolab.storage import Storage
 
-_FLOAT = (DirectMethod(), DepthwiseMethod(), TapsMethod(), WinogradMethod(), SparseWinogradMethod())
+_FLOAT = (
+    DirectMethod(),
+    DepthwiseMethod(),
+    TapsMethod(),
+    WithZerosMethod(),
+    WinogradMethod(),
+    SparseWinogradMethod(),
+)
 _INT8 = (
     *(GatherMethod(), ChannelsMethod(), DenseMethod(), SquaresMethod(), IntegerDepthwiseMethod()),
     *(IntegerWinogradMethod(), SparseIntegerWinogradMethod()),

@@ -60,6 +60,9 @@ class GatherMethod(IntegerMethod):
     def entries(self, storage: Storage, filters: int, width: int) -> float:
         return storage.weight.size / (storage.shape[0] * width)
 
+    def overhead(self, schedule: Schedule) -> float:
+        return 1.5
+
     def spare_registers(self, target: Target) -> int:
         """One for the operand that passes, and one for a cell. NEON cannot OR from memory."""
         return 5 if target.dot == SDOT else 2

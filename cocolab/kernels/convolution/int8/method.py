@@ -14,6 +14,7 @@ from cocolab.kernels.convolution.direct_method import (
     LARGEST_PATCH,
     NARROWING,
     NEAR_PATCH_BYTES,
+    SPARSE_MARGIN,
     DirectMethod,
     equal_parts,
     loop_options,
@@ -32,6 +33,7 @@ from cocolab.storage import Storage
 from cocolab.storage.caching import once_for_each_weight
 
 _ENTRY, _RUN, _COPY, _SEPARATE_POOL = 1.5, 30, 7, 12
+_FITTED = 0.86  # the dense kernel's measured time over its cost
 _MOST_FILTERS = 8
 _USUAL_SHARE = 1 / 2  # of its possible entries, that a sparse layer has
 
@@ -83,7 +85,17 @@ class IntegerMethod(DirectMethod):
         return self._scheduled(problem)[0]
 
     def time(self, problem: Problem) -> float:
-        return self._cost(problem.layer, *self._scheduled(problem))
+        schedule, entries = self._scheduled(problem)
+        time = _FITTED * self._cost(problem.layer, schedule, entries)
+        if self.keeps_zeros:
+            return time
+        # Beside a dot product of one instruction, taking words apart and lone loads weigh more.
+        is_hampered = problem.target.dot.is_one_instruction
+        return time * SPARSE_MARGIN * (self.overhead(schedule) if is_hampered else 1)
+
+    def overhead(self, schedule: Schedule) -> float:
+        """Its measured time over its cost, beside the dense kernel's."""
+        return 1.3 if schedule.filters == 1 else 1.0
 
     def options(self, problem: Problem, tile: Schedule, chosen: Schedule) -> Options:
         most = self.most_channels(problem.layer, tile, problem.target, LARGEST_PATCH)

@@ -34,10 +34,6 @@ class IntegerWinogradMethod(WinogradMethod):
         """One for the operand that passes, and without VNNI one for a product on its way."""
         return 1 + (not target.dot.of_halves.is_one_instruction)
 
-    def _instructions(self, layer: Layer) -> float:
-        assert layer.dot is not None
-        return 1 if layer.dot.of_halves.is_one_instruction else 1.1
-
     def _channels(self, layer: Layer, channels: int) -> int:
         assert layer.dot is not None
         return ceil_div(channels, layer.dot.width) * layer.dot.width // 2

@@ -30,11 +30,14 @@ _STEMS = [Window(taps=taps, stride=2) for taps in range(5, 9)]
 _MOST_SQUARES, _MOST_FILTERS, _WHOLE_PLANES = 7, 16, 4
 _NEAR_BYTES, _BLOCK_BYTES = 32 * 1024, 600 * 1024  # for a block of V, and for M
 
-# Costs: of each place of a channel and of a filter; of a run; and of a load that feeds one product.
-_INPUT, _OUTPUT, _RUN, _LONE_LOAD = 8, 10, 60, 1.35
-# Of a float of weights, in lanes' time: from memory, and then again from the last cache.
-_FETCH, _FETCH_AGAIN = 0.9, 0.3
 _FILTER_BLOCKS = (1, 2, 4, 8, 16)
+
+# Costs: of each place of a channel and of a filter, and of starting a run.
+_INPUT, _OUTPUT, _RUN = 8, 10, 60
+# In an entry: of a load that feeds one product, of a float of weights, and of each instruction.
+_LONE_LOAD, _WEIGHT, _TURN = 1.35, 0.3, 0.1
+_FETCH, _FETCH_AGAIN = 0.9, 0.3  # a float of weights: from memory, and then from the last cache
+_FITTED = 0.88  # the measured time over the cost
 
 
 class WinogradMethod(Method):
@@ -78,39 +81,40 @@ class WinogradMethod(Method):
         """How many channels V has."""
         return channels * layer.windows[0].stride ** 2
 
-    def cost(self, layer: Layer, schedule: Schedule) -> float:
+    def cost(self, layer: Layer, schedule: Schedule, threads: int = 1) -> float:
         kernel, channels = self.kernel(layer, schedule), self._channels(layer, layer.weight[1])
         passes = ceil_div(_squares(layer, kernel.side), kernel.squares)
         groups, sums = ceil_div(layer.weight[0], kernel.filters), kernel.filters * kernel.squares
         entries = kernel.places * groups * channels * self._density(layer)
-        loads = kernel.rows * kernel.squares * _LONE_LOAD + kernel.entry_floats * 0.3
-        arithmetic = sums * self._instructions(layer)
-        entry = max(arithmetic, loads, BUSY_SUMS) + 0.1 * (kernel.filters + kernel.squares) + 0.5
+        loads = kernel.rows * kernel.squares * _LONE_LOAD + kernel.entry_floats * _WEIGHT
+        entry = max(sums, loads, BUSY_SUMS) + _TURN * (kernel.filters + kernel.squares + 5)
         runs = kernel.places * groups * ceil_div(channels, schedule.channels) * (_RUN + 2 * sums)
-        transforms = (
-            kernel.places * kernel.squares * (_INPUT * channels + _OUTPUT * layer.weight[0])
-        )
         products, floats = entries * entry + runs, entries * kernel.entry_floats
         first, later = (_overlapped(products, floats * fetch) for fetch in (_FETCH, _FETCH_AGAIN))
-        return first + (passes - 1) * later + passes * transforms
+        parts = _parts(passes, threads)
+        transforms = _INPUT * channels * parts + _OUTPUT * layer.weight[0]
+        transforms *= passes * kernel.places * kernel.squares
+        idle = ceil_div(passes * parts, threads) * threads / (passes * parts)
+        return (first + (passes - 1) * later + transforms) * idle
+
+    def time(self, problem: Problem) -> float:
+        """That of one thread, since the choice of a method shows in the answer's last bits."""
+        return _FITTED * self.cost(problem.layer, super().schedule(problem))
 
     def _density(self, layer: Layer) -> float:
         """The share of its possible entries that a layer has."""
         return 1
 
-    def _instructions(self, layer: Layer) -> float:
-        """For each multiply-add."""
-        return 1
-
     def schedule(self, problem: Problem) -> Schedule:
-        """A dense layer's filters are cut into blocks, whose M stays in the second cache."""
-        best, layer = super().schedule(problem), problem.layer
-        m_bytes = (
-            self.kernel(layer, best).places * best.cols * 4 * problem.target.lanes * layer.weight[0]
-        )
-        wanted = 1 if self.skips_zeros else m_bytes / _BLOCK_BYTES
+        layer, target, side = problem.layer, problem.target, super().schedule(problem).rows
+        tiles = (tile for tile in self.tiles(layer, target) if tile.rows == side)
+        best = min(tiles, key=lambda tile: self.cost(layer, tile, problem.threads))
+        # A dense layer's filters are cut into blocks, whose M stays in the second cache.
+        m_bytes = 4 * target.lanes * self.kernel(layer, best).place_vectors(layer.weight[0])
+        wanted = 1 if self.skips_zeros else m_bytes * (side + 2) ** 2 / _BLOCK_BYTES
         blocks = next((n for n in _FILTER_BLOCKS if n >= wanted), _FILTER_BLOCKS[-1])
-        return replace(best, filter_blocks=blocks, unroll=1 + (best.cols * best.filters < 16))
+        is_short = best.cols * best.filters < 2 * BUSY_SUMS
+        return replace(best, filter_blocks=blocks, unroll=1 + is_short)
 
     def options(self, problem: Problem, tile: Schedule, chosen: Schedule) -> Options:
         most = ceil_div(problem.layer.weight[0], tile.filters)
@@ -251,15 +255,17 @@ def _squares(layer: Layer, side: int) -> int:
     return math.prod(ceil_div(length, side) for length in layer.tile)
 
 
+def _parts(passes: int, threads: int) -> int:
+    """How many chunks share a pass's squares. Each transforms the input, so few are best."""
+    return 1 if passes >= 4 * threads else threads // math.gcd(threads, passes)
+
+
 def _share_out(
     squares: int, filters: int, schedule: Schedule, threads: int
 ) -> tuple[int, np.ndarray]:
-    """The size of a block of filters, and each chunk's squares and blocks.
-
-    Chunks that share squares each transform the input, so there are just enough to share out.
-    """
+    """The size of a block of filters, and each chunk's squares and blocks."""
     runs = ceil_div(squares, schedule.cols)
-    parts = 1 if runs >= 4 * threads else threads // math.gcd(threads, runs)
+    parts = _parts(runs, threads)
     wanted = ceil_div(schedule.filter_blocks, parts) * parts
     size = min(ceil_div(filters, wanted * _WHOLE_PLANES) * _WHOLE_PLANES, 2**15)
     blocks = np.unique(np.linspace(0, ceil_div(filters, size), parts + 1).round())
