@@ -26,6 +26,7 @@ from cocolab.kernels.dot_product import Dot
 from cocolab.kernels.epilogue import NO_TABLE, Epilogue, pooled
 from cocolab.kernels.kernel import (
     BUSY_SUMS,
+    LINE_FLOATS,
     Floats,
     Int32s,
     Int64s,
@@ -35,6 +36,8 @@ from cocolab.kernels.kernel import (
     ceil_div,
 )
 from cocolab.storage.patterns import Pattern, PatternSet
+
+WEIGHTS_AHEAD = 512  # floats
 
 
 class ConvolutionArguments(NamedTuple):
@@ -89,6 +92,7 @@ class Convolution(Kernel):
     unroll: int = 1
     uneven: bool = False  # some tiles are a column narrower, so that together they fit exactly
     narrow: bool = False  # this is the code for those
+    is_large: bool = False  # its weights come from memory, and so are asked for ahead
     is_long: bool = False  # each block is summed from zero, or late terms would lose their digits
     epilogue: Epilogue = field(default_factory=Epilogue)
 
@@ -209,9 +213,14 @@ class Convolution(Kernel):
         bounds = args.bounds + run * (len(self.patterns) if self.reorder else 1)
         first = bounds[0]
         cells = args.cells + first * -1 if self.dense else args.cells
+        if self.is_large and not self.dense:
+            b.prefetch(bounds + WEIGHTS_AHEAD // 4, 1)
+            b.prefetch(cells + first + WEIGHTS_AHEAD // 2, 4 * LINE_FLOATS)
 
         def add_entry(pattern: Pattern, entry: Int, sums: Vectors) -> Vectors:
             weights = args.weights + entry * (len(pattern) * self.filters)
+            if self.is_large:
+                b.prefetch(weights + WEIGHTS_AHEAD, 1)
             channel = inputs + cells[entry] * (b.lanes if self.packed else args.source_stride)
             return self.add_taps(b, pattern, channel, weights, sums)
 

@@ -20,6 +20,7 @@ from cocolab.storage.choice import encode
 
 # Each run of filters copies the patch again, so it should have this many multiply-adds a cell.
 _WORK_FOR_A_COPY = 48
+_LARGE_LAYER = 2**20  # weights, however many are kept
 _LONG_FILTER = 8192  # weights, past which one running sum may be off by over 1e-4
 
 Pack = Callable[[Layer, Storage, Schedule, int], Packed]  # see `DirectMethod.pack`
@@ -38,6 +39,7 @@ def kernel_for(layer: Layer, schedule: Schedule) -> Convolution:
         packed=schedule.packed,
         unroll=schedule.unroll,
         uneven=narrow_tiles(layer, schedule) > 0,
+        is_large=math.prod(layer.weight) >= _LARGE_LAYER,
         is_long=math.prod(layer.weight[1:]) > _LONG_FILTER,
     )
 

@@ -3,6 +3,7 @@
 import math
 from dataclasses import dataclass
 from functools import reduce
+from itertools import product
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -58,6 +59,11 @@ class MaxPool(Kernel):
             rows = lines(self.down, row, args.row_offsets, args.row_masks)
             with b.range(0, args.cols) as col:
                 cols = lines(self.across, col, args.col_offsets, args.col_masks)
+                # The next plane's cells: the processor does not follow so many short rows.
+                for (down, _), (across, _) in product(
+                    rows[-self.down.stride :], cols[-self.across.stride :]
+                ):
+                    b.prefetch(source + args.source_stride + down + across, 1)
                 cells = [
                     (b.load(source + down + across), b.both(row_mask, col_mask))
                     for down, row_mask in rows

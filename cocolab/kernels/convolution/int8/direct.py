@@ -11,11 +11,9 @@ from typing import Any
 
 from cocolab.kernels.builder import F32, I8, Builder, Int, Pointer, Vector, Vectors
 from cocolab.kernels.codes import in_slot
-from cocolab.kernels.convolution.direct import Convolution
+from cocolab.kernels.convolution.direct import WEIGHTS_AHEAD, Convolution
 from cocolab.kernels.dot_product import Dot, load_integers, splat_integer
 from cocolab.kernels.vectors import Lanes
-
-_WEIGHTS_AHEAD = 512  # words
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -77,7 +75,7 @@ class IntegerConvolution(Convolution):
             unit = self.cell_unit(b.lanes) if self.packed else 4 * args.source_stride
             columns = [patch + cells[entry * joined + n] * unit for n in range(joined)]
             weights, sums = args.weights + entry * self.filters, list(sums)
-            b.prefetch(weights + _WEIGHTS_AHEAD, 1)
+            b.prefetch(weights + WEIGHTS_AHEAD, 1)
             loaded: dict[int, Lanes] = {}
             factors: dict[int, Lanes] = {}
             for cell, f, n in self._multiply_adds((0,), 0):

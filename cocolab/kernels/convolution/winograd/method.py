@@ -37,7 +37,8 @@ _INPUT, _OUTPUT, _RUN = 8, 10, 60
 # In an entry: of a load that feeds one product, of a float of weights, and of each instruction.
 _LONE_LOAD, _WEIGHT, _TURN = 1.35, 0.3, 0.1
 _FETCH, _FETCH_AGAIN = 0.9, 0.3  # a float of weights: from memory, and then from the last cache
-_FITTED = 0.88  # the measured time over the cost
+_CROWDING = 0.03  # what each square adds to the transforms' cost, by filling the caches
+_FITTED = 0.86  # the measured time over the cost
 
 
 class WinogradMethod(Method):
@@ -93,7 +94,7 @@ class WinogradMethod(Method):
         first, later = (_overlapped(products, floats * fetch) for fetch in (_FETCH, _FETCH_AGAIN))
         parts = _parts(passes, threads)
         transforms = _INPUT * channels * parts + _OUTPUT * layer.weight[0]
-        transforms *= passes * kernel.places * kernel.squares
+        transforms *= passes * kernel.places * kernel.squares * (1 + _CROWDING * kernel.squares)
         idle = ceil_div(passes * parts, threads) * threads / (passes * parts)
         return (first + (passes - 1) * later + transforms) * idle
 
