@@ -8,7 +8,7 @@ from cocolab.kernels.layout import Layout, Stored
 from cocolab.kernels.operators.elementwise import IN_ORDER, convert_step
 from cocolab.kernels.operators.resampling import retile_step
 from cocolab.kernels.operators.rounding import round_step
-from cocolab.kernels.operators.transpose import can_turn, turn_step
+from cocolab.kernels.operators.transpose import can_transpose, transpose_step
 from cocolab.runtime.plan import Transfer
 
 Order = tuple[int, ...]
@@ -97,8 +97,8 @@ class CpuProgram(Program[Step | Transfer]):
             result = self._conversions[source, layout, order] = Stored.new(layout, source.coding)
             if order == IN_ORDER and layout.grid == source.layout.grid and layout.grid.lanes > 1:
                 self.append(retile_step(source, result, self._threads))
-            elif can_turn(source.layout, layout, order):
-                self.append(turn_step(source, result, self._threads, order))
+            elif can_transpose(source.layout, layout, order):
+                self.append(transpose_step(source, result, self._threads, order))
             else:
                 self.append(convert_step(source, result, self._threads, order))
         return self._conversions[source, layout, order]

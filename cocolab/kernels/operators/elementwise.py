@@ -6,12 +6,22 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cocolab.kernels.builder import Builder
-from cocolab.kernels.kernel import Floats, Int64s, Kernel, Place, Step, ceil_div, share_out
+from cocolab.kernels.builder import Builder, Int, Vectors
+from cocolab.kernels.kernel import (
+    LINE_FLOATS,
+    Floats,
+    Int64s,
+    Kernel,
+    Place,
+    Step,
+    ceil_div,
+    share_out,
+)
 from cocolab.kernels.layout import Stored
 
 IN_ORDER = (0, 1, 2, 3)
 _RUN_VECTORS = 256
+_PACE_LINES = 256
 _SHORT_LINE = 8  # floats; a copy runs along the longest axis instead
 
 
@@ -111,10 +121,12 @@ def copy_channels_steps(
 class ConvertArguments(NamedTuple):
     source: Place
     source_lines: Int64s  # where each line starts; see `Layout.offsets`
-    source_cols: Int64s
+    source_pace: int  # floats for each `_PACE_LINES` lines
     result: Place
     result_lines: Int64s
-    result_cols: Int64s
+    result_pace: int
+    offsets: Int64s  # of each element in a line of the source, and in one of the result
+    lines_ahead: int
     cols: int
     lines: int
     chunk_lines: int
@@ -131,8 +143,17 @@ class Convert(Kernel):
         with b.range(first, (first + args.chunk_lines).at_most(args.lines)) as line:
             source = args.source + args.source_lines[line]
             result = args.result + args.result_lines[line]
-            with b.range(0, args.cols) as col:
-                result[args.result_cols[col]] = source[args.source_cols[col]]
+            # Neither tensor is walked in order, but both at about an even pace.
+            for tensor, pace in ((args.source, args.source_pace), (args.result, args.result_pace)):
+                ahead = tensor + (line + args.lines_ahead) * pace // _PACE_LINES
+                with b.range(0, args.cols // LINE_FLOATS + 1) as n:
+                    b.prefetch(ahead + n * LINE_FLOATS, 1, write=tensor is args.result)
+
+            def copy(col: Int, _: Vectors) -> Vectors:
+                result[args.offsets[2 * col + 1]] = source[args.offsets[2 * col]]
+                return []
+
+            b.unrolled(4, 0, args.cols, [], copy)
 
 
 def convert_step(
@@ -152,10 +173,12 @@ def convert_step(
     arguments = ConvertArguments(
         source=source.place(),
         source_lines=source_lines[ranking],
-        source_cols=source_cols,
+        source_pace=source.buffer.floats * _PACE_LINES // len(ranking),
         result=result.place(),
         result_lines=result_lines[ranking],
-        result_cols=result_cols,
+        result_pace=result.buffer.floats * _PACE_LINES // len(ranking),
+        offsets=np.column_stack([source_cols, result_cols]),
+        lines_ahead=2 * shape[2],
         cols=len(source_cols),
         lines=len(ranking),
         chunk_lines=chunk_lines,

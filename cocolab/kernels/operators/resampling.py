@@ -86,9 +86,12 @@ class Resample(Kernel):
             result = args.result + (plane * args.result_stride + row * args.cols * b.lanes)
             terms = rows(row, self.row_terms)
             with b.range(0, self.phases) as phase, b.range(0, args.source_cols) as col:
-                value = self._sum(b, source + (phase * args.phase_stride + col * b.lanes), terms)
+                cell = source + (phase * args.phase_stride + col * b.lanes)
+                b.prefetch(cell + terms[0][0] + args.source_stride, 1)
+                value = self._sum(b, cell, terms)
                 b.store(line + (phase * args.source_cols + col) * b.lanes, value)
             with b.range(0, args.cols) as col:
+                b.prefetch(result + args.result_stride + col * b.lanes, 1, write=True)
                 b.store(result + col * b.lanes, self._sum(b, line, cols(col, self.col_terms)))
 
     def _sum(self, b: Builder, source: Pointer, terms: list[tuple[Int, Vector, Vector]]) -> Vector:

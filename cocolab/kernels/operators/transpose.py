@@ -1,6 +1,7 @@
 """The generator that turns rows of features into channels in tiles, and back.
 
 It takes a square of as many pixels and channels as there are lanes, and turns it in registers.
+The rows of a plain picture go into tiles, and come back, in the same way.
 """
 
 from dataclasses import dataclass
@@ -11,6 +12,7 @@ import numpy as np
 from cocolab.kernels.builder import Builder
 from cocolab.kernels.kernel import Int64s, Kernel, Place, Step, share_out
 from cocolab.kernels.layout import Layout, Stored
+from cocolab.kernels.operators.elementwise import IN_ORDER
 from cocolab.kernels.vectors import transposed
 
 TO_CHANNELS, TO_ROWS = (0, 3, 1, 2), (0, 2, 3, 1)
@@ -50,16 +52,28 @@ class Transpose(Kernel):
                     b.store(place, values)
 
 
-def can_turn(source: Layout, result: Layout, order: tuple[int, ...]) -> bool:
-    tiles, plain = (source, result) if order == TO_ROWS else (result, source)
-    fits = plain.grid.lanes == 1 < tiles.grid.lanes <= tiles.shape[1] and tiles.grid.samples == 1
+def can_transpose(source: Layout, result: Layout, order: tuple[int, ...]) -> bool:
+    tiles, plain = (source, result) if _gives_rows(result, order) else (result, source)
+    if not plain.grid.lanes == 1 < tiles.grid.lanes:
+        return False
+    if order == IN_ORDER:
+        return tiles.grid.lanes <= tiles.tile[1] == tiles.shape[3] / tiles.grid.cols
+    fits = tiles.grid.lanes <= tiles.shape[1] and tiles.grid.samples == 1
     return order in (TO_CHANNELS, TO_ROWS) and fits
 
 
-def turn_step(source: Stored, result: Stored, threads: int, order: tuple[int, ...]) -> Step:
-    tiles = (source if order == TO_ROWS else result).layout
+def _gives_rows(result: Layout, order: tuple[int, ...]) -> bool:
+    return result.grid.lanes == 1 if order == IN_ORDER else order == TO_ROWS
+
+
+def transpose_step(source: Stored, result: Stored, threads: int, order: tuple[int, ...]) -> Step:
+    to_rows = _gives_rows(result.layout, order)
+    tiles = (source if to_rows else result).layout
+    channels, stride, lanes = tiles.shape[1], tiles.channel_stride, tiles.grid.lanes
     samples, _, down, across = tiles.axis_offsets()
-    channels, lanes = tiles.shape[1], tiles.grid.lanes
+    if order == IN_ORDER:  # a row of a tile takes the place of a row of features
+        channels, stride = tiles.tile[1], lanes
+        samples, across = tiles.offsets()[0], across[::channels]
     whole, lane = np.divmod(np.ravel(sum(np.ix_(samples, down, across))), lanes)
     starts, vector = np.unique(whole, return_inverse=True)
     rows = np.full((len(starts), lanes), -1, np.int64)
@@ -71,8 +85,8 @@ def turn_step(source: Stored, result: Stored, threads: int, order: tuple[int, ..
         starts=starts * lanes,
         rows=np.where(rows < 0, rows[:, :1], rows),
         channels=channels,
-        stride=tiles.channel_stride,
+        stride=stride,
         vectors=len(starts),
         chunk_vectors=chunk_vectors,
     )
-    return Step(Transpose(order == TO_ROWS), arguments, chunks)
+    return Step(Transpose(to_rows), arguments, chunks)
