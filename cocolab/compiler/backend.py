@@ -18,6 +18,7 @@ from cocolab.kernels.convolution.layer import Layer
 from cocolab.runtime.guard import Guard
 from cocolab.runtime.own_kernel import UserKernel
 from cocolab.runtime.plan import Plan
+from cocolab.storage.integers import Levels
 from cocolab.tuning.report import Report
 
 
@@ -33,6 +34,7 @@ class Build:
     fresh: set[str]  # the results that come in new memory, and so need no copy
     guards: dict[str, Guard] = field(default_factory=dict)  # by the name of the value
     paired: set[str] = field(default_factory=set)  # the nodes that run in the next one's steps
+    residual_levels: dict[str, Levels] = field(default_factory=dict)  # by the node that adds codes
 
     @property
     def plan(self) -> Plan:

@@ -207,3 +207,12 @@ def test_whole_networks_stay_in_tiles(network):
     regrids = 2 if network is u_net and plan.target.lanes == 16 else 0
     assert conversions == 2 + regrids  # in and out
     assert_matches(fast(x), model(x))
+
+
+@pytest.mark.parametrize("shape", [(1, 2, 3, 16 * 17), (2, 3, 70, 128), (16, 2, 2, 19)])
+def test_plain_rows_go_into_tiles_and_back_by_transposes(shape, target):
+    layer, x = nn.Conv2d(shape[1], 3, 1), torch.randn(shape)
+    fast = cocolab.compile(layer, x, target=target)
+    assert_matches(fast(x), layer(x))
+    if shape[3] > 19:
+        assert Convert() not in fast.build.plan.kernels

@@ -65,8 +65,8 @@ def test_no_patch_outgrows_its_indices():
 @pytest.mark.parametrize(
     ("flags", "gene", "values"),
     [
-        ({}, "method", {"direct", "taps", "winograd"}),
-        ({"fast_math": False}, "method", {"direct", "taps"}),
+        ({}, "method", {"direct", "taps", "with_zeros", "winograd"}),
+        ({"fast_math": False}, "method", {"direct", "taps", "with_zeros"}),
         ({"storage": "fkw"}, "method", {"direct"}),
         ({"reorder": False}, "reorder", {False}),
         ({"reuse_loads": False}, "live_taps", {1}),

@@ -92,6 +92,7 @@ class Cpu:
             fresh=program.fresh_tensors(),
             guards=guards_for(graph, rows, ranges),
             paired=lowering.paired,
+            residual_levels={name: x.levels for name, x in lowering.codings.residuals.items()},
         )
 
     def lower(

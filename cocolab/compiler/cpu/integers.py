@@ -44,9 +44,8 @@ def codings_in(
     found, readers = Codings({}, {}, {}), graph.readers()
     served: dict[str, Coding] = {}
     for node in graph.nodes:
-        if (storage := convolutions.get(node.name)) and runs_in_int8(
-            storage, ranges.get(node.name)
-        ):
+        storage = convolutions.get(node.name)
+        if storage and runs_in_int8(storage, ranges.get(node.name)):
             known, groups = ranges[node.name], node.attrs.get("groups", 1)
             coding = found.inputs[node.name] = Coding.of(dot, known.levels, storage.shape, groups)
             if known.serves_residuals and groups == 1:

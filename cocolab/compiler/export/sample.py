@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from cocolab.compiler.backend import Build
-from cocolab.compiler.calibration.comparison import as_in_int8
+from cocolab.compiler.calibration.comparison import as_in_int8, on_levels
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.quantise.ranges import InputRange, Range, Ranges, ranges_by_node
 from cocolab.compiler.stages import optimise
@@ -62,6 +62,8 @@ def expected_outputs(
     in_int8 = {node.name for node, row in rows if row.precision == "int8"}
 
     def run(node: Node, operands: list[Any]) -> Any:
+        if levels := build.residual_levels.get(node.name):
+            operands = [*operands[:-1], on_levels(operands[-1], levels)]
         if node.name in ranges:
             operands = _calibrated(node, operands, ranges[node.name], node.name in in_int8)
         return run_checked(node, operands, graph.types[node.name])

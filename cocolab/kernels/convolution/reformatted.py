@@ -14,6 +14,7 @@ from cocolab.storage import Csr, Dense, Storage
 from cocolab.storage.caching import once_for_each_weight
 
 _DIRECT = DirectMethod()
+_HOPELESS = 1 / 3  # below this density, a dense kernel is not worth a trial
 
 
 class ReformattedMethod(Method):
@@ -85,7 +86,7 @@ class WithZerosMethod(ReformattedMethod):
     name, form = "with_zeros", Dense
 
     def suits(self, layer: Layer) -> bool:
-        return not layer.is_dense
+        return not layer.is_dense and layer.kept >= _HOPELESS * math.prod(layer.weight)
 
     def reformatted(self, layer: Layer) -> Layer:
         return replace(super().reformatted(layer), kept=math.prod(layer.weight))
