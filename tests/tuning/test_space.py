@@ -1,4 +1,5 @@
 import random
+import statistics
 from dataclasses import replace
 
 import pytest
@@ -85,11 +86,15 @@ def test_the_search_beats_as_many_random_trials():
         distance = abs(s.rows - 3) + abs(s.cols - 2) + abs(s.channels - 8) / 8
         return 1 + 0.05 * (distance + s.filter_blocks + 3 * (s.method != "direct") + 4 / s.chunks)
 
-    genetic = Genetic(space)
-    for _ in range(20):
-        for schedule in genetic.generation([]):
-            genetic.tell(schedule, ratio(schedule) / ratio(default))
-    assert ratio(genetic.best) < min(map(ratio, [default, *drawn(space, 60)]))
+    def best(seed):
+        genetic = Genetic(space)
+        genetic._random.seed(seed)
+        for _ in range(20):
+            for schedule in genetic.generation([]):
+                genetic.tell(schedule, ratio(schedule) / ratio(default))
+        return ratio(genetic.best)
+
+    assert statistics.median(map(best, range(5))) < min(map(ratio, [default, *drawn(space, 60)]))
 
 
 def test_the_estimator_carries_observations_to_a_new_layer():

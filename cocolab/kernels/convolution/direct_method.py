@@ -98,10 +98,11 @@ class DirectMethod(Method):
         blocks = ceil_div(layer.weight[1], schedule.channels)
         runs = tiles * ceil_div(layer.weight[0], schedule.filters) * blocks
         is_far = 4 * lanes * kernel.patch_vectors(schedule.channels) > 1.3 * NEAR_PATCH_BYTES
+        load = rates.far_load if is_far or not schedule.packed else rates.load
+        busy = rates.product * work.multiply_adds + load * work.loads
+        waiting = work.multiply_adds * BUSY_SUMS / (kernel.sums * kernel.chains)
         time = (
-            rates.product * work.multiply_adds
-            + (rates.far_load if is_far or not schedule.packed else rates.load) * work.loads
-            + rates.weight * tiles * layer.kept
+            max(busy + rates.weight * tiles * layer.kept, waiting)
             + (rates.loop * len(kernel.patterns) + rates.saved_sum * kernel.sums) * runs
             + rates.copy * tiles * layer.groups * kernel.patch_vectors(layer.weight[1])
         )

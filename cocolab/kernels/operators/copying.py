@@ -7,7 +7,7 @@ import numpy as np
 
 from cocolab.kernels.builder import I64, Builder, Int, Pointer
 from cocolab.kernels.kernel import Floats, Int64s, Kernel, Place, Step, share_out
-from cocolab.kernels.operators.elementwise import Convert, ConvertArguments
+from cocolab.kernels.operators.elementwise import lines_step
 
 
 class CopyArguments(NamedTuple):
@@ -54,10 +54,8 @@ def copy_step(
     if all((np.diff(axes[-1]) == 1).all() for axes in (reads, writes)):
         starts = source_rows + reads[-1][0], result_rows + writes[-1][0]
         return _step(places, np.zeros(0, np.float32), *starts, len(reads[-1]), lanes, threads)
-    rows, (source, result) = len(source_rows), places
-    chunks, chunk_rows = share_out(rows, 3 * len(reads[-1]), threads)
-    tables = source, source_rows, reads[-1], result, result_rows, writes[-1]
-    return Step(Convert(), ConvertArguments(*tables, len(reads[-1]), rows, chunk_rows), chunks)
+    source, result = places
+    return lines_step((source, source_rows, reads[-1]), (result, result_rows, writes[-1]), threads)
 
 
 def lookup_step(

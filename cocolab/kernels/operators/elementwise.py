@@ -21,8 +21,10 @@ from cocolab.kernels.layout import Stored
 
 IN_ORDER = (0, 1, 2, 3)
 _RUN_VECTORS = 256
-_PACE_LINES = 256
+_PACE_LINES, _FLOATS_AHEAD = 256, 6000
 _SHORT_LINE = 8  # floats; a copy runs along the longest axis instead
+
+Lines = tuple[Place, np.ndarray, np.ndarray]  # where each line starts, and each element in one
 
 
 class MapArguments(NamedTuple):
@@ -169,18 +171,26 @@ def convert_step(
     # matter most, unless the source is read across its grain.
     across = order[along] != 3 and source.layout.grid.lanes == 1
     ranking = np.argsort(source_lines if across else result_lines)
-    chunks, chunk_lines = share_out(len(ranking), 3 * len(source_cols), threads)
+    reading = source.place(), source_lines[ranking], source_cols
+    return lines_step(reading, (result.place(), result_lines[ranking], result_cols), threads)
+
+
+def lines_step(reads: Lines, writes: Lines, threads: int) -> Step:
+    """Copy element by element."""
+    (source, source_lines, source_cols), (result, result_lines, result_cols) = reads, writes
+    lines, cols = len(source_lines), len(source_cols)
+    chunks, chunk_lines = share_out(lines, 3 * cols, threads)
     arguments = ConvertArguments(
-        source=source.place(),
-        source_lines=source_lines[ranking],
-        source_pace=source.buffer.floats * _PACE_LINES // len(ranking),
-        result=result.place(),
-        result_lines=result_lines[ranking],
-        result_pace=result.buffer.floats * _PACE_LINES // len(ranking),
+        source=source,
+        source_lines=source_lines,
+        source_pace=source.buffer.floats * _PACE_LINES // lines,
+        result=result,
+        result_lines=result_lines,
+        result_pace=result.buffer.floats * _PACE_LINES // lines,
         offsets=np.column_stack([source_cols, result_cols]),
-        lines_ahead=2 * shape[2],
-        cols=len(source_cols),
-        lines=len(ranking),
+        lines_ahead=ceil_div(_FLOATS_AHEAD, cols),
+        cols=cols,
+        lines=lines,
         chunk_lines=chunk_lines,
     )
     return Step(Convert(), arguments, chunks)
