@@ -68,17 +68,22 @@ class Estimator:
 
     def _features(self, schedule: Schedule) -> np.ndarray:
         if schedule not in self._known:
-            change = self._describe(schedule) - self._default
-            task = self._space.task
-            methods = {METHODS[each.method] for each in (schedule, task.default)}
-            if len(methods) > 1 and not all(method.tiled(task.layer) for method in methods):
-                change[: len(_SIZES)] = 0  # their genes count different things
-            self._known[schedule] = np.concatenate([change, change[: len(_SIZES)] ** 2])
+            own, sizes = self._describe(schedule), slice(len(_SIZES))
+            change = own - self._default
+            # Each method has its own best sizes, and in some the genes count other things.
+            change[sizes] = (own - self._usual[schedule.method])[sizes]
+            self._known[schedule] = np.concatenate([change, change[sizes] ** 2])
         return self._known[schedule]
 
     @cached_property
     def _default(self) -> np.ndarray:
         return self._describe(self._space.task.default)
+
+    @cached_property
+    def _usual(self) -> dict[str, np.ndarray]:
+        """The schedule that each method takes without tuning."""
+        task = self._space.task
+        return {name: self._describe(METHODS[name].schedule(task)) for name in self._space.tiles}
 
     def _describe(self, schedule: Schedule) -> np.ndarray:
         layer, method = self._space.task.layer, METHODS[schedule.method]

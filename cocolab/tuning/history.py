@@ -38,14 +38,14 @@ def add_to_history(observations: Sequence[Observation]) -> None:
 
 
 def _observations_in(contents: dict[str, Any]) -> list[Observation]:
-    if tuple(contents["features"]) != FEATURES:
-        return []
-    observations = []
+    """Features are known by name. One that a file lacks, as of a newer method, did not vary."""
+    names, observations = list(contents["features"]), []
     for kind, features, log_ratio in contents["lessons"]:
         numbers = np.array([*features, log_ratio], float)
-        if numbers.shape != (len(FEATURES) + 1,) or not (np.abs(numbers) < 1e3).all():
+        if numbers.shape != (len(names) + 1,) or not (np.abs(numbers) < 1e3).all():
             raise ValueError("a trial has the wrong numbers")
-        observations.append(Observation(kind, numbers[:-1].tolist(), numbers[-1]))
+        known = dict(zip(names, numbers.tolist(), strict=False))
+        observations.append(Observation(kind, [known.get(n, 0.0) for n in FEATURES], numbers[-1]))
     return observations
 
 

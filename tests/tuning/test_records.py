@@ -12,6 +12,7 @@ from cocolab.compiler.flags import Flags
 from cocolab.errors import CocolabWarning
 from cocolab.kernels.convolution.layer import Schedule
 from cocolab.tuning import task as task_module
+from cocolab.tuning.estimator import FEATURES
 from cocolab.tuning.history import read_history
 from cocolab.tuning.records import Record, look_up, path_of, store
 from tests.tuning.support import WIDE, WIDE_TILE, pointwise, schedule_of, square, tasks_of, tuned
@@ -113,6 +114,15 @@ def test_damaged_history_is_ignored_with_a_warning(machine, tmp_path):
     (tmp_path / "tuning/history/0.json").write_text("{")
     with pytest.warns(CocolabWarning, match="damaged"):
         assert read_history() == lessons != []
+
+
+def test_history_from_before_a_method_existed_is_still_read(machine, tmp_path):
+    (folder := tmp_path / "tuning/history").mkdir(parents=True)
+    contents = {"version": 1, "features": ["winograd", "rows"], "lessons": [["k", [1, 0.5], -0.1]]}
+    (folder / "0.json").write_text(json.dumps(contents))
+    ((kind, features, log_ratio),) = read_history()
+    known = {name: value for name, value in zip(FEATURES, features, strict=True) if value}
+    assert (kind, known, log_ratio) == ("k", {"rows": 0.5, "winograd": 1}, -0.1)
 
 
 def test_writers_at_once_never_show_a_reader_half_a_record(task):
