@@ -1,17 +1,20 @@
 """Moves 3x3 layers into the Winograd domain, where `scheme="winograd"` puts its zeros."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
-from contextlib import ExitStack
+from collections.abc import Iterator, Sequence
+from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
 from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.nn import functional
 
 from cocolab.errors import InputError
-from cocolab.graph.winograd import WinogradConv2d
-from cocolab.pruning.analysis.flow import Flow
+from cocolab.graph.pytorch.agreement import with_noise
+from cocolab.graph.signature import Arguments
+from cocolab.graph.winograd import MARK, WinogradConv2d
+from cocolab.pruning.analysis.flow import Flow, tensors_among
 from cocolab.pruning.jobs import WINOGRAD, layer_recipe_of, plan
 from cocolab.pruning.layers import PrunableLayer
 from cocolab.pruning.recipe import Recipe
@@ -33,21 +36,23 @@ def convert_layers(
     reached = [job.layer for job in plan(layers, recipe, flow, WINOGRAD, {}, advise=False)]
     owners = {layer: owner for layer in reached if (owner := _sole_owner(model, layer))}
     sides, uses = _picture_sides(model, owners, flow), Counter(use.layer for use in flow.uses)
-    squares = {}
-    for layer in owners:
+    squares = dict[nn.Module, int]()
+    for layer, owner in owners.items():
         if flow.arguments is not None and len(sides[layer]) != uses[layer]:
             continue  # another module multiplies by its weight, and expects taps
         if square := layer_recipe_of(recipe, layer).square_side:
-            squares[layer] = square
+            squares[owner] = square
         elif not is_real:
             raise InputError(
                 "scheme='winograd' chooses each layer's square by the size of its pictures. Give "
                 "data= or example=, or choose yourself with Recipe(square='4x4') or '2x2'."
             )
         elif sides[layer]:
-            squares[layer] = 4 if max(sides[layer]) >= LEAST_SIDE_FOR_4X4 else 2
-    for layer, square in squares.items():
-        WinogradConv2d.convert(owners[layer], square)
+            squares[owner] = 4 if max(sides[layer]) >= LEAST_SIDE_FOR_4X4 else 2
+    if squares and flow.arguments is not None:
+        squares = _unnoticed(model, squares, with_noise(flow.arguments))
+    for owner, square in squares.items():
+        WinogradConv2d.convert(owner, square)
     return bool(squares)
 
 
@@ -73,3 +78,43 @@ def _picture_sides(
                 hooks.enter_context(owner.register_forward_hook(partial(note, layer), prepend=True))
             model(*args, **kwargs)
     return sides
+
+
+def _unnoticed(
+    model: nn.Module, squares: dict[nn.Module, int], arguments: Arguments
+) -> dict[nn.Module, int]:
+    """Leaves out each layer whose weight, padding or class the network's other code goes by."""
+
+    def answer(tried: dict[nn.Module, int]) -> list[Tensor] | None:
+        args, kwargs = pytree.tree_map_only(Tensor, torch.clone, arguments)
+        with ExitStack() as undo, torch.random.fork_rng(devices=[]):
+            for conv, square in tried.items():
+                undo.enter_context(_seemingly_converted(conv, square))
+            with suppress(Exception):  # the user's code may fail in any way
+                return tensors_among(model(*args, **kwargs))
+        return None
+
+    def is_noticed(tried: dict[nn.Module, int]) -> bool:
+        found = answer(tried)
+        if found is None or wanted is None:
+            return True
+        return len(found) != len(wanted) or not all(map(torch.equal, found, wanted))
+
+    wanted = answer({})
+    if not is_noticed(squares) or is_noticed({}):  # an answer that never repeats tells nothing
+        return squares
+    return {conv: square for conv, square in squares.items() if not is_noticed({conv: square})}
+
+
+@contextmanager
+def _seemingly_converted(conv: Any, square: int) -> Iterator[None]:
+    """Converts the layer for a while, but has it compute as before, so that no bit need change."""
+    kind, taps, padding = type(conv), conv.weight, conv.padding
+    WinogradConv2d.convert(conv, square)
+    conv.forward = partial(functional.conv2d, weight=taps, bias=conv.bias, padding=padding)
+    try:
+        yield
+    finally:
+        del conv.forward
+        delattr(conv, MARK)
+        conv.__class__, conv.weight, conv.padding = kind, taps, padding

@@ -98,6 +98,34 @@ def test_a_layer_whose_weight_others_read_keeps_its_taps():
     assert found(PICTURE).shape == (1, 3, 12, 12)
 
 
+class Inspecting(nn.Module):
+    def __init__(self, factor):
+        super().__init__()
+        self.seen, self.other = nn.Conv2d(3, 3, 3, padding=1, bias=False), nn.Conv2d(3, 3, 3)
+        self.factor = factor
+
+    def forward(self, x):
+        return self.other(self.seen(x) * self.factor(self.seen))
+
+
+@pytest.mark.parametrize(
+    ("factor", "kind"),
+    [
+        (lambda conv: conv.weight.square().sum().rsqrt(), nn.Conv2d),
+        (lambda conv: conv.weight[0].numel() ** -0.5, nn.Conv2d),
+        (lambda conv: len(conv.padding), nn.Conv2d),
+        (lambda conv: {nn.Conv2d: 2}[type(conv)], nn.Conv2d),
+        (lambda conv: conv.weight.new_ones(()) * conv.out_channels, WinogradConv2d),
+        (lambda conv: torch.rand(()), WinogradConv2d),
+    ],
+)
+def test_a_layer_keeps_its_taps_if_the_network_would_notice_the_change(factor, kind):
+    found = pruned(Recipe(connectivity=2), Inspecting(factor).eval())
+    assert (type(found.seen), type(found.other)) == (kind, WinogradConv2d)
+    assert ("seen.winograd_square" in found.state_dict()) == (kind is WinogradConv2d)
+    assert found(PICTURE).shape == (1, 3, 22, 22)
+
+
 def test_magnitude_weighs_each_place_by_its_effect_on_the_output():
     torch.manual_seed(0)
     conv, inputs = nn.Conv2d(8, 8, 3, bias=False).eval(), torch.randn(4, 8, 26, 26)
