@@ -76,11 +76,19 @@ def squares():
     return nn.Sequential(conv(), Lambda(lambda m, x: x * x), conv(), conv())
 
 
+def partly_winograd():
+    model = chain()
+    for number, square in {0: 4, 15: 2}.items():
+        cocolab.WinogradConv2d.convert(model[number], square)
+    return model
+
+
 @pytest.mark.parametrize(
     ("build", "modules", "inner"),
     [
         (written_out_residuals, ["a to b", "c to d"], ["a.weight", "c.weight"]),
         (chain, ["0 to 5", "10 to 15"], ["0.weight", "10.weight"]),
+        (partly_winograd, ["0 to 5", "10 to 15"], ["0.weight", "10.weight"]),
         (shared_layer, ["a to a"], []),
         (inverted_residual, ["expand to project"], ["expand.weight"]),
         (squares, ["0 to 2"], ["0.weight"]),

@@ -83,18 +83,20 @@ def _cuts(graph: Graph, state: Collection[str]) -> dict[int, str]:
 
 def _inner(graph: Graph, layer: Node, result: str, state: Collection[str]) -> Inner | None:
     readers, rank = graph.readers(), len(graph.types[layer.name].shape)
+    is_linear = layer.op == "linear"
     by_filter, by_channel, carriers = list(layer.inputs[1:]), [], [layer.name]
     for value in carriers:  # it grows as we go
         if value == result or value in graph.output_names:
             return None
         for reader in readers[value]:
             others = [name for name in reader.inputs if name != value]
-            if reader.op == layer.op and reader.inputs[0] == value and _is_whole(reader):
+            is_alike = reader.op in WEIGHTED and (reader.op == "linear") == is_linear
+            if is_alike and reader.inputs[0] == value and _is_whole(reader):
                 by_channel.append(reader.inputs[1])
             elif reader.name in carriers:  # it reads two of them, as in x * x.sigmoid()
                 continue
             elif (reader.op in _KEEP_CHANNELS or is_depthwise(reader, graph.constants)) and (
-                rank == 2 or layer.op == "conv2d"
+                rank == 2 or not is_linear
             ):
                 by_filter += others
                 carriers.append(reader.name)
