@@ -109,6 +109,16 @@ def test_a_row_has_the_same_bits_in_any_batch(as_picture, gains, monkeypatch):
     assert torch.equal(fast(x[:3]), wanted[:3]) and torch.equal(fast(x), wanted)
 
 
+@pytest.mark.parametrize("as_picture", [False, True])
+def test_a_residual_sum_has_the_same_bits_in_any_batch(as_picture):
+    torch.manual_seed(0)
+    layers = {name: nn.Conv2d(8, 8, 1) if as_picture else nn.Linear(8, 8) for name in "ab"}
+    model = Lambda(lambda m, x: m.b(m.a(x).relu()) + x, **layers)
+    data = torch.randn(32, *((8, 1, 1) if as_picture else (1, 8)))
+    fast = cocolab.compile(model, data[:1], precision="int8", data=data)
+    assert torch.equal(fast(data), torch.cat([fast(x[None]) for x in data]))
+
+
 def test_the_longest_filter_does_not_overflow_and_a_longer_one_is_float32():
     for features, precision in [(66_311, "int8"), (66_312, "float32")]:
         layer, x = nn.Linear(features, 2, bias=False), torch.ones(1, features)

@@ -27,7 +27,7 @@ class Codings(NamedTuple):
 
 
 def runs_in_int8(storage: Storage, known: Range | None) -> bool:
-    """Whether a layer does. That shows in the answer, so no batch, target or tuner has a say."""
+    """Whether a layer runs in int8. It shows in the answer, so no batch or target has a say."""
     if known is None or known.is_too_coarse:
         return False
     return math.prod(storage.shape[1:]) <= _LONGEST_FILTER and np.isfinite(storage.weight).all()
@@ -48,13 +48,13 @@ def codings_in(
         if storage and runs_in_int8(storage, ranges.get(node.name)):
             known, groups = ranges[node.name], node.attrs.get("groups", 1)
             coding = found.inputs[node.name] = Coding.of(dot, known.levels, storage.shape, groups)
-            if known.serves_residuals and groups == 1:
+            if known.serves_residuals and groups == 1 and _is_always_on_tiles(graph, node):
                 served.setdefault(node.inputs[0], coding)
     for node in (node for node in graph.nodes if node.name in convolutions):
         residual, groups = weighted_inputs(node, node.inputs)[3], node.attrs.get("groups", 1)
         filters, channels = convolutions[node.name].shape[:2]
         has_whole_words = 1 in (groups, channels) or filters // groups % _WIDEST_WORD == 0
-        if residual in served and has_whole_words:
+        if residual in served and has_whole_words and _is_always_on_tiles(graph, node):
             found.residuals[node.name] = served[residual]
 
     def wanted_by(reader: Node, name: str) -> set[Coding | None]:
@@ -72,3 +72,11 @@ def codings_in(
         if shared and shared.is_in_order and node.name not in graph.output_names:
             found.results[node.name] = shared
     return found
+
+
+def _is_always_on_tiles(graph: Graph, node: Node) -> bool:
+    """Whether a convolution stays one at any batch, length and target.
+
+    A matrix product takes its residual as floats, so a layer that may become one always does.
+    """
+    return node.attrs.get("spelled") != "linear" and graph.types[node.inputs[0]].shape[2:] != (1, 1)
