@@ -118,6 +118,16 @@ def test_int8(target, compiler, tmp_path):
     assert float(succeed(tmp_path, *program, "--runs", "0").split(" to ")[1].split()[0]) < 1e-3
 
 
+def test_a_winograd_layer_in_int8_passes_its_own_check(tmp_path):
+    torch.manual_seed(0)
+    layer = cocolab.WinogradConv2d.from_conv(nn.Conv2d(8, 8, 3), 4).eval()
+    data = torch.rand(16, 8, 10, 10)
+    fast = cocolab.compile(layer, data[:1], precision="int8", data=data)
+    assert fast.layers[0].dot
+    fast.export(tmp_path)
+    assert "matches" in succeed(tmp_path, *link(tmp_path), "--runs", "0")
+
+
 def test_several_inputs_and_outputs_with_constants_views_and_a_batch(tmp_path):
     def forward(m, x, unused, mask, y):
         picture = m.conv(x) + m.offset

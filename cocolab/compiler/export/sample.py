@@ -75,7 +75,9 @@ def expected_outputs(
 def _calibrated(node: Node, operands: list[Any], known: Range, is_int8: bool) -> list[Any]:
     """A layer's operands, with the bias corrected and the input rounded to its levels."""
     x, weight, bias, residual = weighted_inputs(node, operands)
-    if is_int8:
+    if is_int8 and node.op == "winograd2d":  # its weight keeps 16 bits
+        x = on_levels(x, known.levels)
+    elif is_int8:
         x, weight = as_in_int8(x, weight, known.levels)
     bias = torch.tensor(known.shifts, dtype=weight.dtype) + (0 if bias is None else bias)
     return [x, weight, bias] + ([] if residual is None else [residual])
