@@ -2,7 +2,7 @@
 
 import inspect
 import re
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -28,6 +28,7 @@ from cocolab.storage.patterns import PatternSet, is_3x3, masks_of, patterns_of, 
 from cocolab.support.text import quantity
 
 _SHOWN_VALUES = 9
+_PRODUCT = re.compile(r"fmadd|mla|mul[ps]s|vpdp|pmaddwd|sdot")
 _GENERATED = (Matrix, Pair, Recurrence, *(method.generator for method in METHODS.values()))
 
 
@@ -175,12 +176,21 @@ def _loads(layer: Layer | None) -> str:
 
 
 def _hot_part_first(listing: str) -> str:
-    """The first inner loop, and then the whole kernel."""
+    """The inner loop that is fullest of products, and then the whole kernel."""
     lines = [line for line in listing.splitlines() if not re.match(r"\s+[.#]|\s*$", line)]
-    labels = [number for number, line in enumerate(lines) if line.endswith(":")]
-    first = next((n for n, line in enumerate(lines) if re.search(r"fmadd|fmla|mul[ps]s", line)), 0)
-    start = max((number for number in labels if number <= first), default=0)
-    stop = next((number for number in labels if number > first), len(lines))
-    return "\n".join(
-        ["; The first inner loop", *lines[start:stop], "", "; The whole kernel", *lines]
-    )
+    hottest = max(_inner_loops(lines), key=_share_of_products, default=[])
+    return "\n".join(["; The busiest inner loop", *hottest, "", "; The whole kernel", *lines])
+
+
+def _inner_loops(lines: list[str]) -> Iterator[list[str]]:
+    """The lines from each label to a jump back to it, with no other label between."""
+    start = 0
+    for number, line in enumerate(lines):
+        if line.endswith(":"):
+            start = number
+        elif f"{line.split()[-1]}:" == lines[start]:
+            yield lines[start : number + 1]
+
+
+def _share_of_products(loop: list[str]) -> float:
+    return sum(bool(_PRODUCT.search(line)) for line in loop) / len(loop)

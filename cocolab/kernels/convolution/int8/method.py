@@ -24,7 +24,7 @@ from cocolab.kernels.convolution.direct_steps import narrow_tiles
 from cocolab.kernels.convolution.int8.direct import IntegerConvolution
 from cocolab.kernels.convolution.int8.packing import Block, pack_integers
 from cocolab.kernels.convolution.layer import Layer, Schedule
-from cocolab.kernels.convolution.method import Options, Problem
+from cocolab.kernels.convolution.method import Options, Problem, Turn
 from cocolab.kernels.convolution.packing import Packed
 from cocolab.kernels.convolution.patch import Patch
 from cocolab.kernels.kernel import BUSY_SUMS, MOST_SUMS, ceil_div
@@ -126,6 +126,11 @@ class IntegerMethod(DirectMethod):
     def pack(self, layer: Layer, storage: Storage, schedule: Schedule, lanes: int) -> Packed:
         kernel = self.kernel(layer, schedule)
         return pack_integers(storage, kernel, self.block, layer.coding, schedule.channels, lanes)
+
+    def turn(self, layer: Layer, schedule: Schedule) -> Turn:
+        """An entry is one word of weights for each filter, whatever the layer's format."""
+        kernel = self.kernel(layer, schedule)
+        return Turn(len(kernel.outputs) * kernel.cells_joined, kernel.sums, kernel.filters)
 
     def _scheduled(self, problem: Problem) -> tuple[Schedule, float]:
         """The schedule for the layer as it is pruned, and the entries of a group of filters."""
