@@ -13,12 +13,14 @@ from cocolab.explore.budget import measured_latency
 from cocolab.explore.budget.device_latency import Curve, DeviceLatency
 from cocolab.explore.budget.device_timings import read_timings
 from cocolab.pruning.allocation.spreading import survey
+from tests.support import with_places
 
 pytestmark = pytest.mark.filterwarnings("ignore:The recipe reaches only", "error:Of this recipe")
 DENSE = Path(__file__).parents[1] / "formats" / "timings-version-1.csv"
 TEXT = DENSE.read_text()
 PRICES = {"0": 0, "1": 1 / 3712, "3": 10 / 3712}  # milliseconds for a byte; a layer has 9,280
 OVERHEAD, COPYING = 0.25, 2.0
+DIRECT = {"fast_math": False}  # the prices are for stored weights, which Winograd's method ignores
 
 
 def network(channels=16):
@@ -33,7 +35,8 @@ X = DATA[:1]
 
 
 def on_the_device(recipe):
-    layers = cocolab.compile(cocolab.prune(MODEL, recipe, example=X), X, target="neon").explain()
+    pruned = cocolab.prune(MODEL, recipe, example=X)
+    layers = cocolab.compile(pruned, X, target="neon", **DIRECT).explain()
     layers["stored"] = layers["bytes"] - layers["index_bytes"]
     return layers.assign(ms=OVERHEAD + layers["name"].map(PRICES) * layers["stored"])
 
@@ -56,13 +59,15 @@ def files(tmp_path_factory):
 
 
 def estimator_for(paths, model=MODEL, example=X, **flags):
-    return DeviceLatency.of(model, example, flags, read_timings(paths))
+    return DeviceLatency.of(model, example, DIRECT | flags, read_timings(paths))
 
 
 def test_it_meets_the_devices_budget(files, monkeypatch):
     monkeypatch.setattr(measured_latency, "TIMED_SHARES", (1, 0.4, 0.02))
     monkeypatch.setattr(measured_latency, "race", None)  # nothing may be timed here
-    assert 0.9 * 7 <= latency(cocolab.fit(MODEL, X, DATA, latency_ms=7, timings=files)) <= 7
+    assert (
+        0.9 * 7 <= latency(cocolab.fit(MODEL, X, DATA, latency_ms=7, timings=files, **DIRECT)) <= 7
+    )
 
 
 def test_the_pruner_is_told_what_is_dear_on_the_device(files, monkeypatch):
@@ -104,6 +109,18 @@ def test_zeros_that_a_kernel_stores_or_transforms_save_no_time(files):
     curve = Curve("conv2d", 900)
     curve.add([Timed("", "winograd", "float32", 900, 900, ms=3)])
     assert curve.estimate([Timed("", "winograd", "float32", 400, 400)]) == (3, True)
+
+
+def test_zeros_in_the_winograd_domain_save_time():
+    def row(keep):
+        layer = with_places(nn.Conv2d(32, 32, 3).eval(), keep=keep)
+        (only,) = cocolab.compile(layer, torch.zeros(1, 32, 34, 34), target="neon").build.rows
+        return Timed.of(only)
+
+    curve = Curve("conv2d", 32 * 32 * 9 * 4)
+    curve.add([row(0.2)._replace(ms=3)])
+    ms, is_covered = curve.estimate([row(0.05)])
+    assert 3 / 4 < ms < 3 and not is_covered
 
 
 def test_layers_that_ran_as_one_share_their_time(tmp_path):

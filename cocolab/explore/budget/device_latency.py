@@ -71,7 +71,8 @@ class Curve:
 
     def _work_of(self, call: Timed) -> float:
         if (method := method_shown_as(call.kernel)) and method.share_of_dense:
-            return method.share_of_dense * self.dense_bytes
+            fixed = method.share_of_dense * self.dense_bytes
+            return fixed + method.share_of_weight * _as_floats(call)
         if costs := FORMAT_COSTS.get(call.kernel):
             return _as_floats(call) * (costs.convolution if self.op == "conv2d" else costs.linear)
         return _as_floats(call)

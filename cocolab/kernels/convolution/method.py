@@ -75,8 +75,10 @@ class Method:
     takes_transformed: ClassVar[bool] = False
     # What `explain()` calls its kernel, if not by the format.
     shown_as: ClassVar[str] = ""
-    # Its time over a dense kernel's, if that holds however far the layer is pruned.
+    # If its format does not tell its time: the share of a dense kernel's that no pruning saves,
     share_of_dense: ClassVar[float | None] = None
+    # and what each stored weight adds, over a dense kernel's time for one.
+    share_of_weight: ClassVar[float] = 0
     # The tuner's estimator takes `cost` as a feature.
     cost_guides_search: ClassVar[bool] = False
 

@@ -25,11 +25,11 @@ from cocolab.kernels.targets import Target
 from cocolab.storage import Storage
 from cocolab.storage.caching import once_for_each_weight
 
-THREE_TAPS = Window(taps=3)
+_THREE_TAPS = Window(taps=3)
 _STEMS = [Window(taps=taps, stride=2) for taps in range(5, 9)]
-_MOST_SQUARES, _MOST_FILTERS, _WHOLE_PLANES = 7, 16, 4
+_MOST_SQUARES, _MOST_FILTERS = 7, 16  # in a register tile
+_WHOLE_PLANES = 4  # so many filters fill whole words of codes, on any target
 _NEAR_BYTES, _BLOCK_BYTES = 32 * 1024, 600 * 1024  # for a block of V, and for M
-
 _FILTER_BLOCKS = (1, 2, 4, 8, 16)
 
 # Costs: of each place of a channel and of a filter, and of starting a run.
@@ -59,7 +59,7 @@ class WinogradMethod(Method):
     def sides(self, layer: Layer) -> list[int]:
         """The sides of the squares that it can cut the outputs into."""
         down, across = (window.unpadded for window in layer.windows)
-        if down == across == THREE_TAPS:
+        if down == across == _THREE_TAPS:
             return [layer.square] if layer.square else [4, 2]
         return [4] if down == across and down in _STEMS else []
 
@@ -99,7 +99,7 @@ class WinogradMethod(Method):
         return (first + (passes - 1) * later + transforms) * idle
 
     def time(self, problem: Problem) -> float:
-        """That of one thread, since the choice of a method shows in the answer's last bits."""
+        """A rough time on one thread, since the choice of a method shows in the last bits."""
         return _FITTED * self.cost(problem.layer, super().schedule(problem))
 
     def _density(self, layer: Layer) -> float:
@@ -132,7 +132,7 @@ class WinogradMethod(Method):
         return True
 
     def work(self, layer: Layer, schedule: Schedule) -> Work:
-        """The products alone. Each transformed input serves a group of filters."""
+        """What the products do, without the transforms. A load serves a row's filters."""
         squares = ceil_div(_squares(layer, schedule.rows), schedule.cols) * schedule.cols
         kernel = self.kernel(layer, schedule)
         groups = ceil_div(layer.weight[0], schedule.filters)
@@ -222,8 +222,10 @@ class WinogradMethod(Method):
 class SparseWinogradMethod(WinogradMethod):
     """It skips the zeros of a layer that was pruned in the Winograd domain."""
 
-    name, skips_zeros = "sparse_winograd", True
-    is_substitute = False
+    name = shown_as = "sparse_winograd"
+    is_substitute, skips_zeros = False, True
+    share_of_dense = 0.15  # the transforms
+    share_of_weight = _LONE_LOAD / 16  # a product serves a square of outputs
 
     def suits(self, layer: Layer) -> bool:
         return bool(layer.square) and not layer.is_dense
