@@ -38,9 +38,10 @@ class Coding:
 
     @classmethod
     def of(cls, dot: Dot, levels: Levels, weight: Shape, groups: int = 1) -> "Coding":
-        """The input of a convolution. Each group starts a plane, and spare slots repeat its last.
+        """How a layer with a weight of this shape wants its input.
 
-        A depthwise layer has a slot for each filter instead.
+        Each group starts a plane. Its spare slots go by its last channel's number, but meet only
+        zero weights, and so may hold anything. A depthwise layer has a slot for each filter.
         """
         channels = np.arange(groups * weight[1]).reshape(groups, -1)
         if groups > 1 and weight[1] == 1:
@@ -122,7 +123,7 @@ def word_of(dot: Dot, codes: Sequence[Lanes]) -> Vector:
 
 
 def unsigned(dot: Dot, word: Lanes) -> Lanes:
-    """Between the codes from 0 to 255 and the form in which the dot product takes them."""
+    """Turn codes from the form that the dot product takes into 0 to 255, or back."""
     return word ^ _in_each_slot(dot.offset, dot) if dot.offset else word
 
 

@@ -21,7 +21,7 @@ NO_TABLE = np.zeros(0, np.float32)
 
 
 def epilogue_arguments(clamp: Clamp, result: Stored, residual: Stored | None) -> dict[str, Any]:
-    """Those that every kernel with an epilogue has, for the first slice of the batch."""
+    """The arguments that every kernel with an epilogue has, for the first slice of the batch."""
     arguments = clamp_arguments(clamp) | {
         "result": result.place(),
         "result_stride": result.layout.channel_stride,
@@ -122,7 +122,7 @@ class Epilogue:
 
 
 def _clamped(b: Builder, args: Any, totals: Vectors) -> Vectors:
-    """An absent bound costs nothing."""
+    """The totals within the layer's bounds. An absent bound costs nothing."""
 
     def bounded(limit: Callable[..., Vector], sides: int) -> Vectors:
         bounds = [b.splat(args.clamp[side]) for side in range(sides)]

@@ -78,7 +78,7 @@ class Depthwise(Kernel):
 
     @property
     def filters(self) -> int:
-        """How many read one plane."""
+        """How many filters read one plane."""
         return 1
 
     def emit(self, b: Builder, args: Any) -> None:
@@ -183,7 +183,7 @@ class DepthwiseMethod(Method):
         return Work(0, 0)
 
     def generator_fields(self, layer: Layer) -> dict[str, Any]:
-        """Those that only this method's generator has."""
+        """The fields that only this method's generator has."""
         return {}
 
     def planes(self, layer: Layer, source: Stored) -> np.ndarray:

@@ -18,6 +18,8 @@ _HOPELESS = 1 / 3  # below this density, a dense kernel is not worth a trial
 
 
 class ReformattedMethod(Method):
+    """It stores the layer anew as `form`, and leaves the rest to the direct method."""
+
     generator, cost_guides_search, is_substitute = _DIRECT.generator, True, True
     form: ClassVar[type[Storage]]
 

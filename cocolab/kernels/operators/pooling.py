@@ -72,7 +72,7 @@ class MaxPool(Kernel):
                 b.store(result + col * b.lanes, self._largest(b, cells))
 
     def _largest(self, b: Builder, cells: list[tuple[Vector, Vector]]) -> Vector:
-        """Of some vectors, each with its mask."""
+        """The largest of some vectors, each with its mask."""
         if self.dot is None:
             return b.largest([b.keep(*cell, b.splat(-math.inf)) for cell in cells])
         words = [unsigned(self.dot, Lanes(b, x).bits()) & Lanes(b, mask) for x, mask in cells]

@@ -45,7 +45,7 @@ class Round(Kernel):
 
 
 def round_step(source: Stored, result: Stored, lanes: int, threads: int) -> Step:
-    """The two have the same tiles, and their planes are whole vectors."""
+    """Round floats to codes in the same tiles, whose planes must be whole vectors."""
     reads, coding = source.layout, result.coding
     assert coding is not None and reads.channel_stride % lanes == 0
     slices = np.arange(reads.slices) * reads.slice_stride

@@ -53,6 +53,7 @@ class Transpose(Kernel):
 
 
 def can_transpose(source: Layout, result: Layout, order: tuple[int, ...]) -> bool:
+    """Whether this is a change between plain rows and tiles, in rows of at least a vector."""
     tiles, plain = (source, result) if _gives_rows(result, order) else (result, source)
     if not plain.grid.lanes == 1 < tiles.grid.lanes:
         return False

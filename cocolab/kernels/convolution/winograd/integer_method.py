@@ -23,6 +23,8 @@ from cocolab.storage.integers import with_gains
 
 
 class IntegerWinogradMethod(WinogradMethod):
+    """It multiplies all of U, in int16. Its sums are exact, so it needs no `fast_math`."""
+
     name, generator = "winograd_int16", IntegerWinograd
     is_int8, is_substitute, mixes_pixels = True, False, False
 

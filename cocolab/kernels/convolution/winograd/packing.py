@@ -22,7 +22,7 @@ class PackedPlaces(NamedTuple):
 def pack(
     u: np.ndarray, kernel: Winograd, block_filters: int, block_channels: int, lanes: int
 ) -> PackedPlaces:
-    """`u` is `[filter, channel, place]`."""
+    """Cut `u[filter, channel, place]` into blocks, and list the entries of each run."""
     filled = ceil_div(block_filters, kernel.filters) * kernel.filters
     blocks = ceil_div(len(u), block_filters), ceil_div(u.shape[1], block_channels)
     # As bits, since a pair of halves is no number.
@@ -54,7 +54,8 @@ def _sparse(matrices: np.ndarray, kernel: Winograd, lanes: int) -> PackedPlaces:
     columns[bounds[run] + turn, seat] = channel * (kernel.squares * lanes // COLUMN_FLOATS)
     first_filters = (order * kernel.height).astype(np.uint16)
     entries = np.hstack([weights.reshape(-1, kernel.filters), columns.view(np.int32)])
-    return PackedPlaces(entries.view(np.float32), bounds, first_filters)
+    # Weights are loaded four at a time, which may reach into an entry after the last.
+    return PackedPlaces(np.pad(entries, ((0, 1), (0, 0))).view(np.float32), bounds, first_filters)
 
 
 def _bounds(entries: np.ndarray) -> np.ndarray:
