@@ -110,9 +110,9 @@ def plan(
     first, last = flow.first, flow.last
     heads = flow.heads | {layer for layer in layers if layer.is_embedding}
     layer_recipes = {
-        layer: layer_recipe
+        layer: layer_recipe_of(recipe, layer, first=layer in first, head=layer in heads)
         for layer in layers
-        if (layer_recipe := _layer_recipe(recipe, layer, first=layer in first, head=layer in heads))
+        if (match := _match(recipe, layer)) is None or recipe.layers[match] is not None
     }
 
     @cache
@@ -172,19 +172,12 @@ def check_scheme(scheme: object) -> None:
         )
 
 
-def layer_recipe_of(recipe: Recipe, layer: PrunableLayer) -> LayerRecipe:
-    """The recipe's fields, with those that it gives for this layer in their place."""
+def layer_recipe_of(
+    recipe: Recipe, layer: PrunableLayer, *, first: bool, head: bool = False
+) -> LayerRecipe:
+    """What the recipe asks of a layer that it does not leave dense."""
     match = _match(recipe, layer)
-    return recipe.for_layer({} if match is None else recipe.layers[match] or {})
-
-
-def _layer_recipe(
-    recipe: Recipe, layer: PrunableLayer, *, first: bool, head: bool
-) -> LayerRecipe | None:
-    """What the recipe asks of the layer, or None if it says to leave it dense."""
-    if (match := _match(recipe, layer)) is not None and recipe.layers[match] is None:
-        return None
-    layer_recipe = layer_recipe_of(recipe, layer)
+    layer_recipe = recipe.for_layer({} if match is None else recipe.layers[match] or {})
     # First layers and heads are spared, unless the recipe gives that very layer a rate.
     by_name = _given_by_name(recipe, layer)
     if first and "connectivity" not in by_name:

@@ -96,15 +96,16 @@ def prune(
         if method == "calibrate" or (example is None and data is not None):
             example = example_from(data)
         planner = Planner(model, recipe, scheme, example)
-        pruned, samples = planner.model, data
+        dense, samples = planner.model, data
         if planner.converted and isinstance(chosen, Calibration):
             chosen = replace(chosen, graph=None)  # it shows the layers as they were
-        importance = {} if scores is None else read_scores(scores, pruned, data, planner.layers)
+        importance = {} if scores is None else read_scores(scores, dense, data, planner.layers)
         if method == "data-free" and recipe.allocation == "global":
-            samples = synthetic_inputs(pruned, example, chosen)
+            samples = synthetic_inputs(dense, example, chosen)
             chosen = replace(chosen, inputs=samples)  # so that they are fitted only once
-        METHODS[method].run(pruned, planner.jobs(importance, samples), data, example, chosen)
-        return pruned.to(planner.device)
+        jobs = planner.jobs(importance, samples)
+        METHODS[method].run(planner.model, jobs, data, example, chosen)
+        return planner.model.to(planner.device)
 
 
 @torch.inference_mode(False)

@@ -15,7 +15,7 @@ from cocolab.pruning.jobs import WINOGRAD, Job, check_names, check_scheme, plan
 from cocolab.pruning.layers import PrunableLayer, find_layers
 from cocolab.pruning.recipe import Recipe, require_recipe
 from cocolab.pruning.schemes import Scheme
-from cocolab.pruning.winograd import convert_layers
+from cocolab.pruning.winograd import Conversion, convert_layers
 from cocolab.support.options import suggest
 
 Scores = Mapping[str, Any] | Callable[[nn.Module, Any], Mapping[str, Any]]
@@ -35,28 +35,38 @@ class Planner:
         self.recipe, self.example = recipe, example
         self.scheme = "pattern" if scheme is None else scheme
         check_scheme(self.scheme)
-        self.model = plain_copy(model).eval()
+        self._original = model
+        self._start_from(recipe)
+
+    def _start_from(self, recipe: Recipe) -> None:
+        """Makes the copy, with the layers converted that this recipe needs."""
+        original, example = self._original, self.example
+        self.model = plain_copy(original).eval()
         layers = find_layers(self.model)
         check_weights(layers)
         check_names(recipe, layers)
         self.device = layers[0].weight.device
         self.layers = find_layers(self.model.cpu())
         self.flow = follow(self.model, self.layers, example)
-        self.converted = self.scheme == WINOGRAD and convert_layers(
-            self.model, self.layers, recipe, self.flow, is_real=example is not None
-        )
+        self.converted, self._spared = Conversion()
+        if self.scheme == WINOGRAD:
+            self.converted, self._spared = convert_layers(
+                self.model, self.layers, recipe, self.flow, is_real=example is not None
+            )
         if self.converted:
             self.layers = find_layers(self.model)
             self.flow = follow(self.model, self.layers, example)
-        self._unaffected = unaffected_layers(self.model, self.layers, model, self.flow.arguments)
+        self._unaffected = unaffected_layers(self.model, self.layers, original, self.flow.arguments)
 
     def jobs(self, scores: Mapping[PrunableLayer, Tensor], data: Any) -> list[Job]:
         """Makes a job for each layer to prune, at the recipe's rates or at globally spread ones.
 
-        A global allocation measures damage on `data`, or judges by the weights without it.
+        A global allocation measures damage on `data`, or judges by the weights without it. If it
+        then wants fewer layers converted, `model` becomes a new copy.
         """
         is_uniform = self.recipe.allocation != "global"
-        jobs = plan(self.layers, self.recipe, self.flow, self.scheme, scores, advise=is_uniform)
+        by_name = {layer.name: values for layer, values in scores.items()}
+        jobs = self._plan(self.recipe, by_name, advise=is_uniform)
         if names := [job.layer.name for job in jobs if job.layer in self._unaffected]:
             raise InputError(
                 f"Zeros in {', '.join(map(repr, names))} would save nothing: the network computes "
@@ -66,11 +76,18 @@ class Planner:
             )
         if is_uniform:
             return jobs
-        by_name = {layer.name: values for layer, values in scores.items()}
         found = survey(self.model, self.recipe, data, self.example, self.scheme, by_name)
         # The survey has advised on the user's recipe. What it leaves dense itself is no oversight.
         spread = found.for_the_same_flops()
-        return plan(self.layers, spread, self.flow, self.scheme, scores, advise=False)
+        if self.converted:
+            self._start_from(spread)
+        return self._plan(spread, by_name, advise=False)
+
+    def _plan(self, recipe: Recipe, scores: Mapping[str, Tensor], *, advise: bool) -> list[Job]:
+        pruned = [layer for layer in self.layers if layer.name not in self._spared]
+        own = {layer: scores[layer.name] for layer in pruned if layer.name in scores}
+        jobs = plan(self.layers, recipe, self.flow, self.scheme, own, advise=advise)
+        return [job for job in jobs if job.layer in pruned]
 
 
 def check_weights(layers: Sequence[PrunableLayer]) -> None:

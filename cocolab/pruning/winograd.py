@@ -1,10 +1,10 @@
 """Moves 3x3 layers into the Winograd domain, where `scheme="winograd"` puts its zeros."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
@@ -20,40 +20,63 @@ from cocolab.pruning.layers import PrunableLayer
 from cocolab.pruning.recipe import Recipe
 from cocolab.support.torch_private import pytree
 
-# A smaller picture has too few squares of 4x4 to fill the lanes of a vector, or to repay reading
-# 36 weights for each pair of channels.
-LEAST_SIDE_FOR_4X4 = 24
+# By the square, the least side of a picture that has enough squares to fill the lanes of a vector.
+LEAST_SIDES = {4: 15, 2: 5}
+FEWEST_CHANNELS = 8  # with fewer, the transforms cost more than the multiplications that they save
+
+
+class Conversion(NamedTuple):
+    """The names of the layers that were converted, and of those that are to stay dense.
+
+    The second would keep all of their places, and the compiler runs a plain layer as quickly.
+    """
+
+    converted: Collection[str] = ()
+    spared: Collection[str] = ()
 
 
 def convert_layers(
     model: nn.Module, layers: Sequence[PrunableLayer], recipe: Recipe, flow: Flow, *, is_real: bool
-) -> bool:
-    """Converts, in place, each layer that the recipe reaches and that has a Winograd form.
+) -> Conversion:
+    """Converts, in place, each layer that the recipe reaches and that gains by a Winograd form.
 
     The network answers as before. `is_real` says that the flow is of the user's own input, so
-    that its pictures' sizes can be trusted. Returns whether any layer was converted.
+    that its pictures' sizes can be trusted. A global allocation may yet prune any layer, and so
+    spares none.
     """
     reached = [job.layer for job in plan(layers, recipe, flow, WINOGRAD, {}, advise=False)]
     owners = {layer: owner for layer in reached if (owner := _sole_owner(model, layer))}
     sides, uses = _picture_sides(model, owners, flow), Counter(use.layer for use in flow.uses)
-    squares = dict[nn.Module, int]()
+    squares, spared = dict[nn.Module, int](), []
     for layer, owner in owners.items():
         if flow.arguments is not None and len(sides[layer]) != uses[layer]:
             continue  # another module multiplies by its weight, and expects taps
-        if square := layer_recipe_of(recipe, layer).square_side:
+        asked = layer_recipe_of(recipe, layer, first=layer in flow.first)
+        square = asked.square_side or _best_square(layer, sides[layer] if is_real else None)
+        if square is None:
+            continue
+        if recipe.allocation != "global" and asked.multiplications >= (1 + 2 / square) ** 2:
+            spared.append(layer.name)
+        else:
             squares[owner] = square
-        elif not is_real:
-            raise InputError(
-                "scheme='winograd' chooses each layer's square by the size of its pictures. Give "
-                "data= or example=, or choose yourself with Recipe(square='4x4') or '2x2'."
-            )
-        elif sides[layer]:
-            squares[owner] = 4 if max(sides[layer]) >= LEAST_SIDE_FOR_4X4 else 2
     if squares and flow.arguments is not None:
         squares = _unnoticed(model, squares, with_noise(flow.arguments))
     for owner, square in squares.items():
         WinogradConv2d.convert(owner, square)
-    return bool(squares)
+    return Conversion([layer.name for layer in owners if owners[layer] in squares], spared)
+
+
+def _best_square(layer: PrunableLayer, sides: Sequence[int] | None) -> int | None:
+    """The square for pictures with these sides, or None if the layer is quicker with its taps."""
+    if layer.shape[1] < FEWEST_CHANNELS:
+        return None
+    if sides is None:
+        raise InputError(
+            "scheme='winograd' chooses each layer's square by the size of its pictures. Give "
+            "data= or example=, or choose yourself with Recipe(square='4x4') or '2x2'."
+        )
+    side = max(sides, default=0)
+    return next((square for square, least in LEAST_SIDES.items() if side >= least), None)
 
 
 def _sole_owner(model: nn.Module, layer: PrunableLayer) -> nn.Module | None:

@@ -208,7 +208,7 @@ def test_a_network_from_onnx_is_calibrated_as_its_module_is(dense, tmp_path):
         cocolab.prune(each, recipe, data=data, scheme="winograd")
         for each in (dense, cocolab.load_model(source))
     )
-    assert list(winograd_squares(theirs).values()) == [2, 2, 2]
+    assert list(winograd_squares(theirs).values()) == [2, 2]
     assert cocolab.flops(theirs, pictures()) == cocolab.flops(ours, pictures())
     errors = [(each(data) - dense(data)).norm().item() for each in (ours, theirs)]
     assert errors[1] == pytest.approx(errors[0], rel=0.2)

@@ -47,17 +47,25 @@ def multiplications(layer):
 def test_layers_keep_the_recipes_multiplications_and_squares_go_by_the_picture():
     model = network()
     found = pruned(Recipe(connectivity=3.6, pointwise=2), model)
-    assert [getattr(found[n], "square", None) for n in (0, 2, 5, 7, 9)] == [4, 4, None, 2, None]
-    # The first layer is spared connectivity, and four would be more than it has.
-    assert [multiplications(found[n]) for n in (0, 2, 5, 7, 9)] == [2.25, *[4 / 3.6] * 3, 0.5]
+    assert [getattr(found[n], "square", None) for n in (0, 2, 5, 7, 9)] == [None, 4, None, 2, None]
+    # The first layer is spared connectivity, and has too few channels to convert.
+    assert [multiplications(found[n]) for n in (0, 2, 5, 7, 9)] == [4, *[4 / 3.6] * 3, 0.5]
     assert not any(isinstance(layer, WinogradConv2d) for layer in model)
     assert cocolab.masks(found)["7.weight"].shape == (12, 12, 4, 4)
 
 
-def test_patterns_alone_change_no_answer_of_a_converted_layer():
-    model, inputs = network(), pictures(2)
-    found = pruned(Recipe(layers={"5": None}), model)
-    torch.testing.assert_close(found(inputs), model(inputs), rtol=1e-4, atol=1e-5)
+@pytest.mark.parametrize(("side", "square"), [(4, None), (5, 2), (14, 2), (15, 4)])
+def test_the_square_is_the_largest_that_the_picture_fills(side, square):
+    conv = nn.Conv2d(8, 8, 3, padding=1).eval()
+    found = pruned(Recipe(entries=2), conv, example=torch.zeros(1, 8, side, 20))
+    assert (getattr(found, "square", None), multiplications(found)) == (square, 2)
+
+
+@pytest.mark.parametrize("allocation", ["uniform", "global"])
+def test_a_layer_that_would_keep_all_of_its_places_stays_as_it_is(allocation):
+    model = network()
+    found = pruned(Recipe(layers={"[05]": None}, allocation=allocation), model)
+    torch.testing.assert_close(found.state_dict(), model.state_dict(), rtol=0, atol=0)
 
 
 def test_rules_for_single_layers_choose_squares_blocks_and_dense_layers():
@@ -92,7 +100,7 @@ class Borrowing(nn.Module):
 
 
 def test_a_layer_whose_weight_others_read_keeps_its_taps():
-    found = pruned(Recipe(connectivity=2), Borrowing().eval())
+    found = pruned(Recipe(connectivity=2, square=2), Borrowing().eval())
     assert [type(layer) for layer in found.children()] == [*[nn.Conv2d] * 3, WinogradConv2d]
     assert multiplications(found.tied) == 2
     assert found(PICTURE).shape == (1, 3, 12, 12)
@@ -120,7 +128,7 @@ class Inspecting(nn.Module):
     ],
 )
 def test_a_layer_keeps_its_taps_if_the_network_would_notice_the_change(factor, kind):
-    found = pruned(Recipe(connectivity=2), Inspecting(factor).eval())
+    found = pruned(Recipe(connectivity=2, entries=3, square=2), Inspecting(factor).eval())
     assert (type(found.seen), type(found.other)) == (kind, WinogradConv2d)
     assert ("seen.winograd_square" in found.state_dict()) == (kind is WinogradConv2d)
     assert found(PICTURE).shape == (1, 3, 22, 22)
@@ -199,7 +207,7 @@ def test_calibration_beats_magnitude_and_zeros_among_the_taps(wrap):
 @pytest.mark.parametrize("wrap", [nn.Sequential, Untraceable])
 def test_a_layer_that_keeps_all_its_places_mends_the_one_before(wrap):
     torch.manual_seed(0)
-    model = wrap(nn.Conv2d(3, 12, 1), nn.Conv2d(12, 4, 3, padding=1)).eval()
+    model = wrap(nn.Conv2d(3, 12, 1), WinogradConv2d(12, 4, padding=1)).eval()
 
     def error(rule):
         recipe = Recipe(layers={"0": {"pointwise": 3}, "1": rule})
@@ -229,7 +237,7 @@ def test_influence_trusts_only_correlations_that_repeat():
 
 def test_a_global_allocation_keeps_the_multiplications_and_loses_less():
     def work(found):
-        outputs = {0: 24**2 / 16, 2: 24**2 / 16, 5: 11**2, 7: 11**2 / 4}
+        outputs = {0: 24**2, 2: 24**2 / 16, 5: 11**2, 7: 11**2 / 4}
         return sum(n * int(found[layer].weight.count_nonzero()) for layer, n in outputs.items())
 
     uniform, spread = (
@@ -244,7 +252,7 @@ def test_sensitivity_gives_the_fields_that_ask_for_each_level():
     recipe = Recipe(connectivity=2, layers={"[025]": None})
     table = cocolab.sensitivity(network(), recipe, data=pictures(12), scheme="winograd")
     assert table.damage.is_monotonic_increasing
-    for row in (table.iloc[0], table.iloc[7]):
+    for row in (table.iloc[1], table.iloc[7]):
         layer = pruned(Recipe(layers={"7": row.fields}))[7]
         assert multiplications(layer) == 4 * row.kept
         assert row.flops == pytest.approx(2 * 12 * 12 * 11**2 * 4 * row.kept, abs=1)

@@ -113,7 +113,7 @@ def _survey(estimator: MeasuredLatency, recipe: Recipe, data: Any) -> Survey:
 
     A rate just above 1 serves only to bring layers into the search.
     """
-    shapes = replace(recipe, connectivity=1.01, pointwise=1.01)
+    shapes = replace(recipe, connectivity=1.01, pointwise=1.01, allocation="global")
     planner = Planner(estimator.model, shapes, estimator.scheme, estimator.example)
     found = survey(planner.model, shapes, data, estimator.example, planner.scheme)
     return replace(found, recipe=recipe)

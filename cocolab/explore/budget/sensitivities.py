@@ -1,5 +1,6 @@
 """`sensitivity`: the table on which `allocation="global"` and `fit` decide."""
 
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 import torch
@@ -12,6 +13,7 @@ from cocolab.pruning import Recipe
 from cocolab.pruning.allocation.spreading import survey
 from cocolab.pruning.inputs import example_from
 from cocolab.pruning.planner import Planner
+from cocolab.pruning.recipe import require_recipe
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -31,6 +33,8 @@ def sensitivity(
 
     require_eval(model)
     data = repeatable(for_network(data, model, labelled=False))
+    require_recipe(recipe)
+    recipe = replace(recipe, allocation="global")  # under which any layer may be converted
     planner = Planner(model, recipe, scheme, example_from(data))
     rows = [
         (name, level.share, round(2 * each.work * level.share), damage, level.changes)

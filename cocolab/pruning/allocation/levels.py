@@ -32,7 +32,6 @@ def levels_of(layer: PrunableLayer, layer_recipe: LayerRecipe, *, is_first: bool
         layer_recipe = replace(layer_recipe, connectivity=1.0) if is_first else layer_recipe
         asked = 1 / share_kept(layer, layer_recipe)
         rates = sorted({1.0, asked}) if is_first else _rates(asked, min(filters, channels))
-        # Even with all of its places it needs an entry, or it would not be converted.
         connectivity = 9 / layer.multiplications
         return [Level(1 / r, {"patterns": None, "connectivity": connectivity * r}) for r in rates]
     if layer.kind is not Kind.KERNELS:
