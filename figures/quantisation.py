@@ -35,7 +35,7 @@ CLASSIFIERS = {
     "mobilenet-v2": "timm/mobilenetv2_100.ra_in1k",
     "vit": "google/vit-base-patch16-224",
 }
-LANGUAGE_MODEL, WINDOWS = "distilgpt2", 64
+LANGUAGE_MODEL, WINDOWS = "distilgpt2", {"val": 32, "test": 64}
 
 
 def dataset(model: nn.Module, name: str, *split: str) -> Any:
@@ -60,7 +60,7 @@ def left_in_float32(fast: Compiled) -> str:
 
 def answers(run: Callable[[Tensor], Any], pictures: Any) -> dict[str, Tensor]:
     """Score one picture at a time, so that the kernels are those that are timed."""
-    pairs = [(np.array(run(x)[0]).ravel(), int(label)) for x, label in batches(pictures, 1)]
+    pairs = [(np.asarray(run(x)[0]).flatten(), int(label)) for x, label in batches(pictures, 1)]
     logits, labels = zip(*pairs, strict=True)
     return {"logits": torch.from_numpy(np.stack(logits)), "labels": torch.tensor(labels)}
 
@@ -105,7 +105,7 @@ def print_classifier(name: str, folder: Path, rivals: list[str]) -> None:
 def print_language_model(folder: Path) -> None:
     model = cocolab.load_model(f"distilbert/{LANGUAGE_MODEL}")
     model.config.use_cache = False
-    valid, test = (some_of(dataset(model, "ptb", split), WINDOWS) for split in ("val", "test"))
+    valid, test = (some_of(dataset(model, "ptb", split), n) for split, n in WINDOWS.items())
     fast = in_int8(model, valid, folder / f"{LANGUAGE_MODEL}-int8.coco")
     networks, scores = (fast, cocolab.compile(model, valid[:1])), []
     for window in test:

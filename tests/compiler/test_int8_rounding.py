@@ -152,6 +152,13 @@ def test_a_sum_does_not_take_levels_that_would_spoil_a_channel():
     assert not known.is_too_coarse and not known.serves_residuals
 
 
+def test_a_channel_that_is_mostly_quiet_does_not_keep_a_sum_from_the_levels():
+    model, data = Lambda(lambda m, x: m.a(x) + x, a=nn.Conv2d(8, 8, 1)), torch.randn(16, 8, 6, 6)
+    data[:, 0, 1:] /= 1000
+    ((_, known),) = layers_at(in_int8(model, data), data[:1])
+    assert known.serves_residuals
+
+
 def test_headroom_covers_new_peaks_but_stops_at_a_bound():
     def ends(x):
         return torch.stack(x.aminmax(dim=0))

@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from cocolab.compiler.calibration import watching
-from cocolab.compiler.calibration.comparison import as_in_int8, is_spoilt, on_levels
+from cocolab.compiler.calibration.comparison import as_in_int8, is_spoilt, on_levels, spoils_a_sum
 from cocolab.compiler.calibration.gains import best_range, filled, reaches_of
 from cocolab.compiler.calibration.rounding import rounded_weights
 from cocolab.compiler.calibration.samples import Inputs, input_ranges, inputs_from
@@ -80,17 +80,14 @@ class _Call:
     def range(self, site: Site) -> Range:
         low, high, gains = self.input.span
         levels, x = Levels.spanning(low, high, gains), torch.cat(self.windows)
-        pixels = watching.middles(x)
-        return Range(
-            site,
-            low,
-            high,
-            tuple(self._shifts(x).tolist()),
-            gains,
-            is_too_coarse=low < high and is_spoilt(*self._outputs(x, levels)),
-            serves_residuals=self.input.is_residual
-            and not is_spoilt(on_levels(pixels, levels).flatten(1), pixels.flatten(1)),
-        )
+        shifts = tuple(self._shifts(x).tolist())
+        is_too_coarse = low < high and is_spoilt(*self._outputs(x, levels))
+        serves_residuals = self.input.is_residual and not self._spoils_a_sum(x, levels)
+        return Range(site, low, high, shifts, gains, is_too_coarse, serves_residuals)
+
+    def _spoils_a_sum(self, x: Tensor, levels: Levels) -> bool:
+        pixels, reaches = watching.middles(x), reaches_of(torch.cat(self.input.ends))
+        return spoils_a_sum(on_levels(pixels, levels).flatten(1), pixels.flatten(1), reaches)
 
     def _shifts(self, x: Tensor) -> Tensor:
         """Work out the bias correction. Inputs seldom average zero, so nor do the errors."""

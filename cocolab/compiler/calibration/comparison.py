@@ -6,9 +6,10 @@ from torch import Tensor
 from cocolab.kernels.kernel import ceil_div
 from cocolab.storage.integers import LARGEST_ACTIVATION, Levels, round_filters, with_gains
 
-# Of `relative_error`. The layers of ordinary networks have 0.005 to 0.04.
+# Of `relative_error`. The layers of ordinary networks have 0.005 to 0.05.
 TOLERANCE = 0.06
 _NOISE = 2.0**-22  # outputs that differ by less than this share are equal
+_QUIET = 1 / 8
 _FEWEST_OUTPUTS, _MOST_FILTERS = 4, 4096
 _DEVIATIONS_IN_A_MEDIAN = 1.4826  # as in a normal distribution
 
@@ -24,14 +25,27 @@ def is_spoilt(found: Tensor, wanted: Tensor, *, is_corrected: bool = False) -> b
     found, wanted = found[:, ::step], wanted[:, ::step]
     shifts = (found - wanted).mean(dim=0) * is_corrected
     is_shifted = bool(shifts.square().mean() > TOLERANCE**2 * wanted.square().mean())
-    return is_shifted or relative_error(found - shifts, wanted) > TOLERANCE
+    return (
+        is_shifted
+        or relative_error(found - shifts, wanted, spreads_of(wanted.double())) > TOLERANCE
+    )
 
 
-def relative_error(found: Tensor, wanted: Tensor) -> float:
-    """Return the root mean square error, with each filter's spread as its unit."""
+def spoils_a_sum(found: Tensor, wanted: Tensor, reaches: Tensor) -> bool:
+    """Whether a residual, as `[pixel, channel]`, is too far off.
+
+    A channel that is mostly quiet carries what it has to say in its peaks, so it is measured
+    against a share of them, or of the usual channel's spread if that is less.
+    """
+    spreads = spreads_of(wanted.double())
+    units = spreads.maximum(_QUIET * reaches.clamp(max=spreads.median()))
+    return relative_error(found, wanted, units) > TOLERANCE
+
+
+def relative_error(found: Tensor, wanted: Tensor, units: Tensor) -> float:
+    """Return the root mean square error, with a unit for each filter."""
     errors = (found.double() - wanted).square().mean(dim=0).sqrt()
-    shares = (errors / spreads_of(wanted.double())).nan_to_num(0).clamp(max=1)
-    return float(shares.square().mean().sqrt())
+    return float((errors / units).nan_to_num(0).clamp(max=1).square().mean().sqrt())
 
 
 def spreads_of(outputs: Tensor) -> Tensor:

@@ -70,7 +70,7 @@ class _Weight:
         return self.key.inside == (0,)
 
     def is_read_as(self, weight: Tensor) -> bool:
-        """Whether a layer's weight is this one, perhaps turned, or with a signal's taps in a row."""
+        """Whether a layer has this weight, perhaps turned, or with a signal's taps in a row."""
         own = self.values.T if self.is_turned else self.values
         has_filters_first = self.is_turned or self.key.inside == tuple(range(1, own.ndim))
         own = own.unsqueeze(2) if own.ndim == 3 else own
