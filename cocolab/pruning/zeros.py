@@ -11,10 +11,14 @@ from functools import partial
 import torch
 from torch import Tensor, nn
 from torch.optim import Optimizer
+from torch.utils.weak import WeakIdKeyDictionary
 
 from cocolab.errors import InputError
 from cocolab.graph.pytorch.modules import require_module
 from cocolab.pruning.layers import Kind, PrunableLayer, find_layers
+
+# By Winograd weight, the hooks that even out its steps. A second set would shorten them twice.
+_EVENING = WeakIdKeyDictionary()
 
 
 def masks(model: nn.Module) -> dict[str, Tensor]:
@@ -53,7 +57,7 @@ def hold_zeros(
     hold = ExitStack()
     for layer in layers:
         if layer.kind is Kind.PLACES and layer.weight.requires_grad:
-            _even_out_steps(layer, optimiser, hold)
+            hold.enter_context(_even_out_steps(layer, optimiser))
     # Stored momentum moves a weight that has no gradient, so masking gradients is not enough.
     hold.callback(optimiser.register_step_post_hook(restore).remove)
     # They are masked too, or clipping and optimisers that mix weights would count the pruned ones.
@@ -74,10 +78,10 @@ def require_optimiser(optimiser: object, model: nn.Module) -> None:
         )
 
 
-def _even_out_steps(layer: PrunableLayer, optimiser: Optimizer, hold: ExitStack) -> None:
+def _even_out_steps(layer: PrunableLayer, optimiser: Optimizer) -> ExitStack:
     """Makes the optimiser act as if it trained each weight times its place's gain.
 
-    Then one rate suits all places.
+    Then one rate suits all places. It takes over from any earlier hold on the layer.
     """
     weight, before = layer.weight, list[Tensor]()
 
@@ -88,9 +92,13 @@ def _even_out_steps(layer: PrunableLayer, optimiser: Optimizer, hold: ExitStack)
         start = before.pop()
         weight.detach().copy_(start + layer.weighted(weight.detach() - start, power=-1))
 
-    hold.callback(weight.register_hook(partial(layer.weighted, power=-1)).remove)
-    hold.callback(optimiser.register_step_pre_hook(remember).remove)
-    hold.callback(optimiser.register_step_post_hook(shorten).remove)
+    if earlier := _EVENING.get(weight):
+        earlier.close()
+    hooks = _EVENING[weight] = ExitStack()
+    hooks.enter_context(weight.register_hook(partial(layer.weighted, power=-1)))
+    hooks.enter_context(optimiser.register_step_pre_hook(remember))
+    hooks.enter_context(optimiser.register_step_post_hook(shorten))
+    return hooks
 
 
 def _without(zeros: Tensor, gradient: Tensor) -> Tensor:

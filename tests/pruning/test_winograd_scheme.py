@@ -292,6 +292,7 @@ def test_a_held_step_at_any_place_moves_the_outputs_about_as_far(optimiser):
     layer, inputs = WinogradConv2d(4, 4, square=4, bias=False), torch.randn(32, 4, 18, 18)
     layer.weight.data[0, 0] = 0
     before, descent = layer.weight.detach().clone(), optimiser(layer.parameters(), lr=1e-2)
+    cocolab.hold_zeros(layer, descent)  # as by a notebook's cell that is run twice
     with cocolab.hold_zeros(layer, descent):
         (layer(inputs) * torch.randn(32, 4, 16, 16)).mean().backward()
         descent.step()
