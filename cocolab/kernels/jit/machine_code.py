@@ -91,3 +91,6 @@ def generator_version() -> str:
     sources = [*sorted(package.rglob("*.py")), Path(windows.__file__)]
     digest = hashlib.sha256(b"".join(source.read_bytes() for source in sources))
     return f"{llvmlite.__version__} {digest.hexdigest()}"
+
+
+generator_version()  # now, or a process that outlives an upgrade would file old code as new
