@@ -7,6 +7,7 @@ from functools import partial
 from cocolab.compiler.backend import Build
 from cocolab.compiler.cpu.formats import runs_on_tiles, store_weights
 from cocolab.compiler.cpu.guarding import guards_for, may_spread_nan
+from cocolab.compiler.cpu.grids import usual_grid
 from cocolab.compiler.cpu.integers import codings_in
 from cocolab.compiler.cpu.lowering import CpuLowering
 from cocolab.compiler.cpu.operators import LOWERERS
@@ -118,7 +119,7 @@ class Cpu:
             storages,
             CpuProgram(graph, flags.threads),
             scheduler=scheduler,
-            grid=grid,
+            grid=grid or usual_grid(graph, convolutions, flags),
             ranges=by_node,
             codings=codings_in(graph, convolutions, pools, by_node, flags.machine.dot),
             own_kernel=kernel,

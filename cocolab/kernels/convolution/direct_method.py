@@ -27,6 +27,7 @@ from cocolab.storage import Storage
 NEAR_PATCH_BYTES, FEWEST_ENTRIES, LARGEST_PATCH = 26 * 1024, 8, 3072
 _MOST_LOOPS, _MANY_TILES, _LONG_LOOP = 20_000, 16, 3
 _FEW_FILTERS, _FAR_BYTES = 32, 2**20
+_WIDE_NEAR_BYTES = 32 * 1024
 _FILTER_BLOCKS = (1, 2, 4, 8, 16)
 
 _LOAD, BROADCAST, _ENTRY, _COPY, _SEPARATE_POOL = 0.5, 0.6, 1.5, 5, 12
@@ -86,14 +87,18 @@ class DirectMethod(Method):
         layer, flags = problem.layer, problem.flags
         best = default_schedule(layer, problem.target)
         has_short_loops = layer.kept / layer.entry_taps < _LONG_LOOP * _loops(layer, best.channels)
-        if has_short_loops and not is_predicted(layer, problem.target):
+        minds_them = not _is_wide(problem.target) or _sums(best) < BUSY_SUMS
+        if has_short_loops and minds_them and not is_predicted(layer, problem.target):
             best = replace(best, channels=_channels_within(layer, best, LARGEST_PATCH))
         live_taps = best.live_taps if flags.reuse_loads else 1
         return replace(best, reorder=flags.reorder, live_taps=live_taps)
 
     def time(self, problem: Problem) -> float:
         layer, schedule, lanes = problem.layer, self.schedule(problem), problem.target.lanes
-        kernel, rates = kernel_for(layer, schedule), _RATES_AVX512 if lanes > 8 else _RATES_AVX2
+        kernel, rates = (
+            kernel_for(layer, schedule),
+            _RATES_AVX512 if _is_wide(problem.target) else _RATES_AVX2,
+        )
         tiles, work = tile_count(layer, schedule), self.work(layer, schedule)
         blocks = ceil_div(layer.weight[1], schedule.channels)
         runs = tiles * ceil_div(layer.weight[0], schedule.filters) * blocks
@@ -194,21 +199,37 @@ def tile_count(layer: Layer, schedule: Schedule) -> int:
 @lru_cache(maxsize=1024)
 def _cheapest(layer: Layer, target: Target) -> Schedule:
     method = DirectMethod()
-    return min(method.tiles(layer, target), key=lambda tile: method.cost(layer, tile))
+    tiles = list(method.tiles(layer, target))
+    if _is_wide(target) and not (layer.is_dense or layer.patterns):
+        # Wide vectors fill the first cache sooner. Fewer sums let more channels into each block.
+        tiles = [tile for tile in tiles if _sums(tile) <= 2 * BUSY_SUMS]
+    return min(tiles, key=lambda tile: method.cost(layer, tile))
+
+
+def _is_wide(target: Target) -> bool:
+    """Whether it takes the defaults that were fitted on AVX-512, and not those from AVX2."""
+    return target.lanes > 8
+
+
+def _sums(tile: Schedule) -> int:
+    return tile.rows * tile.cols * tile.filters
 
 
 def _blocked(layer: Layer, schedule: Schedule, target: Target) -> Schedule:
     """Choose the rest of a tile's schedule. It is mostly data, so may depend on the pruning."""
     entries = layer.kept / (layer.entry_taps * math.prod(layer.weight[:2]))  # in each kernel
-    near = NEAR_PATCH_BYTES / (4 * target.lanes)
-    if layer.is_flat and 4 * math.prod(layer.input[1:]) > _FAR_BYTES:
+    is_wide = _is_wide(target)
+    near = (_WIDE_NEAR_BYTES if is_wide else NEAR_PATCH_BYTES) / (4 * target.lanes)
+    # With few filters to share it, or with wide vectors, a copy costs more than it saves.
+    has_few_filters = layer.weight[0] // layer.groups <= _FEW_FILTERS
+    packed = not (layer.is_flat and (has_few_filters or (is_wide and schedule.filters > 1)))
+    if layer.is_flat and 4 * math.prod(layer.input[1:]) > _FAR_BYTES and (packed or not is_wide):
         near /= 2  # to leave room for the next patch, which is on its way
     # Patterns share their loads, and so can afford some from the second cache for longer loops.
-    fewest = FEWEST_ENTRIES * (1.5 if layer.patterns else 1)
-    sizes = [_channels_within(layer, schedule, room) for room in (near, 2 * near, LARGEST_PATCH)]
+    fewest = FEWEST_ENTRIES * ((2 if is_wide else 1.5) if layer.patterns else 1)
+    rooms = near, 2 * near, *[3 * near] * is_wide, LARGEST_PATCH
+    sizes = [_channels_within(layer, schedule, room) for room in rooms]
     channels = next((size for size in sizes if size * entries >= fewest), sizes[-1])
-    # With few filters to share it, a copy costs more than it saves.
-    packed = not layer.is_flat or layer.weight[0] // layer.groups > _FEW_FILTERS
     return replace(schedule, channels=channels, packed=packed, unroll=layer.costs.unroll)
 
 

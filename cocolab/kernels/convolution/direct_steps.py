@@ -19,7 +19,7 @@ from cocolab.storage.arrays import running_total
 from cocolab.storage.choice import encode
 
 # Each run of filters copies the patch again, so it should have this many multiply-adds a cell.
-_WORK_FOR_A_COPY = 48
+_WORK_FOR_A_COPY = 200
 _LARGE_LAYER = 2**20  # weights, however many are kept
 _LONG_FILTER = 8192  # weights, past which one running sum may be off by over 1e-4
 
