@@ -6,8 +6,8 @@ from functools import partial
 
 from cocolab.compiler.backend import Build
 from cocolab.compiler.cpu.formats import runs_on_tiles, store_weights
-from cocolab.compiler.cpu.guarding import guards_for, may_spread_nan
 from cocolab.compiler.cpu.grids import usual_grid
+from cocolab.compiler.cpu.guarding import guards_for, may_spread_nan
 from cocolab.compiler.cpu.integers import codings_in
 from cocolab.compiler.cpu.lowering import CpuLowering
 from cocolab.compiler.cpu.operators import LOWERERS
