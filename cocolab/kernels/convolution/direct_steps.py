@@ -12,7 +12,7 @@ from cocolab.kernels.convolution.method import Operands
 from cocolab.kernels.convolution.packing import Packed
 from cocolab.kernels.convolution.patch import Patch
 from cocolab.kernels.epilogue import Epilogue, epilogue_arguments
-from cocolab.kernels.kernel import Place, Step, ceil_div, share_out
+from cocolab.kernels.kernel import BUSY_SUMS, Place, Step, ceil_div, share_out
 from cocolab.kernels.layout import Stored
 from cocolab.storage import Storage
 from cocolab.storage.arrays import running_total
@@ -21,6 +21,7 @@ from cocolab.storage.choice import encode
 # Each run of filters copies the patch again, so it should have this many multiply-adds a cell.
 _WORK_FOR_A_COPY = 200
 _LARGE_LAYER = 2**20  # weights, however many are kept
+_FEW_PATTERNS, _SMALL_TILE = 8, 7
 _LONG_FILTER = 8192  # weights, past which one running sum may be off by over 1e-4
 
 Pack = Callable[[Layer, Storage, Schedule, int], Packed]  # see `DirectMethod.pack`
@@ -47,13 +48,16 @@ def kernel_for(layer: Layer, schedule: Schedule) -> Convolution:
 def narrow_tiles(layer: Layer, schedule: Schedule) -> int:
     """How many register tiles of a row give up a column, so that the last does not overhang.
 
-    They need code of their own, which with many patterns would take too long to generate.
+    They need code of their own for each pattern, which takes long to generate. That pays only
+    with few patterns, on a tile so small that no large register tile would fit it otherwise.
     """
     width = layer.walked[1]
     overhang = -width % schedule.cols
-    has_patterns = layer.patterns and not layer.dot  # an int8 kernel has one loop for all
+    is_large = schedule.rows * schedule.cols > 2 * BUSY_SUMS
+    pays = len(layer.patterns) <= _FEW_PATTERNS and width <= _SMALL_TILE and is_large
+    has_one_loop = not layer.patterns or layer.dot
     fits = overhang < ceil_div(width, schedule.cols)
-    return overhang if fits and not has_patterns and not schedule.pool else 0
+    return overhang if fits and (has_one_loop or pays) and not schedule.pool else 0
 
 
 def direct_steps(
