@@ -96,7 +96,7 @@ def test_run_and_the_workbench_have_one_speed_up(cli, files, opened, monkeypatch
     def by_lanes(contenders, *_, **__):
         """A network without vectors takes ten times as long."""
         flags = {
-            name: getattr(getattr(c, "func", c), "_flags", None) for name, c in contenders.items()
+            name: getattr(getattr(c, "func", c), "flags", None) for name, c in contenders.items()
         }
         return {
             name: Timing((10.0 if f and not f.vectorize else 1.0,) * 2) for name, f in flags.items()

@@ -179,7 +179,7 @@ def test_a_cache_that_cannot_be_written_still_gives_a_tuned_network(machine, tmp
 def test_a_record_of_version_1_is_read(monkeypatch):
     monkeypatch.setattr(task_module, "processor", lambda: "Some CPU")
     monkeypatch.setattr(task_module, "generator_version", lambda: "some generator")
-    task = tasks_of(*pointwise(), target="neon")[0]
+    task = replace(tasks_of(*pointwise(), target="neon")[0], methods=("taps", "winograd"))
     path_of(task).parent.mkdir()
     path_of(task).write_bytes((ROOT / "tests/formats/tuning-version-1.json").read_bytes())
     assert look_up(task) == Record(Schedule(1, 1, 1, 1, 1, unroll=4), 60)

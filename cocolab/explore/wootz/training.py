@@ -81,18 +81,18 @@ class WootzTrainer:
             ]
 
     def trial(
-        self, configuration: Configuration, blocks: Sequence[State], cutoff: float = -math.inf
+        self, configuration: Configuration, blocks: Sequence[State], floor: float = -math.inf
     ) -> Trained:
         """Assemble a network from these blocks and inherited weights, and fine-tune it whole.
 
-        It stays as assembled if tuning makes it no better. One that starts below `cutoff` is given
+        It stays as assembled if tuning makes it no better. One that starts below `floor` is given
         up; for a loss, that is compared with the negative of its score.
         """
         state = merged([self.assembled(configuration), *blocks])
         with self._timed() as seconds:
             first_score, first_seconds = self._score(state), seconds()
         direction = direction_of(self.metric)
-        if direction * first_score < cutoff:
+        if direction * first_score < floor:
             return Trained({}, 0.0, first_score, math.nan, first_seconds)
         with self._timed() as seconds:
             student = _Student(self.network, state, self.tuning)
