@@ -10,8 +10,8 @@ from cocolab.kernels.convolution.winograd.method import WinogradMethod
 from cocolab.kernels.layout import Grid, grids_of
 from cocolab.storage import Storage
 
-_MOST = 0.6
-_WINOGRADS_DENSITY = 1 / 3  # below this, a sparse kernel is usually quicker
+_MOST = 0.6  # of the FLOPs
+_WINOGRADS_DENSITY = {"float32": 1 / 3, "int8": 1 / 6}  # below it, a sparse kernel is quicker
 
 
 def usual_grid(graph: Graph, convolutions: Mapping[str, Storage], flags: Flags) -> Grid | None:
@@ -26,7 +26,7 @@ def usual_grid(graph: Graph, convolutions: Mapping[str, Storage], flags: Flags) 
         return (
             storage.shape[2:] == (3, 3)
             and {*node.attrs["stride"], *node.attrs["dilation"], node.attrs["groups"]} == {1}
-            and storage.weight.size > _WINOGRADS_DENSITY * math.prod(storage.shape)
+            and storage.weight.size > _WINOGRADS_DENSITY[flags.precision] * math.prod(storage.shape)
             and WinogradMethod.name in other_methods(flags, storage)
         )
 

@@ -31,6 +31,7 @@ _WIDE_NEAR_BYTES = 32 * 1024
 _FILTER_BLOCKS = (1, 2, 4, 8, 16)
 
 _LOAD, BROADCAST, _ENTRY, _COPY, _SEPARATE_POOL = 0.5, 0.6, 1.5, 5, 12
+_MISPREDICTION = 100
 NARROWING = 0.7  # of its share, that a column less saves
 SPARSE_MARGIN = 1.15  # the model's error, within which a dense kernel is the safe choice
 
@@ -106,6 +107,8 @@ class DirectMethod(Method):
         load = rates.far_load if is_far or not schedule.packed else rates.load
         busy = rates.product * work.multiply_adds + load * work.loads
         waiting = work.multiply_adds * BUSY_SUMS / (kernel.sums * kernel.chains)
+        if layer.patterns and kernel.sums * kernel.chains < BUSY_SUMS:
+            waiting += _MISPREDICTION * runs * len(layer.patterns)  # too little work to hide it
         time = (
             max(busy + rates.weight * tiles * layer.kept, waiting)
             + (rates.loop * len(kernel.patterns) + rates.saved_sum * kernel.sums) * runs
