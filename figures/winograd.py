@@ -39,11 +39,11 @@ RESNET18 = {
 }
 VGG16 = {
     "features.0": None,
-    "features.2": 5.3,
-    "features.[57]": 4.5,
-    "features.1[024]": 4,
-    **dict.fromkeys(("features.1[79]", "features.21"), 3.6),
-    "features.2[468]": 2.2,
+    "features.2": 6.2,
+    "features.[57]": 5.4,
+    "features.1[024]": 4.9,
+    **dict.fromkeys(("features.1[79]", "features.21"), 4.4),
+    "features.2[468]": 2.6,
 }
 CASES = {  # each with its samples
     "resnet18": ("timm/resnet18.tv_in1k", at_rates(RESNET18), 640),
