@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 from cocolab.compiler.flags import Flags
+from cocolab.kernels.builder import Builder
 from cocolab.kernels.targets import TARGET_NAMES, target_named
 from cocolab.runtime.executor import Workspace
 
@@ -21,14 +22,24 @@ def _poisoned_arena(monkeypatch):
     monkeypatch.setattr(Workspace, "__init__", poisoned)
 
 
+def stand_in(real, monkeypatch, **changes):
+    host, opaque = target_named("host"), Builder.opaque
+    alike = replace(host, lanes=real.lanes, registers=real.registers, **changes)
+    monkeypatch.setattr(Flags, "machine", alike)
+
+    def opaque_if_it_fits(b, value):  # a wider vector has no register to be held in
+        return value if getattr(value.type, "count", 1) > host.lanes else opaque(b, value)
+
+    monkeypatch.setattr(Builder, "opaque", opaque_if_it_fits)
+
+
 @pytest.fixture(params=TARGET_NAMES[1:])
 def target(request, monkeypatch):
     """Each target's name. One that this machine lacks is stood in for by its lanes and
     schedules, which LLVM then spells in the host's instructions."""
     real = target_named(request.param)
     if not real.runs_here:
-        alike = replace(target_named("host"), lanes=real.lanes, registers=real.registers)
-        monkeypatch.setattr(Flags, "machine", alike)
+        stand_in(real, monkeypatch)
     return request.param
 
 
@@ -37,9 +48,7 @@ def dot_target(request, monkeypatch):
     """One that this machine lacks is stood in for by its lanes, slots and signs, in plain IR."""
     real = target_named(request.param)
     if not real.runs_here:
-        sizes = {"lanes": real.lanes, "registers": real.registers}
-        dot = replace(real.dot, instruction="portable")
-        monkeypatch.setattr(Flags, "machine", replace(target_named("host"), dot=dot, **sizes))
+        stand_in(real, monkeypatch, dot=replace(real.dot, instruction="portable"))
     return request.param
 
 

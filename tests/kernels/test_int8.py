@@ -172,8 +172,9 @@ def test_winograd_is_exact_as_far_as_it_is_offered(channels, dot_target, monkeyp
     (scheduled,) = fast.layers
     assert scheduled.schedule.method == "winograd_int16"
     assert (IntegerWinogradMethod().sides(scheduled) == [2]) == (channels * 9 * 255 * 127 >= 2**25)
-    wanted = layer(255 * x).double() * scheduled.levels.scale
-    torch.testing.assert_close(fast(2 * x).double(), wanted, rtol=2e-7, atol=0)
+    found = fast(2 * x).double()
+    wanted = layer.double()(255 * x.double()) * scheduled.levels.scale
+    torch.testing.assert_close(found, wanted, rtol=2e-7, atol=0)
 
 
 def test_ties_go_to_the_even_code_and_all_else_saturates(dot_target, monkeypatch):

@@ -13,6 +13,7 @@ from torch import nn
 
 import cocolab
 from cocolab.kernels.operators.elementwise import Convert
+from cocolab.kernels.operators.transpose import Transpose
 from tests.support import Lambda, assert_matches, with_statistics
 
 
@@ -202,7 +203,7 @@ def test_whole_networks_stay_in_tiles(network):
     fast = cocolab.compile(with_statistics(model), x[:1])
     assert "torch" not in kernels(fast)
     plan = fast.build.plan
-    conversions = sum(plan.kernels[number] == Convert() for number in plan.steps[:, 0])
+    conversions = sum(isinstance(plan.kernels[n], Convert | Transpose) for n in plan.steps[:, 0])
     # On 16 lanes the U-Net's second pool meets tiles of 7x7, so its bottom takes another grid.
     regrids = 2 if network is u_net and plan.target.lanes == 16 else 0
     assert conversions == 2 + regrids  # in and out
