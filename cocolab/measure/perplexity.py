@@ -1,5 +1,6 @@
 """A language model's own metric: among how many tokens it is, in effect, guessing."""
 
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -12,6 +13,7 @@ from cocolab.zoo import ModelCard
 
 IGNORED = -100  # the label that torch and transformers skip
 MOST_TOKENS = 512  # in one call: GPT-2's logits for them take 100 MB
+MOST_FEATURES = 256  # of each token, held to measure a distance
 _ROUNDING = 0.005  # how far from 1 probabilities may add up in bfloat16
 
 
@@ -44,6 +46,13 @@ def are_tokens(inputs: Tensor) -> bool:
 
 def windows_at_once(inputs: Tensor) -> int:
     return max(1, MOST_TOKENS // inputs.shape[1]) if are_tokens(inputs) else len(inputs)
+
+
+def few_features(outputs: Tensor) -> Tensor:
+    """Enough of each token's outputs to measure a distance. All of them may be too many to hold."""
+    if outputs.ndim != 3:
+        return outputs
+    return outputs[..., :: math.ceil(outputs.shape[-1] / MOST_FEATURES)].clone()
 
 
 def is_text(batch: Batch) -> bool:
@@ -80,15 +89,18 @@ def token_losses(logits: Tensor, targets: Tensor) -> Tensor:
             f"{int(targets.max())}. Use the network's own tokenizer, or give a metric=."
         )
     losses = torch.nn.functional.cross_entropy(
-        _as_logits(logits.flatten(0, 1).float()), targets.flatten(), reduction="none"
+        as_logits(logits.flatten(0, 1).float()), targets.flatten(), reduction="none"
     ).view_as(targets)
     return losses.masked_fill(losses.isnan(), torch.inf).masked_fill(~scored, torch.nan)
 
 
-def _as_logits(rows: Tensor) -> Tensor:
+def as_logits(rows: Tensor) -> Tensor:
     """The rows, or their logs if the network ends in a softmax. A second would flatten them."""
-    are_chances = rows.min() >= 0 and (rows.sum(dim=1) - 1).abs().max() < _ROUNDING
-    return rows.log() if are_chances else rows
+    return rows.log() if are_chances(rows) else rows
+
+
+def are_chances(rows: Tensor) -> bool:
+    return bool(rows.min() >= 0 and (rows.sum(dim=1) - 1).abs().max() < _ROUNDING)
 
 
 def _agree(labels: Tensor, tokens: Tensor) -> bool:

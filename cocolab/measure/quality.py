@@ -18,6 +18,7 @@ from cocolab.errors import CocolabWarning, Error, InputError
 from cocolab.measure.metrics import Metric, require_metric
 from cocolab.measure.perplexity import (
     Perplexity,
+    are_chances,
     are_tokens,
     is_text,
     next_tokens,
@@ -30,6 +31,7 @@ from cocolab.zoo import ModelCard, describe
 Network = Callable[[Tensor], Any]
 
 BATCH = 32
+LEAST_LOG = -100.0  # of a probability that float32 can hold, or nearly
 NORMAL_95 = 1.959964  # Of a normal distribution, 95% lies within this many deviations.
 
 
@@ -142,7 +144,7 @@ def accuracy_of(answers: Iterable[tuple[Tensor, Tensor]]) -> Accuracy:
                 f"output has shape {tuple(outputs.shape[1:])}. Give a metric= that suits it."
             )
         classes = scores.shape[1]
-        correct += int((scores.argmax(1) == _class_indices(labels, classes)).sum())
+        correct += int((scores.argmax(1) == class_indices(labels, classes)).sum())
         samples += len(scores)
     return Accuracy(correct, samples, classes)
 
@@ -281,7 +283,25 @@ def _class_scores(outputs: Tensor) -> Tensor | None:
     return outputs.flatten(1)
 
 
-def _class_indices(labels: Tensor, classes: int) -> Tensor:
+def class_logits(outputs: Tensor) -> Tensor | None:
+    """The outputs as logits, if they are logits, probabilities or log-probabilities of classes.
+
+    One output could be a logit or a quantity, and sigmoids answer a question each. Neither is read.
+    """
+    scores = _class_scores(outputs)
+    if scores is None or not scores.is_floating_point():
+        return None
+    if are_chances(scores):
+        return floored(scores.float().log())
+    return None if scores.min() >= 0 and scores.max() <= 1 else floored(scores.float())
+
+
+def floored(logits: Tensor) -> Tensor:
+    """The logits, with the least finite one in place of minus infinity."""
+    return logits.nan_to_num(neginf=min(float(logits.nan_to_num(neginf=0).min()), LEAST_LOG))
+
+
+def class_indices(labels: Tensor, classes: int) -> Tensor:
     if labels.numel() != len(labels) or (labels != labels.long()).any():
         raise InputError(
             "Top-1 accuracy needs one whole number as each sample's label. "

@@ -14,14 +14,20 @@ from cocolab.batches import Batch, batches, count
 from cocolab.measure import quality
 from cocolab.measure.metrics import Metric, direction_of
 from cocolab.measure.overlap import require_apart, require_distinct
-from cocolab.measure.perplexity import Perplexity, are_tokens, is_text, next_tokens, windows_at_once
+from cocolab.measure.perplexity import (
+    Perplexity,
+    are_tokens,
+    few_features,
+    is_text,
+    next_tokens,
+    windows_at_once,
+)
 from cocolab.support.options import whole_number
 from cocolab.support.progress import track
 from cocolab.zoo import ModelCard
 
 BATCH = 32
 MOST_HELD_BYTES = 2**30
-MOST_FEATURES = 256  # of each token, held to measure a distance
 
 
 @dataclass(frozen=True)
@@ -99,7 +105,7 @@ class Scorer:
         for piece in inputs.split(windows_at_once(inputs)):
             outputs = quality.run(network, piece, join=self._metric is None)
             if for_distance and are_tokens(piece) and outputs.shape[:-1] == piece.shape:
-                outputs = outputs[..., :: math.ceil(outputs.shape[-1] / MOST_FEATURES)].clone()
+                outputs = few_features(outputs)
             pieces.append(outputs)
         return torch.cat(pieces)
 
