@@ -99,6 +99,7 @@ def _choose(node: Node, weight: np.ndarray, flags: Flags) -> str:
 
     def time(kind: str) -> float:
         costs = FORMAT_COSTS[kind]
-        return counts[kind] * (costs.linear if weight.ndim == 2 else costs.convolution)
+        convolution = costs.int8_convolution if flags.precision == "int8" else costs.convolution
+        return counts[kind] * (costs.linear if weight.ndim == 2 else convolution)
 
     return min(counts, key=time)

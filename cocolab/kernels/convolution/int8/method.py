@@ -34,6 +34,7 @@ from cocolab.storage.caching import once_for_each_weight
 
 _ENTRY, _RUN, _COPY, _SEPARATE_POOL = 1.5, 30, 7, 12
 _FITTED = 0.86  # the dense kernel's measured time over its cost
+_BLOCKS_MARGIN = 1.03
 _MOST_FILTERS = 8
 _USUAL_SHARE = 1 / 2  # of its possible entries, that a sparse layer has
 
@@ -89,6 +90,8 @@ class IntegerMethod(DirectMethod):
         time = _FITTED * self._cost(problem.layer, schedule, entries)
         if self.keeps_zeros:
             return time
+        if schedule.filters > 1 and self.generator is IntegerConvolution:
+            return time * _BLOCKS_MARGIN  # but for its list of cells, it is the dense kernel
         # Beside a dot product of one instruction, taking words apart and lone loads weigh more.
         is_hampered = problem.target.dot.is_one_instruction
         return time * SPARSE_MARGIN * (self.overhead(schedule) if is_hampered else 1)

@@ -1,11 +1,13 @@
 """Winograd's methods for a layer that runs in int8."""
 
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
 from cocolab.kernels.codes import rounded_weight
 from cocolab.kernels.convolution.layer import Layer, Schedule
+from cocolab.kernels.convolution.method import Problem
 from cocolab.kernels.convolution.winograd.integers import (
     IntegerWinograd,
     exactly,
@@ -19,7 +21,9 @@ from cocolab.kernels.kernel import ceil_div
 from cocolab.kernels.layout import Layout
 from cocolab.kernels.targets import Target
 from cocolab.storage import Storage
+from cocolab.storage.caching import once_for_each_weight
 from cocolab.storage.integers import with_gains
+from cocolab.storage.rows import stack_filters
 
 
 class IntegerWinogradMethod(WinogradMethod):
@@ -63,6 +67,25 @@ class IntegerWinogradMethod(WinogradMethod):
 
 
 class SparseIntegerWinogradMethod(IntegerWinogradMethod, SparseWinogradMethod):
-    """It skips a pair of channels where both weights are zero."""
+    """It skips a pair of neighbouring channels where both weights are zero."""
 
     name = "sparse_winograd_int16"
+
+    def schedule(self, problem: Problem) -> Schedule:
+        return super().schedule(_by_pairs(problem))
+
+    def time(self, problem: Problem) -> float:
+        return super().time(_by_pairs(problem))
+
+
+def _by_pairs(problem: Problem) -> Problem:
+    """The problem, with the zeros that share a pair with a weight counted as kept."""
+    return replace(problem, layer=replace(problem.layer, kept=_multiplied(problem.storage)))
+
+
+@once_for_each_weight
+def _multiplied(storage: Storage) -> int:
+    kept = stack_filters(storage.to_dense() != 0, storage.height).any(axis=1)
+    by_channel = kept.reshape(len(kept), storage.shape[1], -1)
+    pairs = np.logical_or.reduceat(by_channel, np.arange(0, storage.shape[1], 2), axis=1)
+    return 2 * storage.height * int(np.count_nonzero(pairs))

@@ -12,7 +12,7 @@ import numpy as np
 from llvmlite import ir
 
 from cocolab.graph.winograd import TRANSFORMS
-from cocolab.kernels.builder import Builder, Int, Pointer, Vector, Vectors
+from cocolab.kernels.builder import I8, I32, Builder, Int, Pointer, Vector, Vectors
 from cocolab.kernels.codes import unsigned
 from cocolab.kernels.convolution.int8.packing import largest_sums
 from cocolab.kernels.convolution.winograd.kernel import Winograd
@@ -35,10 +35,10 @@ class IntegerWinograd(Winograd):
     has_zero_point: bool = False
 
     def _cell(self, b: Builder, args: Any, source: Pointer, channel: Int) -> Vector:
-        """Two channels' steps from zero. A word of four codes gives its even ones, then its odd."""
+        """Two channels' steps from zero. A word of four codes gives two such pairs in turn."""
         word = unsigned(self.dot, load_integers(b, source))
         if self.dot.width == 4:
-            word = (word >> splat_integer(b, (channel % 2 * 8).value)) & 0x00FF00FF
+            word = _widened(word >> splat_integer(b, (channel % 2 * 16).value))
         halves = ir.VectorType(ir.IntType(16), 2 * b.lanes)
         codes = b.code.bitcast(word.value, halves)
         if not self.has_zero_point:
@@ -60,6 +60,15 @@ class IntegerWinograd(Winograd):
             multiplier = splat_integer(b, args.multiplier.value).value
             totals = [b.code.mul(total, multiplier) for total in totals]
         return [b.multiply_add(Lanes(b, total).to_float().value, scale, bias) for total in totals]
+
+
+def _widened(word: Lanes) -> Lanes:
+    """The two low bytes of each lane, as its halves."""
+    b, count = word.b, 4 * word.b.lanes
+    codes = b.code.bitcast(word.value, ir.VectorType(I8, count))
+    picks = [n for low in range(0, count, 4) for n in (low, count, low + 1, count)]
+    halves = b.code.shuffle_vector(codes, codes.type(None), ir.VectorType(I32, count)(picks))
+    return Lanes(b, b.code.bitcast(halves, word.value.type))
 
 
 class WholeWeights(NamedTuple):
@@ -109,8 +118,7 @@ def in_pairs(weights: np.ndarray, dot: Dot) -> np.ndarray:
     """Join the channels that share a lane of V. Each pair travels as the bits of one float."""
     filters, channels, places = weights.shape
     padded = np.pad(weights, ((0, 0), (0, -channels % dot.width), (0, 0)))
-    words = padded.reshape(filters, -1, 2, dot.width // 2, places)  # halves, then even or odd
-    pairs = np.ascontiguousarray(words.transpose(0, 1, 3, 4, 2))
+    pairs = np.ascontiguousarray(padded.reshape(filters, -1, 2, places).transpose(0, 1, 3, 2))
     return pairs.view(np.float32).reshape(filters, -1, places)
 
 

@@ -241,8 +241,7 @@ class SparseWinogradMethod(WinogradMethod):
         return [n for n in (1, 2, 4, 8, 16) if n % height == 0 and n <= most and n // height <= 8]
 
     def _density(self, layer: Layer) -> float:
-        kept = layer.kept / math.prod(layer.weight)
-        return 1 - (1 - kept) ** 2 if layer.dot else kept
+        return layer.kept / math.prod(layer.weight)
 
     def options(self, problem: Problem, tile: Schedule, chosen: Schedule) -> Options:
         reach = 2**16 * COLUMN_FLOATS // (tile.cols * problem.target.lanes)
