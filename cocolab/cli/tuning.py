@@ -46,6 +46,8 @@ def tune(
     zeros = named_function(scheme)
     pruned = prune(network, chosen, example=example, method="magnitude", scheme=zeros)
     console.say(f"{card.title}: {describe_recipe(chosen, name_of_scheme(zeros))}; {where}")
+    if settings.precision == "int8":  # only the time counts here, and ranges hardly change it
+        flags["data"] = example
     with without_records() if again else nullcontext():
         tuned = checked(compile(pruned, example, **flags), pruned, example, settings)
     for report in tuned.tuning:

@@ -11,6 +11,8 @@ from torch import Tensor, nn
 from cocolab.compiler import coco_file
 from cocolab.compiler.backend import Build
 from cocolab.compiler.calibration.calibrating import calibrate
+from cocolab.compiler.calibration.samples import inputs_from
+from cocolab.compiler.calibration.spared import Spared
 from cocolab.compiler.checking import check
 from cocolab.compiler.explain import Row
 from cocolab.compiler.export import Machine, export
@@ -84,6 +86,19 @@ class Compiled:
                 row = rows.get(node.name, row)  # a node that only a part has joins the one before
                 total[row] += calls * ms
         return total
+
+    def rounding_damages(self, data: Any, *, samples: int = 32) -> dict[str, float]:
+        """Estimate the harm that rounding each int8 layer does to the answers, by its name.
+
+        The units are those of `sensitivity`, and the sum is about the whole network's damage.
+        It is empty if no layer is in int8, or if torch cannot go backwards through the network.
+        """
+        from cocolab.compiler.calibration.damage import damages  # it loads all of pruning
+
+        avoid_lost_threads()
+        data = for_network(data, self, labelled=False)
+        given = inputs_from(data, self._variants.traces[0], self._example, samples)
+        return damages(self._variants, self.flags, given)
 
     @property
     def graph(self) -> Graph:
@@ -164,12 +179,19 @@ class Compiled:
 
 
 def compile(
-    model: Model, example: Any, *, data: Any = None, kernel: Any = None, **flags: Any
+    model: Model,
+    example: Any,
+    *,
+    data: Any = None,
+    float32: Any = (),
+    kernel: Any = None,
+    **flags: Any,
 ) -> Compiled:
     """Compile a network for inputs like `example`. Its zeros decide which kernels it gets.
 
     `model` is a module, a `Graph` or the path of an ONNX file.
     `precision="int8"` needs `data`, from which it learns the range of each layer.
+    The layers that `float32` names, by module paths or globs, are then not rounded.
     `kernel(out, x, fkw)` is a function of your own, to compute the pattern layers of stride 1.
     The answer on the example is compared with torch's, and a wrong one is an error.
     """
@@ -181,6 +203,9 @@ def compile(
         raise InputError("precision='int8' needs data= to calibrate on: inputs like the real ones.")
     if settings.precision != "int8" and data is not None:
         raise InputError("data= is only for calibrating int8. Add precision='int8', or drop it.")
+    spared = Spared.of(float32)
+    if settings.precision != "int8" and spared.names:
+        raise InputError("float32= spares layers from int8. Add precision='int8', or drop it.")
     module = private_copy(model) if isinstance(model, nn.Module) else None
     traced = _own_graph(model) if module is None else trace(module, arguments)
     types = tuple(traced.types_in(example))
@@ -192,7 +217,9 @@ def compile(
     ranges = NO_RANGES
     if data is not None:
         data = for_network(data, described, labelled=False)
-        ranges = calibrate(Variants([traced], settings, module, inputs), types, settings, data)
+        ranges = calibrate(
+            Variants([traced], settings, module, inputs), types, settings, data, spared
+        )
     variants = Variants([traced], settings, module, inputs, ranges, kernel)
     compiled = Compiled(variants, types, settings, card)
     if kernel is None and _gives_torchs_answer(settings):

@@ -184,8 +184,10 @@ def test_screening_spares_the_hopeless_and_counts_as_if_each_threshold_were_alon
     assert answers(searched()) == everything[ANSWERS].values.tolist()
 
 
-def test_the_fastest_is_sought_in_the_order_of_measured_latency(forget):
-    options = {"objective": "fastest", "configurations": 3, "flags": {"threads": 1}}
+@pytest.mark.parametrize(("precision", "configurations"), [("float32", 3), ("int8", 1)])
+def test_the_fastest_is_sought_in_the_order_of_measured_latency(forget, precision, configurations):
+    flags = {"threads": 1, "precision": precision}
+    options = {"objective": "fastest", "configurations": configurations, "flags": flags}
     first, again = searched(**options).trials, searched(**options).trials
     assert first.latency_ms.is_monotonic_increasing
     assert first.latency_ms.min() > 0

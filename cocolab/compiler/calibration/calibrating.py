@@ -17,6 +17,7 @@ from cocolab.compiler.calibration.comparison import as_in_int8, is_spoilt, on_le
 from cocolab.compiler.calibration.gains import best_range, filled, reaches_of
 from cocolab.compiler.calibration.rounding import rounded_weights
 from cocolab.compiler.calibration.samples import Inputs, input_ranges, inputs_from
+from cocolab.compiler.calibration.spared import Spared
 from cocolab.compiler.calibration.twins import Constants, Twins
 from cocolab.compiler.calibration.watching import ROWS, products
 from cocolab.compiler.flags import Flags
@@ -34,10 +35,13 @@ _SQUARE = 8  # pixels on a side
 _SAME_GAINS = 1e-5  # two readers find the same gains only to within float32's rounding
 
 
-def calibrate(variants: Variants, example: Types, flags: Flags, data: Any) -> Ranges:
+def calibrate(
+    variants: Variants, example: Types, flags: Flags, data: Any, spared: Spared
+) -> Ranges:
+    spared.check(variants.traces[0])
     given = inputs_from(data, variants.traces[0], example)
-    weights = rounded_weights(variants, flags, given)
-    layers = _layer_ranges(variants, flags, weights, given)
+    weights = rounded_weights(variants, flags, given, spared)
+    layers = _layer_ranges(variants, flags, weights, given, spared)
     return Ranges(layers, tuple(input_ranges(given)), weights)
 
 
@@ -128,7 +132,7 @@ class _WinogradCall(_Call):
 
 
 def _layer_ranges(
-    variants: Variants, flags: Flags, weights: RoundedWeights, given: list[Inputs]
+    variants: Variants, flags: Flags, weights: RoundedWeights, given: list[Inputs], spared: Spared
 ) -> tuple[Range, ...]:
     calls: dict[tuple[Site, int], _Call] = {}
 
@@ -138,7 +142,7 @@ def _layer_ranges(
         graph, inputs = twins.graph, dict[tuple[str, bool], _Input]()
         source, residuals = watching.sources(graph), watching.residuals(graph)
         for site, nodes in calls_by_site(graph).items():
-            for turn, node in enumerate(nodes):
+            for turn, node in enumerate(() if nodes[0] in spared else nodes):
                 if (site, turn) not in calls:
                     x, gains = source[node.inputs[0]], twins.gains(node)
                     read = inputs.get(key := (x, node.op == "linear"))

@@ -14,6 +14,7 @@ from cocolab.compiler.calibration.comparison import is_spoilt
 from cocolab.compiler.calibration.compensation import Moments, compensated
 from cocolab.compiler.calibration.gains import Reader, best_gains
 from cocolab.compiler.calibration.samples import Inputs
+from cocolab.compiler.calibration.spared import Spared
 from cocolab.compiler.calibration.watching import ROWS, Seen
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.legalise.sequences import signals_as_pictures
@@ -44,8 +45,10 @@ _ENOUGH_OUTPUTS, _FEWEST_BATCHES = 2**27, 16
 _AS_LINEAR_LAYERS = Simplifier([RULES["open_products"], RULES["product_to_linear"]], fast_math=True)
 
 
-def rounded_weights(variants: Variants, flags: Flags, given: list[Inputs]) -> RoundedWeights:
-    rounded = _all_rounded(variants, flags, given)
+def rounded_weights(
+    variants: Variants, flags: Flags, given: list[Inputs], spared: Spared
+) -> RoundedWeights:
+    rounded = _all_rounded(variants, flags, given, spared)
     spoilt = _spoilt(variants, flags, given, rounded)
     return {key: weight for key, weight in rounded.items() if key not in spoilt}
 
@@ -108,7 +111,9 @@ class _Weight:
         return Rounded(codes.view(self.values.shape), scales.view(-1, 1, *taps), by_group)
 
 
-def _all_rounded(variants: Variants, flags: Flags, given: list[Inputs]) -> dict[Key, Rounded]:
+def _all_rounded(
+    variants: Variants, flags: Flags, given: list[Inputs], spared: Spared
+) -> dict[Key, Rounded]:
     """Round with gains and compensation where a layer's inputs are known, else to the nearest."""
     weights: dict[Key, _Weight] = {}
     groups: dict[_Weight, int] = {}
@@ -116,8 +121,10 @@ def _all_rounded(variants: Variants, flags: Flags, given: list[Inputs]) -> dict[
     @lru_cache(maxsize=1)
     def take_in(trace: Graph) -> None:
         whole = with_whole_weights(trace)
+        kept = {name for node in whole.nodes if node in spared for name in node.inputs}
         for name, key in keys_of(whole).items():
-            weights.setdefault(key, _Weight(whole.constants[name], key))
+            if name not in kept:
+                weights.setdefault(key, _Weight(whole.constants[name], key))
 
     @lru_cache(maxsize=1)
     def prepared(types: Types) -> tuple[Graph, dict[str, _Weight], dict[str, Tensor]]:

@@ -21,9 +21,11 @@ _FAR, _MOST_SAMPLES = 4, 0.9
 _MOST_CHANNELS = 4096  # that get a range each
 
 
-def inputs_from(data: Any, trace: Graph, example: Sequence[TensorType]) -> list[Inputs]:
+def inputs_from(
+    data: Any, trace: Graph, example: Sequence[TensorType], limit: int = SAMPLES
+) -> list[Inputs]:
     """Cut the data into batches like the example, which may be the only size the network takes."""
-    given = batches(data, 1, limit=SAMPLES, named=True)
+    given = batches(data, 1, limit=limit, named=True)
     samples = [_by_name(batch.inputs, trace, example) for batch in given]
     return list(_stacked(_without_outliers(samples), example[0].shape))
 

@@ -29,9 +29,13 @@ def types_of(inputs: Inputs) -> Types:
 
 def run(graph: Graph, inputs: Inputs) -> Iterator[tuple[Node, list[Any], Any]]:
     """Run the graph through torch, and give each node with its operands and its result."""
-    kinds = zip(graph.inputs, graph.input_types, strict=True)  # halves are computed in float32
-    converted = {each.name: inputs[each.name].to(kind.dtype) for each, kind in kinds}
-    return interpret(graph, converted, run_checked)
+    return interpret(graph, converted(graph, inputs), run_checked)
+
+
+def converted(graph: Graph, inputs: Inputs) -> Inputs:
+    """Give the inputs the graph's types, since halves are computed in float32."""
+    kinds = zip(graph.inputs, graph.input_types, strict=True)
+    return {each.name: inputs[each.name].to(kind.dtype) for each, kind in kinds}
 
 
 @dataclass

@@ -46,6 +46,7 @@ OBJECTIVES, BLOCKS = ("smallest", "fastest"), ("sequitur", "modules")
 MOST_STEPS, MOST_DATA_BYTES = 10**8, 2**33
 BLOCKS_IN_A_PASS = 24  # more would spare little of the teacher's time, and lose more to a kill
 TIMING_ROUNDS, TURN_SECONDS = 3, 0.02
+CALIBRATED_ON = 16  # samples, for int8. Only the time counts here, and ranges hardly change it
 _ROLES = "validation data", "training data"
 
 
@@ -220,6 +221,8 @@ def _by_latency(
     """Time the candidates untrained, and sort them. Speed depends only on where the zeros are."""
     example, listed = trainer.training[0][:1], [each.configuration for each in candidates]
     chosen = Flags.of(flags)
+    if chosen.precision == "int8":
+        flags = flags | {"data": trainer.training[0][:CALIBRATED_ON]}
     key = listed, [chosen.key, software(), list(example.shape)]
     if (latencies := records.latencies(*key)) is None:
 

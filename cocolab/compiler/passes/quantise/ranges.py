@@ -24,7 +24,8 @@ class Site(NamedTuple):
     def matches(self, other: "Site") -> bool:
         is_alike = math.isclose(self.magnitude, other.magnitude, rel_tol=1e-6)
         # A layer that is no module of its own is named by its node once it is legalised.
-        return is_alike and (self.layer == other.layer or "" in (self.layer, other.layer))
+        is_unnamed = any(not each.layer or "~" in each.layer for each in (self, other))
+        return is_alike and (self.layer == other.layer or is_unnamed)
 
 
 class Range(NamedTuple):
