@@ -99,14 +99,16 @@ class Epilogue:
         if dot := self.residual:
             # A group of whole planes starts one, so its slots are known while generating.
             known = len(sums) % dot.width == 0
-            planes = [filters[f - f % dot.width if known else f] for f in range(len(sums))]
-            starts = [args.residual + plane // dot.width * args.result_stride for plane in planes]
+            slots = [f % dot.width if known else filters[f] % dot.width for f in range(len(sums))]
+            planes = [filters[f - f % dot.width * known] // dot.width for f in range(len(sums))]
+            starts = [args.residual + plane * args.result_stride for plane in planes]
+            rows = [args.restoring + plane * (dot.width * RESTORING_COLUMNS) for plane in planes]
             return [
                 restored(
                     dot,
                     load_integers(b, starts[f] + place),
-                    (f if known else filters[f]) % dot.width,
-                    args.restoring + filters[f] * RESTORING_COLUMNS,
+                    slots[f],
+                    rows[f] + slots[f] * RESTORING_COLUMNS,
                     total,
                 )
                 for (f, place), total in each

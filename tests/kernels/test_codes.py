@@ -12,6 +12,7 @@ from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.quantise.ranges import Range, Ranges, calls_by_site
 from cocolab.compiler.stages import optimise
 from cocolab.graph import capture
+from cocolab.kernels.convolution.int8.broadcast_method import BroadcastMethod
 from cocolab.kernels.operators.rounding import Round
 from cocolab.tuning.space import Space
 from tests.emulation import needs_emulator, run_emulated
@@ -96,6 +97,28 @@ def test_codes_pass_between_layers_under_any_schedule(seed, dot_target, monkeypa
     storage = "csr" if seed else "auto"  # a lone filter cannot fill a word
     cpu, build = built(model, x, target=dot_target, storage=storage, threads=rng.choice([1, 3]))
     assert {row.precision for row in build.rows if row.op == "conv2d"} == {"int8"}
+    assert torch.equal(answer(cpu, build, x), forward(model, x, rounded))
+
+
+def test_filters_across_the_lanes_read_tiles_that_the_stride_does_not_divide(
+    dot_target, monkeypatch
+):
+    monkeypatch.setattr(BroadcastMethod, "time", lambda *_: 0)
+    layers = {"first": nn.Conv2d(3, 70, 1), "halving": nn.Conv2d(70, 67, 3, 2, 1)}
+    layers |= {"adding": nn.Conv2d(67, 67, 1), "last": nn.Conv2d(67, 3, 3, padding=1)}
+
+    def forward(m, x, rounded=lambda x: x):
+        x = rounded(m.halving(rounded(m.first(rounded(x)))))
+        return m.last(rounded((m.adding(x) + x).relu()))
+
+    layers = {name: whole(layer) for name, layer in layers.items()}
+    model, x = Lambda(forward, **layers), 3 * torch.randn(2, 3, 28, 27)
+    cpu, build = built(model, x, target=dot_target, threads=3)
+    assert [layer.schedule.method for layer in build.layers[1:]] == ["broadcast"] * 3
+    assert [row.steps for row in build.rows[1:3]] == [
+        4,
+        4,
+    ]  # two for each sample, and no conversion
     assert torch.equal(answer(cpu, build, x), forward(model, x, rounded))
 
 

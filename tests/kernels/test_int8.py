@@ -26,6 +26,7 @@ CASES = [
     *(("dense", "dense"), ("fkw", "squares"), ("csr", "channels")),
     *(("block", "gather"), ("block", "channels")),
     *(("dense", "winograd_int16"), ("fkw", "winograd_int16"), ("dense", "depthwise_int8")),
+    ("dense", "broadcast"),
 ]
 JUMPS = r"(?m)^\.?LBB\w+:|^\s+(?:j\w+|b|b\.\w+|[ct]bn?z)\s.*$"
 ENDINGS = "nothing", "residual", "pool"
@@ -87,10 +88,12 @@ def any_layer(rng, storage, method):
     if method == "winograd_int16":
         padding = rng.choice([1, 1, (2, 1)])
         return nn.Conv2d(rng.choice([1, 6, 16, 35]), rng.choice([1, 5, 8, 19]), 3, 1, padding)
-    groups = rng.choice([1, 1, 1, 2])
+    groups = 1 if method == "broadcast" else rng.choice([1, 1, 1, 2])
     taps = (3, 3) if storage == "fkw" else rng.choice([(1, 1), (1, 1), (3, 3), (2, 5)])
     channels = groups * rng.choice([2, 3, 5, 6, 7, 16, 70, 301])
     filters = rng.choice([1, 5, 8, 19]) if groups == 1 else 8 * rng.choice([1, 3])
+    if method == "broadcast":
+        channels, filters = rng.choice([64, 70, 133]), rng.choice([5, 19, 64, 77])
     if method == "depthwise_int8":
         groups = channels = rng.choice([2, 7, 16])
         filters, taps = groups * rng.choice([1, 1, 3]), rng.choice([(3, 3), (2, 5)])
@@ -200,13 +203,14 @@ def test_ties_go_to_the_even_code_and_all_else_saturates(dot_target, monkeypatch
 def test_inner_loops_are_dot_products_with_no_spill(name, dot):
     target = target_named(name)
     for storage, taps in [("dense", 1), ("block", 1), ("fkw", 3)]:
-        shapes = (64, 64, taps, taps), (1, 64, 48, 48), (Window(taps),) * 2
+        shapes = (64, 64, taps, taps), (1, 64, 40, 40), (Window(taps),) * 2
         layer = Layer("", storage, *shapes, (), 0, False, None, False, name, (12, 12))
         layer = replace(layer, dot=target.dot)
         for method in methods_for(layer, ()):
             tiles = method.tiles(layer, target)
             largest = max(tiles, key=lambda tile: tile.rows * tile.cols * tile.filters)
-            kernel = replace(method.kernel(layer, largest), uneven=False)
+            kernel = method.kernel(layer, largest)
+            kernel = kernel if method.name == "broadcast" else replace(kernel, uneven=False)
             text = machine_code.assembly(kernel, target)
             loop = max(re.split(JUMPS, text), key=lambda block: len(re.findall(dot, block)))
             assert len(re.findall(dot, loop)) == kernel.sums >= 8

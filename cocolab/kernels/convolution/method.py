@@ -73,6 +73,8 @@ class Method:
     mixes_pixels: ClassVar[bool] = False
     # It can compute a layer whose weight is Winograd's U.
     takes_transformed: ClassVar[bool] = False
+    # Its input's tiles need not match its result's.
+    reads_any_layout: ClassVar[bool] = False
     # What `explain()` calls its kernel, if not by the format.
     shown_as: ClassVar[str] = ""
     # If its format does not tell its time: the share of a dense kernel's that no pruning saves,

@@ -7,6 +7,7 @@ import numpy as np
 
 from cocolab.kernels.convolution.depthwise import DepthwiseMethod
 from cocolab.kernels.convolution.direct_method import DirectMethod
+from cocolab.kernels.convolution.int8.broadcast_method import BroadcastMethod
 from cocolab.kernels.convolution.int8.channels import ChannelsMethod
 from cocolab.kernels.convolution.int8.dense import DenseMethod
 from cocolab.kernels.convolution.int8.depthwise import IntegerDepthwiseMethod
@@ -20,7 +21,7 @@ from cocolab.kernels.convolution.winograd.integer_method import (
     SparseIntegerWinogradMethod,
 )
 from cocolab.kernels.convolution.winograd.method import SparseWinogradMethod, WinogradMethod
-from cocolab.kernels.kernel import Step
+from cocolab.kernels.kernel import Place, Step
 from cocolab.kernels.layout import Stored
 from cocolab.storage import Storage
 
@@ -34,7 +35,7 @@ _FLOAT = (
 )
 _INT8 = (
     *(GatherMethod(), ChannelsMethod(), DenseMethod(), SquaresMethod(), IntegerDepthwiseMethod()),
-    *(IntegerWinogradMethod(), SparseIntegerWinogradMethod()),
+    *(IntegerWinogradMethod(), SparseIntegerWinogradMethod(), BroadcastMethod()),
 )
 METHODS: dict[str, Method] = {method.name: method for method in (*_FLOAT, *_INT8)}
 SUBSTITUTES = [method for method in METHODS.values() if method.is_substitute]
@@ -71,12 +72,13 @@ def convolution_steps(
     assert layer.schedule is not None
     operands = Operands(bias, source, result, residual, threads)
     first = METHODS[layer.schedule.method].steps(layer, storage, operands)
-    tensors = {"source": source, "result": result, "residual": residual or result}
+    tensors = {tensor.buffer: tensor for tensor in (source, result, residual) if tensor}
 
     def moved(step: Step, number: int) -> Step:
         places = {
-            name: tensor.place(number, getattr(step.arguments, name).start)
-            for name, tensor in tensors.items()
+            name: tensors[value.buffer].place(number, value.start)
+            for name, value in step.arguments._asdict().items()
+            if isinstance(value, Place) and value.buffer in tensors
         }
         return replace(step, arguments=step.arguments._replace(**places))
 

@@ -66,6 +66,8 @@ def _on_tiles(cpu: CpuLowering, node: Node) -> str:
     reads, writes = layouts_for_window(current, shape, windows, cpu.lanes, cpu.grid, square)
     layer = _scheduled(cpu, node, _layer(cpu, node, writes), reads, writes)
     cpu.layers.append(layer)
+    if layer.schedule and METHODS[layer.schedule.method].reads_any_layout:
+        reads = current if current.grid.lanes == cpu.lanes else reads
     source = program.coded(x, reads, codings.inputs.get(node.name))
     other = program.coded(residual, writes, codings.residuals.get(node.name)) if residual else None
     pooled = layer.schedule is not None and layer.schedule.pool
