@@ -8,6 +8,8 @@ from .compiler import Compiled as Compiled
 from .compiler import compile as compile
 from .compiler import load as load
 from .errors import Error as Error
+from .explore.budget.accelerating import accelerate as accelerate
+from .explore.budget.choice import Choice as Choice
 from .explore.budget.fitting import fit as fit
 from .explore.budget.sensitivities import sensitivity as sensitivity
 from .explore.study.sweeps import compare as compare

@@ -1,7 +1,7 @@
 """`Graph`: a network that can be bound to shapes, called, printed and exported."""
 
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -82,6 +82,13 @@ class Graph(Dataflow):
         """Narrow it to inputs of just these types."""
         sizes = symbols_of(self.inputs, types)
         return self.narrowed(tuple(with_symbols(source, sizes) for source in self.inputs))
+
+    def with_weights(self, weights: Mapping[str, Tensor]) -> "Graph":
+        """Return the general graph, with these values for the constants of these names."""
+        old = self.general.constants
+        return replace(
+            self.general, constants={k: weights.get(k, old[k]).contiguous() for k in old}
+        )
 
     def bind_to(self, example: Any) -> "Graph":
         return self.bind(self.types_in(example))

@@ -15,7 +15,7 @@ from cocolab.pruning.analysis.residual import layers_to_empty
 from cocolab.pruning.layer_recipe import LayerRecipe
 from cocolab.pruning.layers import Kind, PrunableLayer
 from cocolab.pruning.patterns import Pattern, most_frequent
-from cocolab.pruning.recipe import Recipe
+from cocolab.pruning.recipe import LAYER_SCHEMES, Recipe
 from cocolab.pruning.schemes import (
     Blocks,
     Builtin,
@@ -40,7 +40,7 @@ BLOCK_SHAPES: dict[str, Callable[[LayerRecipe, PrunableLayer], tuple[int, int]]]
     WINOGRAD: lambda layer_recipe, layer: layer_recipe.winograd_block_shape,
 }
 SLICE_AXES = {"filter": 0, "channel": 1}
-SCHEMES = ("pattern", *BLOCK_SHAPES, "column-row", *SLICE_AXES, "residual")
+SCHEMES = (*LAYER_SCHEMES, "residual")
 ANY_KERNEL_SIZE = ("punched", "column-row")  # under these, `pointwise` reaches other windows too
 RUNS_IN_A_BLOCK, COLUMNS_IN_A_BLOCK = 4, 16  # for "column-row", where `block` is one number
 
@@ -121,28 +121,29 @@ def plan(
         voters = (scores[k] if k in scores else k.energy() for k in kernels)
         return most_frequent(voters, count, entries)
 
+    chosen = {layer: scheme_of(recipe, layer, scheme) for layer in layer_recipes}
     asked = {
         layer: own
-        for layer, layer_recipe in layer_recipes.items()
-        if (own := _recipes_scheme(layer, layer_recipe, frequent, scheme in ANY_KERNEL_SIZE))
+        for layer, fields in layer_recipes.items()
+        if (own := _recipes_scheme(layer, fields, frequent, chosen[layer] in ANY_KERNEL_SIZE))
     }
-    schemes: dict[PrunableLayer, Scheme]
+    # A last layer's filters are the network's outputs, and a first layer's channels its inputs.
+    ends = {"filter": last, "channel": first} if len(layers) > 1 else {}
+    schemes: dict[PrunableLayer, Scheme] = {
+        layer: _named(name, own, layer, layer_recipes[layer])
+        for layer, own in asked.items()
+        if isinstance(name := chosen[layer], str) and name in LAYER_SCHEMES
+        if layer not in ends.get(name, ())
+        or _given_by_name(recipe, layer).keys() & {"connectivity", "pointwise"}
+    }
+    rest = {layer: fields for layer, fields in layer_recipes.items() if chosen[layer] is scheme}
     if callable(scheme):
         # Where the recipe asks for nothing itself, the user's scheme is all that is wanted.
-        inner = [layer for layer in layer_recipes if layer not in heads or len(layers) == 1]
-        schemes = dict.fromkeys(asked or inner, scheme)
+        inner = [layer for layer in rest if layer not in heads or len(layers) == 1]
+        schemes |= dict.fromkeys([layer for layer in asked if layer in rest] or inner, scheme)
     elif scheme == "residual":
-        rates = {layer: _rate(own) for layer, own in asked.items()}
-        schemes = dict.fromkeys(layers_to_empty(flow, rates, layer_recipes, scores), nothing)
-    else:
-        # A last layer's filters are the network's outputs, and a first layer's channels its inputs.
-        ends = {"filter": last, "channel": first}.get(scheme, ()) if len(layers) > 1 else ()
-        schemes = {
-            layer: _named(scheme, own, layer, layer_recipes[layer])
-            for layer, own in asked.items()
-            if layer not in ends
-            or _given_by_name(recipe, layer).keys() & {"connectivity", "pointwise"}
-        }
+        rates = {layer: _rate(own) for layer, own in asked.items() if layer in rest}
+        schemes |= dict.fromkeys(layers_to_empty(flow, rates, rest, scores), nothing)
 
     has_rates = any(each.connectivity > 1 or each.pointwise > 1 for each in layer_recipes.values())
     if advise and flow.guessed and has_rates:
@@ -152,7 +153,7 @@ def plan(
         )
     if advise:
         warn_if_little_is_reached(flow, {*asked, *schemes}, set(layer_recipes))
-    return [Job(layer, chosen, scores.get(layer)) for layer, chosen in schemes.items()]
+    return [Job(layer, own, scores.get(layer)) for layer, own in schemes.items()]
 
 
 def check_names(recipe: Recipe, layers: Sequence[PrunableLayer]) -> None:
@@ -185,6 +186,13 @@ def layer_recipe_of(
     if head and layer.kind is Kind.POINTWISE and "pointwise" not in by_name:
         layer_recipe = replace(layer_recipe, pointwise=1.0)
     return layer_recipe
+
+
+def scheme_of(recipe: Recipe, layer: PrunableLayer, usual: str | Scheme) -> str | Scheme | None:
+    """The scheme that the layer's entry names, or else the usual one. None if it stays dense."""
+    match = _match(recipe, layer)
+    entry = {} if match is None else recipe.layers[match]
+    return None if entry is None else entry.get("scheme", usual)
 
 
 def _match(recipe: Recipe, layer: PrunableLayer) -> str | None:

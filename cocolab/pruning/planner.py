@@ -8,14 +8,15 @@ from torch import Tensor, nn
 
 from cocolab.errors import InputError
 from cocolab.graph.pytorch.modules import plain_copy
-from cocolab.pruning.allocation.spreading import survey
+from cocolab.pruning.allocation.ladders import Ladders
+from cocolab.pruning.allocation.spreading import for_the_same_flops
 from cocolab.pruning.analysis.effect import unaffected_layers
 from cocolab.pruning.analysis.flow import follow
-from cocolab.pruning.jobs import WINOGRAD, Job, check_names, check_scheme, plan
+from cocolab.pruning.jobs import Job, check_names, check_scheme, plan
 from cocolab.pruning.layers import PrunableLayer, find_layers
 from cocolab.pruning.recipe import Recipe, require_recipe
 from cocolab.pruning.schemes import Scheme
-from cocolab.pruning.winograd import Conversion, convert_layers
+from cocolab.pruning.winograd import convert_layers
 from cocolab.support.options import suggest
 
 Scores = Mapping[str, Any] | Callable[[nn.Module, Any], Mapping[str, Any]]
@@ -48,11 +49,9 @@ class Planner:
         self.device = layers[0].weight.device
         self.layers = find_layers(self.model.cpu())
         self.flow = follow(self.model, self.layers, example)
-        self.converted, self._spared = Conversion()
-        if self.scheme == WINOGRAD:
-            self.converted, self._spared = convert_layers(
-                self.model, self.layers, recipe, self.flow, is_real=example is not None
-            )
+        self.converted, self._spared = convert_layers(
+            self.model, self.layers, recipe, self.scheme, self.flow, is_real=example is not None
+        )
         if self.converted:
             self.layers = find_layers(self.model)
             self.flow = follow(self.model, self.layers, example)
@@ -66,7 +65,7 @@ class Planner:
         """
         is_uniform = self.recipe.allocation != "global"
         by_name = {layer.name: values for layer, values in scores.items()}
-        jobs = self._plan(self.recipe, by_name, advise=is_uniform)
+        jobs = self.plan(self.recipe, by_name, advise=True)
         if names := [job.layer.name for job in jobs if job.layer in self._unaffected]:
             raise InputError(
                 f"Zeros in {', '.join(map(repr, names))} would save nothing: the network computes "
@@ -76,14 +75,18 @@ class Planner:
             )
         if is_uniform:
             return jobs
-        found = survey(self.model, self.recipe, data, self.example, self.scheme, by_name)
-        # The survey has advised on the user's recipe. What it leaves dense itself is no oversight.
-        spread = found.for_the_same_flops()
+        spread = for_the_same_flops(self.ladders(self.recipe, self.scheme, by_name), data)
         if self.converted:
             self._start_from(spread)
-        return self._plan(spread, by_name, advise=False)
+        return self.plan(spread, by_name, advise=False)  # what it leaves dense is no oversight
 
-    def _plan(self, recipe: Recipe, scores: Mapping[str, Tensor], *, advise: bool) -> list[Job]:
+    def ladders(self, recipe: Recipe, scheme: object, scores: Mapping[str, Tensor]) -> Ladders:
+        """The levels of the copy's layers, in a recipe's shapes and under a scheme."""
+        own = {layer: scores[layer.name] for layer in self.layers if layer.name in scores}
+        return Ladders(self.model, self.layers, self.flow, recipe, scheme, own)
+
+    def plan(self, recipe: Recipe, scores: Mapping[str, Tensor], *, advise: bool) -> list[Job]:
+        """Makes the jobs of a uniform recipe that converts the same layers as the planner's."""
         pruned = [layer for layer in self.layers if layer.name not in self._spared]
         own = {layer: scores[layer.name] for layer in pruned if layer.name in scores}
         jobs = plan(self.layers, recipe, self.flow, self.scheme, own, advise=advise)

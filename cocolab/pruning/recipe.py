@@ -14,6 +14,11 @@ from cocolab.support.options import document, refuse_unknown, setting, settings_
 
 FORMAT_VERSION = 1
 ALLOCATIONS = ("uniform", "global")
+# The schemes that prune each layer by itself, so that a layer may have one of its own.
+LAYER_SCHEMES = (
+    *("pattern", "unstructured", "block", "punched", "column", "winograd"),
+    *("column-row", "filter", "channel"),
+)
 # The JSON is also the key of stored work, so it has any other field only if that is not at its
 # default.
 _ALWAYS_WRITTEN = (
@@ -68,7 +73,7 @@ class Recipe(LayerRecipe):
     layers: Mapping[str, Mapping[str, Any] | None] = setting(
         dict,
         "A layer's name or a glob, to a dict of its own fields or to None for dense.",
-        detail="The last match wins.",
+        detail="The last match wins. The dict may also name the layer's 'scheme'.",
     )
     # Dicts are equal in any order, but here the order decides which match wins.
     _order: tuple[str, ...] = field(init=False, repr=False, default=())
@@ -92,7 +97,7 @@ class Recipe(LayerRecipe):
     def for_layer(self, changes: Mapping[str, Any]) -> LayerRecipe:
         """Return what is asked of a layer whose entry in `layers` is `changes`."""
         overall = {name: getattr(self, name) for name in settings_of(LayerRecipe)}
-        return LayerRecipe(**{**overall, **changes})
+        return LayerRecipe(**{name: changes.get(name, usual) for name, usual in overall.items()})
 
     def to_json(self) -> str:
         values = {
@@ -138,11 +143,12 @@ class Recipe(LayerRecipe):
                 f"layers[{name!r}] must be a dict of fields or None, not {shown(changes)}."
             )
         try:
-            refuse_unknown(changes, settings_of(LayerRecipe), "field")
+            refuse_unknown(changes, [*settings_of(LayerRecipe), "scheme"], "field")
+            refuse_unknown([changes.get("scheme", "pattern")], LAYER_SCHEMES, "scheme")
             own = self.for_layer(changes)
         except InputError as error:
             raise InputError(f"In layers[{name!r}]: {error}") from None
-        return Frozen({key: getattr(own, key) for key in changes})
+        return Frozen({key: getattr(own, key, given) for key, given in changes.items()})
 
 
 FIELDS = settings_of(Recipe)

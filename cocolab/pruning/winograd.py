@@ -15,9 +15,10 @@ from cocolab.graph.pytorch.agreement import with_noise
 from cocolab.graph.signature import Arguments
 from cocolab.graph.winograd import MARK, WinogradConv2d
 from cocolab.pruning.analysis.flow import Flow, tensors_among
-from cocolab.pruning.jobs import WINOGRAD, layer_recipe_of, plan
+from cocolab.pruning.jobs import WINOGRAD, layer_recipe_of, plan, scheme_of
 from cocolab.pruning.layers import PrunableLayer
 from cocolab.pruning.recipe import Recipe
+from cocolab.pruning.schemes import Scheme
 from cocolab.support.torch_private import pytree
 
 # By the square, the least side of a picture that has enough squares to fill the lanes of a vector.
@@ -36,15 +37,25 @@ class Conversion(NamedTuple):
 
 
 def convert_layers(
-    model: nn.Module, layers: Sequence[PrunableLayer], recipe: Recipe, flow: Flow, *, is_real: bool
+    model: nn.Module,
+    layers: Sequence[PrunableLayer],
+    recipe: Recipe,
+    scheme: str | Scheme,
+    flow: Flow,
+    *,
+    is_real: bool,
 ) -> Conversion:
-    """Converts, in place, each layer that the recipe reaches and that gains by a Winograd form.
+    """Converts, in place, each layer under the winograd scheme that gains by that form.
 
     The network answers as before. `is_real` says that the flow is of the user's own input, so
     that its pictures' sizes can be trusted. A global allocation may yet prune any layer, and so
     spares none.
     """
-    reached = [job.layer for job in plan(layers, recipe, flow, WINOGRAD, {}, advise=False)]
+    wanted = [layer for layer in layers if scheme_of(recipe, layer, scheme) == WINOGRAD]
+    if not wanted:
+        return Conversion()
+    jobs = plan(layers, recipe, flow, scheme, {}, advise=False)
+    reached = [job.layer for job in jobs if job.layer in wanted]
     owners = {layer: owner for layer in reached if (owner := _sole_owner(model, layer))}
     sides, uses = _picture_sides(model, owners, flow), Counter(use.layer for use in flow.uses)
     squares, spared = dict[nn.Module, int](), []

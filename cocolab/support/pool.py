@@ -7,14 +7,14 @@ import threading
 import warnings
 from collections.abc import Callable, Hashable, Iterable, Iterator
 from concurrent import futures
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from functools import cached_property, partial
 from typing import Any, NamedTuple
 
 from cocolab.errors import Error, FileError, InputError
 from cocolab.support.cores import usable_cores
 from cocolab.support.options import whole_number
-from cocolab.support.progress import listening, track
+from cocolab.support.progress import checkpoint, listening, track
 
 Function = Callable[..., Any]
 
@@ -170,7 +170,10 @@ class DaskPool(Pool):
     def _wait_for_any(self) -> Any:
         from distributed import wait
 
-        return next(iter(wait(list(self._jobs), return_when="FIRST_COMPLETED").done))
+        while True:
+            checkpoint()
+            with suppress(TimeoutError):
+                return next(iter(wait(list(self._jobs), 1, return_when="FIRST_COMPLETED").done))
 
     def _outcome(self, job: Any) -> Any:
         from distributed import KilledWorker

@@ -1,5 +1,7 @@
 """Progress: a bar for work that turns out to be long, or a listener that may also cancel it."""
 
+import math
+import time
 from collections.abc import Callable, Iterable, Iterator, Sized
 from contextlib import contextmanager
 from contextvars import ContextVar
@@ -20,6 +22,21 @@ class Progress(NamedTuple):
 # Called with the latest progress, or with None at a checkpoint. It cancels the work by raising.
 Listener = Callable[[Progress | None], None]
 _listener: ContextVar[Listener | None] = ContextVar("listener", default=None)
+_deadline: ContextVar[float] = ContextVar("deadline", default=math.inf)
+
+
+class OutOfTime(BaseException):
+    """Ends work that has passed its limit. Like Ctrl-C, it is no failure of that work."""
+
+
+@contextmanager
+def time_limit(seconds: float) -> Iterator[None]:
+    """Make this thread's first checkpoint after so many seconds raise `OutOfTime`."""
+    token = _deadline.set(time.monotonic() + seconds)
+    try:
+        yield
+    finally:
+        _deadline.reset(token)
 
 
 @contextmanager
@@ -45,6 +62,8 @@ def track(
 
 def checkpoint() -> None:
     """A place where long work may be cancelled."""
+    if time.monotonic() > _deadline.get():
+        raise OutOfTime
     if (listener := _listener.get()) is not None:
         listener(None)
 

@@ -5,11 +5,15 @@ import torch
 from torch import nn
 
 import cocolab
-from cocolab.explore.budget import fitting as budget
-from cocolab.explore.budget import measured_latency
-from cocolab.explore.profile import LayerTime
+from cocolab.compiler.flags import Flags
+from cocolab.explore.budget import search
+from cocolab.explore.budget.choice import DENSE
+from cocolab.explore.budget.measured_latency import MeasuredLatency
+from cocolab.explore.budget.option_times import OptionTimes
+from cocolab.explore.budget.records import Records
+from cocolab.explore.budget.space import Family, Space
 from cocolab.measure.metrics import higher_is_better
-from cocolab.zoo import describe
+from cocolab.measure.timing import Timing
 from tests.support import Lambda
 
 pytestmark = pytest.mark.filterwarnings("ignore:The recipe reaches only")
@@ -31,15 +35,21 @@ def task():
 
 @pytest.fixture
 def priced(monkeypatch):
-    def profile(network, *unused):
-        return [LayerTime(name, "", ms, 0, 0) for name, ms in times(network).items()]
+    def row_times(timer, network):
+        weights = network.graph.constants
+        return [(k, p * int(weights[f"{k}.weight"].count_nonzero())) for k, p in PRICES.items()]
 
-    def latency(estimator, recipe):
-        return sum(times(estimator._compiled(recipe)).values())
+    def race(timer, *networks, rounds=1):
+        return [Timing((sum(ms for _, ms in row_times(timer, each)),)) for each in networks]
 
-    monkeypatch.setattr(measured_latency, "compile", lambda pruned, *unused, **flags: pruned)
-    monkeypatch.setattr(measured_latency, "profile", profile)
-    monkeypatch.setattr(measured_latency.MeasuredLatency, "latency", latency)
+    monkeypatch.setattr(MeasuredLatency, "_row_times", row_times)
+    monkeypatch.setattr(MeasuredLatency, "race", race)
+    monkeypatch.setattr(MeasuredLatency, "profiles", 1)
+
+
+def timer_for(model, example):
+    space = Space(model, example, cocolab.Recipe(), "pattern", [Family("pruned", "pattern")])
+    return MeasuredLatency(space, Flags(threads=1))
 
 
 def test_it_meets_the_budget_by_pruning_the_dear_layer(task, priced):
@@ -53,7 +63,7 @@ def test_it_meets_the_budget_under_the_winograd_scheme(task, priced):
     model, example, data = task
     recipe = cocolab.fit(model, example, data[:16], latency_ms=DENSE_MS / 2, scheme="winograd")
     pruned = cocolab.prune(model, recipe, scheme="winograd", example=example)
-    assert pruned[1].square == pruned[3].square == 2
+    assert pruned[3].square == 2
     assert 0.9 * DENSE_MS / 2 <= sum(times(pruned).values()) <= DENSE_MS / 2
 
 
@@ -78,14 +88,10 @@ def test_a_budget_that_the_dense_network_meets_prunes_nothing(task):
     assert cocolab.sparsity(cocolab.prune(model, recipe, example=example)) == 0
 
 
-def test_every_layer_finds_its_time_in_a_real_profile(task, monkeypatch):
-    model, example, _ = task
-    monkeypatch.setattr(measured_latency, "TIMED_SHARES", (1, 0.3))
-    found = measured_latency.MeasuredLatency(
-        model, example, measured_latency.Flags(threads=1)
-    ).costs(cocolab.pruning.allocation.spreading.survey(model, cocolab.Recipe(), None, example))
-    assert list(found) == list(PRICES)
-    assert all((costs > 0).all() for costs in found.values())
+def test_every_layer_finds_its_time_in_a_real_profile(task):
+    menu = OptionTimes(timer_for(*task[:2]), DENSE, ["float32"], [0.3], Records()).menu()
+    assert list(menu.options) == ["0", *PRICES]
+    assert all(option.time > 0 for own in menu.options.values() for option in own)
 
 
 @pytest.mark.parametrize("budget", [0, -1, float("nan"), "5", True, None])
@@ -119,14 +125,9 @@ def test_the_matrices_of_attention_share_its_time(monkeypatch):
     parts = {"mix": nn.MultiheadAttention(16, 2, batch_first=True), "head": nn.Linear(16, 2)}
     model = Lambda(lambda m, x: m.head(m.mix(x, x, x)[0]), **parts).eval()
     example = torch.randn(1, 3, 16)
-    found = cocolab.pruning.allocation.spreading.survey(
-        model, cocolab.Recipe(pointwise=2), None, example
-    )
-    monkeypatch.setattr(
-        measured_latency, "profile", lambda *unused: [LayerTime("mix", "", 4, 0, 0)]
-    )
-    estimator = measured_latency.MeasuredLatency(model, example, measured_latency.Flags())
-    assert estimator._times(None, found) == [3, 1]
+    monkeypatch.setattr(MeasuredLatency, "_row_times", lambda *_: [("mix", 3), ("softmax", 1)])
+    timer = timer_for(model, example)
+    assert list(timer.layer_ms(timer.network(DENSE)).values()) == [3, 1, 0]
 
 
 def test_a_loss_judges_the_last_two_with_lower_for_better(task, priced):
@@ -136,9 +137,6 @@ def test_a_loss_judges_the_last_two_with_lower_for_better(task, priced):
 
 
 def test_repeated_samples_are_not_both_fitted_to_and_judged_by(task):
-    model, _, data = task
-    fitting, judge = budget._split(data.repeat_interleave(2, 0), None, describe(model))
-    judged = torch.cat([batch.inputs for batch in judge.batches("")])
-    assert len(torch.cat([torch.stack(fitting), judged]).unique(dim=0)) == len(fitting) + len(
-        judged
-    )
+    fitting, held_out = search._split(task[2].repeat_interleave(2, 0))
+    both = torch.cat([torch.stack(fitting), *(inputs for inputs, _ in held_out)])
+    assert len(both.unique(dim=0)) == len(both) == len(task[2])

@@ -9,10 +9,13 @@ from torch import nn
 
 import cocolab
 from cocolab.compiler.export.timings import Timed
-from cocolab.explore.budget import measured_latency
+from cocolab.explore.budget import fitting, measured_latency
+from cocolab.explore.budget.choice import Choice
 from cocolab.explore.budget.device_latency import Curve, DeviceLatency
 from cocolab.explore.budget.device_timings import read_timings
-from cocolab.pruning.allocation.spreading import survey
+from cocolab.explore.budget.option_times import OptionTimes
+from cocolab.explore.budget.records import Records
+from cocolab.explore.budget.space import Family, Space
 from tests.support import with_places
 
 pytestmark = pytest.mark.filterwarnings("ignore:The recipe reaches only", "error:Of this recipe")
@@ -59,53 +62,57 @@ def files(tmp_path_factory):
 
 
 def estimator_for(paths, model=MODEL, example=X, **flags):
-    return DeviceLatency.of(model, example, DIRECT | flags, read_timings(paths))
+    space = Space(model, example, cocolab.Recipe(), "pattern", [Family("pruned", "pattern")])
+    return DeviceLatency.of(space, DIRECT | flags, read_timings(paths))
+
+
+def estimated(estimator, recipe):
+    return estimator.race(estimator.network(Choice(recipe)))[0].median
 
 
 def test_it_meets_the_devices_budget(files, monkeypatch):
-    monkeypatch.setattr(measured_latency, "TIMED_SHARES", (1, 0.4, 0.02))
+    monkeypatch.setattr(fitting, "TIMED_SHARES", (0.02, 0.4))
     monkeypatch.setattr(measured_latency, "race", None)  # nothing may be timed here
     assert (
         0.9 * 7 <= latency(cocolab.fit(MODEL, X, DATA, latency_ms=7, timings=files, **DIRECT)) <= 7
     )
 
 
-def test_the_pruner_is_told_what_is_dear_on_the_device(files, monkeypatch):
-    monkeypatch.setattr(measured_latency, "TIMED_SHARES", (1, 0.3))
-    costs = estimator_for(files).costs(survey(MODEL, cocolab.Recipe(connectivity=2), None, X))
-    assert costs["3"] - OVERHEAD == pytest.approx(10 * (costs["1"] - OVERHEAD))
-    assert costs["1"][0] == pytest.approx(2.75) and costs["1"][-1] < 1.1
+def test_the_pruner_is_told_what_is_dear_on_the_device(files):
+    timer = estimator_for(files)
+    dense = Choice(timer.space.recipe_with({}))
+    options = OptionTimes(timer, dense, ["float32"], [0.3], Records()).menu().options
+    cheap, dear = ([28.25 * each.time - OVERHEAD for each in options[name]] for name in "13")
+    assert cheap[0] == pytest.approx(2.5) and min(cheap) < 0.85
+    assert dear[0] == pytest.approx(25) and min(dear) == pytest.approx(10 * min(cheap))
 
 
 def test_between_two_timed_rates_the_estimate_is_the_devices_time(files):
     recipe, estimator = cocolab.Recipe(connectivity=3), estimator_for(files)
-    assert estimator.latency(estimator.checked(recipe)) == pytest.approx(latency(recipe))
+    assert estimated(estimator, recipe) == pytest.approx(latency(recipe))
+    assert estimator.doubt(Choice(recipe)) is None
 
 
 def test_beyond_the_timed_rates_it_follows_their_line_and_warns(tmp_path):
     estimator = estimator_for([timed(tmp_path, rate) for rate in (2, 4)])
     lighter, heavier = (cocolab.Recipe(connectivity=rate) for rate in (1.3, 8))
-    assert estimator.latency(heavier) == pytest.approx(latency(heavier))
-    assert latency(lighter) < estimator.latency(lighter) < 1.1 * latency(lighter)
-    with pytest.warns(UserWarning, match="extrapolated"):
-        estimator.checked(heavier)
+    assert estimated(estimator, heavier) == pytest.approx(latency(heavier))
+    assert latency(lighter) < estimated(estimator, lighter) < 1.1 * latency(lighter)
+    assert "extrapolated" in estimator.doubt(Choice(heavier))
 
 
 def test_one_file_gives_its_own_latency_and_a_guess_at_others():
     estimator = estimator_for(DENSE)
-    assert estimator.latency(cocolab.Recipe(layers={"*": None})) == pytest.approx(30.25)
+    assert estimated(estimator, cocolab.Recipe(layers={"*": None})) == pytest.approx(30.25)
+    assert COPYING < estimated(estimator, cocolab.Recipe(connectivity=8)) < 30.25 / 2
     with pytest.warns(UserWarning, match="fit again with that file added"):
-        assert (
-            COPYING
-            < estimator.latency(estimator.checked(cocolab.Recipe(connectivity=8)))
-            < 30.25 / 2
-        )
+        cocolab.fit(MODEL, X, DATA, latency_ms=15, timings=DENSE, **DIRECT)
 
 
 def test_zeros_that_a_kernel_stores_or_transforms_save_no_time(files):
     lightly = cocolab.Recipe(entries=8)
     assert set(on_the_device(lightly)["kernel"]) == {"dense"}
-    assert estimator_for(files).latency(lightly) == pytest.approx(30.25)
+    assert estimated(estimator_for(files), lightly) == pytest.approx(30.25)
     curve = Curve("conv2d", 900)
     curve.add([Timed("", "winograd", "float32", 900, 900, ms=3)])
     assert curve.estimate([Timed("", "winograd", "float32", 400, 400)]) == (3, True)
@@ -136,7 +143,7 @@ def test_timings_of_something_else_are_refused(tmp_path):
     for arguments, flags, cause in [
         ((DENSE, network(channels=8)), {}, "another network"),
         ((DENSE, MODEL, DATA[:2]), {}, r"another shape of input than \[2, 3, 12, 12\]"),
-        ((DENSE,), {"threads": 2}, "threads=4, but fit was given threads=2"),
+        ((DENSE,), {"threads": 2}, "threads=4, but the call gives threads=2"),
         (([DENSE, fewer],), {}, "threads=1, but .*version-1.csv with threads=4"),
         ((renamed,), {}, "no row with weights for the layer '3'"),
     ]:

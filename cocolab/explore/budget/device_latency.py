@@ -4,27 +4,26 @@ The recipe is compiled for the device's target, which tells each layer's kernel 
 give its *work*, and its time is read off a line through the times that the layer has taken.
 """
 
-import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import mean
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
-from torch import Tensor, nn
 
 from cocolab.compiler import Compiled
 from cocolab.compiler.export.timings import Timed, architecture_id
 from cocolab.compiler.flags import Flags
-from cocolab.errors import CocolabWarning, InputError
+from cocolab.errors import InputError
+from cocolab.explore.budget.choice import DENSE, Choice
 from cocolab.explore.budget.device_timings import Timings
 from cocolab.explore.budget.measured_latency import MeasuredLatency
-from cocolab.explore.profile import LayerTime
+from cocolab.explore.budget.space import Space
 from cocolab.graph.operators import WEIGHTED
 from cocolab.kernels.convolution.methods import method_shown_as
 from cocolab.kernels.formats import FORMAT_COSTS
-from cocolab.pruning import Recipe
+from cocolab.measure.timing import Timing
 from cocolab.tuning import without_records
 
 NEAR = 1.1  # work within this factor of some that was timed counts as covered
@@ -97,59 +96,48 @@ class DeviceLatency(MeasuredLatency):
     timings: list[Timings]
     curves: dict[str, Curve] = field(default_factory=dict)
     where: ClassVar[str] = "on the device, by estimate,"
+    profiles: ClassVar[int] = 1
 
     @classmethod
-    def of(
-        cls,
-        model: nn.Module,
-        example: Tensor,
-        flags: Mapping[str, Any],
-        timings: list[Timings],
-        scheme: str | None = None,
-    ) -> "DeviceLatency":
-        estimator = cls(model, example, _flags_of(timings, flags), timings, scheme=scheme)
-        dense = estimator._compiled(Recipe(layers={"*": None}))
+    def of(cls, space: Space, flags: Mapping[str, Any], timings: list[Timings]) -> "DeviceLatency":
+        timer = cls(space, _flags_of(timings, flags), timings)
+        dense = timer.network(replace(DENSE, precision=timer.flags.precision))
         network = architecture_id(dense.graph)
         for each in (each for each in timings if each.network != network):
             raise InputError(
                 f"{each.path} holds the times of another network, or of another shape of input "
-                f"than {list(example.shape)}. Export this one at that shape, and time it."
+                f"than {list(space.example.shape)}. Export this one at that shape, and time it."
             )
         # A layer with no module has no name that lasts from one compilation to the next.
         ops = {node.layer: node.op for node in dense.build.graph.nodes if node.op in WEIGHTED}
         for name, calls in _layers_of(dense).items():
             if name in ops:
-                curve = estimator.curves[name] = Curve(ops[name], max(map(_as_floats, calls)))
+                curve = timer.curves[name] = Curve(ops[name], max(map(_as_floats, calls)))
                 for each in timings:
                     curve.add(_calls_in(each, name))
-        return estimator
+        return timer
 
-    def latency(self, recipe: Recipe) -> float:
-        return self._total(self._estimates(self._compiled(recipe)))
-
-    def checked(self, recipe: Recipe) -> Recipe:
-        """The recipe, with a warning if much of its latency is extrapolated."""
-        estimates = self._estimates(self._compiled(recipe))
-        guessed = sum(each.ms for each in estimates.values() if not each.is_covered)
-        if guessed > MOST_GUESSED * (total := self._total(estimates)):
-            warnings.warn(
-                f"Of this recipe's {total:.3g} ms, {guessed / total:.0%} is extrapolated from "
-                "other kernels or rates than it has. Export it, time it on the device, and fit "
-                "again with that file added to timings.",
-                CocolabWarning,
-                stacklevel=4,
-            )
-        return recipe
-
-    def _compiled(self, recipe: Recipe, **options: Any) -> Compiled:
-        """Compile a recipe for the device. Nothing is run, so any ranges will do for int8."""
-        ranges = {"data": self.example} if self.flags.precision == "int8" else {}
+    def network(self, choice: Choice, made: Compiled | None = None) -> Compiled:
+        """A draft for the device's target. One that was made runs here, with other kernels."""
         with without_records():
-            return super()._compiled(recipe, **options, **ranges)
+            return super().network(choice)
 
-    def _profile(self, network: Compiled) -> list[LayerTime]:
-        estimates = self._estimates(network)
-        return [LayerTime(name, "", each.ms, 0, 0) for name, each in estimates.items()]
+    def race(self, *networks: Compiled, rounds: int = 1) -> list[Timing]:
+        return [Timing((self._total(self._estimates(network)),)) for network in networks]
+
+    def doubt(self, choice: Choice) -> str | None:
+        estimates = self._estimates(self.network(choice))
+        guessed = sum(each.ms for each in estimates.values() if not each.is_covered)
+        if guessed <= MOST_GUESSED * (total := self._total(estimates)):
+            return None
+        return (
+            f"Of this recipe's {total:.3g} ms, {guessed / total:.0%} is extrapolated from "
+            "other kernels or rates than it has. Export it, time it on the device, and fit "
+            "again with that file added to timings."
+        )
+
+    def _row_times(self, network: Compiled) -> list[tuple[str, float]]:
+        return [(name, each.ms) for name, each in self._estimates(network).items()]
 
     def _estimates(self, network: Compiled) -> dict[str, Estimate]:
         calls = _layers_of(network)
@@ -171,7 +159,7 @@ def _flags_of(timings: list[Timings], given: Mapping[str, Any]) -> Flags:
     sources: dict[str, str] = {}
     for each in timings:
         for flag in ("target", "threads", "precision"):
-            value, source = getattr(each, flag), sources.get(flag, "fit was given")
+            value, source = getattr(each, flag), sources.get(flag, "the call gives")
             if (other := flags.setdefault(flag, value)) != value:
                 raise InputError(
                     f"{each.path} was timed with {flag}={value!r}, but {source} {flag}={other!r}. "

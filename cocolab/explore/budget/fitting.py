@@ -1,40 +1,36 @@
-"""`fit`: the compiler says what each layer costs, and the pruner what each is worth."""
+"""`fit`: the least damage within a budget of time."""
 
 import math
+import warnings
 from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 from numbers import Real
 from typing import Any
 
-import numpy as np
 import torch
 from torch import Tensor, nn
 
 from cocolab.batches import batches
-from cocolab.compiler import compile
-from cocolab.compiler.flags import Flags
-from cocolab.data_defaults import for_network
-from cocolab.errors import InputError
-from cocolab.explore.budget.device_latency import DeviceLatency
-from cocolab.explore.budget.device_timings import Paths, read_timings
-from cocolab.explore.budget.measured_latency import TIMED_SHARES, MeasuredLatency
+from cocolab.errors import CocolabWarning, InputError
+from cocolab.explore.budget.choice import Choice
+from cocolab.explore.budget.device_timings import Paths
+from cocolab.explore.budget.menu import Menu
+from cocolab.explore.budget.records import Records
+from cocolab.explore.budget.search import Search
+from cocolab.explore.budget.space import Family
 from cocolab.explore.machine_lock import machine_lock
 from cocolab.explore.study.scoring import Scorer
-from cocolab.graph.pytorch.modules import plain_copy, require_eval
 from cocolab.measure.metrics import Metric
-from cocolab.measure.overlap import sample_digest
 from cocolab.measure.perplexity import next_tokens
-from cocolab.pruning import Recipe, prune
-from cocolab.pruning.allocation.spreading import Costs, Survey, survey
-from cocolab.pruning.calibration.samples import MOST_SAMPLES
-from cocolab.pruning.planner import Planner
-from cocolab.pruning.recipe import require_recipe
-from cocolab.zoo import ModelCard, describe
+from cocolab.pruning import Recipe
+from cocolab.pruning.allocation.levels import DENSE, nearest
+from cocolab.pruning.jobs import check_scheme
+from cocolab.zoo import describe
 
+TIMED_SHARES = (0.02, 0.06, 0.12, 0.2, 0.3, 4 / 9, 2 / 3)
 MOST_TRIES = 6
 NEAR_ENOUGH = 0.95  # of the budget
-HELD_OUT = 4  # one sample in so many judges between the last two recipes
 
 
 @torch.inference_mode(False)  # the survey goes backwards through the network
@@ -66,102 +62,92 @@ def fit(
             from exports at different recipes. Latency is estimated from them, and not timed here.
         **flags: As for `compile`.
     """
-    require_eval(model)
     if isinstance(latency_ms, bool) or not isinstance(latency_ms, Real) or not latency_ms > 0:
         raise InputError(f"latency_ms must be a positive number, not {latency_ms!r}.")
-    if not isinstance(example, Tensor | np.ndarray):
-        raise InputError(f"example must be one tensor or array, not {type(example).__name__}.")
-    recipe = Recipe() if recipe is None else recipe
-    require_recipe(recipe)
-    data = for_network(data, model, labelled=metric is not None)
-    model = plain_copy(model).cpu()
-    example = torch.as_tensor(example).cpu()
-    if timings is None:
-        estimator = MeasuredLatency(model, example, Flags.of(flags), scheme=scheme)
-    else:
-        estimator = DeviceLatency.of(model, example, flags, read_timings(timings), scheme)
-    fitting, scorer = _split(data, metric, describe(model))
-    rough = _survey(estimator, recipe, None)
-
+    check_scheme(scheme := scheme or "pattern")
+    search = Search.of(
+        *(model, example, data),
+        labelled=metric is not None,
+        recipe=recipe,
+        scheme=scheme,
+        families=[Family("pruned", scheme)],
+        timings=timings,
+        flags=flags,
+    )
     with machine_lock():
-        if (longest := estimator.latency(rough.at_share(1))) <= latency_ms:
-            return estimator.checked(rough.at_share(1))
-        dense, _ = scorer.outputs(model, "Judging")  # unsuitable data fails before the long work
-        costs = estimator.costs(rough)
-        quickest = rough.within(costs, 0)
-        if (shortest := min(estimator.latency(quickest), longest)) > latency_ms:
-            raise InputError(
-                f"No recipe meets latency_ms={latency_ms:g}: the best possible {estimator.where} "
-                f"is {shortest:.3g} ms. Allow that much, or use more threads or a smaller input."
-            )
-        careful = _survey(estimator, recipe, fitting)
-        families = partial(_spread, careful, costs), partial(_even, rough)
-        finalists = [
-            _largest_within(latency_ms, family, estimator, shortest, longest) or quickest
-            for family in families
-        ]
-
-    def merit(finalist: Recipe) -> float:
-        pruned = compile(prune(model, finalist, data=fitting, scheme=scheme), scorer.example)
-        return scorer.score(*scorer.outputs(pruned, "Judging"), dense).merit
-
-    return estimator.checked(max(finalists, key=merit))
+        choice = _best_within(latency_ms, search, _scorer(search, metric))
+    if doubt := search.timer.doubt(choice):
+        warnings.warn(doubt, CocolabWarning, stacklevel=3)
+    return choice.recipe
 
 
-def _survey(estimator: MeasuredLatency, recipe: Recipe, data: Any) -> Survey:
-    """Survey the layers of the search. Those outside it keep the recipe's own settings.
+def _best_within(budget: float, search: Search, scorer: Scorer) -> Choice:
+    space, timer, records = search.space, search.timer, Records()
 
-    A rate just above 1 serves only to bring layers into the search.
-    """
-    shapes = replace(recipe, connectivity=1.01, pointwise=1.01, allocation="global")
-    planner = Planner(estimator.model, shapes, estimator.scheme, estimator.example)
-    found = survey(planner.model, shapes, data, estimator.example, planner.scheme)
-    return replace(found, recipe=recipe)
+    def latency(choice: Choice) -> float:
+        return timer.race(timer.network(choice))[0].median
 
-
-def _split(data: Any, metric: Metric | None, card: ModelCard) -> tuple[list[Tensor], Scorer]:
-    """Split the data into samples to fit to and a scorer of others. A repeat is taken once."""
-    read = [(x[0], y if y is None else y[0]) for x, y in batches(data, 1, limit=MOST_SAMPLES)]
-    samples = list({sample_digest(sample[0]): sample for sample in read}.values())
-    if len(samples) < HELD_OUT:
+    dense = search.unpruned(timer.flags.precision)
+    if dense.precision == "int8":
+        dense = search.as_rounded(search.make(dense).compiled)
+    if (longest := latency(dense)) <= budget:
+        return dense
+    wanted, _ = scorer.outputs(space.model, "Judging")  # unsuitable data fails before the long work
+    menu = search.timed_menu(dense, [dense.precision], TIMED_SHARES, records)
+    quickest = menu.choice(menu.within_time(0))
+    if (shortest := min(latency(quickest), longest)) > budget:
         raise InputError(
-            f"fit needs at least {HELD_OUT} samples that differ, and does best with hundreds."
+            f"No recipe meets latency_ms={budget:g}: the best possible {timer.where} "
+            f"is {shortest:.3g} ms. Allow that much, or use more threads or a smaller input."
         )
-    fitting = [inputs for number, (inputs, _) in enumerate(samples) if number % HELD_OUT]
-    held_out = samples[::HELD_OUT]
-    if metric is None and next_tokens(next(batches(held_out)), card) is None:
-        held_out = [(inputs, None) for inputs, _ in held_out]  # a distance tells more than top-1
-    return fitting, Scorer(held_out, metric, None, card)
+    paths = partial(_spread, search.with_damages(menu, {}, records)), partial(_even, search, dense)
+    finalists = [_largest_within(budget, p, latency, shortest, longest) or quickest for p in paths]
+
+    def merit(finalist: Choice) -> float:
+        network = search.make(finalist).compiled
+        return scorer.score(*scorer.outputs(network, "Judging"), wanted).merit
+
+    return max(finalists, key=merit)
 
 
-def _spread(found: Survey, costs: Costs, size: float) -> Recipe:
-    """The best recipe on the way from the quickest, at `size` 0, to the dense network at 1."""
-    low, high = (sum(pick(costs[name]) for name in found.options) for pick in (min, max))
-    return found.within(costs, low + size * (high - low))
+def _scorer(search: Search, metric: Metric | None) -> Scorer:
+    card = describe(search.space.model)
+    samples = [(x[0], y if y is None else y[0]) for x, y in search.held_out]
+    if metric is None and next_tokens(next(batches(samples)), card) is None:
+        samples = [(inputs, None) for inputs, _ in samples]  # a distance tells more than top-1
+    return Scorer(samples, metric, None, card)
 
 
-def _even(found: Survey, size: float) -> Recipe:
-    return found.at_share(max(size, TIMED_SHARES[-1]))
+def _spread(menu: Menu, size: float) -> Choice:
+    """The best choice on the way from the quickest, at `size` 0, to the dense network at 1."""
+    low, high = menu.within_time(0).time, menu.dense.time
+    return menu.choice(menu.within_time(low + size * (high - low)))
+
+
+def _even(search: Search, dense: Choice, size: float) -> Choice:
+    """The choice that keeps about this share of every layer."""
+    (ladders,), share = search.space.levels.values(), max(size, TIMED_SHARES[0])
+    entries = {name: nearest([DENSE, *own], share).changes for name, own in ladders.items()}
+    return replace(dense, recipe=search.space.recipe_with(entries))
 
 
 def _largest_within(
     budget: float,
-    family: Callable[[float], Recipe],
-    estimator: MeasuredLatency,
+    path: Callable[[float], Choice],
+    latency: Callable[[Choice], float],
     low: float,
     high: float,
-) -> Recipe | None:
-    """The largest recipe of the family whose latency is within the budget, by false position."""
+) -> Choice | None:
+    """The largest choice on the path whose latency is within the budget, by false position."""
     (small, quick), (large, slow), best = (0.0, low), (1.0, high), None
     goal = max(math.sqrt(NEAR_ENOUGH) * budget, low)
     for _ in range(MOST_TRIES):
         size = small + (large - small) * (goal - quick) / (slow - quick)
-        recipe = family(size)
-        taken = estimator.latency(recipe)
+        taken = latency(choice := path(size))
         if taken > budget:
             large, slow = size, taken
             continue
-        small, quick, best = size, taken, recipe
+        small, quick, best = size, taken, choice
         if taken >= NEAR_ENOUGH * budget:
             break
     return best

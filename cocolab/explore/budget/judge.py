@@ -52,6 +52,11 @@ class Judge:
     def loss(self, network: quality.Network) -> Loss:
         return self._yardstick.loss(self._outputs(network))
 
+    def no_loss(self) -> Loss:
+        """The dense network's own."""
+        agreement = 1.0 if self.budget.kind == "drop" and self.budget.metric is None else math.nan
+        return Loss(0.0, 0.0, 0.0, agreement, len(self._inputs), estimated=False)
+
     def bound(self, loss: Loss) -> float:
         """The loss with an allowance for its margin, which is what must stay in the budget."""
         return loss.value + ALLOWANCE * loss.margin

@@ -1,81 +1,63 @@
-"""What the compiler can tell the pruner: the time of a recipe, and of each layer at each rate."""
+"""What the compiler can tell the pruner: the time of a choice and its layers, on this machine."""
 
-import warnings
-from dataclasses import dataclass, field
+from collections.abc import Mapping
+from dataclasses import dataclass
 from functools import partial
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import numpy as np
-from torch import Tensor, nn
 
-from cocolab.compiler import Compiled, compile
+from cocolab.compiler import Compiled
 from cocolab.compiler.flags import Flags
-from cocolab.explore.profile import LayerTime, profile
-from cocolab.measure.timing import by_turns, race
-from cocolab.pruning import Recipe, prune
-from cocolab.pruning.allocation.levels import nearest
-from cocolab.pruning.allocation.spreading import Costs, Survey
-from cocolab.pruning.analysis.advice import ReachWarning
-from cocolab.pruning.layers import Kind, PrunableLayer
-from cocolab.support.progress import track
+from cocolab.explore.budget.choice import Choice
+from cocolab.explore.budget.space import Space
+from cocolab.measure.timing import Timing, by_turns, race
 
-TIMED_SHARES = (1, 2 / 3, 4 / 9, 0.3, 0.2, 0.12, 0.06, 0.02)
-ROUNDS, PROFILES = 7, 3
+ROUNDS = 7
 
 
 @dataclass(frozen=True)
 class MeasuredLatency:
-    """Times recipes on this machine.
+    """Times networks on this machine."""
 
-    Pruning by magnitude stands in for any method, as it leaves as many weights.
-    """
-
-    model: nn.Module
-    example: Tensor
+    space: Space
     flags: Flags
-    scheme: str | None = field(default=None, kw_only=True)
     where: ClassVar[str] = "on this machine"
+    profiles: ClassVar[int] = 3
 
-    def latency(self, recipe: Recipe) -> float:
-        return race({0: partial(self._compiled(recipe), self.example)}, ROUNDS)[0].median
+    def network(self, choice: Choice, made: Compiled | None = None) -> Compiled:
+        """What to time for a choice: the network itself if it has been made, or else a draft."""
+        return made or self.space.draft(choice, self.flags)
 
-    def costs(self, survey: Survey) -> Costs:
-        """Each layer's milliseconds at each level: measured at a few, with lines between."""
-        networks = [self._compiled(survey.at_share(s)) for s in track(TIMED_SHARES, "Compiling")]
-        runs = by_turns(dict(enumerate(networks)), partial(self._times, survey=survey), PROFILES)
-        quickest = np.min(list(runs.values()), axis=1)  # by share, then by layer
-        costs = {}
-        for each, times in zip(survey.options.values(), quickest.T, strict=True):
-            shares = [nearest(each.levels, share).share for share in TIMED_SHARES]
-            costs[each.layer.name] = np.interp(each.shares, shares[::-1], times[::-1])
-        return costs
+    def race(self, *networks: Compiled, rounds: int = ROUNDS) -> list[Timing]:
+        runs = (partial(network, self.space.example) for network in networks)
+        return list(race(dict(enumerate(runs)), rounds, wall_only=self.flags.is_opencl).values())
 
-    def checked(self, recipe: Recipe) -> Recipe:
-        """The recipe that was chosen. Its latency was timed, so there is nothing to warn of."""
-        return recipe
+    def doubt(self, choice: Choice) -> str | None:
+        """Why the choice's latency may be wrong. One that was timed leaves no doubt."""
+        return None
 
-    def _compiled(self, recipe: Recipe, **options: Any) -> Compiled:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ReachWarning)
-            pruned = prune(
-                self.model, recipe, scheme=self.scheme, example=self.example, method="magnitude"
-            )
-        return compile(pruned, self.example, **vars(self.flags) | {"tune": 0}, **options)
+    def layer_ms(self, network: Compiled) -> dict[str, float]:
+        """Each layer's time, with that of the pools, norms and the like that follow it.
 
-    def _profile(self, network: Compiled) -> list[LayerTime]:
-        return profile(network, self.example, self.flags.threads)
+        The matrices of one module share its time, by their work.
+        """
+        work = {layer.name: amount for layer, amount in self.space.layers.items()}
+        times, owners, rows = dict.fromkeys(work, 0.0), list(work)[:1], self.space.rows_in(network)
+        for row, ms in self._row_times(network):
+            owners = [name for name in rows if rows[name] == row] or owners
+            for name in owners:
+                times[name] += ms * work[name] / sum(work[each] for each in owners)
+        return times
 
-    def _times(self, network: Compiled, survey: Survey) -> list[float]:
-        """Each surveyed layer's time. The matrices of one module share its time, by their work."""
-        times = dict.fromkeys(survey.options, 0.0)
-        for row in self._profile(network):
-            work = {k: each.work for k, each in survey.options.items() if _runs_in(each.layer, row)}
-            for name, amount in work.items():
-                times[name] += row.ms * amount / sum(work.values())
-        return list(times.values())
+    def layer_times(self, network: Compiled, reference: Compiled) -> dict[str, float]:
+        """The same, as shares of the reference's whole time, so that drift cancels."""
+        pair: Mapping[int, Compiled] = dict(enumerate((network, reference)))
+        runs = by_turns(pair, self.layer_ms, range(self.profiles), alternate=True)
+        ours, theirs = (np.array([list(run.values()) for run in runs[n]]) for n in pair)
+        shares = np.median(ours / theirs.sum(axis=1, keepdims=True), axis=0)
+        return dict(zip(runs[0][0], shares.tolist(), strict=True))
 
-
-def _runs_in(layer: PrunableLayer, row: LayerTime) -> bool:
-    """Whether the row's time includes the layer's. Attention runs its own output projection."""
-    is_projection = layer.kind is Kind.INNER and layer.is_called(f"{row.name}.out_proj")
-    return is_projection or layer.is_called(row.name)
+    def _row_times(self, network: Compiled) -> list[tuple[str, float]]:
+        table = network.explain(timed=True)
+        return list(zip(table["name"], table["ms"], strict=True))

@@ -36,11 +36,11 @@ def sensitivity(
     require_recipe(recipe)
     recipe = replace(recipe, allocation="global")  # under which any layer may be converted
     planner = Planner(model, recipe, scheme, example_from(data))
+    planner.plan(recipe, {}, advise=True)
+    ladders = planner.ladders(recipe, planner.scheme, {})
     rows = [
-        (name, level.share, round(2 * each.work * level.share), damage, level.changes)
-        for name, each in survey(
-            planner.model, recipe, data, planner.example, planner.scheme
-        ).options.items()
-        for level, damage in zip(each.levels, each.damages, strict=True)
+        (k.name, level.share, round(2 * ladders.work[k] * level.share), damage, level.changes)
+        for k, damages in survey(ladders, data).items()
+        for level, damage in zip(ladders.levels[k], damages, strict=True)
     ]
     return pd.DataFrame(rows, columns=["layer", "kept", "flops", "damage", "fields"])

@@ -3,7 +3,7 @@
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
 
@@ -11,8 +11,11 @@ from cocolab.pruning.layer_recipe import LayerRecipe
 from cocolab.pruning.layers import Kind, PrunableLayer
 from cocolab.pruning.recipe import Recipe
 
+Key = TypeVar("Key")
+
 LEVELS_AN_OCTAVE = 6
 USUAL_TOP_RATE = 16
+FEWEST_FOR_WORDS = 32  # channels
 
 
 class Level(NamedTuple):
@@ -65,6 +68,18 @@ def coarsened(levels: Sequence[Level], pieces: float) -> list[Level]:
     return list(found.values())
 
 
+def in_whole_words(layer: PrunableLayer, least: float) -> list[Level]:
+    """The levels that keep channels in multiples of 4 or 8, as the kernels work on so many."""
+    channels = layer.shape[1]
+    step = 4 if channels < 64 else 8
+    halves = np.arange(1, 2 * LEVELS_AN_OCTAVE * math.log2(1 / least) + 1) / 2
+    counts = {step * max(1, round(channels / step / 2 ** (n / LEVELS_AN_OCTAVE))) for n in halves}
+    fields: dict[str, Any] = {"patterns": None} if layer.kind is Kind.KERNELS else {}
+    rate = "connectivity" if fields else "pointwise"
+    kept = sorted((count for count in counts if count < channels), reverse=True)
+    return [DENSE, *(Level(n / channels, fields | {rate: channels / n}) for n in kept)]
+
+
 def share_kept(layer: PrunableLayer, layer_recipe: LayerRecipe) -> float:
     if layer.kind not in (Kind.KERNELS, Kind.PLACES):
         return 1 / layer_recipe.pointwise
@@ -92,8 +107,8 @@ def with_levels(recipe: Recipe, chosen: Mapping[str, Level]) -> Recipe:
 
 
 def least_damage(
-    costs: Mapping[str, np.ndarray], damages: Mapping[str, np.ndarray], budget: float
-) -> dict[str, int]:
+    costs: Mapping[Key, np.ndarray], damages: Mapping[Key, np.ndarray], budget: float
+) -> dict[Key, int]:
     """Chooses each layer's level greedily: from the cheapest, by most damage saved for the cost.
 
     If even the cheapest levels pass the budget, they are the answer.
@@ -104,9 +119,12 @@ def least_damage(
         offers = []
         for key, now in chosen.items():
             prices, gains = costs[key] - costs[key][now], damages[key][now] - damages[key]
-            for level in np.flatnonzero((gains > 0) & (prices <= max(spare, 0))):
-                value = gains[level] / prices[level] if prices[level] > 0 else math.inf
-                offers.append((value, prices[level], key, int(level)))
+            levels = np.flatnonzero((gains > 0) & (prices <= max(spare, 0)))
+            if len(levels):
+                with np.errstate(divide="ignore"):
+                    values = gains[levels] / prices[levels].clip(min=0)
+                best = int(levels[values.argmax()])
+                offers.append((values.max(), prices[best], key, best))
         if not offers:
             return chosen
         _, price, key, chosen_level = max(offers, key=lambda offer: offer[0])

@@ -1,10 +1,10 @@
-"""Estimates the damage that pruning each layer alone would do, at each of its levels.
+"""Estimates the damage that pruning each layer alone would do.
 
-Each layer is really pruned and refitted at four rates, and the damage is taken on samples that
-the fit did not see. The other levels lie on lines through those.
+Each layer is really pruned and refitted at a few rates, the *probes*, and the damage is taken on
+samples that the fit did not see. Other rates lie on lines through those.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from contextlib import closing
 from typing import Any
 
@@ -14,7 +14,6 @@ from torch import Tensor, nn
 
 from cocolab.errors import InputError
 from cocolab.graph import run_node
-from cocolab.pruning.allocation.levels import Level, nearest
 from cocolab.pruning.analysis.advice import warn
 from cocolab.pruning.calibration.eager.fit import DataDependentFlow, Teacher, is_sequence_model
 from cocolab.pruning.calibration.eager.gradients import (
@@ -34,48 +33,31 @@ from cocolab.pruning.calibration.on_graph.gradients import (
 from cocolab.pruning.calibration.samples import draw, single_precision_graph
 from cocolab.pruning.inputs import Inputs, count_samples, example_from
 from cocolab.pruning.jobs import Job
-from cocolab.pruning.layers import PrunableLayer
 from cocolab.support.progress import track
 
-PROBED_SHARES = (2 / 3, 4 / 9, 1 / 5, 1 / 14)
 ROUNDS = 4
 PASS_FLOPS, FEWEST_SAMPLES, MOST_SAMPLES = 0.7e12, 128, 1024
 _TINY = 1e-30
 _TOO_LARGE = "The network's values are too large. Normalise the data."
-
-Levels = Mapping[PrunableLayer, Sequence[Level]]
-Probe = tuple[PrunableLayer, float]  # a layer, and the share of its weights that stays
-JobsAt = Callable[[Mapping[str, Level]], Sequence[Job]]
 
 
 class _CannotMeasure(Exception):
     """Raised where the network is the obstacle. Bad data stays an error for the caller to mend."""
 
 
-def damages(
-    model: nn.Module, levels: Levels, jobs_at: JobsAt, data: Any
-) -> dict[PrunableLayer, np.ndarray]:
-    """Gives the damage at each level of each layer that can be measured.
+@torch.no_grad()
+def damages(model: nn.Module, probes: Sequence[Job], data: Any) -> dict[Job, float]:
+    """Gives the damage of each job that can be measured, for a plain model on the CPU.
 
     If none can be, all are judged from their weights.
     """
-    probes: dict[Probe, Job] = {}
-    for share in PROBED_SHARES:
-        probed = {layer: nearest(own[1:], share) for layer, own in levels.items()}
-        jobs = jobs_at({layer.name: level for layer, level in probed.items()})
-        probes |= {(job.layer, probed[job.layer].share): job for job in jobs if job.layer in probed}
-    found: dict[Probe, float] = {}
     if data is not None and probes:
         try:
-            found = _measured(model, probes, data)
+            return _measured(model, probes, data)
         except (_CannotMeasure, DataDependentFlow, RuntimeError, FloatingPointError) as error:
             reason = str(error) or _TOO_LARGE
             warn(f"Sensitivity is judged from the weights, as it could not be measured. {reason}")
-    found = found or {probe: _weight_lost(job) for probe, job in probes.items()}
-    points: dict[PrunableLayer, dict[float, float]] = {}
-    for (layer, share), damage in found.items():
-        points.setdefault(layer, {})[share] = damage
-    return {layer: _interpolated(levels[layer], known) for layer, known in points.items()}
+    return {job: _weight_lost(job) for job in probes}
 
 
 def _weight_lost(job: Job) -> float:
@@ -83,9 +65,9 @@ def _weight_lost(job: Job) -> float:
     return float(energy[~job.mask_by_magnitude()].sum() / (energy.sum() + _TINY))
 
 
-def _measured(model: nn.Module, probes: Mapping[Probe, Job], data: Any) -> dict[Probe, float]:
+def _measured(model: nn.Module, probes: Sequence[Job], data: Any) -> dict[Job, float]:
     example = example_from(data)
-    if isinstance(example, dict) or is_sequence_model([layer for layer, _ in probes], example):
+    if isinstance(example, dict) or is_sequence_model([job.layer for job in probes], example):
         found = _eagerly(model, probes, data, example)
     else:
         found = _on_graph(model, probes, data, example)
@@ -99,9 +81,9 @@ def _measured(model: nn.Module, probes: Mapping[Probe, Job], data: Any) -> dict[
 
 
 def _eagerly(
-    model: nn.Module, probes: Mapping[Probe, Job], data: Any, example: Inputs
-) -> dict[Probe, float]:
-    teacher, memory = Teacher(model, {layer for layer, _ in probes}, example), Calibration.memory
+    model: nn.Module, probes: Sequence[Job], data: Any, example: Inputs
+) -> dict[Job, float]:
+    teacher, memory = Teacher(model, {job.layer for job in probes}, example), Calibration.memory
     layers = [layer for layer in teacher.fittable if bytes_to_fit(layer) <= memory]
     if not layers:
         return {}
@@ -109,19 +91,19 @@ def _eagerly(
     held_out, seen = _held_out_and_seen(inputs)
     influence = influence_by_layer(teacher.model, layers, seen)
 
-    fits: dict[Probe, dict[str, Tensor]] = {}
+    fits: dict[Job, dict[str, Tensor]] = {}
     with closing(teacher.problems(layers, seen)) as problems:
         for problem in track(problems, "Probing layers", total=len(layers)):
-            for probe, job in probes.items():
+            for job in probes:
                 if job.layer is problem.layer:
-                    fits[probe] = problem.changes(job, ROUNDS, influence.get(job.layer))
+                    fits[job] = problem.changes(job, ROUNDS, influence.get(job.layer))
 
     totals, held_out = dict.fromkeys(fits, 0.0), few_samples(held_out, share=2)
     keys = list(dict.fromkeys(key for changes in fits.values() for key in changes))
     for found in weight_gradients(teacher.model, keys, held_out):
         for probe, changes in fits.items():
             weight, *bias = (change * found[key] for key, change in changes.items())
-            effects = probe[0].reoriented(weight).flatten(1).sum(dim=1) + sum(bias)
+            effects = probe.layer.reoriented(weight).flatten(1).sum(dim=1) + sum(bias)
             totals[probe] += float(effects.square().sum()) / 2
     return {probe: total / sum(map(count_samples, held_out)) for probe, total in totals.items()}
 
@@ -131,13 +113,13 @@ def _held_out_and_seen(inputs: list[Any]) -> tuple[list[Any], list[Any]]:
 
 
 def _on_graph(
-    model: nn.Module, probes: Mapping[Probe, Job], data: Any, example: Tensor
-) -> dict[Probe, float]:
+    model: nn.Module, probes: Sequence[Job], data: Any, example: Tensor
+) -> dict[Job, float]:
     try:
         graph = single_precision_graph(model, example)
     except InputError:  # it cannot be traced, but it can be run
         return _eagerly(model, probes, data, example)
-    memory, uses = Calibration.memory, {layer: only_use(graph, layer.keys) for layer, _ in probes}
+    memory, uses = Calibration.memory, {j.layer: only_use(graph, j.layer.keys) for j in probes}
     layers = {n.name: k for k, n in uses.items() if n and bytes_to_fit(k) <= memory}
     if not layers:
         return {}
@@ -148,14 +130,14 @@ def _on_graph(
     private = read_once(graph, model.state_dict(keep_vars=True))
     influence, forward = filter_influence(graph, nodes, seen[::3]), ForwardPass.start(graph, seen)
 
-    fits: dict[Probe, tuple[int, Tensor, Tensor]] = {}
+    fits: dict[Job, tuple[int, Tensor, Tensor]] = {}
     for number, node in enumerate(track(nodes, "Probing layers")):
         problem = GraphFit.gather(
             site_of(graph, node, private, ()), influence.get(node.name), forward
         )
-        for probe, job in probes.items():
+        for job in probes:
             if job.layer is layers[node.name]:
-                fits[probe] = number, *problem.solve(job, ROUNDS)
+                fits[job] = number, *problem.solve(job, ROUNDS)
 
     totals = dict.fromkeys(fits, 0.0)
     for values, found in output_gradients(graph, nodes, held_out):
@@ -174,8 +156,8 @@ def _on_graph(
     return {probe: total / sum(map(len, held_out)) for probe, total in totals.items()}
 
 
-def _interpolated(levels: Sequence[Level], known: Mapping[float, float]) -> np.ndarray:
-    """Estimates every level's damage from the probed ones.
+def interpolated(shares: Sequence[float], known: Mapping[float, float]) -> np.ndarray:
+    """Estimates the damage at these shares, all under 1, from that at the probed ones.
 
     Damage grows about as a power of the weights lost for each that is kept.
     """
@@ -183,10 +165,10 @@ def _interpolated(levels: Sequence[Level], known: Mapping[float, float]) -> np.n
     def odds(shares: Sequence[float]) -> np.ndarray:
         return np.log(1 / np.array(shares) - 1)
 
-    shares = sorted(known, reverse=True)
-    x, wanted = odds(shares), odds([level.share for level in levels[1:]])
+    probed = sorted(known, reverse=True)
+    x, wanted = odds(probed), odds(shares)
     # Pruning more never truly does less damage, whatever a noisy probe says.
-    y = np.maximum.accumulate(np.log([known[share] + _TINY for share in shares])) + 1e-3 * x
+    y = np.maximum.accumulate(np.log([known[share] + _TINY for share in probed])) + 1e-3 * x
     slope = max(1.0, (y[-1] - y[0]) / (x[-1] - x[0])) if len(x) > 1 else 1.0
     beyond = slope * (wanted - wanted.clip(x[0], x[-1]))
-    return np.concatenate([[0.0], np.exp(np.interp(wanted, x, y) + beyond)])
+    return np.exp(np.interp(wanted, x, y) + beyond)

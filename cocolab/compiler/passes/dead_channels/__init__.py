@@ -3,13 +3,13 @@
 import numpy as np
 
 from cocolab.compiler.passes.dead_channels.branches import without_constant_branches
-from cocolab.compiler.passes.dead_channels.choosing import channels_to_keep
+from cocolab.compiler.passes.dead_channels.choosing import channels_to_keep, groups_of
 from cocolab.compiler.passes.dead_channels.cutting import cut
 from cocolab.compiler.passes.dead_channels.products import is_layer, weight_by_kernel
 from cocolab.compiler.passes.dead_channels.tracking import Tracker
 from cocolab.graph import Graph
 
-__all__ = ["remove_dead_channels"]
+__all__ = ["feeders_in", "remove_dead_channels"]
 
 # Nearly every filter or channel that is alive shows it in so many of its kernels.
 _GLANCE = 32
@@ -26,6 +26,29 @@ def remove_dead_channels(graph: Graph) -> Graph:
         tracker = Tracker(graph)
         kept = channels_to_keep(tracker)
         return graph if kept.all() else cut(graph, tracker, kept)
+
+
+def feeders_in(graph: Graph) -> dict[str, set[str]]:
+    """Find for each layer those that would lose filters if it alone ignored some channels."""
+    with np.errstate(all="ignore"):
+        tracker = Tracker(graph)
+    group, layers = groups_of(tracker), [node for node in graph.nodes if is_layer(graph, node)]
+    readers = np.zeros(tracker.count, int)
+    for ids in (*tracker.pinned, *(product.reads.ids for product in tracker.products.values())):
+        readers[np.unique(group[ids])] += 1
+    made = {
+        n.label: group[tracker.channels[n.name].ids] for n in layers if n.name in tracker.channels
+    }
+    read = {
+        n.label: group[tracker.products[n.name].reads.ids]
+        for n in layers
+        if n.name in tracker.products
+    }
+    return {
+        reader: {layer for layer, filters in made.items() if np.isin(filters, channels).all()}
+        for reader, channels in read.items()
+        if (readers[channels] == 1).all()
+    }
 
 
 def _has_empty_row(weight: np.ndarray) -> bool:

@@ -22,7 +22,7 @@ Rule = Callable[[Product, np.ndarray, np.ndarray], np.ndarray]
 
 def channels_to_keep(tracker: Tracker) -> np.ndarray:
     """Return for each id whether its channel stays."""
-    group = _groups(tracker)
+    group = groups_of(tracker)
     kept = np.zeros(tracker.count, bool)
     for ids in tracker.pinned:
         kept[group[ids]] = True
@@ -41,7 +41,7 @@ def channels_to_keep(tracker: Tracker) -> np.ndarray:
     return kept[group]
 
 
-def _groups(tracker: Tracker) -> np.ndarray:
+def groups_of(tracker: Tracker) -> np.ndarray:
     """Find for each id the lowest that it is tied to, directly or not."""
     group = np.arange(tracker.count)
     if tracker.ties:

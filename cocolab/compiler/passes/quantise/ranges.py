@@ -58,6 +58,7 @@ class Ranges(NamedTuple):
     layers: tuple[Range, ...] = ()
     inputs: tuple[tuple[str, InputRange], ...] = ()  # of floats, by name
     weights: RoundedWeights = {}  # noqa: RUF012 (it is never changed)
+    made_up_except: frozenset[str] | None = None  # in a draft, all other layers get any range
 
 
 NO_RANGES = Ranges()  # of a network that is not int8
@@ -76,6 +77,15 @@ def calls_by_site(graph: Graph) -> dict[Site, list[Node]]:
 
 def ranges_by_node(graph: Graph, calibration: Ranges) -> dict[str, Range]:
     """Find the range of each call. One that met no data, or only zeros, stays in float32."""
+    if (spared := calibration.made_up_except) is not None:
+        return {
+            node.name: Range(
+                site, 0, 1, (0.0,) * len(graph.constants[node.inputs[1]]), (), False, True
+            )
+            for site, nodes in calls_by_site(graph).items()
+            for node in nodes
+            if node.label not in spared
+        }
     found, ranges = dict[str, Range](), calibration.layers
     for site, nodes in calls_by_site(graph).items() if ranges else ():
         filters, channels = graph.types[nodes[0].inputs[1]].shape[:2]

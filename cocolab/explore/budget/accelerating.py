@@ -1,0 +1,202 @@
+"""`accelerate`: the least time within a budget of accuracy."""
+
+import math
+import os
+import warnings
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from cocolab.errors import CocolabWarning, InputError
+from cocolab.explore.budget.acceleration import Acceleration
+from cocolab.explore.budget.choice import DENSE, PRECISIONS, Choice
+from cocolab.explore.budget.device_timings import Paths, read_timings
+from cocolab.explore.budget.judge import Budget, Judge
+from cocolab.explore.budget.menu import Menu
+from cocolab.explore.budget.reasons import reasons
+from cocolab.explore.budget.records import Records
+from cocolab.explore.budget.reporting import report
+from cocolab.explore.budget.search import Made, Search
+from cocolab.explore.budget.space import FAMILIES
+from cocolab.explore.budget.trials import Judging, Point, Trials
+from cocolab.explore.machine_lock import machine_lock
+from cocolab.explore.study.provenance import hardware, software
+from cocolab.measure.metrics import Metric
+from cocolab.pruning import Recipe
+from cocolab.support.digests import digest_of
+from cocolab.support.files import cache_folder
+from cocolab.support.options import is_finite_number, shown
+from cocolab.support.pool import require_client
+from cocolab.support.progress import OutOfTime, time_limit, track
+from cocolab.zoo import describe
+
+TIMED_SHARES = (0.1, 0.25, 0.5, 0.75)
+FRONT = (0.25, 0.5, 2, 5, 10)  # losses to estimate the latency at, as multiples of the budget
+
+
+@torch.inference_mode(False)  # the survey goes backwards through the network
+def accelerate(
+    model: nn.Module,
+    example: Tensor,
+    data: Any,
+    *,
+    drop: float | None = None,
+    distance: float | None = None,
+    perplexity: float | None = None,
+    metric: Metric | None = None,
+    recipe: Recipe | None = None,
+    choice: Choice | str | os.PathLike[str] | None = None,
+    timings: Paths | None = None,
+    minutes: float | None = None,
+    client: Any = None,
+    resume: bool = True,
+    **flags: Any,
+) -> Acceleration:
+    """Prune, round and compile a network to be as fast as it can, and lose no more than a budget.
+
+    Args:
+        model: A network in eval mode. It is left as it is.
+        example: The input to time, batch and all.
+        data: Inputs like the real ones, with or without labels; a thousand will do. Three in four
+            are calibrated on, and the others check the result. Do not report accuracy on them.
+        drop: The points of top-1, or of `metric`, that may be lost. It is 1 if no budget is given.
+        distance: A budget for outputs that are no classes: their error's share of their length.
+        perplexity: A budget for a language model: the percentage by which that may rise.
+        metric: `f(outputs, targets)`: one of torch's losses, or your own in
+            `cocolab.higher_is_better` or `cocolab.lower_is_better`.
+        recipe: Gives the `patterns` and `square` to try, and in `layers` what is fixed.
+        choice: The `.choice` of an earlier result, or its file, to apply with no search.
+        timings: As for `fit`: the files of layers' times on another device.
+        minutes: A limit on the search. The result is then the best that was checked by that time.
+        client: A `dask.distributed.Client`, whose workers calibrate. Timing stays here.
+        resume: Whether to use what earlier calls have measured for this network, data and machine.
+        **flags: As for `compile`. `precision="float32"` rules integers out.
+    """
+    is_stated = any(each is not None for each in (drop, distance, perplexity, metric))
+    budget = Budget.of(drop, distance, perplexity, metric)
+    if minutes is not None and not (is_finite_number(minutes) and minutes > 0):
+        raise InputError(f"minutes must be a positive number, not {shown(minutes)}.")
+    require_client(client)
+    if choice is not None and not isinstance(choice, Choice):
+        choice = Choice.load(choice)
+    if choice and choice.precision == "int8" and flags.get("precision") == "float32":
+        raise InputError("The choice is in int8, which precision='float32' rules out. Drop one.")
+    search = Search.of(
+        *(model, example, data),
+        labelled=metric is not None,
+        recipe=recipe,
+        scheme="pattern",
+        families=FAMILIES,
+        timings=timings,
+        flags=flags,
+    )
+    if timings is not None:
+        precisions = [search.timer.flags.precision]
+    else:
+        has_int8 = flags.get("precision") != "float32" and not search.flags.is_opencl
+        precisions = list(PRECISIONS) if has_int8 else ["float32"]
+    with machine_lock():
+        dense = search.make(DENSE)
+        judge = None
+        if is_stated or choice is None:
+            card, batch = describe(search.space.model), len(search.space.example)
+            judge = Judge(search.held_out, dense.compiled, budget, card, batch)
+        if choice is not None:
+            made = search.make(choice, search.timer.flags.tune)
+            result = report(search, dense, choice, made, judge, judge and judge.loss(made.compiled))
+        else:
+            assert judge is not None
+            records = Records(_folder_for(search, dense, timings), resume=resume)
+            trials = Trials(Judging(search, judge), dense, records, client)
+            result = _searched(search, trials, precisions, records, minutes, client)
+    for note in result.notes:
+        warnings.warn(note, CocolabWarning, stacklevel=3)
+    return result
+
+
+def _searched(
+    search: Search,
+    trials: Trials,
+    precisions: Sequence[str],
+    records: Records,
+    minutes: float | None,
+    client: Any,
+) -> Acceleration:
+    """Each stage can only improve on the one before, so the time limit may end any of them."""
+    menu, estimates, notes = None, list[Point](), list[str]()
+    try:
+        with time_limit(60 * (minutes or math.inf)):
+            menu = _menu(search, trials, precisions, records, client)
+            trials.close_in(menu)
+            estimates += _estimates(search, trials, menu, records)
+    except OutOfTime:
+        notes.append(
+            f"The search was cut short at minutes={minutes:g}, so there may be a quicker choice. "
+            "The same call goes on from where it stopped."
+        )
+    if (winner := trials.winner(may_be_float="float32" in precisions)) is None:
+        raise InputError(
+            f"No choice in int8 was found that loses at most {trials.judge.budget}. Give the "
+            "timings of an export in float32, or a larger budget."
+        )
+    made = trials.networks[winner.choice]
+    if tune := search.timer.flags.tune:
+        made = search.make(winner.choice, tune)
+    return report(
+        *(search, trials.networks[DENSE], winner.choice, made, trials.judge, winner.loss),
+        rounded=trials.rounded,
+        points=[*trials.points(), *estimates],
+        reasons=reasons(menu, trials.selections.get(winner.choice)) if menu else {},
+        notes=notes,
+    )
+
+
+def _menu(
+    search: Search, trials: Trials, precisions: Sequence[str], records: Records, client: Any
+) -> Menu:
+    """Time each layer's options and measure their damage, in int8 too if that is quicker."""
+    usual, rounding = search.unpruned("float32"), dict[str, float]()
+    if "int8" in precisions:
+        rounded = trials.round()
+        if "float32" not in precisions or records.recall(["int8"], lambda: rounded.time < 1):
+            usual, network = rounded.choice, trials.networks[rounded.choice].compiled
+            rows = [row.name for row in network.build.rows if row.precision == "int8"]
+            alike = dict.fromkeys(rows, rounded.loss.damage / max(1, len(rows)))
+            rounding = records.recall(
+                ["rounding"], lambda: network.rounding_damages(search.fitting)
+            )
+            rounding = rounding or alike
+    precisions = precisions if usual.precision == "int8" else ["float32"]
+    menu = search.timed_menu(usual, precisions, TIMED_SHARES, records)
+    return search.with_damages(menu, rounding, records, client)
+
+
+def _estimates(search: Search, trials: Trials, menu: Menu, records: Records) -> Iterator[Point]:
+    """The rest of the front: choices that are timed as drafts, and whose loss is interpolated."""
+    seen = set(trials.done)
+    for multiple in track(FRONT, "Timing the front"):
+        selection = menu.within_damage(trials.damage_at(multiple * trials.judge.budget.allowed))
+        if (choice := menu.choice(selection)) not in seen:
+            seen.add(choice)
+            time = records.recall(["time", choice.to_json()], partial(trials.time_of, choice))
+            yield Point(choice, time, trials.loss_at(selection.damage), checked=False)
+
+
+def _folder_for(search: Search, dense: Made, timings: Paths | None) -> Path:
+    """Where the records are kept. Its name comes from all that they depend on, but the budget."""
+    graph, flags = dense.compiled.graph, search.timer.flags
+    network = [repr(graph.nodes), graph.constants, graph.input_types, describe(dense.compiled)]
+    settings = [search.space.recipe.to_json(), replace(flags, tune=0).key, flags.threads]
+    machine = [
+        *hardware(),
+        software(),
+        [each[1:] for each in read_timings(timings)] if timings else None,
+    ]
+    return cache_folder("searches") / digest_of(
+        [*network, *settings, *machine, *search.fitting, *search.held_out]
+    )

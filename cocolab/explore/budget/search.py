@@ -1,0 +1,133 @@
+"""What `fit` and `accelerate` share: the checked input, the timer, and the making of the menu."""
+
+import warnings
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, NamedTuple
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from cocolab.batches import batches
+from cocolab.compiler import Compiled, compile
+from cocolab.compiler.flags import Flags
+from cocolab.data_defaults import for_network
+from cocolab.errors import InputError
+from cocolab.explore.budget.choice import Choice
+from cocolab.explore.budget.device_latency import DeviceLatency
+from cocolab.explore.budget.device_timings import Paths, read_timings
+from cocolab.explore.budget.measured_latency import MeasuredLatency
+from cocolab.explore.budget.menu import Menu
+from cocolab.explore.budget.option_damages import Calibrating, with_damages
+from cocolab.explore.budget.option_times import OptionTimes
+from cocolab.explore.budget.records import Records
+from cocolab.explore.budget.space import Family, Space
+from cocolab.explore.study.study import repeatable
+from cocolab.graph.pytorch.modules import plain_copy, require_eval
+from cocolab.measure.overlap import sample_digest
+from cocolab.pruning import Recipe, prune
+from cocolab.pruning.analysis.advice import ReachWarning
+from cocolab.pruning.calibration.samples import MOST_SAMPLES
+from cocolab.pruning.recipe import require_recipe
+from cocolab.support.pool import open_pool
+
+HELD_OUT = 4  # one sample in so many is never fitted to, and judges
+
+Sample = tuple[Tensor, Tensor | None]  # with its label, each as a batch of one
+
+
+class Made(NamedTuple):
+    model: nn.Module
+    compiled: Compiled
+
+
+@dataclass(frozen=True)
+class Search:
+    """One network's search for a choice, under either kind of budget."""
+
+    space: Space
+    timer: MeasuredLatency
+    fitting: list[Tensor]
+    held_out: list[Sample]
+
+    @classmethod
+    def of(
+        cls,
+        model: nn.Module,
+        example: Tensor,
+        data: Any,
+        *,
+        labelled: bool,
+        recipe: Recipe | None,
+        scheme: str,
+        families: Sequence[Family],
+        timings: Paths | None,
+        flags: Mapping[str, Any],
+    ) -> "Search":
+        require_eval(model)
+        if not isinstance(example, Tensor | np.ndarray):
+            raise InputError(f"example must be one tensor or array, not {type(example).__name__}.")
+        require_recipe(recipe := Recipe() if recipe is None else recipe)
+        if Flags.of(flags).precision == "float16":
+            raise InputError("A search takes precision='float32' or 'int8', and not 'float16'.")
+        data = for_network(data, model, labelled=labelled)
+        example = torch.as_tensor(example).detach().cpu().clone()
+        space = Space(plain_copy(model).cpu(), example, recipe, scheme, families)
+        if timings is None:
+            timer = MeasuredLatency(space, Flags.of(flags))
+        else:
+            timer = DeviceLatency.of(space, flags, read_timings(timings))
+        return cls(space, timer, *_split(data))
+
+    @cached_property
+    def flags(self) -> Flags:
+        """The flags of a network that is to run here, even if it is timed for another device."""
+        flags = self.timer.flags
+        is_elsewhere = isinstance(self.timer, DeviceLatency) and not flags.machine.runs_here
+        return replace(flags, target="host" if is_elsewhere else flags.target, tune=0)
+
+    def unpruned(self, precision: str) -> Choice:
+        """The choice that prunes only what the user's recipe names."""
+        return Choice(self.space.recipe_with({}), precision)
+
+    def as_rounded(self, network: Compiled) -> Choice:
+        """That choice in int8, with the layers named that calibration has left in float32."""
+        floats = {row.name for row in network.build.rows if row.bytes and row.precision != "int8"}
+        names = [
+            row for row in dict.fromkeys(self.space.rows_in(network).values()) if row in floats
+        ]
+        return replace(self.unpruned("int8"), float32=tuple(names))
+
+    def make(self, choice: Choice, tune: float = 0) -> Made:
+        """Prune and compile the network as chosen, calibrating both on the samples to fit to."""
+        space, data = self.space, self.fitting
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore", ReachWarning)  # its dense layers are no oversight
+            pruned = prune(space.model, choice.recipe, data=data, scheme=space.scheme)
+        flags = replace(self.flags, precision=choice.precision, tune=tune).by_name
+        rounding = {"data": data, "float32": choice.float32} if choice.precision == "int8" else {}
+        return Made(pruned, compile(pruned, space.example, **flags, **rounding))
+
+    def timed_menu(
+        self, dense: Choice, precisions: Sequence[str], shares: Sequence[float], records: Records
+    ) -> Menu:
+        return OptionTimes(self.timer, dense, precisions, shares, records).menu()
+
+    def with_damages(
+        self, menu: Menu, rounding: Mapping[str, float], records: Records, client: Any = None
+    ) -> Menu:
+        with open_pool(Calibrating(self.space, self.fitting), client) as pool:
+            return with_damages(menu, rounding, pool, records)
+
+
+def _split(data: Any) -> tuple[list[Tensor], list[Sample]]:
+    """Split the data into samples to fit to and others. A repeat is taken once."""
+    read = batches(repeatable(data), 1, limit=MOST_SAMPLES)
+    samples = list({sample_digest(x[0]): (x.detach().cpu(), y) for x, y in read}.values())
+    if len(samples) < HELD_OUT:
+        raise InputError(
+            f"A search needs at least {HELD_OUT} samples that differ, and does best with hundreds."
+        )
+    return [x[0] for n, (x, _) in enumerate(samples) if n % HELD_OUT], samples[::HELD_OUT]

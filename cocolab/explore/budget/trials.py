@@ -1,0 +1,189 @@
+"""Finds how much damage a budget allows, by making choices for real and scoring them."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cocolab.compiler import Compiled
+from cocolab.explore.budget.choice import DENSE, Choice
+from cocolab.explore.budget.judge import Judge, Loss
+from cocolab.explore.budget.menu import Menu, Selection
+from cocolab.explore.budget.records import Records
+from cocolab.explore.budget.search import Made, Search
+from cocolab.measure.timing import LEAST_GAIN, clearly_faster, median_ratio
+from cocolab.support.pool import Failure, open_pool
+from cocolab.support.progress import track
+
+AIM = 0.92  # of the budget, since a choice that misses it by a little is lost work
+USUAL_TRIALS, MOST_TRIALS = 4, 10  # if one that prunes holds; if none does
+BACKING_OFF = 0.75
+LAST_ROUNDS = 15
+MOST_GROWTH = 6  # of the damage, beyond any that has been tried
+
+
+class Trial(NamedTuple):
+    choice: Choice
+    loss: Loss
+    time: float  # over the dense network's
+
+
+class Point(NamedTuple):
+    """A place on the front."""
+
+    choice: Choice
+    time: float
+    loss: float
+    checked: bool  # or else its loss is an estimate
+
+
+@dataclass(frozen=True)
+class Judging:
+    """What a worker needs for a trial."""
+
+    search: Search
+    judge: Judge
+
+    def attempt(self, choice: Choice) -> tuple[Made, Loss]:
+        made = self.search.make(choice)
+        return made, self.judge.loss(made.compiled)
+
+
+class Trials:
+    """The trials so far. Of their networks, it keeps the unpruned ones and the best that holds."""
+
+    def __init__(self, judging: Judging, dense: Made, records: Records, client: Any) -> None:
+        self._judging, self.judge, self._timer = judging, judging.judge, judging.search.timer
+        self._records, self._client = records, client
+        self._reference = self._timer.network(DENSE, dense.compiled)
+        self.done = {DENSE: Trial(DENSE, self.judge.no_loss(), 1.0)}
+        self.networks = {DENSE: dense}
+        self.selections: dict[Choice, Selection] = {}
+        self._unpruned = [DENSE]
+
+    @property
+    def rounded(self) -> Compiled | None:
+        return self.networks[self._unpruned[1]].compiled if self._unpruned[1:] else None
+
+    def best(self, *, made: bool = False) -> Trial:
+        """The quickest that keeps the budget, perhaps only among those whose network is at hand."""
+        held = (trial for trial in self.done.values() if self.judge.holds(trial.loss))
+        return min(
+            (trial for trial in held if not made or trial.choice in self.networks),
+            key=lambda trial: trial.time,
+        )
+
+    def round(self) -> Trial:
+        """Try int8 with no pruning."""
+        search = self._judging.search
+        made, loss = self._judging.attempt(search.unpruned("int8"))
+        choice = search.as_rounded(made.compiled)
+        self._unpruned.append(choice)
+        return self._note(choice, made, loss)
+
+    def winner(self, *, may_be_float: bool) -> Trial | None:
+        """Race those that hold. One that loses more must be clearly quicker to win."""
+        held = [each for each in self.networks if self.judge.holds(self.done[each].loss)]
+        held = held if may_be_float else [each for each in held if each != DENSE]
+        networks = (self._timer.network(each, self.networks[each].compiled) for each in held)
+        times = dict(zip(held, self._timer.race(*networks, rounds=LAST_ROUNDS), strict=True))
+        best = None
+        for choice in sorted(held, key=lambda each: self.done[each].loss.damage):
+            if best is None or clearly_faster(times[choice].rounds, times[best].rounds):
+                best = choice
+        return best and self.done[best]
+
+    def points(self) -> list[Point]:
+        return [Point(c, time, loss.value, checked=True) for c, loss, time in self.done.values()]
+
+    def time_of(self, choice: Choice, network: Compiled | None = None) -> float:
+        """The choice's time over the dense network's."""
+        ours, theirs = self._timer.race(self._timer.network(choice, network), self._reference)
+        return median_ratio(ours.rounds, theirs.rounds)
+
+    def close_in(self, menu: Menu) -> None:
+        """Try choices until one nearly spends the budget, or none would be quicker."""
+        if (plain := menu.choice(menu.dense)) in self.done:
+            self.selections[plain] = menu.dense
+        elif menu.dense.damage == 0:
+            self.selections[DENSE] = menu.dense
+        with open_pool(self._judging, self._client) as pool:
+            for number in track(range(MOST_TRIALS), "Trying choices"):
+                wave = self._next(menu, number, pool.size)
+                if not wave:
+                    break
+                for choice in wave:
+                    if not self._recalled(choice):
+                        pool.start(choice, Judging.attempt, choice)
+                # Nothing is timed until all workers rest.
+                for choice, outcome in [pool.next_finished() for _ in range(pool.busy)]:
+                    if isinstance(outcome, Failure):
+                        raise outcome.error
+                    self._note(choice, *outcome)
+        while (best := self.best()).choice not in self.networks:  # it was only recalled
+            self._note(best.choice, *self._judging.attempt(best.choice))
+
+    def damage_at(self, loss: float, *, of_bound: bool = False) -> float:
+        """The menu's damage at which so much is lost, by the trials so far."""
+        damages, losses = self._curve(of_bound=of_bound)
+        beyond = damages[-1] * min(loss / losses[-1], MOST_GROWTH if of_bound else math.inf)
+        return float(np.interp(loss, losses, damages, right=beyond)) ** (1 / self.judge.power)
+
+    def loss_at(self, damage: float) -> float:
+        damages, losses = self._curve(of_bound=False)
+        wanted = damage**self.judge.power
+        return float(np.interp(wanted, damages, losses, right=losses[-1] * wanted / damages[-1]))
+
+    def _curve(self, *, of_bound: bool) -> tuple[np.ndarray, np.ndarray]:
+        """Loss against a power of the damage, on which it is nearly straight. It never falls."""
+        judge, points = self.judge, [(0.0, 0.0)]
+        for choice in self.selections.keys() & self.done.keys():
+            loss = self.done[choice].loss
+            value = judge.bound(loss) if of_bound else loss.value
+            points.append((self.selections[choice].damage, value))
+        has_pruned = any(choice not in self._unpruned for choice in self.selections)
+        if not has_pruned or max(points)[0] == 0:  # rounding alone says little about pruning
+            allowed = judge.budget.allowed or 1.0
+            points.append((max(points)[0] + judge.damage_for(allowed), max(points)[1] + allowed))
+        damages, losses = np.array(sorted(points)).T
+        rising = 1e-9 * np.arange(len(losses))
+        return damages**judge.power, np.maximum.accumulate(losses) + rising
+
+    def _next(self, menu: Menu, number: int, count: int) -> list[Choice]:
+        """So many choices that are new, and should be quicker than the best that holds."""
+        best = self.best()
+        if number >= USUAL_TRIALS and best.choice not in self._unpruned:
+            return []
+        aim = AIM * self.judge.budget.allowed * BACKING_OFF ** max(0, number + 1 - USUAL_TRIALS)
+        target = self.damage_at(aim, of_bound=True)
+        to_beat = self.selections[best.choice].time if best.choice in self.selections else math.inf
+        found: dict[Choice, Selection] = {}
+        for damage in target * BACKING_OFF ** (np.arange(count) - count // 2):
+            selection = menu.within_damage(damage)
+            while (choice := menu.choice(selection)) in self.done and selection.damage > 0:
+                if self.judge.holds(self.done[choice].loss):
+                    break
+                selection = menu.within_damage(BACKING_OFF * selection.damage)
+            if choice not in self.done and selection.time < (1 - LEAST_GAIN) * to_beat:
+                found[choice] = selection
+        self.selections |= found
+        return list(found)
+
+    def _note(self, choice: Choice, made: Made, loss: Loss) -> Trial:
+        trial = self.done[choice] = Trial(choice, loss, self.time_of(choice, made.compiled))
+        self._records.put(self._key(choice), [list(loss), trial.time])
+        self.networks[choice] = made
+        wanted = {*self._unpruned, self.best(made=True).choice}
+        self.networks = {each: kept for each, kept in self.networks.items() if each in wanted}
+        return trial
+
+    def _recalled(self, choice: Choice) -> bool:
+        if known := self._records.get(self._key(choice)):
+            self.done[choice] = Trial(choice, Loss(*known[0]), known[1])
+        return bool(known)
+
+    def _key(self, choice: Choice) -> Sequence[Any]:
+        budget = self.judge.budget
+        return ["trial", choice.to_json(), budget.kind, budget.metric]
