@@ -23,18 +23,18 @@ class Block(NamedTuple):
     entries: np.ndarray  # in each group
 
 
-def largest_sums(weights: np.ndarray, zero_point: int, axis: tuple[int, ...]) -> np.ndarray:
-    """How far from zero any input can take a sum along these axes."""
+def largest_sums(sizes: np.ndarray, net: np.ndarray, zero_point: int) -> np.ndarray:
+    """How far any input can take a sum, whose weights total `net`, or `sizes` without signs."""
     middle = LARGEST_ACTIVATION / 2
-    both, net = (each.sum(axis, dtype=np.float64) for each in (np.abs(weights), weights))
-    return both * middle + np.abs(net * (middle - zero_point))
+    return sizes * middle + np.abs(net * (middle - zero_point))
 
 
 @once_for_each_weight
 def sum_bits(storage: Storage, levels: Levels) -> int:
     """How many bits a layer's sums can come to, without the sign."""
     codes, _ = rounded_weight(storage, levels.gains)
-    return int(largest_sums(codes, levels.zero_point, (1, 2, 3)).max()).bit_length()
+    sizes, net = (each.sum((1, 2, 3), dtype=np.int32) for each in (np.abs(codes), codes))
+    return int(largest_sums(sizes, net, levels.zero_point).max()).bit_length()
 
 
 @once_for_each_weight

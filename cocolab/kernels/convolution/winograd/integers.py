@@ -5,6 +5,7 @@ by that, the outputs are 576 times the direct method's sums. M may overflow on t
 that wrap round are still right modulo 2³². So the answer is the direct method's, to the last bit.
 """
 
+import math
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -101,14 +102,24 @@ def finely(transformed: np.ndarray, side: int, zero_point: int) -> WholeWeights:
     along = np.einsum("op,pi->poi", TRANSFORMS[side].outputs, TRANSFORMS[side].inputs)
     effects = (np.kron(along, along) * gains[:, None, None]).astype(np.float32)
 
-    def reach(own: np.ndarray) -> float:
-        return largest_sums(np.tensordot(own, effects, 1), zero_point, (0, 2)).max()
+    corners = np.ascontiguousarray(effects[:, [0, -1]])  # a quick guess at all the outputs
+    ones = np.ones(u.shape[1], np.float32)
+
+    def reach(own: np.ndarray, effects: np.ndarray) -> float:
+        matrix = effects.reshape(len(effects), -1)
+        each = own @ matrix
+        net, sizes = ones @ own @ matrix, ones @ np.abs(each, out=each)
+        sizes, net = (sums.reshape(effects.shape[1:]).sum(axis=1) for sums in (sizes, net))
+        return largest_sums(sizes, net, zero_point).max()
 
     def scale_of(own: np.ndarray) -> float:
-        scale = max(reach(own) / _LARGEST_SUM, np.abs(own).max() / _LARGEST_HALF, SMALLEST_SCALE)
-        while reach(np.rint(own / (scale := np.float32(scale * _MARGIN)))) > _LARGEST_SUM * 0.999:
-            pass
-        return scale
+        scale, excess = max(np.abs(own).max() / _LARGEST_HALF, SMALLEST_SCALE), math.inf
+        scale = max(scale, reach(own, corners) / _LARGEST_SUM)
+        while excess > 0.999:
+            tried = np.float32(scale * _MARGIN)
+            excess = reach(np.rint(own / tried), effects) / _LARGEST_SUM
+            scale = tried * max(excess, 1)
+        return tried
 
     scales = np.array([scale_of(own) for own in u], np.float32)
     return WholeWeights(np.rint(u / scales[:, None, None]).astype(np.int16), scales, 1)

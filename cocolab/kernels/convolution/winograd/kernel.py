@@ -26,7 +26,7 @@ from cocolab.kernels.kernel import Floats, Int32s, Int64s, Kernel, Place, UInt16
 
 COLUMN_FLOATS = 2  # what a sparse entry's column counts in; an address may be scaled by so much
 # How far ahead memory is asked for. There are far more streams than the processor follows.
-_FLOATS_AHEAD, _RUNS_AHEAD, _PLANES_AHEAD, _SQUARES_AHEAD = 768, 64, 3, 2
+_FLOATS_AHEAD, _RUNS_AHEAD, _PLANES_AHEAD, _SQUARES_AHEAD = 1024, 64, 3, 2
 
 
 class WinogradArguments(NamedTuple):
@@ -97,6 +97,13 @@ class Winograd(Kernel):
     def entry_floats(self) -> int:
         """An entry's weights, and then its columns if it has any, two to a float."""
         return self.filters + (0 if self.dense else ceil_div(self.rows, 2))
+
+    @property
+    def shuffled(self) -> int:
+        """How many of an entry's weights come four to a load, lest loads outnumber products."""
+        if self.height == 1:
+            return self.filters
+        return self.rows // 2 * self.height if self.squares == 1 else 0
 
     def place_vectors(self, planes: Any) -> Any:
         """The room for one place of V or M. It is odd, or all would share a set of the cache."""
@@ -191,10 +198,8 @@ class Winograd(Kernel):
         else:
             numbers = Pointer(b.code, (weights + self.filters).address, I16)
             columns = [inputs + n * COLUMN_FLOATS for n in b.load_each(numbers, self.rows)]
-        if self.height == 1:  # each product needs a load of its own, so the rest must take few
-            factors = b.splat_each(weights, self.filters)
-        else:
-            factors = [b.splat(weights[f]) for f in range(self.filters)]
+        factors = b.splat_each(weights, self.shuffled)
+        factors += [b.splat(weights[f]) for f in range(self.shuffled, self.filters)]
         totals, sums = iter(sums), []
         for row, column in enumerate(columns):
             values = [b.load(column + n * b.lanes) for n in range(self.squares)]
