@@ -46,6 +46,19 @@ def cpu_has_bfloat16() -> bool:
     return torch.cpu._is_avx512_bf16_supported()
 
 
+def has_onednn_linear() -> bool:
+    onednn = torch.backends.mkldnn
+    is_on = onednn.is_available() and bool(onednn.enabled)
+    return is_on and hasattr(torch.ops.mkldnn, "_linear_pointwise")
+
+
+def onednn_linear(x: Tensor, weight: Tensor) -> Tensor:
+    """Give `x @ weight.T` for float32 matrices, without the copies that `to_mkldnn` makes."""
+    if not weight.T.is_contiguous():  # one with gaps would take a kernel 1,000 times as slow
+        weight = weight.contiguous() if weight.stride(1) == 1 else weight.T.contiguous().T
+    return torch.ops.mkldnn._linear_pointwise(x.contiguous(), weight, None, "none", [], "")
+
+
 # Modules and their hooks
 
 

@@ -14,6 +14,7 @@ from cocolab.pruning.calibration.moments import Moments
 from cocolab.pruning.calibration.objectives import Factorised, Kronecker, Objective
 from cocolab.pruning.jobs import Job
 from cocolab.pruning.layers import Kind, PrunableLayer
+from cocolab.support.products import product
 from cocolab.support.progress import checkpoint
 
 RELAXATION = 1.5  # stepping past each solution saves rounds
@@ -21,48 +22,62 @@ POSITIONS_FOR_A_VARIANCE = 100
 MOST_STRETCH = 2.0
 
 
-def solve(
-    job: Job,
-    moments: Moments,
-    weight: Tensor,
-    influence: Influence,
-    *,
-    rounds: int,
-    centred: bool,
-    rectified: bool,
-) -> tuple[Tensor, Tensor]:
-    """Returns the sparse weight, stored as `weight` is, and each filter's constant term.
+class LeastSquares:
+    """One layer's problem. What is dear to prepare is kept, so that further jobs cost less.
 
-    Only a `centred` fit has such a term. A `rectified` layer is one whose output meets a ReLU.
+    Only a `centred` fit has a constant term. A `rectified` layer is one whose output meets a ReLU.
     """
-    reoriented = job.layer.reoriented
-    dense, worth = reoriented(weight).contiguous(), floored(influence.filters)
-    present = dense != 0  # a weight that was pruned before stays so
-    votes = present * worth.reshape(-1, *[1] * (dense.ndim - 1))
-    moments = moments if centred else moments.about_zero()
 
-    # Scale each column of X to unit variance, so that a weight's size is its effect on the output.
-    scale = _column_scales(moments)
-    start, taps = dense.reshape(moments.yx.shape) * scale, dense[0, 0].numel()
-    objective: Objective
-    if job.layer.kind is Kind.PLACES:
-        objective = Kronecker(moments, scale, start, taps, worth, influence.between_filters)
-    else:
-        objective = Factorised(moments, scale, start, taps)
+    def __init__(
+        self,
+        layer: PrunableLayer,
+        moments: Moments,
+        weight: Tensor,
+        influence: Influence,
+        *,
+        centred: bool,
+        rectified: bool,
+    ) -> None:
+        self._dense = dense = layer.reoriented(weight).contiguous()
+        self._moments = moments = moments if centred else moments.about_zero()
+        self._worth = worth = floored(influence.filters)
+        self._stretches = rectified and moments.positions >= POSITIONS_FOR_A_VARIANCE
 
-    def mask_of(scaled: Tensor) -> Tensor:
-        plain, effects = (part.reshape(dense.shape) for part in (scaled / scale, scaled.square()))
-        if not effects.sum().isfinite():
-            raise FloatingPointError
-        mask = reoriented(job.mask(reoriented(plain), reoriented(effects.mul_(votes))))
-        return (mask & present).reshape(start.shape)
+        # Each column of X is scaled to unit variance, so a weight's size is its effect.
+        self._scale = scale = _column_scales(moments)
+        self._start = start = dense.reshape(moments.yx.shape) * scale
+        self._objective: Objective
+        taps, between_filters = dense[0, 0].numel(), influence.between_filters
+        if layer.kind is Kind.PLACES:
+            self._objective = Kronecker(moments, scale, start, taps, worth, between_filters)
+        else:
+            self._objective = Factorised(moments, scale, start, taps)
 
-    scaled, mask = _admm(objective, start, mask_of, rounds)
-    found = _conjugate_gradients(objective, scaled, mask, objective.polish_steps(rounds)) / scale
-    if rectified and moments.positions >= POSITIONS_FOR_A_VARIANCE:
-        found = found * _stretch(found, moments)
-    constant = moments.y - found @ moments.x.mT
-    return reoriented(found.reshape(dense.shape)), constant.flatten()
+    def solve(self, job: Job, rounds: int) -> tuple[Tensor, Tensor]:
+        """Returns the sparse weight, stored as the dense one is, and each filter's constant."""
+        objective, moments = self._objective, self._moments
+        scaled, mask = _admm(objective, self._start, self._projection(job), rounds)
+        found = _conjugate_gradients(objective, scaled, mask, objective.polish_steps(rounds))
+        found = found / self._scale
+        if self._stretches:
+            found = found * _stretch(found, moments)
+        constant = moments.y - found @ moments.x.mT
+        return job.layer.reoriented(found.reshape(self._dense.shape)), constant.flatten()
+
+    def _projection(self, job: Job) -> Callable[[Tensor], Tensor]:
+        """The function from a scaled weight to the job's mask for it."""
+        reoriented, shape = job.layer.reoriented, self._dense.shape
+        present = self._dense != 0  # a weight that was pruned before stays so
+        votes = present * self._worth.reshape(-1, *[1] * (len(shape) - 1))
+
+        def mask_of(scaled: Tensor) -> Tensor:
+            plain, effects = (scaled / self._scale).reshape(shape), scaled.square().reshape(shape)
+            if not effects.sum().isfinite():
+                raise FloatingPointError
+            mask = reoriented(job.mask(reoriented(plain), reoriented(effects.mul_(votes))))
+            return (mask & present).reshape(scaled.shape)
+
+        return mask_of
 
 
 def bytes_to_fit(layer: PrunableLayer) -> int:
@@ -94,7 +109,7 @@ def _stretch(weight: Tensor, moments: Moments) -> Tensor:
     Least squares shrinks what it cannot predict toward the mean. A ReLU passes only the upper
     tail, so the shrunken layer would fire too seldom, and each later layer would see less.
     """
-    found = (weight @ moments.xx * weight).sum(dim=2, keepdim=True)
+    found = (product(weight, moments.xx.mT) * weight).sum(dim=2, keepdim=True)
     found = found - (weight @ moments.x.mT).square()
     return torch.where(found > 0, moments.y_variance / found, 1).sqrt().clamp(1, MOST_STRETCH)
 

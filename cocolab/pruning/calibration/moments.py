@@ -4,14 +4,16 @@ A layer is a matrix product Y = X W', where a row of X is the patch of input und
 position. The fit needs only X'X and Y'X, whose sizes do not grow with the data.
 """
 
+import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import combinations, groupby, product
+from itertools import combinations, groupby
 
 import torch
 from torch import Tensor
 
+from cocolab.support.products import product
 from cocolab.support.progress import checkpoint
 
 # Narrower strips of a symmetric product waste fewer FLOPs, but multiply more slowly.
@@ -91,11 +93,10 @@ def sampled_moments(
     chosen = some_positions([(len(target), *target.shape[2:]) for target in targets], rows)
     for batch, target, (sample, row, column) in zip(inputs, targets, chosen, strict=True):
         checkpoint()
-        x = cells_under(batch, window, sample, row, column).permute(1, 2, 0).flatten(1)
-        x = x.unflatten(1, (groups, -1)).transpose(0, 1)
+        x = as_rows(cells_under(batch, window, sample, row, column), groups)
         y = target[sample, :, row, column].T.unflatten(0, (groups, -1))
         add_gram(xx, x)
-        yx.baddbmm_(y, x)
+        yx += product(y.contiguous(), x)
         x_sum += x.sum(dim=1, keepdim=True)
         ys.append(y)
     y = torch.cat(ys, dim=2)
@@ -120,21 +121,37 @@ def cells_under(
     inputs: Tensor, window: Window, sample: Tensor, row: Tensor, column: Tensor
 ) -> Tensor:
     """The input under the window at the given output positions, as (tap, position, channel)."""
-    height, width = inputs.shape[2:]
-    taps = []
-    for down, across in product(*map(range, window.size)):
-        y = row * window.stride[0] + down * window.dilation[0] - window.padding[0]
-        x = column * window.stride[1] + across * window.dilation[1] - window.padding[1]
-        inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
-        taps.append(inputs[sample, :, y * inside, x * inside] * inside[:, None])
-    return torch.stack(taps)
+    _, channels, height, width = inputs.shape
+    down, across = torch.cartesian_prod(*map(torch.arange, window.size)).T[..., None]
+    y = row * window.stride[0] + down * window.dilation[0] - window.padding[0]
+    x = column * window.stride[1] + across * window.dilation[1] - window.padding[1]
+    inside = (y >= 0) & (y < height) & (x >= 0) & (x < width)
+    pixels = inputs.permute(0, 2, 3, 1)
+    if pixels.is_contiguous():  # then whole pixels are copied
+        numbers = ((sample * height + y) * width + x) * inside
+        cells = (
+            pixels.view(-1, channels).index_select(0, numbers.flatten()).view(*y.shape, channels)
+        )
+    else:
+        cells = pixels[sample, y * inside, x * inside]
+    return cells if inside.all() else cells.mul_(inside[..., None])
+
+
+def as_rows(cells: Tensor, groups: int = 1) -> Tensor:
+    """Turns cells into X, as (group, position, column). Columns are contiguous, for `add_gram`."""
+    taps, positions, channels = cells.shape
+    columns = cells.new_empty(channels, taps, positions)
+    for start in range(0, positions, STRIP):  # a piece at a time stays in the cache
+        piece = slice(start, start + STRIP)
+        columns[..., piece] = cells[:, piece].permute(2, 0, 1)
+    return columns.view(groups, channels // groups * taps, positions).mT
 
 
 def add_gram(total: Tensor, x: Tensor) -> None:
     """Add the upper triangle of X'X to `total`. The lower half would only repeat the work."""
     for start in range(0, x.shape[2], STRIP):
         strip = slice(start, start + STRIP)
-        total[:, strip, start:] += x[..., strip].mT @ x[..., start:]
+        total[:, strip, start:] += product(x[..., strip].mT, x[..., start:])
 
 
 def mirrored(total: Tensor) -> Tensor:
@@ -160,7 +177,7 @@ def _at_every_position(
     height, width, samples, filters = outputs.shape
     yx = pixels.new_zeros(filters, pixels.shape[3], *window.size)
     x_sum, summed = torch.zeros_like(yx[:1]), pixels.sum(dim=2)
-    for y, x in product(*map(range, window.size)):
+    for y, x in itertools.product(*map(range, window.size)):
         rows, seen_rows = _seen(window, 0, y, pixels.shape[0], height)
         columns, seen_columns = _seen(window, 1, x, pixels.shape[1], width)
         yx[..., y, x] = _product(outputs[rows, columns], pixels[seen_rows, seen_columns])
@@ -184,7 +201,7 @@ def _product(left: Tensor, right: Tensor) -> Tensor:
     checkpoint()
     total = left.new_zeros(left.shape[3], right.shape[3])
     for left_line, right_line in zip(left, right, strict=True):  # a line is contiguous
-        total.addmm_(left_line.flatten(0, 1).T, right_line.flatten(0, 1))
+        total += product(left_line.flatten(0, 1).T, right_line.flatten(0, 1))
     return total
 
 
@@ -203,17 +220,17 @@ def overlapping_gram(pixels: Tensor, window: Window, height: int, width: int) ->
     channels, (tall, wide) = pixels.shape[3], window.size
     total = pixels.new_zeros(channels, tall, wide, tall, wide, channels)
     blocks = total.movedim(0, 4)
-    for down, across in product(range(tall), range(1 - wide, wide)):
+    for down, across in itertools.product(range(tall), range(1 - wide, wide)):
         if (down, across) < (0, 0):
             continue
-        for (rows, shifted_rows, ys), (columns, shifted_columns, xs) in product(
+        for (rows, shifted_rows, ys), (columns, shifted_columns, xs) in itertools.product(
             _regions(window, 0, down, pixels.shape[0], height),
             _regions(window, 1, across, pixels.shape[1], width),
         ):
             block = _product(pixels[rows, columns], pixels[shifted_rows, shifted_columns])
-            for y, x in product(ys, xs):
+            for y, x in itertools.product(ys, xs):
                 blocks[y, x, y + down, x + across] += block
-    for first, second in combinations(product(range(tall), range(wide)), 2):
+    for first, second in combinations(itertools.product(range(tall), range(wide)), 2):
         blocks[second][first] = blocks[first][second].T
     for strip in total.view(channels, tall * wide, -1):  # to a filter's order, with no second copy
         strip.copy_(strip.unflatten(1, (-1, channels)).mT.flatten(1).clone())

@@ -15,6 +15,7 @@ import torch
 from torch import Tensor
 
 from cocolab.pruning.calibration.moments import Moments
+from cocolab.support.products import product
 
 CAUTION = 1.7  # the penalty's strength when there are only as many positions as unknowns
 
@@ -44,7 +45,7 @@ class Objective(Protocol):
 
 
 class Factorised:
-    """For filters that are fitted each by itself. One Cholesky factor serves every round."""
+    """For filters that are fitted each by itself. One inverse serves every round."""
 
     RIDGE = 0.01  # the least pull toward the dense weights
     PENALTY, POLISH_STEPS = 0.5, 3
@@ -59,7 +60,7 @@ class Factorised:
         self._cross = prior.cross(moments, scale, start)
         penalised = hessian.clone()
         penalised.diagonal(dim1=1, dim2=2).add_(self.PENALTY)
-        self._factor = torch.linalg.cholesky(penalised)
+        self._inverse = torch.cholesky_inverse(torch.linalg.cholesky(penalised))
 
     def penalties(self, rounds: int) -> Sequence[float]:
         return [self.PENALTY] * rounds
@@ -68,16 +69,13 @@ class Factorised:
         return self.POLISH_STEPS
 
     def best_near(self, anchor: Tensor, penalty: float) -> Tensor:
-        # torch.cholesky_solve would copy the factor each time.
-        rows, factor = self._cross + penalty * anchor, self._factor
-        halfway = torch.linalg.solve_triangular(factor.mT, rows, upper=True, left=False)
-        return torch.linalg.solve_triangular(factor, halfway, upper=False, left=False)
+        return product(self._cross.add(anchor, alpha=penalty), self._inverse)
 
     def downhill(self, weight: Tensor) -> Tensor:
         return self._cross - self.curved(weight)
 
     def curved(self, direction: Tensor) -> Tensor:
-        return direction @ self._hessian
+        return product(direction, self._hessian.mT)
 
     def preconditioned(self, residual: Tensor) -> Tensor:
         return residual
@@ -131,10 +129,10 @@ class Kronecker:
         return torch.addcdiv(self._start, self._solved(pull, penalty), self._sizes)
 
     def downhill(self, weight: Tensor) -> Tensor:
-        return self._filters @ (self._cross - self._along_columns(weight))
+        return product(self._filters, self._cross - self._along_columns(weight))
 
     def curved(self, direction: Tensor) -> Tensor:
-        return self._filters @ self._along_columns(direction)
+        return product(self._filters, self._along_columns(direction))
 
     def preconditioned(self, residual: Tensor) -> Tensor:
         # Damped, as the inverse of the whole is far from that of the part under a mask.
@@ -142,15 +140,17 @@ class Kronecker:
 
     def _along_columns(self, weight: Tensor) -> Tensor:
         plain, x = weight / self._scale, self._moments.x
-        measured = (plain @ self._moments.xx - plain @ x.mT * x).div_(self._scale)
+        measured = (product(plain, self._moments.xx.mT) - plain @ x.mT * x).div_(self._scale)
         return measured.add_(self._prior.times(weight)).div_(self._prior.growth)
 
     def _solved(self, rows: Tensor, penalty: float) -> Tensor:
         """Multiplies by the inverse of the three matrices' product plus the penalty."""
         places, filters, channels = self._bases
-        turned = (places.T @ rows.reshape(-1, len(places)).T).view_as(self._spectrum)
-        turned = (filters.T @ (turned @ channels)).div_(self._spectrum + penalty)
-        return (((filters @ turned) @ channels.T).flatten(1).T @ places.T).view_as(rows)
+        by_filter = product(filters.T, rows[0]).view(-1, len(places))
+        turned = product(places.T.contiguous(), by_filter.T).view_as(self._spectrum)
+        turned = product(product(turned, channels).div_(self._spectrum + penalty), channels.T)
+        by_filter = turned.flatten(1).T @ places.T
+        return product(filters, by_filter.view_as(rows))
 
     def _between_channels(self, between_places: Tensor) -> Tensor:
         """The matrix whose Kronecker product with this one is nearest to the Hessian."""
@@ -179,6 +179,8 @@ class _Prior:
         self.growth = 1 + caution  # of the diagonal. Dividing by it moves no solution.
 
     def times(self, weight: Tensor) -> Tensor:
+        if self.blocks.shape[1] == 1:
+            return weight * self.blocks[:, 0]
         kernels = weight.unflatten(2, (-1, self.blocks.shape[1]))
         return torch.einsum("gfci,gijc->gfcj", kernels, self.blocks).flatten(2)
 

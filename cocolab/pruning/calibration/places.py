@@ -22,12 +22,14 @@ from cocolab.pruning.calibration.moments import (
     Moments,
     Window,
     add_gram,
+    as_rows,
     cells_under,
     mirrored,
     overlapping_gram,
     side_by_side,
     some_positions,
 )
+from cocolab.support.products import product
 from cocolab.support.progress import checkpoint
 
 ROWS_PER_UNKNOWN = 3  # fewer than for taps, as a row holds a whole square of outputs
@@ -71,7 +73,7 @@ def moments_of_places(
             pixels = cells_under(batch, patch, *some)
             sums.add(pixels, None if error is None else cells_under(error, cells, *some))
             if not takes_all:
-                add_gram(gram, pixels.permute(1, 2, 0).flatten(1)[None])
+                add_gram(gram, as_rows(pixels))
     outputs = sum(len(batch) * math.prod(size) for batch, size in zip(inputs, sizes, strict=True))
     return sums.moments(gram if takes_all else mirrored(gram), outputs)
 
@@ -99,7 +101,7 @@ class _Sums:
         if errors is not None:
             weighed = _along_cells(self._metric, errors)
             by_place = _along_cells(self._to_cells.T, weighed)
-            self._ex.baddbmm_(by_place.mT, _along_cells(self._to_places, pixels))
+            self._ex += product(by_place.mT, _along_cells(self._to_places, pixels))
             self._e += weighed.sum(dim=(0, 1))
             self._ee += (weighed * errors).sum(dim=(0, 1))
 
@@ -115,11 +117,11 @@ class _Sums:
         ex = self._ex.permute(1, 2, 0).reshape(dense.shape) / count
         e, ee = (total.view(1, -1, 1) / count for total in (self._e, self._ee))
 
-        yx, y = dense @ gram + ex, dense @ x.mT + e
+        yx, y = product(dense, gram.mT) + ex, dense @ x.mT + e
         yy = (dense * (yx + ex)).sum(dim=2, keepdim=True) + ee
         return Moments(positions, gram, yx, x, y, (yy - y.square()).clamp(min=0))
 
 
 def _along_cells(matrix: Tensor, values: Tensor) -> Tensor:
     """Applies the matrix to the first axis."""
-    return (matrix @ values.flatten(1)).unflatten(1, values.shape[1:])
+    return product(matrix.contiguous(), values.flatten(1)).unflatten(1, values.shape[1:])

@@ -4,7 +4,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Generator, Sequence
 from contextlib import ExitStack
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
@@ -16,7 +16,7 @@ from cocolab.graph.pytorch.modules import plain_copy
 from cocolab.pruning.calibration.eager.intercept import Products, in_lockstep, watch
 from cocolab.pruning.calibration.eager.products import Product
 from cocolab.pruning.calibration.influence import Influence
-from cocolab.pruning.calibration.least_squares import solve
+from cocolab.pruning.calibration.least_squares import LeastSquares
 from cocolab.pruning.calibration.moments import Moments, Window, rows_to_fit, sampled_moments
 from cocolab.pruning.calibration.places import moments_of_places
 from cocolab.pruning.calibration.samples import BATCH_BYTES, LARGEST_BATCH, MOST_SAMPLES, NOT_FINITE
@@ -52,17 +52,19 @@ class EagerFit:
     sums: Moments
     bias: str | None  # the key of one that may change
     rectified: bool
+    _solvers: dict[Tensor | None, LeastSquares] = field(default_factory=dict, init=False)
 
     def changes(self, job: Job, rounds: int, influence: Tensor | None) -> dict[str, Tensor]:
         """Solves it, and returns by key what to add to the weight and the bias.
 
         A pruned weight comes to exactly zero.
         """
-        influence = torch.ones(self.layer.shape[0]) if influence is None else influence
-        options = {"centred": self.bias is not None, "rectified": self.rectified}
-        weight, constant = solve(
-            job, self.sums, self.weight, Influence(influence), rounds=rounds, **options
-        )
+        if influence not in self._solvers:
+            worth = Influence(torch.ones(self.layer.shape[0]) if influence is None else influence)
+            options = {"centred": self.bias is not None, "rectified": self.rectified}
+            solver = LeastSquares(self.layer, self.sums, self.weight, worth, **options)
+            self._solvers[influence] = solver
+        weight, constant = self._solvers[influence].solve(job, rounds)
         found = {self.layer.keys[0]: weight - self.weight}
         return found if self.bias is None else found | {self.bias: constant}
 

@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from cocolab.graph import Graph, Node, run_node
+from cocolab.support.products import product
 from cocolab.support.progress import checkpoint
 
 
@@ -46,7 +47,7 @@ class ForwardPass:
         for values in self.batches:
             checkpoint()
             for node in now:
-                values[node.name] = run_node(node, [self._read(values, n) for n in node.inputs])
+                values[node.name] = run_quickly(node, [self._read(values, n) for n in node.inputs])
                 for read in node.inputs:
                     if last_reader.get(read) is node:
                         values.pop(read, None)
@@ -54,6 +55,14 @@ class ForwardPass:
 
     def _read(self, values: Mapping[str, Any], name: str) -> Any:
         return values[name] if name in values else self.constants[name]
+
+
+def run_quickly(node: Node, operands: list[Any]) -> Any:
+    """Runs a node as `run_node` does, but a linear layer by the quicker `product`."""
+    if node.op != "linear" or node.attrs:
+        return run_node(node, operands)
+    x, weight, *bias = operands
+    return product(x, weight.T) + bias[0] if bias else product(x, weight.T)
 
 
 def arranged(graph: Graph, tensor: Tensor) -> Tensor:

@@ -2,18 +2,19 @@
 
 from collections import Counter
 from collections.abc import Collection, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import torch
 from torch import Tensor
 
-from cocolab.graph import Graph, Node, run_node
+from cocolab.graph import Graph, Node
 from cocolab.pruning.calibration.influence import Influence
-from cocolab.pruning.calibration.least_squares import floored, solve
+from cocolab.pruning.calibration.least_squares import LeastSquares, floored
 from cocolab.pruning.calibration.moments import Moments, Window, moments, rows_to_fit
-from cocolab.pruning.calibration.on_graph.activations import ForwardPass, sources
+from cocolab.pruning.calibration.on_graph.activations import ForwardPass, run_quickly, sources
 from cocolab.pruning.calibration.places import moments_of_places
 from cocolab.pruning.jobs import Job
+from cocolab.pruning.layers import PrunableLayer
 
 
 @dataclass(frozen=True)
@@ -103,6 +104,7 @@ class GraphFit:
     constants: dict[str, Tensor]  # of the dense network
     sums: Moments
     influence: Influence
+    _solvers: dict[PrunableLayer, LeastSquares] = field(default_factory=dict, init=False)
 
     @classmethod
     def gather(
@@ -128,7 +130,9 @@ class GraphFit:
         weight, *bias = (dense.constants[key] for key in keys)
         if node.op == "winograd2d":
             both = zip(inputs, targets, strict=True)
-            errors = (y - run_node(node, [x, weight, *bias]) for x, y in both) if pruned else None
+            errors = (
+                (y - run_quickly(node, [x, weight, *bias]) for x, y in both) if pruned else None
+            )
             padding, metric = node.attrs["padding"], influence.between_cells
             sums = moments_of_places(inputs, errors, weight, padding, metric)
         else:
@@ -138,17 +142,12 @@ class GraphFit:
 
     def solve(self, job: Job, rounds: int) -> tuple[Tensor, Tensor]:
         """The pruned weight, and a constant to add to each filter's output."""
-        site, weight = self.site, self.constants[self.site.node.inputs[1]]
-        centred = site.offset is not None
-        return solve(
-            job,
-            self.sums,
-            weight,
-            self.influence,
-            rounds=rounds,
-            centred=centred,
-            rectified=site.rectified,
-        )
+        site, layer = self.site, job.layer
+        if layer not in self._solvers:
+            weight = self.constants[site.node.inputs[1]]
+            options = {"centred": site.offset is not None, "rectified": site.rectified}
+            self._solvers[layer] = LeastSquares(layer, self.sums, weight, self.influence, **options)
+        return self._solvers[layer].solve(job, rounds)
 
     def new_values(self, weight: Tensor, constant: Tensor) -> dict[str, Tensor]:
         """A solution by `state_dict` key: the layer's weight and, if it has one, its offset."""

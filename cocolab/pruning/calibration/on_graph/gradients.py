@@ -6,12 +6,12 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from cocolab.graph import Graph, Node, run_node
+from cocolab.graph import Graph, Node
 from cocolab.graph.interpreter import interpret
 from cocolab.graph.metadata import named_classes
 from cocolab.pruning.calibration.directions import random_direction, random_direction_of_logits
 from cocolab.pruning.calibration.influence import GradientSums, Influence
-from cocolab.pruning.calibration.on_graph.activations import arranged
+from cocolab.pruning.calibration.on_graph.activations import arranged, run_quickly
 from cocolab.support.progress import checkpoint
 
 Values = dict[str, Any]
@@ -21,7 +21,7 @@ def _forward(graph: Graph, batch: Tensor, watched: Collection[str]) -> Values:
     """Computes every value of the network, so that gradients can be taken at the `watched` ones."""
     inputs = {graph.inputs[0].name: batch}
     values = graph.constants | inputs
-    for node, _, result in interpret(graph, inputs, run_node):
+    for node, _, result in interpret(graph, inputs, run_quickly):
         values[node.name] = result.requires_grad_() if node.name in watched else result
     return values
 
