@@ -26,7 +26,7 @@ CASES = [
     *(("dense", "dense"), ("fkw", "squares"), ("csr", "channels")),
     *(("block", "gather"), ("block", "channels")),
     *(("dense", "winograd_int16"), ("fkw", "winograd_int16"), ("dense", "depthwise_int8")),
-    ("dense", "broadcast"),
+    *(("dense", "broadcast"), ("dense", "stem")),
 ]
 JUMPS = r"(?m)^\.?LBB\w+:|^\s+(?:j\w+|b|b\.\w+|[ct]bn?z)\s.*$"
 ENDINGS = "nothing", "residual", "pool"
@@ -88,6 +88,10 @@ def any_layer(rng, storage, method):
     if method == "winograd_int16":
         padding = rng.choice([1, 1, (2, 1)])
         return nn.Conv2d(rng.choice([1, 6, 16, 35]), rng.choice([1, 5, 8, 19]), 3, 1, padding)
+    if method == "stem":
+        return nn.Conv2d(
+            3, rng.choice([5, 16]), rng.choice([3, 7, (4, 5)]), 2, rng.choice([3, (3, 4)])
+        )
     groups = 1 if method == "broadcast" else rng.choice([1, 1, 1, 2])
     taps = (3, 3) if storage == "fkw" else rng.choice([(1, 1), (1, 1), (3, 3), (2, 5)])
     channels = groups * rng.choice([2, 3, 5, 6, 7, 16, 70, 301])

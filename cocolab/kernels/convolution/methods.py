@@ -13,6 +13,7 @@ from cocolab.kernels.convolution.int8.dense import DenseMethod
 from cocolab.kernels.convolution.int8.depthwise import IntegerDepthwiseMethod
 from cocolab.kernels.convolution.int8.gather import GatherMethod
 from cocolab.kernels.convolution.int8.squares import SquaresMethod
+from cocolab.kernels.convolution.int8.stem import StemMethod
 from cocolab.kernels.convolution.layer import Layer, Schedule
 from cocolab.kernels.convolution.method import Method, Operands, Problem
 from cocolab.kernels.convolution.reformatted import TapsMethod, WithZerosMethod
@@ -35,7 +36,7 @@ _FLOAT = (
 )
 _INT8 = (
     *(GatherMethod(), ChannelsMethod(), DenseMethod(), SquaresMethod(), IntegerDepthwiseMethod()),
-    *(IntegerWinogradMethod(), SparseIntegerWinogradMethod(), BroadcastMethod()),
+    *(IntegerWinogradMethod(), SparseIntegerWinogradMethod(), BroadcastMethod(), StemMethod()),
 )
 METHODS: dict[str, Method] = {method.name: method for method in (*_FLOAT, *_INT8)}
 SUBSTITUTES = [method for method in METHODS.values() if method.is_substitute]
