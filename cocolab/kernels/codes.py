@@ -112,8 +112,10 @@ def rounded(
     factor, offset, low, high = (Lanes(b, b.splat(row[n])) for n in range(ROUNDING_COLUMNS))
     factor = factor if factors is None else Lanes(b, factors)
     codes = [Lanes(b, value).multiply_add(factor, offset) for value in values]
-    codes = [(code > low).choose(code, low) for code in codes]
-    return [(code < high).choose(code, high).bits() for code in codes]
+    bits = [(code > low).choose(code, low).bits().value for code in codes]
+    # Positive floats are in the order of their bits, and more units can compare integers.
+    least, top = f"llvm.smin.v{b.lanes}i32", high.bits().value
+    return [Lanes(b, b.intrinsic(least, top.type, [code, top])) for code in bits]
 
 
 def word_of(dot: Dot, codes: Sequence[Lanes]) -> Vector:

@@ -8,6 +8,7 @@ LARGEST_WEIGHT, LARGEST_ACTIVATION = 127, 255
 SMALLEST_SCALE = 2.0**-60  # so that the product of two scales is still a normal float32
 _SCALE_BITS = 16
 _ON_A_LEVEL = 2.0**-8  # of a step: as far as float32's rounding can take a weight from its code
+_SLAB = 2**16  # weights that are rounded at a time, within the cache
 _GLANCE = 16  # of a filter's weights, which show what its step could be
 
 
@@ -39,12 +40,20 @@ def round_filters(weight: np.ndarray, inside: tuple[int, ...]) -> tuple[np.ndarr
 
     A filter that is already codes times a scale keeps its values, whatever its largest code is.
     """
-    sizes = np.abs(weight)
-    largest = sizes.max(inside, keepdims=True)
-    sizes /= np.where(largest > 0, largest, 1)
-    rows = np.moveaxis(sizes, inside, range(-len(inside), 0)).reshape(largest.size, -1)
-    scales = as_scales(largest / _largest_codes(rows).reshape(largest.shape))
-    return np.rint(weight / scales).astype(np.int8), scales
+    rows = np.moveaxis(weight, inside, range(-len(inside), 0))
+    largest = np.maximum(weight.max(inside, keepdims=True), -weight.min(inside, keepdims=True))
+    highest = _largest_codes(rows.reshape(largest.size, -1), largest.reshape(-1, 1))
+    scales, codes = (
+        as_scales(largest / highest.reshape(largest.shape)),
+        np.empty_like(weight, np.int8),
+    )
+    slabs = weight.size // _SLAB + 1
+    each = (
+        np.array_split(x, slabs) for x in (codes, weight, np.broadcast_to(scales, weight.shape))
+    )
+    for own_codes, own, own_scales in zip(*each, strict=True):
+        own_codes[...] = np.rint(own / own_scales)
+    return codes, scales
 
 
 def as_scales(steps: np.ndarray) -> np.ndarray:
@@ -54,22 +63,28 @@ def as_scales(steps: np.ndarray) -> np.ndarray:
     return np.maximum(scales, SMALLEST_SCALE)
 
 
-def _largest_codes(shares: np.ndarray) -> np.ndarray:
-    """Find for each row of shares up to 1 the greatest code that makes them all whole, or 127."""
+def _largest_codes(rows: np.ndarray, largest: np.ndarray) -> np.ndarray:
+    """Find for each row the greatest code of its largest weight that makes all whole, or 127."""
+    largest = np.where(largest > 0, largest, 1)
 
     def are_whole(codes: np.ndarray) -> np.ndarray:
-        return np.abs(codes - np.rint(codes)).max(axis=-1) <= _ON_A_LEVEL
+        return np.abs(codes - np.rint(codes)).max(axis=0) <= _ON_A_LEVEL
 
-    codes = np.full(len(shares), LARGEST_WEIGHT, shares.dtype)
-    (others,) = np.nonzero(~are_whole(shares * LARGEST_WEIGHT))
-    rows, few = shares[others], min(_GLANCE, shares.shape[1])
-    glance = np.hstack(
-        [rows[:, :few], np.partition(rows, -few)[:, -few:]]
-    )  # the first may be zeros
-    guesses = codes[others]
-    for code in range(1, LARGEST_WEIGHT) if len(others) else ():
-        guesses[are_whole(glance * code)] = code
-    codes[others] = np.where(are_whole(rows * guesses[:, None]), guesses, LARGEST_WEIGHT)
+    def guess(glance: np.ndarray, otherwise: int) -> np.ndarray:
+        """The greatest code below 127 that suits a few shares of each row."""
+        guesses, shares = np.full(len(glance), otherwise, rows.dtype), glance.T.copy()
+        for code in range(1, LARGEST_WEIGHT) if len(glance) else ():
+            guesses[are_whole(shares * code)] = code
+        return guesses
+
+    # A few weights rule out every other code for most rows, which then need not be read.
+    (others,) = np.nonzero(guess(np.abs(rows[:, :: rows.shape[1] // _GLANCE | 1]) / largest, 0))
+    shares = np.abs(rows[others]) / largest[others]
+    is_open = ~are_whole(shares.T * LARGEST_WEIGHT)
+    others, shares, few = others[is_open], shares[is_open], min(_GLANCE, rows.shape[1])
+    glance = np.hstack([shares[:, :few], np.partition(shares, -few)[:, -few:]])  # past any zeros
+    codes, guesses = np.full(len(rows), LARGEST_WEIGHT, rows.dtype), guess(glance, LARGEST_WEIGHT)
+    codes[others] = np.where(are_whole(shares.T * guesses), guesses, LARGEST_WEIGHT)
     return codes
 
 
