@@ -18,6 +18,7 @@ from cocolab.compiler.passes.legalise.sequences import (
     signals_as_pictures,
     tokens_as_pictures,
     without_recurrent_calls,
+    without_unread_tokens,
 )
 from cocolab.compiler.passes.quantise.ranges import NO_RANGES, Ranges
 from cocolab.compiler.passes.quantise.weights import with_rounded_weights
@@ -63,6 +64,10 @@ def _for_sequences(c: Context) -> bool:
     return c.backend.takes_sequences
 
 
+def _simplifies_sequences(c: Context) -> bool:
+    return c.flags.simplify and _for_sequences(c)
+
+
 def _round_weights(graph: Graph, c: Context) -> Graph:
     return with_rounded_weights(graph.general, c.ranges.weights).bind(graph.input_types)
 
@@ -91,6 +96,9 @@ PASSES = [
     Pass("remove_dead_channels", lambda c: c.flags.simplify, _remove_dead_channels),
     Pass("legalise_recurrences", _for_sequences, lambda graph, _: without_recurrent_calls(graph)),
     Pass("legalise_tokens", _for_sequences, lambda graph, _: tokens_as_pictures(graph)),
+    Pass(
+        "remove_unread_tokens", _simplifies_sequences, lambda graph, _: without_unread_tokens(graph)
+    ),
     Pass("legalise_calls", _always, lambda graph, c: legalise_calls(graph, c.backend.accepts)),
     Pass("fuse_epilogues", lambda c: c.flags.fuse, _fuse_epilogues),
     Pass("fuse_loops", lambda c: c.flags.fuse, lambda graph, c: c.backend.fuse_loops(graph)),

@@ -22,6 +22,7 @@ _ROUNDER = 1.5 * 2**_FRACTION_BITS
 _LN2_HEAD = round(math.log(2) * 2**12) / 2**12
 _LN2_TAIL = math.log(2) - _LN2_HEAD
 _ERF_IS_ONE = 4.0  # from here on, in float32
+_NEGLIGIBLE = -80.0  # below this eˣ is nearly denormal, and those are slow
 
 
 def polynomial(x: Lanes, coefficients: Sequence[float]) -> Lanes:
@@ -50,6 +51,25 @@ def exp(x: Lanes) -> Lanes:
     # In two halves, since near those ends 2ⁿ itself is no float.
     half = n >> 1
     return (f + 1.0) * _two_to_the(half) * _two_to_the(n.minus(half))
+
+
+def decayed(x: Lanes) -> Lanes:
+    """eˣ for x of at most 0."""
+    return (x < _NEGLIGIBLE).choose(0.0, _power_of_two(x * (1 / math.log(2))))
+
+
+def _power_of_two(x: Lanes) -> Lanes:
+    """2ˣ, where that is a normal float."""
+    shifted = x + (_ROUNDER + _EXPONENT_BIAS)
+    rest = x - (shifted - (_ROUNDER + _EXPONENT_BIAS))
+    return polynomial(rest, _power_series()) * (shifted.bits() << _FRACTION_BITS).from_bits()
+
+
+@cache
+def _power_series() -> list[float]:
+    """2ˣ from -1/2 to 1/2, by least squares. It is exact at 0."""
+    x = np.cos(np.linspace(0, math.pi, 100)) / 2
+    return [1.0, *np.polynomial.polynomial.polyfit(x, (2**x - 1) / x, 4, w=x / 2**x).tolist()]
 
 
 def _expm1(x: Lanes) -> Lanes:
@@ -102,6 +122,23 @@ def _at_most(x: Lanes, limit: float) -> Lanes:
     return (x > limit).choose(limit, x)
 
 
+def _gelu(x: Lanes) -> Lanes:
+    """x Φ(x). The tail of Φ is a power of two, whose exponent is nearly a parabola."""
+    size = abs(x)
+    tail = _power_of_two(polynomial(size, _tail_exponent()))
+    tail = (size > _ERF_IS_ONE * math.sqrt(2)).choose(0.0, tail)
+    return x * (x > 0.0).choose(1.0 - tail, tail)
+
+
+@cache
+def _tail_exponent() -> list[float]:
+    """By least squares. Each point counts as much as an error there would change x Φ(x)."""
+    x = np.linspace(0, _ERF_IS_ONE * math.sqrt(2), 1001)[1:]
+    tail = np.array([math.erfc(point * math.sqrt(0.5)) / 2 for point in x])
+    rest = np.polynomial.polynomial.polyfit(x, (np.log2(tail) + 1) / x, 6, w=x * tail * (1 + x))
+    return [-1.0, *rest.tolist()]
+
+
 def _gelu_by_tanh(x: Lanes) -> Lanes:
     inner = x * polynomial(x * x, [math.sqrt(2 / math.pi) * c for c in (1, 0.044715)])
     return 0.5 * x * (1.0 + tanh(inner))
@@ -131,6 +168,6 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "hardsigmoid": lambda x, slope, middle: x.multiply_add(slope, middle).clamp(0.0, 1.0),
     "hardswish": lambda x: x * (x + 3.0).clamp(0.0, 6.0) * (1 / 6),
     "silu": lambda x: x / (1.0 + exp(-x)),
-    "gelu": lambda x: 0.5 * x * (1.0 + erf(x * math.sqrt(0.5))),
+    "gelu": _gelu,
     "gelu_by_tanh": _gelu_by_tanh,
 }

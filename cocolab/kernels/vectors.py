@@ -98,9 +98,9 @@ def joined(b: Builder, parts: list[Vector]) -> Vector:
     return _picked(b, low, high, range(2 * low.type.count))
 
 
-def halves(b: Builder, vector: Vector) -> list[Vector]:
-    half = vector.type.count // 2
-    return [_picked(b, vector, vector, range(start, start + half)) for start in (0, half)]
+def split(b: Builder, vector: Vector, parts: int) -> list[Vector]:
+    size = vector.type.count // parts
+    return [_picked(b, vector, vector, range(n * size, (n + 1) * size)) for n in range(parts)]
 
 
 def transposed(b: Builder, square: list[Vector]) -> list[Vector]:

@@ -13,6 +13,7 @@ from cocolab.compiler.passes.quantise.ranges import Range, Ranges, calls_by_site
 from cocolab.compiler.stages import optimise
 from cocolab.graph import capture
 from cocolab.kernels.convolution.int8.broadcast_method import BroadcastMethod
+from cocolab.kernels.operators.loop import Loop
 from cocolab.kernels.operators.rounding import Round
 from cocolab.tuning.space import Space
 from tests.emulation import needs_emulator, run_emulated
@@ -127,6 +128,25 @@ def test_only_the_input_is_rounded_by_a_step_of_its_own():
     _, build = built(model, x)
     kernels = [build.plan.kernels[number] for number in build.plan.steps[:, 0]]
     assert sum(isinstance(kernel, Round) for kernel in kernels) == 1
+
+
+@pytest.mark.parametrize("samples", [1, 3, 16])
+def test_a_loop_writes_codes(samples, dot_target):
+    """Its operands are a picture, a number for each channel, and one for each sample too."""
+
+    def forward(m, x, rounded=lambda x, gains=1: x):
+        x = m.stem(rounded(x))
+        gate = nn.functional.adaptive_max_pool2d(x, 1).clamp(0, 2).floor()
+        x = (x.clamp(-4, 4) * m.scale).abs() * gate - x.floor()
+        return m.inner(rounded(x, gains_of(7).view(-1, 1, 1)))
+
+    layers = {"stem": whole(nn.Conv2d(3, 7, 3)), "inner": whole(nn.Conv2d(7, 5, 3, padding=1))}
+    layers["inner"].weight.data *= gains_of(7).view(-1, 1, 1)
+    model = Lambda(forward, **layers, scale=nn.Parameter(torch.arange(7.0).view(-1, 1, 1) / 4))
+    x = torch.randn(samples, 3, 13, 11)
+    cpu, build = built(model, x, target=dot_target, threads=2)
+    assert any(isinstance(kernel, Loop) and kernel.dot for kernel in build.plan.kernels)
+    assert torch.equal(answer(cpu, build, x), forward(model, x, rounded))
 
 
 @needs_emulator

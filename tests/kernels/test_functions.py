@@ -42,6 +42,20 @@ def test_within_four_units_in_the_last_place(name, target):
     assert torch.equal(found[x == 0].signbit(), true[x == 0].signbit())
 
 
+def test_gelu_is_as_near_as_float32_allows_and_keeps_nan(target):
+    x = torch.cat(
+        [*(torch.linspace(-end, end, 100_001) for end in (1e-3, 7, 200)), torch.tensor(SPECIAL)]
+    )
+    found, true = (
+        computed("gelu", x, Flags(target=target).machine),
+        x * torch.special.ndtr(x.double()),
+    )
+    finite = x.isfinite()
+    torch.testing.assert_close(found[~finite], true.float()[~finite], equal_nan=True)
+    assert ((found - true).abs() <= 3e-7 * x.abs() + 2e-45)[finite].all()
+    assert not found[finite & (x < -6)].any()
+
+
 @pytest.mark.parametrize("name", ["avx512", "avx2", "neon"])
 def test_the_code_calls_no_library_and_fuses_no_multiply_and_add(name):
     def assembly(*formula):

@@ -168,6 +168,64 @@ def test_an_encoder_layer_needs_no_torch(samples, tokens):
     assert "torch" not in kernels
 
 
+def outputs_of(fast, op):
+    rows = fast.explain()
+    return list(rows.output[rows.op == op])
+
+
+@pytest.mark.parametrize(
+    ("samples", "index", "times"),
+    [
+        (1, 0, 1),
+        (3, -1, 1),
+        (2, slice(17, 22), 5),
+        (1, slice(1, None), 37),
+        (1, slice(0, 9, 4), 37),
+    ],
+    ids=str,
+)
+def test_the_last_block_computes_only_the_tokens_that_are_read(samples, index, times):
+    def forward(m, x):
+        return m.head(m.last(m.first(x), m.mask)[:, index])
+
+    parts = {"first": encoder(), "last": encoder(norm_first=samples > 1), "head": nn.Linear(32, 3)}
+    network = Lambda(forward, **parts, mask=nn.Parameter(torch.randn(37, 37)))
+    x = torch.randn(samples, 37, 32)
+    fast = cocolab.compile(network, x)
+    assert_matches(fast(x), network(x))
+    assert outputs_of(fast, "attention") == [f"float32[1, 32, {samples}, {n}]" for n in (37, times)]
+    assert "torch" not in kernels_of(fast)
+
+
+def test_tokens_that_another_reader_wants_are_still_computed():
+    def forward(m, x):
+        y = m.layer(x)
+        z = functional.scaled_dot_product_attention(y, y, y) * m.table
+        w = m.layer(y).tanh()
+        return z[:, 2], w[:, 0], w[:, 1], m.layer(x + 1)[0], y, m.layer(-x).flatten(0, 1)[11:13]
+
+    network = Lambda(forward, layer=nn.Linear(6, 6), table=nn.Parameter(torch.randn(12, 6)))
+    x = torch.randn(2, 12, 6)
+    fast = cocolab.compile(network, x)
+    assert_all_match(fast(x), network(x))
+    assert outputs_of(fast, "attention") == ["float32[1, 6, 2, 1]"]
+
+
+@pytest.mark.parametrize("hides", [False, True])
+def test_a_vision_transformer_needs_no_torch_nor_a_mask_that_hides_nothing(hides):
+    seen = torch.arange(145) >= hides
+
+    def forward(m, x):
+        x = torch.cat([m.first, m.patches(x).flatten(2).transpose(1, 2)], 1)
+        y = m.layer(x)
+        return functional.scaled_dot_product_attention(y, y, y, seen.expand(1, 145, 145))
+
+    layers = {"patches": nn.Conv2d(3, 8, 2, 2), "layer": nn.Linear(8, 8)}
+    network = Lambda(forward, **layers, first=nn.Parameter(torch.randn(1, 1, 8)))
+    kernels = checked(network, torch.randn(1, 3, 24, 24))
+    assert hides or not kernels & {"torch", "loop"}
+
+
 @pytest.mark.filterwarnings("ignore")
 def test_an_encoder_layer_from_onnx_has_kernels(tmp_path):
     layer, x = encoder(), torch.randn(1, 20, 32)

@@ -79,6 +79,8 @@ class Placement:
 
     def _suits_neighbours(self, node: Node) -> Verdict:
         lowerer, is_wanted = LOWERERS[node.op], node.name in self.wanted_in_tiles
+        if "of_tokens" in node.attrs:  # a sequence's layers are all around it
+            return True
         if lowerer.tiles is Tiles.MOVES:
             types, pictures = self._graph.types, pictures_of(node)
             # It may also come after a conversion that its reader needs anyway.
@@ -91,7 +93,7 @@ class Placement:
             return require(node.inputs[0] not in self._in_torch, "its input comes from torch")
         if lowerer.tiles is Tiles.TRANSPOSES:
             return require(
-                is_wanted or "of_tokens" in node.attrs or node.inputs[0] in self._in_tiles,
+                is_wanted or node.inputs[0] in self._in_tiles,
                 "a transpose is free only where the layout changes, and here it does not",
             )
         if lowerer.is_cheap and self._in_torch.issuperset(node.inputs):

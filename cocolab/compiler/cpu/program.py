@@ -28,9 +28,9 @@ class CpuProgram(Program[Step | Transfer]):
     def is_step(self, item: Step | Transfer | Node) -> bool:
         return isinstance(item, Step)
 
-    def new(self, name: str, layout: Layout | None = None) -> Stored:
+    def new(self, name: str, layout: Layout | None = None, coding: Coding | None = None) -> Stored:
         """Make room for a value in the arena, in this layout or else plain."""
-        self._stored[name] = Stored.new(layout or Layout.plain(self._shape(name)))
+        self._stored[name] = Stored.new(layout or Layout.plain(self._shape(name)), coding)
         return self._stored[name]
 
     def define(self, name: str, stored: Stored) -> None:

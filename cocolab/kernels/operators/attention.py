@@ -11,7 +11,8 @@ and the scores never leave the cache.
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -19,11 +20,12 @@ import numpy as np
 from cocolab.kernels.builder import Builder, Int, Pointer, Vectors
 from cocolab.kernels.kernel import Floats, Int64s, Kernel, Place, Step, ceil_div, share_out
 from cocolab.kernels.layout import Stored
-from cocolab.kernels.operators.layer_norm_softmax import decayed, peak_of, total_of
+from cocolab.kernels.operators.layer_norm_softmax import peak_of, total_of
 from cocolab.kernels.sums import LONGEST_PLAIN_SUM, summed
+from cocolab.kernels.vector_math import decayed
 from cocolab.kernels.vectors import Lanes
 
-_VECTORS, _NUMBERS = 2, 6  # the register tile of both products
+_VECTORS = 2  # of queries, in the register tile of both products
 
 
 class AttentionArguments(NamedTuple):
@@ -56,36 +58,41 @@ class Attention(Kernel):
     Arguments = AttentionArguments
 
     vectors: int
+    keys_at_once: int
     features_at_once: int
     masked: bool
     forgiving: bool  # a query that may see no key gives zeros, and not NaN
     fills: bool = False  # where the mask is not zero it takes the score's place, and is not added
     is_long: bool = False  # see `summed`
+    uneven: bool = False  # a sample's last tile has one vector
 
     def emit(self, b: Builder, args: Any) -> None:
-        first, width = b.chunk * args.chunk_tasks, self.vectors * b.lanes
+        first, widths = b.chunk * args.chunk_tasks, [self, replace(self, vectors=1)]
         with b.range(first, (first + args.chunk_tasks).at_most(args.tasks)) as task:
             tile, rest = task % args.tiles, task // args.tiles
-            head, sample = rest % args.heads, rest // args.heads
-            # A tile that would overhang moves back, and repeats a few queries.
-            left = (tile * width).at_most(args.query_pitch - width)
-            corner = sample * args.query_pitch + left
+            where = rest // args.heads, rest % args.heads, tile * (self.vectors * b.lanes)
+            cases = [partial(each._tile, b, args, *where) for each in widths[: 1 + self.uneven]]
+            b.switch(tile + 2 > args.tiles, cases)
 
-            def of_head(picture: Pointer, features: Int) -> Pointer:
-                channel = head // args.heads_for_a_key * features
-                return picture + (channel * args.key_stride + sample * args.key_pitch)
+    def _tile(self, b: Builder, args: Any, sample: Int, head: Int, left: Int) -> Vectors:
+        def of_head(picture: Pointer, features: Int) -> Pointer:
+            channel = head // args.heads_for_a_key * features
+            return picture + (channel * args.key_stride + sample * args.key_pitch)
 
-            queries = args.queries + (head * args.features * args.query_stride + corner)
-            self._score(b, args, queries, of_head(args.keys, args.features))
-            mask = args.mask + (head * args.mask_head_stride + sample * args.mask_pitch + left)
-            factor = self._weigh(b, args, mask)
-            result = args.result + (head * args.value_features * args.query_stride + corner)
-            self._blend(b, args, of_head(args.values, args.value_features), factor, result)
+        corner = sample * args.query_pitch + left
+        queries = args.queries + (head * args.features * args.query_stride + corner)
+        self._score(b, args, queries, of_head(args.keys, args.features))
+        mask = args.mask + (head * args.mask_head_stride + sample * args.mask_pitch + left)
+        factor = self._weigh(b, args, mask)
+        result = args.result + (head * args.value_features * args.query_stride + corner)
+        self._blend(b, args, of_head(args.values, args.value_features), factor, result)
+        return []
 
     def _score(self, b: Builder, args: Any, queries: Pointer, keys: Pointer) -> None:
-        with b.range(0, (args.key_count + (_NUMBERS - 1)) // _NUMBERS) as turn:
-            first = turn * _NUMBERS
-            own = [keys + args.key_places[first + n] for n in range(_NUMBERS)]
+        count = self.keys_at_once
+        with b.range(0, (args.key_count + (count - 1)) // count) as turn:
+            first = turn * count
+            own = [keys + args.key_places[first + n] for n in range(count)]
             sums = self._product(
                 b,
                 args.features,
@@ -188,7 +195,8 @@ def attention_step(
     tasks, features = samples * heads[0] * tiles, channels // heads[0]
     chunks, chunk_tasks = share_out(tasks, len(order) * (features + value_features), threads)
     _, mask_channels, mask_samples, _ = mask.layout.shape
-    key_places = np.pad(places[order], (0, -len(order) % _NUMBERS), "edge")
+    numbers = 8 if lanes == 16 else 6  # as many as the registers have sums for
+    key_places = np.pad(places[order], (0, -len(order) % numbers), "edge")
     arguments = AttentionArguments(
         queries=queries.place(),
         keys=keys.place(),
@@ -214,5 +222,6 @@ def attention_step(
         chunk_tasks=chunk_tasks,
     )
     masking, is_long = (len(pictures) == 4, forgiving, fills), len(order) > LONGEST_PLAIN_SUM
-    kernel = Attention(vectors, min(_NUMBERS, value_features), *masking, is_long)
+    uneven = queries.layout.tile[1] % vectors > 0
+    kernel = Attention(vectors, numbers, min(numbers, value_features), *masking, is_long, uneven)
     return Step(kernel, arguments, chunks, len(key_places) * vectors * lanes)

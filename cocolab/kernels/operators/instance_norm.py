@@ -18,7 +18,7 @@ from cocolab.kernels.kernel import Floats, Int32s, Kernel, Place, Step, share_ou
 from cocolab.kernels.layout import Stored
 from cocolab.kernels.operators.layer_norm_softmax import total_of
 from cocolab.kernels.sums import LONGEST_PLAIN_SUM, summed
-from cocolab.kernels.vectors import Lanes, halves
+from cocolab.kernels.vectors import Lanes, split
 
 _TOGETHER = 4  # cells of a row, so that no sum waits for the one before
 
@@ -103,7 +103,7 @@ class InstanceNorm(Kernel):
         if self.lanes_are_samples:
             return Lanes(b, total)
         while total.type.count > 1:
-            total = b.add(*halves(b, total))
+            total = b.add(*split(b, total, 2))
         return Lanes(b, b.splat(b.code.extract_element(total, I32(0))))
 
 

@@ -14,11 +14,10 @@ from cocolab.kernels.builder import Builder, Int, Vectors
 from cocolab.kernels.kernel import LINE_FLOATS, Floats, Kernel, Place, Step, ceil_div, share_out
 from cocolab.kernels.layout import Stored
 from cocolab.kernels.sums import LONGEST_PLAIN_SUM, summed
-from cocolab.kernels.vector_math import exp, log
+from cocolab.kernels.vector_math import decayed, log
 from cocolab.kernels.vectors import Lanes
 
 _BATCHED_TERMS = 64  # summed apart first, or a long sum would lose its last terms' digits
-_NEGLIGIBLE = -80.0  # below this eˣ is nearly denormal, and those are slow
 
 
 class NormalisingArguments(NamedTuple):
@@ -85,12 +84,6 @@ Column = Callable[[Int], Lanes]
 
 def _squared(x: Lanes) -> Lanes:
     return x * x
-
-
-def decayed(x: Lanes) -> Lanes:
-    """eˣ for x of at most 0."""
-    is_negligible = x < _NEGLIGIBLE
-    return is_negligible.choose(0.0, exp(is_negligible.choose(0.0, x)))
 
 
 def peak_of(b: Builder, x: Column, count: Int, lanes: int) -> Lanes:

@@ -13,7 +13,7 @@ import numpy as np
 from cocolab.kernels.builder import I32, Builder, Int, Pointer, Vector, Vectors
 from cocolab.kernels.kernel import BUSY_SUMS, LINE_FLOATS, ceil_div
 from cocolab.kernels.sums import LONGEST_PLAIN_SUM, summed
-from cocolab.kernels.vectors import halves, joined
+from cocolab.kernels.vectors import joined, split
 from cocolab.storage import Dense, Storage
 from cocolab.storage.arrays import running_total
 from cocolab.storage.caching import once_for_each_weight
@@ -104,7 +104,7 @@ class RowSums:
 
     def _folded(self, b: Builder, total: Vector) -> Vector:
         while total.type.count > self.height:
-            total = self.add(b, *halves(b, total))
+            total = self.add(b, *split(b, total, 2))
         return total
 
     # The arithmetic, which int8 replaces

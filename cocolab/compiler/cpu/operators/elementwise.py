@@ -53,14 +53,17 @@ def _loop(cpu: CpuLowering, node: Node) -> str:
     shape, formula = node.attrs["shape"], formula_of(graph, node.attrs["body"])
     sources = [_source(graph, operand, len(shape)) for operand in formula.operands]
     tiles = _tiles_to_keep(program, sources, shape, node.name not in cpu.wanted_in_tiles)
-    result = program.new(node.name, tiles)
+    coding = cpu.codings.results.get(node.name) if tiles else None
+    result = program.new(node.name, tiles, coding)
     if tiles is None:
         walk, (written, *operands) = _on_plain(program, sources, result, shape)
     else:
         walk = tiles.slices, tiles.shape[1], tiles.tile[0] * tiles.row_stride
-        written = Operand(result.place(), "stream", (tiles.slice_stride, tiles.channel_stride))
+        strides = result.layout.slice_stride, tiles.channel_stride
+        written = Operand(result.place(), "stream", strides)
         operands = [_on_tiles(program, source, tiles) for source in sources]
-    program.append(loop_step(formula.instructions, operands, written, walk, cpu.lanes, cpu.threads))
+    settings = walk, cpu.lanes, cpu.threads, coding
+    program.append(loop_step(formula.instructions, operands, written, *settings))
     return "loop"
 
 

@@ -109,7 +109,7 @@ class Attentions:
     def _mask(self, found: Attention, rank: int, scores: tuple[int, ...]) -> list[str] | None:
         """Make a picture of what to add to the scores, if anything. None if it cannot be made."""
         editor, key = self._editor, (found.mask, found.causal, rank, scores)
-        if found.mask is None and not found.causal:
+        if not found.causal and (found.mask is None or _changes_nothing(editor, found.mask)):
             return []
         if key not in self._masks:
             mask = found.mask or editor.constant(torch.ones(scores[2:], dtype=torch.bool).tril())
@@ -128,6 +128,13 @@ class Attentions:
             size = shape[0], scores[2]
             self._masks[key] = self._views.picture(mask, _USUAL[4], size)
         return [self._masks[key]]
+
+
+def _changes_nothing(editor: Editor, mask: str) -> bool:
+    """Whether a mask is known to hide no key, as the one that Hugging Face gives a ViT."""
+    repeated = editor.made_by(mask, "expand")
+    values = editor.graph.constants.get(repeated.inputs[0] if repeated else mask)
+    return values is not None and values.dtype == torch.bool and bool(values.all())
 
 
 def _called(editor: Editor, node: Node) -> Attention | None:

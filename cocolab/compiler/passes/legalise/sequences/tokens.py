@@ -44,6 +44,7 @@ class _Pass:
         self.in_plan: set[str] = set()  # plain values that come of a sequence's layers
         if any(node.op == ATTENTION_CALL for node in graph.nodes):  # torch's begins with moves
             self.in_plan.update(source.name for source in graph.inputs)
+            self.in_plan.update(filter(self.are_patches, self.editor.makers))
 
     def run(self) -> Graph:
         layers = self.linear, self.norm, self.attentions.rewrite, self.embedding
@@ -55,6 +56,13 @@ class _Pass:
                 else:
                     self.follow(self.as_a_slice(node) or node)
         return self.editor.finished()
+
+    def are_patches(self, name: str) -> bool:
+        """Whether a value is a convolution's pixels in a row, as a vision transformer begins."""
+        editor, row = self.editor, self.editor.made_by(name, "reshape")
+        if row is None or not editor.made_by(row.inputs[0], "conv2d"):
+            return False
+        return editor.are_floats(name) and len(editor.shape(name)) == 3
 
     def linear(self, node: Node) -> bool:
         editor = self.editor
@@ -160,6 +168,9 @@ class _Pass:
         if node.op in moves and node.inputs[0] in self.views:
             self.views.follow(node.name, node.inputs[0], moves[node.op])
             if self.views.leave(node.name):
+                return
+            if node.op == "slice" and self.views.crop(node.name):
+                self.in_plan.add(node.name)
                 return
         if node.op == "transpose":
             editor.redefined(editor.transposed(node.inputs[0], *attrs["order"]))

@@ -15,7 +15,7 @@ from typing import NamedTuple
 import numpy as np
 
 from cocolab.compiler.passes.editor import Editor
-from cocolab.graph.node import Shape
+from cocolab.graph.node import Node, Shape
 from cocolab.graph.operators.movement import WHOLE
 from cocolab.graph.windows import Pair
 from cocolab.kernels.operators.transpose import TO_CHANNELS, TO_ROWS
@@ -40,6 +40,7 @@ class Axes(NamedTuple):
 
 
 AS_A_PICTURE = Axes((0, 2, 3), (1,))
+_MOST_CROPPED = 1 / 4  # of the times; more are quicker to copy than to move to other lanes
 
 
 class View(NamedTuple):
@@ -68,7 +69,7 @@ class Views:
         editor, shape = self._editor, self._editor.shape(name)
         numbers = self._numbers(picture, shape, axes, swapped=swapped)
         self._views[name] = View(picture, *(np.broadcast_to(each, shape) for each in numbers))
-        rows = editor.add("transpose", picture, order=TO_ROWS)
+        rows = editor.add("transpose", picture, order=TO_ROWS, of_tokens=True)
         rows = editor.transposed(rows, 0, 2, 1, 3) if swapped else rows
         rows = editor.reshaped(rows, *(shape[axis] for axis in axes.order))
         editor.redefined(editor.transposed(rows, *np.argsort(axes.order).tolist()))
@@ -83,6 +84,27 @@ class Views:
             return False
         del self._views[name]
         self._editor.renamed(picture)
+        return True
+
+    def crop(self, name: str) -> bool:
+        """Whether the current node's result is all of its picture at a few neighbouring times.
+
+        If so it gets a picture of its own, and the layers before it may skip the other times.
+        """
+        editor, view = self._editor, self._views[name]
+        shape, (_, channels, samples, length) = editor.shape(name), editor.shape(view.picture)
+        count = math.prod(shape[:-1]) // samples
+        if shape[-1:] != (channels,) or not 0 < count <= _MOST_CROPPED * length:
+            return False
+        first, axes = int(view.tokens.flat[0]), Axes.ending_in(1, len(shape))
+        tokens, features = (_counting(shape, own) for own in axes)
+        in_picture = tokens // count * length + first + tokens % count
+        is_inside = tokens.size == samples * count and first + count <= length
+        if not (
+            is_inside and (view.tokens == in_picture).all() and (view.features == features).all()
+        ):
+            return False
+        self.define(name, cropped(editor, view.picture, range(first, first + count)), axes)
         return True
 
     def size_of(self, name: str, axes: Axes, *, swapped: bool = False) -> Pair | None:
@@ -140,6 +162,17 @@ class Views:
             rows, cols = self._editor.shape(picture)[2:]
             tokens = tokens % rows * cols + tokens // rows
         return tokens, features
+
+
+def cropped(editor: Editor, picture: str, times: range) -> str:
+    index = WHOLE, WHOLE, WHOLE, (times.start, times.stop, 1)
+    return editor.add("slice", picture, index=index, of_tokens=True)
+
+
+def times_kept_by(node: Node) -> range | None:
+    """Return the times, if `cropped` made the node."""
+    is_crop = node.op == "slice" and "of_tokens" in node.attrs
+    return range(*node.attrs["index"][3]) if is_crop else None
 
 
 def _usual_size(tokens: Shape) -> Pair:
