@@ -67,6 +67,10 @@ class WordSums(RowSums):
 
     dot: Dot
 
+    @property
+    def weight_bytes(self) -> int:
+        return self.dot.width
+
     def zeros(self, b: Builder) -> Vector:
         return ir.VectorType(I32, self.lanes)(None)
 

@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 
-from cocolab.kernels.builder import I32, Builder, Int, Pointer, Vector, Vectors
+from cocolab.kernels.builder import F32, I8, I32, Builder, Int, Pointer, Vector, Vectors
 from cocolab.kernels.kernel import BUSY_SUMS, LINE_FLOATS, ceil_div
 from cocolab.kernels.sums import LONGEST_PLAIN_SUM, summed
 from cocolab.kernels.vectors import joined, split
@@ -23,6 +23,7 @@ MOST_SAMPLES = 4
 _TURN_VECTORS = 4  # a sparse group is filled up to whole turns of its loop
 _MOST_ABREAST = 4  # entries; joining more costs more than it saves
 _SHORT_COLUMNS = 2**16
+_LARGE_BYTES, _BYTES_AHEAD = 2**21, 4096
 
 
 class Rows(NamedTuple):
@@ -43,16 +44,18 @@ class RowSums:
     wide: bool  # a column's number takes 32 bits, and not 16
     samples: int = 1
     is_long: bool = False  # see `summed`
+    is_large: bool = False  # its weights come from beyond the second cache
 
     @classmethod
     def of(cls, storage: Storage, lanes: int) -> "RowSums":
         filters, columns = storage.shape
         is_long = columns > _TURN_VECTORS * LONGEST_PLAIN_SUM
+        sizes = {"is_long": is_long, "is_large": storage.weight.nbytes >= _LARGE_BYTES}
         if not isinstance(storage, Dense):
             lanes, wide = min(lanes, _MOST_ABREAST * storage.height), columns > _SHORT_COLUMNS
-            return cls(lanes, storage.height, dense=False, wide=wide, is_long=is_long)
+            return cls(lanes, storage.height, dense=False, wide=wide, **sizes)
         height = lanes * min(2, ceil_div(filters, lanes))
-        return cls(lanes, height, dense=True, wide=False, is_long=is_long)
+        return cls(lanes, height, dense=True, wide=False, **sizes)
 
     def for_samples(self, samples: int) -> Self:
         return replace(self, samples=min(samples, MOST_SAMPLES))
@@ -80,7 +83,7 @@ class RowSums:
         def add_vector(entry: Int, sums: Vectors) -> Vectors:
             starts = (entry * self.height + v * self.lanes for v in range(self.vectors))
             weights = [self.weights(b, args.weights, start) for start in starts]
-            at = [entry - first if self.dense else columns[entry + n] for n in range(self.abreast)]
+            at = [entry - first] if self.dense else b.load_each(columns + entry, self.abreast)
             width = self.lanes // self.abreast
             values = [joined(b, [b.splat(row[column], width) for column in at]) for row in inputs]
             pairs = ((x, weight) for x in values for weight in weights)
@@ -88,6 +91,8 @@ class RowSums:
 
         def add_several(turn: Int, sums: Vectors) -> Vectors:
             entry = first + turn * (chains * self.abreast)
+            if self.is_large:
+                self._prefetch(b, args, entry, chains * self.abreast)
             own = (sums[c * size : (c + 1) * size] for c in range(chains))
             parts = (add_vector(entry + c * self.abreast, part) for c, part in enumerate(own))
             return [total for part in parts for total in part]
@@ -102,12 +107,22 @@ class RowSums:
             sample, vector = divmod(n, self.vectors)
             b.store(places[sample] + vector * self.lanes, self._folded(b, total))
 
+    def _prefetch(self, b: Builder, args: Any, first: Int, entries: int) -> None:
+        """Ask for later weights. The processor by itself does not look far enough ahead."""
+        size = self.height * self.weight_bytes
+        start = replace(args.weights, element=I8) + (first * size + _BYTES_AHEAD)
+        b.prefetch(replace(start, element=F32), entries * size // 4)
+
     def _folded(self, b: Builder, total: Vector) -> Vector:
         while total.type.count > self.height:
             total = self.add(b, *split(b, total, 2))
         return total
 
     # The arithmetic, which int8 replaces
+
+    @property
+    def weight_bytes(self) -> int:
+        return 4
 
     def zeros(self, b: Builder) -> Vector:
         return b.splat(0.0, self.lanes)
