@@ -197,6 +197,16 @@ def test_the_last_block_computes_only_the_tokens_that_are_read(samples, index, t
     assert "torch" not in kernels_of(fast)
 
 
+def test_a_class_token_in_int8_is_near_float32_at_any_batch():
+    layer = nn.TransformerEncoderLayer(32, 4, 64, activation="gelu", batch_first=True)
+    network, x = Lambda(lambda m, x: m.layer(x)[:, 0], layer=layer), torch.randn(35, 20, 32)
+    fast = cocolab.compile(network, x[:1], precision="int8", data=x[3:])
+    rows = fast.explain()
+    assert set(rows.precision[rows.op == "linear"]) == {"int8"}
+    for found in (fast(x[:3]), torch.cat([fast(sample[None]) for sample in x[:3]])):
+        assert found.dist(network(x[:3])) < 0.02 * found.norm()
+
+
 def test_tokens_that_another_reader_wants_are_still_computed():
     def forward(m, x):
         y = m.layer(x)

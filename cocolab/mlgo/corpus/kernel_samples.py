@@ -58,7 +58,7 @@ def _kernels(target: Target) -> dict[str, Kernel]:
         "winograd-stride-2": Winograd(4, squares=3, rows=1, height=4, stride=2),
         "depthwise-3x3": _depthwise(Window(taps=3), outputs=14),
         "depthwise-5x5-stride-2": _depthwise(Window(taps=5, stride=2), outputs=8),
-        "attention": Attention(2, 4, masked=True, forgiving=True),
+        "attention": Attention(2, 6, 4, masked=True, forgiving=True),
         "matrix-blocks": Matrix(blocks),
         "gru-blocks": Recurrence("gru", blocks, lanes),
         "lstm-dense": Recurrence("lstm", dense, lanes),
