@@ -7,6 +7,7 @@ from torch.utils.data import DataLoader, TensorDataset
 
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.pruning import Recipe, prune
+from cocolab.pruning.calibration.elimination import order_of_elimination
 
 pytestmark = pytest.mark.filterwarnings("ignore:The recipe reaches only")
 
@@ -44,6 +45,11 @@ class Residual(nn.Module):
 
     def forward(self, x):
         return self.branch(x) + self.shortcut(x)
+
+
+class Untraceable(nn.Sequential):
+    def forward(self, x):
+        return self[0](x if x.sum() > 0 else -x)
 
 
 def conv(**options):
@@ -153,11 +159,7 @@ def test_a_weight_used_twice_goes_by_magnitude_and_later_layers_mend_it(sharing)
 
 
 def test_a_network_that_cannot_be_captured_is_calibrated_as_it_runs():
-    class Moody(nn.Sequential):
-        def forward(self, x):
-            return self[0](x if x.sum() > 0 else -x)
-
-    model, unseen = Moody(conv()).eval(), pictures(32)
+    model, unseen = Untraceable(conv()).eval(), pictures(32)
     pruned = prune(model, Recipe(), data=pictures(64))
     assert error(pruned, model, unseen) < 0.5 * error(prune(model, Recipe()), model, unseen)
 
@@ -204,11 +206,58 @@ def test_samples_and_memory_limit_what_is_read():
         assert seen == set(range(0, 40, 5))
 
 
-def test_a_layer_too_wide_for_the_memory_goes_by_magnitude():
-    model = nn.Sequential(nn.Linear(400, 8), nn.Linear(8, 8), nn.Linear(8, 1)).eval()
-    with pytest.warns(CocolabWarning, match="Pruned by magnitude: 0. .*Raise memory="):
-        pruned = prune(model, Recipe(pointwise=2), data=torch.randn(64, 400), memory=2**20)
-    assert torch.equal(pruned[0].weight, prune(model, Recipe(pointwise=2))[0].weight)
+def test_a_matrix_too_wide_for_the_memory_keeps_its_largest_effects_and_its_mean():
+    model = nn.Sequential(nn.Linear(400, 1), nn.Linear(1, 1)).eval()
+    x = torch.randn(64, 400) * torch.linspace(0.5, 5, 400) + 1
+    pruned = prune(model, Recipe(pointwise=2, block=1), data=x, memory=2**20)
+    effects = model[0].weight.abs() * x.std(dim=0)
+    torch.testing.assert_close(pruned[0].weight, model[0].weight * (effects > effects.median()))
+    torch.testing.assert_close(pruned(x).mean(), model(x).mean())
+
+
+@pytest.mark.parametrize("network", [nn.Sequential, Untraceable])
+@pytest.mark.parametrize(("scheme", "groups"), [("pattern", 1), ("pattern", 2), ("winograd", 1)])
+def test_a_convolution_too_wide_for_the_memory_is_fitted_kernel_by_kernel(network, scheme, groups):
+    def independent_channels(count):
+        return 3 * nn.functional.avg_pool2d(torch.randn(count, 4, 12, 12), 3, stride=1) + 1
+
+    model, x, unseen = network(conv(groups=groups)).eval(), *map(independent_channels, (64, 32))
+    recipe = Recipe(layers={"0": {"connectivity": 2}}, square="2x2")
+    whole, by_kernel = (
+        error(prune(model, recipe, scheme=scheme, data=x, samples=64, memory=memory), model, unseen)
+        for memory in (2**30, 1)
+    )
+    assert whole != by_kernel < 1.3 * whole
+
+
+@pytest.mark.parametrize("size", [1, 3])
+def test_of_two_channels_that_say_the_same_one_goes_and_a_constant_one_joins_the_bias(size):
+    model = nn.Sequential(nn.Conv2d(4, 6, 1), nn.Conv2d(6, 5, size)).eval()
+    model[0].weight[:4, :, 0, 0] = torch.eye(4)
+    model[0].weight[4], model[0].weight[5], model[0].bias[5] = model[0].weight[0], 0, 3
+    model[1].weight[:, (0, 4, 5)] *= 3  # by itself, each of these looks the most worth keeping
+    recipe = Recipe(patterns=None, layers={"1": {"connectivity": 1.5, "pointwise": 1.5}})
+    pruned = prune(model, recipe, scheme="channel", data=torch.randn(256, 4, 10, 10))
+
+    kept, unseen = pruned[1].weight.any(dim=(0, 2, 3)), torch.randn(8, 4, 10, 10)
+    assert kept.tolist() in ([1, 1, 1, 1, 0, 0], [0, 1, 1, 1, 1, 0])
+    assert error(pruned, model, unseen) < 1e-3 * model(unseen).var()
+
+
+@pytest.mark.parametrize("taps", [1, 4])
+def test_channels_go_in_the_order_that_refitting_without_each_one_gives(taps):
+    x = torch.randn(200, 14 * taps).double()
+    x = x @ (torch.eye(14 * taps) + 0.3 * torch.randn(14 * taps, 14 * taps)).double()
+    weight = torch.randn(5, 14 * taps).double()
+
+    def error_without(channels):
+        left = x.unflatten(1, (14, taps))[:, [n for n in range(14) if n not in channels]].flatten(1)
+        return (left @ left.pinverse() @ x @ weight.T - x @ weight.T).square().sum()
+
+    expected = []
+    for _ in range(13):
+        expected += [min({*range(14)} - {*expected}, key=lambda n: error_without([*expected, n]))]
+    assert order_of_elimination((x.T @ x).inverse(), weight, taps).tolist()[:13] == expected
 
 
 def test_double_precision_and_earlier_zeros_are_kept():

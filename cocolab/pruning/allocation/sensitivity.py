@@ -21,7 +21,6 @@ from cocolab.pruning.calibration.eager.gradients import (
     influence_by_layer,
     weight_gradients,
 )
-from cocolab.pruning.calibration.least_squares import bytes_to_fit
 from cocolab.pruning.calibration.method import Calibration
 from cocolab.pruning.calibration.on_graph.activations import ForwardPass
 from cocolab.pruning.calibration.on_graph.fit import GraphFit, only_use, read_once, site_of
@@ -84,7 +83,7 @@ def _eagerly(
     model: nn.Module, probes: Sequence[Job], data: Any, example: Inputs
 ) -> dict[Job, float]:
     teacher, memory = Teacher(model, {job.layer for job in probes}, example), Calibration.memory
-    layers = [layer for layer in teacher.fittable if bytes_to_fit(layer) <= memory]
+    layers = teacher.fittable
     if not layers:
         return {}
     inputs = teacher.draw(data, teacher.affordable(PASS_FLOPS, memory), parts=3)
@@ -120,7 +119,7 @@ def _on_graph(
     except InputError:  # it cannot be traced, but it can be run
         return _eagerly(model, probes, data, example)
     memory, uses = Calibration.memory, {j.layer: only_use(graph, j.layer.keys) for j in probes}
-    layers = {n.name: k for k, n in uses.items() if n and bytes_to_fit(k) <= memory}
+    layers = {n.name: k for k, n in uses.items() if n}
     if not layers:
         return {}
     samples = min(max(int(PASS_FLOPS / max(1, graph.flops)), FEWEST_SAMPLES), MOST_SAMPLES)

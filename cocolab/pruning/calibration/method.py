@@ -20,11 +20,11 @@ from cocolab.pruning.analysis.advice import warn
 from cocolab.pruning.calibration.eager.fit import DataDependentFlow, Teacher, is_sequence_model
 from cocolab.pruning.calibration.eager.gradients import influence_by_layer
 from cocolab.pruning.calibration.influence import Influence
-from cocolab.pruning.calibration.least_squares import bytes_to_fit
 from cocolab.pruning.calibration.on_graph.activations import ForwardPass, sources
 from cocolab.pruning.calibration.on_graph.fit import GraphFit, only_use, read_once, site_of
 from cocolab.pruning.calibration.on_graph.gradients import filter_influence
 from cocolab.pruning.calibration.samples import PASS_FLOPS, draw, single_precision_graph
+from cocolab.pruning.calibration.wide import MEMORY
 from cocolab.pruning.inputs import Inputs
 from cocolab.pruning.jobs import Job, by_magnitude
 from cocolab.support.options import whole_number
@@ -36,7 +36,6 @@ FEWEST_DIRECTIONS = 16  # one random direction may miss a filter, so a few sampl
 MOST_ROUNDS = 10_000
 
 UNUSUAL = "Calibration fits matrices and 1-D and 2-D convolutions that run only once."
-TOO_WIDE = "Their filters are too long to fit. Raise memory= to calibrate them."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -45,7 +44,7 @@ class Calibration:
 
     samples: int | None = None  # None chooses by the network's size
     rounds: int = 8  # of ADMM, for each layer
-    memory: int = 2 * 2**30  # bytes for activations, and as many again for one layer's fit
+    memory: int = MEMORY  # bytes for activations, and as many again for one layer's fit
     graph: Graph | None = None  # of the dense network, for callers who prune it many times
 
     def __post_init__(self) -> None:
@@ -113,10 +112,8 @@ def _eagerly(
     """Calibrates by running the network's own Python, and stopping at each layer."""
     by_layer = {job.layer: job for job in jobs}
     usual = [by_layer[layer] for layer in teacher.fittable if layer in by_layer]
-    too_wide = [job for job in usual if bytes_to_fit(job.layer) > settings.memory]
     fallback.add([job for job in jobs if job not in usual], UNUSUAL)
-    fallback.add(too_wide, TOO_WIDE)
-    waiting = {job.layer: job for job in usual if job not in too_wide}
+    waiting = {job.layer: job for job in usual}
     if not waiting:
         return
     layers, influence = list(waiting), {}
@@ -127,7 +124,7 @@ def _eagerly(
     student = plain_copy(model).float()
     with (
         suppress(DataDependentFlow),
-        closing(teacher.problems(layers, inputs, student)) as problems,
+        closing(teacher.problems(layers, inputs, student, settings.memory)) as problems,
     ):
         for problem in track(problems, "Calibrating", total=len(layers)):
             job = waiting.pop(problem.layer)
@@ -151,18 +148,16 @@ def _on_graph(
     """Calibrates by running the network's graph, a few nodes at a time."""
     uses = {job: only_use(graph, job.layer.keys) for job in jobs}
     unusual = [job for job in jobs if not uses[job]]
-    too_wide = [job for job in jobs if uses[job] and bytes_to_fit(job.layer) > settings.memory]
     fallback.add(unusual, UNUSUAL)
-    fallback.add(too_wide, TOO_WIDE)
 
-    fitted = {node.name: job for job, node in uses.items() if node and job not in too_wide}
+    fitted = {node.name: job for job, node in uses.items() if node}
     if not fitted:
         return
     bound, inputs = draw(data, graph, fitted, samples=settings.samples, memory=settings.memory)
     influence = _influence(bound, fitted, inputs)
     dense = ForwardPass.start(bound, inputs)
     del inputs  # the forward pass frees them as it goes
-    _fit_in_order(model, bound, dense, fitted, unusual + too_wide, influence, settings.rounds)
+    _fit_in_order(model, bound, dense, fitted, unusual, influence, settings)
 
 
 def _influence(
@@ -190,7 +185,7 @@ def _fit_in_order(
     jobs: dict[str, Job],
     already_pruned: Sequence[Job],
     influence: dict[str, Influence],
-    rounds: int,
+    settings: Calibration,
 ) -> None:
     """Fit the job of each named node, in the order of execution."""
     state = model.state_dict(keep_vars=True)
@@ -207,8 +202,10 @@ def _fit_in_order(
         job = jobs[node.name]
         site = site_of(graph, node, private, [later.name for later in nodes[done:]])
         try:
-            problem = GraphFit.gather(site, influence.get(node.name), dense, pruned)
-            found = problem.new_values(*problem.solve(job, rounds))
+            problem = GraphFit.gather(
+                site, influence.get(node.name), dense, pruned, settings.memory
+            )
+            found = problem.new_values(*problem.solve(job, settings.rounds))
             del problem  # or its moments would still be held while the next layer's are gathered
         except (torch.linalg.LinAlgError, FloatingPointError) as error:
             raise _too_large(job) from error

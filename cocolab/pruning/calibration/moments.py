@@ -53,6 +53,11 @@ class Moments:
         )
         return cls(min(each.positions for each in groups), *map(torch.cat, means))
 
+    @property
+    def squares(self) -> Tensor:
+        """The diagonal of X'X, shaped as `x` is."""
+        return self.xx.diagonal(dim1=1, dim2=2)[:, None]
+
     def with_targets_less(self, bias: Tensor) -> "Moments":
         bias = bias.reshape(self.y.shape)
         return replace(self, yx=self.yx - bias @ self.x, y=self.y - bias)

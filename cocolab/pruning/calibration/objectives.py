@@ -7,13 +7,15 @@ one kernel are sound. So the penalty is the error that the change would cause we
 independent.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import cached_property
 from typing import Protocol
 
 import numpy as np
 import torch
 from torch import Tensor
 
+from cocolab.pruning.calibration.elimination import order_of_elimination
 from cocolab.pruning.calibration.moments import Moments
 from cocolab.support.products import product
 
@@ -31,8 +33,11 @@ class Objective(Protocol):
     def polish_steps(self, rounds: int) -> int:
         """How many steps of conjugate gradients follow them."""
 
-    def best_near(self, anchor: Tensor, penalty: float) -> Tensor:
-        """The weight with the least sum of error and `penalty` times its squared distance."""
+    def pursuit(self) -> Callable[[Tensor, float], Tensor]:
+        """Starts a run of ADMM, and gives its step, a function of an anchor and a penalty.
+
+        That nears the weight with the least sum of error and penalty times squared distance.
+        """
 
     def downhill(self, weight: Tensor) -> Tensor:
         """Minus the gradient."""
@@ -44,32 +49,59 @@ class Objective(Protocol):
         """A cheap guess at the product with the Hessian's inverse."""
 
 
+def rising(low: float, high: float, rounds: int) -> list[float]:
+    """Penalties for ADMM: a low one lets the zeros move, and a high one settles them."""
+    return np.geomspace(high, low, rounds)[::-1].tolist()
+
+
+def ratio(above: Tensor, below: Tensor) -> Tensor:
+    """The length of a step. A filter that is empty, or solved, rests."""
+    return torch.where(below > 0, above / below, 0)
+
+
 class Factorised:
-    """For filters that are fitted each by itself. One inverse serves every round."""
+    """For filters that are fitted each by itself. One inverse serves every round of every job."""
 
     RIDGE = 0.01  # the least pull toward the dense weights
-    PENALTY, POLISH_STEPS = 0.5, 3
+    PENALTIES, INVERTED_PENALTY, POLISH_STEPS = (0.1, 1.0), 0.3, 3
     together: tuple[int, ...] = (2,)
 
-    def __init__(self, moments: Moments, scale: Tensor, start: Tensor, taps: int) -> None:
+    def __init__(
+        self, moments: Moments, scale: Tensor, start: Tensor, taps: int, worth: Tensor
+    ) -> None:
         prior = _Prior(moments, scale, taps, self.RIDGE)
         hessian = torch.baddbmm(moments.xx, moments.x.mT, moments.x, alpha=-1)
         hessian.div_(scale).div_(scale.mT)
         _within_kernels(hessian, taps).add_(prior.blocks)
         self._hessian = hessian.div_(prior.growth)
         self._cross = prior.cross(moments, scale, start)
-        penalised = hessian.clone()
-        penalised.diagonal(dim1=1, dim2=2).add_(self.PENALTY)
-        self._inverse = torch.cholesky_inverse(torch.linalg.cholesky(penalised))
+        self._start, self._taps, self._worth = start, taps, worth
 
     def penalties(self, rounds: int) -> Sequence[float]:
-        return [self.PENALTY] * rounds
+        # A kernel's taps stand in for each other, so its zeros have further to move.
+        return rising(*self.PENALTIES, rounds if self._taps == 1 else 2 * rounds)
 
     def polish_steps(self, rounds: int) -> int:
         return self.POLISH_STEPS
 
-    def best_near(self, anchor: Tensor, penalty: float) -> Tensor:
-        return product(self._cross.add(anchor, alpha=penalty), self._inverse)
+    def pursuit(self) -> Callable[[Tensor, float], Tensor]:
+        """Each round goes on from the last, along the line that is right for one penalty.
+
+        That takes one product, where an exact solution would need an inverse for each penalty.
+        """
+        free, downhill = self._start.clone(), self.downhill(self._start)
+
+        def nearer(anchor: Tensor, penalty: float) -> Tensor:
+            residual = downhill.add(anchor - free, alpha=penalty)
+            line = self.preconditioned(residual)
+            slope = torch.linalg.vecdot(residual, line)
+            curvature = slope + (penalty - self.INVERTED_PENALTY) * torch.linalg.vecdot(line, line)
+            step = ratio(slope, curvature)[..., None]
+            curved = residual.sub_(line, alpha=self.INVERTED_PENALTY)
+            downhill.addcmul_(curved, step, value=-1)
+            return free.addcmul_(line, step)
+
+        return nearer
 
     def downhill(self, weight: Tensor) -> Tensor:
         return self._cross - self.curved(weight)
@@ -78,7 +110,28 @@ class Factorised:
         return product(direction, self._hessian.mT)
 
     def preconditioned(self, residual: Tensor) -> Tensor:
-        return residual
+        return product(residual, self._inverse)
+
+    @cached_property
+    def channel_ranks(self) -> Tensor:
+        """For a layer of one group: 1 for the channel that should go first, 2 for the next, ..."""
+        inverse = torch.cholesky_inverse(torch.linalg.cholesky(self._hessian[0]))
+        best = product(self._cross[0], inverse).mul_(self._worth.sqrt()[:, None])
+        return order_of_elimination(inverse, best, self._taps).argsort() + 1
+
+    def best_on(self, columns: Tensor) -> Tensor:
+        """For a layer of one group: the best weight that reads only these columns."""
+        factor = torch.linalg.cholesky(self._hessian[0, columns].index_select(1, columns))
+        kept = torch.cholesky_solve(self._cross[0].T[columns], factor)
+        return torch.zeros_like(self._cross).index_copy_(2, columns, kept.T[None])
+
+    @cached_property
+    def _inverse(self) -> Tensor:
+        penalised = self._hessian.clone()
+        penalised.diagonal(dim1=1, dim2=2).add_(self.INVERTED_PENALTY)
+        factor = torch.linalg.cholesky(penalised)
+        del penalised
+        return torch.cholesky_inverse(factor)
 
 
 class Kronecker:
@@ -118,13 +171,15 @@ class Kronecker:
         self._spectrum = of_columns[:, None] * of_filters[:, None]  # place, filter, channel
 
     def penalties(self, rounds: int) -> Sequence[float]:
-        """They rise: a low one lets the zeros move, and a high one settles them."""
-        return np.geomspace(*self.PENALTIES, self.ROUNDS_FOR_ONE * rounds).tolist()
+        return rising(*self.PENALTIES, self.ROUNDS_FOR_ONE * rounds)
 
     def polish_steps(self, rounds: int) -> int:
         return rounds
 
-    def best_near(self, anchor: Tensor, penalty: float) -> Tensor:
+    def pursuit(self) -> Callable[[Tensor, float], Tensor]:
+        return self._best_near
+
+    def _best_near(self, anchor: Tensor, penalty: float) -> Tensor:
         pull = (anchor - self._start).mul_(penalty * self._sizes)
         return torch.addcdiv(self._start, self._solved(pull, penalty), self._sizes)
 

@@ -29,6 +29,7 @@ from cocolab.pruning.calibration.moments import (
     side_by_side,
     some_positions,
 )
+from cocolab.pruning.calibration.wide import FEW_ROWS, KernelMoments, means_of_cells
 from cocolab.support.products import product
 from cocolab.support.progress import checkpoint
 
@@ -49,11 +50,7 @@ def moments_of_places(
     `metric` says how the errors in a square's cells add up. By default they are independent.
     """
     square, sizes = weight.shape[2] - 2, [output_size(batch.shape, padding) for batch in inputs]
-    # How many squares fit along each axis, at any shift, once the last one is made whole.
-    grids = [
-        (len(batch), *(n + -n % square - square + 1 for n in size))
-        for batch, size in zip(inputs, sizes, strict=True)
-    ]
+    grids = _grids(inputs, padding, square)
     positions, rows = (
         sum(map(math.prod, grids)),
         max(LEAST_ROWS, ROWS_PER_UNKNOWN * weight[0].numel()),
@@ -76,6 +73,34 @@ def moments_of_places(
                 add_gram(gram, as_rows(pixels))
     outputs = sum(len(batch) * math.prod(size) for batch, size in zip(inputs, sizes, strict=True))
     return sums.moments(gram if takes_all else mirrored(gram), outputs)
+
+
+def kernel_moments_of_places(
+    inputs: Sequence[Tensor], weight: Tensor, padding: Padding
+) -> KernelMoments:
+    """The moments of a layer that is too wide, for a target that is what `weight` makes."""
+    square = weight.shape[2] - 2
+    grids = _grids(inputs, padding, square)
+    patch, chosen = Window((square + 2,) * 2, padding=padding), some_positions(grids, FEW_ROWS)
+    to_places, _, to_cells = (on_both_axes(matrix, weight) for matrix in TRANSFORMS[square])
+    products, means = means_of_cells(
+        _along_cells(to_places, cells_under(batch, patch, *where))
+        for batch, where in zip(inputs, chosen, strict=True)
+    )
+    coupling = to_cells.T @ to_cells / len(to_cells)
+    x = (means.T * to_cells.mean(dim=0)).reshape(1, 1, -1)
+    return KernelMoments((products * coupling[..., None])[None], x, weight.flatten(1) @ x.mT)
+
+
+def _grids(inputs: Sequence[Tensor], padding: Padding, square: int) -> list[tuple[int, ...]]:
+    """Each batch's samples, and the squares that fit along each axis, at any shift.
+
+    The last square is made whole.
+    """
+    return [
+        (len(batch), *(n + -n % square - square + 1 for n in output_size(batch.shape, padding)))
+        for batch in inputs
+    ]
 
 
 class _Sums:

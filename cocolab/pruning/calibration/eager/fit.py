@@ -18,8 +18,9 @@ from cocolab.pruning.calibration.eager.products import Product
 from cocolab.pruning.calibration.influence import Influence
 from cocolab.pruning.calibration.least_squares import LeastSquares
 from cocolab.pruning.calibration.moments import Moments, Window, rows_to_fit, sampled_moments
-from cocolab.pruning.calibration.places import moments_of_places
+from cocolab.pruning.calibration.places import kernel_moments_of_places, moments_of_places
 from cocolab.pruning.calibration.samples import BATCH_BYTES, LARGEST_BATCH, MOST_SAMPLES, NOT_FINITE
+from cocolab.pruning.calibration.wide import MEMORY, KernelMoments, is_too_wide, kernel_moments
 from cocolab.pruning.inputs import Inputs, each, real_tokens, run, tensors_in, unlabelled
 from cocolab.pruning.jobs import Job
 from cocolab.pruning.layers import Kind, PrunableLayer
@@ -49,7 +50,7 @@ class EagerFit:
 
     layer: PrunableLayer
     weight: Tensor  # the dense one
-    sums: Moments
+    sums: Moments | KernelMoments
     bias: str | None  # the key of one that may change
     rectified: bool
     _solvers: dict[Tensor | None, LeastSquares] = field(default_factory=dict, init=False)
@@ -117,6 +118,7 @@ class Teacher:
         layers: Collection[PrunableLayer],
         inputs: Sequence[Inputs],
         student: nn.Module | None = None,
+        memory: int = MEMORY,
     ) -> Generator[EagerFit, None, None]:
         """Yields each layer's problem, with the teacher's targets and the student's inputs.
 
@@ -143,7 +145,8 @@ class Teacher:
                     _products_of(layer, networks[which], found[which]) for which in (0, -1)
                 )
                 thirds = zip(zip(*dense, strict=True), zip(*pruned, strict=True), strict=True)
-                sums = Moments.of_groups([_moments(layer, *pair, reals) for pair in thirds])
+                parts: list[Any] = [_moments(layer, *pair, reals, memory) for pair in thirds]
+                sums = parts[0].of_groups(parts)
                 first = dense[0][0]
                 if first.bias is not None and layer.kind is not Kind.PLACES:
                     sums = sums.with_targets_less(first.bias)
@@ -179,8 +182,12 @@ def _products_of(
 
 
 def _moments(
-    layer: PrunableLayer, dense: Sequence[Product], pruned: Sequence[Product], reals: Sequence[Any]
-) -> Moments:
+    layer: PrunableLayer,
+    dense: Sequence[Product],
+    pruned: Sequence[Product],
+    reals: Sequence[Any],
+    memory: int,
+) -> Moments | KernelMoments:
     sources, targets = [], []
     for theirs, ours, real in zip(dense, pruned, reals, strict=True):
         if theirs.source.shape != ours.source.shape:
@@ -191,6 +198,10 @@ def _moments(
         sources.append(ours.as_pictures(ours.source, real))
         targets.append(theirs.as_pictures(target, real))
     window = dense[0].window or Window()
+    if is_too_wide(layer.shape, memory, places=layer.kind is Kind.PLACES):
+        if layer.kind is Kind.PLACES:
+            return kernel_moments_of_places(sources, dense[0].weight, window.padding)
+        return kernel_moments(sources, targets, window)
     if layer.kind is Kind.PLACES:
         errors = (y - ours.output for y, ours in zip(targets, pruned, strict=True))
         return moments_of_places(sources, errors, dense[0].weight, window.padding)

@@ -12,7 +12,8 @@ from cocolab.pruning.calibration.influence import Influence
 from cocolab.pruning.calibration.least_squares import LeastSquares, floored
 from cocolab.pruning.calibration.moments import Moments, Window, moments, rows_to_fit
 from cocolab.pruning.calibration.on_graph.activations import ForwardPass, run_quickly, sources
-from cocolab.pruning.calibration.places import moments_of_places
+from cocolab.pruning.calibration.places import kernel_moments_of_places, moments_of_places
+from cocolab.pruning.calibration.wide import MEMORY, KernelMoments, is_too_wide, kernel_moments
 from cocolab.pruning.jobs import Job
 from cocolab.pruning.layers import PrunableLayer
 
@@ -102,7 +103,7 @@ class GraphFit:
 
     site: LayerSite
     constants: dict[str, Tensor]  # of the dense network
-    sums: Moments
+    sums: Moments | KernelMoments
     influence: Influence
     _solvers: dict[PrunableLayer, LeastSquares] = field(default_factory=dict, init=False)
 
@@ -113,6 +114,7 @@ class GraphFit:
         influence: Influence | None,
         dense: ForwardPass,
         pruned: ForwardPass | None = None,
+        memory: int = MEMORY,
     ) -> "GraphFit":
         """Takes inputs from the `pruned` network, if there is one, and targets from the dense.
 
@@ -128,7 +130,11 @@ class GraphFit:
             pairs = zip(targets, dense.get(site.shortcut), pruned.get(site.shortcut), strict=True)
             targets = [site.as_pictures(a - b).mul_(undo_gain).add_(y) for y, a, b in pairs]
         weight, *bias = (dense.constants[key] for key in keys)
-        if node.op == "winograd2d":
+        sums: Moments | KernelMoments
+        is_wide = is_too_wide(weight.shape, memory, places=node.op == "winograd2d")
+        if node.op == "winograd2d" and is_wide:
+            sums = kernel_moments_of_places(inputs, weight, node.attrs["padding"])
+        elif node.op == "winograd2d":
             both = zip(inputs, targets, strict=True)
             errors = (
                 (y - run_quickly(node, [x, weight, *bias]) for x, y in both) if pruned else None
@@ -136,7 +142,8 @@ class GraphFit:
             padding, metric = node.attrs["padding"], influence.between_cells
             sums = moments_of_places(inputs, errors, weight, padding, metric)
         else:
-            sums = moments(inputs, targets, site.window(weight), rows_to_fit(weight))
+            given = inputs, targets, site.window(weight)
+            sums = kernel_moments(*given) if is_wide else moments(*given, rows_to_fit(weight))
             sums = sums.with_targets_less(*bias) if bias else sums
         return cls(site, dense.constants, sums, influence)
 
