@@ -145,13 +145,9 @@ def _on_graph(
             source, dense, *bias = (values[name] for name in node.inputs)
             change = run_node(node, [source, weight - dense, *map(torch.zeros_like, bias)])
             change = by_filter(node, change) + constant[:, None]
-            # Errors at neighbouring places add up, while those of different filters hardly do,
-            # except in a Winograd layer, which is fitted so that they cancel.
-            together = (1, 2) if node.op == "winograd2d" else (2,)
-            totals[probe] += (
-                float((change * by_filter(node, found[number])).sum(dim=together).square().sum())
-                / 2
-            )
+            # Errors add up across filters too: a channel that is lost moves them all as one.
+            effects = (change * by_filter(node, found[number])).sum(dim=(1, 2))
+            totals[probe] += float(effects.square().sum()) / 2
     return {probe: total / sum(map(len, held_out)) for probe, total in totals.items()}
 
 
