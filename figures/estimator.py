@@ -110,9 +110,7 @@ def counted(logits: Tensor, dense: Tensor, labels: Tensor) -> str:
 
 
 def main(names: list[str], folder: Path) -> None:
-    print_headings(
-        "Network", "Pruned", "By labels", "From training pictures", "From test pictures"
-    )
+    print_headings("Network", "Pruned", "By labels", "From training pictures", "From test pictures")
     for name in names:
         dense = logits_of(name, None, folder)
         scored = "test" if "test" in dense else "train"

@@ -12,8 +12,8 @@ import cocolab
 from cocolab.explore.budget import accelerating, trials
 from cocolab.explore.budget.measured_latency import MeasuredLatency
 from cocolab.explore.budget.menu import Menu, Option
-from cocolab.explore.budget.option_damages import Calibrating
-from cocolab.explore.budget.search import Search
+from cocolab.explore.budget.option_damages import Probing
+from cocolab.explore.budget.option_times import OptionTimes
 from cocolab.explore.budget.space import FAMILIES, Space
 from cocolab.measure.timing import Timing
 from cocolab.support.progress import OutOfTime
@@ -52,7 +52,7 @@ def priced():
         patch.setattr(MeasuredLatency, "_row_times", row_times)
         patch.setattr(MeasuredLatency, "race", race)
         patch.setattr(MeasuredLatency, "profiles", 1)
-        patch.setattr(accelerating, "TIMED_SHARES", (0.25, 0.75))
+        patch.setattr(accelerating, "SHARES", (0.25, 0.75))
         patch.setattr(accelerating, "FAMILIES", FAMILIES[:3])
         yield
 
@@ -98,7 +98,7 @@ def test_the_front_falls_from_the_dense_network_through_the_chosen_one(result):
 
 
 def test_a_saved_choice_gives_the_same_network_with_no_search(result, tmp_path, monkeypatch):
-    monkeypatch.setattr(Search, "timed_menu", None)
+    monkeypatch.setattr(OptionTimes, "menu", None)
     result.choice.save(path := tmp_path / "choice.json")
     again = cocolab.accelerate(MODEL, X, DATA, choice=path, threads=1)
     assert torch.equal(again.compiled(UNSEEN), result.compiled(UNSEEN))
@@ -109,7 +109,7 @@ def test_a_saved_choice_gives_the_same_network_with_no_search(result, tmp_path, 
 
 def test_a_second_call_measures_nothing_again(result, monkeypatch):
     monkeypatch.setattr(MeasuredLatency, "layer_times", None)
-    monkeypatch.setattr(Calibrating, "damages", None)
+    monkeypatch.setattr(Probing, "damages", None)
     assert accelerate().choice == result.choice
     assert accelerate(distance=3 * BUDGET).speed_up > result.speed_up
     with pytest.raises(TypeError):
@@ -151,7 +151,7 @@ def test_the_time_limit_gives_the_best_so_far(monkeypatch):
     def too_slow(*unused):
         raise OutOfTime
 
-    monkeypatch.setattr(Search, "timed_menu", too_slow)
+    monkeypatch.setattr(OptionTimes, "menu", too_slow)
     with pytest.warns(UserWarning, match="cut short"):
         assert accelerate(minutes=9).speed_up == pytest.approx(2, rel=0.05)
 

@@ -18,6 +18,8 @@ from cocolab.explore.budget.choice import DENSE, PRECISIONS, Choice
 from cocolab.explore.budget.device_timings import Paths, read_timings
 from cocolab.explore.budget.judge import Budget, Judge
 from cocolab.explore.budget.menu import Menu
+from cocolab.explore.budget.option_damages import with_damages
+from cocolab.explore.budget.option_times import OptionTimes
 from cocolab.explore.budget.reasons import reasons
 from cocolab.explore.budget.records import Records
 from cocolab.explore.budget.reporting import report
@@ -35,7 +37,7 @@ from cocolab.support.pool import require_client
 from cocolab.support.progress import OutOfTime, time_limit, track
 from cocolab.zoo import describe
 
-TIMED_SHARES = (0.1, 0.25, 0.5, 0.75)
+SHARES = (0.15, 0.4, 0.7)  # of each layer, at which to time it
 FRONT = (0.25, 0.5, 2, 5, 10)  # losses to estimate the latency at, as multiples of the budget
 
 
@@ -75,7 +77,7 @@ def accelerate(
         minutes: A limit on the search. The result is then the best that was checked by that time.
         client: A `dask.distributed.Client`, whose workers calibrate. Timing stays here.
         resume: Whether to use what earlier calls have measured for this network, data and machine.
-        **flags: As for `compile`. `precision="float32"` rules integers out.
+        **flags: As for `compile`. `precision="float32"` rules integers out; "int8" allows them.
     """
     is_stated = any(each is not None for each in (drop, distance, perplexity, metric))
     budget = Budget.of(drop, distance, perplexity, metric)
@@ -160,20 +162,23 @@ def _menu(
     search: Search, trials: Trials, precisions: Sequence[str], records: Records, client: Any
 ) -> Menu:
     """Time each layer's options and measure their damage, in int8 too if that is quicker."""
-    usual, rounding = search.unpruned("float32"), dict[str, float]()
+    options = OptionTimes(search.timer, search.unpruned("float32"), ["float32"], SHARES, records)
     if "int8" in precisions:
-        rounded = trials.round()
-        if "float32" not in precisions or records.recall(["int8"], lambda: rounded.time < 1):
-            usual, network = rounded.choice, trials.networks[rounded.choice].compiled
-            rows = [row.name for row in network.build.rows if row.precision == "int8"]
-            alike = dict.fromkeys(rows, rounded.loss.damage / max(1, len(rows)))
-            rounding = records.recall(
+        choice, loss, time = trials.round()
+        if "float32" not in precisions or records.recall(["int8 pays"], lambda: time < 1):
+            network = trials.networks[choice].compiled
+            measured = records.recall(
                 ["rounding"], lambda: network.rounding_damages(search.fitting)
             )
-            rounding = rounding or alike
-    precisions = precisions if usual.precision == "int8" else ["float32"]
-    menu = search.timed_menu(usual, precisions, TIMED_SHARES, records)
-    return search.with_damages(menu, rounding, records, client)
+            rows = [row.name for row in network.build.rows if row.precision == "int8"]
+            options = replace(
+                options,
+                dense=choice,
+                precisions=precisions,
+                rounding=measured or dict.fromkeys(rows, loss.damage / max(1, len(rows))),
+                rounds_freely=trials.judge.bound(loss) < trials.judge.budget.allowed / 2,
+            )
+    return with_damages(options.menu(), search.fitting, records, client)
 
 
 def _estimates(search: Search, trials: Trials, menu: Menu, records: Records) -> Iterator[Point]:

@@ -16,6 +16,8 @@ from cocolab.errors import CocolabWarning, InputError
 from cocolab.explore.budget.choice import Choice
 from cocolab.explore.budget.device_timings import Paths
 from cocolab.explore.budget.menu import Menu
+from cocolab.explore.budget.option_damages import with_damages
+from cocolab.explore.budget.option_times import OptionTimes
 from cocolab.explore.budget.records import Records
 from cocolab.explore.budget.search import Search
 from cocolab.explore.budget.space import Family
@@ -93,14 +95,15 @@ def _best_within(budget: float, search: Search, scorer: Scorer) -> Choice:
     if (longest := latency(dense)) <= budget:
         return dense
     wanted, _ = scorer.outputs(space.model, "Judging")  # unsuitable data fails before the long work
-    menu = search.timed_menu(dense, [dense.precision], TIMED_SHARES, records)
+    menu = OptionTimes(timer, dense, [dense.precision], TIMED_SHARES, records).menu()
     quickest = menu.choice(menu.within_time(0))
     if (shortest := min(latency(quickest), longest)) > budget:
         raise InputError(
             f"No recipe meets latency_ms={budget:g}: the best possible {timer.where} "
             f"is {shortest:.3g} ms. Allow that much, or use more threads or a smaller input."
         )
-    paths = partial(_spread, search.with_damages(menu, {}, records)), partial(_even, search, dense)
+    menu = with_damages(menu, search.fitting, records)
+    paths = partial(_spread, menu), partial(_even, search, dense)
     finalists = [_largest_within(budget, p, latency, shortest, longest) or quickest for p in paths]
 
     def merit(finalist: Choice) -> float:

@@ -42,6 +42,7 @@ class Menu:
     options: Mapping[str, list[Option]]
     rows: Mapping[str, str]  # what the compiler calls each layer
     feeders: Mapping[str, Collection[str]]  # the layers that shrink when one drops channels
+    rounds_freely: bool = True  # so that float32 is wanted only where it is quicker
 
     @property
     def dense(self) -> Selection:

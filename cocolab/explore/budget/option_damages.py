@@ -7,21 +7,22 @@ from typing import Any
 import numpy as np
 
 from cocolab.explore.budget.menu import Menu, Option
+from cocolab.explore.budget.option_times import LEAST_GAIN
 from cocolab.explore.budget.records import Records
 from cocolab.explore.budget.space import Space
 from cocolab.pruning.allocation.sensitivity import damages, interpolated
 from cocolab.pruning.jobs import WINOGRAD
-from cocolab.support.pool import Pool
+from cocolab.support.pool import Pool, open_pool
 
 MOST_PROBES = 3  # for a layer in a family
-LEAST_STEP = 3.5  # between two probes, in the weights lost for each that is kept
+STEP = 5  # between two probes, in the weights lost for each that is kept
 
 Probe = tuple[str, str, float]  # a family, a layer, and the share of it that stays
 
 
 @dataclass(frozen=True)
-class Calibrating:
-    """What a worker needs to probe layers."""
+class Probing:
+    """What a worker needs to probe layers. With no samples, damage is the weight that is lost."""
 
     space: Space
     samples: Any
@@ -42,30 +43,67 @@ class Calibrating:
         return [measured.get(jobs[probe]) for probe in probes]
 
 
-def with_damages(menu: Menu, rounding: Mapping[str, float], pool: Pool, records: Records) -> Menu:
-    """The menu with each option's damage, and without those whose damage cannot be measured.
+def with_damages(menu: Menu, samples: Any, records: Records, client: Any = None) -> Menu:
+    """The menu with each option's damage, and without those whose damage cannot be measured."""
+    if len(menu.space.families) > 1:
+        with open_pool(Probing(menu.space, None), None) as pool:
+            menu = _screened(menu, _probed(menu, pool, records, "weights lost"))
+    with open_pool(Probing(menu.space, samples), client) as pool:
+        found = _probed(menu, pool, records, "damages")
+    options = {
+        name: [
+            each._replace(damage=each.damage + damage)
+            for each, damage in zip(own, found[name], strict=True)
+            if not np.isnan(damage)
+        ]
+        for name, own in menu.options.items()
+    }
+    return replace(menu, options=options)
 
-    `rounding` is the damage that int8 does in each row, and `pool` shares a `Calibrating`.
+
+def _screened(menu: Menu, lost: Mapping[str, list[float]]) -> Menu:
+    """Leave out each option that another beats in time and in weight lost, as probes are dear.
+
+    Weights can be compared only within a form: among taps, among places, or as whole channels,
+    which a refit makes up for best.
     """
+    forms = {f.name: f.scheme for f in menu.space.families if f.scheme in (WINOGRAD, "channel")}
+
+    def survivors(options: list[Option], losses: list[float]) -> list[Option]:
+        noise = LEAST_GAIN * options[0].time
+
+        def beats(other: Option, own: Option) -> bool:
+            is_rival = other.family != own.family or other.precision != own.precision
+            is_alike = other.entry is not None and forms.get(other.family) == forms.get(own.family)
+            may_serve = other.precision == own.precision or menu.rounds_freely
+            return is_rival and is_alike and may_serve and other.time <= own.time + noise
+
+        pairs = list(zip(options, losses, strict=True))
+        return [
+            own
+            for own, loss in pairs
+            if not any(less < loss and beats(other, own) for other, less in pairs)
+        ]
+
+    return replace(menu, options={k: survivors(own, lost[k]) for k, own in menu.options.items()})
+
+
+def _probed(menu: Menu, pool: Pool, records: Records, title: str) -> dict[str, list[float]]:
+    """The damage of each option's zeros, on lines through a few probes. NaN if it is unknown."""
     known: dict[tuple[str, str], dict[float, float]] = {}
     parts = _parts(menu, pool.size)
-    keys = [["damages", part] for part in parts]
-    results = records.recall_all(keys, pool, Calibrating.damages, parts)
+    results = records.recall_all([[title, part] for part in parts], pool, Probing.damages, parts)
     for part, found in zip(parts, results, strict=True):
         for (family, name, share), damage in zip(part, found, strict=True):
             if damage is not None:
                 known.setdefault((family, name), {})[share] = damage
 
-    def damaged(name: str, option: Option) -> Option:
-        pruning = interpolated([option.share], known[option.family, name])[0] if option.entry else 0
-        rounded = rounding.get(menu.rows.get(name, ""), 0) if option.precision == "int8" else 0
-        return option._replace(damage=float(pruning + rounded))
+    def damage_of(name: str, option: Option) -> float:
+        if (points := known.get((option.family, name))) is None:
+            return np.nan if option.entry else 0.0
+        return float(interpolated([option.share], points)[0])
 
-    options = {
-        name: [damaged(name, o) for o in own if o.entry is None or (o.family, name) in known]
-        for name, own in menu.options.items()
-    }
-    return replace(menu, options=options)
+    return {name: [damage_of(name, each) for each in own] for name, own in menu.options.items()}
 
 
 def _parts(menu: Menu, workers: int) -> list[list[Probe]]:
@@ -74,17 +112,17 @@ def _parts(menu: Menu, workers: int) -> list[list[Probe]]:
     for number, (name, options) in enumerate(menu.options.items()):
         for family in menu.space.families:
             shares = sorted({each.share for each in options if each.family == family.name})
-            for share in _probed(shares):
+            for share in _a_few_of(shares):
                 part = parts.setdefault((family.scheme == WINOGRAD, number % workers), [])
                 part.append((family.name, name, share))
     return list(parts.values())
 
 
-def _probed(shares: Sequence[float]) -> list[float]:
-    """A few of the shares, evenly spread. The lightest is always one, as it is the likeliest."""
+def _a_few_of(shares: Sequence[float]) -> list[float]:
+    """Cut the range of the shares into equal steps, and take the one in the middle of each."""
     if not shares:
         return []
     odds = np.log(1 / np.array(shares) - 1)
-    count = min(MOST_PROBES, 1 + int(np.ptp(odds) / np.log(LEAST_STEP)))
-    wanted = np.linspace(odds.min(), odds.max(), count)
+    count = int(np.clip(np.ceil(np.ptp(odds) / np.log(STEP) - 0.5), 1, MOST_PROBES))
+    wanted = odds.min() + np.ptp(odds) * (np.arange(count) + 0.5) / count
     return sorted({shares[np.abs(odds - each).argmin()] for each in wanted})

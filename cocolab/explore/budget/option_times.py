@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product, zip_longest
 
@@ -33,23 +33,30 @@ class OptionTimes:
     precisions: Sequence[str]
     shares: Sequence[float]  # at which to time, rising
     records: Records
+    rounding: Mapping[str, float] = field(default_factory=dict)  # the damage of int8, by row
+    rounds_freely: bool = True  # or else float32 is worth pruning, even if int8 is quicker
 
     def menu(self) -> Menu:
-        """Each layer's dense options, and the pruned ones that save time. Damage is left at 0."""
+        """Each layer's dense options, and the pruned ones that save time. Zeros do no damage yet."""
         space = self.timer.space
         options: dict[str, list[Option]] = {name: [] for name in self._usual}
         for precision in sorted(self.precisions, key=lambda each: each != self.dense.precision):
             for name, time in self._unpruned(precision).items():
                 if self._may_have(name, precision):
                     time += self._conversions(name, precision)
-                    options[name].append(Option(DENSE, 1.0, None, precision, time))
+                    options[name].append(
+                        self._option(name, DENSE, Level(1.0, None), precision, time)
+                    )
         pairs = [pair for pair in product(space.families, self.precisions) if self._suits(*pair)]
         for family, precision in track(pairs, "Timing the options"):
             for name, points in self._points(family, precision).items():
                 options[name] += self._options_along(name, points, family, precision)
-        for name in filter(self._is_spoilt, options):
-            options[name] = [each._replace(precision="float32") for each in options[name]]
-        return Menu(space, options, self._rows, self._feeders)
+        return Menu(space, options, self._rows, self._feeders, self.rounds_freely)
+
+    def _option(self, name: str, family: str, level: Level, precision: str, time: float) -> Option:
+        if precision == "float32" or self._is_spoilt(name):
+            return Option(family, *level, "float32", time)
+        return Option(family, *level, "int8", time, self.rounding.get(self._rows.get(name, ""), 0))
 
     def _points(self, family: Family, precision: str) -> dict[str, dict[float, float]]:
         """Each layer's time by share, from the sparsest up to the first that saves nothing."""
@@ -65,7 +72,7 @@ class OptionTimes:
                 times = self._with_feeders(times, chosen, precision)
             for name, level in chosen.items():
                 points[name][level.share] = times[name] + self._conversions(name, precision)
-            gaining = [n for n in gaining if self._gains(n, points[n][chosen[n].share])]
+            gaining = [n for n in gaining if self._gains(n, precision, points[n][chosen[n].share])]
         return points
 
     def _options_along(
@@ -75,18 +82,20 @@ class OptionTimes:
 
         Past the last that gained, the line goes on straight: the dense layer has another kernel.
         """
-        shares = sorted(share for share, time in points.items() if self._gains(name, time))
+        shares = sorted(
+            share for share, time in points.items() if self._gains(name, precision, time)
+        )
         if not shares:
             return
         times = np.maximum.accumulate([points[share] for share in shares])
-        to_dense = (self._usual[name] - times[-1]) / (1 - shares[-1])
+        to_dense = (self._to_beat(name, precision) - times[-1]) / (1 - shares[-1])
         before = (shares[-2], times[-2]) if len(shares) > 1 else (0.0, 0.0)
         slope = max(to_dense, (times[-1] - before[1]) / (shares[-1] - before[0]))
         too_light = min(points.keys() - shares, default=1.0)
         for share, entry in self.timer.space.levels[family.name][name]:
             time = float(np.interp(share, shares, times) + slope * max(0, share - shares[-1]))
-            if shares[0] <= share < too_light and self._gains(name, time):
-                yield Option(family.name, share, entry, precision, time)
+            if shares[0] <= share < too_light and self._gains(name, precision, time):
+                yield self._option(name, family.name, Level(share, entry), precision, time)
 
     def _with_feeders(self, times: Times, pruned: Collection[str], precision: str) -> Times:
         """Credit each layer that drops channels with what that saves in the layers before it."""
@@ -94,8 +103,9 @@ class OptionTimes:
         sides = Counter([*pruned, *(feeder for own in feeders.values() for feeder in own)])
 
         # A layer that shrank on both sides has gained half by each.
-        saved = {name: (dense[name] - times[name]) / count for name, count in sides.items()}
-        return {k: dense[k] - sum(saved[n] for n in (k, *feeders[k])) for k in pruned}
+        saved = {k: (1 - times[k] / dense[k]) / n if dense[k] else 0 for k, n in sides.items()}
+        before = {k: sum(saved[n] * self._usual[n] for n in own) for k, own in feeders.items()}
+        return {k: dense[k] * (1 - saved[k]) - before[k] for k in pruned}
 
     def _pruned(self, levels: Mapping[str, Level], precision: str) -> Times:
         recipe = self.timer.space.recipe_with({name: its for name, (_, its) in levels.items()})
@@ -129,8 +139,13 @@ class OptionTimes:
 
         return self.records.recall(["times", self.dense.to_json(), choice.to_json()], measure)
 
-    def _gains(self, name: str, time: float) -> bool:
-        return time < (1 - LEAST_GAIN) * self._usual[name]
+    def _gains(self, name: str, precision: str, time: float) -> bool:
+        return time < (1 - LEAST_GAIN) * self._to_beat(name, precision)
+
+    def _to_beat(self, name: str, precision: str) -> float:
+        if self.rounds_freely or precision == self.dense.precision:
+            return self._usual[name]
+        return self._unpruned(precision)[name] + self._conversions(name, precision)
 
     def _suits(self, family: Family, precision: str) -> bool:
         return precision in family.precisions and bool(self.timer.space.levels[family.name])

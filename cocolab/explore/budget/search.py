@@ -1,4 +1,4 @@
-"""What `fit` and `accelerate` share: the checked input, the timer, and the making of the menu."""
+"""What `fit` and `accelerate` share: the checked input, the timer, and making a choice real."""
 
 import warnings
 from collections.abc import Mapping, Sequence
@@ -19,10 +19,6 @@ from cocolab.explore.budget.choice import Choice
 from cocolab.explore.budget.device_latency import DeviceLatency
 from cocolab.explore.budget.device_timings import Paths, read_timings
 from cocolab.explore.budget.measured_latency import MeasuredLatency
-from cocolab.explore.budget.menu import Menu
-from cocolab.explore.budget.option_damages import Calibrating, with_damages
-from cocolab.explore.budget.option_times import OptionTimes
-from cocolab.explore.budget.records import Records
 from cocolab.explore.budget.space import Family, Space
 from cocolab.explore.study.study import repeatable
 from cocolab.graph.pytorch.modules import plain_copy, require_eval
@@ -31,7 +27,6 @@ from cocolab.pruning import Recipe, prune
 from cocolab.pruning.analysis.advice import ReachWarning
 from cocolab.pruning.calibration.samples import MOST_SAMPLES
 from cocolab.pruning.recipe import require_recipe
-from cocolab.support.pool import open_pool
 
 HELD_OUT = 4  # one sample in so many is never fitted to, and judges
 
@@ -109,17 +104,6 @@ class Search:
         flags = replace(self.flags, precision=choice.precision, tune=tune).by_name
         rounding = {"data": data, "float32": choice.float32} if choice.precision == "int8" else {}
         return Made(pruned, compile(pruned, space.example, **flags, **rounding))
-
-    def timed_menu(
-        self, dense: Choice, precisions: Sequence[str], shares: Sequence[float], records: Records
-    ) -> Menu:
-        return OptionTimes(self.timer, dense, precisions, shares, records).menu()
-
-    def with_damages(
-        self, menu: Menu, rounding: Mapping[str, float], records: Records, client: Any = None
-    ) -> Menu:
-        with open_pool(Calibrating(self.space, self.fitting), client) as pool:
-            return with_damages(menu, rounding, pool, records)
 
 
 def _split(data: Any) -> tuple[list[Tensor], list[Sample]]:

@@ -13,7 +13,6 @@ import torch
 from torch import Tensor, nn
 
 from cocolab.errors import InputError
-from cocolab.graph import run_node
 from cocolab.pruning.analysis.advice import warn
 from cocolab.pruning.calibration.eager.fit import DataDependentFlow, Teacher, is_sequence_model
 from cocolab.pruning.calibration.eager.gradients import (
@@ -22,7 +21,7 @@ from cocolab.pruning.calibration.eager.gradients import (
     weight_gradients,
 )
 from cocolab.pruning.calibration.method import Calibration
-from cocolab.pruning.calibration.on_graph.activations import ForwardPass
+from cocolab.pruning.calibration.on_graph.activations import ForwardPass, run_quickly
 from cocolab.pruning.calibration.on_graph.fit import GraphFit, only_use, read_once, site_of
 from cocolab.pruning.calibration.on_graph.gradients import (
     by_filter,
@@ -36,6 +35,7 @@ from cocolab.support.progress import track
 
 ROUNDS = 4
 PASS_FLOPS, FEWEST_SAMPLES, MOST_SAMPLES = 0.7e12, 128, 1024
+USUAL_POWER = 1.4  # see `interpolated`
 _TINY = 1e-30
 _TOO_LARGE = "The network's values are too large. Normalise the data."
 
@@ -143,7 +143,7 @@ def _on_graph(
         for probe, (number, weight, constant) in fits.items():
             node = nodes[number]
             source, dense, *bias = (values[name] for name in node.inputs)
-            change = run_node(node, [source, weight - dense, *map(torch.zeros_like, bias)])
+            change = run_quickly(node, [source, weight - dense, *map(torch.zeros_like, bias)])
             change = by_filter(node, change) + constant[:, None]
             # Errors add up across filters too: a channel that is lost moves them all as one.
             effects = (change * by_filter(node, found[number])).sum(dim=(1, 2))
@@ -164,6 +164,6 @@ def interpolated(shares: Sequence[float], known: Mapping[float, float]) -> np.nd
     x, wanted = odds(probed), odds(shares)
     # Pruning more never truly does less damage, whatever a noisy probe says.
     y = np.maximum.accumulate(np.log([known[share] + _TINY for share in probed])) + 1e-3 * x
-    slope = max(1.0, (y[-1] - y[0]) / (x[-1] - x[0])) if len(x) > 1 else 1.0
+    slope = max(1.0, (y[-1] - y[0]) / (x[-1] - x[0])) if len(x) > 1 else USUAL_POWER
     beyond = slope * (wanted - wanted.clip(x[0], x[-1]))
     return np.exp(np.interp(wanted, x, y) + beyond)
