@@ -23,7 +23,7 @@ BUDGET = 0.1
 
 
 def network():
-    """Its first layer makes each feature twice, so half of the second's channels say nothing new."""
+    """Its first layer makes each feature twice, so the second can do without half."""
     torch.manual_seed(0)
     layers = nn.Linear(16, 64), nn.ReLU(), nn.Linear(64, 32), nn.ReLU(), nn.Linear(32, 8)
     with torch.no_grad():

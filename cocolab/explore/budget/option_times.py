@@ -37,7 +37,7 @@ class OptionTimes:
     rounds_freely: bool = True  # or else float32 is worth pruning, even if int8 is quicker
 
     def menu(self) -> Menu:
-        """Each layer's dense options, and the pruned ones that save time. Zeros do no damage yet."""
+        """Each layer's dense options, and the pruned ones that save time, not yet probed."""
         space = self.timer.space
         options: dict[str, list[Option]] = {name: [] for name in self._usual}
         for precision in sorted(self.precisions, key=lambda each: each != self.dense.precision):
