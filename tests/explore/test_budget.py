@@ -140,3 +140,9 @@ def test_repeated_samples_are_not_both_fitted_to_and_judged_by(task):
     fitting, held_out = search._split(task[2].repeat_interleave(2, 0))
     both = torch.cat([torch.stack(fitting), *(inputs for inputs, _ in held_out)])
     assert len(both.unique(dim=0)) == len(both) == len(task[2])
+
+
+def test_int8_is_calibrated_on_the_data_that_fit_was_given(task, priced):
+    model, example, _ = task
+    recipe = cocolab.fit(*task, latency_ms=DENSE_MS / 3, precision="int8", threads=1)
+    assert sum(times(cocolab.prune(model, recipe, example=example)).values()) <= DENSE_MS / 3

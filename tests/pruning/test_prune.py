@@ -225,3 +225,16 @@ def test_training_mode_and_broken_weights_are_refused(model):
     model.mix.weight.data[1, 2] = torch.nan
     with pytest.raises(InputError, match="'mix' has NaN"):
         prune(model.eval(), Recipe())
+
+
+@pytest.mark.parametrize("usual", ["pattern", "winograd", lambda weight, scores: weight > 0])
+def test_a_layer_may_name_its_own_scheme(usual):
+    torch.manual_seed(0)
+    model = nn.Sequential(*(nn.Conv2d(8, 8, 3, padding=1) for _ in range(4))).eval()
+    own = {"1": {"scheme": "channel"}, "2": {"scheme": "winograd"}}
+    recipe = Recipe(patterns=None, connectivity=4, layers=own)
+    pruned = prune(model, recipe, scheme=usual, example=torch.randn(1, 8, 6, 6))
+    assert pruned[1].weight.any(dim=(0, 2, 3)).sum() == 2
+    assert pruned[1].weight.count_nonzero() == 8 * 2 * 9
+    assert pruned[2].weight.count_nonzero() == 8 * 8 * 9  # a quarter of 9, for each of 4 outputs
+    assert [hasattr(layer, "square") for layer in pruned[1:]] == [False, True, usual == "winograd"]
