@@ -33,7 +33,7 @@ def network():
 
 
 MODEL = network()
-DATA, UNSEEN = torch.randn(2, 400, 16, generator=torch.Generator().manual_seed(1))
+DATA, UNSEEN = torch.randn(2, 200, 16, 16, generator=torch.Generator().manual_seed(1))
 X = DATA[:1]
 
 
@@ -73,7 +73,8 @@ def result(priced):
 
 
 def test_it_spends_the_budget_and_keeps_it_on_new_samples(result):
-    assert BUDGET / 3 < result.loss.value <= BUDGET
+    quicker = result.front[result.front["speed_up"] > result.speed_up]
+    assert result.loss.value <= BUDGET < quicker["loss"].min()
     assert distance_of(result.compiled) == pytest.approx(result.loss.value, rel=0.2)
     assert result.latency_ms == pytest.approx(race(None, result.compiled)[0].median)
     assert result.speed_up > 3  # of which int8 gives 2

@@ -110,7 +110,8 @@ def accelerate(
             judge = Judge(search.held_out, dense.compiled, budget, card, batch)
         if choice is not None:
             made = search.make(choice, search.timer.flags.tune)
-            result = report(search, dense, choice, made, judge, judge and judge.loss(made.compiled))
+            loss = judge.loss(made.compiled) if judge else None
+            result = report(search, dense, choice, made, judge, loss)
         else:
             assert judge is not None
             records = Records(_folder_for(search, dense, timings), resume=resume)

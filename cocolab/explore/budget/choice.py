@@ -58,7 +58,7 @@ class Choice:
             raise FormatError(f"{path} is in format {shown(version)}. Upgrade cocolab to read it.")
         try:
             refuse_unknown(values, _FIELDS, "field")
-            return cls(**values | {"recipe": Recipe.from_json(json.dumps(values["recipe"]))})
+            return cls(Recipe.from_json(json.dumps(values.pop("recipe"))), **values)
         except InputError as error:
             raise FormatError(f"In {path}: {error}") from None
 

@@ -11,7 +11,7 @@ from cocolab.explore.budget.option_times import LEAST_GAIN
 from cocolab.explore.budget.records import Records
 from cocolab.explore.budget.space import Space
 from cocolab.pruning.allocation.sensitivity import damages, interpolated
-from cocolab.pruning.jobs import WINOGRAD
+from cocolab.pruning.jobs import WINOGRAD, Job
 from cocolab.support.pool import Pool, open_pool
 
 MOST_PROBES = 3  # for a layer in a family
@@ -29,7 +29,7 @@ class Probing:
 
     def damages(self, probes: Sequence[Probe]) -> list[float | None]:
         """Each probe's damage, if it can be measured. All are of the plain or the Winograd form."""
-        jobs, model = {}, self.space.model
+        jobs, model = dict[Probe, Job](), self.space.model
         for family in self.space.families:
             if any(name == family.name for name, _, _ in probes):
                 ladders = self.space.ladders(family)

@@ -57,7 +57,7 @@ def report(
         choice=choice,
         dense=dense.compiled,
         rounded=rounded,
-        budget=judge and judge.budget,
+        budget=judge.budget if judge else None,
         loss=loss,
         latency_ms=time * dense_ms,
         dense_ms=dense_ms,

@@ -123,7 +123,7 @@ class Space:
 
         converted = tuple(k for k in self.layers if scheme_of(recipe, k, self.scheme) == WINOGRAD)
         planner, graph = cached(self._traces, converted, traced, size=2)
-        zeroed = {}
+        zeroed: dict[str, Tensor] = {}
         for job in plan(planner.layers, recipe, planner.flow, self.scheme, {}, advise=False):
             weight = job.layer.weight.detach() * job.mask_by_magnitude()
             zeroed |= dict.fromkeys(job.layer.keys, weight)

@@ -93,7 +93,7 @@ class Trials:
         for choice in sorted(held, key=lambda each: self.done[each].loss.damage):
             if best is None or clearly_faster(times[choice].rounds, times[best].rounds):
                 best = choice
-        return best and self.done[best]
+        return self.done[best] if best else None
 
     def points(self) -> list[Point]:
         return [Point(c, time, loss.value, checked=True) for c, loss, time in self.done.values()]

@@ -54,7 +54,7 @@ class Ladders:
 
     def probes(self, wanted: Mapping[PrunableLayer, Sequence[Level]]) -> dict[Job, float]:
         """A job for each of these levels, with the share of its layer that it keeps."""
-        found = {}
+        found: dict[Job, float] = {}
         for row in zip_longest(*wanted.values()):
             levels = {layer: level for layer, level in zip(wanted, row, strict=True) if level}
             jobs = self._jobs_at({layer.name: level for layer, level in levels.items()})
