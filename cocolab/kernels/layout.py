@@ -167,7 +167,7 @@ def layouts_for_window(
 
     def cost(pair: tuple[Layout, Layout]) -> tuple[float, int]:
         source, made = pair
-        conversion = 1.0 if source == current else 1.15
+        conversion = 1.0 if source == current else 1.1 if source.grid == current.grid else 1.15
         favour = 0.8 if made.grid == preferred else 1.0
         vectors = made.slices * math.prod(made.tile)
         return favour * conversion * vectors, made.slices * sum(made.tile)

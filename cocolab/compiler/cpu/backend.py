@@ -6,7 +6,7 @@ from functools import partial
 
 from cocolab.compiler.backend import Build
 from cocolab.compiler.cpu.formats import runs_on_tiles, store_weights
-from cocolab.compiler.cpu.grids import usual_grid
+from cocolab.compiler.cpu.grids import int8_grids, usual_grid
 from cocolab.compiler.cpu.guarding import guards_for, may_spread_nan
 from cocolab.compiler.cpu.integers import codings_in
 from cocolab.compiler.cpu.lowering import CpuLowering
@@ -120,6 +120,7 @@ class Cpu:
             CpuProgram(graph, flags.threads),
             scheduler=scheduler,
             grid=grid or usual_grid(graph, convolutions, flags),
+            grids=int8_grids(graph, convolutions, flags) if by_node and not grid else {},
             ranges=by_node,
             codings=codings_in(graph, convolutions, pools, by_node, flags.machine.dot),
             own_kernel=kernel,

@@ -44,6 +44,7 @@ class CpuLowerer(Lowerer):
 class CpuLowering(Lowering[CpuProgram]):
     scheduler: Scheduler
     grid: Grid | None  # for the convolutions to prefer; other layers follow them
+    grids: dict[str, Grid]  # for those that prefer another
     ranges: dict[str, Range]  # of the layers that were calibrated for int8
     codings: Codings
     own_kernel: UserKernel | None

@@ -4,7 +4,7 @@ Costs are in the time of one vector multiply-add.
 """
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, ClassVar, NamedTuple
 
 import numpy as np
@@ -30,6 +30,8 @@ class Problem:
     threads: int
     methods: tuple[str, ...]  # the substitutes that the flags allow
     flags: Selection
+    # Whether the input has to be converted first, for a method that cannot read any layout.
+    is_in_other_tiles: bool = field(default=False, kw_only=True)
 
     @property
     def chunk_options(self) -> Sequence[int]:

@@ -62,8 +62,9 @@ def _on_tiles(cpu: CpuLowering, node: Node) -> str:
     program, storage, bias = cpu.program, cpu.storages[node.name], bias_of(cpu, node)
     (x, _, _, residual), codings = weighted_inputs(node, node.inputs), cpu.codings
     shape, windows = _shape_before_pool(cpu, node), windows_of(node, storage.shape)
-    current, square = program.layout_of(x), _square(cpu, node) or 1
-    reads, writes = layouts_for_window(current, shape, windows, cpu.lanes, cpu.grid, square)
+    current, grid = program.layout_of(x), cpu.grids.get(node.name, cpu.grid)
+    square = _square(cpu, node) or 1
+    reads, writes = layouts_for_window(current, shape, windows, cpu.lanes, grid, square)
     layer = _scheduled(cpu, node, _layer(cpu, node, writes), reads, writes)
     cpu.layers.append(layer)
     if layer.schedule and METHODS[layer.schedule.method].reads_any_layout:
@@ -94,9 +95,9 @@ def _scheduled(cpu: CpuLowering, node: Node, layer: Layer, reads: Layout, writes
         bits = 0 if layer.square else sum_bits(storage, coding.levels)
         layer = replace(layer, dot=coding.dot, levels=coding.levels, sum_bits=bits)
         cpu.in_int8.add(node.name)
-    task = Task(
-        layer, storage, cpu.target, cpu.threads, methods, flags.for_tuning("layer"), reads, writes
-    )
+    current, bounds = cpu.program.layout_of(node.inputs[0]), flags.for_tuning("layer")
+    task = Task(layer, storage, cpu.target, cpu.threads, methods, bounds, reads, writes)
+    task = replace(task, is_in_other_tiles=current != reads and current.grid.lanes > 1)
     cpu.tasks[node.name] = task
     return replace(layer, schedule=cpu.scheduler(task))
 

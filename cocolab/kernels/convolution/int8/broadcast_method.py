@@ -36,6 +36,7 @@ _BAND_VECTORS = 16  # of the result, whose sums wait in the scratch memory toget
 
 # Costs: of a load and of starting a tap; of a vector of the input, and of one of the result.
 _LOAD, _VISIT, _TRANSPOSE, _FINISH, _SEPARATE_POOL = 0.3, 30, 12, 13, 12
+_CONVERSION = 3  # of a word, from one layout to another
 _FITTED = 0.92  # the measured time over the cost
 
 Border = tuple[int, ...]  # the taps of an output's window that fall inside the picture
@@ -86,7 +87,9 @@ class BroadcastMethod(Method):
         return rows + group * ceil_div(layer.weight[0], schedule.filters) + finish
 
     def time(self, problem: Problem) -> float:
-        return _FITTED * super().time(problem)
+        """Less that of the conversion that other methods would need."""
+        words = math.prod(problem.layer.input[1:]) / problem.target.dot.width
+        return _FITTED * super().time(problem) - _CONVERSION * words * problem.is_in_other_tiles
 
     def tiled(self, layer: Layer) -> None:
         return None
