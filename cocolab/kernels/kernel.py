@@ -8,7 +8,9 @@ and does one chunk of one step. It names its arguments in a `NamedTuple` whose f
 `int`, a `Place` in the arena, a list of those, or an array that is kept among the plan's constants.
 """
 
+import math
 from dataclasses import dataclass
+from itertools import pairwise
 from typing import TYPE_CHECKING, Annotated, Any, ClassVar, NamedTuple, get_args
 
 import numpy as np
@@ -84,3 +86,22 @@ def share_out(
     wanted = 1 if threads == 1 else min(each * threads, items * work_each // 10_000)
     size = ceil_div(items, max(1, wanted))
     return ceil_div(items, size), size
+
+
+def rows_to_cut(rows: int, threads: int) -> tuple[int, int]:
+    """How many of a table's rows the threads cannot share evenly, and into how many parts each."""
+    left = rows % threads * (rows < 8 * threads)
+    return left, threads // math.gcd(threads, left)
+
+
+def share_table(rows: int, cols: int, threads: int) -> list[tuple[int, int, int]]:
+    """Chunks of a table whose rows are dear to start: each one's row, first and last column."""
+    left, parts = rows_to_cut(rows, threads)
+    edges = sorted({cols * part // parts for part in range(parts + 1)})
+    whole = [(row, 0, cols) for row in range(rows - left)]
+    cut = [(row, *run) for run in pairwise(edges) for row in range(rows - left, rows)]
+
+    def share(chunks: list[tuple[int, int, int]], seat: int) -> list[tuple[int, int, int]]:
+        return chunks[len(chunks) * seat // threads : len(chunks) * (seat + 1) // threads]
+
+    return [chunk for seat in range(threads) for chunk in share(whole, seat) + share(cut, seat)]

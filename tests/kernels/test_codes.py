@@ -116,10 +116,24 @@ def test_filters_across_the_lanes_read_tiles_that_the_stride_does_not_divide(
     model, x = Lambda(forward, **layers), 3 * torch.randn(2, 3, 28, 27)
     cpu, build = built(model, x, target=dot_target, threads=3)
     assert [layer.schedule.method for layer in build.layers[1:]] == ["broadcast"] * 3
-    assert [row.steps for row in build.rows[1:3]] == [
-        4,
-        4,
-    ]  # two for each sample, and no conversion
+    assert [row.steps for row in build.rows[1:3]] == [2, 2]  # a step for each sample, and no more
+    assert torch.equal(answer(cpu, build, x), forward(model, x, rounded))
+
+
+@pytest.mark.parametrize("dot_target", ["avx512"], indirect=True)
+def test_each_size_of_picture_takes_its_own_grid(dot_target):
+    layers = {"stem": nn.Conv2d(3, 64, 3, 2, 1), "large": nn.Conv2d(64, 64, 3, padding=1)}
+    layers |= {"halving": nn.Conv2d(64, 16, 3, 2, 1), "small": nn.Conv2d(16, 8, 3, padding=1)}
+
+    def forward(m, x, rounded=lambda x: x):
+        for name in layers:
+            x = getattr(m, name)(rounded(x))
+        return x
+
+    model = Lambda(forward, **{name: whole(layer) for name, layer in layers.items()})
+    x = 3 * torch.randn(1, 3, 112, 112)
+    cpu, build = built(model, x, target=dot_target, threads=2)
+    assert [layer.tile for layer in build.layers] == [(7, 28), (7, 28), (7, 7), (7, 7)]
     assert torch.equal(answer(cpu, build, x), forward(model, x, rounded))
 
 

@@ -2,6 +2,7 @@
 
 import random
 from dataclasses import replace
+from itertools import product
 
 import pytest
 import torch
@@ -10,6 +11,7 @@ from torch import nn
 import cocolab
 from cocolab.kernels.convolution.methods import choose_schedule
 from cocolab.kernels.convolution.winograd.method import WinogradMethod
+from cocolab.kernels.kernel import share_table
 from cocolab.tuning import task
 from tests.support import Lambda, assert_matches, with_patterns
 
@@ -116,3 +118,12 @@ def test_no_field_of_a_schedule_changes_the_answer(seed, monkeypatch):
     monkeypatch.setattr(task, "choose_schedule", choose)
     layer = with_patterns(nn.Conv2d(11, 14, 1 + seed % 2 * 2), count=2)
     check(layer, rng, sides=(9, 30), storage=rng.choice(["auto", "block", "dense"]))
+
+
+@pytest.mark.parametrize("threads", [1, 2, 3, 8])
+def test_threads_share_each_cell_of_a_table_once(threads):
+    for rows, cols in product([1, 2, 7, 70], [1, 3, 8]):
+        chunks = share_table(rows, cols, threads)
+        cells = [(row, col) for row, first, last in chunks for col in range(first, last)]
+        assert sorted(cells) == list(product(range(rows), range(cols)))
+    assert share_table(3, 4, 2) == [(0, 0, 4), (2, 0, 2), (1, 0, 4), (2, 2, 4)]

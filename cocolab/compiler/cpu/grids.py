@@ -42,7 +42,7 @@ def int8_grids(graph: Graph, convolutions: Mapping[str, Storage], flags: Flags) 
     for node in nodes:
         windows, sides = windows_of(node, convolutions[node.name].shape), _sides_read(graph, node)
         by_size.setdefault(tuple(map(Window.positions, windows, sides)), []).append(node)
-    grids, squares = {}, set()
+    grids, squares = dict[str, Grid](), set[int]()
     for size, own in by_size.items():
         is_pruned_so = any(node.op == "winograd2d" for node in own)
         square = 4 if is_pruned_so or _is_mostly_winograd(graph, own, convolutions, flags) else 1

@@ -22,7 +22,7 @@ from cocolab.kernels.convolution.winograd.integer_method import (
     SparseIntegerWinogradMethod,
 )
 from cocolab.kernels.convolution.winograd.method import SparseWinogradMethod, WinogradMethod
-from cocolab.kernels.kernel import Place, Step
+from cocolab.kernels.kernel import Step
 from cocolab.kernels.layout import Stored
 from cocolab.storage import Storage
 
@@ -73,13 +73,12 @@ def convolution_steps(
     assert layer.schedule is not None
     operands = Operands(bias, source, result, residual, threads)
     first = METHODS[layer.schedule.method].steps(layer, storage, operands)
-    tensors = {tensor.buffer: tensor for tensor in (source, result, residual) if tensor}
+    tensors = {"source": source, "result": result, "residual": residual or result}
 
     def moved(step: Step, number: int) -> Step:
         places = {
-            name: tensors[value.buffer].place(number, value.start)
-            for name, value in step.arguments._asdict().items()
-            if isinstance(value, Place) and value.buffer in tensors
+            name: tensor.place(number, getattr(step.arguments, name).start)
+            for name, tensor in tensors.items()
         }
         return replace(step, arguments=step.arguments._replace(**places))
 

@@ -26,7 +26,7 @@ from cocolab.kernels.layout import Layout, Stored, layouts_for_window
 from cocolab.kernels.operators.matrix import Operands, matrix_step
 from cocolab.kernels.operators.matrix_int8 import int8_matrix_steps
 from cocolab.runtime.own_kernel import own_step
-from cocolab.storage import Fkw
+from cocolab.storage import Dense, Fkw
 from cocolab.tuning.task import Task
 
 _HALVING = (Window(taps=2, stride=2),) * 2
@@ -63,7 +63,7 @@ def _on_tiles(cpu: CpuLowering, node: Node) -> str:
     (x, _, _, residual), codings = weighted_inputs(node, node.inputs), cpu.codings
     shape, windows = _shape_before_pool(cpu, node), windows_of(node, storage.shape)
     current, grid = program.layout_of(x), cpu.grids.get(node.name, cpu.grid)
-    square = _square(cpu, node) or 1
+    square = _square(cpu, node) or _square_of_neighbours(cpu, node, current)
     reads, writes = layouts_for_window(current, shape, windows, cpu.lanes, grid, square)
     layer = _scheduled(cpu, node, _layer(cpu, node, writes), reads, writes)
     cpu.layers.append(layer)
@@ -190,6 +190,19 @@ def _layer(cpu: CpuLowering, node: Node, writes: Layout) -> Layer:
 def _square(cpu: CpuLowering, node: Node) -> int:
     """The side of a Winograd layer's squares, which its places exceed by two; else 0."""
     return cpu.storages[node.name].shape[2] - 2 if node.op == "winograd2d" else 0
+
+
+def _square_of_neighbours(cpu: CpuLowering, node: Node, current: Layout) -> int:
+    """The squares that a dense int8 layer's tiles may as well hold whole, to spare a conversion.
+
+    Its likely method takes no longer on those: Winograd's, or with a stride `broadcast`.
+    """
+    storage, strides = cpu.storages[node.name], set(node.attrs["stride"])
+    if node.name not in cpu.grids or storage.kind != Dense.kind:
+        return 1
+    if strides == {1}:
+        return 4 if storage.shape[2:] == (3, 3) and not any(n % 4 for n in current.tile) else 1
+    return min((_square(cpu, reader) or 1 for reader in cpu.graph.readers()[node.name]), default=1)
 
 
 def _shape_before_pool(cpu: CpuLowering, node: Node) -> Shape:

@@ -3,14 +3,16 @@
 A picture of 7x7 pixels fills only 49 of its 64 lanes, and 18% of a 3x3 layer's products there
 meet padding. This kernel computes neither:
 
-    for each group of filters:
-        for each register tile of a few pixels:
-            for each tap that falls inside the picture:
-                for each plane:
-                    sums += a word of the input, in all lanes * vectors of weights
-        turn the sums round, so that the lanes hold pixels again, and finish them
+    for each band of pixels:
+        turn the input under it round, so that each pixel has a row of words
+        for each group of filters:
+            for each register tile of a few pixels:
+                for each tap that falls inside the picture:
+                    for each plane:
+                        sums += a word of the input, in all lanes * vectors of weights
+            turn the sums round, so that the lanes hold pixels again, and finish them
 
-Its input is plain rows, `[row, column, plane]`, so each pixel's words are read in order.
+Its input's tiles need not match its result's, so it also changes the layout at no cost.
 """
 
 from dataclasses import dataclass, field
@@ -26,6 +28,7 @@ from cocolab.kernels.vectors import Lanes, transposed
 
 class BroadcastArguments(NamedTuple):
     source: Place
+    source_stride: int
     result: Place  # these seven: see `epilogue_arguments`
     result_stride: int
     result_pitch: int
@@ -41,9 +44,12 @@ class BroadcastArguments(NamedTuple):
     planes: int
     taps: int
     borders: int
+    pitch: int  # from one pixel's row to the next
+    rows_floats: int  # in the scratch memory, where the sums come after them
     pace: int  # floats of the next group's weights that are asked for with each plane
-    band_count: int
-    bands: Int32s  # these five: see `Route`
+    work: Int32s  # for each chunk: its band, and its first and last group
+    bands: Int32s  # these six: see `Route`
+    sources: Int32s
     tiles: Int32s
     visits: Int32s
     places: Int32s
@@ -66,55 +72,75 @@ class Broadcast(Kernel):
         return self.pixels * self.vectors
 
     def emit(self, b: Builder, args: Any) -> None:
-        group, band = b.chunk // args.band_count, args.bands + b.chunk % args.band_count * 2
-        with b.range(band[0], band[2]) as number:
-            tile = args.tiles + 4 * number
-            sizes = [partial(self._tile, b, args, group, tile, n + 1) for n in range(self.pixels)]
-            b.switch(tile[0] - 1, sizes)
-        first = group * (self.vectors * b.lanes)
-        filled = ((args.filters - first + (b.lanes - 1)) // b.lanes).at_most(self.vectors)
-        with b.range(0, filled) as part, b.range(band[1], band[3]) as vector:
-            pixels = args.lane_pixels + vector * b.lanes
-            homes = [self._home(b, pixels[lane], part) for lane in range(b.lanes)]
-            by_filter = [[own] for own in transposed(b, list(map(b.load, homes)))]
-            self.epilogue.store(b, args, first + part * b.lanes, by_filter, [args.places[vector]])
+        work = args.work + 3 * b.chunk
+        band = args.bands + 3 * work[0]
+        sources, tiles, places = ((band[n], band[3 + n]) for n in range(3))
+        self._make_rows(b, args, *sources)
+        with b.range(work[1], work[2]) as group:
+            following = (
+                args.weights + (group + 1) * args.taps * args.planes * self.vectors * b.lanes
+            )
+            ahead = following + args.tiles[4 * tiles[0] + 3] * args.pace * args.planes * -1
+            with b.range(*tiles) as number:
+                tile = args.tiles + 4 * number
+                add_up = partial(self._tile, b, args, group, ahead, tile)
+                b.switch(tile[0] - 1, [partial(add_up, n + 1) for n in range(self.pixels)])
+            self._finish(b, args, group * (self.vectors * b.lanes), *places)
 
-    def _home(self, b: Builder, pixel: Int, part: Int | int) -> Pointer:
-        """Where one vector of a pixel's outputs waits until it is turned round."""
-        return b.scratch + pixel * (self.vectors * b.lanes) + part * b.lanes
+    def _make_rows(self, b: Builder, args: Any, first: Int, last: Int) -> None:
+        with b.range(0, (args.planes + (b.lanes - 1)) // b.lanes) as square:
+            plane = (square * b.lanes).at_most(args.planes - b.lanes)
+            with b.range(first, last) as vector:
+                source = args.source + args.sources[vector] + plane * args.source_stride
+                rows = b.scratch + (vector - first) * b.lanes * args.pitch + plane
+                words = [b.load(source + args.source_stride * n) for n in range(b.lanes)]
+                for lane, row in enumerate(transposed(b, words)):
+                    b.store(rows + args.pitch * lane, row)
 
-    def _tile(self, b: Builder, args: Any, group: Int, tile: Pointer, pixels: int) -> Vectors:
+    def _tile(
+        self, b: Builder, args: Any, group: Int, ahead: Pointer, tile: Pointer, pixels: int
+    ) -> Vectors:
         filters = self.vectors * b.lanes
         starts = args.starts + (group * args.borders + tile[1]) * filters
         sums = [b.load(starts + n * b.lanes) for n in range(self.vectors)] * pixels
-        sums = b.loop(tile[3], tile[7], sums, partial(self._add_tap, b, args, group))
+        sums = b.loop(tile[3], tile[7], sums, partial(self._add_tap, b, args, group, ahead))
         for part in range(self.vectors):
             own = group * filters + part * b.lanes
             scale, bias = b.load(args.scales + own), b.load(args.bias + own)
             for pixel, total in enumerate(sums[part :: self.vectors]):
                 output = b.multiply_add(Lanes(b, total).to_float().value, scale, bias)
-                b.store(self._home(b, tile[2] + pixel, part), output)
+                b.store(self._home(b, args, tile[2] + pixel, part), output)
         return []
 
-    def _add_tap(self, b: Builder, args: Any, group: Int, number: Int, sums: Vectors) -> Vectors:
+    def _add_tap(
+        self, b: Builder, args: Any, group: Int, ahead: Pointer, number: Int, sums: Vectors
+    ) -> Vectors:
         filters, visit = self.vectors * b.lanes, args.visits + number * (1 + self.pixels)
         first = args.weights + (group * args.taps + visit[0]) * args.planes * filters
-        following = (
-            args.weights + ((group + 1) * args.taps * filters + number * args.pace) * args.planes
-        )
+        ahead += number * args.pace * args.planes
         pixels = range(len(sums) // self.vectors)
-        rows = [b.disguise(args.source + visit[1 + pixel] * args.planes) for pixel in pixels]
+        rows = [b.disguise(b.scratch + visit[1 + pixel] * args.pitch) for pixel in pixels]
 
         def add_plane(plane: Int, sums: Vectors) -> Vectors:
-            b.prefetch(following + plane * args.pace, 1)
-            weights = [
-                load_integers(b, first + plane * filters + n * b.lanes).value
-                for n in range(self.vectors)
-            ]
+            b.prefetch(ahead + plane * args.pace, 1)
+            own = first + plane * filters
+            weights = [load_integers(b, own + n * b.lanes).value for n in range(self.vectors)]
             totals, sums = iter(sums), []
             for row in rows:
                 word = Lanes(b, b.splat(row[plane])).bits().value
-                sums += [self.dot.add(b, next(totals), word, own) for own in weights]
+                sums += [self.dot.add(b, next(totals), word, vector) for vector in weights]
             return sums
 
         return b.loop(0, args.planes, sums, add_plane)
+
+    def _home(self, b: Builder, args: Any, pixel: Int, part: Int | int) -> Pointer:
+        """Where one vector of a pixel's outputs waits until it is turned round."""
+        return b.scratch + args.rows_floats + pixel * (self.vectors * b.lanes) + part * b.lanes
+
+    def _finish(self, b: Builder, args: Any, first_filter: Int, first: Int, last: Int) -> None:
+        filled = ((args.filters - first_filter + (b.lanes - 1)) // b.lanes).at_most(self.vectors)
+        with b.range(0, filled) as part, b.range(first, last) as vector:
+            pixels = args.lane_pixels + vector * b.lanes
+            outputs = [b.load(self._home(b, args, pixels[n], part)) for n in range(b.lanes)]
+            by_filter, places = [[own] for own in transposed(b, outputs)], [args.places[vector]]
+            self.epilogue.store(b, args, first_filter + part * b.lanes, by_filter, places)

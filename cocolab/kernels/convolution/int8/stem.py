@@ -6,7 +6,7 @@ stride keeps every window on the same squares, so a 7x7 window takes 40 words, a
 
 from dataclasses import dataclass
 from itertools import product
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -49,7 +49,8 @@ class StemConvolution(IntegerConvolution):
 
 
 class StemMethod(DenseMethod):
-    name, generator = "stem", StemConvolution
+    name = "stem"
+    generator: ClassVar[type[IntegerConvolution]] = StemConvolution
 
     def suits(self, layer: Layer) -> bool:
         halves = all(w.stride == 2 and w.dilation == 1 and w.taps > 1 for w in layer.windows)

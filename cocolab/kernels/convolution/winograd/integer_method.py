@@ -85,7 +85,8 @@ def _by_pairs(problem: Problem) -> Problem:
 
 @once_for_each_weight
 def _multiplied(storage: Storage) -> int:
-    kept = stack_filters(storage.to_dense() != 0, storage.height).any(axis=1)
-    by_channel = kept.reshape(len(kept), storage.shape[1], -1)
-    pairs = np.logical_or.reduceat(by_channel, np.arange(0, storage.shape[1], 2), axis=1)
+    kept = stack_filters(storage.to_dense() != 0, storage.height)
+    by_channel = kept.max(axis=1).reshape(len(kept), storage.shape[1], -1)
+    pairs = by_channel[:, ::2]
+    pairs[:, : storage.shape[1] // 2] |= by_channel[:, 1::2]
     return 2 * storage.height * int(np.count_nonzero(pairs))

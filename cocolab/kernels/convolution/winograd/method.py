@@ -6,7 +6,7 @@ In a schedule, `rows` is the side of a square of outputs, and `cols` counts vect
 import math
 from collections.abc import Iterator
 from dataclasses import replace
-from itertools import pairwise, product
+from itertools import product
 from typing import Any, ClassVar
 
 import numpy as np
@@ -19,7 +19,7 @@ from cocolab.kernels.convolution.winograd.kernel import COLUMN_FLOATS, Winograd,
 from cocolab.kernels.convolution.winograd.packing import PackedPlaces, pack
 from cocolab.kernels.convolution.winograd.transforms import weight_transform
 from cocolab.kernels.epilogue import Epilogue, epilogue_arguments
-from cocolab.kernels.kernel import BUSY_SUMS, MOST_SUMS, Step, ceil_div
+from cocolab.kernels.kernel import BUSY_SUMS, MOST_SUMS, Step, ceil_div, rows_to_cut, share_table
 from cocolab.kernels.layout import Layout
 from cocolab.kernels.targets import Target
 from cocolab.storage import Storage
@@ -92,10 +92,12 @@ class WinogradMethod(Method):
         runs = kernel.places * groups * ceil_div(channels, schedule.channels) * (_RUN + 2 * sums)
         products, floats = entries * entry + runs, entries * kernel.entry_floats
         first, later = (_overlapped(products, floats * fetch) for fetch in (_FETCH, _FETCH_AGAIN))
-        parts = _parts(passes, threads)
-        transforms = _INPUT * channels * parts + _OUTPUT * layer.weight[0]
+        left, parts = rows_to_cut(passes, threads)  # each part transforms the input again
+        transforms = (
+            _INPUT * channels * (1 + left * (parts - 1) / passes) + _OUTPUT * layer.weight[0]
+        )
         transforms *= passes * kernel.places * kernel.squares * (1 + _CROWDING * kernel.squares)
-        idle = ceil_div(passes * parts, threads) * threads / (passes * parts)
+        idle = 1 if left else ceil_div(passes, threads) * threads / passes
         return (first + (passes - 1) * later + transforms) * idle
 
     def time(self, problem: Problem) -> float:
@@ -257,25 +259,17 @@ def _squares(layer: Layer, side: int) -> int:
     return math.prod(ceil_div(length, side) for length in layer.tile)
 
 
-def _parts(passes: int, threads: int) -> int:
-    """How many chunks share a pass's squares. Each transforms the input, so few are best."""
-    return 1 if passes >= 4 * threads else threads // math.gcd(threads, passes)
-
-
 def _share_out(
     squares: int, filters: int, schedule: Schedule, threads: int
 ) -> tuple[int, np.ndarray]:
     """The size of a block of filters, and each chunk's squares and blocks."""
     runs = ceil_div(squares, schedule.cols)
-    parts = _parts(runs, threads)
+    _, parts = rows_to_cut(runs, threads)
     wanted = ceil_div(schedule.filter_blocks, parts) * parts
     size = min(ceil_div(filters, wanted * _WHOLE_PLANES) * _WHOLE_PLANES, 2**15)
-    blocks = np.unique(np.linspace(0, ceil_div(filters, size), parts + 1).round())
-    firsts = range(0, squares, schedule.cols)
     work = [
-        (first, min(first + schedule.cols, squares), *own)
-        for own in pairwise(blocks)
-        for first in firsts
+        (run * schedule.cols, min((run + 1) * schedule.cols, squares), *blocks)
+        for run, *blocks in share_table(runs, ceil_div(filters, size), threads)
     ]
     return size, np.array(work, np.int32)
 
