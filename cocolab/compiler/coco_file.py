@@ -42,7 +42,7 @@ from cocolab.compiler.passes.quantise.weights import (
     Key,
     Rounded,
     RoundedWeights,
-    keys_of,
+    weight_keys,
     weights_to_round,
     with_whole_weights,
 )
@@ -271,7 +271,7 @@ def _values_of(rounded: Tensor | Rounded, entry: dict[str, Any]) -> Tensor:
 
 
 def _keys_of(trace: Graph, flags: Flags) -> dict[str, Key]:
-    return keys_of(with_whole_weights(in_float32(trace, flags)))
+    return weight_keys(in_float32(trace, flags))
 
 
 def _rounded_weights(

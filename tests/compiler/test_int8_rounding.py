@@ -164,10 +164,10 @@ def test_headroom_covers_new_peaks_but_stops_at_a_bound():
         return torch.stack(x.aminmax(dim=0))
 
     seen, new = torch.empty(2, 128, 50, 200).exponential_()
-    low, high = with_headroom(list(map(ends, seen)))
+    low, high = with_headroom(torch.stack(list(map(ends, seen))))
     assert (new > high).sum() < 0.5 * (new > seen.amax(dim=(0, 1))).sum()
     assert not low.any()
-    assert (with_headroom(list(map(ends, seen.clamp(max=5))))[1] == 5).all()
+    assert (with_headroom(torch.stack(list(map(ends, seen.clamp(max=5)))))[1] == 5).all()
 
 
 @pytest.mark.parametrize(("mean", "is_too_coarse"), [(0, False), (1000, True)])

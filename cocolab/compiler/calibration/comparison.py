@@ -1,5 +1,6 @@
 """Compares a layer in int8 with the same layer in float32."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -55,14 +56,21 @@ def spreads_of(outputs: Tensor) -> Tensor:
     others takes the size of the whole layer's outputs. One that training has switched off is taken
     to reach as far as the float32 noise of the others.
     """
-    ordered = outputs.sort(dim=0).values
-    ordered[1:][ordered.diff(dim=0) <= _NOISE * ordered[1:].abs()] = torch.nan
-    counts = (~ordered.isnan()).sum(dim=0, keepdim=True)
-    distances = (ordered - ordered.nanmedian(dim=0).values).abs().sort(dim=0).values
+    ordered = _sorted(outputs.T)
+    ordered[:, 1:][ordered.diff() <= _NOISE * ordered[:, 1:].abs()] = torch.nan
+    counts = (~ordered.isnan()).sum(dim=1, keepdim=True)
+    medians = _sorted(ordered).gather(1, ((counts - 1) // 2).clamp(min=0))
     middle = (counts / 2 + counts.sqrt()).long().minimum(counts - 1)  # with few, it errs high
-    spreads = _DEVIATIONS_IN_A_MEDIAN * distances.gather(0, middle.clamp(min=0))
-    spreads = spreads.where(counts >= _FEWEST_OUTPUTS, outputs.square().nanmean().sqrt())[0]
+    spreads = _DEVIATIONS_IN_A_MEDIAN * _sorted((ordered - medians).abs()).gather(
+        1, middle.clamp(min=0)
+    )
+    spreads = spreads.where(counts >= _FEWEST_OUTPUTS, outputs.square().nanmean().sqrt())[:, 0]
     return spreads.clamp(min=_NOISE * spreads.median())
+
+
+def _sorted(rows: Tensor) -> Tensor:
+    """Sort each row, with NaN last. NumPy does so many times as quickly as torch."""
+    return torch.from_numpy(np.sort(rows.contiguous().numpy()))
 
 
 def as_in_int8(x: Tensor, weight: Tensor, levels: Levels) -> tuple[Tensor, Tensor]:

@@ -8,10 +8,13 @@ triangular, and that is a sum of squares, each of which adds one column's error 
 import torch
 from torch import Tensor
 
+from cocolab.compiler.calibration.readings import Pile
+from cocolab.compiler.calibration.running import times
 from cocolab.kernels.kernel import ceil_div
 from cocolab.storage.integers import LARGEST_WEIGHT, as_scales
 
 _BLOCK = 576  # columns that make up for one another, so that time and memory grow with the weight
+_ROWS_AT_ONCE = 256  # a product with fewer is bound by reading and writing its sums
 _BATCH = 32  # columns whose errors are passed on together
 # Moments from few rows show correlations that are not there, so their diagonal is raised.
 _DAMPING, _DAMPING_FOR_FEW_ROWS = 0.01, 0.25
@@ -21,21 +24,32 @@ class Moments:
     """The second moments of what a weight multiplies: for each group, in blocks of columns."""
 
     def __init__(self, weight: Tensor, groups: int) -> None:
-        columns = weight[0].numel()
+        columns, self.groups = weight[0].numel(), groups
         self.width, self.rows = ceil_div(columns, ceil_div(columns, _BLOCK)), 0
         sides = (min(self.width, columns - first) for first in range(0, columns, self.width))
-        self.blocks = [weight.new_zeros(groups, side, side) for side in sides]
+        self._blocks = [weight.new_zeros(groups, side, side) for side in sides]
+        self._waiting = Pile()
 
     def add(self, windows: Tensor) -> None:
-        rows = windows.reshape(len(windows), len(self.blocks[0]), -1).transpose(0, 1)
-        for block, part in zip(self.blocks, rows.split(self.width, dim=2), strict=True):
-            block.baddbmm_(part.mT, part)
+        self._waiting.add(windows)
         self.rows += len(windows)
+        if len(self._waiting) >= _ROWS_AT_ONCE:
+            self.blocks()
+
+    def blocks(self) -> list[Tensor]:
+        """Add in the rows that are waiting, and give the sums."""
+        if self._waiting:
+            columns = self._waiting.rows.view(len(self._waiting), self.groups, -1).permute(1, 2, 0)
+            for block, part in zip(self._blocks, columns.split(self.width, dim=1), strict=True):
+                own = part.contiguous()
+                block += times(own[0], own[0]) if self.groups == 1 else own @ own.mT
+            self._waiting.clear()
+        return self._blocks
 
 
 def compensated(weight: Tensor, gains: Tensor, moments: Moments) -> tuple[Tensor, Tensor]:
     """Find codes, as `[filter, column]`, and each filter's scale, for inputs times these gains."""
-    groups = len(moments.blocks[0])
+    groups = moments.groups
     by_column = gains.repeat_interleave(weight[0, 0].numel()).view(groups, 1, -1)
     steps = weight.reshape(groups, -1, by_column.shape[2]) / by_column
     largest = torch.maximum(steps.amax(dim=2, keepdim=True), -steps.amin(dim=2, keepdim=True))
@@ -44,7 +58,7 @@ def compensated(weight: Tensor, gains: Tensor, moments: Moments) -> tuple[Tensor
     parts = (each.split(moments.width, dim=2) for each in (steps, by_column.double()))
     codes = [
         _block(part.mT, _damped(block * gain * gain.mT, moments.rows)).mT.to(torch.int8)
-        for block, part, gain in zip(moments.blocks, *parts, strict=True)
+        for block, part, gain in zip(moments.blocks(), *parts, strict=True)
     ]
     return torch.cat(codes, dim=2).flatten(0, 1), scales.flatten()
 

@@ -15,6 +15,7 @@ from torch import Tensor
 
 from cocolab.compiler.calibration import watching
 from cocolab.compiler.calibration.comparison import on_levels
+from cocolab.compiler.calibration.running import converted, types_of
 from cocolab.compiler.calibration.samples import Inputs
 from cocolab.compiler.calibration.twins import Twins
 from cocolab.compiler.flags import Flags
@@ -34,7 +35,7 @@ def damages(variants: Variants, flags: Flags, given: Sequence[Inputs]) -> dict[s
     probe_for = lru_cache(maxsize=1)(lambda types: _Probe(variants, flags, types))
     generator, totals = torch.Generator().manual_seed(0), defaultdict[str, float](float)
     for inputs in track(given, "Weighing the rounding"):
-        for layer, damage in probe_for(watching.types_of(inputs)).damages(inputs, generator):
+        for layer, damage in probe_for(types_of(inputs)).damages(inputs, generator):
             totals[layer] += damage / len(given)
     are_sound = all(0 <= damage < torch.inf for damage in totals.values())
     return dict(totals) if are_sound and any(totals.values()) else {}
@@ -65,7 +66,7 @@ class _Probe:
         """Yield a layer's name with the damage of each of its changes, as a mean over the batch."""
         graph, self._factors = self._twins.graph, []
         with torch.inference_mode(False), torch.enable_grad():
-            outputs = outputs_of(graph, watching.converted(graph, inputs), self._run).values()
+            outputs = outputs_of(graph, converted(graph, inputs), self._run).values()
             answers = [torch.atleast_1d(x) for x in outputs if getattr(x, "requires_grad", False)]
         if not answers:
             return

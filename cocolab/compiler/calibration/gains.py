@@ -11,7 +11,8 @@ import torch
 from torch import Tensor
 
 from cocolab.compiler.calibration.comparison import on_levels, spreads_of
-from cocolab.compiler.calibration.watching import Seen, middles, products, with_headroom
+from cocolab.compiler.calibration.readings import Reading
+from cocolab.compiler.calibration.watching import largest_taps, middles, products, with_headroom
 from cocolab.kernels.kernel import ceil_div
 from cocolab.storage.integers import LARGEST_WEIGHT, Levels, with_gains
 
@@ -20,27 +21,27 @@ _WORTHWHILE = 0.95  # of the error with no gains
 _LEFT_BY_COMPENSATION = 0.2  # of the squared error of rounding each weight to the nearest
 _LEAST_GAIN = 2.0**-48  # so that the weights stay finite
 _WEAKEST = 1 / 256  # of the strongest channel's effect, is what any other is taken to have
-_MOST_FILTERS, _MOST_ROWS = 256, 512
+_MOST_FILTERS, _MOST_ROWS = 128, 512
 
 
 class Reader(NamedTuple):
-    """A layer's weight, as a convolution's, and what it read in each half of the data."""
+    """A layer's weight, as a convolution's, and what one call of it has read."""
 
     weight: Tensor
-    halves: tuple[Seen, Seen]
+    reading: Reading
 
 
 def best_gains(readers: Sequence[Reader], *, is_residual: bool) -> Tensor | None:
     """Find the gains with which the readers, and perhaps a residual sum, are least in error."""
-    fitted, other = ([end for each in readers for end in each.halves[n].ends] for n in (0, 1))
-    if not STRENGTHS or not any(end.any() for end in fitted + other):
+    whole = torch.cat([each.reading.ends.rows for each in readers]) if readers else torch.zeros(0)
+    if not STRENGTHS or not whole.any():
         return None
-    ends = with_headroom(fitted or other)
+    ends = with_headroom(torch.cat([each.reading.ends.rows.chunk(2)[0] for each in readers]))
     channels = ends.shape[1]
-    tried = [(each.weight, (each.halves[1].windows or each.halves[0].windows)) for each in readers]
-    trials = [_trial(weight, torch.cat(windows)) for weight, windows in tried if windows]
+    tried = [(each.weight, each.reading.windows.rows.chunk(2)[-1]) for each in readers]
+    trials = [_trial(weight, windows) for weight, windows in tried]
     if is_residual:
-        pixels = [middles(each) for _, windows in tried for each in windows]
+        pixels = [middles(windows) for _, windows in tried]
         trials.append(_trial(torch.ones(channels, 1, 1, 1), torch.cat(pixels)))
 
     def error(gains: Tensor) -> float:
@@ -53,7 +54,7 @@ def best_gains(readers: Sequence[Reader], *, is_residual: bool) -> Tensor | None
     errors = [error(_gains(*choice, reaches_of(ends))) for choice in choices]
     if not min(errors) < _WORTHWHILE * error(ones):
         return None
-    return _gains(*choices[errors.index(min(errors))], reaches_of(with_headroom(fitted + other)))
+    return _gains(*choices[errors.index(min(errors))], reaches_of(with_headroom(whole)))
 
 
 def best_range(ends: Tensor) -> tuple[float, float]:
@@ -74,9 +75,11 @@ def filled(gains: Tensor, reaches: Tensor) -> Tensor:
 
 def _sizes(weight: Tensor, channels: int) -> Tensor:
     """Measure the weights that read each channel, in units of their filters' largest."""
-    kernels = weight.abs().flatten(2).amax(dim=2)
-    kernels = (kernels / kernels.amax(dim=1, keepdim=True)).nan_to_num(0)
-    return kernels.view(channels // weight.shape[1], -1, weight.shape[1]).norm(dim=1).flatten()
+    kernels = largest_taps(weight)
+    kernels.div_(kernels.amax(dim=1, keepdim=True)).nan_to_num_(0).square_()
+    return (
+        kernels.view(channels // weight.shape[1], -1, weight.shape[1]).sum(dim=1).sqrt().flatten()
+    )
 
 
 def _gains(strength: float, sizes: Tensor, reaches: Tensor) -> Tensor:

@@ -2,7 +2,7 @@
 
 import random
 from collections import defaultdict
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cache, lru_cache
 from typing import Any
 
@@ -13,25 +13,27 @@ from cocolab.compiler.calibration import watching
 from cocolab.compiler.calibration.comparison import is_spoilt
 from cocolab.compiler.calibration.compensation import Moments, compensated
 from cocolab.compiler.calibration.gains import Reader, best_gains
+from cocolab.compiler.calibration.readings import Reading, Readings, Rescaled
+from cocolab.compiler.calibration.running import Runner, types_of
 from cocolab.compiler.calibration.samples import Inputs
 from cocolab.compiler.calibration.spared import Spared
-from cocolab.compiler.calibration.watching import ROWS, Seen
+from cocolab.compiler.calibration.watching import ROWS
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.legalise.sequences import signals_as_pictures
 from cocolab.compiler.passes.quantise.weights import (
     Key,
     Rounded,
     RoundedWeights,
-    keys_of,
+    weight_keys,
     with_rounded_weights,
     with_whole_weights,
 )
 from cocolab.compiler.passes.widening import in_float32
 from cocolab.compiler.variants import Types, Variants
-from cocolab.graph import Graph, Node
+from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.folding import fold_constants, scale_and_shift
 from cocolab.graph.node import leaves_of
-from cocolab.graph.operators import WEIGHTED, run_checked, weights_of
+from cocolab.graph.operators import WEIGHTED, suits_a_kernel, weights_of
 from cocolab.graph.operators.weights import FILTERS, TRANSPOSED_FILTERS
 from cocolab.graph.rewriting.rules import RULES
 from cocolab.graph.simplifier import Simplifier
@@ -39,18 +41,18 @@ from cocolab.kernels.kernel import ceil_div
 from cocolab.storage.integers import round_filters
 from cocolab.support.progress import checkpoint, track
 
-_ROWS_FOR_MOMENTS = 4096
-# The weights are judged on as many batches as give so many outputs. Each has a share of the rows.
-_ENOUGH_OUTPUTS, _FEWEST_BATCHES = 2**27, 16
+_ROWS_FOR_MOMENTS, _ROWS_FOR_A_COLUMN = 4096, 32
+_SHARING_THE_ROWS = 16  # batches at most, so that cheap networks are checked on more rows
 _AS_LINEAR_LAYERS = Simplifier([RULES["open_products"], RULES["product_to_linear"]], fast_math=True)
 
 
 def rounded_weights(
-    variants: Variants, flags: Flags, given: list[Inputs], spared: Spared
-) -> RoundedWeights:
-    rounded = _all_rounded(variants, flags, given, spared)
-    spoilt = _spoilt(variants, flags, given, rounded)
-    return {key: weight for key, weight in rounded.items() if key not in spoilt}
+    variants: Variants, flags: Flags, given: list[Inputs], few: int, spared: Spared
+) -> tuple[RoundedWeights, Readings]:
+    """Round on all the batches, and check on the first `few`. Also give what the layers read."""
+    rounded, readings = _all_rounded(variants, flags, given, spared)
+    spoilt = _spoilt(variants, flags, given[:few], rounded)
+    return {key: weight for key, weight in rounded.items() if key not in spoilt}, readings
 
 
 @dataclass(eq=False)
@@ -59,7 +61,7 @@ class _Weight:
 
     values: Tensor
     key: Key
-    reader: Reader | None = None
+    readers: list[Reader] = field(default_factory=list)  # one for each call
     moments: Moments | None = None
     is_residual: bool = False  # whether a sum reads the same input
     fellows: list["_Weight"] = field(default_factory=list)  # all that share its gains, itself too
@@ -85,21 +87,12 @@ class _Weight:
             for each in other.fellows:
                 each.fellows = self.fellows
 
-    def add(self, node: Node, x: Tensor, weight: Tensor, turn: int, turns: int) -> None:
-        self.reader = self.reader or Reader(weight, (Seen(), Seen()))
-        self.moments = self.moments or Moments(weight, node.attrs.get("groups", 1))
-        seen, chance = self.reader.halves[turn % 2], random.Random(self.moments.rows)
-        seen.ends.append(watching.ends_of(node, x))
-        windows = watching.some_windows(node, x, weight, ceil_div(_ROWS_FOR_MOMENTS, turns), chance)
-        seen.windows.append(windows[: ceil_div(ROWS, turns)].clone())
-        self.moments.add(windows)
-
     def rounded(self, gains: Tensor | None) -> Rounded:
-        if self.reader is None or self.moments is None:
+        if self.moments is None:
             return Rounded(
                 *map(torch.from_numpy, round_filters(self.values.numpy(), self.key.inside))
             )
-        weight, groups = self.reader.weight, len(self.moments.blocks[0])
+        weight, groups = self.readers[0].weight, self.moments.groups
         ones = torch.ones(groups * weight.shape[1])
         codes, scales = compensated(weight, ones if gains is None else gains, self.moments)
         if self.is_turned:
@@ -111,57 +104,99 @@ class _Weight:
         return Rounded(codes.view(self.values.shape), scales.view(-1, 1, *taps), by_group)
 
 
+@dataclass
+class _Call:
+    """One call of a layer in the trace."""
+
+    node: Node
+    filters: Tensor  # as a convolution's
+    weight: _Weight | None = None  # unless it is not rounded as a matrix
+    reading: Reading = field(default_factory=Reading)
+
+    def add(self, x: Tensor, batches: int) -> None:
+        """Take in one of so many batches."""
+        self.reading.ends.add(watching.ends_of(self.node, x))
+        if (weight := self.weight) is None:
+            return
+        if not self.reading.windows:
+            weight.readers.append(Reader(self.filters, self.reading))
+        weight.moments = weight.moments or Moments(self.filters, self.node.attrs.get("groups", 1))
+        rows = min(max(_ROWS_FOR_A_COLUMN * self.filters[0].numel(), ROWS), _ROWS_FOR_MOMENTS)
+        chance = random.Random(weight.moments.rows)
+        windows = watching.some_windows(self.node, x, self.filters, ceil_div(rows, batches), chance)
+        weight.moments.add(windows)
+        self.reading.windows.add(windows[: ceil_div(ROWS, batches)])
+
+    def rescaled(self, gains: Tensor | None) -> Rescaled:
+        by_group = self.filters.unflatten(0, (self.node.attrs.get("groups", 1), -1))
+        are_read = (by_group.amax(dim=1) > 0) | (by_group.amin(dim=1) < 0)
+        ones = are_read.flatten(2).any(dim=2).flatten().float()
+        return Rescaled(self.reading, ones if gains is None else ones * gains)
+
+
 def _all_rounded(
     variants: Variants, flags: Flags, given: list[Inputs], spared: Spared
-) -> dict[Key, Rounded]:
+) -> tuple[dict[Key, Rounded], Readings]:
     """Round with gains and compensation where a layer's inputs are known, else to the nearest."""
     weights: dict[Key, _Weight] = {}
     groups: dict[_Weight, int] = {}
+    calls: dict[tuple[Any, ...], _Call] = {}
 
     @lru_cache(maxsize=1)
     def take_in(trace: Graph) -> None:
         whole = with_whole_weights(trace)
         kept = {name for node in whole.nodes if node in spared for name in node.inputs}
-        for name, key in keys_of(whole).items():
+        for name, key in weight_keys(trace).items():
             if name not in kept:
                 weights.setdefault(key, _Weight(whole.constants[name], key))
 
     @lru_cache(maxsize=1)
-    def prepared(types: Types) -> tuple[Graph, dict[str, _Weight], dict[str, Tensor]]:
+    def prepared(types: Types) -> tuple[Runner, dict[str, _Call], dict[str, Tensor]]:
         bound = in_float32(variants.bind(types), flags)
         take_in(bound.general)
         graph = fold_constants(_AS_LINEAR_LAYERS(signals_as_pictures(fold_constants(bound))))
         source, residuals = watching.sources(graph), watching.residuals(graph)
         watched, first_reader = {}, dict[tuple[str, str], _Weight]()
         for node in graph.nodes:
-            if node.op in ("conv2d", "linear") and node.inputs[1] in graph.constants:
-                values, x = graph.constants[node.inputs[1]], source[node.inputs[0]]
+            values = graph.constants.get(node.inputs[1]) if node.op in WEIGHTED else None
+            if values is not None and suits_a_kernel(TensorType.of(values)):
+                x = source[node.inputs[0]]
                 weight = next((each for each in weights.values() if each.is_read_as(values)), None)
                 count = node.attrs.get("groups", 1)
                 if weight is not None and groups.setdefault(weight, count) == count:
-                    watched[node.name] = weight
                     weight.is_residual |= x in residuals
                     first_reader.setdefault((x, node.op), weight).join(weight)
-        return graph, watched, _folded_shifts(graph, flags)
+                else:
+                    weight = None
+                call = _Call(node, watching.as_pictures(node, values), weight)
+                key = node.name, weight, values.shape, tuple(node.attrs.items())
+                watched[node.name] = calls.setdefault(key, call)
+        return Runner(graph), watched, _folded_shifts(graph, flags)
 
-    for turn, inputs in enumerate(track(given, "Rounding the weights")):
-        graph, watched, shifts = prepared(watching.types_of(inputs))
-        for node, operands, _ in watching.run(graph, inputs):
-            if node.name in watched and operands[0].numel():
-                x, filters = (watching.as_pictures(node, each) for each in operands[:2])
+    for inputs in track(given, "Rounding the weights"):
+        run, watched, shifts = prepared(types_of(inputs))
+        for node, operands, _ in run(inputs):
+            if (call := watched.get(node.name)) and operands[0].numel():
+                x = watching.as_pictures(node, operands[0])
                 x = x - shifts[node.inputs[0]] if node.inputs[0] in shifts else x
-                watched[node.name].add(node, x, filters, turn, len(given))
+                call.add(x, len(given))
+    prepared.cache_clear()
 
     @cache
     def gains_for(first: _Weight) -> Tensor | None:
-        readers = [each.reader for each in first.fellows if each.reader]
+        readers = [reader for each in first.fellows for reader in each.readers]
         return best_gains(readers, is_residual=any(each.is_residual for each in first.fellows))
 
     rounded = {}
     for key, weight in weights.items():
         checkpoint()
         rounded[key] = weight.rounded(gains_for(weight.fellows[0]))
-    return rounded
+    readings: Readings = defaultdict(list)
+    for call in calls.values():
+        if len(call.reading.ends) == len(given):
+            gains = gains_for(call.weight.fellows[0]) if call.weight else None
+            readings[call.node.label].append(call.rescaled(gains))
+    return rounded, readings
 
 
 def _folded_shifts(graph: Graph, flags: Flags) -> dict[str, Tensor]:
@@ -183,29 +218,28 @@ def _spoilt(
     """Find the weights that rounding spoils, by running each layer with them rounded and not."""
 
     @lru_cache(maxsize=1)
-    def prepared(types: Types) -> tuple[Graph, dict[str, Tensor], dict[str, Key]]:
+    def prepared(types: Types) -> tuple[Runner, Runner, dict[str, Key]]:
         bound = in_float32(variants.bind(types), flags)
-        whole = with_whole_weights(bound.general)
-        constants = with_rounded_weights(bound.general, rounded).constants
-        return whole.bind(bound.input_types), constants, keys_of(whole)
+        graph = with_whole_weights(bound.general).bind(bound.input_types)
+        constants = graph.constants | with_rounded_weights(bound.general, rounded).constants
+        return (
+            Runner(graph),
+            Runner(replace(graph, constants=constants)),
+            weight_keys(bound.general),
+        )
 
     pairs: dict[tuple[Any, ...], list[Tensor]] = defaultdict(list)
-    chance, outputs = random.Random(0), 0
-    for inputs in chance.sample(given, len(given)):
+    chance, share = random.Random(0), ROWS // min(len(given), _SHARING_THE_ROWS)
+    for inputs in given:
         checkpoint()
-        graph, constants, keys = prepared(watching.types_of(inputs))
-        for node, operands, wanted in watching.run(graph, inputs):
+        exact, other, keys = prepared(types_of(inputs))
+        for node, operands, wanted in exact(inputs):
             if weights := tuple(keys[name] for name in node.inputs if name in keys):
-                found = run_checked(node, list(map(constants.get, node.inputs, operands)))
+                found = other.run(node, list(map(other.graph.constants.get, node.inputs, operands)))
                 rows = [_as_rows(node, result) for result in (found, wanted)]
-                chosen = watching.some(
-                    len(rows[0]), ROWS // min(len(given), _FEWEST_BATCHES), chance
-                )
+                chosen = watching.some(len(rows[0]), share, chance)
                 call = weights, node.op, node.name, rows[0].shape[1]
                 pairs[call].append(torch.stack([each[chosen] for each in rows]))
-                outputs += rows[0].numel()
-        if outputs > _ENOUGH_OUTPUTS:
-            break
     return {
         key
         for (weights, op, *_), parts in pairs.items()

@@ -4,14 +4,14 @@ They scale filters and channels, drop some, and turn others round. Instead of fo
 rewrite, the passes are run again on twins of the network, whose weights differ in one respect.
 """
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-from cocolab.compiler.calibration.watching import as_pictures
+from cocolab.compiler.calibration.watching import as_pictures, largest_taps
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.quantise.ranges import Ranges
 from cocolab.compiler.passes.quantise.weights import Rounded, RoundedWeights
@@ -21,6 +21,7 @@ from cocolab.graph.operators import WEIGHTED, weighted_inputs
 
 _USUAL_CODE = 32  # so that the simplifier sees weights of about the size that they have
 _SIMILAR = 0.25  # of a weight's norm: rounding moves it by far less, and a rewrite by more
+_ROWS_AT_ONCE = 64
 _MOST_ROUNDS, _SETTLED = 200, 4e-6
 
 _Key = tuple[str, str, torch.Size]  # a layer in every twin
@@ -56,36 +57,43 @@ class Twins:
         """
         weight, groups = self.rounded(node).weight, node.attrs.get("groups", 1)
         key = _key(node, weight)
-        is_rounded = key in self._signs and not self._signs[key].weight.equal(weight)
-        if not is_rounded or key not in self._signs_with_gains:
+        if key not in self._columns or key not in self._columns_with_gains:
             return torch.full((groups * weight.shape[1],), torch.nan)
-        plain, with_gains = (
-            twin[key].weight.abs().flatten(2).amax(dim=2).unflatten(0, (groups, -1))
-            for twin in (self._signs, self._signs_with_gains)
-        )
-        own = with_gains.amax(dim=1) / plain.amax(dim=1)
-        return (own * _column_factors(plain)).flatten()
+        largest, factors = self._columns[key]
+        return (self._columns_with_gains[key] / largest * factors).flatten()
 
     @cached_property
     def _exact(self) -> dict[_Key, Constants]:
-        return self._layers({})
+        return {key: own for key, _, own in self._layers({})}
 
     @cached_property
-    def _signs(self) -> dict[_Key, Constants]:
-        return self._changed(lambda weight: _as_signs(weight)._replace(gains=None))
+    def _columns(self) -> dict[_Key, tuple[Tensor, Tensor]]:
+        """Each column's largest weight and its factor, if the codes are signs and have no gains."""
+        twin = self._kernels(lambda weight: _as_signs(weight)._replace(gains=None))
+        return {key: (sizes.amax(dim=1), _column_factors(sizes)) for key, sizes in twin}
 
     @cached_property
-    def _signs_with_gains(self) -> dict[_Key, Constants]:
-        return self._changed(_as_signs)
+    def _columns_with_gains(self) -> dict[_Key, Tensor]:
+        return {key: sizes.amax(dim=1) for key, sizes in self._kernels(_as_signs)}
 
-    def _changed(self, change: Callable[[Rounded], Rounded]) -> dict[_Key, Constants]:
-        return self._layers({digest: change(each) for digest, each in self._weights.items()})
+    def _kernels(self, change: Callable[[Rounded], Rounded]) -> Iterator[tuple[_Key, Tensor]]:
+        """Measure a twin's kernels, as `[group, row, column]`, in each layer that has changed."""
+        own = {key: each.weight for key, _, each in _layers_of(self.graph)}
+        for key, node, (weight, _) in self._layers(
+            {k: change(w) for k, w in self._weights.items()}
+        ):
+            if key in own and not own[key].equal(weight):
+                yield key, largest_taps(weight).unflatten(0, (node.attrs.get("groups", 1), -1))
 
-    def _layers(self, weights: RoundedWeights) -> dict[_Key, Constants]:
-        graph = optimise(self._bound, self._flags, Ranges(weights=weights))
-        nodes = (n for n in graph.nodes if n.op in WEIGHTED and n.inputs[1] in graph.constants)
-        layers = ((node, _constants_of(node, graph)) for node in nodes)
-        return {_key(node, own.weight): own for node, own in layers}
+    def _layers(self, weights: RoundedWeights) -> Iterator[tuple[_Key, Node, Constants]]:
+        return _layers_of(optimise(self._bound, self._flags, Ranges(weights=weights)))
+
+
+def _layers_of(graph: Graph) -> Iterator[tuple[_Key, Node, Constants]]:
+    for node in graph.nodes:
+        if node.op in WEIGHTED and node.inputs[1] in graph.constants:
+            own = _constants_of(node, graph)
+            yield _key(node, own.weight), node, own
 
 
 def _key(node: Node, weight: Tensor) -> _Key:
@@ -99,7 +107,7 @@ def _constants_of(node: Node, graph: Graph) -> Constants:
 
 
 def _as_signs(weight: Rounded) -> Rounded:
-    return weight._replace(codes=weight.codes.sign() * _USUAL_CODE)
+    return weight._replace(codes=weight.codes.sign().mul_(_USUAL_CODE))
 
 
 def _column_factors(sizes: Tensor) -> Tensor:
@@ -107,8 +115,13 @@ def _column_factors(sizes: Tensor) -> Tensor:
 
     Give the columns', which are ones if it has no such form.
     """
-    in_rows, in_columns = (sizes.count_nonzero(dim).unsqueeze(dim) for dim in (2, 1))
     columns = ones = torch.ones(len(sizes), 1, sizes.shape[2])
+    if all(
+        part.equal(part.amax(dim=2, keepdim=True) * part.sign())
+        for part in sizes.split(_ROWS_AT_ONCE, dim=1)
+    ):
+        return ones[:, 0]  # as is usual: no scale was folded into the columns
+    in_rows, in_columns = (sizes.count_nonzero(dim).unsqueeze(dim) for dim in (2, 1))
     for _ in range(_MOST_ROUNDS):
         rows = (in_rows / (sizes / columns).sum(dim=2, keepdim=True)).nan_to_num(0, 0)
         before, columns = (

@@ -10,6 +10,8 @@ from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.operators import WEIGHTED, suits_a_kernel
 from cocolab.storage.integers import Levels
 
+_IN_THE_CACHE = 2**16  # weights
+
 
 class Site(NamedTuple):
     """A layer with its weight. Nodes are named anew for each shape, but these stay.
@@ -69,7 +71,8 @@ def calls_by_site(graph: Graph) -> dict[Site, list[Node]]:
     for node in graph.nodes:
         weight = graph.constants.get(node.inputs[1]) if node.op in WEIGHTED else None
         if weight is not None and suits_a_kernel(TensorType.of(weight)):
-            magnitude = float(torch.linalg.vector_norm(weight, 1, dtype=torch.float64))
+            parts = weight.flatten().split(_IN_THE_CACHE)
+            magnitude = sum(float(part.abs().sum(dtype=torch.float64)) for part in parts)
             if math.isfinite(magnitude):
                 calls.setdefault(Site(node.layer, magnitude), []).append(node)
     return calls

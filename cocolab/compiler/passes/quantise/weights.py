@@ -55,12 +55,14 @@ RoundedWeights = Mapping[Key, Rounded]  # any other weight stays as it is
 
 # So that each new shape need not make them again.
 _latest = WeakKeyDictionary[Graph, tuple[RoundedWeights, Graph]]()
+_keys = WeakKeyDictionary[Graph, dict[str, Key]]()
 
 
 def with_rounded_weights(trace: Graph, weights: RoundedWeights) -> Graph:
     if trace not in _latest or _latest[trace][0] is not weights:
+        _latest.pop(trace, None)  # first, so that memory need not hold both
         whole = with_whole_weights(trace)
-        keys = keys_of(whole) if weights else {}
+        keys = weight_keys(trace) if weights else {}
         values = {name: weights[key].values() for name, key in keys.items() if key in weights}
         _latest[trace] = weights, replace(whole, constants=whole.constants | values)
     return _latest[trace][1]
@@ -79,8 +81,14 @@ def with_whole_weights(trace: Graph) -> Graph:
     return folded.rebuilt(nodes, tables) if tied else folded
 
 
-def keys_of(trace: Graph) -> dict[str, Key]:
-    """Find the key of each weight that can be rounded, by name."""
+def weight_keys(trace: Graph) -> dict[str, Key]:
+    """Find the key of each weight that can be rounded, by its name in `with_whole_weights`."""
+    if trace not in _keys:
+        _keys[trace] = _keys_of(with_whole_weights(trace))
+    return _keys[trace]
+
+
+def _keys_of(trace: Graph) -> dict[str, Key]:
     keys, tables = {}, _tables(trace)
     for name, inside in weights_to_round(trace).items():
         weight = trace.constants[name].contiguous().numpy()
@@ -118,4 +126,4 @@ def _weights_of(trace: Graph, node: Node) -> Iterator[tuple[str, Axes]]:
 def _can_be_rounded(weight: Tensor | None) -> TypeGuard[Tensor]:
     if weight is None or weight.dtype != torch.float32 or weight.ndim < 2:
         return False
-    return weight.numel() > 0 and bool(weight.isfinite().all())
+    return weight.numel() > 0 and all(end.isfinite() for end in weight.aminmax())
