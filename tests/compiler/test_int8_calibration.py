@@ -24,7 +24,7 @@ def as_if_dear(monkeypatch):
     def start():
         counts = []
         monkeypatch.setattr(running, "ENOUGH_VALUES", 0)
-        monkeypatch.setattr(running, "_FEWEST_PRODUCTS", 0)
+        monkeypatch.setattr(running, "FEWEST_MULTIPLICATIONS", 0)
         monkeypatch.setattr(calibrating, "track", lambda x, s: counts.append(len(x)) or track(x, s))
         return counts
 
@@ -77,5 +77,5 @@ def test_the_data_runs_again_only_if_the_passes_changed_an_input(make, batches, 
     for (_, found), (_, wanted) in pairs:
         assert (found.low, found.high) == pytest.approx((wanted.low, wanted.high), rel=0.1)
         assert not found.is_too_coarse
-    worst = [max(error(f(x), model(x)) for x in data.split(1)) for f in (quick, thorough)]
-    assert worst[0] < min(1.25 * worst[1], 0.07)
+    errors = [error(torch.cat([*map(f, data.split(1))]), model(data)) for f in (quick, thorough)]
+    assert errors[0] < min(1.25 * errors[1], 0.04)

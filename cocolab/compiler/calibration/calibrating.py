@@ -99,7 +99,7 @@ class _Call:
     bounds: Tensor | None = None  # of the rescaled input, on batches that `reading` lacks
 
     def add(self, x: Tensor, rows: int, chance: random.Random) -> None:
-        self.reading.ends.add(watching.ends_of(self.node, x))
+        self.reading.add(watching.ends_of(self.node, x), x.numel())
         self.reading.windows.add(
             watching.some_windows(self.node, x, self.rounded.weight, rows, chance)
         )

@@ -9,9 +9,9 @@ import torch
 from torch import Tensor
 
 from cocolab.compiler.calibration.readings import Pile
-from cocolab.compiler.calibration.running import times
 from cocolab.kernels.kernel import ceil_div
 from cocolab.storage.integers import LARGEST_WEIGHT, as_scales
+from cocolab.support.products import product
 
 _BLOCK = 576  # columns that make up for one another, so that time and memory grow with the weight
 _ROWS_AT_ONCE = 256  # a product with fewer is bound by reading and writing its sums
@@ -42,7 +42,7 @@ class Moments:
             columns = self._waiting.rows.view(len(self._waiting), self.groups, -1).permute(1, 2, 0)
             for block, part in zip(self._blocks, columns.split(self.width, dim=1), strict=True):
                 own = part.contiguous()
-                block += times(own[0], own[0]) if self.groups == 1 else own @ own.mT
+                block += product(own[0], own[0].T) if self.groups == 1 else own @ own.mT
             self._waiting.clear()
         return self._blocks
 

@@ -1,6 +1,6 @@
 """What a layer has read, and whether the same layer after the compiler's passes reads the same.
 
-The passes leave most layers' inputs as they were, or only drop channels. Where a few batches show
+The passes leave most layers' inputs as they were, or only drop channels or tokens. Where a few batches show
 that, the others need not run again.
 """
 
@@ -44,11 +44,16 @@ class Reading:
 
     ends: Pile = field(default_factory=Pile)  # for each batch, each channel's least and greatest
     windows: Pile = field(default_factory=Pile)  # what a few of its outputs read
+    size: int = 0  # of its input in the last batch
+
+    def add(self, ends: Tensor, size: int) -> None:
+        self.ends.add(ends)
+        self.size = size
 
     def go_on_with(self, whole: "Reading") -> None:
         """Take the later batches from a reading of all the data, and its windows if they fit."""
         self.ends.add(whole.ends.rows[len(self.ends) :])
-        if whole.windows.rows.shape[1:] == self.windows.rows.shape[1:]:
+        if whole.size == self.size and whole.windows.rows.shape[1:] == self.windows.rows.shape[1:]:
             self.windows = whole.windows
 
 
@@ -63,6 +68,8 @@ class Rescaled(NamedTuple):
         count = len(first.reading.ends)
         if len(self.gains) == len(first.gains):
             own, other = (each.reading.ends.rows[:count] * first.gains for each in (self, first))
+            if first.reading.size < self.reading.size:  # tokens that nothing reads were cropped
+                own = other.clamp(own[:, :1], own[:, 1:])
             return bool((own - other).norm() <= _ALIKE * other.norm())
         own, other = (each.varying_ends()[:count].abs().amax(dim=(1, 2)) for each in (self, first))
         return bool((own - other).abs().median() <= _ALIKE / 2 * other.median())

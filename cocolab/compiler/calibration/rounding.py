@@ -115,7 +115,7 @@ class _Call:
 
     def add(self, x: Tensor, batches: int) -> None:
         """Take in one of so many batches."""
-        self.reading.ends.add(watching.ends_of(self.node, x))
+        self.reading.add(watching.ends_of(self.node, x), x.numel())
         if (weight := self.weight) is None:
             return
         if not self.reading.windows:

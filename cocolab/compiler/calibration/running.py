@@ -13,12 +13,9 @@ from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.interpreter import interpret
 from cocolab.graph.node import is_static
 from cocolab.graph.operators import WEIGHTED, epilogue_of, run_checked, weighted_inputs
+from cocolab.support.products import FEWEST_MULTIPLICATIONS, product
 
 ENOUGH_VALUES, _FEWEST_BATCHES = 2**25, 12
-_FEWEST_PRODUCTS, _FEWEST_ROWS = (
-    2**21,
-    32,
-)  # below these, oneDNN takes longer to prepare than it saves
 
 
 def types_of(inputs: Inputs) -> Types:
@@ -56,36 +53,22 @@ class Runner:
     def run(self, node: Node, operands: list[Any]) -> Any:
         if node.name not in self._weights:
             return run_checked(node, operands)
-        (x, _, bias, _), weight, attrs = (
-            weighted_inputs(node, operands),
-            self._weights[node.name],
-            node.attrs,
-        )
+        x, _, bias, _ = weighted_inputs(node, operands)
+        weight, attrs = self._weights[node.name], node.attrs
         is_plain = attrs.keys().isdisjoint(epilogue_of(node))
-        if node.op == "linear" and is_plain and x.numel():
-            return times(x.reshape(-1, x.shape[-1]), weight, bias).view(*x.shape[:-1], -1)
+        if node.op == "linear" and is_plain:
+            return product(x, weight.T) if bias is None else product(x, weight.T).add_(bias)
         if node.op != "linear":
             x = x.contiguous(memory_format=torch.channels_last)
         is_even = node.op == "conv2d" and attrs["padding"][:2] == attrs["padding"][2:]
-        if is_even and is_plain and _suits_onednn(x, weight):
+        if is_even and is_plain and _suits_onednn(x, weight):  # torch gives 1x1 layers to MKL
             window = attrs["padding"][:2], attrs["stride"], attrs["dilation"]
             return torch.mkldnn_convolution(x, weight, bias, *window, attrs["groups"])
         return run_checked(node, [x, weight, *operands[2:]])
 
 
-def times(rows: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
-    """Do as `functional.linear`, whose MKL has half of oneDNN's speed on AMD's processors."""
-    if len(rows) < _FEWEST_ROWS or not _suits_onednn(rows, weight):
-        return torch.nn.functional.linear(rows, weight, bias)
-    picture, filters = rows.contiguous()[None, :, None], weight.contiguous()[:, :, None, None]
-    result = torch.mkldnn_convolution(
-        picture.permute(0, 3, 1, 2), filters, bias, (0, 0), (1, 1), (1, 1), 1
-    )
-    return result[0, :, :, 0].T.contiguous()
-
-
 def _suits_onednn(x: Tensor, weight: Tensor) -> bool:
-    is_large = x.numel() * len(weight) >= _FEWEST_PRODUCTS
+    is_large = x.numel() * len(weight) >= FEWEST_MULTIPLICATIONS
     return is_large and x.dtype == torch.float32 and torch.backends.mkldnn.is_available()
 
 

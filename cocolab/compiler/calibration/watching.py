@@ -7,11 +7,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from cocolab.compiler.calibration.running import times
 from cocolab.errors import InputError
 from cocolab.graph import Graph, Node
 from cocolab.graph.operators import windows_of
 from cocolab.graph.windows import Window
+from cocolab.support.products import product
 
 ROWS = 512  # pixels or tokens, on which a layer is compared with float32
 _HEADROOM = 1.0
@@ -83,7 +83,7 @@ def products(windows: Tensor, weight: Tensor) -> Tensor:
     rows = windows.reshape(len(windows), -1, weight[0].numel()).transpose(0, 1)
     filters = weight.reshape(len(rows), -1, rows.shape[2])
     if len(rows) == 1:
-        return times(rows[0], filters[0])
+        return product(rows[0].contiguous(), filters[0].contiguous().T)
     return (rows @ filters.mT).transpose(0, 1).flatten(1)
 
 
