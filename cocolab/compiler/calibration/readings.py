@@ -1,7 +1,7 @@
 """What a layer has read, and whether the same layer after the compiler's passes reads the same.
 
-The passes leave most layers' inputs as they were, or only drop channels or tokens. Where a few batches show
-that, the others need not run again.
+The passes leave most layers' inputs as they were, or only drop channels or tokens. Where a few
+batches show that, the others need not run again.
 """
 
 from dataclasses import dataclass, field
