@@ -2,26 +2,29 @@
 
     python -m figures.estimator [--network NAME]... [--folder build/estimator]
 
-Each network is pruned in a few ways and run compiled. Its logits are kept in the folder. An estimate
-is made from 250 pictures that calibration did not see, and is the mean over several such draws.
+Each network is pruned in a few ways and run compiled, and its logits are kept in the folder. An
+estimate is made from 250 pictures that calibration did not see, and is the mean of several draws.
+The bundled networks are less sure than they should be, and `overfitted` is far too sure.
+The estimator's few constants were chosen on these networks.
 """
 
 import argparse
 import statistics
 import warnings
 from functools import cache, partial
+from itertools import pairwise
 from pathlib import Path
 from typing import NamedTuple
 
 import torch
 from safetensors.torch import load_file, save_file
-from torch import Tensor
+from torch import Tensor, nn
 
 import cocolab
 from cocolab import Recipe
 from cocolab.batches import Batch, batches
 from cocolab.explore.budget.judge import Budget, Judge, Loss
-from cocolab.zoo import describe
+from cocolab.zoo import ModelCard, describe
 from figures.speed import print_headings, print_row
 
 HELD_OUT, TRAINING_PICTURES = 250, 2000
@@ -45,6 +48,10 @@ NETWORKS = {
         "fashion-mnist-sample",
         [Case("unstructured", 5), Case("block", 3), Case("winograd", 4)],
     ),
+    "overfitted": (
+        "cifar10",
+        [Case("unstructured", 2), Case("unstructured", 4), Case("block", 2.5)],
+    ),
     "timm/resnet18.tv_in1k": ("imagenet-sample", [BY_MAGNITUDE(1.6), Case("unstructured", 2.5)]),
     "timm/mobilenetv2_100.ra_in1k": (
         "imagenet-sample",
@@ -53,27 +60,50 @@ NETWORKS = {
 }
 
 
+def load(name: str) -> nn.Module:
+    return overfitted() if name == "overfitted" else cocolab.load_model(name)
+
+
+@cache
+def overfitted() -> nn.Module:
+    """A small network that has learnt its few training pictures by heart."""
+    torch.manual_seed(0)
+    layers = []
+    for channels, filters in pairwise((3, 16, 32, 64)):
+        layers += [nn.Conv2d(channels, filters, 3, padding=1), nn.MaxPool2d(2), nn.ReLU()]
+    model = nn.Sequential(*layers, nn.Flatten(), nn.Linear(64 * 4 * 4, 10))
+    model.to(memory_format=torch.channels_last)
+    inputs, labels = read("overfitted", "train", 2 * TRAINING_PICTURES)
+    optimiser = torch.optim.Adam(model.parameters(), 2e-3)
+    for _ in range(25):
+        for rows in torch.randperm(len(inputs)).split(64):
+            optimiser.zero_grad()
+            nn.functional.cross_entropy(model(inputs[rows]), labels[rows]).backward()
+            optimiser.step()
+    return model.eval()
+
+
+def read(name: str, split: str | None, limit: int) -> Batch:
+    like = cocolab.load_model("cifar-vgg" if name == "overfitted" else name)
+    samples = cocolab.load_dataset(NETWORKS[name][0], split, transform=describe(like).preprocessing)
+    return next(batches(samples, limit, limit=limit))
+
+
 @cache
 def pictures(name: str) -> tuple[Tensor, dict[str, Batch]]:
     """Pictures to calibrate on, the other training pictures, and the test split if there is one."""
-    dataset, preprocessing = NETWORKS[name][0], describe(cocolab.load_model(name)).preprocessing
-
-    def read(split: str | None, limit: int) -> Batch:
-        samples = cocolab.load_dataset(dataset, split, transform=preprocessing)
-        return next(batches(samples, limit, limit=limit))
-
-    is_split = dataset != "imagenet-sample"
-    inputs, labels = read("train" if is_split else None, TRAINING_PICTURES)
+    is_split = NETWORKS[name][0] != "imagenet-sample"
+    inputs, labels = read(name, "train" if is_split else None, TRAINING_PICTURES)
     others = torch.arange(len(inputs)) % CALIBRATION > 0
     parts = {"train": Batch(inputs[others], labels[others])}
-    return inputs[~others], parts | ({"test": read("test", 10_000)} if is_split else {})
+    return inputs[~others], parts | ({"test": read(name, "test", 10_000)} if is_split else {})
 
 
 def logits_of(name: str, case: Case | None, folder: Path) -> dict[str, Tensor]:
     """The logits and labels of each part, of the dense network if there is no case."""
     stem = "-".join(map(str, case or ["dense"]))
     if not (path := folder / f"{name.rpartition('/')[2]}-{stem}.safetensors").exists():
-        model, (calibration, parts) = cocolab.load_model(name), pictures(name)
+        model, (calibration, parts) = load(name), pictures(name)
         example = calibration[:1].clone()
         if case:
             pointwise = case.rate if "mobilenet" in name else 1
@@ -91,7 +121,7 @@ def logits_of(name: str, case: Case | None, folder: Path) -> dict[str, Tensor]:
 
 def estimates(name: str, logits: Tensor, dense: Tensor) -> list[Loss]:
     """What the judge says on each draw. Its samples are the numbers of the logits' rows."""
-    draws, card = len(dense) // HELD_OUT, describe(cocolab.load_model(name))
+    draws, card = len(dense) // HELD_OUT, ModelCard(name)
     judges = (
         Judge([(rows, None)], dense.__getitem__, Budget.of(), card, HELD_OUT)
         for rows in torch.arange(draws * HELD_OUT).view(HELD_OUT, draws).T

@@ -5,13 +5,16 @@ class less that of the new. But few answers change, so that sum is noisy. Each s
 stands for many neighbours, whose logits are shifted at random, and alike in both networks.
 """
 
+import math
+
 import torch
 from scipy.optimize import brentq, minimize_scalar
 from torch import Tensor
 
 CONTENDERS = 16  # of each network's best classes; the rest can hardly win
-NEIGHBOURS, SPREAD = 256, 1.0
-LEAST_CONFIDENCE, MOST_CONFIDENCE = 0.75, 0.9
+NEIGHBOURS = 128  # of each sample
+CLEAR_LEAD = 8.0  # of the best logit over the next, which a tenth of the samples should reach
+MOST_CONFIDENCE = 0.95  # the mean probability of its answers, beyond which it is not believed
 
 
 def expected_drops(logits: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
@@ -19,10 +22,12 @@ def expected_drops(logits: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
     logits, dense = _contenders(logits.double(), dense.double())
     dense = dense * _sharpness(dense)
     logits = logits * _matching_sharpness(logits, dense)
+    # Where leads are long, few samples lie near a border, and each must stand for a wider circle.
+    spread = float((_leads(dense).median() / 3).clamp(1, 2))
     generator = torch.Generator().manual_seed(0)
     lost, changed = torch.zeros(2, len(dense), dtype=dense.dtype)
     for _ in range(NEIGHBOURS):
-        shift = SPREAD * torch.randn(dense.shape, generator=generator)
+        shift = spread * torch.randn(dense.shape, generator=generator)
         chances, answers = (dense + shift).softmax(1), (logits + shift).argmax(1, keepdim=True)
         cost = chances.amax(1) - chances.gather(1, answers)[:, 0]
         lost += cost
@@ -37,16 +42,25 @@ def _contenders(logits: Tensor, dense: Tensor) -> tuple[Tensor, Tensor]:
     return logits.gather(1, best), dense.gather(1, best)
 
 
+def _leads(logits: Tensor) -> Tensor:
+    first, second = logits.topk(2).values.T
+    return first - second
+
+
 def _sharpness(dense: Tensor) -> float:
-    """The factor that brings the network's mean confidence into the range that is believed."""
+    """The factor that makes the network about as sure as it should be.
 
-    def confidence(log_factor: float) -> float:
-        return float((dense * 2**log_factor).softmax(1).amax(1).mean())
-
-    wanted = min(max(confidence(0), LEAST_CONFIDENCE), MOST_CONFIDENCE)
-    if not confidence(-40) < wanted < confidence(40):  # its best classes tie
+    One that was trained on smoothed labels is never very sure, even of its easiest samples. One
+    that has seen these samples before is sure of all.
+    """
+    if not (clear_lead := float(_leads(dense).quantile(0.9))) > 0:
         return 1.0
-    return 2 ** brentq(lambda x: confidence(x) - wanted, -40, 40)
+
+    def excess(log_factor: float) -> float:
+        return float((dense * math.exp(log_factor)).softmax(1).amax(1).mean()) - MOST_CONFIDENCE
+
+    sharpest = math.log(max(1, CLEAR_LEAD / clear_lead))
+    return math.exp(sharpest if excess(sharpest) <= 0 else brentq(excess, -100, sharpest))
 
 
 def _matching_sharpness(logits: Tensor, dense: Tensor) -> float:

@@ -56,13 +56,17 @@ class Accuracy:
         low, high = ((centre + sign * reach) / (self.samples + extra) for sign in (-1, 1))
         return max(low, 0.0), min(high, 1.0)
 
+    @property
+    def is_near_chance(self) -> bool:
+        chance = 1 / self.classes
+        return self.value <= min(2 * chance + 0.02, chance + 0.1)
+
     def warn_if_near_chance(self) -> None:
         """Warns of a score near chance, which for a dense network mostly means unsuitable data."""
-        chance = 1 / self.classes
-        if self.value <= min(2 * chance + 0.02, chance + 0.1):
+        if self.is_near_chance:
             warnings.warn(
-                f"An accuracy of {self.value:.1%} is near chance ({chance:.1%}). Check the "
-                "weights, the preprocessing and the order of the classes.",
+                f"An accuracy of {self.value:.1%} is near chance ({1 / self.classes:.1%}). Check "
+                "the weights, the preprocessing and the order of the classes.",
                 CocolabWarning,
                 stacklevel=3,
             )

@@ -72,9 +72,10 @@ class Judge:
         """A sentence on why the verdict cannot be trusted, if it cannot."""
         if warning := self._yardstick.warning(self.budget.allowed):
             return warning
+        is_dense = loss.damage == 0
         room = max(WIDEST_MARGIN * self.budget.allowed, abs(self.budget.allowed - loss.value) / 2)
         needed = loss.samples * (loss.margin / room) ** 2 if room else 0
-        if max(needed, FEWEST_SAMPLES) <= loss.samples:
+        if is_dense or max(needed, FEWEST_SAMPLES) <= loss.samples:
             return None
         needed = max(float(f"{1.1 * needed:.2g}"), FEWEST_SAMPLES)
         return (

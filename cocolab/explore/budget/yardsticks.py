@@ -124,6 +124,9 @@ class TopOne(WholeOutputs):
         self._logits, self._are_chances = logits, are_chances(self._dense)
         if self._labels is not None:
             self._labels = quality.class_indices(self._labels, logits.shape[1])
+            # Labels of other classes would count no loss, whatever was lost.
+            if quality.accuracy_of([(logits, self._labels)]).is_near_chance:
+                self._labels = None
 
     def _measured(self, outputs: Tensor) -> tuple[float, float, bool]:
         scores = outputs.flatten(1)
@@ -240,7 +243,7 @@ class Perplexity(Yardstick):
                 "perplexity= needs a network that predicts the next token, and windows of text. "
                 "Give drop= for classes, or distance= for other outputs."
             )
-        self._targets, self._drawn = targets, torch.empty(0)
+        self._targets = targets
         generator = torch.Generator().manual_seed(0)
         held = []
         for logits, wanted in zip(_windows(dense), targets, strict=True):
