@@ -148,7 +148,8 @@ def milliseconds(timing: Timing | None) -> str:
 
 def beside_rivals(options: argparse.Namespace) -> None:
     """The rows of one network and precision share a race, in which the rivals run it dense."""
-    against = options.rival or [name for name in rivals.installed() if name != "torch"]
+    both = dict.fromkeys([*rivals.installed(), *rivals.installed("int8")])
+    against = options.rival or [name for name in both if name != "torch"]
     print(", ".join(f"{name} {rivals.RIVALS[name].version}" for name in against))
     print(f"cocolab has `tune={options.tune:g}` and `target={options.target!r}`.\n")
     groups, notes = defaultdict(list), list[str]()

@@ -47,12 +47,12 @@ def in_int8(subject):
     return replace(subject, example=samples[:2], calibration=samples)
 
 
-@pytest.mark.parametrize("name", ["onnxruntime", "openvino"])
+@pytest.mark.parametrize("name", ["onnxruntime", "openvino", "openvino-nncf"])
 def test_a_rival_in_int8_rounds_and_in_float32_does_not(name, in_int8):
     if advice := RIVALS[name].missing():
         pytest.skip(f"needs {name}. {advice}")
     wanted = in_int8.model(in_int8.example)
-    exact = RIVALS[name].load(replace(in_int8, calibration=None), 1)
+    exact = RIVALS[name.removesuffix("-nncf")].load(replace(in_int8, calibration=None), 1)
     assert relative_error(exact(), wanted) < 1e-5  # bfloat16 would be off by 1e-3
     assert TOLERANCE < relative_error(RIVALS[name].load(in_int8, 1)(), wanted) < 0.3
 
@@ -67,6 +67,26 @@ def test_onnx_runtime_makes_integer_kernels_of_the_int8_file(in_int8, tmp_path):
     operators = [node.op_type for node in onnx.load(tmp_path / "run.onnx").graph.node]
     assert [op for op in operators if "Conv" in op] == ["QLinearConv"] * 2
     assert replace(in_int8, calibration=2 * in_int8.calibration).onnx != in_int8.onnx
+
+
+class Attending(nn.Module):
+    def __init__(self):
+        super().__init__()
+        self.project, self.mix = nn.Linear(7, 8), nn.Linear(8, 8)
+
+    def forward(self, x):
+        tokens = self.project(x)
+        return self.mix((tokens @ tokens.mT).softmax(-1) @ tokens)
+
+
+def test_in_a_transformer_only_what_weights_multiply_is_rounded(in_int8):
+    import onnx
+
+    subject = replace(in_int8, model=Attending().eval())
+    operators = [node.op_type for node in onnx.load(subject.onnx).graph.node]
+    assert operators.count("QuantizeLinear") == 2
+    answer = RIVALS["onnxruntime"].load(subject, 1)()
+    assert TOLERANCE < relative_error(answer, subject.model(subject.example)) < 0.1
 
 
 def test_an_entry_may_have_a_network_of_its_own(in_int8, tmp_path):

@@ -150,8 +150,8 @@ def _require_ready(against: Sequence[str], subject: Subject) -> None:
     for rival in against:
         if subject.precision not in RIVALS[rival].precisions:
             raise InputError(
-                f"{rival} is a rival only in float32. "
-                f"In {subject.precision} they are {' and '.join(usual(subject.precision))}."
+                f"{rival} is a rival only in {RIVALS[rival].precisions[0]}. "
+                f"In {subject.precision} they are {', '.join(usual(subject.precision))}."
             )
         if RIVALS[rival].needs_tuning and not subject.tuning_seconds > 0:
             raise InputError(

@@ -1,11 +1,16 @@
-"""The runtimes that cocolab is timed against, each in true float32, and two in static int8."""
+"""The runtimes that cocolab is timed against, in true float32, and two of them in static int8."""
 
 import importlib.util
 from collections.abc import Callable
 from dataclasses import dataclass
 from importlib.metadata import version
 
-from cocolab.explore.bench.rivals.desktop import on_onnxruntime, on_openvino, on_torch
+from cocolab.explore.bench.rivals.desktop import (
+    on_onnxruntime,
+    on_openvino,
+    on_openvino_nncf,
+    on_torch,
+)
 from cocolab.explore.bench.rivals.litert import missing_converter, on_litert
 from cocolab.explore.bench.rivals.mnn import on_mnn
 from cocolab.explore.bench.rivals.ncnn import on_ncnn
@@ -41,6 +46,7 @@ RIVALS = {
     "torch": Rival(on_torch, ("torch",), "bench"),
     "onnxruntime": Rival(on_onnxruntime, ("onnxruntime",), "bench", precisions=_BOTH),
     "openvino": Rival(on_openvino, ("openvino",), "bench", precisions=_BOTH),
+    "openvino-nncf": Rival(on_openvino_nncf, ("nncf", "openvino"), "rivals", precisions=("int8",)),
     "litert": Rival(on_litert, ("ai_edge_litert",), "rivals", missing_tool=missing_converter),
     "mnn": Rival(on_mnn, ("MNN",), "rivals"),
     "ncnn": Rival(on_ncnn, ("ncnn", "pnnx"), "rivals"),

@@ -1,10 +1,11 @@
 """torch, ONNX Runtime and OpenVINO, which need no converter of their own."""
 
-import sys
+from pathlib import Path
 from typing import Any
 
 import torch
 
+from cocolab.explore.bench.rivals.static_int8 import import_openvino
 from cocolab.explore.bench.rivals.subject import Contender, Subject
 from cocolab.graph.pytorch.modules import plain_copy
 
@@ -48,15 +49,19 @@ def on_onnxruntime(subject: Subject, threads: int) -> Contender:
 
 
 def on_openvino(subject: Subject, threads: int) -> Contender:
-    # With this module missing, OpenVINO does not report its use over the network.
-    sys.modules.setdefault("openvino_telemetry", None)  # type: ignore[arg-type]
-    import openvino
+    return _in_openvino(subject.onnx, subject, threads)
 
+
+def on_openvino_nncf(subject: Subject, threads: int) -> Contender:
+    return _in_openvino(subject.by_nncf, subject, threads)
+
+
+def _in_openvino(path: Path, subject: Subject, threads: int) -> Contender:
     settings = {
         "PERFORMANCE_HINT": "LATENCY",
         "INFERENCE_NUM_THREADS": threads,
         "INFERENCE_PRECISION_HINT": "f32",  # or it takes bfloat16 where the CPU has it
     }
-    request = openvino.Core().compile_model(subject.onnx, "CPU", settings).create_infer_request()
+    request = import_openvino().Core().compile_model(path, "CPU", settings).create_infer_request()
     inputs = [subject.example.numpy()]
     return lambda: request.infer(inputs, share_inputs=True).to_tuple()

@@ -15,7 +15,7 @@ import torch
 from torch import Tensor, nn
 
 from cocolab.errors import Error
-from cocolab.explore.bench.rivals.static_int8 import quantise
+from cocolab.explore.bench.rivals.static_int8 import quantise, quantise_by_nncf
 from cocolab.graph.pytorch.modules import plain_copy
 from cocolab.graph.pytorch.tracing import EXCLUSIVE, general_graph, quietly
 from cocolab.graph.simplifier import bound
@@ -80,18 +80,31 @@ class Subject:
     @property
     def onnx(self) -> Path:
         """The network as an ONNX file, in the precision of the race."""
-        exported = self.converted(f"onnx-{torch.__version__}", self._export_onnx) / "network.onnx"
+        if self.calibration is None:
+            return self._float_onnx
+        return self._rounded(quantise, f"qdq-{version('onnxruntime')}", "network.onnx")
+
+    @property
+    def by_nncf(self) -> Path:
+        """The network in int8, in OpenVINO's own format."""
+        return self._rounded(quantise_by_nncf, f"nncf-{version('nncf')}", "network.xml")
+
+    @property
+    def _float_onnx(self) -> Path:
+        return self.converted(f"onnx-{torch.__version__}", self._export_onnx) / "network.onnx"
+
+    def _rounded(self, tool: Callable[..., None], tools_name: str, file_name: str) -> Path:
         if (samples := self.calibration) is None:
-            return exported
+            raise ConversionError("int8 needs samples to calibrate on.")
 
         def convert(folder: Path) -> None:
             size = len(self.example)  # the file takes no other, so the last batch starts again
             starts = range(0, len(samples), size)
             inputs = (samples[torch.arange(n, n + size) % len(samples)].numpy() for n in starts)
-            quantise(exported, folder / "network.onnx", inputs)
+            tool(self._float_onnx, folder / file_name, inputs)
 
-        form = f"int8-{torch.__version__}-{version('onnxruntime')}-{self._samples_digest}"
-        return self.converted(form, convert) / "network.onnx"
+        form = f"{tools_name}-{torch.__version__}-{self._samples_digest}"
+        return self.converted(form, convert) / file_name
 
     def _export_onnx(self, folder: Path) -> None:
         model, example, path = self.model, self.example, folder / "network.onnx"
