@@ -4,7 +4,7 @@
     python -m figures.accuracy budget
     python -m figures.accuracy schemes
 
-`imagenet` saves each pruned network in the folder, for `figures.headline`.
+`imagenet` saves each pruned network in the folder.
 """
 
 import argparse

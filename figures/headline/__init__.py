@@ -1,0 +1,1 @@
+"""The README's table: what `accelerate` makes of five trained networks, beside their rivals."""
