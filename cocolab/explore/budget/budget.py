@@ -8,6 +8,7 @@ from cocolab.measure.metrics import Metric, direction_of
 from cocolab.support.options import is_finite_number, shown
 
 Kind = Literal["drop", "distance", "perplexity"]
+DEFAULT: dict[Kind, float] = {"drop": 1}
 
 
 class Loss(NamedTuple):
@@ -51,7 +52,7 @@ class Budget:
         given = {kind: value for kind, value in stated.items() if value is not None}
         if len(given) > 1:
             raise InputError(f"Give one budget, not {' and '.join(f'{k}=' for k in given)}.")
-        kind, allowed = next(iter(given.items()), ("drop", 1))
+        [(kind, allowed)] = (given or DEFAULT).items()
         if not is_finite_number(allowed) or allowed < 0:
             raise InputError(f"{kind} must be a number of 0 or more, not {shown(allowed)}.")
         if kind == "distance" and allowed >= 1:
