@@ -99,6 +99,15 @@ def test_int16(square, height, dot_target, monkeypatch):
     check(rng, square, height, "int8", dot_target, monkeypatch)
 
 
+def test_a_block_of_two_channels_is_one_word_in_int16():
+    layer, x = cocolab.WinogradConv2d(64, 64, padding=1).eval(), torch.randn(1, 64, 16, 16)
+    kept = torch.rand(16, 32, 6, 6) < 0.4
+    layer.weight.data *= kept.repeat_interleave(4, dim=0).repeat_interleave(2, dim=1)
+    fast = cocolab.compile(layer, x, precision="int8", data=x)
+    assert fast.layers[0].schedule.method == "sparse_winograd_int16"
+    assert fast.build.plan.constants.nbytes < 0.65 * 2 * layer.weight.numel()
+
+
 @needs_emulator
 @pytest.mark.parametrize(
     ("square", "height", "precision", "name"),

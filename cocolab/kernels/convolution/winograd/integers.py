@@ -116,7 +116,7 @@ def finely(transformed: np.ndarray, side: int, zero_point: int) -> WholeWeights:
         scale, excess = max(np.abs(own).max() / _LARGEST_HALF, SMALLEST_SCALE), math.inf
         scale = max(scale, reach(own, corners) / _LARGEST_SUM)
         while excess > 0.999:
-            tried = np.float32(scale * _MARGIN)
+            tried = float(np.float32(scale * _MARGIN))
             excess = reach(np.rint(own / tried), effects) / _LARGEST_SUM
             scale = tried * max(excess, 1)
         return tried
