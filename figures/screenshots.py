@@ -1,7 +1,7 @@
 """Photograph the widgets at 1366x768, in the light and the dark theme.
 
-    python -m figures.screenshots FOLDER [workbench] [training] [rewrites] [mlgo] [apps]
-        [light] [dark]
+    python -m figures.screenshots FOLDER [workbench] [accelerate] [training] [rewrites] [mlgo]
+        [apps] [light] [dark]
 
 `workbench.png` and `inside.png` here are `light-results.png` and `dark-kernels.png`, cropped.
 `rewrites.png` is `light-rewrites.png`, and `training.png` is `light-training.png`.
@@ -15,7 +15,7 @@ from collections.abc import Collection
 from itertools import product
 from pathlib import Path
 
-from tests.lab.jupyter import Lab, notebook, server
+from tests.lab.jupyter import PATIENCE_MS, Lab, notebook, server
 
 TABS = {
     "Results": "Prune",
@@ -36,6 +36,20 @@ def photograph_workbench(lab: Lab, theme: str, folder: Path) -> None:
         lab.open(view)
         lab.settle()
         lab.page.screenshot(path=folder / f"{theme}-{view.lower()}.png")
+
+
+def photograph_accelerate(lab: Lab, theme: str, folder: Path) -> None:
+    bench = lab.page.locator(".coco")
+    lab.open("Accelerate")
+    lab.press("Accelerate")
+    lab.page.locator(".coco-findings").wait_for(timeout=5 * PATIENCE_MS)
+    lab.settle()
+    bench.screenshot(path=folder / f"{theme}-accelerate.png")
+    lab.page.locator(".coco-findings tr").last.scroll_into_view_if_needed()
+    bench.screenshot(path=folder / f"{theme}-accelerated-layers.png")
+    lab.open("Layer")
+    lab.open("Results")
+    bench.screenshot(path=folder / f"{theme}-accelerated-results.png")
 
 
 def photograph_training(lab: Lab, theme: str, folder: Path) -> None:
@@ -95,6 +109,7 @@ def photograph_apps(lab: Lab, theme: str, folder: Path) -> None:
 # The notebook to open, and what to do in it.
 SCENES = {
     "workbench": ("workbench", photograph_workbench),
+    "accelerate": ("workbench", photograph_accelerate),
     "training": ("workbench", photograph_training),
     "rewrites": ("rewrites", photograph_rewrites),
     "mlgo": ("mlgo", photograph_mlgo),

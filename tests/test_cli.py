@@ -46,7 +46,9 @@ def own(tmp_path, monkeypatch):
 
 
 def test_the_demo_prints_the_accuracy_of_the_file_that_it_saves(cli, tmp_path):
-    code, out, errors = cli("demo", "--save", tmp_path / "net.coco", "--explain")
+    code, out, errors = cli(
+        "demo", "--connectivity=2", "--save", tmp_path / "net.coco", "--explain"
+    )
     assert (code, errors) == (0, "")
     dense, pruned = map(float, re.findall(r"([\d.]+)% \(", out))
     test = cocolab.load_dataset("fashion-mnist-sample")

@@ -56,7 +56,7 @@ def export(
     require_room(out, name)
     if scheme is not None:
         fitting["scheme"] = named_function(scheme)
-    is_pruned = pruning.is_given or bool(fitting)
+    is_pruned = bool(pruning.given or fitting)
     if Path(model).suffix.lower() == ".coco":
         if is_pruned or any(each is not None for each in (weights, shape, data, *reading)):
             raise InputError(

@@ -85,7 +85,7 @@ def is_path(name: str) -> bool:
 class RecipeChoice(NamedTuple):
     recipe: Recipe
     file: Path | None
-    is_given: bool  # whether any of its options was
+    given: tuple[str, ...]  # the names of those of its options that were
 
 
 def recipe_options(usual: Recipe) -> Group:
@@ -94,7 +94,8 @@ def recipe_options(usual: Recipe) -> Group:
     def build(recipe: Path | None = None, **given: Any) -> RecipeChoice:
         base = usual if recipe is None else Recipe.from_json(read_small_file(recipe, "recipe"))
         changes = {name: setting_of(name, value) for name, value in given.items()}
-        return RecipeChoice(replace(base, **changes), recipe, bool(recipe or given))
+        names = (*["recipe"] * (recipe is not None), *given)
+        return RecipeChoice(replace(base, **changes), recipe, names)
 
     file = option(Path, "Pruning", "A recipe in JSON; options below win.")
     fields = {n: _option_for(each, "Pruning", getattr(usual, n)) for n, each in FIELDS.items()}

@@ -1,12 +1,13 @@
 """`cocolab run` and `cocolab demo`."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 from typer import Option
 
 from cocolab.cli import arguments as option
 from cocolab.cli import console, tables
+from cocolab.cli.budgets import BudgetOptions
 from cocolab.cli.grids import named_function
 from cocolab.cli.groups import (
     COMPILER,
@@ -14,39 +15,55 @@ from cocolab.cli.groups import (
     FlagOptions,
     Given,
     MethodOptions,
-    RecipeChoice,
     RecipeOptions,
     Scheme,
-    recipe_options,
+    setting_of,
     with_groups,
 )
 from cocolab.cli.loading import ReadingOptions, at_most, load_split
 from cocolab.errors import InputError
-from cocolab.explore.study.settings import Settings, describe_recipe, name_of_scheme
+from cocolab.explore.study.settings import ACCELERATE, Settings, describe_recipe, name_of_scheme
 from cocolab.explore.study.study import Study, unless_busy
 from cocolab.measure.timing import TURN_SECONDS
 from cocolab.pruning import Recipe
 from cocolab.support.files import require_writable
+from cocolab.support.pool import connected
 from cocolab.support.text import quantity
 from cocolab.zoo import load_model
 
 Save = Annotated[Path | None, Option(help="Write the compiled network to this .coco file.")]
 Explain = Annotated[bool, Option("--explain", help="Also list each layer, its kernel and time.")]
+Precision = Annotated[
+    str | None,
+    Option(
+        help="float32 or int8. By default float32, but with a budget the search chooses.",
+        rich_help_panel="Compiler",
+    ),
+]
 
-DEMO_RECIPE, ROUNDS = Recipe(connectivity=2), 7
+DEMO_DROP, ROUNDS = 1.0, 7
 HOW = {"calibrate": "calibrated on {}", "admm": "trained on {}", "data-free": "with no data"}
 
 
 @with_groups
 def demo(
-    pruning: Annotated[RecipeChoice, recipe_options(DEMO_RECIPE).only("connectivity")],
+    drop: Annotated[
+        float | None,
+        Option(help=f"The points of top-1 that may be lost. By default {DEMO_DROP:g}."),
+    ] = None,
+    connectivity: Annotated[
+        float | None, Option(help="Or no search: keep one 3x3 kernel in this many, with patterns.")
+    ] = None,
+    *,
     flags: Annotated[Given, COMPILER.only("threads")],
     save: Save = None,
     explain: Explain = False,
 ) -> None:
-    """Do the whole job on the bundled network and pictures. Needs no download."""
-    given = {"connectivity": pruning.recipe.connectivity, **flags}
-    run(model="fashion-vgg", data="fashion-mnist-sample", save=save, explain=explain, **given)
+    """Make the bundled network as fast as one point of accuracy allows. Needs no download."""
+    if drop is None and connectivity is None:
+        drop = DEMO_DROP
+    given = {"drop": drop, "connectivity": connectivity, "save": save, "explain": explain}
+    run(model="fashion-vgg", data="fashion-mnist-sample", **given, **flags)
 
 
 @with_groups
@@ -58,46 +75,85 @@ def run(
     scored: option.Scored = None,
     save: Save = None,
     explain: Explain = False,
-    scheme: Scheme = None,
     *,
+    request: BudgetOptions,
+    scheme: Scheme = None,
     pruning: RecipeOptions,
     fitting: MethodOptions,
+    precision: Precision = None,
     flags: FlagOptions,
     reading: ReadingOptions,
 ) -> None:
-    """Prune and compile a network, and print accuracy, FLOPs, bytes and latency for both."""
-    method = fitting.get("method", USUAL_METHOD)
-    samples, epochs = fitting.get("samples"), fitting.get("epochs")
-    chosen = named_function(scheme)
-    settings = Settings(recipe=pruning.recipe, scheme=name_of_scheme(chosen), method=method)
-    settings = settings.changed(flags)
-    if epochs is not None and method != "admm":
-        raise InputError(f"--epochs is for the method 'admm', not {method!r}.")
-    if samples is not None and method not in ("calibrate", "data-free"):
-        raise InputError(f"--samples is for 'calibrate' and 'data-free', not {method!r}.")
-    policy = str(settings.flags.eviction)
-    require_writable(save, model, weights, pruning.file, data, calibration, policy, scheme)
+    """Prune and compile a network, and print accuracy, FLOPs, bytes and latency for both.
+
+    With a budget, such as --drop 1, it searches for the quickest network that keeps within it.
+    """
+    if precision is not None:
+        flags = flags | {"precision": setting_of("precision", precision)}
+    request.check([*pruning.given, *fitting, *flags, *["scheme"] * (scheme is not None)])
+    chosen, samples = named_function(scheme), fitting.get("samples")
+    settings = _settings(pruning.recipe, chosen, fitting, flags)
+    search = request.keywords() | ({"recipe": pruning.recipe} if pruning.given else {})
+    inputs = model, weights, pruning.file, data, calibration, scheme, request.choice
+    _require_writable(save, request.save_choice, *inputs, str(settings.flags.eviction))
     network = load_model(model, weights=weights)
     split = load_split(network, data, calibration, reading, calibrates=settings.reads_data)
+    fitted = at_most(samples, split.calibration) if request.accelerates else split.calibration
     study = Study(
         network,
         at_most(scored, split.scored),
-        calibration=split.calibration,
+        calibration=fitted,
         calibration_samples=samples,
         synthetic_samples=samples,
-        epochs=epochs,
+        epochs=fitting.get("epochs"),
         scheme=chosen,
     )
     dense_score = study.dense_score  # data that does not suit should fail before the long part
+    result = None
+    if request.accelerates:
+        with connected(request.scheduler, request.workers) as client:
+            settings, result = study.accelerate(flags, client=client, **search)
+        if request.save_choice is not None:
+            result.choice.save(request.save_choice)
     scores = dense_score, study.score(settings)
     latencies = unless_busy(lambda: study.latencies(settings, ROUNDS, TURN_SECONDS))
-    how = HOW.get(method, f"by {method}").format(split.note)
-    if settings.flags.precision == "int8":
-        how += f"; int8, with ranges from {split.note}"
-    what = describe_recipe(settings.recipe, settings.scheme, has_3x3=study.has_3x3)
-    tables.show_run(study, settings, f"{what}, {how}", data, scores, latencies)
-    if explain:
+    what = _in_words(study, settings, split.note)
+    tables.show_run(study, settings, what, data, scores, latencies)
+    if result is not None:
+        tables.show_search(result)
+    if explain and result is not None:
+        tables.show_choice(result)
+    elif explain:
         tables.show_layers(study.compiled(settings))
     if save is not None:
-        study.compile_to_save(study.pruned(settings), settings.flags).save(save)
-        console.say(f"Saved {save} ({quantity(save.stat().st_size, 'B')}).")
+        study.compiled_to_save(settings).save(save)
+    for path in filter(None, (request.save_choice, save)):
+        console.say(f"Saved {path} ({quantity(path.stat().st_size, 'B')}).")
+
+
+def _settings(recipe: Recipe, scheme: Any, fitting: Given, flags: Given) -> Settings:
+    method = fitting.get("method", USUAL_METHOD)
+    if method == ACCELERATE:
+        raise InputError("To accelerate, give a budget such as --drop 1, and no --method.")
+    settings = Settings(recipe=recipe, scheme=name_of_scheme(scheme), method=method).changed(flags)
+    if "epochs" in fitting and method != "admm":
+        raise InputError(f"--epochs is for the method 'admm', not {method!r}.")
+    if "samples" in fitting and method not in ("calibrate", "data-free"):
+        raise InputError(f"--samples is for 'calibrate' and 'data-free', not {method!r}.")
+    return settings
+
+
+def _require_writable(network: Path | None, choice: Path | None, *inputs: Any) -> None:
+    require_writable(network, *inputs)
+    require_writable(choice, *inputs)
+    if network and choice and network.expanduser().resolve() == choice.expanduser().resolve():
+        raise InputError(f"--save and --save-choice both name {network}. Give each its own file.")
+
+
+def _in_words(study: Study, settings: Settings, calibration: str) -> str:
+    if settings.is_choice:
+        return f"{settings}, calibrated on {calibration}"
+    how = HOW.get(settings.method, f"by {settings.method}").format(calibration)
+    if settings.flags.precision == "int8":
+        how += f"; int8, with ranges from {calibration}"
+    return f"{describe_recipe(settings.recipe, settings.scheme, has_3x3=study.has_3x3)}, {how}"

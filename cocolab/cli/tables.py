@@ -10,7 +10,9 @@ from cocolab.compiler.opencl.device import DeviceError, chosen_device
 from cocolab.explore.bench.ablation import AblationRow
 from cocolab.explore.bench.benchmark import DENSE, OURS, Race
 from cocolab.explore.bench.rivals import RIVALS
+from cocolab.explore.budget.acceleration import Acceleration
 from cocolab.explore.doctor import Check
+from cocolab.explore.study.choice_tables import front_rows, held_out_loss, layer_rows
 from cocolab.explore.study.scoring import Score
 from cocolab.explore.study.settings import Settings
 from cocolab.explore.study.study import Latencies, Study
@@ -42,13 +44,28 @@ def show_run(
     rows = [*_score_rows(dense, pruned), *_size_rows(*sizes), *_latency_rows(latencies)]
     say(study.card.title, "bold")
     say(pruning)
-    table(("", "Dense", "Pruned, compiled", "Change"), rows)
+    table(
+        ("", "Dense", "Accelerated" if settings.is_choice else "Pruned, compiled", "Change"), rows
+    )
     say(f"Scored through the compiled code on {data}.", "dim")
     if latencies:
         say(f"Latency: batch 1, {flags.threads} thread(s), {_HOW_TIMED}, on {cpu_name()}.", "dim")
         if flags.is_opencl:
             say(f"cocolab ran on the OpenCL device {chosen_device()}. torch ran on the CPU.", "dim")
         _say_if_unsteady(vars(latencies).values())
+
+
+def show_search(result: Acceleration) -> None:
+    """What `accelerate` itself measured, on the calibration data. It warns of its notes."""
+    if result.loss is not None:
+        say(f"\n{held_out_loss(result)}")
+        table(*front_rows(result), text_columns=0)
+
+
+def show_choice(result: Acceleration) -> None:
+    headings, rows = layer_rows(result)
+    table(headings[:-1], [row[:-1] for row in rows], text_columns=2)
+    table((headings[0], headings[-1]), [(row[0], row[-1]) for row in rows], text_columns=2)
 
 
 def _score_rows(dense: Score, pruned: Score) -> Iterator[tuple[str, ...]]:

@@ -20,7 +20,7 @@ from cocolab.explore.budget.device_latency import DeviceLatency
 from cocolab.explore.budget.device_timings import Paths, read_timings
 from cocolab.explore.budget.measured_latency import MeasuredLatency
 from cocolab.explore.budget.space import Family, Space
-from cocolab.explore.study.study import repeatable
+from cocolab.explore.study.splits import repeatable
 from cocolab.graph.pytorch.modules import plain_copy, require_eval
 from cocolab.measure.overlap import sample_digest
 from cocolab.pruning import Recipe, prune

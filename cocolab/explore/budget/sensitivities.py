@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from cocolab.data_defaults import for_network
-from cocolab.explore.study.study import repeatable
+from cocolab.explore.study.splits import repeatable
 from cocolab.graph.pytorch.modules import require_eval
 from cocolab.pruning import Recipe
 from cocolab.pruning.allocation.spreading import survey

@@ -4,6 +4,7 @@ import json
 import math
 import os
 from collections.abc import Iterable
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -30,6 +31,7 @@ QUALITY = {
     "loss": "Your metric (lower is better)",
     "none": "Distance from dense outputs (%)",
 }
+_LONGEST_RULES = 120  # characters of JSON; a choice has a rule for every layer
 _MEASURED = ["accuracy", "flops", "bytes", "latency_ms"]
 _SHOWN = [
     *_MEASURED,
@@ -59,7 +61,9 @@ class Results(pd.DataFrame):
         if "label" in self:
             return list(self["label"])
         rows = self[self.varying()].to_dict("records")
-        return [", ".join(f"{name}={_text(value)}" for name, value in row.items()) for row in rows]
+        return [
+            ", ".join(f"{name}={_text(name, value)}" for name, value in row.items()) for row in rows
+        ]
 
     def varying(self) -> list[str]:
         names = [name for name in NAMES if name in self and len(set(self[name])) > 1]
@@ -89,7 +93,7 @@ class Results(pd.DataFrame):
         """What varies and what was measured, as text with sensible digits."""
         heading, quality = self.quality()
         names = ["label"] if "label" in self else self.varying()
-        shown = pd.DataFrame({name: self[name].map(_text) for name in names})
+        shown = pd.DataFrame({name: self[name].map(partial(_text, name)) for name in names})
         form = "{:.1f}" if "%" in heading else "{:.4g}"
         shown[heading] = quality.map(perplexity if heading == PERPLEXITY else form.format)
         if self["accuracy_low"].notna().all():
@@ -172,7 +176,11 @@ def _latency(median: float, spread: float, from_other_software: bool) -> str:
     return with_spread(median, spread) + " (other software)" * from_other_software
 
 
-def _text(value: Any) -> str:
+def _text(name: str, value: Any) -> str:
+    if name == "layers" and len(value) > _LONGEST_RULES:
+        return f"{len(json.loads(value))} rules"
+    if name == "float32":
+        return f"{len(value)} layers" if len(value) > 2 else ", ".join(value) or "none"
     if isinstance(value, tuple) and isinstance(value[0], tuple):
         return f"{len(value)} drawn"
     return f"{value:g}" if isinstance(value, float) else str(value)

@@ -8,7 +8,9 @@ from typing import Any
 
 from torch import nn
 
+from cocolab.compiler.calibration.spared import Spared
 from cocolab.compiler.flags import Flags
+from cocolab.explore.budget.choice import Choice
 from cocolab.pruning import Recipe
 from cocolab.pruning.jobs import SCHEMES, check_scheme
 from cocolab.pruning.layers import Kind, find_layers
@@ -19,11 +21,15 @@ from cocolab.support.options import refuse_unknown, setting, settings_of
 FLAGS = tuple(settings_of(Flags))
 NEED_DATA = ("calibrate", "admm")
 USUAL_SCHEME, OWN_SCHEME = "pattern", "own"  # the second stands for a function of the user's
+ACCELERATE = "accelerate"  # the method of settings that stand for a `Choice`
 
 
 @dataclass(frozen=True, kw_only=True)
 class Settings:
-    """A recipe, the scheme and the method that prune to it, and the compiler's flags."""
+    """A recipe, the scheme and the method that prune to it, and the compiler's flags.
+
+    Under the method "accelerate" they hold a `Choice`, and `accelerate` both prunes and compiles.
+    """
 
     recipe: Recipe = field(default_factory=Recipe)
     scheme: str = setting(
@@ -35,12 +41,20 @@ class Settings:
         detail=f"{' and '.join(NEED_DATA)} need data.",
         choices=tuple(METHODS),
     )
+    float32: tuple[str, ...] = setting(tuple, "The layers that int8 leaves in float32.")
     flags: Flags = field(default_factory=Flags)
 
     def __post_init__(self) -> None:
-        refuse_unknown([self.method], METHODS, "method")
+        object.__setattr__(self, "float32", Spared.of(self.float32).names)
+        if not self.is_choice:
+            refuse_unknown([self.method], METHODS, "method")
         if self.scheme != OWN_SCHEME:
             refuse_unknown([self.scheme], SCHEMES, "scheme")
+
+    @classmethod
+    def of_choice(cls, choice: Choice, flags: Flags) -> "Settings":
+        flags = dataclasses.replace(flags, precision=choice.precision)
+        return cls(recipe=choice.recipe, method=ACCELERATE, float32=choice.float32, flags=flags)
 
     @classmethod
     def of_row(cls, row: Mapping[str, Any]) -> "Settings":
@@ -50,6 +64,7 @@ class Settings:
             recipe=Recipe(**{name: values[name] for name in FIELDS}),
             scheme=values["scheme"],
             method=values["method"],
+            float32=values["float32"],
             flags=Flags(**{name: values[name] for name in FLAGS}).as_written,
         )
 
@@ -61,6 +76,7 @@ class Settings:
             recipe=Recipe(**{name: everything[name] for name in FIELDS}),
             scheme=everything["scheme"],
             method=everything["method"],
+            float32=everything["float32"],
             flags=Flags.of({name: everything[name] for name in FLAGS}),
         )
 
@@ -72,13 +88,27 @@ class Settings:
             **pruning,
             "scheme": self.scheme,
             "method": self.method,
+            "float32": list(self.float32),
             **self.flags.as_written.by_name,
         }
 
     def unusual(self) -> dict[str, Any]:
-        """The recipe's fields and the flags that differ from their defaults."""
+        """The recipe's fields, `float32` and the flags that differ from their defaults."""
         usual = Settings(scheme=self.scheme, method=self.method).values()
         return {name: value for name, value in self.values().items() if value != usual[name]}
+
+    @property
+    def is_choice(self) -> bool:
+        return self.method == ACCELERATE
+
+    @property
+    def choice(self) -> Choice:
+        return Choice(recipe=self.recipe, precision=self.flags.precision, float32=self.spared)
+
+    @property
+    def spared(self) -> tuple[str, ...]:
+        """`float32`, which counts only in int8."""
+        return self.float32 if self.flags.precision == "int8" else ()
 
     @property
     def pruning(self) -> tuple[Recipe, str, str]:
@@ -89,7 +119,8 @@ class Settings:
     def reads_data(self) -> bool:
         """Whether pruning or compiling has a use for calibration data."""
         measures = self.recipe.allocation == "global" and self.method != "data-free"
-        return measures or self.method in NEED_DATA or self.flags.precision == "int8"
+        fits = self.is_choice or self.method in NEED_DATA
+        return measures or fits or self.flags.precision == "int8"
 
     @property
     def as_written(self) -> "Settings":
@@ -100,8 +131,11 @@ class Settings:
     def as_scored(self) -> "Settings":
         """The settings without the flags that change only the last bits of an answer.
 
-        In int8 that is few of them, since the others decide which layers are rounded.
+        In int8 that is few of them, since the others decide which layers are rounded. A choice
+        keeps them all, so that the network that was checked is the one to be scored.
         """
+        if self.is_choice:
+            return self
         flags = Flags()
         if self.flags.precision == "int8":
             flags = dataclasses.replace(self.flags, threads=flags.threads, tune=0, eviction="llvm")
@@ -112,12 +146,21 @@ class Settings:
 
     def describe(self, *, has_3x3: bool = True) -> str:
         flags = [f"{name}={value}" for name, value in self.unusual().items() if name in FLAGS]
+        if self.spared:
+            flags.append(f"{_layers(len(self.spared))} in float32")
+        if self.is_choice:
+            pruned = sum(rule is not None for rule in self.recipe.layers.values())
+            return ", ".join([f"{ACCELERATE}: {_layers(pruned)} pruned", *flags])
         zeros = describe_recipe(self.recipe, self.scheme, has_3x3=has_3x3)
         return ", ".join([zeros, self.method, *flags])
 
 
 SETTINGS = {**FIELDS, **settings_of(Settings), **settings_of(Flags)}
 NAMES = tuple(SETTINGS)
+
+
+def _layers(count: int) -> str:
+    return f"{count or 'no'} layer{'s' * (count > 1)}"
 
 
 def has_3x3(model: nn.Module) -> bool:

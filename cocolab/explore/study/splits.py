@@ -1,12 +1,16 @@
 """Finds samples to calibrate on that are not among those that will be scored."""
 
 import contextlib
+from collections.abc import Iterator
+from itertools import islice
 from typing import Any, NamedTuple
 
 import numpy as np
 from torch.utils.data import Subset
 
 from cocolab.errors import InputError
+from cocolab.explore.study.scoring import in_fixed_order
+from cocolab.pruning.calibration.samples import MOST_SAMPLES
 from cocolab.zoo import load_dataset
 from cocolab.zoo.data.classes import Classes
 from cocolab.zoo.data.samples import Samples, Transform
@@ -71,6 +75,13 @@ def calibration_data(
     except InputError:  # Pictures of other classes, or of none, still serve to calibrate.
         samples = load(None).unlabelled()
     return samples if model is None else samples.for_network(model, labelled=False)
+
+
+def repeatable(calibration: Any) -> Any:
+    """Calibration data that gives the same samples each time it is read."""
+    if isinstance(calibration, Iterator):
+        return list(islice(calibration, MOST_SAMPLES))
+    return in_fixed_order(calibration)
 
 
 def _split_to_fit(source: str) -> str:

@@ -8,11 +8,10 @@ import dataclasses
 import math
 import warnings
 from collections import Counter
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import islice
 from typing import Any, TypeVar
 
 from torch import Tensor, nn
@@ -23,10 +22,13 @@ from cocolab.compiler.flags import Flags
 from cocolab.data_defaults import for_network
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.explore.bench.rivals import Subject, on_torch
+from cocolab.explore.budget.accelerating import accelerate
+from cocolab.explore.budget.acceleration import Acceleration
 from cocolab.explore.machine_lock import machine_lock
 from cocolab.explore.study.provenance import software
-from cocolab.explore.study.scoring import BATCH, Score, Scorer, in_fixed_order
+from cocolab.explore.study.scoring import BATCH, Score, Scorer
 from cocolab.explore.study.settings import NEED_DATA, OWN_SCHEME, Settings, has_3x3, name_of_scheme
+from cocolab.explore.study.splits import repeatable
 from cocolab.explore.study.validation import checked, compiler_options, size_of
 from cocolab.graph import Graph, capture
 from cocolab.graph.folding import fold_constants
@@ -47,6 +49,7 @@ Row = dict[str, Any]
 
 ROUNDS, TURN_SECONDS = 5, 0.01
 _REMEMBERED = {"prune": 4, "trace": 3, "compile": 4, "score": 4096, "dense": 2, "torch": 2}
+_REMEMBERED |= {"choice": 3}
 
 
 @dataclass(frozen=True)
@@ -124,7 +127,7 @@ class Study:
         it, unless the network is already pruned or the allocation is the slow part.
         """
         is_pruned = settings.pruning in self._results["prune"]
-        if is_pruned or settings.recipe.allocation == "global":
+        if is_pruned or settings.is_choice or settings.recipe.allocation == "global":
             return settings
         return replace(settings, method="magnitude")
 
@@ -132,7 +135,21 @@ class Study:
         return settings.as_scored in self._results["score"]
 
     def pruned(self, settings: Settings) -> nn.Module:
+        if settings.is_choice:
+            return self._applied(settings)[0]
         return self._stage("prune", settings.pruning, partial(self._prune, settings))
+
+    def accelerate(self, flags: Mapping[str, Any], **search: Any) -> tuple[Settings, Acceleration]:
+        """Run `accelerate` on the calibration data, and give the settings of its result too.
+
+        `flags` need no precision. The other stages then take the very network that it checked.
+        """
+        result = self._accelerate(metric=self.metric, **flags, **search)
+        settings = Settings.of_choice(result.choice, Flags.of(flags))
+        for stage in ("choice", "score"):
+            self._results[stage].pop(settings, None)
+        self._stage("choice", settings, lambda: (result.model, result.compiled))
+        return settings, result
 
     def adopt(
         self, points: Sequence[Settings], weights: dict[str, Tensor], scores: Sequence[Score]
@@ -168,26 +185,36 @@ class Study:
         """Count FLOPs quickly. The compiler's count may be lower, as where int8 makes zeros."""
         return fold_constants(self._graph_of(self.pruned(settings))).flops
 
-    def compile(self, module: nn.Module, flags: Flags) -> Compiled:
-        """Compile a module that was pruned from the study's."""
-        source = self._graph_of(module) if self._takes_any_batch else module
-        fast = compile(source, self.example, **compiler_options(flags, self.calibration))
-        return checked(attach(fast, self.card), module, self.example, flags)
+    def options_for(self, settings: Settings) -> dict[str, Any]:
+        """The keywords of `compile`."""
+        spared = {"float32": settings.spared} if settings.spared else {}
+        return compiler_options(settings.flags, self.calibration) | spared
 
-    def compile_to_save(self, module: nn.Module, flags: Flags) -> Compiled:
-        """Compile from the module itself, whose trace can be made to suit any size of picture."""
-        fast = compile(module, self.example, **compiler_options(flags, self.calibration))
-        return checked(attach(fast, self.card), module, self.example, flags)
+    def compile(self, module: nn.Module, settings: Settings, *, to_save: bool = False) -> Compiled:
+        """Compile a module that was pruned from the study's.
+
+        One to save is traced anew, since its own trace can be made to suit any size of picture.
+        """
+        source = module if to_save or not self._takes_any_batch else self._graph_of(module)
+        fast = compile(source, self.example, **self.options_for(settings))
+        return checked(attach(fast, self.card), module, self.example, settings.flags)
 
     def compiled(self, settings: Settings) -> Compiled:
+        if settings.is_choice:
+            return self._applied(settings)[1]
         return self._stage(
-            "compile", settings, lambda: self.compile(self.pruned(settings), settings.flags)
+            "compile", settings, lambda: self.compile(self.pruned(settings), settings)
         )
+
+    def compiled_to_save(self, settings: Settings) -> Compiled:
+        if settings.is_choice:
+            return self.compiled(settings)
+        return self.compile(self.pruned(settings), settings, to_save=True)
 
     def dense(self, flags: Flags) -> Compiled:
         """The unpruned network in float32, fully optimised, on the same threads and target."""
         usual = Flags(threads=flags.threads, target=flags.target)
-        return self._stage("dense", usual, partial(self.compile, self.model, usual))
+        return self._stage("dense", usual, partial(self.compile, self.model, Settings(flags=usual)))
 
     def score(self, settings: Settings) -> Score:
         """Score through compiled code. In float32, the usual flags score for all others."""
@@ -245,17 +272,35 @@ class Study:
             options |= self._length
         return prune(self.model, settings.recipe, example=self.example, **options | given)
 
+    def _accelerate(self, **options: Any) -> Acceleration:
+        result = accelerate(self.model, self.example, self._searched, **options)
+        attach(result.compiled, self.card)
+        return result
+
+    @cached_property
+    def _searched(self) -> Any:
+        """The calibration data, once none that `accelerate` reads is known to be scored too."""
+        if self.calibration is None:
+            raise InputError("accelerate needs calibration data. Give calibration=.")
+        self.scorer.require_apart(self.calibration, MOST_SAMPLES)
+        return self.calibration
+
+    def _applied(self, settings: Settings) -> tuple[nn.Module, Compiled]:
+        """The pruned and the compiled network of a choice, made again with no search."""
+
+        def apply() -> tuple[nn.Module, Compiled]:
+            result = self._accelerate(choice=settings.choice, **settings.flags.by_name)
+            return result.model, result.compiled
+
+        return self._stage("choice", settings, apply)
+
     def _graph_of(self, module: nn.Module) -> Graph:
         """A graph that was captured once for these types of layer, with this module's weights."""
         graph, squares = self.graph, winograd_squares(module)
         if squares != winograd_squares(self.model):
             trace = partial(capture, module, self.example)
             graph = self._stage("trace", tuple(squares.items()), trace)
-        traced, state = graph.general, module.state_dict()
-        weights = {
-            name: state.get(name, old).contiguous() for name, old in traced.constants.items()
-        }
-        return replace(traced, constants=weights).bind_to(self.example)
+        return graph.with_weights(module.state_dict()).bind_to(self.example)
 
     @cached_property
     def _takes_any_batch(self) -> bool:
@@ -287,10 +332,3 @@ def unless_busy(timed: Callable[[], Result]) -> Result | None:
 def latency_columns(timing: Timing | None) -> dict[str, float]:
     median, spread = (timing.median, timing.spread) if timing else (math.nan, math.nan)
     return {"latency_ms": median, "latency_spread_ms": spread}
-
-
-def repeatable(calibration: Any) -> Any:
-    """Calibration data that gives the same samples each time it is read."""
-    if isinstance(calibration, Iterator):
-        return list(islice(calibration, MOST_SAMPLES))
-    return in_fixed_order(calibration)

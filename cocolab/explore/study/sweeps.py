@@ -22,7 +22,8 @@ from cocolab.explore.study.history import History
 from cocolab.explore.study.provenance import software
 from cocolab.explore.study.scoring import Scorer
 from cocolab.explore.study.settings import NAMES, Settings, name_of_scheme
-from cocolab.explore.study.study import Row, Study, latency_columns, repeatable, unless_busy
+from cocolab.explore.study.splits import repeatable
+from cocolab.explore.study.study import Row, Study, latency_columns, unless_busy
 from cocolab.explore.study.validation import compiler_options, size_of
 from cocolab.measure.agreement import check_answer
 from cocolab.measure.overlap import require_distinct

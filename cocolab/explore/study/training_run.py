@@ -55,7 +55,7 @@ class TrainingRun:
             options = {"epochs": self.epochs, "checkpoint": path, "report": note}
             self._network = self.study.train(self.settings, **options)
             path.unlink(missing_ok=True)
-        compiled = self.study.compile(self._network, self.settings.flags)
+        compiled = self.study.compile(self._network, self.settings)
         return Trained(self._network, compiled, self.study.score_of(compiled))
 
     def _checkpoint(self) -> Path:

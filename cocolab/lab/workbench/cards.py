@@ -6,6 +6,7 @@ They are plain HTML, because they must answer sooner than matplotlib can draw.
 import math
 from collections.abc import Mapping, Sequence
 
+from cocolab.compiler.flags import Flags
 from cocolab.explore.study.scoring import Score
 from cocolab.explore.study.study import Latencies
 from cocolab.lab.page import box, text
@@ -48,11 +49,12 @@ def amount_card(name: str, unit: str, note: str, amount: int, dense: int) -> str
     return _card(name, quantity(amount, unit, digits=3), [change, note], bars)
 
 
-def latency_card(times: Latencies | None, threads: int, *, provisional: bool) -> str:
+def latency_card(times: Latencies | None, flags: Flags, *, provisional: bool) -> str:
+    threads, cause = flags.threads, "with int8" if flags.precision == "int8" else "pruning"
     if times is None:
         return _card("Latency", "?", [TOO_BUSY, "try threads=1" * (threads > 1)], [])
     torch, dense, pruned = (timing.median for timing in (times.torch, times.dense, times.pruned))
-    gains = f"{torch / dense:.1f}x compiling, {dense / pruned:.1f}x pruning"
+    gains = f"{torch / dense:.1f}x compiling, {dense / pruned:.1f}x {cause}"
     bars = [
         (who, median, f"{median:.3g}")
         for who, median in (("dense, torch", torch), ("dense, cocolab", dense), ("pruned", pruned))

@@ -8,7 +8,7 @@ from typing import Any
 import ipywidgets as widgets
 import numpy as np
 
-from cocolab.explore.study.settings import FLAGS, SETTINGS, USUAL_SCHEME
+from cocolab.explore.study.settings import ACCELERATE, FLAGS, SETTINGS, USUAL_SCHEME
 from cocolab.kernels.targets import TARGET_NAMES, target_named
 from cocolab.lab.page import Showing, explained, text
 from cocolab.lab.workbench.pattern_editor import MOST_SHOWN, PatternEditor
@@ -30,6 +30,7 @@ LEADING = (
 )  # each goes before the other controls of its kind
 # The settings that only one scheme reads.
 ONLY_UNDER = {"patterns": USUAL_SCHEME, "square": WINOGRAD}
+_OVERALL = SETTINGS.keys() - {"layers", "float32", *FLAGS}
 NO_3X3 = "This network has no 3x3 kernels, so patterns and connectivity do not apply."
 RATIOS = ("entries", "connectivity", "pointwise")
 FREQUENT, NAMED, WHOLE, DRAWN = "most frequent", "PCONV's four", "whole kernels", "drawn"
@@ -138,6 +139,15 @@ class Controls:
         self.show()
         self._changed()
 
+    def with_changes(self, changes: Mapping[str, Any]) -> dict[str, Any]:
+        """The values after these changes.
+
+        A choice has a rule for every layer, so a change to the overall recipe puts it aside.
+        """
+        if self.values["method"] == ACCELERATE and changes.keys() & _OVERALL:
+            changes = {"layers": {}, "float32": [], "method": "calibrate", **changes}
+        return {**self.values, **changes}
+
     def suit(self, *, has_3x3: bool) -> None:
         """Hide what would do nothing to this network."""
         for group, shown in ((self._only_with_3x3, has_3x3), (self._only_without, not has_3x3)):
@@ -168,6 +178,8 @@ class Controls:
             for name in ("eviction", "scheme"):
                 if self.values[name] not in (menu := self.by_name[name]).options:
                     menu.options = (*menu.options, self.values[name])  # the user's own
+            only_now = (ACCELERATE,) * (self.values["method"] == ACCELERATE)
+            self.by_name["method"].options = QUICK_METHODS + only_now
             for name, widget in self.by_name.items():
                 _set(widget, self.values[name])
             self._show_patterns(self.values["patterns"])
@@ -197,7 +209,7 @@ class Controls:
         widget.observe(lambda change: None if self._showing.now else action(change.new), "value")
 
     def _edit(self, name: str, value: Any) -> None:
-        self.update({name: _tidy(value)})
+        self.update(self.with_changes({name: _tidy(value)}))
 
     def _choose_set(self, kind: str) -> None:
         masks = [[int(tap in pattern) for tap in range(9)] for pattern in self._in_use]
@@ -205,15 +217,16 @@ class Controls:
         self._choose_patterns({FREQUENT: count, NAMED: "pconv", WHOLE: None, DRAWN: masks}[kind])
 
     def _choose_patterns(self, patterns: Any) -> None:
+        values = self.with_changes({"patterns": patterns})
         if isinstance(patterns, int):
-            self.update({"patterns": patterns})
+            self.update(values)
             return
         # Given patterns bring their own number of entries.
         rules = {
             layer: rule and {name: value for name, value in rule.items() if name != "entries"}
-            for layer, rule in self.values["layers"].items()
+            for layer, rule in values["layers"].items()
         }
-        self.update({"patterns": patterns, "entries": DEFAULT_ENTRIES, "layers": rules})
+        self.update(values | {"entries": DEFAULT_ENTRIES, "layers": rules})
 
     def _choose_rule(self, rule: str) -> None:
         rules = {

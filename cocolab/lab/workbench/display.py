@@ -10,6 +10,7 @@ from cocolab.explore.study.settings import Settings
 from cocolab.explore.study.study import Row
 from cocolab.lab import page
 from cocolab.lab.page import Panel, text
+from cocolab.lab.workbench.accelerate_tab import AccelerateTab
 from cocolab.lab.workbench.cards import empty_card
 from cocolab.lab.workbench.exports import KINDS
 from cocolab.lab.workbench.training_tab import TrainingTab
@@ -68,7 +69,7 @@ class Display:
         self.cards = {name: Panel("coco-card").add_class(f"coco-{name}") for name in CARDS}
         self.tradeoff, self.history = Panel("coco-tradeoff"), widgets.HTML()
         self.inside = {name: Panel(f"coco-{name.lower()}") for name in INSIDE}
-        self.tuning, self.training = TuningTab(), TrainingTab()
+        self.accelerating, self.tuning, self.training = AccelerateTab(), TuningTab(), TrainingTab()
         self.earlier = widgets.Dropdown(layout={"flex": "1 1 0", "width": "auto"})
         self.restore = widgets.Button(description="Restore", disabled=True)
         self.exports = {kind: widgets.Button(description=name) for kind, name in KINDS.items()}
@@ -84,6 +85,7 @@ class Display:
         ]
         views = {
             "Results": widgets.VBox([cards, self.tradeoff]),
+            "Accelerate": self.accelerating,
             **{name: widgets.VBox([layer, panel]) for name, panel in self.inside.items()},
             "Tuning": self.tuning,
             "Training": self.training,
@@ -106,6 +108,7 @@ class Display:
             self.cards[name].value = empty_card(title)
         for panel in (self.tradeoff, *self.inside.values()):
             panel.value = ""
+        self.accelerating.clear()
 
     def list_history(self, rows: Sequence[Row], *, has_3x3: bool) -> None:
         """Lists the rows, newest first, numbered as on the plot."""

@@ -7,7 +7,6 @@ from pathlib import Path
 from typing import Any
 
 import safetensors.torch
-from torch import nn
 
 from cocolab.explore.study.results import Results
 from cocolab.explore.study.settings import FLAGS, OWN_SCHEME, USUAL_SCHEME, Settings
@@ -17,6 +16,7 @@ from cocolab.explore.study.validation import size_of
 from cocolab.lab import plots
 from cocolab.lab.workbench.inside import Inside
 from cocolab.lab.workbench.sources import Sources, is_name
+from cocolab.pruning.recipe import FIELDS
 from cocolab.support.files import make_folder, write_whole
 from cocolab.support.plotting import save_figure
 from cocolab.zoo.data.classes import as_typed
@@ -49,7 +49,7 @@ def export(
         return paths
     if kind == "coco":
         path = _unused(folder, "network", ".coco")
-        _save_compiled(study.pruned(settings), study, settings, path)
+        study.compiled_to_save(settings).save(path)
     elif kind == "python":
         path = _unused(folder, "reproduce", ".py")
         write_whole(path, python_for(study, settings, sources).encode())
@@ -66,12 +66,8 @@ def export_trained(folder: Path, training: TrainingRun, trained: Trained) -> lis
     # Copies, since safetensors refuses tied weights.
     state = {key: value.contiguous().clone() for key, value in trained.network.state_dict().items()}
     write_whole(weights, safetensors.torch.save(state))
-    _save_compiled(trained.network, training.study, training.settings, compiled)
+    training.study.compile(trained.network, training.settings, to_save=True).save(compiled)
     return [weights, compiled]
-
-
-def _save_compiled(network: nn.Module, study: Study, settings: Settings, path: Path) -> None:
-    study.compile_to_save(network, settings.flags).save(path)
 
 
 def _make(folder: Path) -> None:
@@ -83,11 +79,41 @@ def python_for(study: Study, settings: Settings, sources: Sources) -> str:
 
     What was passed in as an object keeps the name of its argument. Text goes through `repr`.
     """
-    unusual, options = settings.unusual(), {"method": repr(settings.method)}
-    recipe = {name: repr(value) for name, value in unusual.items() if name not in FLAGS}
+    unusual = settings.unusual()
+    recipe = {name: repr(value) for name, value in unusual.items() if name in FIELDS}
     flags = {name: repr(value) for name, value in unusual.items() if name in FLAGS}
+    if settings.spared:
+        flags["float32"] = repr(settings.spared)
+    lines = ["import torch", "", "import cocolab", "", *_loading(study, sources)]
+    if (allocator := settings.flags.allocator) and allocator.source is None:
+        lines.append("# As it was passed to bench.set: eviction")
+        flags["eviction"] = "eviction"
+    lines += [
+        f"example = torch.zeros({list(study.example.shape)}, dtype={study.example.dtype})",
+        f"recipe = cocolab.Recipe({_arguments(recipe)})",
+        *(_applying(settings, flags) if settings.is_choice else _pruning(study, settings, flags)),
+    ]
+    if study.scorer.has_own_score:
+        metric = {} if study.metric is None else {"metric": "metric"}
+        lines.append(f"print(cocolab.evaluate({_arguments(metric, 'fast', 'data')}))")
+    return "\n".join([*lines, "print(fast.explain().flops.sum())", ""])
+
+
+def _applying(settings: Settings, flags: dict[str, str]) -> list[str]:
+    chosen = {"recipe": "recipe", "precision": repr(settings.flags.precision)}
+    chosen |= {"float32": repr(settings.spared)}
+    options = {"choice": "choice"} | {n: value for n, value in flags.items() if n not in chosen}
+    return [
+        f"choice = cocolab.Choice({_arguments(chosen)})",
+        f"result = cocolab.accelerate({_arguments(options, 'model', 'example', 'calibration')})",
+        "pruned, fast = result.model, result.compiled",
+    ]
+
+
+def _pruning(study: Study, settings: Settings, flags: dict[str, str]) -> list[str]:
+    options = {"method": repr(settings.method)}
     if settings.flags.precision == "int8":
-        flags["data"] = "calibration"
+        flags = flags | {"data": "calibration"}
     if settings.scheme != USUAL_SCHEME:
         options["scheme"] = "scheme" if settings.scheme == OWN_SCHEME else repr(settings.scheme)
     if study.pruning.get("scores") is not None:
@@ -96,20 +122,10 @@ def python_for(study: Study, settings: Settings, sources: Sources) -> str:
         options["data"] = "calibration"
     if settings.method == "calibrate" and study.calibration_samples:
         options["samples"] = repr(study.calibration_samples)
-    lines = ["import torch", "", "import cocolab", "", *_loading(study, sources)]
-    if (allocator := settings.flags.allocator) and allocator.source is None:
-        lines.append("# As it was passed to bench.set: eviction")
-        flags["eviction"] = "eviction"
-    lines += [
-        f"example = torch.zeros({list(study.example.shape)}, dtype={study.example.dtype})",
-        f"recipe = cocolab.Recipe({_arguments(recipe)})",
+    return [
         f"pruned = cocolab.prune({_arguments(options, 'model', 'recipe')}, example=example)",
         f"fast = cocolab.compile({_arguments(flags, 'pruned', 'example')})",
     ]
-    if study.scorer.has_own_score:
-        metric = {} if study.metric is None else {"metric": "metric"}
-        lines.append(f"print(cocolab.evaluate({_arguments(metric, 'fast', 'data')}))")
-    return "\n".join([*lines, "print(fast.explain().flops.sum())", ""])
 
 
 def _loading(study: Study, sources: Sources) -> list[str]:

@@ -14,19 +14,21 @@ from torch import nn
 
 from cocolab.compiler import compile
 from cocolab.errors import InputError
+from cocolab.explore.budget.acceleration import Acceleration
+from cocolab.explore.budget.budget import Budget
 from cocolab.explore.study.fingerprint import fingerprint, history_name
 from cocolab.explore.study.history import History
 from cocolab.explore.study.results import Results
-from cocolab.explore.study.settings import Settings, name_of_scheme
+from cocolab.explore.study.settings import ACCELERATE, Settings, name_of_scheme
 from cocolab.explore.study.study import ROUNDS, Latencies, Row, Study
 from cocolab.explore.study.tradeoff import Baseline, tradeoff_figure
 from cocolab.explore.study.training_run import TrainingRun
-from cocolab.explore.study.validation import compiler_options, size_of
+from cocolab.explore.study.validation import size_of
 from cocolab.graph.pytorch.modules import is_known_trained
 from cocolab.kernels.jit.machine_code import Allocator
 from cocolab.lab.page import Panel, close_tree, drawing, take_over_cell
-from cocolab.lab.workbench import cards, exports
-from cocolab.lab.workbench.controls import QUICK_METHODS, Controls
+from cocolab.lab.workbench import accelerate_tab, cards, exports
+from cocolab.lab.workbench.controls import Controls
 from cocolab.lab.workbench.display import Display
 from cocolab.lab.workbench.inside import Inside
 from cocolab.lab.workbench.sources import DEFAULT_DATA, DEFAULT_MODEL, SourceForm, Sources, is_name
@@ -95,6 +97,7 @@ class Workbench(widgets.VBox):
         self._inside: Inside | None = None
         self._policies: dict[str, Allocator] = {}  # those with no file, by their names in a row
         self._has_set_method = False
+        self._accelerated: Acceleration | None = None
 
         first = {"method": self._sources.usual_method(), "connectivity": FIRST_RATE}
         self._controls = Controls(
@@ -126,15 +129,43 @@ class Workbench(widgets.VBox):
         """The network that the Training tab has finished, if any."""
         return self._trainer.trained.network if self._trainer.trained else None
 
+    @property
+    def accelerated(self) -> Acceleration | None:
+        """The result of the last search that Accelerate finished on this network, if any."""
+        return self._accelerated
+
     def set(self, **values: Any) -> None:
         """Move controls from code, as in `set(connectivity=4, reorder=False)`."""
         settings = self._settings(**values)
-        if settings.method not in QUICK_METHODS:
+        if values.get("method") == ACCELERATE:
+            raise InputError("That method is a search's result. Call bench.accelerate(drop=1).")
+        if settings.method == "admm":
             raise InputError("Training is too slow to follow the controls. Call bench.train().")
         if (allocator := settings.flags.allocator) and allocator.source is None:
             self._policies[str(allocator)] = allocator
         self._has_set_method |= "method" in values
         self._controls.update(settings.values())
+
+    def accelerate(
+        self,
+        *,
+        drop: float | None = None,
+        distance: float | None = None,
+        perplexity: float | None = None,
+        minutes: float | None = None,
+        precision: str | None = None,
+    ) -> None:
+        """Start the search of `cocolab.accelerate`, whose result becomes the current setting.
+
+        The Accelerate tab gives the budget and the precision, where these do not.
+        """
+        given = {"drop": drop, "distance": distance, "perplexity": perplexity}
+        budget = {name: value for name, value in given.items() if value is not None}
+        if budget:
+            Budget.of(drop, distance, perplexity, self._options["metric"])  # to refuse it at once
+        self._view.status.forget()
+        search = partial(self._accelerate, budget, minutes, precision)
+        self._worker.post("accelerate", search)
 
     def train(self, epochs: float | None = None) -> None:
         """Start to train the current recipe, as the Training tab's button does."""
@@ -174,6 +205,7 @@ class Workbench(widgets.VBox):
         view = self._view
         view.status.cancel.on_click(lambda _: self._cancel())
         view.restore.on_click(lambda _: self.restore(view.earlier.value))
+        view.accelerating.start.on_click(lambda _: self.accelerate())
         view.tuning.start.on_click(lambda _: self._worker.post("tune", self._tune))
         view.training.start.on_click(lambda _: self._train())
         view.training.save.on_click(lambda _: self._worker.post("trained", self._export_trained))
@@ -186,12 +218,15 @@ class Workbench(widgets.VBox):
         self._controls.layer.observe(lambda _: self._choose_layer(), "value")
 
     def _request(self) -> None:
-        self._worker.cancel("measure", "inside", "tune")
+        self._worker.cancel("measure", "inside", "tune", "accelerate")
+        self._outdate()
+        self._view.status.forget()
+        self._worker.post("measure", partial(self._measure, self._sources))
+
+    def _outdate(self) -> None:
         self._inside = None
         self._view.tuning.clear()
         self._view.fade()
-        self._view.status.forget()
-        self._worker.post("measure", partial(self._measure, self._sources))
 
     def _load(self, sources: Sources) -> None:
         self._sources = sources
@@ -222,7 +257,7 @@ class Workbench(widgets.VBox):
     def _settings(self, /, **changes: Any) -> Settings:
         """The controls' settings, with these changes. A policy's file is read each time, so one
         that was trained further is noticed."""
-        values = self._controls.values | changes
+        values = self._controls.with_changes(changes)
         if isinstance(name := values["eviction"], str):
             values["eviction"] = self._policies.get(name, name)
         return Settings().changed(values)
@@ -235,7 +270,7 @@ class Workbench(widgets.VBox):
         settings, view = self._settings(), self._view
         view.status.name(study.card.title, settings.describe(has_3x3=study.has_3x3))
         quick = study.provisional(settings)
-        self._doing("Pruning")
+        self._doing("Applying the choice" if settings.is_choice else "Pruning")
         self._estimate_flops(study, quick)
         if study.has_scored(settings):
             self._show_accuracy(study, settings)
@@ -252,6 +287,25 @@ class Workbench(widgets.VBox):
         self._show(view.tradeoff, self._tradeoff(study, row))
         self._look_inside()
 
+    def _accelerate(
+        self, budget: dict[str, float], minutes: float | None, precision: str | None
+    ) -> None:
+        study, tab = self._open(self._sources)[0], self._view.accelerating
+        tab.suit(study.dense_score.measure)
+        self._doing("Accelerating")
+        flags = self._settings().flags.by_name
+        del flags["precision"]
+        if precision := precision or tab.precision:
+            flags["precision"] = precision
+        settings, result = study.accelerate(flags, minutes=minutes, **budget or tab.budget)
+        with self._worker.still_wanted():
+            self._accelerated = result
+            self._controls.values = settings.values()
+            self._controls.show()
+            self._outdate()
+        self._show(tab.panel, accelerate_tab.findings(result))
+        self._measure(self._sources)
+
     def _open(self, sources: Sources) -> tuple[Study, History]:
         if self._loaded is not None and self._loaded[0] is sources:
             return self._loaded[1:]
@@ -266,11 +320,11 @@ class Workbench(widgets.VBox):
         with self._worker.still_wanted():
             method = sources.usual_method(is_trained=is_known_trained(study.model))
             if self._loaded is not None:
-                self._controls.values |= {"layers": {}, "method": method}
+                self._controls.values |= {"layers": {}, "float32": [], "method": method}
             elif not self._has_set_method and self._controls.values["method"] == "magnitude":
                 self._controls.values |= {"method": method}  # only now is the network known
             self._controls.values |= self._first_rates(study)
-            self._loaded = sources, study, history
+            self._loaded, self._accelerated = (sources, study, history), None
         self._view.clear()
         self._view.list_history(history.rows, has_3x3=study.has_3x3)
         self._controls.suit(has_3x3=study.has_3x3)
@@ -294,6 +348,7 @@ class Workbench(widgets.VBox):
 
     def _show_accuracy(self, study: Study, settings: Settings) -> None:
         card = cards.accuracy_card(study.score(settings), study.dense_score)
+        self._view.accelerating.suit(study.dense_score.measure)
         self._show(self._view.cards["accuracy"], card)
 
     def _show_speed(
@@ -308,7 +363,7 @@ class Workbench(widgets.VBox):
             times = study.latencies(settings, _PROVISIONAL_ROUNDS if provisional else ROUNDS)
         except BusyError:
             times = None
-        card = cards.latency_card(times, settings.flags.threads, provisional=provisional)
+        card = cards.latency_card(times, settings.flags, provisional=provisional)
         self._show(self._view.cards["latency"], card)
         return times
 
@@ -337,7 +392,7 @@ class Workbench(widgets.VBox):
         self._view.status.forget()
         self._doing("Tuning")
         study, settings, tab = self._inside.study, self._inside.settings, self._view.tuning
-        flags = compiler_options(settings.flags, study.calibration) | {"tune": tab.seconds.value}
+        flags = study.options_for(settings) | {"tune": tab.seconds.value}
         with without_records():  # so that each press searches
             reports = compile(study.pruned(settings), study.example, **flags).tuning
         self._show(tab.panel, findings(reports[0] if reports else Report()))

@@ -1,0 +1,69 @@
+"""The workbench's tab for `accelerate`: the loss allowed, the front, and what each layer got."""
+
+import ipywidgets as widgets
+
+from cocolab.explore.budget.acceleration import Acceleration
+from cocolab.explore.study.choice_tables import held_out_loss, layer_rows
+from cocolab.lab.page import Panel, box, drawing, table, text
+
+_INTRODUCTION = (
+    "Accelerate searches for the quickest network that loses no more than this, and makes it the "
+    "current setting. It searches on the calibration data, under the flags of the Compile tab. "
+    "Moving a control cancels it."
+)
+# For each measure of a score: the budget's keyword, a usual amount, and its unit.
+_BUDGETS = {
+    "top-1": ("drop", 1, "points of top-1"),
+    "agreement": ("drop", 1, "points of top-1"),
+    "metric": ("drop", 1, "points of your metric"),
+    "loss": ("drop", 0.01, "in your metric's units"),
+    "perplexity": ("perplexity", 5, "% more perplexity"),
+    "none": ("distance", 0.05, "relative distance"),
+}
+
+
+class AccelerateTab(widgets.VBox):
+    def __init__(self) -> None:
+        self.allowed = widgets.FloatText(description="lose at most", layout={"width": "170px"})
+        self.unit = widgets.HTML(layout={"flex": "1 1 0"})
+        self.int8 = widgets.Checkbox(
+            True, description="allow int8", indent=False, layout={"width": "auto"}
+        )
+        self.start = widgets.Button(description="Accelerate", button_style="primary")
+        self.panel = Panel("coco-accelerated")
+        row = widgets.HBox([self.allowed, self.unit, self.int8, self.start]).add_class("coco-row")
+        super().__init__([row, self.panel])
+        self._kind = self._unit = ""
+        self.suit("top-1")
+        self.clear()
+
+    @property
+    def budget(self) -> dict[str, float]:
+        return {self._kind: self.allowed.value}
+
+    @property
+    def precision(self) -> str | None:
+        return None if self.int8.value else "float32"
+
+    def suit(self, measure: str) -> None:
+        """Ask for the kind of budget that goes with this measure of a score."""
+        kind, usual, unit = _BUDGETS[measure]
+        if unit != self._unit:
+            self._kind, self._unit, self.unit.value = kind, unit, text(unit)
+            self.allowed.value, self.allowed.step = usual, usual / 10
+
+    def clear(self) -> None:
+        self.panel.show(text(_INTRODUCTION, "coco-hint"))
+
+
+def findings(result: Acceleration) -> str:
+    """What a search found. Its losses are those of the samples that it held out."""
+    heading = f"{result.speed_up:.2f}x faster than dense float32, within {result.budget}"
+    parts = [
+        text(heading, "coco-heading"),
+        text(f"{held_out_loss(result)} Results has its score on the scored data.", "coco-hint"),
+        *(text(note, "coco-warning") for note in result.notes),
+        drawing(result.plot(size=(6.6, 2.2))),
+        table(*layer_rows(result)),
+    ]
+    return box("coco-findings", *parts)
