@@ -11,8 +11,10 @@ from cocolab.explore.budget.budget import Budget
 from cocolab.explore.budget.choice import Choice
 
 # Options of `run`. A search decides the first for itself, and takes the second.
-_DECIDED = ("connectivity", "pointwise", "entries", "block", "allocation")
-_DECIDED += ("scheme", "method", "epochs")
+_DECIDED = (
+    *("connectivity", "pointwise", "entries", "block", "allocation"),
+    *("scheme", "method", "epochs"),
+)
 _OF_A_SEARCH = ("recipe", "patterns", "square", "precision", "minutes", "scheduler", "workers")
 
 

@@ -1,5 +1,7 @@
 """The workbench's tab for `accelerate`: the loss allowed, the front, and what each layer got."""
 
+import math
+
 import ipywidgets as widgets
 
 from cocolab.explore.budget.acceleration import Acceleration
@@ -58,10 +60,10 @@ class AccelerateTab(widgets.VBox):
 
 def findings(result: Acceleration) -> str:
     """What a search found. Its losses are those of the samples that it held out."""
-    heading = f"{result.speed_up:.2f}x faster than dense float32, within {result.budget}"
+    gain = "" if math.isnan(result.speed_up) else f": {result.speed_up:.2f}x the dense speed"
     parts = [
-        text(heading, "coco-heading"),
-        text(f"{held_out_loss(result)} Results has its score on the scored data.", "coco-hint"),
+        text(f"The last search{gain}", "coco-heading"),
+        text(f"{held_out_loss(result)} Its row in History has its score.", "coco-hint"),
         *(text(note, "coco-warning") for note in result.notes),
         drawing(result.plot(size=(6.6, 2.2))),
         table(*layer_rows(result)),
