@@ -10,6 +10,8 @@ from cocolab import Recipe, WinogradConv2d
 from cocolab.graph.winograd import winograd2d
 from cocolab.pruning.calibration import places
 from cocolab.pruning.calibration.influence import GradientSums
+from cocolab.pruning.calibration.on_graph.activations import ForwardPass
+from cocolab.pruning.calibration.samples import single_precision_graph
 from tests.pruning import students
 
 pytestmark = pytest.mark.filterwarnings("ignore:The recipe reaches only")
@@ -162,18 +164,31 @@ def error_of(found, model=None):
         return float(functional.mse_loss(found(inputs), wanted) / wanted.var(dim=0).mean())
 
 
+@pytest.mark.parametrize("is_pruned", [False, True])
+def test_calibrations_forward_pass_gives_what_the_layer_does(is_pruned):
+    torch.manual_seed(0)
+    layer, x = WinogradConv2d(8, 4, padding=(0, 2, 1, 0)).eval(), torch.randn(2, 8, 9, 7)
+    if is_pruned:
+        layer.weight.data[0, 0, 1, 1] = 0
+    graph = single_precision_graph(layer, x)
+    (found,) = ForwardPass.start(graph, [x]).get(graph.output_names[0])
+    torch.testing.assert_close(found, layer(x), rtol=0, atol=1e-4)
+
+
 @pytest.mark.parametrize("saving", [1, 0], ids=["by shifted pixels", "patch by patch"])
 @pytest.mark.parametrize(("square", "padding"), [(2, (1, 1, 1, 1)), (4, (0, 2, 1, 0))])
-def test_the_moments_give_the_error_of_any_weight(square, padding, saving, monkeypatch):
+@pytest.mark.parametrize("mends", [True, False])
+def test_the_moments_give_the_error_of_any_weight(square, padding, saving, mends, monkeypatch):
     """Against the layer itself, run on the picture at each shift."""
     monkeypatch.setitem(places.SAVING_BY_OVERLAP, square, saving)
     torch.manual_seed(0)
     side, (top, left, bottom, right) = square + 2, padding
     inputs = torch.randn(4, 8, 9, 7) + 0.5
     dense, other = torch.randn(2, 2, 8, side, side)
-    errors = 30 * torch.randn_like(winograd2d(inputs, dense, None, padding)) + 9
+    errors = (30 * torch.randn_like(winograd2d(inputs, dense, None, padding)) + 9) * mends
     metric = torch.cov(torch.randn(square**2, 40)) + 0.3
-    sums = places.moments_of_places(inputs.chunk(2), errors.chunk(2), dense, padding, metric)
+    given = errors.chunk(2) if mends else None
+    sums = places.moments_of_places(inputs.chunk(2), given, dense, padding, metric)
 
     below, beyond = (-n % square for n in errors.shape[2:])
     padded = functional.pad(inputs, (left, right + beyond, top, bottom + below))

@@ -143,7 +143,7 @@ class Kronecker:
     """
 
     RIDGE = 5e-4  # places stand in for each other by large moves, which more would forbid
-    PENALTIES, ROUNDS_FOR_ONE = (0.02, 1.5), 4
+    PENALTIES, ROUNDS_FOR_ONE, DAMPING = (0.02, 1.5), 4, 0.2
     together: tuple[int, ...] = (1, 2)
 
     def __init__(
@@ -191,7 +191,7 @@ class Kronecker:
 
     def preconditioned(self, residual: Tensor) -> Tensor:
         # Damped, as the inverse of the whole is far from that of the part under a mask.
-        return self._solved(residual / self._sizes, 1.0).div_(self._sizes)
+        return self._solved(residual / self._sizes, self.DAMPING).div_(self._sizes)
 
     def _along_columns(self, weight: Tensor) -> Tensor:
         plain, x = weight / self._scale, self._moments.x

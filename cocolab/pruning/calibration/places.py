@@ -65,10 +65,16 @@ def moments_of_places(
         gram = weight.new_zeros(1, columns, columns)
     chosen = some_positions(grids, positions if takes_all else rows)
     for batch, where, error in zip_longest(inputs, chosen, errors or ()):
+        if takes_all and error is None:  # only a sum is left to find, so samples add up first
+            first = where[:, where[0] == 0]
+            sums.add_total(cells_under(batch.sum(dim=0)[None], patch, *first), where.shape[1])
+            continue
         for some in where.split(max(1, NUMBERS_AT_ONCE // columns), dim=1):
             checkpoint()
             pixels = cells_under(batch, patch, *some)
-            sums.add(pixels, None if error is None else cells_under(error, cells, *some))
+            sums.add_total(pixels, some.shape[1])
+            if error is not None:
+                sums.add_errors(pixels, cells_under(error, cells, *some))
             if not takes_all:
                 add_gram(gram, as_rows(pixels))
     outputs = sum(len(batch) * math.prod(size) for batch, size in zip(inputs, sizes, strict=True))
@@ -119,16 +125,18 @@ class _Sums:
         self._x, self._ex = zeros(side**2, channels), zeros(side**2, filters, channels)
         self._e, self._ee = zeros(2, filters)
 
-    def add(self, pixels: Tensor, errors: Tensor | None) -> None:
-        """Takes patches, and the errors in their squares, each as (cell, position, channel)."""
-        self._count += pixels.shape[1]
+    def add_total(self, pixels: Tensor, count: int) -> None:
+        """Takes what adds up to so many patches, as (cell, position, channel)."""
+        self._count += count
         self._x += self._to_places @ pixels.sum(dim=1)
-        if errors is not None:
-            weighed = _along_cells(self._metric, errors)
-            by_place = _along_cells(self._to_cells.T, weighed)
-            self._ex += product(by_place.mT, _along_cells(self._to_places, pixels))
-            self._e += weighed.sum(dim=(0, 1))
-            self._ee += (weighed * errors).sum(dim=(0, 1))
+
+    def add_errors(self, pixels: Tensor, errors: Tensor) -> None:
+        """Takes patches, and the errors in their squares, each as (cell, position, channel)."""
+        weighed = _along_cells(self._metric, errors)
+        by_place = _along_cells(self._to_cells.T, weighed)
+        self._ex += product(by_place.mT, _along_cells(self._to_places, pixels))
+        self._e += weighed.sum(dim=(0, 1))
+        self._ee += (weighed * errors).sum(dim=(0, 1))
 
     def moments(self, gram: Tensor, positions: int) -> Moments:
         """Turns the X'X of the patches' pixels into that of places, in place, as it may be huge."""

@@ -8,6 +8,8 @@ import torch
 from torch import Tensor
 
 from cocolab.graph import Graph, Node, run_node
+from cocolab.graph.interpreter import Run
+from cocolab.graph.winograd import TRANSFORMS, on_both_axes
 from cocolab.support.products import product
 from cocolab.support.progress import checkpoint
 
@@ -43,11 +45,12 @@ class ForwardPass:
         self.pending = [node for node in self.pending if node.name not in needed]
         later = {name}.union(*(node.inputs for node in self.pending))
         last_reader = {read: node for node in now for read in node.inputs if read not in later}
+        run = quick_runner(now, self.constants)
 
         for values in self.batches:
             checkpoint()
             for node in now:
-                values[node.name] = run_quickly(node, [self._read(values, n) for n in node.inputs])
+                values[node.name] = run(node, [self._read(values, n) for n in node.inputs])
                 for read in node.inputs:
                     if last_reader.get(read) is node:
                         values.pop(read, None)
@@ -63,6 +66,31 @@ def run_quickly(node: Node, operands: list[Any]) -> Any:
         return run_node(node, operands)
     x, weight, *bias = operands
     return product(x, weight.T) + bias[0] if bias else product(x, weight.T)
+
+
+def quick_runner(nodes: Sequence[Node], constants: Mapping[str, Tensor]) -> Run:
+    """As `run_quickly`, for these nodes and weights. A Winograd layer may run by its taps."""
+    layers = (node for node in nodes if node.op == "winograd2d" and node.inputs[1] in constants)
+    taps = {node.name: _taps_of(constants[node.inputs[1]]) for node in layers}
+
+    def run(node: Node, operands: list[Any]) -> Any:
+        if (kernels := taps.get(node.name)) is None:
+            return run_quickly(node, operands)
+        attrs = {**node.attrs, "stride": (1, 1), "dilation": (1, 1), "groups": 1}
+        plain = Node(node.name, "conv2d", node.inputs, attrs)
+        return run_node(plain, [operands[0], kernels, *operands[2:]])
+
+    return run
+
+
+def _taps_of(places: Tensor) -> Tensor | None:
+    """The 3x3 kernels with these places, which torch runs sooner. A pruned layer has none."""
+    transform = on_both_axes(TRANSFORMS[places.shape[2] - 2].weights, places)
+    rows = places.reshape(-1, len(transform))
+    taps = rows @ transform.double().pinverse().to(places).T
+    if not torch.dist(taps @ transform.T, rows) <= 1e-6 * rows.norm():
+        return None
+    return taps.view(*places.shape[:2], 3, 3).contiguous(memory_format=torch.channels_last)
 
 
 def arranged(graph: Graph, tensor: Tensor) -> Tensor:

@@ -11,7 +11,7 @@ from cocolab.graph import Graph, Node
 from cocolab.pruning.calibration.influence import Influence
 from cocolab.pruning.calibration.least_squares import LeastSquares, floored
 from cocolab.pruning.calibration.moments import Moments, Window, moments, rows_to_fit
-from cocolab.pruning.calibration.on_graph.activations import ForwardPass, run_quickly, sources
+from cocolab.pruning.calibration.on_graph.activations import ForwardPass, quick_runner, sources
 from cocolab.pruning.calibration.places import kernel_moments_of_places, moments_of_places
 from cocolab.pruning.calibration.wide import MEMORY, KernelMoments, is_too_wide, kernel_moments
 from cocolab.pruning.jobs import Job
@@ -135,10 +135,8 @@ class GraphFit:
         if node.op == "winograd2d" and is_wide:
             sums = kernel_moments_of_places(inputs, weight, node.attrs["padding"])
         elif node.op == "winograd2d":
-            both = zip(inputs, targets, strict=True)
-            errors = (
-                (y - run_quickly(node, [x, weight, *bias]) for x, y in both) if pruned else None
-            )
+            both, run = zip(inputs, targets, strict=True), quick_runner([node], dense.constants)
+            errors = (y - run(node, [x, weight, *bias]) for x, y in both) if pruned else None
             padding, metric = node.attrs["padding"], influence.between_cells
             sums = moments_of_places(inputs, errors, weight, padding, metric)
         else:

@@ -7,21 +7,21 @@ import torch
 from torch import Tensor
 
 from cocolab.graph import Graph, Node
-from cocolab.graph.interpreter import interpret
+from cocolab.graph.interpreter import Run, interpret
 from cocolab.graph.metadata import named_classes
 from cocolab.pruning.calibration.directions import random_direction, random_direction_of_logits
 from cocolab.pruning.calibration.influence import GradientSums, Influence
-from cocolab.pruning.calibration.on_graph.activations import arranged, run_quickly
+from cocolab.pruning.calibration.on_graph.activations import arranged, quick_runner
 from cocolab.support.progress import checkpoint
 
 Values = dict[str, Any]
 
 
-def _forward(graph: Graph, batch: Tensor, watched: Collection[str]) -> Values:
+def _forward(graph: Graph, batch: Tensor, watched: Collection[str], run: Run) -> Values:
     """Computes every value of the network, so that gradients can be taken at the `watched` ones."""
     inputs = {graph.inputs[0].name: batch}
     values = graph.constants | inputs
-    for node, _, result in interpret(graph, inputs, run_quickly):
+    for node, _, result in interpret(graph, inputs, run):
         values[node.name] = result.requires_grad_() if node.name in watched else result
     return values
 
@@ -34,11 +34,11 @@ def output_gradients(
     Raises RuntimeError where torch cannot go backwards through the network.
     """
     generator, names = torch.Generator().manual_seed(0), [node.name for node in nodes]
-    classes = named_classes(graph)
+    classes, run = named_classes(graph), quick_runner(graph.nodes, graph.constants)
     for batch in inputs:
         checkpoint()
         with torch.enable_grad():
-            values = _forward(graph, arranged(graph, batch), names)
+            values = _forward(graph, arranged(graph, batch), names, run)
             answers = [values[name] for name in graph.output_names]
             answers = [answer for answer in answers if getattr(answer, "requires_grad", False)]
             directions = [
