@@ -136,6 +136,17 @@ def test_a_layer_before_a_relu_keeps_the_dense_spread(activation):
         assert ratios.max() < 0.95
 
 
+def test_a_layer_is_fitted_on_the_tokens_that_the_answer_reads():
+    class FirstToken(nn.Sequential):
+        def forward(self, x):
+            return self[1](self[0](x)[:, 0])
+
+    model, x = FirstToken(nn.Linear(8, 6), nn.Linear(6, 3)).eval(), torch.randn(96, 20, 8)
+    x[:, 0, :4], x[:, 1:, 4:] = 0, 0  # that token has channels of its own
+    pruned = prune(model, Recipe(pointwise=2, block=(6, 1)), data=x[:64])
+    assert error(pruned, model, x[64:]) < 1e-4 * model(x).var()
+
+
 def test_kernels_go_where_they_matter_to_the_output():
     model = nn.Sequential(nn.Conv2d(4, 4, 1), conv(), norm(0, 1, -1, 0)).eval()
     model[0].weight[:2] = 0  # so these two channels are constant

@@ -20,6 +20,7 @@ class Influence:
     filters: Tensor
     between_filters: Tensor | None = None
     between_cells: Tensor | None = None  # of a square of outputs
+    tokens: Tensor | None = None  # the cost at each position of a sequence, with a sum of 1
 
 
 class GradientSums:
@@ -29,11 +30,15 @@ class GradientSums:
         self._square, self._energy = square, torch.zeros(filters, dtype=torch.float32)
         # Alternate samples go to two sums. What the two do not agree on is noise.
         self._halves = self._energy.new_zeros(2, filters, filters) if square > 1 else None
+        self._tokens = self._energy.new_zeros(())
         self._cells, self._seen = self._energy.new_zeros(square**2, square**2), 0
 
     def add(self, gradient: Tensor) -> None:
-        """Takes a batch, as (sample, filter, ...)."""
-        self._energy += gradient.flatten(2).square().sum(dim=(0, 2))
+        """Takes a batch, as (sample, filter, token) or (sample, filter, row, column)."""
+        squares = gradient.flatten(2).square()
+        self._energy += squares.sum(dim=(0, 2))
+        if gradient.ndim == 3:
+            self._tokens = self._tokens + squares.sum(dim=(0, 1))
         if self._halves is None:
             return
         for sample in gradient.flatten(2):
@@ -49,7 +54,8 @@ class GradientSums:
         if not 0 < (mean := self._energy.mean()) < torch.inf:
             return None
         if self._halves is None:
-            return Influence(self._energy / mean)
+            tokens = self._tokens / self._tokens.sum() if self._tokens.numel() > 1 else None
+            return Influence(self._energy / mean, tokens=tokens)
         sizes = torch.where(self._energy > 0, self._energy, 1).sqrt()
         first, second = (half.fill_diagonal_(0) for half in self._halves / sizes / sizes[:, None])
         signal = 4 * (first * second).sum() / (first + second).square().sum()

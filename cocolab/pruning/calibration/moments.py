@@ -109,6 +109,25 @@ def sampled_moments(
     return _with_targets(positions, *means, y=y)
 
 
+def weighted_moments(
+    inputs: Sequence[Tensor], targets: Sequence[Tensor], costs: Tensor, rows: int
+) -> Moments:
+    """The moments of a matrix's rows, which are whole sequences whose tokens have these costs.
+
+    A token is drawn in proportion to the root of its cost. The cost itself would leave a class
+    token's few rows to decide, and the fit would learn them by heart.
+    """
+    shares = costs.double().sqrt() / costs.double().sqrt().sum()
+    samples = len(targets[0]) // len(costs)
+    count = min(len(targets[0]), math.ceil(rows / len(targets)))
+    ends, generator = shares.repeat(samples).cumsum(dim=0), torch.Generator().manual_seed(0)
+    marks = torch.arange(count) + torch.rand(len(targets), 1, generator=generator).double()
+    chosen = torch.searchsorted(ends, marks * (ends[-1] / count), right=True)
+    x, y = ([a[n] for a, n in zip(each, chosen, strict=True)] for each in (inputs, targets))
+    worth_as_many = round(len(targets) * samples / float(shares.square().sum()))
+    return replace(sampled_moments(x, y, Window(), chosen.numel()), positions=worth_as_many)
+
+
 def some_positions(grids: Sequence[Sequence[int]], rows: int) -> Iterator[Tensor]:
     """Picks about `rows` positions at random, from batches of so many samples, rows and columns.
 

@@ -10,7 +10,13 @@ from torch import Tensor
 from cocolab.graph import Graph, Node
 from cocolab.pruning.calibration.influence import Influence
 from cocolab.pruning.calibration.least_squares import LeastSquares, floored
-from cocolab.pruning.calibration.moments import Moments, Window, moments, rows_to_fit
+from cocolab.pruning.calibration.moments import (
+    Moments,
+    Window,
+    moments,
+    rows_to_fit,
+    weighted_moments,
+)
 from cocolab.pruning.calibration.on_graph.activations import ForwardPass, quick_runner, sources
 from cocolab.pruning.calibration.places import kernel_moments_of_places, moments_of_places
 from cocolab.pruning.calibration.wide import MEMORY, KernelMoments, is_too_wide, kernel_moments
@@ -141,7 +147,12 @@ class GraphFit:
             sums = moments_of_places(inputs, errors, weight, padding, metric)
         else:
             given = inputs, targets, site.window(weight)
-            sums = kernel_moments(*given) if is_wide else moments(*given, rows_to_fit(weight))
+            if is_wide:
+                sums = kernel_moments(*given)
+            elif influence.tokens is not None:
+                sums = weighted_moments(inputs, targets, influence.tokens, rows_to_fit(weight))
+            else:
+                sums = moments(*given, rows_to_fit(weight))
             sums = sums.with_targets_less(*bias) if bias else sums
         return cls(site, dense.constants, sums, influence)
 
