@@ -135,6 +135,7 @@ def _searched(
     try:
         with time_limit(60 * (minutes or math.inf)):
             menu = _menu(search, trials, precisions, records, client)
+            search.space.release()
             trials.close_in(menu)
             estimates += _estimates(search, trials, menu, records)
     except OutOfTime:

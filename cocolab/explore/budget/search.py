@@ -98,9 +98,11 @@ class Search:
     def make(self, choice: Choice, tune: float = 0) -> Made:
         """Prune and compile the network as chosen, calibrating both on the samples to fit to."""
         space, data = self.space, self.fitting
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore", ReachWarning)  # its dense layers are no oversight
-            pruned = prune(space.model, choice.recipe, data=data, scheme=space.scheme)
+        pruned = space.model
+        if space.prunes(choice.recipe):
+            with warnings.catch_warnings():
+                warnings.simplefilter("ignore", ReachWarning)  # its dense layers are no oversight
+                pruned = prune(pruned, choice.recipe, data=data, scheme=space.scheme)
         flags = replace(self.flags, precision=choice.precision, tune=tune).by_name
         rounding = {"data": data, "float32": choice.float32} if choice.precision == "int8" else {}
         return Made(pruned, compile(pruned, space.example, **flags, **rounding))

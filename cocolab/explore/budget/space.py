@@ -15,7 +15,7 @@ from cocolab.graph import Graph, capture
 from cocolab.pruning import Recipe
 from cocolab.pruning.allocation.ladders import Ladders
 from cocolab.pruning.allocation.levels import Level
-from cocolab.pruning.jobs import WINOGRAD, plan, scheme_of
+from cocolab.pruning.jobs import WINOGRAD, check_names, plan, scheme_of
 from cocolab.pruning.layers import Kind, PrunableLayer
 from cocolab.pruning.planner import Planner
 from cocolab.support.caching import cached
@@ -97,6 +97,16 @@ class Space:
         """The recipe that gives these layers these entries, and leaves other free ones dense."""
         layers = {**self.recipe.layers, **self._all_dense, **entries}
         return replace(self.recipe, allocation="uniform", layers=layers)
+
+    def prunes(self, recipe: Recipe) -> bool:
+        planner = self._plain
+        check_names(recipe, planner.layers)
+        return bool(plan(planner.layers, recipe, planner.flow, self.scheme, {}, advise=False))
+
+    def release(self) -> None:
+        """Free the copies of the network that only timing and probing need."""
+        vars(self).pop("_converted", None)
+        self._traces.clear()
 
     def family_of(self, recipe: Recipe, layer: PrunableLayer) -> str:
         """What to call the zeros that a recipe gives a layer."""
