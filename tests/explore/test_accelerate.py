@@ -221,3 +221,24 @@ def test_a_damaged_choice_is_refused(change, cause, tmp_path):
     (path := tmp_path / "choice.json").write_text(json.dumps(values | change))
     with pytest.raises(cocolab.Error, match=cause):
         cocolab.Choice.load(path)
+
+
+def test_what_the_recipe_fixes_is_tried_even_with_nothing_else_to_choose():
+    fixed = cocolab.Recipe(layers={"0": {"pointwise": 2}, "2": {"pointwise": 2}})
+    found = accelerate(recipe=fixed, precision="float32", distance=0.9)
+    assert found.layers["kept"].tolist() == [0.5, 0.5, 1] and found.loss.value > 0.05
+    with pytest.warns(UserWarning, match="what the recipe fixes loses too much"):
+        assert accelerate(recipe=fixed, precision="float32", distance=0.01).speed_up == 1
+
+
+def test_a_tied_weight_is_charged_for_each_use():
+    model = nn.Sequential(*(nn.Linear(16, 16) for _ in range(3)), nn.Tanh(), nn.Linear(16, 16))
+    model[2].weight, model[1] = model[4].weight, nn.ReLU()
+    options = {"distance": 0.5, "precision": "float32", "threads": 1}
+    first, tied = cocolab.accelerate(model.eval(), X, DATA, **options).layers.itertuples()
+    assert tied.dense_ms == pytest.approx(2 * first.dense_ms)
+
+
+def test_a_bare_layer_is_reported_as_it_runs():
+    found = cocolab.accelerate(MODEL[0], X, DATA, distance=BUDGET, threads=1)
+    assert found.layers["precision"].tolist() == ["int8"]

@@ -142,6 +142,11 @@ def test_repeated_samples_are_not_both_fitted_to_and_judged_by(task):
     assert len(both.unique(dim=0)) == len(both) == len(task[2])
 
 
+def test_the_held_out_samples_are_of_every_class_even_if_those_take_turns(task):
+    _, held_out = search._split((task[2], torch.arange(64) % 4))
+    assert {int(label) for _, label in held_out} == {0, 1, 2, 3}
+
+
 def test_int8_is_calibrated_on_the_data_that_fit_was_given(task, priced):
     model, example, _ = task
     recipe = cocolab.fit(*task, latency_ms=DENSE_MS / 3, precision="int8", threads=1)

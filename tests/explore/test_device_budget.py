@@ -9,7 +9,7 @@ from torch import nn
 
 import cocolab
 from cocolab.compiler.export.timings import Timed
-from cocolab.explore.budget import fitting, measured_latency
+from cocolab.explore.budget import accelerating, fitting, measured_latency
 from cocolab.explore.budget.choice import Choice
 from cocolab.explore.budget.device_latency import Curve, DeviceLatency
 from cocolab.explore.budget.device_timings import read_timings
@@ -189,3 +189,21 @@ def test_a_damaged_file_is_refused_with_the_cause(pattern, replacement, cause, t
 def test_timings_must_be_files(timings):
     with pytest.raises(cocolab.Error, match="timings"):
         cocolab.fit(MODEL, X, DATA, latency_ms=5, timings=timings)
+
+
+def test_accelerate_takes_the_devices_times_and_gives_a_network_that_runs_here(files, monkeypatch):
+    monkeypatch.setattr(measured_latency, "race", None)
+    monkeypatch.setattr(accelerating, "FAMILIES", accelerating.FAMILIES[4:5])
+    found = cocolab.accelerate(
+        MODEL, X, torch.randn(160, 3, 12, 12), distance=0.5, timings=files, **DIRECT
+    )
+    assert found.dense_ms == pytest.approx(30.25) and found.speed_up > 1.5
+    assert found.latency_ms == pytest.approx(latency(found.choice.recipe), rel=0.05)
+    assert torch.allclose(found.compiled(X), found.model(X), atol=1e-5)
+
+
+def test_a_budget_that_the_devices_int8_breaks_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr(accelerating, "FAMILIES", [])
+    (path := tmp_path / "int8.csv").write_text(TEXT.replace("float32", "int8"))
+    with pytest.raises(cocolab.Error, match="No choice in int8"):
+        cocolab.accelerate(MODEL, X, DATA, distance=1e-5, timings=path, **DIRECT)

@@ -14,7 +14,7 @@ from torch import Tensor, nn
 
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.explore.budget.acceleration import Acceleration
-from cocolab.explore.budget.choice import DENSE, PRECISIONS, Choice
+from cocolab.explore.budget.choice import DENSE, Choice
 from cocolab.explore.budget.device_timings import Paths, read_timings
 from cocolab.explore.budget.judge import Budget, Judge
 from cocolab.explore.budget.menu import Menu
@@ -97,11 +97,9 @@ def accelerate(
         timings=timings,
         flags=flags,
     )
-    if timings is not None:
-        precisions = [search.timer.flags.precision]
-    else:
-        has_int8 = flags.get("precision") != "float32" and not search.flags.is_opencl
-        precisions = list(PRECISIONS) if has_int8 else ["float32"]
+    precisions = [search.timer.flags.precision]
+    if timings is None and flags.get("precision") != "float32" and not search.flags.is_opencl:
+        precisions = ["float32", "int8"]
     with machine_lock():
         dense = search.make(DENSE)
         judge = None
@@ -115,7 +113,9 @@ def accelerate(
         else:
             assert judge is not None
             records = Records(_folder_for(search, dense, timings), resume=resume)
-            trials = Trials(Judging(search, judge), dense, records, client)
+            trials = Trials(
+                Judging(search, judge), dense, records, client, may_be_dense=precisions != ["int8"]
+            )
             result = _searched(search, trials, precisions, records, minutes, client)
     for note in result.notes:
         warnings.warn(note, CocolabWarning, stacklevel=3)
@@ -141,12 +141,16 @@ def _searched(
     except OutOfTime:
         notes.append(
             f"The search was cut short at minutes={minutes:g}, so there may be a quicker choice. "
-            "The same call goes on from where it stopped."
+            "A call with more minutes uses what this one measured."
         )
-    if (winner := trials.winner(may_be_float="float32" in precisions)) is None:
+    if (winner := trials.winner()) is None:
         raise InputError(
             f"No choice in int8 was found that loses at most {trials.judge.budget}. Give the "
             "timings of an export in float32, or a larger budget."
+        )
+    if winner.choice == DENSE and search.space.prunes(search.unpruned("float32").recipe):
+        notes.append(
+            "No layer is pruned, as what the recipe fixes loses too much or saves no time."
         )
     made = trials.networks[winner.choice]
     if tune := search.timer.flags.tune:
@@ -164,23 +168,23 @@ def _menu(
     search: Search, trials: Trials, precisions: Sequence[str], records: Records, client: Any
 ) -> Menu:
     """Time each layer's options and measure their damage, in int8 too if that is quicker."""
-    options = OptionTimes(search.timer, search.unpruned("float32"), ["float32"], SHARES, records)
     if "int8" in precisions:
-        choice, loss, time = trials.round()
-        if "float32" not in precisions or records.recall(["int8 pays"], lambda: time < 1):
+        choice, loss, time = trials.start("int8")
+        if len(precisions) == 1 or records.recall(["int8 pays"], lambda: time < 1):
             network = trials.networks[choice].compiled
-            measured = records.recall(
+            rows = [row.name for row in network.build.rows if row.precision == "int8"]
+            rounding = records.recall(
                 ["rounding"], lambda: network.rounding_damages(search.fitting)
             )
-            rows = [row.name for row in network.build.rows if row.precision == "int8"]
-            options = replace(
-                options,
-                dense=choice,
-                precisions=precisions,
-                rounding=measured or dict.fromkeys(rows, loss.damage / max(1, len(rows))),
-                rounds_freely=trials.judge.bound(loss) < trials.judge.budget.allowed / 2,
+            rounding = rounding or dict.fromkeys(rows, loss.damage / max(1, len(rows)))
+            is_cheap = trials.judge.bound(loss) < trials.judge.budget.allowed / 2
+            times = OptionTimes(
+                search.timer, choice, precisions, SHARES, records, rounding, is_cheap
             )
-    return with_damages(options.menu(), search.fitting, records, client)
+            return with_damages(times.menu(), search.fitting, records, client)
+    trials.start(floats := precisions[0])
+    times = OptionTimes(search.timer, search.unpruned(floats), [floats], SHARES, records)
+    return with_damages(times.menu(), search.fitting, records, client)
 
 
 def _estimates(search: Search, trials: Trials, menu: Menu, records: Records) -> Iterator[Point]:

@@ -5,15 +5,16 @@ import os
 from dataclasses import dataclass
 from pathlib import Path
 
+from cocolab.compiler.flags import Flags
 from cocolab.errors import FormatError, InputError
 from cocolab.pruning import Recipe
 from cocolab.pruning.recipe import require_recipe
 from cocolab.support.files import decoded, read_start, write_whole
-from cocolab.support.options import refuse_unknown, shown
+from cocolab.support.options import refuse_unknown, settings_of, shown
 
 FORMAT_VERSION = 1
 LARGEST_FILE = 2**23  # bytes
-PRECISIONS = ("float32", "int8")
+PRECISIONS = settings_of(Flags)["precision"].choices
 _FIELDS = ("version", "precision", "float32", "recipe")
 
 

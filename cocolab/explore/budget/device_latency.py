@@ -101,7 +101,7 @@ class DeviceLatency(MeasuredLatency):
     @classmethod
     def of(cls, space: Space, flags: Mapping[str, Any], timings: list[Timings]) -> "DeviceLatency":
         timer = cls(space, _flags_of(timings, flags), timings)
-        dense = timer.network(replace(DENSE, precision=timer.flags.precision))
+        dense = timer.network(DENSE)
         network = architecture_id(dense.graph)
         for each in (each for each in timings if each.network != network):
             raise InputError(
@@ -118,9 +118,9 @@ class DeviceLatency(MeasuredLatency):
         return timer
 
     def network(self, choice: Choice, made: Compiled | None = None) -> Compiled:
-        """A draft for the device's target. One that was made runs here, with other kernels."""
+        """A draft for the device's target and precision, which are all that the files tell of."""
         with without_records():
-            return super().network(choice)
+            return super().network(replace(choice, precision=self.flags.precision))
 
     def race(self, *networks: Compiled, rounds: int = 1) -> list[Timing]:
         return [Timing((self._total(self._estimates(network)),)) for network in networks]

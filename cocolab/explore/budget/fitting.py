@@ -91,7 +91,7 @@ def _best_within(budget: float, search: Search, scorer: Scorer) -> Choice:
 
     dense = search.unpruned(timer.flags.precision)
     if dense.precision == "int8":
-        dense = search.as_rounded(search.make(dense).compiled)
+        dense = search.as_made(dense, search.make(dense).compiled)
     if (longest := latency(dense)) <= budget:
         return dense
     wanted, _ = scorer.outputs(space.model, "Judging")  # unsuitable data fails before the long work

@@ -38,7 +38,8 @@ class Judge:
     ) -> None:
         if not sum(len(inputs) for inputs, _ in held_out):
             raise InputError("No sample is left to check the result on. Give more data.")
-        labels = [labels for _, labels in held_out if labels is not None]
+        reads_labels = budget.kind != "distance"  # others, such as boxes, may differ in shape
+        labels = [labels for _, labels in held_out if reads_labels and labels is not None]
         inputs = torch.cat([inputs for inputs, _ in held_out])
         samples = Batch(inputs, torch.cat(labels).cpu() if len(labels) == len(held_out) else None)
         self.budget, self._inputs, self._batch = budget, inputs, batch

@@ -45,7 +45,9 @@ class MeasuredLatency:
         work = {layer.name: amount for layer, amount in self.space.layers.items()}
         times, owners, rows = dict.fromkeys(work, 0.0), list(work)[:1], self.space.rows_in(network)
         for row, ms in self._row_times(network):
-            owners = [name for name in rows if rows[name] == row] or owners
+            owners = [
+                name for name, own in rows.items() if any(row == each.name for each in own)
+            ] or owners
             for name in owners:
                 times[name] += ms * work[name] / sum(work[each] for each in owners)
         return times

@@ -40,9 +40,10 @@ class Menu:
 
     space: Space
     options: Mapping[str, list[Option]]
-    rows: Mapping[str, str]  # what the compiler calls each layer
+    rows: Mapping[str, list[str]]  # what the compiler calls each layer
     feeders: Mapping[str, Collection[str]]  # the layers that shrink when one drops channels
     rounds_freely: bool = True  # so that float32 is wanted only where it is quicker
+    unmeasured: Collection[str] = ()  # the layers that would gain, but whose damage is unknown
 
     @property
     def dense(self) -> Selection:
@@ -59,10 +60,13 @@ class Menu:
     def choice(self, selection: Selection) -> Choice:
         entries = {name: option.entry for name, option in selection.items() if option.entry}
         recipe = self.space.recipe_with(entries)
-        floats = {row: None for k, row in self.rows.items() if selection[k].precision != "int8"}
-        if floats.keys() == set(self.rows.values()):
-            return Choice(recipe)
-        return Choice(recipe, "int8", tuple(floats))
+        precisions = {selection[name].precision for name, rows in self.rows.items() if rows}
+        if "int8" not in precisions:
+            return Choice(recipe, min(precisions, default="float32"))
+        floats = (
+            row for k, own in self.rows.items() for row in own if selection[k].precision != "int8"
+        )
+        return Choice(recipe, "int8", tuple(dict.fromkeys(floats)))
 
     def _consistent(self, solve: Callable[..., dict[str, int]]) -> Selection:
         """Solve the knapsack, and again without the lesser of any two options that clash.

@@ -1,5 +1,6 @@
 """Fills in the menu's damages, by really pruning and refitting each layer at a few rates."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
@@ -12,10 +13,11 @@ from cocolab.explore.budget.records import Records
 from cocolab.explore.budget.space import Space
 from cocolab.pruning.allocation.sensitivity import damages, interpolated
 from cocolab.pruning.jobs import WINOGRAD, Job
-from cocolab.support.pool import Pool, open_pool
+from cocolab.support.pool import Failure, Pool, open_pool
 
 MOST_PROBES = 3  # for a layer in a family
 STEP = 5  # between two probes, in the weights lost for each that is kept
+WORK_FOR_A_PART, MOST_PARTS = 5e9, 3  # multiply-adds of the network; see `_parts`
 
 Probe = tuple[str, str, float]  # a family, a layer, and the share of it that stays
 
@@ -58,7 +60,8 @@ def with_damages(menu: Menu, samples: Any, records: Records, client: Any = None)
         ]
         for name, own in menu.options.items()
     }
-    return replace(menu, options=options)
+    unmeasured = {name for name, own in found.items() if np.isnan(own).any()}
+    return replace(menu, options=options, unmeasured=unmeasured)
 
 
 def _screened(menu: Menu, lost: Mapping[str, list[float]]) -> Menu:
@@ -91,12 +94,23 @@ def _screened(menu: Menu, lost: Mapping[str, list[float]]) -> Menu:
 def _probed(menu: Menu, pool: Pool, records: Records, title: str) -> dict[str, list[float]]:
     """The damage of each option's zeros, on lines through a few probes. NaN if it is unknown."""
     known: dict[tuple[str, str], dict[float, float]] = {}
-    parts = _parts(menu, pool.size)
-    results = records.recall_all([[title, part] for part in parts], pool, Probing.damages, parts)
-    for part, found in zip(parts, results, strict=True):
-        for (family, name, share), damage in zip(part, found, strict=True):
-            if damage is not None:
-                known.setdefault((family, name), {})[share] = damage
+    shares = {
+        (family.name, name): sorted({each.share for each in own if each.family == family.name})
+        for name, own in menu.options.items()
+        for family in menu.space.families
+    }
+    probes = [(*ladder, share) for ladder, own in shares.items() for share in _a_few_of(own)]
+    for part in _parts(menu.space, [p for p in probes if not records.get([title, p])], pool.size):
+        pool.start(part, Probing.damages, part)
+    while pool.busy:
+        part, outcome = pool.next_finished()
+        if isinstance(outcome, Failure):
+            raise outcome.error
+        for probe, damage in zip(part, outcome, strict=True):
+            records.put([title, probe], {"damage": damage})
+    for probe in probes:
+        if (damage := records.get([title, probe])["damage"]) is not None:
+            known.setdefault(probe[:2], {})[probe[2]] = damage
 
     def damage_of(name: str, option: Option) -> float:
         if (points := known.get((option.family, name))) is None:
@@ -106,16 +120,18 @@ def _probed(menu: Menu, pool: Pool, records: Records, title: str) -> dict[str, l
     return {name: [damage_of(name, each) for each in own] for name, own in menu.options.items()}
 
 
-def _parts(menu: Menu, workers: int) -> list[list[Probe]]:
-    """Deal the layers out to the workers. The Winograd form is another network, and goes apart."""
+def _parts(space: Space, probes: Sequence[Probe], workers: int) -> list[tuple[Probe, ...]]:
+    """Cut the probes into jobs, each of neighbouring layers in the plain or the Winograd form.
+
+    Each job costs some passes through the network, and a kill loses the one that is running.
+    """
+    count = max(workers, min(MOST_PARTS, math.ceil(sum(space.layers.values()) / WORK_FOR_A_PART)))
+    places = {family.name for family in space.families if family.scheme == WINOGRAD}
+    numbers = {layer.name: n * count // len(space.layers) for n, layer in enumerate(space.layers)}
     parts: dict[tuple[bool, int], list[Probe]] = {}
-    for number, (name, options) in enumerate(menu.options.items()):
-        for family in menu.space.families:
-            shares = sorted({each.share for each in options if each.family == family.name})
-            for share in _a_few_of(shares):
-                part = parts.setdefault((family.scheme == WINOGRAD, number % workers), [])
-                part.append((family.name, name, share))
-    return list(parts.values())
+    for probe in probes:
+        parts.setdefault((probe[0] in places, numbers[probe[1]]), []).append(probe)
+    return list(map(tuple, parts.values()))
 
 
 def _a_few_of(shares: Sequence[float]) -> list[float]:

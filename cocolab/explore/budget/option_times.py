@@ -54,9 +54,10 @@ class OptionTimes:
         return Menu(space, options, self._rows, self._feeders, self.rounds_freely)
 
     def _option(self, name: str, family: str, level: Level, precision: str, time: float) -> Option:
-        if precision == "float32" or self._is_spoilt(name):
-            return Option(family, *level, "float32", time)
-        return Option(family, *level, "int8", time, self.rounding.get(self._rows.get(name, ""), 0))
+        if precision != "int8" or self._is_spoilt(name):
+            return Option(family, *level, "float32" if precision == "int8" else precision, time)
+        damage = sum(self.rounding.get(row, 0) for row in self._rows[name])
+        return Option(family, *level, precision, time, damage)
 
     def _points(self, family: Family, precision: str) -> dict[str, dict[float, float]]:
         """Each layer's time by share, from the sparsest up to the first that saves nothing."""
@@ -125,7 +126,7 @@ class OptionTimes:
         """Run every other layer in float32, and charge it what it and the next take longer."""
         names, floats, extra = list(self._usual), self._unpruned("float32"), {}
         for first in (0, 1):
-            own = [self._rows[name] for name in names[first::2] if name in self._rows]
+            own = [row for name in names[first::2] for row in self._rows[name]]
             times = self._times(Choice(self.dense.recipe, "int8", (*self.dense.float32, *own)))
             for name, after in zip_longest(names[first::2], names[first + 1 :: 2]):
                 later = times[after] - self._usual[after] if after else 0
@@ -148,15 +149,16 @@ class OptionTimes:
         return self._unpruned(precision)[name] + self._conversions(name, precision)
 
     def _suits(self, family: Family, precision: str) -> bool:
-        return precision in family.precisions and bool(self.timer.space.levels[family.name])
+        suits = family.in_integers if precision == "int8" else family.in_floats
+        return suits and bool(self.timer.space.levels[family.name])
 
     def _may_have(self, name: str, precision: str) -> bool:
-        is_free = name in self._rows and not self._is_spoilt(name)
+        is_free = bool(self._rows[name]) and not self._is_spoilt(name)
         return is_free or precision == self.dense.precision
 
     def _is_spoilt(self, name: str) -> bool:
         """Whether the layer runs in float32 even in the dense network in int8."""
-        return self._rows.get(name) in self.dense.float32
+        return any(row in self.dense.float32 for row in self._rows[name])
 
     @cached_property
     def _usual(self) -> Times:
@@ -167,8 +169,9 @@ class OptionTimes:
         return self.timer.network(self.dense)
 
     @cached_property
-    def _rows(self) -> dict[str, str]:
-        return self.timer.space.rows_in(self._reference)
+    def _rows(self) -> dict[str, list[str]]:
+        rows = self.timer.space.rows_in(self._reference).items()
+        return {name: list(dict.fromkeys(row.name for row in own)) for name, own in rows}
 
     @cached_property
     def _feeders(self) -> dict[str, list[str]]:
@@ -176,9 +179,10 @@ class OptionTimes:
             return {}
         passes = stages(self._reference.graph, self.timer.flags)
         graph = next((graph for name, graph in passes if name == "simplify"), None)
-        found, rows = feeders_in(graph) if graph else {}, self._rows.items()
+        found = feeders_in(graph) if graph else {}
+        alone = {own[0]: name for name, own in self._rows.items() if len(own) == 1}
         return {
-            name: [other for other, its in rows if its in found[row]]
-            for name, row in rows
+            name: [other for its, other in alone.items() if its in found[row]]
+            for row, name in alone.items()
             if row in found
         }

@@ -28,6 +28,8 @@ def _why(menu: Menu, name: str, chosen: Selection) -> str:
     if own.precision == "float32" and menu.choice(menu.dense).precision == "int8":
         return "Rounding would spoil it"
     quicker = [each for each in others if each.time < own.time]
+    if name in menu.unmeasured:
+        return "Calibration cannot fit it, as its weight is used more than once or in another way"
     if not quicker:
         if any(name in levels for levels in menu.space.levels.values()):
             return "No zeros make it quicker"

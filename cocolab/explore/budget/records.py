@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any, TypeVar
 
 from cocolab.support.digests import digest_of
-from cocolab.support.pool import Failure, Function, Pool
 from cocolab.support.records import RecordStore
 
 Value = TypeVar("Value")
@@ -39,17 +38,3 @@ class Records:
         if (value := self.get(key)) is None:
             self.put(key, value := work())
         return value
-
-    def recall_all(
-        self, keys: Sequence[Sequence[Any]], pool: Pool, work: Function, arguments: Sequence[Any]
-    ) -> list[Any]:
-        """The same for several keys, each with an argument for its job on the pool."""
-        for number, (key, argument) in enumerate(zip(keys, arguments, strict=True)):
-            if self.get(key) is None:
-                pool.start(number, work, argument)
-        while pool.busy:
-            number, outcome = pool.next_finished()
-            if isinstance(outcome, Failure):
-                raise outcome.error
-            self.put(keys[number], outcome)
-        return [self.get(key) for key in keys]

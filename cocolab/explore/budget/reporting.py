@@ -77,10 +77,9 @@ def _layers(
     import pandas as pd
 
     weights = {layer.name: layer.weight for layer in find_layers(made.model)}
-    names, rows = search.space.rows_in(made.compiled), made.compiled.build.rows
-    by_name, table = {row.name: row for row in rows if row.bytes}, list[dict[str, Any]]()
+    rows, table = search.space.rows_in(made.compiled), list[dict[str, Any]]()
     for layer in search.space.layers:
-        name, row = layer.name, by_name.get(names.get(layer.name, ""))
+        name, row = layer.name, next(iter(rows[layer.name]), None)
         table.append(
             {
                 "layer": name,
@@ -116,5 +115,10 @@ def _front(points: Sequence[Point], dense_ms: float) -> "pd.DataFrame":
     )
     # An estimate never hides a point that was checked.
     among_checked = pareto_front(np.where(checked, time, np.nan), -loss)
-    shown = {0, *pareto_front(time, -loss), *among_checked, choices.index(DENSE)}
+    shown = {
+        0,
+        *pareto_front(time, -loss),
+        *among_checked,
+        *np.flatnonzero([each == DENSE for each in choices]),
+    }
     return table.iloc[sorted(shown)].sort_values("speed_up", ignore_index=True)

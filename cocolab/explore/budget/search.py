@@ -1,5 +1,7 @@
 """What `fit` and `accelerate` share: the checked input, the timer, and making a choice real."""
 
+import math
+import random
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
@@ -65,8 +67,6 @@ class Search:
         if not isinstance(example, Tensor | np.ndarray):
             raise InputError(f"example must be one tensor or array, not {type(example).__name__}.")
         require_recipe(recipe := Recipe() if recipe is None else recipe)
-        if Flags.of(flags).precision == "float16":
-            raise InputError("A search takes precision='float32' or 'int8', and not 'float16'.")
         data = for_network(data, model, labelled=labelled)
         example = torch.as_tensor(example).detach().cpu().clone()
         space = Space(plain_copy(model).cpu(), example, recipe, scheme, families)
@@ -87,13 +87,11 @@ class Search:
         """The choice that prunes only what the user's recipe names."""
         return Choice(self.space.recipe_with({}), precision)
 
-    def as_rounded(self, network: Compiled) -> Choice:
-        """That choice in int8, with the layers named that calibration has left in float32."""
-        floats = {row.name for row in network.build.rows if row.bytes and row.precision != "int8"}
-        names = [
-            row for row in dict.fromkeys(self.space.rows_in(network).values()) if row in floats
-        ]
-        return replace(self.unpruned("int8"), float32=tuple(names))
+    def as_made(self, choice: Choice, network: Compiled) -> Choice:
+        """The choice, with the layers named that calibration has left in float32."""
+        rows = (row for own in self.space.rows_in(network).values() for row in own)
+        floats = dict.fromkeys(row.name for row in rows if row.precision != "int8")
+        return replace(choice, float32=tuple(floats)) if choice.precision == "int8" else choice
 
     def make(self, choice: Choice, tune: float = 0) -> Made:
         """Prune and compile the network as chosen, calibrating both on the samples to fit to."""
@@ -116,4 +114,7 @@ def _split(data: Any) -> tuple[list[Tensor], list[Sample]]:
         raise InputError(
             f"A search needs at least {HELD_OUT} samples that differ, and does best with hundreds."
         )
-    return [x[0] for n, (x, _) in enumerate(samples) if n % HELD_OUT], samples[::HELD_OUT]
+    # At random, since every fourth might all be of one class.
+    held = set(random.Random(0).sample(range(len(samples)), math.ceil(len(samples) / HELD_OUT)))
+    fitting = [x[0] for number, (x, _) in enumerate(samples) if number not in held]
+    return fitting, [samples[number] for number in sorted(held)]

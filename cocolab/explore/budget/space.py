@@ -9,8 +9,9 @@ from torch import Tensor, nn
 
 from cocolab.compiler import Compiled
 from cocolab.compiler.drafts import draft
+from cocolab.compiler.explain import Row
 from cocolab.compiler.flags import Flags
-from cocolab.explore.budget.choice import PRECISIONS, Choice
+from cocolab.explore.budget.choice import Choice
 from cocolab.graph import Graph, capture
 from cocolab.pruning import Recipe
 from cocolab.pruning.allocation.ladders import Ladders
@@ -33,20 +34,21 @@ class Family:
     scheme: str
     fields: Mapping[str, Any] = field(default_factory=dict)
     kinds: Collection[Kind] = tuple(Kind)
-    precisions: Collection[str] = PRECISIONS
+    in_floats: bool = True
+    in_integers: bool = True
 
 
 _ANY_RATE = {"patterns": None}  # or a 3x3 layer could keep only whole numbers of its nine taps
 _PLACES = (Kind.PLACES,)
 FAMILIES = (
     Family("channels", "channel", _ANY_RATE),
-    Family("blocks of 4x4", "block", _ANY_RATE | {"block": (4, 4)}, precisions=("int8",)),
+    Family("blocks of 4x4", "block", _ANY_RATE | {"block": (4, 4)}, in_floats=False),
     Family("blocks of 4x1", "block", _ANY_RATE | {"block": 4}),
     Family("unstructured", "unstructured", _ANY_RATE),
     Family("patterns", "pattern", kinds=(Kind.KERNELS,)),
-    Family("winograd", WINOGRAD, {"block": 1}, _PLACES, precisions=("float32",)),
+    Family("winograd", WINOGRAD, {"block": 1}, _PLACES, in_integers=False),
     # A word of int16 holds two channels, so finer zeros would save nothing.
-    Family("winograd, pairs", WINOGRAD, {"block": (1, 2)}, _PLACES, precisions=("int8",)),
+    Family("winograd, pairs", WINOGRAD, {"block": (1, 2)}, _PLACES, in_floats=False),
     Family("winograd, blocks of 4x2", WINOGRAD, {"block": (4, 2)}, _PLACES),
 )
 
@@ -73,15 +75,13 @@ class Space:
         """The layers that run, in that order, with their multiply-adds."""
         return {layer: work for layer, work in self._plain.flow.work.items() if work}
 
-    def rows_in(self, network: Compiled) -> dict[str, str]:
-        """The name of each layer's row in `explain()`. Attention runs its own projection."""
-        rows = dict.fromkeys(row.name for row in network.build.rows if row.bytes)
+    def rows_in(self, network: Compiled) -> dict[str, list[Row]]:
+        """Each layer's rows in `explain()`. A tied weight has several, and one folded away none."""
+        rows = [row for row in network.build.rows if row.bytes]
+        is_bare = len(self.layers) == 1  # a network that is one layer has no name for it
         return {
-            layer.name: row
+            layer.name: [row for row in rows if is_bare or _runs_in(layer, row.name)]
             for layer in self.layers
-            for row in rows
-            if layer.is_called(row)
-            or (layer.kind is Kind.INNER and layer.is_called(f"{row}.out_proj"))
         }
 
     def ladders(self, family: Family) -> Ladders:
@@ -172,3 +172,9 @@ class Space:
     @cached_property
     def _traces(self) -> dict[object, tuple[Planner, Graph]]:
         return {}
+
+
+def _runs_in(layer: PrunableLayer, module: str) -> bool:
+    """Whether the module's time includes the layer's. Attention runs its own projection."""
+    is_projection = layer.kind is Kind.INNER and layer.is_called(f"{module}.out_proj")
+    return is_projection or layer.is_called(module)

@@ -54,18 +54,21 @@ class Judging:
 class Trials:
     """The trials so far. Of their networks, it keeps the unpruned ones and the best that holds."""
 
-    def __init__(self, judging: Judging, dense: Made, records: Records, client: Any) -> None:
+    def __init__(
+        self, judging: Judging, dense: Made, records: Records, client: Any, *, may_be_dense: bool
+    ) -> None:
         self._judging, self.judge, self._timer = judging, judging.judge, judging.search.timer
         self._records, self._client = records, client
         self._reference = self._timer.network(DENSE, dense.compiled)
-        self.done = {DENSE: Trial(DENSE, self.judge.no_loss(), 1.0)}
+        self.done = {DENSE: Trial(DENSE, self.judge.no_loss(), 1.0 if may_be_dense else math.inf)}
         self.networks = {DENSE: dense}
         self.selections: dict[Choice, Selection] = {}
         self._unpruned = [DENSE]
 
     @property
     def rounded(self) -> Compiled | None:
-        return self.networks[self._unpruned[1]].compiled if self._unpruned[1:] else None
+        in_int8 = (each for each in self._unpruned if each.precision == "int8")
+        return next((self.networks[each].compiled for each in in_int8), None)
 
     def best(self, *, made: bool = False) -> Trial:
         """The quickest that keeps the budget, perhaps only among those whose network is at hand."""
@@ -75,18 +78,20 @@ class Trials:
             key=lambda trial: trial.time,
         )
 
-    def round(self) -> Trial:
-        """Try int8 with no pruning."""
+    def start(self, precision: str) -> Trial:
+        """Try a precision, with no zeros but those that the user's recipe fixes."""
         search = self._judging.search
-        made, loss = self._judging.attempt(search.unpruned("int8"))
-        choice = search.as_rounded(made.compiled)
-        self._unpruned.append(choice)
+        choice = search.unpruned(precision)
+        if precision == "float32" and not search.space.prunes(choice.recipe):
+            return self.done[DENSE]
+        made, loss = self._judging.attempt(choice)
+        self._unpruned.append(choice := search.as_made(choice, made.compiled))
         return self._note(choice, made, loss)
 
-    def winner(self, *, may_be_float: bool) -> Trial | None:
+    def winner(self) -> Trial | None:
         """Race those that hold. One that loses more must be clearly quicker to win."""
-        held = [each for each in self.networks if self.judge.holds(self.done[each].loss)]
-        held = held if may_be_float else [each for each in held if each != DENSE]
+        trials = map(self.done.__getitem__, self.networks)
+        held = [t.choice for t in trials if self.judge.holds(t.loss) and t.time < math.inf]
         networks = (self._timer.network(each, self.networks[each].compiled) for each in held)
         times = dict(zip(held, self._timer.race(*networks, rounds=LAST_ROUNDS), strict=True))
         best = None
@@ -96,7 +101,8 @@ class Trials:
         return self.done[best] if best else None
 
     def points(self) -> list[Point]:
-        return [Point(c, time, loss.value, checked=True) for c, loss, time in self.done.values()]
+        timed = (trial for trial in self.done.values() if trial.time < math.inf)
+        return [Point(choice, time, loss.value, checked=True) for choice, loss, time in timed]
 
     def time_of(self, choice: Choice, network: Compiled | None = None) -> float:
         """The choice's time over the dense network's."""
@@ -105,10 +111,8 @@ class Trials:
 
     def close_in(self, menu: Menu) -> None:
         """Try choices until one nearly spends the budget, or none would be quicker."""
-        if (plain := menu.choice(menu.dense)) in self.done:
-            self.selections[plain] = menu.dense
-        elif menu.dense.damage == 0:
-            self.selections[DENSE] = menu.dense
+        plain = menu.choice(menu.dense)
+        self.selections[plain if plain in self.done else DENSE] = menu.dense
         with open_pool(self._judging, self._client) as pool:
             for number in track(range(MOST_TRIALS), "Trying choices"):
                 wave = self._next(menu, number, pool.size)
@@ -162,14 +166,18 @@ class Trials:
         found: dict[Choice, Selection] = {}
         for damage in target * BACKING_OFF ** (np.arange(count) - count // 2):
             selection = menu.within_damage(damage)
-            while (choice := menu.choice(selection)) in self.done and selection.damage > 0:
-                if self.judge.holds(self.done[choice].loss):
+            while self._has_failed(choice := menu.choice(selection)):
+                safer = menu.within_damage(BACKING_OFF * selection.damage)
+                if safer.damage >= selection.damage:
                     break
-                selection = menu.within_damage(BACKING_OFF * selection.damage)
+                selection = safer
             if choice not in self.done and selection.time < (1 - LEAST_GAIN) * to_beat:
                 found[choice] = selection
         self.selections |= found
         return list(found)
+
+    def _has_failed(self, choice: Choice) -> bool:
+        return choice in self.done and not self.judge.holds(self.done[choice].loss)
 
     def _note(self, choice: Choice, made: Made, loss: Loss) -> Trial:
         trial = self.done[choice] = Trial(choice, loss, self.time_of(choice, made.compiled))

@@ -69,9 +69,9 @@ def coarsened(levels: Sequence[Level], pieces: float) -> list[Level]:
 
 
 def in_whole_words(layer: PrunableLayer, least: float) -> list[Level]:
-    """The levels that keep channels in multiples of 4 or 8, as the kernels work on so many."""
+    """The levels that keep channels in multiples of 4 to 32, as the kernels work on so many."""
     channels = layer.shape[1]
-    step = 4 if channels < 64 else 8
+    step = 4 if channels < 64 else 8 if channels < 128 else 16 if channels < 512 else 32
     halves = np.arange(1, 2 * LEVELS_AN_OCTAVE * math.log2(1 / least) + 1) / 2
     counts = {step * max(1, round(channels / step / 2 ** (n / LEVELS_AN_OCTAVE))) for n in halves}
     fields: dict[str, Any] = {"patterns": None} if layer.kind is Kind.KERNELS else {}
