@@ -12,8 +12,8 @@ from cocolab.compiler.calibration.watching import products, some, some_windows
 from cocolab.graph import Node
 from cocolab.graph.winograd import WinogradConv2d
 from cocolab.support.progress import track
-from tests.compiler.test_int8_networks import error, in_int8
-from tests.compiler.test_int8_rounding import SIZES, layers_at, with_scaled_input
+from tests.compiler.int8.test_int8_networks import error, in_int8
+from tests.compiler.int8.test_int8_rounding import SIZES, layers_at, with_scaled_input
 from tests.support import Lambda, with_statistics
 
 

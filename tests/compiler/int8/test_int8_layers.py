@@ -6,8 +6,8 @@ from torch import nn
 
 import cocolab
 from cocolab.errors import InputError
-from tests.compiler.test_int8_networks import error, in_int8, precisions, pruned_network
-from tests.compiler.test_int8_rounding import REWRITTEN
+from tests.compiler.int8.test_int8_networks import error, in_int8, precisions, pruned_network
+from tests.compiler.int8.test_int8_rounding import REWRITTEN
 from tests.support import Lambda, with_statistics
 
 

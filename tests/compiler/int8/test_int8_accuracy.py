@@ -6,8 +6,8 @@ import torch
 from torch import nn
 
 import cocolab
+from tests.compiler.int8.test_int8_networks import in_int8, precisions
 from tests.compiler.test_coco_file import HEADER, RELEASED
-from tests.compiler.test_int8_networks import in_int8, precisions
 from tests.support import Lambda
 
 

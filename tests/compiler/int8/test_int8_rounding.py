@@ -12,8 +12,8 @@ from cocolab.compiler.passes.quantise.ranges import ranges_by_node
 from cocolab.compiler.stages import optimise
 from cocolab.graph import TensorType
 from cocolab.storage.integers import round_filters, with_gains
-from tests.compiler.test_int8_accuracy import bytes_of_weights
-from tests.compiler.test_int8_networks import error, in_int8
+from tests.compiler.int8.test_int8_accuracy import bytes_of_weights
+from tests.compiler.int8.test_int8_networks import error, in_int8
 from tests.support import Lambda, with_statistics
 
 SIZES = torch.logspace(0, 1.5, 16)
