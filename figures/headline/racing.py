@@ -54,6 +54,12 @@ def chosen_at(drop: float) -> str:
     return f"drop={drop:g}"
 
 
+def rivals_of(network: Network, precision: str) -> list[str]:
+    # On ViT, LiteRT's int8 is slower than its float32, and far off.
+    useless = ("litert", "vit", "int8")
+    return [name for name in installed(precision) if (name, network.name, precision) != useless]
+
+
 def subjects_of(network: Network) -> list[Subject]:
     """What the rivals run, in float32 and in int8."""
     model = network.model
@@ -68,7 +74,7 @@ def subjects_of(network: Network) -> list[Subject]:
 
 def prepare(network: Network) -> None:
     subjects = subjects_of(network)
-    for rival in installed():
+    for rival in rivals_of(network, "float32"):
         ready = line_up(subjects[0], ours={}, against=[rival], thread_counts=[1])
         say(f"{network.name}, {rival}: {ready.left_out.get(rival, 'converted')}")
     for who, score in reference_scores(network, lambda: subjects[1]).items():
@@ -91,10 +97,14 @@ def reference_scores(network: Network, in_int8: Callable[[], Subject]) -> dict[s
 
         return run
 
-    found = {DENSE: dense_answers(network)} | {
-        f"{rival} int8": network.answers(network.folder, f"{rival}-int8", partial(on, rival))
-        for rival in installed("int8")
-    }
+    found = {DENSE: dense_answers(network)}
+    for rival in rivals_of(network, "int8"):
+        try:
+            answers = network.answers(network.folder, f"{rival}-int8", partial(on, rival))
+        except Exception as error:  # each runtime fails with errors of its own
+            say(f"{rival} is not scored on {network.name} in int8. {error!r:.200}")
+        else:
+            found[f"{rival} int8"] = answers
     return {who: Score.of(answers, found[DENSE]) for who, answers in found.items()}
 
 
@@ -130,7 +140,7 @@ def raced(network: Network, rounds: int, *, again: bool) -> Row | None:
         kept = read_json(path := network.folder / f"race-on-{threads}.json")
         if again or not kept or kept["entrants"] != entrants:
             say(f"Racing {network.name} on {threads} thread(s)")
-            kept = {"entrants": entrants, **one_race(subjects(), files, threads, rounds)}
+            kept = {"entrants": entrants, **one_race(network, subjects(), files, threads, rounds)}
             write_json(path, kept)
         times[threads] = kept["rounds"]
         left_out |= kept["left_out"]
@@ -138,13 +148,13 @@ def raced(network: Network, rounds: int, *, again: bool) -> Row | None:
 
 
 def one_race(
-    subjects: list[Subject], files: dict[str, Path], threads: int, rounds: int
+    network: Network, subjects: list[Subject], files: dict[str, Path], threads: int, rounds: int
 ) -> dict[str, Any]:
     contenders, left_out = {}, {}
     for subject in subjects:
         precision = subject.precision
         ours = {who: {} for who in files if precision == "float32"}
-        against = installed(precision)
+        against = rivals_of(network, precision)
         ready = line_up(subject, ours=ours, against=against, thread_counts=[threads], sources=files)
         for (who, _), run in ready.contenders.items():
             contenders[who if who in ours else f"{who} {precision}"] = run

@@ -47,7 +47,7 @@ def in_int8(subject):
     return replace(subject, example=samples[:2], calibration=samples)
 
 
-@pytest.mark.parametrize("name", ["onnxruntime", "openvino", "openvino-nncf"])
+@pytest.mark.parametrize("name", ["onnxruntime", "openvino", "openvino-nncf", "litert"])
 def test_a_rival_in_int8_rounds_and_in_float32_does_not(name, in_int8):
     if advice := RIVALS[name].missing():
         pytest.skip(f"needs {name}. {advice}")

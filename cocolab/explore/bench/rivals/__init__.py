@@ -1,4 +1,4 @@
-"""The runtimes that cocolab is timed against, in true float32, and two of them in static int8."""
+"""The runtimes that cocolab is timed against, in true float32, and three of them in static int8."""
 
 import importlib.util
 from collections.abc import Callable
@@ -47,7 +47,9 @@ RIVALS = {
     "onnxruntime": Rival(on_onnxruntime, ("onnxruntime",), "bench", precisions=_BOTH),
     "openvino": Rival(on_openvino, ("openvino",), "bench", precisions=_BOTH),
     "openvino-nncf": Rival(on_openvino_nncf, ("nncf", "openvino"), "rivals", precisions=("int8",)),
-    "litert": Rival(on_litert, ("ai_edge_litert",), "rivals", missing_tool=missing_converter),
+    "litert": Rival(
+        on_litert, ("ai_edge_litert",), "rivals", missing_tool=missing_converter, precisions=_BOTH
+    ),
     "mnn": Rival(on_mnn, ("MNN",), "rivals"),
     "ncnn": Rival(on_ncnn, ("ncnn", "pnnx"), "rivals"),
     "tvm": Rival(

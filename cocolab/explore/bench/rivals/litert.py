@@ -1,6 +1,7 @@
 """Google's LiteRT, once TensorFlow Lite, which runs on XNNPACK."""
 
 import os
+from collections.abc import Iterable
 from importlib.metadata import version
 from pathlib import Path
 
@@ -20,8 +21,17 @@ def on_litert(subject: Subject, threads: int) -> Contender:
         run_converter(_python(), CONVERTERS / "to_litert.py", program, result, result=result)
         program.unlink()
 
-    folder = subject.converted(f"litert-{version('ai_edge_litert')}", convert)
-    interpreter = Interpreter(str(folder / "network.tflite"), num_threads=threads)
+    def quantise(result: Path, inputs: Iterable[np.ndarray]) -> None:
+        np.save(batches := result.with_name("batches.npy"), np.stack(list(inputs)))
+        script = CONVERTERS / "to_litert_int8.py"
+        run_converter(_python(), script, exact, batches, result, result=result)
+        batches.unlink()
+
+    form = f"litert-{version('ai_edge_litert')}"
+    path = exact = subject.converted(form, convert) / "network.tflite"
+    if subject.precision == "int8":
+        path = subject.rounded(quantise, form, exact.name)
+    interpreter = Interpreter(str(path), num_threads=threads)
     interpreter.allocate_tensors()
     source, example = interpreter.get_input_details()[0]["index"], subject.example.numpy()
     results = [output["index"] for output in interpreter.get_output_details()]

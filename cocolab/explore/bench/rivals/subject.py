@@ -82,18 +82,27 @@ class Subject:
         """The network as an ONNX file, in the precision of the race."""
         if self.calibration is None:
             return self._float_onnx
-        return self._rounded(quantise, f"qdq-{version('onnxruntime')}", "network.onnx")
+        return self.rounded(
+            lambda *rest: quantise(self._float_onnx, *rest),
+            f"qdq-{version('onnxruntime')}",
+            "network.onnx",
+        )
 
     @property
     def by_nncf(self) -> Path:
         """The network in int8, in OpenVINO's own format."""
-        return self._rounded(quantise_by_nncf, f"nncf-{version('nncf')}", "network.xml")
+        return self.rounded(
+            lambda *rest: quantise_by_nncf(self._float_onnx, *rest),
+            f"nncf-{version('nncf')}",
+            "network.xml",
+        )
 
     @property
     def _float_onnx(self) -> Path:
         return self.converted(f"onnx-{torch.__version__}", self._export_onnx) / "network.onnx"
 
-    def _rounded(self, tool: Callable[..., None], tools_name: str, file_name: str) -> Path:
+    def rounded(self, tool: Callable[..., None], tools_name: str, file_name: str) -> Path:
+        """The int8 file that `tool(path, batches)` wrote, now or in an earlier run."""
         if (samples := self.calibration) is None:
             raise ConversionError("int8 needs samples to calibrate on.")
 
@@ -101,7 +110,7 @@ class Subject:
             size = len(self.example)  # the file takes no other, so the last batch starts again
             starts = range(0, len(samples), size)
             inputs = (samples[torch.arange(n, n + size) % len(samples)].numpy() for n in starts)
-            tool(self._float_onnx, folder / file_name, inputs)
+            tool(folder / file_name, inputs)
 
         form = f"{tools_name}-{torch.__version__}-{self._samples_digest}"
         return self.converted(form, convert) / file_name
