@@ -7,6 +7,7 @@ from torch import Tensor
 from torch.nn import functional
 
 MOST_TRUST = 0.9  # in a measured correlation, so that no error is ever taken to be free
+UNEVEN = 2  # shares of tokens count if they leave a fit with so many times fewer rows, in effect
 
 
 @dataclass(frozen=True)
@@ -20,7 +21,7 @@ class Influence:
     filters: Tensor
     between_filters: Tensor | None = None
     between_cells: Tensor | None = None  # of a square of outputs
-    tokens: Tensor | None = None  # the cost at each position of a sequence, with a sum of 1
+    tokens: Tensor | None = None  # each one's share of a fit's rows, if a few matter most
 
 
 class GradientSums:
@@ -54,8 +55,7 @@ class GradientSums:
         if not 0 < (mean := self._energy.mean()) < torch.inf:
             return None
         if self._halves is None:
-            tokens = self._tokens / self._tokens.sum() if self._tokens.numel() > 1 else None
-            return Influence(self._energy / mean, tokens=tokens)
+            return Influence(self._energy / mean, tokens=self._token_shares())
         sizes = torch.where(self._energy > 0, self._energy, 1).sqrt()
         first, second = (half.fill_diagonal_(0) for half in self._halves / sizes / sizes[:, None])
         signal = 4 * (first * second).sum() / (first + second).square().sum()
@@ -65,3 +65,12 @@ class GradientSums:
         cells = self._cells / self._cells.diagonal().mean()
         unrelated = torch.eye(len(cells), dtype=cells.dtype)
         return Influence(self._energy / mean, filters, unrelated.lerp(cells, MOST_TRUST))
+
+    def _token_shares(self) -> Tensor | None:
+        """The roots of the tokens' costs, with a sum of 1, or None if they are nearly even.
+
+        By the costs themselves a class token's few rows would decide, and be learnt by heart.
+        """
+        shares = self._tokens.double().sqrt()
+        shares /= shares.sum()
+        return shares if shares.numel() * shares.square().sum() > UNEVEN else None

@@ -110,15 +110,10 @@ def sampled_moments(
 
 
 def weighted_moments(
-    inputs: Sequence[Tensor], targets: Sequence[Tensor], costs: Tensor, rows: int
+    inputs: Sequence[Tensor], targets: Sequence[Tensor], shares: Tensor, rows: int
 ) -> Moments:
-    """The moments of a matrix's rows, which are whole sequences whose tokens have these costs.
-
-    A token is drawn in proportion to the root of its cost. The cost itself would leave a class
-    token's few rows to decide, and the fit would learn them by heart.
-    """
-    shares = costs.double().sqrt() / costs.double().sqrt().sum()
-    samples = len(targets[0]) // len(costs)
+    """The moments of a matrix whose batches are whole sequences, with these shares by token."""
+    samples = len(targets[0]) // len(shares)
     count = min(len(targets[0]), math.ceil(rows / len(targets)))
     ends, generator = shares.repeat(samples).cumsum(dim=0), torch.Generator().manual_seed(0)
     marks = torch.arange(count) + torch.rand(len(targets), 1, generator=generator).double()
