@@ -231,6 +231,7 @@ def test_what_the_recipe_fixes_is_tried_even_with_nothing_else_to_choose():
         assert accelerate(recipe=fixed, precision="float32", distance=0.01).speed_up == 1
 
 
+@pytest.mark.filterwarnings("ignore:Sensitivity is judged")
 def test_a_tied_weight_is_charged_for_each_use():
     model = nn.Sequential(*(nn.Linear(16, 16) for _ in range(3)), nn.Tanh(), nn.Linear(16, 16))
     model[2].weight, model[1] = model[4].weight, nn.ReLU()
@@ -242,3 +243,9 @@ def test_a_tied_weight_is_charged_for_each_use():
 def test_a_bare_layer_is_reported_as_it_runs():
     found = cocolab.accelerate(MODEL[0], X, DATA, distance=BUDGET, threads=1)
     assert found.layers["precision"].tolist() == ["int8"]
+
+
+def test_a_first_guess_that_buys_no_pruning_is_not_the_last_word(result, monkeypatch):
+    monkeypatch.setattr(trials.Judge, "damage_for", lambda *_: 1e-12)
+    monkeypatch.setattr(trials, "WORST_GUESS", 1e3)
+    assert set(accelerate(distance=0.9 * BUDGET).layers["scheme"]) != {"dense"}

@@ -89,7 +89,9 @@ def accelerate(
     if choice and choice.precision == "int8" and flags.get("precision") == "float32":
         raise InputError("The choice is in int8, which precision='float32' rules out. Drop one.")
     search = Search.of(
-        *(model, example, data),
+        model,
+        example,
+        data,
         labelled=metric is not None,
         recipe=recipe,
         scheme="pattern",
@@ -189,13 +191,13 @@ def _menu(
 
 def _estimates(search: Search, trials: Trials, menu: Menu, records: Records) -> Iterator[Point]:
     """The rest of the front: choices that are timed as drafts, and whose loss is interpolated."""
-    seen = set(trials.done)
+    seen, curve = set(trials.done), trials.curve(lambda loss: loss.value)
     for multiple in track(FRONT, "Timing the front"):
-        selection = menu.within_damage(trials.damage_at(multiple * trials.judge.budget.allowed))
+        selection = menu.within_damage(curve.damage_at(multiple * trials.judge.budget.allowed))
         if (choice := menu.choice(selection)) not in seen:
             seen.add(choice)
             time = records.recall(["time", choice.to_json()], partial(trials.time_of, choice))
-            yield Point(choice, time, trials.loss_at(selection.damage), checked=False)
+            yield Point(choice, time, curve.loss_at(selection.damage), checked=False)
 
 
 def _folder_for(search: Search, dense: Made, timings: Paths | None) -> Path:

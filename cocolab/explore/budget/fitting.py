@@ -68,7 +68,9 @@ def fit(
         raise InputError(f"latency_ms must be a positive number, not {latency_ms!r}.")
     check_scheme(scheme := scheme or "pattern")
     search = Search.of(
-        *(model, example, data),
+        model,
+        example,
+        data,
         labelled=metric is not None,
         recipe=recipe,
         scheme=scheme,

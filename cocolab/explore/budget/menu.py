@@ -18,7 +18,7 @@ class Option(NamedTuple):
     share: float  # of the weights, that it keeps
     entry: Entry
     precision: str
-    time: float  # as a share of the dense network's
+    time: float  # as a share of the whole network's, dense and in its usual precision
     damage: float = 0.0
 
 

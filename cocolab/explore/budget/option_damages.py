@@ -1,17 +1,25 @@
 """Fills in the menu's damages, by really pruning and refitting each layer at a few rates."""
 
 import math
+import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from cocolab.errors import CocolabWarning
 from cocolab.explore.budget.menu import Menu, Option
-from cocolab.explore.budget.option_times import LEAST_GAIN
+from cocolab.explore.budget.option_times import LEAST_SAVING
 from cocolab.explore.budget.records import Records
 from cocolab.explore.budget.space import Space
-from cocolab.pruning.allocation.sensitivity import damages, interpolated
+from cocolab.pruning.allocation.sensitivity import (
+    BY_WEIGHTS,
+    CannotMeasure,
+    damages,
+    interpolated,
+    measured_damages,
+)
 from cocolab.pruning.jobs import WINOGRAD, Job
 from cocolab.support.pool import Failure, Pool, open_pool
 
@@ -41,17 +49,29 @@ class Probing:
                 }
                 found, model = ladders.probes(wanted).items(), ladders.model
                 jobs |= {(family.name, job.layer.name, share): job for job, share in found}
-        measured = damages(model, list(jobs.values()), self.samples)
+        try:
+            measured = (measured_damages if self.samples else damages)(
+                model, list(jobs.values()), self.samples
+            )
+        except CannotMeasure:
+            measured = {}
         return [measured.get(jobs[probe]) for probe in probes]
 
 
 def with_damages(menu: Menu, samples: Any, records: Records, client: Any = None) -> Menu:
     """The menu with each option's damage, and without those whose damage cannot be measured."""
+
+    def weights_lost() -> dict[str, list[float]]:
+        return _probed(menu, Pool(Probing(menu.space, None)), records, "weights lost")
+
     if len(menu.space.families) > 1:
-        with open_pool(Probing(menu.space, None), None) as pool:
-            menu = _screened(menu, _probed(menu, pool, records, "weights lost"))
+        menu = _screened(menu, weights_lost())
     with open_pool(Probing(menu.space, samples), client) as pool:
         found = _probed(menu, pool, records, "damages")
+    every = np.concatenate(list(found.values()))
+    if np.isnan(every).any() and not (every > 0).any():
+        warnings.warn(BY_WEIGHTS, CocolabWarning, stacklevel=2)
+        found = weights_lost()
     options = {
         name: [
             each._replace(damage=each.damage + damage)
@@ -73,7 +93,7 @@ def _screened(menu: Menu, lost: Mapping[str, list[float]]) -> Menu:
     forms = {f.name: f.scheme for f in menu.space.families if f.scheme in (WINOGRAD, "channel")}
 
     def survivors(options: list[Option], losses: list[float]) -> list[Option]:
-        noise = LEAST_GAIN * options[0].time
+        noise = LEAST_SAVING * options[0].time
 
         def beats(other: Option, own: Option) -> bool:
             is_rival = other.family != own.family or other.precision != own.precision

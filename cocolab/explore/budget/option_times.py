@@ -15,11 +15,11 @@ from cocolab.explore.budget.choice import Choice
 from cocolab.explore.budget.measured_latency import MeasuredLatency
 from cocolab.explore.budget.menu import Menu, Option
 from cocolab.explore.budget.records import Records
-from cocolab.explore.budget.space import DENSE, Family
+from cocolab.explore.budget.space import NO_ZEROS, Family
 from cocolab.pruning.allocation.levels import Level, nearest
 from cocolab.support.progress import track
 
-LEAST_GAIN = 0.04  # of a layer's time; less may be noise
+LEAST_SAVING = 0.04  # of a layer's time; less may be noise
 
 Times = dict[str, float]  # by layer
 
@@ -45,7 +45,7 @@ class OptionTimes:
                 if self._may_have(name, precision):
                     time += self._conversions(name, precision)
                     options[name].append(
-                        self._option(name, DENSE, Level(1.0, None), precision, time)
+                        self._option(name, NO_ZEROS, Level(1.0, None), precision, time)
                     )
         pairs = [pair for pair in product(space.families, self.precisions) if self._suits(*pair)]
         for family, precision in track(pairs, "Timing the options"):
@@ -141,7 +141,7 @@ class OptionTimes:
         return self.records.recall(["times", self.dense.to_json(), choice.to_json()], measure)
 
     def _gains(self, name: str, precision: str, time: float) -> bool:
-        return time < (1 - LEAST_GAIN) * self._to_beat(name, precision)
+        return time < (1 - LEAST_SAVING) * self._to_beat(name, precision)
 
     def _to_beat(self, name: str, precision: str) -> float:
         if self.rounds_freely or precision == self.dense.precision:

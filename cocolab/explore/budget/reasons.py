@@ -27,6 +27,8 @@ def _why(menu: Menu, name: str, chosen: Selection) -> str:
         return "Quicker in float32" if is_quicker else "Rounding would do too much damage"
     if own.precision == "float32" and menu.choice(menu.dense).precision == "int8":
         return "Rounding would spoil it"
+    if any(name in menu.feeders[k] and menu.drops_channels(chosen[k]) for k in menu.feeders):
+        return "It loses filters, as the next layer drops channels"
     quicker = [each for each in others if each.time < own.time]
     if name in menu.unmeasured:
         return "Calibration cannot fit it, as its weight is used more than once or in another way"
@@ -38,8 +40,6 @@ def _why(menu: Menu, name: str, chosen: Selection) -> str:
             for k in menu.space.layers
         )
         return "Set by the recipe" if is_named else "No scheme prunes such a layer"
-    if any(name in menu.feeders[k] and menu.drops_channels(chosen[k]) for k in menu.feeders):
-        return "It loses filters, as the next layer drops channels"
 
     def price(option: Option) -> float:
         return (option.damage - own.damage) / (own.time - option.time)

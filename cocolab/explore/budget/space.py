@@ -21,7 +21,7 @@ from cocolab.pruning.layers import Kind, PrunableLayer
 from cocolab.pruning.planner import Planner
 from cocolab.support.caching import cached
 
-DENSE = "dense"
+NO_ZEROS = "dense"
 
 Entry = dict[str, Any] | None  # of `Recipe.layers`
 
@@ -112,7 +112,7 @@ class Space:
         """What to call the zeros that a recipe gives a layer."""
         scheme, entry = scheme_of(recipe, layer, self.scheme), recipe.layers.get(layer.name) or {}
         if scheme is None or not any(map(layer.matches, recipe.layers)):
-            return DENSE
+            return NO_ZEROS
         for family in self.families:
             if family.scheme == scheme and family.fields.items() <= entry.items():
                 return family.name

@@ -1,7 +1,7 @@
 """Finds how much damage a budget allows, by making choices for real and scoring them."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any, NamedTuple
 
@@ -10,6 +10,7 @@ import numpy as np
 from cocolab.compiler import Compiled
 from cocolab.explore.budget.choice import DENSE, Choice
 from cocolab.explore.budget.judge import Judge, Loss
+from cocolab.explore.budget.loss_curve import LossCurve
 from cocolab.explore.budget.menu import Menu, Selection
 from cocolab.explore.budget.records import Records
 from cocolab.explore.budget.search import Made, Search
@@ -22,12 +23,13 @@ USUAL_TRIALS, MOST_TRIALS = 4, 10  # if one that prunes holds; if none does
 BACKING_OFF = 0.75
 LAST_ROUNDS = 15
 MOST_GROWTH = 6  # of the damage, beyond any that has been tried
+WORST_GUESS = 10  # how many times too small the first guess at the damage may be
 
 
 class Trial(NamedTuple):
     choice: Choice
     loss: Loss
-    time: float  # over the dense network's
+    time: float  # over that of the dense network in float32
 
 
 class Point(NamedTuple):
@@ -129,40 +131,34 @@ class Trials:
         while (best := self.best()).choice not in self.networks:  # it was only recalled
             self._note(best.choice, *self._judging.attempt(best.choice))
 
-    def damage_at(self, loss: float, *, of_bound: bool = False) -> float:
-        """The menu's damage at which so much is lost, by the trials so far."""
-        damages, losses = self._curve(of_bound=of_bound)
-        beyond = damages[-1] * min(loss / losses[-1], MOST_GROWTH if of_bound else math.inf)
-        return float(np.interp(loss, losses, damages, right=beyond)) ** (1 / self.judge.power)
+    def curve(self, measure: Callable[[Loss], float]) -> LossCurve:
+        """What the trials so far say of the loss at each damage."""
+        tried = self.selections.keys() & self.done.keys()
+        points = [(self.selections[c].damage, measure(self.done[c].loss)) for c in tried]
+        damage, loss = max(points)
+        if not self._has_pruned or damage == 0:  # rounding alone says little about pruning
+            allowed = self.judge.budget.allowed or 1.0
+            points.append((damage + self.judge.damage_for(allowed), loss + allowed))
+        return LossCurve(points, self.judge.power)
 
-    def loss_at(self, damage: float) -> float:
-        damages, losses = self._curve(of_bound=False)
-        wanted = damage**self.judge.power
-        return float(np.interp(wanted, damages, losses, right=losses[-1] * wanted / damages[-1]))
-
-    def _curve(self, *, of_bound: bool) -> tuple[np.ndarray, np.ndarray]:
-        """Loss against a power of the damage, on which it is nearly straight. It never falls."""
-        judge, points = self.judge, [(0.0, 0.0)]
-        for choice in self.selections.keys() & self.done.keys():
-            loss = self.done[choice].loss
-            value = judge.bound(loss) if of_bound else loss.value
-            points.append((self.selections[choice].damage, value))
-        has_pruned = any(choice not in self._unpruned for choice in self.selections)
-        if not has_pruned or max(points)[0] == 0:  # rounding alone says little about pruning
-            allowed = judge.budget.allowed or 1.0
-            points.append((max(points)[0] + judge.damage_for(allowed), max(points)[1] + allowed))
-        damages, losses = np.array(sorted(points)).T
-        rising = 1e-9 * np.arange(len(losses))
-        return damages**judge.power, np.maximum.accumulate(losses) + rising
+    @property
+    def _has_pruned(self) -> bool:
+        return any(choice not in self._unpruned for choice in self.selections)
 
     def _next(self, menu: Menu, number: int, count: int) -> list[Choice]:
         """So many choices that are new, and should be quicker than the best that holds."""
-        best = self.best()
-        if number >= USUAL_TRIALS and best.choice not in self._unpruned:
+        best = self.best().choice
+        if number >= USUAL_TRIALS and best not in self._unpruned:
             return []
         aim = AIM * self.judge.budget.allowed * BACKING_OFF ** max(0, number + 1 - USUAL_TRIALS)
-        target = self.damage_at(aim, of_bound=True)
-        to_beat = self.selections[best.choice].time if best.choice in self.selections else math.inf
+        target = self.curve(self.judge.bound).damage_at(aim, MOST_GROWTH)
+        to_beat = (
+            (1 - LEAST_GAIN) * self.selections[best].time if best in self.selections else math.inf
+        )
+        if not self._has_pruned and aim:  # a mere guess should not rule out all pruning
+            target = max(
+                target, min(1.001 * menu.within_time(to_beat).damage, WORST_GUESS * target)
+            )
         found: dict[Choice, Selection] = {}
         for damage in target * BACKING_OFF ** (np.arange(count) - count // 2):
             selection = menu.within_damage(damage)
@@ -171,7 +167,7 @@ class Trials:
                 if safer.damage >= selection.damage:
                     break
                 selection = safer
-            if choice not in self.done and selection.time < (1 - LEAST_GAIN) * to_beat:
+            if choice not in self.done and selection.time < to_beat:
                 found[choice] = selection
         self.selections |= found
         return list(found)

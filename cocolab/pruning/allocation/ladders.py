@@ -36,7 +36,9 @@ class Ladders:
         scores: Mapping[PrunableLayer, Tensor],
     ) -> None:
         if not isinstance(scheme, str) or scheme == "residual":
-            raise InputError("allocation='global' sets rates, which this scheme does not follow.")
+            raise InputError(
+                "allocation='global' and fit set rates, which this scheme does not follow."
+            )
         self.model, self.recipe, self.work = model, recipe, flow.work
         self._layers, self._flow, self._scheme, self._scores = layers, flow, scheme, scores
         self._fields = recipe.for_layer({})

@@ -36,27 +36,32 @@ from cocolab.support.progress import track
 ROUNDS = 4
 PASS_FLOPS, FEWEST_SAMPLES, MOST_SAMPLES = 0.7e12, 128, 1024
 USUAL_POWER = 1.4  # see `interpolated`
+BY_WEIGHTS = "Sensitivity is judged from the weights, as it could not be measured."
 _TINY = 1e-30
 _TOO_LARGE = "The network's values are too large. Normalise the data."
 
 
-class _CannotMeasure(Exception):
+class CannotMeasure(Exception):
     """Raised where the network is the obstacle. Bad data stays an error for the caller to mend."""
 
 
-@torch.no_grad()
 def damages(model: nn.Module, probes: Sequence[Job], data: Any) -> dict[Job, float]:
-    """Gives the damage of each job that can be measured, for a plain model on the CPU.
-
-    If none can be, all are judged from their weights.
-    """
+    """Gives the damage of each job that can be measured, or else judges all by their weights."""
     if data is not None and probes:
         try:
-            return _measured(model, probes, data)
-        except (_CannotMeasure, DataDependentFlow, RuntimeError, FloatingPointError) as error:
-            reason = str(error) or _TOO_LARGE
-            warn(f"Sensitivity is judged from the weights, as it could not be measured. {reason}")
+            return measured_damages(model, probes, data)
+        except CannotMeasure as error:
+            warn(f"{BY_WEIGHTS} {error}")
     return {job: _weight_lost(job) for job in probes}
+
+
+@torch.no_grad()
+def measured_damages(model: nn.Module, probes: Sequence[Job], data: Any) -> dict[Job, float]:
+    """Gives the damage of each job that can be measured, for a plain model on the CPU."""
+    try:
+        return _measured(model, probes, data)
+    except (DataDependentFlow, RuntimeError, FloatingPointError) as error:
+        raise CannotMeasure(str(error) or _TOO_LARGE) from error
 
 
 def _weight_lost(job: Job) -> float:
@@ -71,11 +76,11 @@ def _measured(model: nn.Module, probes: Sequence[Job], data: Any) -> dict[Job, f
     else:
         found = _on_graph(model, probes, data, example)
     if not found:
-        raise _CannotMeasure("Calibration can fit none of the layers.")
+        raise CannotMeasure("Calibration can fit none of the layers.")
     if not np.isfinite(list(found.values())).all():
-        raise _CannotMeasure(_TOO_LARGE)
+        raise CannotMeasure(_TOO_LARGE)
     if max(found.values()) <= _TINY:
-        raise _CannotMeasure("Small changes to the layers do not move the network's answers.")
+        raise CannotMeasure("Small changes to the layers do not move the network's answers.")
     return found
 
 
