@@ -27,6 +27,6 @@ def priced_by_work(*families):
         patch.setattr(MeasuredLatency, "_row_times", row_times)
         patch.setattr(MeasuredLatency, "race", race)
         patch.setattr(MeasuredLatency, "profiles", 1)
-        patch.setattr(accelerating, "TIMED_SHARES", (0.25, 0.75))
+        patch.setattr(accelerating, "SHARES", (0.25, 0.75))
         patch.setattr(accelerating, "FAMILIES", [f for f in FAMILIES if f.name in families])
         yield
