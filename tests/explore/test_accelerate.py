@@ -247,5 +247,5 @@ def test_a_bare_layer_is_reported_as_it_runs():
 
 def test_a_first_guess_that_buys_no_pruning_is_not_the_last_word(result, monkeypatch):
     monkeypatch.setattr(trials.Judge, "damage_for", lambda *_: 1e-12)
-    monkeypatch.setattr(trials, "WORST_GUESS", 1e3)
+    monkeypatch.setattr(trials, "WORST_GUESS", 1e12)
     assert set(accelerate(distance=0.9 * BUDGET).layers["scheme"]) != {"dense"}
