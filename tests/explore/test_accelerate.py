@@ -15,7 +15,7 @@ from cocolab.explore.budget.menu import Menu, Option
 from cocolab.explore.budget.option_damages import Probing
 from cocolab.explore.budget.option_times import OptionTimes
 from cocolab.explore.budget.space import FAMILIES, Space
-from cocolab.measure.timing import Timing
+from cocolab.measure.timing import BusyError, Timing
 from cocolab.support.progress import OutOfTime
 
 FORMATS = Path(__file__).parents[1] / "formats"
@@ -136,11 +136,12 @@ def test_float32_rules_integers_out_and_a_fixed_layer_stays_so():
     assert torch.equal(found.model[0].weight, MODEL[0].weight) and found.speed_up > 1.5
 
 
-def test_it_is_never_slower_than_the_dense_network(result, monkeypatch):
+def test_it_is_never_slower_than_the_dense_network(monkeypatch, tmp_path):
     def fewer_flops_are_slower(timer, *networks, rounds=1):
         return [Timing((1 / timing.median,)) for timing in race(timer, *networks)]
 
     monkeypatch.setattr(MeasuredLatency, "race", fewer_flops_are_slower)
+    monkeypatch.setattr(accelerating, "cache_folder", lambda _: tmp_path)
     found = accelerate(distance=1.1 * BUDGET)
     assert found.compiled is found.dense and found.speed_up == 1 and found.loss.value == 0
 
@@ -249,3 +250,15 @@ def test_a_first_guess_that_buys_no_pruning_is_not_the_last_word(result, monkeyp
     monkeypatch.setattr(trials.Judge, "damage_for", lambda *_: 1e-12)
     monkeypatch.setattr(trials, "WORST_GUESS", 1e12)
     assert set(accelerate(distance=0.9 * BUDGET).layers["scheme"]) != {"dense"}
+
+
+def test_a_busy_machine_is_timed_on_one_thread(result, monkeypatch):
+    def busy(timer, *networks, rounds=1):
+        if any(each.flags.threads > 1 for each in networks):
+            raise BusyError
+        return race(timer, *networks)
+
+    monkeypatch.setattr(MeasuredLatency, "race", busy)
+    with pytest.warns(UserWarning, match="too busy to time 2 threads"):
+        found = accelerate(threads=2)
+    assert found.choice == result.choice and found.compiled.flags.threads == 2

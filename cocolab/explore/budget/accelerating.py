@@ -15,7 +15,7 @@ from torch import Tensor, nn
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.explore.budget.acceleration import Acceleration
 from cocolab.explore.budget.choice import DENSE, Choice
-from cocolab.explore.budget.device_timings import Paths, read_timings
+from cocolab.explore.budget.device_timings import Paths
 from cocolab.explore.budget.judge import Budget, Judge
 from cocolab.explore.budget.menu import Menu
 from cocolab.explore.budget.option_damages import with_damages
@@ -27,8 +27,9 @@ from cocolab.explore.budget.search import Made, Search
 from cocolab.explore.budget.space import FAMILIES
 from cocolab.explore.budget.trials import Judging, Point, Trials
 from cocolab.explore.machine_lock import machine_lock
-from cocolab.explore.study.provenance import hardware, software
+from cocolab.explore.study.provenance import software
 from cocolab.measure.metrics import Metric
+from cocolab.measure.timing import BusyError
 from cocolab.pruning import Recipe
 from cocolab.support.digests import digest_of
 from cocolab.support.files import cache_folder
@@ -114,25 +115,35 @@ def accelerate(
             result = report(search, dense, choice, made, judge, loss)
         else:
             assert judge is not None
-            records = Records(_folder_for(search, dense, timings), resume=resume)
-            trials = Trials(
-                Judging(search, judge), dense, records, client, may_be_dense=precisions != ["int8"]
-            )
-            result = _searched(search, trials, precisions, records, minutes, client)
+            searched = partial(_searched, dense, judge, precisions, minutes, client, resume)
+            try:
+                result = searched(search)
+            except BusyError:
+                if search.flags.threads == 1:
+                    raise
+                result = searched(search.timed_on_one_thread())
+                result.notes.append(
+                    f"The machine was too busy to time {search.flags.threads} threads, so the "
+                    "choice and all times are for one."
+                )
     for note in result.notes:
         warnings.warn(note, CocolabWarning, stacklevel=3)
     return result
 
 
 def _searched(
-    search: Search,
-    trials: Trials,
+    dense: Made,
+    judge: Judge,
     precisions: Sequence[str],
-    records: Records,
     minutes: float | None,
     client: Any,
+    resume: bool,
+    search: Search,
 ) -> Acceleration:
     """Each stage can only improve on the one before, so the time limit may end any of them."""
+    records = Records(_folder_for(search, dense), resume=resume)
+    may_be_dense = precisions != ["int8"]
+    trials = Trials(Judging(search, judge), dense, records, client, may_be_dense=may_be_dense)
     menu, estimates, notes = None, list[Point](), list[str]()
     try:
         with time_limit(60 * (minutes or math.inf)):
@@ -200,16 +211,12 @@ def _estimates(search: Search, trials: Trials, menu: Menu, records: Records) -> 
             yield Point(choice, time, curve.loss_at(selection.damage), checked=False)
 
 
-def _folder_for(search: Search, dense: Made, timings: Paths | None) -> Path:
+def _folder_for(search: Search, dense: Made) -> Path:
     """Where the records are kept. Its name comes from all that they depend on, but the budget."""
     graph, flags = dense.compiled.graph, search.timer.flags
     network = [repr(graph.nodes), graph.constants, graph.input_types, describe(dense.compiled)]
     settings = [search.space.recipe.to_json(), replace(flags, tune=0).key, flags.threads]
-    machine = [
-        *hardware(),
-        software(),
-        [each[1:] for each in read_timings(timings)] if timings else None,
-    ]
+    machine = [*search.timer.machine, software()]
     return cache_folder("searches") / digest_of(
         [*network, *settings, *machine, *search.fitting, *search.held_out]
     )

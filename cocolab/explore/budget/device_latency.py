@@ -5,7 +5,7 @@ give its *work*, and its time is read off a line through the times that the laye
 """
 
 from collections import defaultdict
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from statistics import mean
 from typing import Any, ClassVar, NamedTuple
@@ -116,6 +116,10 @@ class DeviceLatency(MeasuredLatency):
                 for each in timings:
                     curve.add(_calls_in(each, name))
         return timer
+
+    @property
+    def machine(self) -> Sequence[object]:
+        return [each.layers for each in self.timings]
 
     def network(self, choice: Choice, made: Compiled | None = None) -> Compiled:
         """A draft for the device's target and precision, which are all that the files tell of."""

@@ -1,6 +1,6 @@
 """What the compiler can tell the pruner: the time of a choice and its layers, on this machine."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
@@ -11,6 +11,7 @@ from cocolab.compiler import Compiled
 from cocolab.compiler.flags import Flags
 from cocolab.explore.budget.choice import Choice
 from cocolab.explore.budget.space import Space
+from cocolab.explore.study.provenance import hardware
 from cocolab.measure.timing import Timing, by_turns, race
 
 ROUNDS = 7
@@ -25,9 +26,17 @@ class MeasuredLatency:
     where: ClassVar[str] = "on this machine"
     profiles: ClassVar[int] = 3
 
+    @property
+    def machine(self) -> Sequence[object]:
+        """What its times hold for."""
+        return hardware()
+
     def network(self, choice: Choice, made: Compiled | None = None) -> Compiled:
         """What to time for a choice: the network itself if it has been made, or else a draft."""
-        return made or self.space.draft(choice, self.flags)
+        if made is None:
+            return self.space.draft(choice, self.flags)
+        threads = self.flags.threads
+        return made if made.flags.threads == threads else made.with_threads(threads)
 
     def race(self, *networks: Compiled, rounds: int = ROUNDS) -> list[Timing]:
         runs = (partial(network, self.space.example) for network in networks)

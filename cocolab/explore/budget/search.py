@@ -5,7 +5,6 @@ import random
 import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -46,6 +45,7 @@ class Search:
 
     space: Space
     timer: MeasuredLatency
+    flags: Flags  # of the networks that it makes, which run here whatever they are timed for
     fitting: list[Tensor]
     held_out: list[Sample]
 
@@ -74,14 +74,13 @@ class Search:
             timer = MeasuredLatency(space, Flags.of(flags))
         else:
             timer = DeviceLatency.of(space, flags, read_timings(timings))
-        return cls(space, timer, *_split(data))
+        is_elsewhere = timings is not None and not timer.flags.machine.runs_here
+        here = replace(timer.flags, target="host") if is_elsewhere else timer.flags
+        return cls(space, timer, here, *_split(data))
 
-    @cached_property
-    def flags(self) -> Flags:
-        """The flags of a network that is to run here, even if it is timed for another device."""
-        flags = self.timer.flags
-        is_elsewhere = isinstance(self.timer, DeviceLatency) and not flags.machine.runs_here
-        return replace(flags, target="host" if is_elsewhere else flags.target, tune=0)
+    def timed_on_one_thread(self) -> "Search":
+        timer = replace(self.timer, flags=replace(self.timer.flags, threads=1))
+        return replace(self, timer=timer)
 
     def unpruned(self, precision: str) -> Choice:
         """The choice that prunes only what the user's recipe names."""

@@ -155,10 +155,6 @@ class Trials:
         to_beat = (
             (1 - LEAST_GAIN) * self.selections[best].time if best in self.selections else math.inf
         )
-        if not self._has_pruned and aim:  # a mere guess should not rule out all pruning
-            target = max(
-                target, min(1.001 * menu.within_time(to_beat).damage, WORST_GUESS * target)
-            )
         found: dict[Choice, Selection] = {}
         for damage in target * BACKING_OFF ** (np.arange(count) - count // 2):
             selection = menu.within_damage(damage)
@@ -169,6 +165,12 @@ class Trials:
                 selection = safer
             if choice not in self.done and selection.time < to_beat:
                 found[choice] = selection
+        if not found and not self._has_pruned:  # a mere guess should not rule out all pruning
+            least = menu.within_time(to_beat)
+            if least.time < to_beat and least.damage < WORST_GUESS * target:
+                found = {
+                    choice: least for choice in [menu.choice(least)] if choice not in self.done
+                }
         self.selections |= found
         return list(found)
 
