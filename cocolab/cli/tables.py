@@ -12,7 +12,7 @@ from cocolab.explore.bench.benchmark import DENSE, OURS, Race
 from cocolab.explore.bench.rivals import RIVALS
 from cocolab.explore.budget.acceleration import Acceleration
 from cocolab.explore.doctor import Check
-from cocolab.explore.study.choice_tables import front_rows, held_out_loss, layer_rows
+from cocolab.explore.study.choice_tables import front_rows, held_out_loss, layer_rows, reason_rows
 from cocolab.explore.study.scoring import Score
 from cocolab.explore.study.settings import Settings
 from cocolab.explore.study.study import Latencies, Study
@@ -63,9 +63,8 @@ def show_search(result: Acceleration) -> None:
 
 
 def show_choice(result: Acceleration) -> None:
-    headings, rows = layer_rows(result)
-    table(headings[:-1], [row[:-1] for row in rows], text_columns=2)
-    table((headings[0], headings[-1]), [(row[0], row[-1]) for row in rows], text_columns=2)
+    table(*layer_rows(result), text_columns=2)
+    table(*reason_rows(result), text_columns=2)
 
 
 def _score_rows(dense: Score, pruned: Score) -> Iterator[tuple[str, ...]]:

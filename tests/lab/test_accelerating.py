@@ -84,6 +84,10 @@ def test_the_button_makes_the_checked_network_the_current_setting(bench, opened,
     given = {"model": model, "data": (x, y), "calibration": others}
     assert torch.equal(runpy.run_path(tmp_path / "reproduce.py", given)["fast"](x), answers)
 
+    bench.train(epochs=0.5)
+    assert bench.error is None
+    assert bench.trained[2].weight.count_nonzero() == result.model[2].weight.count_nonzero()
+
     controls.by_name["connectivity"].value = 3
     left = bench._rows[-1]
     assert (left["method"], left["layers"], left["float32"]) == ("calibrate", {}, [])

@@ -14,7 +14,7 @@ def held_out_loss(result: Acceleration) -> str:
         return ""
     return (
         f"{'Estimated loss' if loss.estimated else 'Loss'} on {loss.samples:,} held-out "
-        f"calibration samples: {loss.value:.2g} ± {loss.margin:.2g}, for a budget of "
+        f"calibration samples: {_rough(loss.value)} ± {_rough(loss.margin)}, for a budget of "
         f"{result.budget}."
     )
 
@@ -25,7 +25,7 @@ def front_rows(result: Acceleration) -> Table:
         (
             _number(point["latency_ms"], "{:#.3g}"),
             _number(point["speed_up"], "{:.2f}x"),
-            f"{point['loss']:.2g}" if point["checked"] else f"about {point['loss']:.2g}",
+            "about " * (not point["checked"]) + _rough(point["loss"]),
             point["choice"].precision,
             "chosen" * point["chosen"],
         )
@@ -34,7 +34,7 @@ def front_rows(result: Acceleration) -> Table:
 
 
 def layer_rows(result: Acceleration) -> Table:
-    headings = "Layer", "Scheme", "Kept", "Precision", "ms", "Dense ms", "Why"
+    headings = "Layer", "Scheme", "Kept", "Precision", "ms", "Dense ms"
     return headings, [
         (
             layer["layer"],
@@ -43,10 +43,17 @@ def layer_rows(result: Acceleration) -> Table:
             layer["precision"],
             _number(layer["ms"], "{:.3f}"),
             _number(layer["dense_ms"], "{:.3f}"),
-            layer["why"],
         )
         for layer in result.layers.to_dict("records")
     ]
+
+
+def reason_rows(result: Acceleration) -> Table:
+    return ("Layer", "Why"), list(zip(result.layers["layer"], result.layers["why"], strict=True))
+
+
+def _rough(loss: float) -> str:
+    return f"{loss:.0f}" if abs(loss) >= 10 else f"{loss:.2g}"
 
 
 def _number(value: float, form: str) -> str:

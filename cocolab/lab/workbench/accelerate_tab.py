@@ -5,7 +5,7 @@ import math
 import ipywidgets as widgets
 
 from cocolab.explore.budget.acceleration import Acceleration
-from cocolab.explore.study.choice_tables import held_out_loss, layer_rows
+from cocolab.explore.study.choice_tables import held_out_loss, layer_rows, reason_rows
 from cocolab.lab.page import Panel, box, drawing, table, text
 
 _INTRODUCTION = (
@@ -67,5 +67,6 @@ def findings(result: Acceleration) -> str:
         *(text(note, "coco-warning") for note in result.notes),
         drawing(result.plot(size=(6.6, 2.2))),
         table(*layer_rows(result)),
+        table(*reason_rows(result), "coco-reasons"),
     ]
     return box("coco-findings", *parts)

@@ -50,7 +50,7 @@ def amount_card(name: str, unit: str, note: str, amount: int, dense: int) -> str
 
 
 def latency_card(times: Latencies | None, flags: Flags, *, provisional: bool) -> str:
-    threads, cause = flags.threads, "with int8" if flags.precision == "int8" else "pruning"
+    threads, cause = flags.threads, "in int8" if flags.precision == "int8" else "pruning"
     if times is None:
         return _card("Latency", "?", [TOO_BUSY, "try threads=1" * (threads > 1)], [])
     torch, dense, pruned = (timing.median for timing in (times.torch, times.dense, times.pruned))
