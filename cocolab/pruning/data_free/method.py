@@ -26,6 +26,7 @@ MOST_ASKED = 100_000  # samples or steps
 class DataFree(Calibration):
     """The settings of the method "data-free", which are calibration's and these."""
 
+    rounds: int = 2  # more would move the zeros to suit correlations that real inputs lack
     inputs: str | Tensor = "fitted"  # or "random", or what `synthetic_inputs` made earlier
     steps: int = 40  # of gradient descent, for each batch of fitted inputs
     seed: int = 0
