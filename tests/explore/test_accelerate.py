@@ -17,6 +17,7 @@ from cocolab.explore.budget.option_times import OptionTimes
 from cocolab.explore.budget.space import FAMILIES, Space
 from cocolab.measure.timing import BusyError, Timing
 from cocolab.support.progress import OutOfTime
+from tests.pricing import priced_by_work, race
 
 FORMATS = Path(__file__).parents[1] / "formats"
 BUDGET = 0.1
@@ -37,23 +38,9 @@ DATA, UNSEEN = torch.randn(2, 200, 16, 16, generator=torch.Generator().manual_se
 X = DATA[:1]
 
 
-def row_times(timer, network):
-    prices = {"float32": 1e-3, "int8": 5e-4}
-    return [(row.name, row.flops * prices[row.precision]) for row in network.build.rows]
-
-
-def race(timer, *networks, rounds=1):
-    return [Timing((sum(ms for _, ms in row_times(timer, each)),)) for each in networks]
-
-
 @pytest.fixture(scope="module", autouse=True)
 def priced():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(MeasuredLatency, "_row_times", row_times)
-        patch.setattr(MeasuredLatency, "race", race)
-        patch.setattr(MeasuredLatency, "profiles", 1)
-        patch.setattr(accelerating, "SHARES", (0.25, 0.75))
-        patch.setattr(accelerating, "FAMILIES", FAMILIES[:3])
+    with priced_by_work("channels", "blocks of 4x4", "blocks of 4x1"):
         yield
 
 

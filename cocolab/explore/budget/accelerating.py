@@ -203,8 +203,10 @@ def _menu(
 def _estimates(search: Search, trials: Trials, menu: Menu, records: Records) -> Iterator[Point]:
     """The rest of the front: choices that are timed as drafts, and whose loss is interpolated."""
     seen, curve = set(trials.done), trials.curve(lambda loss: loss.value)
-    for multiple in track(FRONT, "Timing the front"):
-        selection = menu.within_damage(curve.damage_at(multiple * trials.judge.budget.allowed))
+    budget = trials.judge.budget
+    losses = [multiple * budget.allowed for multiple in FRONT]
+    for loss in track([each for each in losses if each <= budget.ruinous], "Timing the front"):
+        selection = menu.within_damage(curve.damage_at(loss))
         if (choice := menu.choice(selection)) not in seen:
             seen.add(choice)
             time = records.recall(["time", choice.to_json()], partial(trials.time_of, choice))

@@ -75,7 +75,7 @@ class Acceleration:
         axes.grid(color=plotting.GREY, alpha=0.2)
         loss = f"Loss ({self.budget.unit})" if self.budget else "Loss"
         plotting.name_axes(axes, "Latency (ms)", loss, describe(self.compiled).title)
-        plotting.add_legend(axes, loc="upper right")
+        plotting.add_legend(axes, loc="best")
         return figure
 
     def __repr__(self) -> str:

@@ -1,5 +1,6 @@
 """How much a faster network may lose, and how much one did."""
 
+import math
 from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
@@ -74,6 +75,13 @@ class Budget:
         if self.kind == "drop":
             return "points of top-1" if self.metric is None else "points of the metric"
         return "relative distance" if self.kind == "distance" else "percent more perplexity"
+
+    @property
+    def ruinous(self) -> float:
+        """A loss past which it no longer grows with the damage, since it has an end."""
+        if self.kind == "drop" and self.metric is None:
+            return 25
+        return 0.5 if self.kind == "distance" else math.inf
 
     def __str__(self) -> str:
         unit = self.unit.replace("points", "point") if self.allowed == 1 else self.unit
