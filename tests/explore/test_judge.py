@@ -155,6 +155,21 @@ def test_a_point_is_a_hundredth_of_a_share_and_one_of_any_other_metric():
     assert loss.value == pytest.approx(float(rise))
 
 
+def test_a_count_on_few_samples_is_never_taken_for_exact():
+    dense, labels = classified(40)
+    judge = judge_of(dense, labels, metric=higher_is_better(accuracy))
+    loss = judge.loss((1.1 * dense).__getitem__)
+    assert (loss.value, loss.margin) == (0, 2.5) and not judge.holds(loss)
+    assert "at least 200" in judge.doubt(loss)
+    smooth = higher_is_better(lambda *pair: functional.cosine_similarity(*pair).mean())
+    assert loss_of(dense + 0.1, dense, metric=smooth).margin < 0.01
+
+
+def test_samples_of_several_sizes_are_refused():
+    with pytest.raises(InputError, match="differ in shape"):
+        Judge([(normal(1, 3), None), (normal(1, 4), None)], abs, Budget.of(), UNKNOWN, 1)
+
+
 def test_without_labels_a_metrics_targets_are_the_dense_outputs():
     dense = normal(40, 3)
     assert loss_of(dense + 0.5, dense, metric=functional.mse_loss, drop=1).value == 0.25

@@ -39,6 +39,10 @@ class Judge:
         if not sum(len(inputs) for inputs, _ in held_out):
             raise InputError("No sample is left to check the result on. Give more data.")
         reads_labels = budget.kind != "distance"  # others, such as boxes, may differ in shape
+        if len(shapes := sorted({tuple(inputs.shape[1:]) for inputs, _ in held_out})) > 1:
+            raise InputError(
+                f"The samples differ in shape, {shapes[0]} and {shapes[-1]}. Give them one size."
+            )
         labels = [labels for _, labels in held_out if reads_labels and labels is not None]
         inputs = torch.cat([inputs for inputs, _ in held_out])
         samples = Batch(inputs, torch.cat(labels).cpu() if len(labels) == len(held_out) else None)

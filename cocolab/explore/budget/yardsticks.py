@@ -3,6 +3,7 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
+from contextlib import suppress
 from functools import partial
 
 import torch
@@ -165,6 +166,17 @@ class OwnMetric(WholeOutputs):
             )
         is_share = direction_of(metric) > 0 and 0 <= score <= 1 + 1e-6
         self._points = direction_of(metric) * (100 if is_share else 1)
+        # A score that counts right answers moves in steps, and is blind to any smaller loss.
+        self._step = 0.0
+        if direction_of(metric) > 0 and self._ignores_small_changes(score):
+            self._step = (100 if is_share else abs(score)) / len(self._dense)
+
+    def _ignores_small_changes(self, score: float) -> bool:
+        generator = torch.Generator().manual_seed(0)
+        noises = (torch.randn(self._dense.shape, generator=generator) / 500 for _ in range(3))
+        with suppress(InputError):  # a metric may refuse outputs that left their range
+            return any(self._score(self._noisy(noise), slice(None)) == score for noise in noises)
+        return False
 
     def _measured(self, outputs: Tensor) -> tuple[float, float, bool]:
         def drop(rows: Tensor | slice) -> float:
@@ -178,9 +190,17 @@ class OwnMetric(WholeOutputs):
         group = torch.arange(len(outputs)) % groups
         drops = torch.tensor([drop(group != left_out) for left_out in range(groups)])
         margin = mean_and_error(drops[drops.isfinite()])[1] * (groups - 1)
-        return value, margin, self._labels is None
+        least = 0.0 if torch.equal(outputs, self._dense) else self._step
+        return value, max(margin, least), self._labels is None
 
     def warning(self, allowed: float) -> str | None:
+        if 0 < allowed < 2 * self._step:
+            samples = len(self._dense)
+            return (
+                f"The data is too little to tell whether the loss is within drop={allowed:g}: each "
+                f"of {samples} held-out samples counts for {self._step:.2g}. It takes at least "
+                f"{round(2 * self._step * samples / allowed):,}."
+            )
         whole = slice(None)
         swapped = self._score(self._dense.roll(len(self._dense) // 2, 0), whole)
         worst = self._points * (self._score(self._dense, whole) - swapped)
