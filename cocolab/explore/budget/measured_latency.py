@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import numpy as np
 
@@ -14,7 +14,7 @@ from cocolab.explore.budget.space import Space
 from cocolab.explore.study.provenance import hardware
 from cocolab.measure.timing import Timing, by_turns, race
 
-ROUNDS = 7
+ROUNDS, TURN_SECONDS = 9, 0.015  # short turns, as a search times some twenty networks
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,8 @@ class MeasuredLatency:
 
     def race(self, *networks: Compiled, rounds: int = ROUNDS) -> list[Timing]:
         runs = (partial(network, self.space.example) for network in networks)
-        return list(race(dict(enumerate(runs)), rounds, wall_only=self.flags.is_opencl).values())
+        options: dict[str, Any] = {"turn_seconds": TURN_SECONDS, "wall_only": self.flags.is_opencl}
+        return list(race(dict(enumerate(runs)), rounds, **options).values())
 
     def doubt(self, choice: Choice) -> str | None:
         """Why the choice's latency may be wrong. One that was timed leaves no doubt."""

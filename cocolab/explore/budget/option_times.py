@@ -17,9 +17,11 @@ from cocolab.explore.budget.menu import Menu, Option
 from cocolab.explore.budget.records import Records
 from cocolab.explore.budget.space import NO_ZEROS, Family
 from cocolab.pruning.allocation.levels import Level, nearest
+from cocolab.pruning.jobs import WINOGRAD
 from cocolab.support.progress import track
 
 LEAST_SAVING = 0.04  # of a layer's time; less may be noise
+LEAST_CONVERSION = 0.25  # likewise, so that noise alone leaves no layer in float32
 
 Times = dict[str, float]  # by layer
 
@@ -68,7 +70,9 @@ class OptionTimes:
             chosen = {name: nearest(levels[name], share) for name in gaining}
             if all(level.share in points[name] for name, level in chosen.items()):
                 continue
-            times = self._pruned(chosen, precision)
+            # Each other set of Winograd layers would need a trace of its own.
+            rest = points if family.scheme == WINOGRAD else ()
+            times = self._pruned({k: nearest(levels[k], share) for k in rest} | chosen, precision)
             if family.scheme == "channel":
                 times = self._with_feeders(times, chosen, precision)
             for name, level in chosen.items():
@@ -130,7 +134,9 @@ class OptionTimes:
             times = self._times(Choice(self.dense.recipe, "int8", (*self.dense.float32, *own)))
             for name, after in zip_longest(names[first::2], names[first + 1 :: 2]):
                 later = times[after] - self._usual[after] if after else 0
-                extra[name] = max(0.0, times[name] - floats[name] + later)
+                extra[name] = max(
+                    LEAST_CONVERSION * self._usual[name], times[name] - floats[name] + later
+                )
         return extra
 
     def _times(self, choice: Choice) -> Times:
