@@ -1,7 +1,9 @@
 """What differs from one operating system to the next."""
 
 import ctypes
+import gc
 import os
+import platform
 import sys
 from collections.abc import Callable
 from functools import cache
@@ -28,6 +30,13 @@ def avoid_lost_threads() -> None:
     """
     if os.getpid() != _IMPORTED_BY and torch.get_num_threads() > 1:
         torch.set_num_threads(1)
+
+
+def return_free_memory() -> None:
+    """Give freed memory back to the system. glibc would keep gigabytes of it between two stages."""
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
 
 
 def after_fork(action: Callable[[], None]) -> None:

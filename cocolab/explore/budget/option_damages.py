@@ -21,6 +21,7 @@ from cocolab.pruning.allocation.sensitivity import (
     measured_damages,
 )
 from cocolab.pruning.jobs import WINOGRAD, Job
+from cocolab.runtime.system import return_free_memory
 from cocolab.support.pool import Failure, Pool, open_pool
 
 MOST_PROBES = 3  # for a layer in a family
@@ -49,6 +50,8 @@ class Probing:
                 }
                 found, model = ladders.probes(wanted).items(), ladders.model
                 jobs |= {(family.name, job.layer.name, share): job for job, share in found}
+        if self.samples:
+            return_free_memory()
         try:
             measured = (measured_damages if self.samples else damages)(
                 model, list(jobs.values()), self.samples
@@ -64,6 +67,7 @@ def with_damages(menu: Menu, samples: Any, records: Records, client: Any = None)
     def weights_lost() -> dict[str, list[float]]:
         return _probed(menu, Pool(Probing(menu.space, None)), records, "weights lost")
 
+    menu.space.release()
     if len(menu.space.families) > 1:
         menu = _screened(menu, weights_lost())
     with open_pool(Probing(menu.space, samples), client) as pool:

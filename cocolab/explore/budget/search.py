@@ -28,6 +28,7 @@ from cocolab.pruning import Recipe, prune
 from cocolab.pruning.analysis.advice import ReachWarning
 from cocolab.pruning.calibration.samples import MOST_SAMPLES
 from cocolab.pruning.recipe import require_recipe
+from cocolab.runtime.system import return_free_memory
 
 HELD_OUT = 4  # one sample in so many is never fitted to, and judges
 
@@ -96,6 +97,7 @@ class Search:
         """Prune and compile the network as chosen, calibrating both on the samples to fit to."""
         space, data = self.space, self.fitting
         pruned = space.model
+        return_free_memory()
         if space.prunes(choice.recipe):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", ReachWarning)  # its dense layers are no oversight

@@ -141,14 +141,17 @@ def _on_graph(
         )
         for job in probes:
             if job.layer is layers[node.name]:
-                fits[job] = number, *problem.solve(job, ROUNDS)
+                weight, constant = problem.solve(job, ROUNDS)
+                fits[job] = number, weight - graph.constants[node.inputs[1]], constant
+        del problem  # or its moments would still be held while the next layer's are gathered
+    del forward
 
     totals = dict.fromkeys(fits, 0.0)
     for values, found in output_gradients(graph, nodes, held_out):
-        for probe, (number, weight, constant) in fits.items():
+        for probe, (number, moved, constant) in fits.items():
             node = nodes[number]
-            source, dense, *bias = (values[name] for name in node.inputs)
-            change = run_quickly(node, [source, weight - dense, *map(torch.zeros_like, bias)])
+            source, _, *bias = (values[name] for name in node.inputs)
+            change = run_quickly(node, [source, moved, *map(torch.zeros_like, bias)])
             change = by_filter(node, change) + constant[:, None]
             # Errors add up across filters too: a channel that is lost moves them all as one.
             effects = (change * by_filter(node, found[number])).sum(dim=(1, 2))

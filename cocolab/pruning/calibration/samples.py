@@ -2,7 +2,8 @@
 
 import math
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
+from contextlib import suppress
 from typing import Any
 
 import torch
@@ -19,6 +20,7 @@ from cocolab.support.torch_private import pytree
 PASS_FLOPS = 1.2e12
 FEWEST_SAMPLES, MOST_SAMPLES = 256, 2048
 LARGEST_BATCH, BATCH_BYTES = 128, 64 * 2**20
+BACKWARD_BYTES = 2**29
 NOT_FINITE = "The data holds NaN or infinity. Calibrate on finite inputs."
 
 
@@ -45,6 +47,20 @@ def draw(
     inputs = _read(data, graph, samples)
     largest = max(_size_in_bytes(graph, node.name) for node in graph.nodes)
     return _cut(inputs, graph, min(LARGEST_BATCH, BATCH_BYTES // largest, len(inputs) // parts))
+
+
+def in_small_batches(graph: Graph, inputs: Sequence[Tensor]) -> tuple[Graph, Sequence[Tensor]]:
+    """Cuts the batches further for a pass backwards, which holds every value of the network."""
+    size, whole = len(inputs[0]), sum(_size_in_bytes(graph, node.name) for node in graph.nodes)
+    fitting = (
+        n for n in range(1, size + 1) if size % n == 0 and whole * n <= BACKWARD_BYTES * size
+    )
+    if (small := max(fitting, default=1)) < size:
+        with suppress(InputError):
+            bound = graph.bind_to(inputs[0][:small])
+            if [node.name for node in bound.nodes] == [node.name for node in graph.nodes]:
+                return bound, [part for batch in inputs for part in batch.split(small)]
+    return graph, inputs
 
 
 def _read(data: Any, graph: Graph, samples: int) -> Tensor:

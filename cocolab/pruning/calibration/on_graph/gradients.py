@@ -12,6 +12,7 @@ from cocolab.graph.metadata import named_classes
 from cocolab.pruning.calibration.directions import random_direction, random_direction_of_logits
 from cocolab.pruning.calibration.influence import GradientSums, Influence
 from cocolab.pruning.calibration.on_graph.activations import arranged, quick_runner
+from cocolab.pruning.calibration.samples import in_small_batches
 from cocolab.support.progress import checkpoint
 
 Values = dict[str, Any]
@@ -29,12 +30,13 @@ def _forward(graph: Graph, batch: Tensor, watched: Collection[str], run: Run) ->
 def output_gradients(
     graph: Graph, nodes: Sequence[Node], inputs: Sequence[Tensor]
 ) -> Iterator[tuple[Values, list[Tensor]]]:
-    """Yields each batch's values, and the gradient at each node.
+    """Yields a few samples' values at a time, and the gradient at each node.
 
     Raises RuntimeError where torch cannot go backwards through the network.
     """
     generator, names = torch.Generator().manual_seed(0), [node.name for node in nodes]
     classes, run = named_classes(graph), quick_runner(graph.nodes, graph.constants)
+    graph, inputs = in_small_batches(graph, inputs)
     for batch in inputs:
         checkpoint()
         with torch.enable_grad():
@@ -48,8 +50,10 @@ def output_gradients(
                 for answer in answers
             ]
             outputs = [values[name] for name in names]
-            found = torch.autograd.grad(answers, outputs, directions, materialize_grads=True)
-        yield values, list(found)
+            found = list(torch.autograd.grad(answers, outputs, directions, materialize_grads=True))
+        yield values, found
+        for each in values, found, outputs:  # or the caller would hold two batches' at once
+            each.clear()
 
 
 def by_filter(node: Node, output: Tensor) -> Tensor:
