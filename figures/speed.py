@@ -2,9 +2,8 @@
 
     python -m figures.speed [rivals] [zeros] [scaling] [--row GLOB]... [--threads N]... [--rounds 5]
 
-`rivals` takes a row's network from the folder if that holds ROW.coco. Else it calibrates an int8
-row on imagenet-sample and leaves it there, and reads a Winograd row's weights from the
-file that `figures.winograd` saved. The rows of `zeros` are NETWORK/PRECISION/RECIPE.
+`rivals` reads a Winograd row's weights from the file that `figures.winograd` saved. The rows of
+`zeros` are NETWORK/PRECISION/RECIPE. `figures.headline` races int8.
 """
 
 import argparse
@@ -23,9 +22,7 @@ from torch import Tensor, nn
 
 import cocolab
 from cocolab import Recipe
-from cocolab.batches import batches
 from cocolab.compiler import Compiled
-from cocolab.compiler.calibration.samples import SAMPLES
 from cocolab.explore.bench import rivals
 from cocolab.explore.bench.benchmark import OURS, UNPRUNED, Race, Source, bench
 from cocolab.explore.profile import roofs
@@ -40,10 +37,8 @@ VGG = "vgg16-convs"
 TRAINED = {
     VGG: "timm/vgg16.tv_in1k",
     "resnet18": "timm/resnet18.tv_in1k",
-    "resnet50": "timm/resnet50.tv_in1k",
-    "mobilenet-v2": "timm/mobilenetv2_100.ra_in1k",
 }
-WINOGRAD, INT8 = '`scheme="winograd"`', "unpruned, int8"
+WINOGRAD = '`scheme="winograd"`'
 
 
 class Row(NamedTuple):
@@ -53,12 +48,8 @@ class Row(NamedTuple):
     goal: float | None = None  # beside the fastest rival
 
     @property
-    def precision(self) -> str:
-        return "int8" if self.words == INT8 else "float32"
-
-    @property
     def is_trained(self) -> bool:
-        return self.words in (WINOGRAD, INT8)
+        return self.words == WINOGRAD
 
 
 ROWS = {
@@ -74,7 +65,6 @@ ROWS = {
     "mobilenet-v2-pointwise": Row(
         "mobilenet-v2", "`patterns=None, pointwise=3`", Recipe(patterns=None, pointwise=3)
     ),
-    **{f"{name}-int8": Row(name, INT8, goal=1.15 if name == VGG else 1) for name in TRAINED},
 }
 SCALED = (
     f"{VGG}-connectivity",
@@ -95,7 +85,7 @@ LIGHT_RECIPES: dict[str, tuple[Recipe, str]] = {
     },
     **{f"winograd-{n}": (Recipe(connectivity=n), "winograd") for n in (1.2, 2, 3.6)},
 }
-LIGHTLY_PRUNED = (*TRAINED, "cifar-vgg")
+LIGHTLY_PRUNED = (*TRAINED, "resnet50", "mobilenet-v2", "cifar-vgg")
 NOISE = 0.03  # two copies of one network can differ by this
 
 THREADS = (1, 2)
@@ -123,12 +113,6 @@ def trained(name: str) -> nn.Module:
     return part
 
 
-def calibration_for(name: str) -> Tensor:
-    preprocessing = describe(cocolab.load_model(TRAINED[name])).preprocessing
-    pictures = cocolab.load_dataset("imagenet-sample", transform=preprocessing)
-    return next(batches(pictures, SAMPLES, limit=SAMPLES)).inputs
-
-
 def picture(shape: tuple[int, ...]) -> Tensor:
     return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
@@ -147,7 +131,7 @@ def milliseconds(timing: Timing | None) -> str:
 
 
 def beside_rivals(options: argparse.Namespace) -> None:
-    """The rows of one network and precision share a race, in which the rivals run it dense."""
+    """The rows of one network share a race, in which the rivals run it dense."""
     both = dict.fromkeys([*rivals.installed(), *rivals.installed("int8")])
     against = options.rival or [name for name in both if name != "torch"]
     print(", ".join(f"{name} {rivals.RIVALS[name].version}" for name in against))
@@ -155,7 +139,7 @@ def beside_rivals(options: argparse.Namespace) -> None:
     groups, notes = defaultdict(list), list[str]()
     for name in chosen(options.row, ROWS):
         if options.input == "usual" or not ROWS[name].is_trained:
-            groups[ROWS[name].network, ROWS[name].precision].append(name)
+            groups[ROWS[name].network].append(name)
     own = "cocolab, dense float32", "cocolab", "Beside the fastest", "Goal", "Of FMA peak"
     print_headings("Network", "Form", "Threads", *against, *own)
     for names in groups.values():
@@ -171,13 +155,11 @@ def beside_rivals(options: argparse.Namespace) -> None:
 def race_of(
     names: list[str], against: list[str], options: argparse.Namespace, notes: list[str]
 ) -> Race | None:
-    network, precision = ROWS[names[0]].network, ROWS[names[0]].precision
+    network = ROWS[names[0]].network
     is_trained = any(ROWS[name].is_trained for name in names)
     dense = trained(network) if is_trained else cocolab.load_model(network)
-    samples = calibration_for(network) if precision == "int8" else None
-    example = picture(INPUTS[options.input]) if samples is None else samples[:1].clone()
-    subject = rivals.Subject(dense, example, calibration=samples)
-    found = {name: source_of(name, subject, options.folder, notes) for name in names}
+    subject = rivals.Subject(dense, picture(INPUTS[options.input]))
+    found = {name: source_of(name, options.folder, notes) for name in names}
     sources = {name: source for name, source in found.items() if source is not None}
     if not sources:
         return None
@@ -186,7 +168,7 @@ def race_of(
         subject,
         ours=dict.fromkeys([UNPRUNED, *sources], flags),
         sources=sources,
-        against=[name for name in against if precision in rivals.RIVALS[name].precisions],
+        against=[name for name in against if "float32" in rivals.RIVALS[name].precisions],
         thread_counts=options.threads or THREADS,
         rounds=options.rounds,
     )
@@ -194,17 +176,9 @@ def race_of(
     return result
 
 
-def source_of(name: str, subject: rivals.Subject, folder: Path, notes: list[str]) -> Source | None:
-    row, compiled = ROWS[name], folder / f"{name}.coco"
+def source_of(name: str, folder: Path, notes: list[str]) -> Source | None:
+    row = ROWS[name]
     weights = folder / f"{name.replace(VGG, 'vgg16')}.safetensors"  # which holds the whole network
-    if compiled.exists():
-        notes.append(f"{name} is read from {compiled}. Delete that to make it anew.")
-        return compiled
-    if row.precision == "int8":
-        folder.mkdir(parents=True, exist_ok=True)
-        model, data = subject.model, subject.calibration
-        cocolab.compile(model, subject.example, precision="int8", data=data).save(compiled)
-        return compiled
     if not row.is_trained:
         return by_magnitude(row)
     if not weights.exists():
@@ -227,7 +201,7 @@ def race_cells(
     goal = share = ""
     if row.goal and is_usual:
         goal = f"{row.goal:g}x, {'met' if ratio >= row.goal else '**missed**'}"
-    if not row.is_trained:  # the others' FLOPs leave out the transforms, or are of integers
+    if not row.is_trained:  # the others' FLOPs leave out the transforms
         speed = network.explain().flops.sum() / (timings[name].median / 1e3)
         share = f"{speed / peak_of(network.flags.target, threads):.0%}"
     return [*cells, f"{ratio:.2f}x", goal, share]

@@ -16,22 +16,22 @@ from cocolab.batches import Batch, batches
 from cocolab.support.files import make_folder, write_whole
 from cocolab.support.torch_private import pytree
 from cocolab.zoo import describe
-from figures.quantisation import CLASSIFIERS
 
 
 class Goal(NamedTuple):
     title: str
+    source: str  # on the hub
     lead: float  # over the fastest rival
     minutes: float
     gigabytes: float
 
 
 GOALS = {
-    "vgg16": Goal("VGG-16", 1.5, 45, 16),
-    "resnet18": Goal("ResNet-18", 1.3, 10, 6),
-    "resnet50": Goal("ResNet-50", 1.2, 20, 10),
-    "mobilenet-v2": Goal("MobileNet-V2", 1.1, 10, 6),
-    "vit": Goal("ViT-B/16", 1.1, 45, 16),
+    "vgg16": Goal("VGG-16", "timm/vgg16.tv_in1k", 1.5, 45, 16),
+    "resnet18": Goal("ResNet-18", "timm/resnet18.tv_in1k", 1.3, 10, 6),
+    "resnet50": Goal("ResNet-50", "timm/resnet50.tv_in1k", 1.2, 20, 10),
+    "mobilenet-v2": Goal("MobileNet-V2", "timm/mobilenetv2_100.ra_in1k", 1.1, 10, 6),
+    "vit": Goal("ViT-B/16", "google/vit-base-patch16-224", 1.1, 45, 16),
 }
 CALIBRATED_ON = "imagenet-sample"
 
@@ -44,7 +44,7 @@ class Network:
     count: int  # of its pictures
 
     def load(self) -> nn.Module:
-        return cocolab.load_model(CLASSIFIERS[self.name])
+        return cocolab.load_model(GOALS[self.name].source)
 
     @cached_property
     def model(self) -> nn.Module:

@@ -73,3 +73,15 @@ def test_a_branch_that_others_need_is_no_residual_block(forward):
     model = Lambda(forward, **{name: conv() for name in "abcd"})
     with pytest.raises(InputError, match="no residual block"):
         prune(model, HALF, scheme="residual", example=X)
+
+
+def test_many_constant_channels_go_first_and_join_the_bias():
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(8, 256, 1), nn.ReLU(), nn.Conv2d(256, 8, 1)).eval()
+    with torch.no_grad():
+        model[0].weight[64:], model[0].bias[64:] = 0, 1 + 5 * torch.rand(192)
+    data = torch.randn(64, 8, 24, 24)
+    recipe = Recipe(layers={"0": None, "2": {"pointwise": 4}})
+    pruned = prune(model, recipe, scheme="channel", data=data)
+    assert not pruned[2].weight[:, 64:].any()
+    assert torch.allclose(pruned(data), model(data), atol=0.02)

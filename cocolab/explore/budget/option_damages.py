@@ -56,7 +56,11 @@ class Probing:
             measured = (measured_damages if self.samples else damages)(
                 model, list(jobs.values()), self.samples
             )
-        except CannotMeasure:
+        except CannotMeasure as error:
+            if error.__cause__:  # and not only that no layer of this part can be fitted
+                warnings.warn(
+                    f"Some layers cannot be probed. {error}", CocolabWarning, stacklevel=2
+                )
             measured = {}
         return [measured.get(jobs[probe]) for probe in probes]
 

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from cocolab.pruning.calibration.influence import Influence
 from cocolab.pruning.calibration.moments import Moments
-from cocolab.pruning.calibration.objectives import Factorised, Kronecker, Objective, ratio
+from cocolab.pruning.calibration.objectives import ROUNDING, Factorised, Kronecker, Objective, ratio
 from cocolab.pruning.calibration.wide import KernelMoments, WithinKernels
 from cocolab.pruning.jobs import Job
 from cocolab.pruning.layers import Kind, PrunableLayer
@@ -118,7 +118,7 @@ def _column_scales(moments: Moments | KernelMoments) -> Tensor:
     variance = (uncentred - moments.x.square()).clamp(min=0)
     if not variance.isfinite().all():
         raise FloatingPointError
-    rounding = 1e-4 * uncentred.abs()  # what is left of a constant after centring
+    rounding = ROUNDING * uncentred.abs()  # what is left of a constant after centring
     alive = variance[variance > rounding]
     floor = 1e-3 * alive.median() if len(alive) else 1.0
     return (variance + rounding + floor).sqrt()

@@ -20,6 +20,7 @@ from cocolab.pruning.calibration.moments import Moments
 from cocolab.support.products import product
 
 CAUTION = 1.7  # the penalty's strength when there are only as many positions as unknowns
+ROUNDING = 1e-4  # of a second moment
 
 
 class Objective(Protocol):
@@ -54,6 +55,11 @@ def rising(low: float, high: float, rounds: int) -> list[float]:
     return np.geomspace(high, low, rounds)[::-1].tolist()
 
 
+def varies(moments: Moments) -> Tensor:
+    """Which columns are not constant. Centring leaves only rounding of the others' moments."""
+    return moments.squares - moments.x.square() > ROUNDING * moments.squares.abs()
+
+
 def ratio(above: Tensor, below: Tensor) -> Tensor:
     """The length of a step. A filter that is empty, or solved, rests."""
     return torch.where(below > 0, above / below, 0)
@@ -71,7 +77,8 @@ class Factorised:
     ) -> None:
         prior = _Prior(moments, scale, taps, self.RIDGE)
         hessian = torch.baddbmm(moments.xx, moments.x.mT, moments.x, alpha=-1)
-        hessian.div_(scale).div_(scale.mT)
+        units = scale.where(varies(moments), torch.inf)
+        hessian.div_(units).div_(units.mT)
         _within_kernels(hessian, taps).add_(prior.blocks)
         self._hessian = hessian.div_(prior.growth)
         self._cross = prior.cross(moments, scale, start)
@@ -227,7 +234,8 @@ class _Prior:
 
     def __init__(self, moments: Moments, scale: Tensor, taps: int, ridge: float) -> None:
         caution = CAUTION * scale.shape[-1] / moments.positions
-        x, scale = (each[:, 0].unflatten(1, (-1, taps)).mT for each in (moments.x, scale))
+        units = scale.where(varies(moments), torch.inf)
+        x, scale = (each[:, 0].unflatten(1, (-1, taps)).mT for each in (moments.x, units))
         centred = _within_kernels(moments.xx, taps) - x[:, None] * x[:, :, None]
         self.kernels = centred / scale[:, None] / scale[:, :, None]  # group, tap, tap, channel
         self.blocks = caution * self.kernels + ridge * torch.eye(taps, dtype=x.dtype)[:, :, None]
@@ -241,7 +249,8 @@ class _Prior:
 
     def cross(self, moments: Moments, scale: Tensor, start: Tensor) -> Tensor:
         """Y'X, centred and scaled, with the pull toward `start`."""
-        return ((moments.yx - moments.y @ moments.x) / scale + self.times(start)) / self.growth
+        measured = (moments.yx - moments.y @ moments.x) / scale * varies(moments)
+        return (measured + self.times(start)) / self.growth
 
 
 def _within_kernels(matrices: Tensor, taps: int) -> Tensor:
