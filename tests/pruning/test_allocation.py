@@ -9,6 +9,7 @@ import cocolab
 from cocolab import Recipe
 from cocolab.errors import CocolabWarning
 from cocolab.pruning.allocation.levels import least_damage
+from cocolab.pruning.allocation.sensitivity import interpolated
 from cocolab.zoo.cards import ModelCard, attach
 from tests.support import Lambda
 
@@ -195,3 +196,8 @@ def test_a_network_that_names_its_classes_is_judged_by_its_probabilities():
     table = cocolab.sensitivity(model, Recipe(pointwise=4), data=torch.randn(96, 32))
     at_4 = table[np.isclose(table.kept, 1 / 4)].set_index("layer").damage
     assert at_4["loud"] < at_4["quiet"] / 20
+
+
+def test_damage_between_a_free_rate_and_a_ruinous_one_is_not_taken_to_be_small():
+    lighter, between = interpolated([0.9, 0.5], {0.75: 1e-12, 0.25: 0.1})
+    assert lighter < 1e-12 and 0.005 < between < 0.1

@@ -127,7 +127,12 @@ def _probed(menu: Menu, pool: Pool, records: Records, title: str) -> dict[str, l
         for name, own in menu.options.items()
         for family in menu.space.families
     }
-    probes = [(*ladder, share) for ladder, own in shares.items() for share in _a_few_of(own)]
+    jumps = {family.name for family in menu.space.families if family.scheme == "channel"}
+    probes = [
+        (family, name, share)
+        for (family, name), own in shares.items()
+        for share in _a_few_of(own, may_jump=family in jumps)
+    ]
     for part in _parts(menu.space, [p for p in probes if not records.get([title, p])], pool.size):
         pool.start(part, Probing.damages, part)
     while pool.busy:
@@ -162,11 +167,15 @@ def _parts(space: Space, probes: Sequence[Probe], workers: int) -> list[tuple[Pr
     return list(map(tuple, parts.values()))
 
 
-def _a_few_of(shares: Sequence[float]) -> list[float]:
-    """Cut the range of the shares into equal steps, and take the one in the middle of each."""
+def _a_few_of(shares: Sequence[float], *, may_jump: bool) -> list[float]:
+    """Cut the range of the shares into equal steps, and take the one in the middle of each.
+
+    Where damage may jump, take their ends instead, so that nothing is extrapolated.
+    """
     if not shares:
         return []
     odds = np.log(1 / np.array(shares) - 1)
     count = int(np.clip(np.ceil(np.ptp(odds) / np.log(STEP) - 0.5), 1, MOST_PROBES))
-    wanted = odds.min() + np.ptp(odds) * (np.arange(count) + 0.5) / count
+    steps = np.arange(count + 1) if may_jump else np.arange(count) + 0.5
+    wanted = odds.min() + np.ptp(odds) * steps / count
     return sorted({shares[np.abs(odds - each).argmin()] for each in wanted})

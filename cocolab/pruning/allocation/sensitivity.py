@@ -162,7 +162,8 @@ def _on_graph(
 def interpolated(shares: Sequence[float], known: Mapping[float, float]) -> np.ndarray:
     """Estimates the damage at these shares, all under 1, from that at the probed ones.
 
-    Damage grows about as a power of the weights lost for each that is kept.
+    Damage grows about as a power of the weights lost for each that is kept. But it jumps once the
+    dead channels are gone, so between two probes it is taken to be at least a parabola.
     """
 
     def odds(shares: Sequence[float]) -> np.ndarray:
@@ -174,4 +175,5 @@ def interpolated(shares: Sequence[float], known: Mapping[float, float]) -> np.nd
     y = np.maximum.accumulate(np.log([known[share] + _TINY for share in probed])) + 1e-3 * x
     slope = max(1.0, (y[-1] - y[0]) / (x[-1] - x[0])) if len(x) > 1 else USUAL_POWER
     beyond = slope * (wanted - wanted.clip(x[0], x[-1]))
-    return np.exp(np.interp(wanted, x, y) + beyond)
+    parabola = np.interp(np.exp(wanted), np.exp(x), np.exp(y / 2), left=0, right=0) ** 2
+    return np.maximum(np.exp(np.interp(wanted, x, y) + beyond), parabola)
