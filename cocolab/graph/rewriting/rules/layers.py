@@ -164,7 +164,7 @@ def product_to_linear(value: Value) -> Value | None:
     ):
         return None
     weight = matrix if flip_matrix else matrix.flipped()
-    return Value.of("linear", x.flipped() if flip_x else x, weight, layer=value.as_node().label)
+    return Value.of("linear", x.flipped() if flip_x else x, weight)
 
 
 @fast_math(
