@@ -64,7 +64,8 @@ def test_a_history_of_version_1_opens_whole_and_is_told_apart(opened, sample, mo
     bench.restore(1)
     assert bench.error is None
     assert bench._rows[-1]["layers"] == saved[1]["layers"] == {"2": {"connectivity": 4.0}}
-    assert bench.pruned[2].weight.count_nonzero() == 8 * 8 // 4 * 4  # kernels, and their entries
+    pruned = bench._loaded[1].pruned(bench._settings())
+    assert pruned[2].weight.count_nonzero() == 8 * 8 // 4 * 4  # kernels, and their entries
 
 
 def test_latencies_from_before_torch_changed_have_no_part_in_the_front(opened, upgrade_torch):
