@@ -158,7 +158,7 @@ def _searched(
         )
     if (winner := trials.winner()) is None:
         raise InputError(
-            f"No choice in int8 was found that loses at most {trials.judge.budget}. Give the "
+            f"No choice in int8 was found that loses at most {judge.budget}. Give the "
             "timings of an export in float32, or a larger budget."
         )
     if winner.choice == DENSE and search.space.prunes(search.unpruned("float32").recipe):
@@ -169,7 +169,12 @@ def _searched(
     if tune := search.timer.flags.tune:
         made = search.make(winner.choice, tune)
     return report(
-        *(search, trials.networks[DENSE], winner.choice, made, trials.judge, winner.loss),
+        search,
+        dense,
+        winner.choice,
+        made,
+        judge,
+        winner.loss,
         rounded=trials.rounded,
         points=[*trials.points(), *estimates],
         reasons=reasons(menu, trials.selections.get(winner.choice)) if menu else {},
