@@ -73,8 +73,7 @@ def export(
         console.say(f"Wrote {path} ({quantity(path.stat().st_size, 'B')}).")
     machine = Machine.of(None, system, fast.flags)
     console.say(f"It is for {machine}, with threads={fast.flags.threads}. In {out}, build it with:")
-    sources = f"{name}_example.c {name}.c {name}_kernels.o"
-    console.say(f"  {machine.compiler} -O2 -pthread {sources} -o {name}_example")
+    console.say(f"  make -f cocolab.mk CC={machine.compiler} lib{name}.so {name}_example")
 
 
 def _calibration(network: nn.Module, data: str | None, reading: Reading) -> Any:

@@ -157,6 +157,8 @@ class Compiled:
     ) -> list[Path]:
         """Write an object file, C sources and weights that run it without Python, and list them.
 
+        They come with files for make and CMake, and with a module that needs only numpy.
+
         Args:
             folder: It is made if need be. An earlier export of the same name is replaced.
             target: As for `compile`. By default the network's own, or `"neon"` for Android.

@@ -14,7 +14,7 @@ from tests.emulation import needs
 from tests.export.support import STRICT, answer, call, link, on_x86_linux, succeed
 from tests.support import Lambda, assert_all_match
 
-pytestmark = [on_x86_linux, needs("cc", "g++")]
+pytestmark = [on_x86_linux, needs("cc", "g++", "make")]
 ODD_NAME = '=a,"b" */ ??/ \\n %s $steps net_x é\n'
 X = torch.randn(1, 8, 24, 24, generator=torch.Generator().manual_seed(0))
 
@@ -197,6 +197,8 @@ def test_timings_keep_odd_names_as_text_and_add_up_to_the_latency(built, folder)
         ({"system": "ios"}, "linux, android"),
         ({"system": "android", "target": "avx2"}, "takes target='neon'"),
         ({"name": "../net"}, "must be a letter"),
+        ({"name": "numpy"}, "numpy.py needs another name"),
+        ({"name": "class"}, "class.py needs another name"),
         ({"threads": 0}, "threads must be"),
     ],
 )
@@ -217,9 +219,10 @@ def test_what_needs_python_is_refused_by_name(tmp_path):
     assert not list(tmp_path.iterdir())
 
 
-def test_the_users_own_files_are_kept(tiny, tmp_path):
-    (tmp_path / "network.c").write_text("mine")
-    for folder, cause in [(tmp_path, "not cocolab's"), (tmp_path / "network.c", "not a folder")]:
+@pytest.mark.parametrize("file", ["network.c", "network.py", "cocolab.mk"])
+def test_the_users_own_files_are_kept(tiny, tmp_path, file):
+    (tmp_path / file).write_text("mine")
+    for folder, cause in [(tmp_path, "not cocolab's"), (tmp_path / file, "not a folder")]:
         with pytest.raises(cocolab.Error, match=cause):
             tiny.export(folder)
     assert [path.read_text() for path in tmp_path.iterdir()] == ["mine"]

@@ -18,10 +18,10 @@ pytestmark = [on_x86_linux, needs("cc")]
 PICTURE = torch.randn(1, 1, 28, 28, generator=torch.Generator().manual_seed(0))
 # All have been in Android's C library since its first 64-bit release.
 BIONIC = """
-    calloc clock_gettime fclose ferror fopen fread free getauxval getc memcmp memcpy memset
-    posix_memalign pthread_cond_broadcast pthread_cond_destroy pthread_cond_init pthread_cond_wait
-    pthread_create pthread_join pthread_mutex_destroy pthread_mutex_init pthread_mutex_lock
-    pthread_mutex_unlock sched_yield sysconf __stack_chk_fail __stack_chk_guard
+    calloc clock_gettime close free fstat getauxval memcmp memcpy memmove memset mmap munmap open
+    posix_memalign pread pthread_cond_broadcast pthread_cond_destroy pthread_cond_init
+    pthread_cond_wait pthread_create pthread_join pthread_mutex_destroy pthread_mutex_init
+    pthread_mutex_lock pthread_mutex_unlock sched_yield sysconf __stack_chk_fail __stack_chk_guard
 """
 
 

@@ -1,19 +1,22 @@
 """Builds a network for another machine, and writes all that it needs there into one folder."""
 
+import keyword
 import re
+import sys
 from collections import defaultdict
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 
 from cocolab.compiler.backend import Build
+from cocolab.compiler.export.build_files import RULES, build_files
 from cocolab.compiler.export.call_sequence import CallSequence, raw_bytes
 from cocolab.compiler.export.machines import Machine
 from cocolab.compiler.export.sample import expected_outputs, sample_inputs
 from cocolab.compiler.export.signature import inputs_of, outputs_of
-from cocolab.compiler.export.sources import BANNER, Sources
+from cocolab.compiler.export.sources import Sources, banner_for
 from cocolab.compiler.export.timings import architecture_id
-from cocolab.compiler.export.weights_header import WeightsHeader
+from cocolab.compiler.export.weights_header import WeightsHeader, with_margins
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.quantise.ranges import Ranges
 from cocolab.compiler.stages import build
@@ -50,7 +53,7 @@ def export(
         # With no weight cache, its plan borrows nothing.
         built = build(bound, flags, ranges=ranges, kernel=kernel)
     _refuse_torch(built)
-    files = _files(bound, built, flags, ranges, machine, name)
+    files = _files(bound, built, flags, ranges, machine, name) | build_files(folder)
     make_folder(folder)
     write_together({folder / file: contents for file, contents in files.items()})
     return [folder / file for file in files]
@@ -63,10 +66,13 @@ def require_room(folder: Path, name: object) -> None:
             "name begins every name in C, so it must be a letter and then at most 63 letters, "
             f"digits or underscores, not {name!r}."
         )
+    if keyword.iskeyword(name) or name in {*sys.stdlib_module_names, "numpy"}:
+        raise InputError(f"Python has its own use for {name!r}, so {name}.py needs another name.")
+    sources = [name + end for end in (".h", ".c", "_example.c", ".py")]
     try:
         if folder.exists() and not folder.is_dir():
             raise OSError(0, "it is a file, not a folder")
-        for path in (folder / (name + end) for end in (".h", ".c", "_example.c")):
+        for path in (folder / file for file in (*sources, *RULES)):
             if path.exists() and not (path.is_file() and _is_ours(path)):
                 raise OSError(0, f"its {path.name} is not cocolab's. Choose another folder or name")
     except OSError as error:
@@ -74,8 +80,9 @@ def require_room(folder: Path, name: object) -> None:
 
 
 def _is_ours(source: Path) -> bool:
+    banner = banner_for(source.name)
     with source.open(errors="replace") as file:
-        return file.read(len(BANNER)) == BANNER
+        return file.read(len(banner)) == banner
 
 
 def _refuse_torch(built: Build) -> None:
@@ -102,7 +109,7 @@ def _files(
     plan = replace(built.plan, target=machine.target)
     inputs, outputs = inputs_of(built.graph), outputs_of(built.graph, bound.general)
     calls = CallSequence(built, inputs, outputs)
-    weights = bytes(calls.weights)
+    weights = with_margins(calls.weights)
     code = generator_version(), plan.target, plan.kernels, plan.steps.tolist(), calls.actions
     header = WeightsHeader.of(weights, repr(code))
     network = built, inputs, outputs, calls, header, architecture_id(bound)

@@ -1,4 +1,4 @@
-"""Fills in the C templates. In those, `net` stands for the name that the user chose."""
+"""Fills in the templates. In those of C, `net` stands for the name that the user chose."""
 
 import itertools
 import re
@@ -15,13 +15,12 @@ from cocolab.compiler.export.machines import Machine
 from cocolab.compiler.export.sample import TOLERANCES
 from cocolab.compiler.export.signature import C_TYPES, Port
 from cocolab.compiler.export.timings import TIMINGS_VERSION, Timed
-from cocolab.compiler.export.weights_header import WeightsHeader
+from cocolab.compiler.export.weights_header import WEIGHTS_START, WeightsHeader
 from cocolab.compiler.flags import MOST_THREADS, Flags
 from cocolab.runtime.guard import FAR, NEAR
 from cocolab.runtime.memory import ALIGNMENT
 from cocolab.runtime.walker import COUNTER_BYTES
 
-BANNER = "/* Written by cocolab, which replaces this file at the next export. */\n\n"
 COPYING = "(inputs and outputs)"
 
 # Where CPUID reports each feature (leaf, part, register and bit), and its bit in Linux's HWCAP.
@@ -42,6 +41,16 @@ _CPUID = {
 _HWCAP = {"neon": "1", "dotprod": "20"}
 
 
+def template(name: str) -> str:
+    return (files(__package__) / "templates" / name).read_text("utf-8")
+
+
+def banner_for(file: str) -> str:
+    """The comment with which a source begins, and by which it is known to be cocolab's."""
+    words = "Written by cocolab, which replaces this file at the next export."
+    return f"/* {words} */\n\n" if file.endswith((".c", ".h")) else f"# {words}\n\n"
+
+
 @dataclass(frozen=True)
 class Sources:
     name: str
@@ -60,6 +69,7 @@ class Sources:
             ".h": ["net.h"],
             ".c": ["plan.c", f"{self.machine.family}.c", *runtime],
             "_example.c": ["example.c"],
+            ".py": ["network.py"],
         }
         values = self._interface() | self._plan() | self._layers() | self._checks()
         return {
@@ -68,8 +78,7 @@ class Sources:
         }
 
     def _text(self, templates: list[str]) -> str:
-        folder = files(__package__) / "templates"
-        text = BANNER + "\n".join((folder / name).read_text("utf-8") for name in templates)
+        text = banner_for(templates[0]) + "\n".join(map(template, templates))
         names = {"net": self.name, "NET": self.name.upper()}
         return re.sub(r"\b(net|NET)(?=[_.])", lambda found: names[found[0]], text)
 
@@ -80,6 +89,7 @@ class Sources:
             for port in ports
         ]
         values: dict[str, Any] = {
+            "name": self.name,
             "machine": self.machine,
             "target": self.machine.name,
             "compiler": self.machine.compiler,
@@ -104,6 +114,7 @@ class Sources:
             "actions": _table(self.calls.actions),
             "alignment": ALIGNMENT,
             "weight_bytes": self.header.size,
+            "weights_start": WEIGHTS_START,
             "arena_bytes": plan.arena_bytes,
             "scratch_bytes": plan.scratch_bytes,
             "counter_bytes": COUNTER_BYTES,
@@ -141,7 +152,7 @@ class Sources:
 
 
 def _description(port: Port) -> tuple[Any, ...]:
-    dtype, rank = str(port.type.dtype).removeprefix("torch."), len(port.type.shape) or 1
+    dtype, rank = str(port.type.dtype).removeprefix("torch."), len(port.type.shape)
     shape = f"(const int64_t[]){_sides(port)}"
     return _literal(port.name), _literal(dtype), rank, shape, port.type.nbytes
 

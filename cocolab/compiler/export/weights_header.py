@@ -5,7 +5,19 @@ import struct
 import zlib
 from typing import NamedTuple
 
+from cocolab.runtime.memory import ALIGNMENT, aligned
+
 WEIGHTS_VERSION = 1
+WEIGHTS_START = ALIGNMENT  # in the file
+
+_FIELDS = struct.Struct("<8sIIQQ")
+
+
+def with_margins(weights: bytes | bytearray) -> bytes:
+    """What follows the header. The file is used where it is mapped, so zeros align the weights,
+    and leave room for a vector's load to pass their end."""
+    after = aligned(len(weights)) - len(weights) + ALIGNMENT
+    return b"".join([bytes(WEIGHTS_START - _FIELDS.size), weights, bytes(after)])
 
 
 class WeightsHeader(NamedTuple):
@@ -30,4 +42,4 @@ class WeightsHeader(NamedTuple):
         return f"{self.export_id:016x}"
 
     def packed(self) -> bytes:
-        return struct.pack("<8sIIQQ", *self)
+        return _FIELDS.pack(*self)

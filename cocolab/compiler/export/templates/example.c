@@ -1,4 +1,4 @@
-/* Runs the network, checks its answer, and times it. In this folder:
+/* Runs the network, checks its answer, and times it. In this folder, run make, or:
  *
  *     $compiler -O2 -pthread net_example.c net.c net_kernels.o -o net_example
  */

@@ -5,6 +5,7 @@
 struct net_model {
     Team team;
     pthread_mutex_t turn;
+    Weights weights;
     void *memory;
     Seat seats[];
 };
@@ -14,15 +15,15 @@ static int usual_threads(void) {
     return cores > 0 && cores < NET_THREADS ? (int)cores : NET_THREADS;
 }
 
-/* One block holds everything, with room for a vector's load to pass the end of any part. */
+/* One block holds all that is written, with room for a vector's load to pass the end of any part. */
 static net_status allocate(net_model *model) {
     Team *team = &model->team;
     size_t each = SCRATCH_BYTES + ALIGNMENT + STEPS * COUNTER_BYTES;
-    size_t bytes = 2 * ALIGNMENT + WEIGHT_BYTES + ARENA_BYTES + (size_t)team->size * each;
+    size_t bytes = 2 * ALIGNMENT + ARENA_BYTES + (size_t)team->size * each;
     if (posix_memalign(&model->memory, ALIGNMENT, bytes)) return NET_NO_MEMORY;
     team->bell = memset(model->memory, 0, bytes);
-    team->weights = (char *)model->memory + 2 * ALIGNMENT;
-    team->arena = team->weights + WEIGHT_BYTES;
+    team->weights = model->weights.contents + WEIGHTS_START;
+    team->arena = (char *)model->memory + 2 * ALIGNMENT;
     for (int n = 0; n < team->size; n++) {
         Seat *seat = &team->seats[n];
         seat->team = team;
@@ -48,9 +49,10 @@ static net_status create(
     pthread_mutex_init(&team->lock, NULL);
     pthread_cond_init(&team->news, NULL);
 
-    net_status status = allocate(model);
-    if (!status && path) status = read_weights(team->weights, path);
-    if (!status && weights) status = copy_weights(team->weights, weights, bytes);
+    model->weights.file = -1;
+    net_status status =
+        path ? map_weights(&model->weights, path) : copy_weights(&model->weights, weights, bytes);
+    if (!status) status = allocate(model);
     if (!status) status = start_helpers(team);
     if (status)
         net_destroy(model);
@@ -74,6 +76,7 @@ void net_destroy(net_model *model) {
     pthread_cond_destroy(&model->team.news);
     pthread_mutex_destroy(&model->team.lock);
     pthread_mutex_destroy(&model->turn);
+    release_weights(&model->weights);
     free(model->memory);
     free(model);
 }
@@ -107,6 +110,9 @@ const char *net_message(net_status status) {
     case NET_INPUT_OUT_OF_RANGE:
         return "An input holds NaN, infinity, a fill value, or a value far from those that int8 "
                "was calibrated on. Replace it, or export in float32 with fast_math=False.";
+    case NET_CHANGED_WEIGHTS:
+        return "The weights file was written over while in use. Create the model again, and "
+               "replace such a file with mv, not cp.";
     }
     return "That is not a status.";
 }

@@ -1,7 +1,7 @@
 /* A compiled network for $machine.
  *
  * Build net.c with your program, and link net_kernels.o and the system's threads (-pthread).
- * net.weights is read when the program runs.
+ * Or run make, and link the shared library. net.weights is read when the program runs.
  */
 #ifndef NET_H_INCLUDED
 #define NET_H_INCLUDED
@@ -35,7 +35,8 @@ typedef enum {
     NET_OTHER_WEIGHTS,
     NET_DAMAGED_WEIGHTS,
     NET_INDEX_OUT_OF_RANGE,
-    NET_INPUT_OUT_OF_RANGE
+    NET_INPUT_OUT_OF_RANGE,
+    NET_CHANGED_WEIGHTS
 } net_status;
 
 /* A sentence for people. */
@@ -44,7 +45,7 @@ const char *net_message(net_status status);
 typedef struct net_model net_model;
 
 /* `threads` includes the caller. With 0, it is NET_THREADS, or the number of cores if that is less.
- * On failure, *model is NULL. */
+ * On failure, *model is NULL. The file is mapped, so do not write into it while the model lasts. */
 net_status net_create(net_model **model, const char *weights_path, int threads);
 
 /* From the contents of net.weights, which are copied. */
@@ -66,11 +67,12 @@ int net_threads(const net_model *model);
 typedef struct {
     const char *name;
     const char *type; /* as torch calls it, such as "float32" */
-    int rank;
+    int rank; /* 0 for a scalar */
     const int64_t *shape;
     size_t bytes;
 } net_tensor;
 
+extern const int net_input_count, net_output_count;
 extern const net_tensor net_inputs[NET_INPUTS];
 extern const net_tensor net_outputs[NET_OUTPUTS];
 

@@ -2,10 +2,12 @@
 
 #define _DEFAULT_SOURCE /* POSIX, even under -std=c99 */
 
+#include <fcntl.h>
 #include <pthread.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
+#include <sys/stat.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -21,7 +23,8 @@ void net_walk_$identity(int64_t first, int64_t count, char *constants, char *are
 #define walk_steps net_walk_$identity
 
 #define ALIGNMENT $alignment
-#define WEIGHT_BYTES ((size_t)$weight_bytes)
+#define WEIGHT_BYTES ((size_t)$weight_bytes) /* all that follows the file's heading */
+#define WEIGHTS_START $weights_start
 #define ARENA_BYTES ((size_t)$arena_bytes)
 #define SCRATCH_BYTES ((size_t)$scratch_bytes)
 #define COUNTER_BYTES ((size_t)$counter_bytes)
@@ -61,6 +64,8 @@ $layer_ends
 const net_layer net_layers[NET_LAYERS] = {
 $layers
 };
+
+const int net_input_count = NET_INPUTS, net_output_count = NET_OUTPUTS;
 
 const net_tensor net_inputs[NET_INPUTS] = {
 $inputs

@@ -58,8 +58,8 @@ net_status net_run_arrays(
         if (!spaces[n]) return NET_BAD_ARGUMENT;
     if (ms) memset(ms, 0, NET_LAYERS * sizeof *ms);
 
-    net_status status = NET_OK;
     pthread_mutex_lock(&model->turn);
+    net_status status = check_unchanged(&model->weights);
     for (size_t n = 0; n < COUNT(actions) && !status; n++)
         status = act(&model->team, &actions[n], spaces, ms);
     pthread_mutex_unlock(&model->turn);
