@@ -13,6 +13,7 @@ from cocolab.compiler.backend import Build
 from cocolab.compiler.calibration.calibrating import calibrate
 from cocolab.compiler.calibration.samples import inputs_from
 from cocolab.compiler.calibration.spared import Spared
+from cocolab.compiler.calibration.without_data import stated_ranges, states_its_levels
 from cocolab.compiler.checking import check
 from cocolab.compiler.explain import Row
 from cocolab.compiler.export import Machine, export
@@ -193,6 +194,7 @@ def compile(
 
     `model` is a module, a `Graph` or the path of an ONNX file.
     `precision="int8"` needs `data`, from which it learns the range of each layer.
+    A QDQ file states its own, and so runs in int8 unless `precision` says otherwise.
     The layers that `float32` names, by module paths or globs, are then not rounded.
     `kernel(out, x, fkw)` is a function of your own, to compute the pattern layers of stride 1.
     The answer on the example is compared with torch's, and a wrong one is an error.
@@ -201,8 +203,6 @@ def compile(
     settings, arguments = Flags.of(flags), arguments_of(example)
     if kernel is not None:
         _check_kernel(kernel, settings)
-    if settings.precision == "int8" and data is None:
-        raise InputError("precision='int8' needs data= to calibrate on: inputs like the real ones.")
     if settings.precision != "int8" and data is not None:
         raise InputError("data= is only for calibrating int8. Add precision='int8', or drop it.")
     spared = Spared.of(float32)
@@ -216,15 +216,21 @@ def compile(
     if isinstance(model, str | os.PathLike):
         card = replace(card, name=Path(model).name)
     inputs = match(traced.signature, arguments)
-    ranges = NO_RANGES
+    ranges, is_checked = NO_RANGES, kernel is None and _gives_torchs_answer(settings)
+    is_open = "precision" not in flags and kernel is None and not settings.is_opencl
     if data is not None:
         data = for_network(data, described, labelled=False)
         ranges = calibrate(
             Variants([traced], settings, module, inputs), types, settings, data, spared
         )
+    elif settings.precision == "int8":
+        ranges = stated_ranges(traced, types, spared, rounds=True)
+    elif is_open and states_its_levels(traced, types):
+        settings = replace(settings, precision="int8")
+        ranges = stated_ranges(traced, types, spared, rounds=False)
     variants = Variants([traced], settings, module, inputs, ranges, kernel)
     compiled = Compiled(variants, types, settings, card)
-    if kernel is None and _gives_torchs_answer(settings):
+    if is_checked:
         with EXCLUSIVE:
             check(variants.runner(types), variants.bind(types), arguments)
     return compiled

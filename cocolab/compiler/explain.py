@@ -46,8 +46,9 @@ def fused_into(node: Node) -> list[str]:
     if node.op == "loop":
         return [part for inner in node.attrs["body"].nodes for part in _parts(inner)]
     is_relu = node.attrs.get("clamp") == (0, math.inf)
-    parts = [part for part in ("residual", "clamp", "pool") if part in node.attrs]
-    return ["relu" if part == "clamp" and is_relu else part for part in parts]
+    parts = [part for part in ("rounding", "residual", "clamp", "pool") if part in node.attrs]
+    names = {"rounding": "quantise", "clamp": "relu" if is_relu else "clamp"}
+    return [names.get(part, part) for part in parts]
 
 
 def _parts(node: Node) -> list[str]:

@@ -7,6 +7,7 @@ import torch
 from cocolab.graph import Graph, Node, Ref, TensorType
 from cocolab.graph.node import Body, Shape
 from cocolab.graph.operators.base import with_rank
+from cocolab.graph.operators.elementwise import HIGHEST_CODE
 from cocolab.kernels.operators.loop import Instruction
 
 
@@ -34,9 +35,9 @@ _OWN = """add sub mul div neg abs reciprocal floor ceil eq lt gt maximum minimum
     sigmoid erf"""
 # These give torch's bits. Its square root is not always the nearest float, as the processor's is.
 _EXACT = """add sub mul div neg abs reciprocal floor ceil clamp eq ne lt le gt ge leaky_relu
-    leaky_below_zero"""
+    leaky_below_zero quantise"""
 
-IN_LOOPS = (*_OWN.split(), *_ON_TRUTHS, "clamp", "function")  # all that may fit a loop
+IN_LOOPS = (*_OWN.split(), *_ON_TRUTHS, "clamp", "quantise", "function")  # all that may fit a loop
 
 
 def fits_a_loop(graph: Graph, node: Node, *, fast_math: bool) -> bool:
@@ -113,6 +114,9 @@ def _unchecked_term(graph: Graph, node: Node, shape: Shape) -> Term | None:
     reads = tuple(_read(graph, name, shape) for name in node.inputs)
     if node.op == "clamp":
         return Term("clamp", (*reads, *map(float, node.attrs["clamp"])))
+    if node.op == "quantise":
+        low = -float(node.attrs["zero_point"])
+        return Term("quantise", (*reads, node.attrs["scale"], low, low + HIGHEST_CODE))
     if node.op == "cast" and node.attrs["dtype"] != torch.float32:
         return None
     return Term(node.op, reads) if node.op in IN_LOOPS else None

@@ -28,6 +28,7 @@ from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
 from cocolab.graph.folding import fold_constants
 from cocolab.graph.node import is_static
+from cocolab.graph.rewriting.roundings import with_roundings, without_needless_roundings
 from cocolab.graph.simplifier import Simplifier
 from cocolab.runtime.own_kernel import UserKernel
 from cocolab.tuning.records import stored_schedule
@@ -84,12 +85,14 @@ def _remove_dead_channels(graph: Graph, c: Context) -> Graph:
 
 
 def _fuse_epilogues(graph: Graph, c: Context) -> Graph:
-    return fuse(graph, partial(c.backend.has_epilogue, graph))
+    rounds = c.flags.precision == "int8" and c.flags.vectorize
+    return fuse(graph, partial(c.backend.has_epilogue, graph), rounds=rounds)
 
 
 PASSES = [
     Pass("widen_halves", _always, lambda graph, c: in_float32(graph, c.flags)),
     Pass("round_weights", lambda c: c.flags.precision == "int8", _round_weights),
+    Pass("read_qdq", _always, lambda graph, _: without_needless_roundings(with_roundings(graph))),
     Pass("fold_constants", _always, lambda graph, _: fold_constants(graph)),
     Pass("legalise_signals", _for_sequences, lambda graph, _: signals_as_pictures(graph)),
     Pass("simplify", lambda c: c.flags.simplify, _simplify),

@@ -20,7 +20,7 @@ from cocolab.kernels.dot_product import Dot, splat_integer
 from cocolab.kernels.vectors import Lanes
 from cocolab.storage import Storage
 from cocolab.storage.caching import once_for_each_weight
-from cocolab.storage.integers import LARGEST_ACTIVATION, Levels, round_filters, with_gains
+from cocolab.storage.integers import LARGEST_ACTIVATION, Levels, exact_filters, round_filters, with_gains
 
 # From here on floats are whole numbers, so adding this rounds, and leaves a code in the low byte.
 _ROUNDER = 2.0**23
@@ -85,7 +85,8 @@ class Coding:
 def rounded_weight(storage: Storage, gains: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The weight's codes, in its own shape, and each filter's scale."""
     weight = with_gains(storage.to_dense(), gains)
-    codes, scales = round_filters(weight, tuple(range(1, weight.ndim)))
+    inside = tuple(range(1, weight.ndim))
+    codes, scales = exact_filters(weight, inside) or round_filters(weight, inside)
     return codes, scales.ravel()
 
 

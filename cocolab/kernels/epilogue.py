@@ -15,12 +15,16 @@ from cocolab.kernels.builder import Builder, Int, Vector, Vectors
 from cocolab.kernels.codes import RESTORING_COLUMNS, ROUNDING_COLUMNS, restored, rounded, word_of
 from cocolab.kernels.dot_product import Dot, load_integers
 from cocolab.kernels.layout import Stored
+from cocolab.kernels.vectors import Lanes
+from cocolab.storage.integers import LARGEST_ACTIVATION, Levels
 
 Clamp = tuple[float, float] | None
 NO_TABLE = np.zeros(0, np.float32)
 
 
-def epilogue_arguments(clamp: Clamp, result: Stored, residual: Stored | None) -> dict[str, Any]:
+def epilogue_arguments(
+    clamp: Clamp, result: Stored, residual: Stored | None, sum_levels: Levels | None = None
+) -> dict[str, Any]:
     """The arguments that every kernel with an epilogue has, for the first slice of the batch."""
     arguments = clamp_arguments(clamp) | {
         "result": result.place(),
@@ -33,6 +37,9 @@ def epilogue_arguments(clamp: Clamp, result: Stored, residual: Stored | None) ->
         arguments["rounding"] = result.coding.rounding(clamp)
     if residual and residual.coding:
         arguments["restoring"] = residual.coding.restoring()
+    if sum_levels:
+        scale, low = sum_levels.scale, -sum_levels.zero_point
+        arguments["sum_levels"] = np.float32([1 / scale, low, low + LARGEST_ACTIVATION, scale])
     return arguments
 
 
@@ -50,10 +57,14 @@ class Epilogue:
 
     result: Dot | None = None
     residual: Dot | None = None
+    rounds_sums: bool = False  # before the residual is added, as a QDQ file does
 
     @classmethod
-    def for_tensors(cls, result: Stored, residual: Stored | None) -> "Epilogue":
-        return cls(*(x.coding.dot if x and x.coding else None for x in (result, residual)))
+    def for_tensors(
+        cls, result: Stored, residual: Stored | None, sum_levels: Levels | None
+    ) -> "Epilogue":
+        ours, theirs = (x.coding.dot if x and x.coding else None for x in (result, residual))
+        return cls(ours, theirs, sum_levels is not None)
 
     @property
     def width(self) -> int:
@@ -72,6 +83,8 @@ class Epilogue:
         The last group may not be full. Its spare filters go first, and are overwritten.
         """
         filters = [(first + f).at_most(args.filters - 1) if f else first for f in range(len(sums))]
+        if self.rounds_sums:
+            sums = [_on_levels(b, args, own) for own in sums]
         totals = self._with_residual(b, args, filters, sums, places)
         if self.result is None:
             totals = _clamped(b, args, totals)
@@ -121,6 +134,12 @@ class Epilogue:
         if args.residual is None:
             return totals
         return b.switch(args.has_residual > 0, [lambda: totals, added])
+
+
+def _on_levels(b: Builder, args: Any, totals: Vectors) -> Vectors:
+    factor, low, high, scale = (Lanes(b, b.splat(args.sum_levels[n])) for n in range(4))
+    steps = ((Lanes(b, total) * factor).clamp(low, high) for total in totals)
+    return [(each.through("roundeven") * scale).value for each in steps]
 
 
 def _clamped(b: Builder, args: Any, totals: Vectors) -> Vectors:

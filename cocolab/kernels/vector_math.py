@@ -155,6 +155,7 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "maximum": lambda a, b: ((a > b) | a.is_nan()).choose(a, b),
     "minimum": lambda a, b: ((a < b) | a.is_nan()).choose(a, b),
     "clamp": Lanes.clamp,
+    "quantise": lambda x, step, low, high: (x / step).clamp(low, high).through("roundeven") * step,
     "eq": Lanes.equals,
     "ne": lambda a, b: ~a.equals(b),
     "where": Lanes.choose,

@@ -20,6 +20,7 @@ from cocolab.compiler.calibration.spared import Spared
 from cocolab.compiler.calibration.watching import ROWS
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.legalise.sequences import signals_as_pictures
+from cocolab.compiler.passes.quantise.stated import stated_levels
 from cocolab.compiler.passes.quantise.weights import (
     Key,
     Rounded,
@@ -35,10 +36,11 @@ from cocolab.graph.folding import fold_constants, scale_and_shift
 from cocolab.graph.node import leaves_of
 from cocolab.graph.operators import WEIGHTED, suits_a_kernel, weights_of
 from cocolab.graph.operators.weights import FILTERS, TRANSPOSED_FILTERS
+from cocolab.graph.rewriting.roundings import with_roundings
 from cocolab.graph.rewriting.rules import RULES
 from cocolab.graph.simplifier import Simplifier
 from cocolab.kernels.kernel import ceil_div
-from cocolab.storage.integers import round_filters
+from cocolab.storage.integers import exact_filters, round_filters
 from cocolab.support.progress import checkpoint, track
 
 _ROWS_FOR_MOMENTS, _ROWS_FOR_A_COLUMN = 4096, 32
@@ -64,6 +66,7 @@ class _Weight:
     readers: list[Reader] = field(default_factory=list)  # one for each call
     moments: Moments | None = None
     is_residual: bool = False  # whether a sum reads the same input
+    reads_levels: bool = False  # whether the network rounds that input itself, and so has no gains
     fellows: list["_Weight"] = field(default_factory=list)  # all that share its gains, itself too
 
     def __post_init__(self) -> None:
@@ -88,10 +91,10 @@ class _Weight:
                 each.fellows = self.fellows
 
     def rounded(self, gains: Tensor | None) -> Rounded:
-        if self.moments is None:
-            return Rounded(
-                *map(torch.from_numpy, round_filters(self.values.numpy(), self.key.inside))
-            )
+        own = self.values.numpy(), self.key.inside
+        codes_already = exact_filters(*own) if self.reads_levels else None
+        if codes_already or self.moments is None:
+            return Rounded(*map(torch.from_numpy, codes_already or round_filters(*own)))
         weight, groups = self.readers[0].weight, self.moments.groups
         ones = torch.ones(groups * weight.shape[1])
         codes, scales = compensated(weight, ones if gains is None else gains, self.moments)
@@ -154,7 +157,9 @@ def _all_rounded(
     def prepared(types: Types) -> tuple[Runner, dict[str, _Call], dict[str, Tensor]]:
         bound = in_float32(variants.bind(types), flags)
         take_in(bound.general)
-        graph = fold_constants(_AS_LINEAR_LAYERS(signals_as_pictures(fold_constants(bound))))
+        folded = fold_constants(with_roundings(bound))
+        graph = fold_constants(_AS_LINEAR_LAYERS(signals_as_pictures(folded)))
+        stated = stated_levels(graph)
         source, residuals = watching.sources(graph), watching.residuals(graph)
         watched, first_reader = {}, dict[tuple[str, str], _Weight]()
         for node in graph.nodes:
@@ -165,6 +170,7 @@ def _all_rounded(
                 count = node.attrs.get("groups", 1)
                 if weight is not None and groups.setdefault(weight, count) == count:
                     weight.is_residual |= x in residuals
+                    weight.reads_levels |= node.inputs[0] in stated
                     first_reader.setdefault((x, node.op), weight).join(weight)
                 else:
                     weight = None
@@ -184,6 +190,8 @@ def _all_rounded(
 
     @cache
     def gains_for(first: _Weight) -> Tensor | None:
+        if any(each.reads_levels for each in first.fellows):
+            return None
         readers = [reader for each in first.fellows for reader in each.readers]
         return best_gains(readers, is_residual=any(each.is_residual for each in first.fellows))
 

@@ -108,7 +108,8 @@ class Cpu:
     ) -> CpuLowering:
         """Lower an optimised graph, with the schedule that `scheduler` gives each convolution."""
         flags, placement = self.flags, Placement(graph, self.flags)
-        in_torch, by_node = placement.refusals(), ranges_by_node(graph, ranges)
+        in_torch = placement.refusals()
+        by_node = ranges_by_node(graph, ranges) if flags.precision == "int8" else {}
         nodes = [node for node in graph.nodes if flags.vectorize and node.name not in in_torch]
         on_tiles = [node for node in nodes if runs_on_tiles(graph, flags, node, storages, kernel)]
         convolutions = {node.name: storages[node.name] for node in on_tiles}

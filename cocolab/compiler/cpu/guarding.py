@@ -23,7 +23,9 @@ _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 def guards_for(graph: Graph, rows: Sequence[Row], ranges: Ranges) -> dict[str, Guard]:
     """A guard for each input, and each result of torch's, that reaches such a layer, by name."""
     to_winograd = _copied_in_for(graph, rows, _mixes_pixels)
-    to_int8 = _copied_in_for(graph, rows, lambda row: row.precision == "int8")
+    # A network that states its own levels means whatever lies beyond them to be clipped.
+    is_calibrated = bool(ranges.layers or ranges.inputs)
+    to_int8 = _copied_in_for(graph, rows, lambda row: is_calibrated and row.precision == "int8")
     seen = dict(ranges.inputs) if any(row.precision == "int8" for row in rows) else {}
     # A file may hold no ranges of its inputs, and then only a gap can tell a fill value.
     unknown = set() if seen else to_int8 & {source.name for source in graph.inputs}

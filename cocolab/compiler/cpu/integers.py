@@ -12,7 +12,7 @@ from cocolab.graph.operators import weighted_inputs
 from cocolab.kernels.codes import Coding
 from cocolab.kernels.dot_product import Dot
 from cocolab.storage import Storage
-from cocolab.storage.integers import LARGEST_ACTIVATION, LARGEST_WEIGHT
+from cocolab.storage.integers import LARGEST_ACTIVATION, LARGEST_WEIGHT, Levels
 
 _LONGEST_FILTER = (2**31 - 1) // (LARGEST_ACTIVATION * LARGEST_WEIGHT)  # or a sum might overflow
 _WIDEST_WORD = 4  # channels, on any target
@@ -58,7 +58,8 @@ def codings_in(
             found.residuals[node.name] = served[residual]
 
     def wanted_by(reader: Node, name: str) -> set[Coding | None]:
-        if reader.name in pools:  # the largest code is the code of the largest value
+        # The largest code is the code of the largest value, and codes need no more rounding.
+        if reader.name in pools or reader.op == "quantise":
             return {found.results.get(reader.name)}
         if reader.name not in convolutions:
             return {None}
@@ -69,6 +70,8 @@ def codings_in(
     for node in reversed(graph.nodes) if found.inputs else ():
         wanted = {each for reader in readers[node.name] for each in wanted_by(reader, node.name)}
         shared = wanted.pop() if len(wanted) == 1 else None
+        if shared and node.op == "quantise" and shared.levels != Levels(**node.attrs):
+            continue
         if shared and shared.is_in_order and node.name not in graph.output_names:
             found.results[node.name] = shared
     return found

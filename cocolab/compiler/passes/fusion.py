@@ -17,12 +17,14 @@ LONGEST_CHAIN = 48
 _HALVING = {"taps": (2, 2), "stride": (2, 2), "padding": (0, 0, 0, 0), "dilation": (1, 1)}
 
 
-def fuse(graph: Graph, has_epilogue: Callable[[Node], bool]) -> Graph:
-    """Fuse into the nodes whose kernels have an epilogue."""
+def fuse(graph: Graph, has_epilogue: Callable[[Node], bool], *, rounds: bool = False) -> Graph:
+    """Fuse into the nodes whose kernels have an epilogue. `rounds` says if those can quantise."""
     readers, outputs = graph.readers(), graph.output_names
     nodes: dict[str, Node] = {}
     for node in graph.nodes:
-        for source in node.inputs:
+        # Any other rounding is free, as the layer then writes its result as codes.
+        stays = node.op == "quantise" and not (rounds and _is_an_addend(graph, readers[node.name]))
+        for source in () if stays else node.inputs:
             layer = nodes.get(source)
             alone = len(readers[source]) == 1 and source not in outputs
             if layer and alone and has_epilogue(layer) and (fused := _absorb(graph, layer, node)):
@@ -34,9 +36,20 @@ def fuse(graph: Graph, has_epilogue: Callable[[Node], bool]) -> Graph:
     return graph.rebuilt(nodes.values())
 
 
+def _is_an_addend(graph: Graph, readers: Sequence[Node]) -> bool:
+    """Whether a value with these readers goes only into a sum of pictures of several pixels."""
+    if [reader.op for reader in readers] != ["add"]:
+        return False
+    first, second = (graph.types[name] for name in readers[0].inputs)
+    return first == second and first.shape[2:] != (1, 1)
+
+
 def _absorb(graph: Graph, layer: Node, after: Node) -> Node | None:
     """Return the layer with the node after it in its epilogue, if it can go there."""
     takes, done = epilogue_of(layer), layer.attrs.keys()
+    if after.op == "quantise" and "rounding" in takes and done.isdisjoint(takes):
+        rounding = after.attrs["scale"], after.attrs["zero_point"]
+        return replace(layer, attrs={**layer.attrs, "rounding": rounding})
     if (
         after.op == "add"
         and len({graph.types[name] for name in after.inputs}) == 1

@@ -38,6 +38,7 @@ __all__ = [
     "run_checked",
     "run_node",
     "suits_a_kernel",
+    "unwrapped",
     "weight_of",
     "weighted_inputs",
     "weights_of",

@@ -50,8 +50,9 @@ class Operator:
     # A check for each attribute. None if only the compiler makes it, so that no file may hold it.
     attrs: Mapping[str, Check] | None = None
     is_elementwise = False
-    # What fusion may add to it, which it applies in this order: "residual" (the last input is
-    # added), "clamp" (a pair of bounds) and "pool" (the largest of each 2x2 square).
+    # What fusion may add to it, which it applies in this order: "rounding" (a scale and a zero
+    # point), "residual" (the last input is added), "clamp" (a pair of bounds) and "pool" (the
+    # largest of each 2x2 square).
     epilogue: tuple[str, ...] = ()
     weights: Weights | None = None
 

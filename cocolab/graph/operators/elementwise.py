@@ -11,6 +11,7 @@ from torch import Tensor
 from cocolab.graph.node import Node, Shape
 from cocolab.graph.operators.base import (
     DTYPE,
+    INT,
     NUMBER,
     Batched,
     Operator,
@@ -18,6 +19,30 @@ from cocolab.graph.operators.base import (
     require,
     tuple_of,
 )
+
+
+HIGHEST_CODE = 255
+
+
+def is_a_scale(scale: object) -> bool:
+    """Whether it is one that a kernel can multiply by another, and still have a normal float32."""
+    return type(scale) is float and 2.0**-60 <= scale <= 2.0**60
+
+
+def quantised(x: Tensor, scale: float, zero_point: int) -> Tensor:
+    """Round to 256 levels. Within their range a gradient passes straight through."""
+    if torch.onnx.is_in_onnx_export():
+        return _as_onnx_pair(x, scale, zero_point)
+    steps = (x / scale).clamp(-zero_point, HIGHEST_CODE - zero_point)
+    whole = steps.detach().round()
+    return (whole + (steps - steps.detach()) if steps.requires_grad else whole) * scale
+
+
+def _as_onnx_pair(x: Tensor, scale: float, zero_point: int) -> Tensor:
+    levels = torch.tensor(scale), torch.tensor(zero_point, dtype=torch.uint8)
+    for op, dtype in (("QuantizeLinear", torch.uint8), ("DequantizeLinear", x.dtype)):
+        x = torch.onnx.ops.symbolic(f"::{op}", (x, *levels), dtype=dtype, shape=x.shape)
+    return x
 
 
 @dataclass(frozen=True)
@@ -77,6 +102,15 @@ class Clamp(Elementwise):
         return values[0].clamp(*node.attrs["clamp"])
 
 
+class Quantise(Elementwise):
+    """Rounds to the nearest of the 256 levels `scale * (code - zero_point)`, as a QDQ pair does."""
+
+    attrs = {"scale": is_a_scale, "zero_point": lambda n: INT(n) and 0 <= n <= HIGHEST_CODE}
+
+    def run(self, node: Node, *values: Tensor) -> Tensor:
+        return quantised(values[0], **node.attrs)
+
+
 class Power(Elementwise):
     attrs = {"exponent": NUMBER}
 
@@ -127,6 +161,7 @@ ELEMENTWISE: dict[str, Elementwise] = {
     "sigmoid": Elementwise(torch.sigmoid, "Sigmoid", steady=False),
     "pow": Power(torch.pow, "Pow", takes="numbers", steady=False),
     "clamp": Clamp(torch.clamp, "Clip"),
+    "quantise": Quantise(quantised, ""),  # ONNX spells it with two operators
     "cast": Cast(torch.Tensor.to, "Cast", takes="any"),
     "where": Where(torch.where, "Where", 3, "any"),
     "eq": Elementwise(torch.eq, "Equal", 2, "any", commutes=True, compares=True),

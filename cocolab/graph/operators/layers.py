@@ -25,6 +25,7 @@ from cocolab.graph.operators.base import (
     require,
     tuple_of,
 )
+from cocolab.graph.operators.elementwise import quantised
 from cocolab.graph.operators.weights import COLUMNS, FILTERS, ROWS, Weights
 from cocolab.graph.sizes import may_equal
 from cocolab.graph.windows import Window, windows
@@ -63,6 +64,8 @@ class Weighted(Layer):
     def run(self, node: Node, *values: Tensor) -> Tensor:
         x, weight, bias, residual = weighted_inputs(node, values)
         result = self.product(node, x, weight, bias)
+        if "rounding" in node.attrs:
+            result = quantised(result, *node.attrs["rounding"])
         if residual is not None:
             result = result + residual
         if "clamp" in node.attrs:
@@ -77,7 +80,7 @@ class Weighted(Layer):
 
 class Conv2d(Weighted):
     attrs = {**_SLIDING, "groups": INT}
-    epilogue = ("residual", "clamp", "pool")
+    epilogue = ("rounding", "residual", "clamp", "pool")
     weights = Weights((1,), FILTERS, may_be_sparse=True)
 
     def product_shape(self, node: Node, x: Shape, weight: Shape) -> Shape:
@@ -102,7 +105,7 @@ class Winograd2d(Weighted):
     """A 3x3 layer with its weight in the Winograd domain. It is no convolution once pruned."""
 
     attrs = {"padding": tuple_of(INT, 4)}
-    epilogue = ("residual", "clamp", "pool")
+    epilogue = ("rounding", "residual", "clamp", "pool")
     # The transforms would multiply the error of rounding a filter's places to one scale.
     weights = Weights((1,), None, may_be_sparse=True)
 

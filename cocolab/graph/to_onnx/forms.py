@@ -81,6 +81,13 @@ class Forms:
             ends = [None if end is None else self.number(node, end) for end in ends]
         return self.emit("Clip", *self.inputs(node), min=ends[0], max=ends[1])
 
+    def _quantise(self, node: Node) -> str:
+        scale = torch.tensor(node.attrs["scale"])
+        zero_point = torch.tensor(node.attrs["zero_point"], dtype=torch.uint8)
+        levels = list(map(self.writer.constant, (scale, zero_point)))
+        codes = self.emit("QuantizeLinear", *self.inputs(node), *levels)
+        return self.emit("DequantizeLinear", codes, *levels)
+
     def _pow(self, node: Node) -> str:
         return self.emit("Pow", *self.inputs(node), Y=self.number(node, node.attrs["exponent"]))
 

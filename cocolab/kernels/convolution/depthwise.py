@@ -60,6 +60,7 @@ class DepthwiseArguments(NamedTuple):
     chunk_planes: int
     rounding: Floats = NO_TABLE
     restoring: Floats = NO_TABLE
+    sum_levels: Floats = NO_TABLE
     zero_word: int = 0  # these three are only for int8: see `scaling_arguments`
     starts: Int32s = np.zeros(0, np.int32)
     scales: Floats = NO_TABLE
@@ -212,11 +213,11 @@ class DepthwiseMethod(Method):
             outputs,
             masked,
             lines_first=bool(along) != schedule.filters_first,
-            epilogue=Epilogue.for_tensors(result, residual),
+            epilogue=Epilogue.for_tensors(result, residual, layer.rounding),
             **self.generator_fields(layer),
         )
         steps = result.layout.row_stride, result.layout.grid.lanes
-        epilogue = epilogue_arguments(layer.clamp, result, residual)
+        epilogue = epilogue_arguments(layer.clamp, result, residual, layer.rounding)
         epilogue["result_pitch"] = steps[across]
         work = kernel.filters * weight[0].size * layer.tile[0] * layer.tile[1]
         chunks, chunk_planes = share_out(len(planes), work, threads, schedule.chunks)

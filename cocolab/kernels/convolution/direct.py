@@ -72,6 +72,7 @@ class ConvolutionArguments(NamedTuple):
     chunk_runs: Int32s  # which two
     rounding: Floats = NO_TABLE
     restoring: Floats = NO_TABLE
+    sum_levels: Floats = NO_TABLE
     zero_word: int = 0  # these three are only for int8: see `scaling_arguments`
     starts: Int32s = np.zeros(0, np.int32)
     scales: Floats = NO_TABLE

@@ -161,7 +161,7 @@ class DirectMethod(Method):
 
 def default_schedule(layer: Layer, target: Target) -> Schedule:
     """The cheapest register tile, with its blocks of channels."""
-    alike = replace(layer, name="", kept=0, input=(), residual=False, clamp=None)
+    alike = replace(layer, name="", kept=0, input=(), residual=False, clamp=None, rounding=None)
     return _blocked(layer, _cheapest(alike, target), target)
 
 

@@ -65,7 +65,7 @@ def direct_steps(
 ) -> list[Step]:
     """A step for each of the layer's groups, for the first slice of the batch."""
     bias, source, result, residual, _ = operands
-    kernel = replace(kernel, epilogue=Epilogue.for_tensors(result, residual))
+    kernel = replace(kernel, epilogue=Epilogue.for_tensors(result, residual, layer.rounding))
     if layer.groups == 1:
         return [_step(layer, storage, operands, kernel, pack)]
     filters, channels = layer.weight[0] // layer.groups, layer.weight[1]
@@ -111,7 +111,7 @@ def _step(
         *layout.lines(0, layer.windows[0], layer.walked[0]),
         *layout.lines(1, layer.windows[1], layer.walked[1]),
         patch_rows=np.array(kernel.patch.down.sources, np.int64),
-        **epilogue_arguments(layer.clamp, result, residual) | packed.scaling,
+        **epilogue_arguments(layer.clamp, result, residual, layer.rounding) | packed.scaling,
         bias=np.pad(bias, (0, -filters % schedule.filters)),
         weights=packed.weights,
         cells=packed.cells,

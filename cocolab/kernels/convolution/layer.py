@@ -59,6 +59,7 @@ class Layer:
     levels: Levels | None = None  # ...and what its input is rounded to,
     sum_bits: int = 0  # ...and how many bits its sums may come to.
     square: int = 0  # The side of a square of outputs, if its weight is Winograd's U.
+    rounding: Levels | None = None  # What its sums are rounded to, before the residual is added.
 
     @property
     def costs(self) -> FormatCosts:
@@ -106,4 +107,6 @@ class Layer:
             del fields["levels"]["gains"]
         if not self.square:
             del fields["square"]
+        if not self.rounding:
+            del fields["rounding"]
         return yaml.safe_dump(fields, sort_keys=False, default_flow_style=None, width=100)

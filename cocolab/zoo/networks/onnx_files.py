@@ -6,6 +6,7 @@ from pathlib import Path
 from torch import nn
 
 from cocolab.graph import Graph, Node, TensorType
+from cocolab.graph.rewriting.roundings import with_roundings
 from cocolab.graph.rewriting.rules import RULES
 from cocolab.graph.simplifier import Simplifier, bound
 from cocolab.graph.to_module import as_module
@@ -17,7 +18,7 @@ _TO_SEE_LAYERS = ("fold_constants", "same_shape", "product_to_linear")
 
 
 def load(path: Path) -> nn.Module:
-    graph = Simplifier([RULES[name] for name in _TO_SEE_LAYERS])(bound(path))
+    graph = Simplifier([RULES[name] for name in _TO_SEE_LAYERS])(with_roundings(bound(path)))
     graph = _with_biases(replace(graph, traced=None))
     model = as_module(graph)
     for weight in model.parameters():  # safetensors takes no transposed matrix

@@ -27,6 +27,7 @@ from cocolab.kernels.operators.matrix import Operands, matrix_step
 from cocolab.kernels.operators.matrix_int8 import int8_matrix_steps
 from cocolab.runtime.own_kernel import own_step
 from cocolab.storage import Dense, Fkw
+from cocolab.storage.integers import Levels
 from cocolab.tuning.task import Task
 
 _HALVING = (Window(taps=2, stride=2),) * 2
@@ -184,6 +185,7 @@ def _layer(cpu: CpuLowering, node: Node, writes: Layout) -> Layer:
         tile=writes.tile,
         groups=node.attrs.get("groups", 1),
         square=_square(cpu, node),
+        rounding=Levels(*node.attrs["rounding"]) if "rounding" in node.attrs else None,
     )
 
 

@@ -10,6 +10,7 @@ from cocolab.compiler.cpu.program import CpuProgram
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.formulas import Read, formula_of
 from cocolab.compiler.limits import Verdict, always, require, takes_types
+from cocolab.compiler.passes.fusion import as_loop
 from cocolab.graph import Graph, Node
 from cocolab.graph.node import Shape
 from cocolab.graph.operators import UNBOUNDED
@@ -65,6 +66,14 @@ def _loop(cpu: CpuLowering, node: Node) -> str:
     settings = walk, cpu.lanes, cpu.threads, coding
     program.append(loop_step(formula.instructions, operands, written, *settings))
     return "loop"
+
+
+def _quantise(cpu: CpuLowering, node: Node) -> str:
+    """Leave the rounding to the layers around it, if all its readers take codes."""
+    if node.name not in cpu.codings.results:
+        return _loop(cpu, as_loop(cpu.graph, [node]))
+    cpu.program.define(node.name, cpu.program.stored(node.inputs[0]))
+    return "codes"
 
 
 def _source(graph: Graph, operand: Read | float, rank: int) -> Source:
@@ -155,5 +164,6 @@ def _repeated(constant: np.ndarray, shape: Shape) -> np.ndarray:
 LOWERERS = {
     "add": CpuLowerer(_takes_sum, _map, Tiles.KEEPS, is_cheap=True),
     "clamp": CpuLowerer(takes_types, _map, Tiles.KEEPS, is_cheap=True),
+    "quantise": CpuLowerer(takes_types, _quantise, Tiles.KEEPS),
     "loop": CpuLowerer(always, _loop, Tiles.KEEPS),
 }

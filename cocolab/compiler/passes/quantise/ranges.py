@@ -5,10 +5,11 @@ from typing import NamedTuple
 
 import torch
 
+from cocolab.compiler.passes.quantise.stated import stated_levels
 from cocolab.compiler.passes.quantise.weights import RoundedWeights
 from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.operators import WEIGHTED, suits_a_kernel
-from cocolab.storage.integers import Levels
+from cocolab.storage.integers import Levels, exact_filters
 
 _IN_THE_CACHE = 2**16  # weights
 
@@ -79,7 +80,25 @@ def calls_by_site(graph: Graph) -> dict[Site, list[Node]]:
 
 
 def ranges_by_node(graph: Graph, calibration: Ranges) -> dict[str, Range]:
-    """Find the range of each call. One that met no data, or only zeros, stays in float32."""
+    """Find the range of each call: the one that the network states, or else calibration's.
+
+    Stated levels serve a layer whose weights are codes, so that int8 changes nothing in it.
+    """
+    found, stated = _calibrated(graph, calibration), stated_levels(graph)
+    for site, nodes in calls_by_site(graph).items() if stated else ():
+        for node in (node for node in nodes if node.inputs[0] in stated):
+            weight, known = graph.constants[node.inputs[1]].numpy(), found.get(node.name)
+            # A draft's weights are yet to be rounded, and a Winograd layer's keep 16 bits.
+            is_exempt = known and (calibration.made_up_except is not None or node.op == "winograd2d")
+            if is_exempt or exact_filters(weight, tuple(range(1, weight.ndim))):
+                shifts = known.shifts if known else (0.0,) * len(weight)
+                low, high = stated[node.inputs[0]].ends
+                found[node.name] = Range(site, low, high, shifts, serves_residuals=True)
+    return found
+
+
+def _calibrated(graph: Graph, calibration: Ranges) -> dict[str, Range]:
+    """Find calibration's range for each call, unless it met no data or only zeros."""
     if (spared := calibration.made_up_except) is not None:
         return {
             node.name: Range(

@@ -56,6 +56,7 @@ class BroadcastArguments(NamedTuple):
     lane_pixels: Int32s
     rounding: Floats = NO_TABLE
     restoring: Floats = NO_TABLE
+    sum_levels: Floats = NO_TABLE
 
 
 @dataclass(frozen=True)

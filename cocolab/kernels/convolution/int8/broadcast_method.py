@@ -94,7 +94,7 @@ class BroadcastMethod(Method):
         schedule, (bias, source, result, residual, threads) = layer.schedule, operands
         assert schedule is not None
         kernel = replace(
-            self.kernel(layer, schedule), epilogue=Epilogue.for_tensors(result, residual)
+            self.kernel(layer, schedule), epilogue=Epilogue.for_tensors(result, residual, layer.rounding)
         )
         coding, filters = layer.coding, layer.weight[0]
         weights, tap_sums, scales = _packed(storage, coding, schedule.filters)
@@ -110,7 +110,7 @@ class BroadcastMethod(Method):
         arguments = BroadcastArguments(
             source.place(),
             source.layout.channel_stride,
-            **epilogue_arguments(layer.clamp, result, residual) | route._asdict(),
+            **epilogue_arguments(layer.clamp, result, residual, layer.rounding) | route._asdict(),
             bias=np.pad(bias, spare),
             scales=np.pad(scales * np.float32(coding.levels.scale), spare),
             starts=((coding.dot.offset - coding.levels.zero_point) * sums).astype(np.int32),

@@ -32,7 +32,7 @@ def largest_sums(sizes: np.ndarray, net: np.ndarray, zero_point: int) -> np.ndar
 @once_for_each_weight
 def sum_bits(storage: Storage, levels: Levels) -> int:
     """How many bits a layer's sums can come to, without the sign."""
-    codes, _ = rounded_weight(storage, levels.gains)
+    codes = rounded_weight(storage, levels.gains)[0].astype(np.int16)  # which has +128
     sizes, net = (each.sum((1, 2, 3), dtype=np.int32) for each in (np.abs(codes), codes))
     return int(largest_sums(sizes, net, levels.zero_point).max()).bit_length()
 

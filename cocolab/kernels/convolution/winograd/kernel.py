@@ -60,6 +60,7 @@ class WinogradArguments(NamedTuple):
     work: Int32s  # for each chunk: its first and last square, and block of filters
     rounding: Floats = NO_TABLE
     restoring: Floats = NO_TABLE
+    sum_levels: Floats = NO_TABLE
     # Only for integers:
     scales: Floats = NO_TABLE  # the worth of a unit of each filter's outputs
     multiplier: int = 1

@@ -69,6 +69,8 @@ def site_of(
     def only_reader(value: Node, op: str) -> Node | None:
         after = readers[value.name]
         alone = len(after) == 1 and value.name not in graph.output_names
+        if alone and after[0].op == "quantise" != op and after[0].attrs["zero_point"]:
+            return only_reader(after[0], op)  # as such a rounding changes little
         return after[0] if alone and after[0].op == op else None
 
     # BatchNorm works on the second axis, where a linear layer has its filters only in 2-D.
@@ -80,14 +82,19 @@ def site_of(
     shortcut = None
     total = only_reader(norm or node, "add")
     if total and len({graph.types[name] for name in total.inputs}) == 1:
-        (other,) = set(total.inputs) - {(norm or node).name}
+        own = norm or node
+        while own.name not in total.inputs:  # there are roundings in between
+            (own,) = readers[own.name]
+        (other,) = set(total.inputs) - {own.name}
         # Of two branches that are both pruned, the later one mends the earlier.
         if sources(graph.nodes, other).isdisjoint(unfitted):
             shortcut = other
 
     # Where a later branch mends this one, it is that branch which faces the ReLU.
-    clamp = only_reader(total if total and shortcut else norm or node, "clamp")
+    last = total if total and shortcut else norm or node
+    clamp, levels = only_reader(last, "clamp"), only_reader(last, "quantise")
     rectified = clamp is not None and clamp.attrs["clamp"][0] == 0
+    rectified |= levels is not None and levels.attrs["zero_point"] == 0  # a ReLU, in a QDQ file
 
     offsets = [*node.inputs[2:], *(norm.inputs[3:4] if norm else ())]
     offset = next((name for name in offsets if name in private), None)
