@@ -20,7 +20,13 @@ from cocolab.kernels.dot_product import Dot, splat_integer
 from cocolab.kernels.vectors import Lanes
 from cocolab.storage import Storage
 from cocolab.storage.caching import once_for_each_weight
-from cocolab.storage.integers import LARGEST_ACTIVATION, Levels, exact_filters, round_filters, with_gains
+from cocolab.storage.integers import (
+    LARGEST_ACTIVATION,
+    Levels,
+    exact_filters,
+    round_filters,
+    with_gains,
+)
 
 # From here on floats are whole numbers, so adding this rounds, and leaves a code in the low byte.
 _ROUNDER = 2.0**23

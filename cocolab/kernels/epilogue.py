@@ -39,7 +39,8 @@ def epilogue_arguments(
         arguments["restoring"] = residual.coding.restoring()
     if sum_levels:
         scale, low = sum_levels.scale, -sum_levels.zero_point
-        arguments["sum_levels"] = np.float32([1 / scale, low, low + LARGEST_ACTIVATION, scale])
+        numbers = [1 / scale, low, low + LARGEST_ACTIVATION, scale]
+        arguments["sum_levels"] = np.array(numbers, np.float32)
     return arguments
 
 

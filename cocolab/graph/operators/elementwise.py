@@ -20,7 +20,6 @@ from cocolab.graph.operators.base import (
     tuple_of,
 )
 
-
 HIGHEST_CODE = 255
 
 

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from cocolab.graph.folding import fold_constants
 from cocolab.graph.graph import Graph
-from cocolab.graph.operators import UNBOUNDED, suits_a_kernel
+from cocolab.graph.operators import suits_a_kernel
 from cocolab.graph.operators.elementwise import is_a_scale
 from cocolab.graph.rewriting.engine import rewrite
 from cocolab.graph.rewriting.rule import Rule
@@ -50,7 +50,7 @@ def rewritten(graph: Graph, name: str, functions: Mapping[str, Rewriter]) -> Gra
 
 
 def with_roundings(graph: Graph) -> Graph:
-    """Give a bound graph `quantise` nodes for its activations' pairs, and floats for its weights."""
+    """Give a bound graph `quantise` nodes for its activations, and floats for its weights."""
     if not any(node.op == DEQUANTIZE for node in graph.nodes):
         return graph
     return rewritten(fold_constants(graph, weights=False), "read_qdq", {DEQUANTIZE: _dequantised})
@@ -65,28 +65,34 @@ def _dequantised(value: Value) -> Value | None:
     if all(operand.is_constant for operand in value.operands):
         weight = value.run([operand.tensor for operand in value.operands])
         return Value.constant(weight, value.argument("x").name.removesuffix("_quantized"))
-    codes, (low, high) = value.argument("x"), UNBOUNDED
-    while codes.op in ("cast", "clamp") and codes.operands[0].dtype == codes.dtype:
-        least, most = codes.attrs.get("clamp", UNBOUNDED)  # as where there are only 7 bits
-        codes, low, high = codes.operands[0], max(low, least), min(high, most)
-    if codes.op != QUANTIZE or codes.dtype not in (torch.uint8, torch.int8) or low > high:
+    codes, bounds = _before_clips(value.argument("x"))
+    if codes.op != QUANTIZE or codes.dtype not in (torch.uint8, torch.int8):
         return None
     x, ours, theirs = codes.argument("x"), _levels(codes, "y"), _levels(value, "x")
-    if ours is None or theirs is None or not all(map(torch.equal, ours, theirs)):
+    if not (ours and theirs and all(map(torch.equal, ours, theirs)) and suits_a_kernel(x.type)):
         return None
-    if not suits_a_kernel(x.type) or x.type != value.type:
-        return None
-    scales, zero_points = ours
-    unsigned = zero_points - torch.iinfo(codes.dtype).min
+    (scales, zero_points), lowest = ours, torch.iinfo(codes.dtype).min
     if scales.numel() > 1:
-        is_whole = (low, high) == UNBOUNDED
-        return _by_channel(x, scales, unsigned) if is_whole else None
-    scale = float(scales)
+        return None if bounds else _by_channel(x, scales, zero_points - lowest)
+    scale, zero_point = float(scales), int(zero_points)
     if not is_a_scale(scale):
         return None
-    if (low, high) != UNBOUNDED:
-        x = Value.of("clamp", x, clamp=tuple((end - int(zero_points)) * scale for end in (low, high)))
-    return Value.of("quantise", x, scale=scale, zero_point=int(unsigned))
+    for pair in reversed(bounds):
+        x = Value.of("clamp", x, clamp=tuple((end - zero_point) * scale for end in pair))
+    return Value.of("quantise", x, scale=scale, zero_point=zero_point - lowest)
+
+
+def _before_clips(codes: Value) -> tuple[Value, list[tuple[int, int]]]:
+    """Look past what changes nothing, and past clips, which spell fewer than 8 bits."""
+    bounds = []
+    while codes.op in ("cast", "reshape", "onnx.Clip") and codes.operands[0].type == codes.type:
+        if codes.op == "onnx.Clip":
+            ends = codes.argument("min"), codes.argument("max")
+            if not all(end and end.is_constant for end in ends) or ends[0].tensor > ends[1].tensor:
+                break
+            bounds.append((int(ends[0].tensor), int(ends[1].tensor)))
+        codes = codes.operands[0]
+    return codes, bounds
 
 
 def _levels(call: Value, prefix: str) -> tuple[Tensor, Tensor] | None:

@@ -19,6 +19,7 @@ from tests.compiler.int8.qdq_files import (
     precisions,
     quantised,
 )
+from tests.export.support import answer, link, on_x86_linux, succeed
 
 X = pictures(seed=1)
 UNSIGNED = {"activation_type": QuantType.QUInt8, "per_channel": True}
@@ -81,7 +82,13 @@ def test_other_flags_give_the_files_answer(path, flags):
 
 
 def test_weights_that_int8_cannot_hold_run_in_float32(tmp_path):
-    path = quantised(mixed(), pictures(), tmp_path, weight_type=QuantType.QUInt8, **UNSIGNED)
+    path = quantised(
+        mixed(),
+        pictures(),
+        tmp_path,
+        weight_type=QuantType.QUInt8,
+        activation_type=QuantType.QUInt8,
+    )
     fast = cocolab.compile(path, X[:1], threads=1)
     assert "float32" in precisions(fast)
     assert_same_but_for_ties(one_by_one(fast, X), by_onnxruntime(path, X))
@@ -102,7 +109,7 @@ def test_a_product_of_tokens(tmp_path):
     [
         (0.03, 3, "Identity(q)"),
         (0.03, 64, "Clip(q, low, high)"),  # torch's 7 bits
-        ([0.01, 0.02, 0.03, 0.04], [100] * 4, "Identity(q)"),
+        ([0.01, 0.02, 0.03, 0.04], [100] * 4, "Cast<to=2>(q)"),
     ],
     ids=["plain", "clipped", "by channel"],
 )
@@ -143,6 +150,14 @@ def test_it_is_saved_and_loaded(fast, tmp_path):
     again = cocolab.load(tmp_path / "net.coco", threads=1)
     assert_all_in_int8(again)
     assert torch.equal(one_by_one(again, X), one_by_one(fast, X))
+
+
+@on_x86_linux
+def test_it_is_exported_to_c(path, fast, tmp_path):
+    fast.export(tmp_path)
+    program = link(tmp_path)
+    succeed(tmp_path, *program, "--runs", "0")  # its own check
+    assert torch.equal(answer(tmp_path, program, [X[:1]], fast(X[:1]))[0], fast(X[:1]))
 
 
 def test_as_a_module_it_gives_the_files_answer_and_has_gradients(path):

@@ -89,7 +89,9 @@ def ranges_by_node(graph: Graph, calibration: Ranges) -> dict[str, Range]:
         for node in (node for node in nodes if node.inputs[0] in stated):
             weight, known = graph.constants[node.inputs[1]].numpy(), found.get(node.name)
             # A draft's weights are yet to be rounded, and a Winograd layer's keep 16 bits.
-            is_exempt = known and (calibration.made_up_except is not None or node.op == "winograd2d")
+            is_exempt = known and (
+                calibration.made_up_except is not None or node.op == "winograd2d"
+            )
             if is_exempt or exact_filters(weight, tuple(range(1, weight.ndim))):
                 shifts = known.shifts if known else (0.0,) * len(weight)
                 low, high = stated[node.inputs[0]].ends

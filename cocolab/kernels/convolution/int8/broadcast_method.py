@@ -94,7 +94,8 @@ class BroadcastMethod(Method):
         schedule, (bias, source, result, residual, threads) = layer.schedule, operands
         assert schedule is not None
         kernel = replace(
-            self.kernel(layer, schedule), epilogue=Epilogue.for_tensors(result, residual, layer.rounding)
+            self.kernel(layer, schedule),
+            epilogue=Epilogue.for_tensors(result, residual, layer.rounding),
         )
         coding, filters = layer.coding, layer.weight[0]
         weights, tap_sums, scales = _packed(storage, coding, schedule.filters)

@@ -139,7 +139,15 @@ class IntegerMethod(DirectMethod):
         """The schedule for the layer as it is pruned, and the entries of a group of filters."""
         layer, target = problem.layer, problem.target
         alike = replace(
-            layer, name="", kept=0, input=(), residual=False, clamp=None, levels=None, sum_bits=0, rounding=None
+            layer,
+            name="",
+            kept=0,
+            input=(),
+            residual=False,
+            clamp=None,
+            levels=None,
+            sum_bits=0,
+            rounding=None,
         )
         tile = _cheapest(self, alike, target)
         entries = _entries(problem.storage, self, tile.filters, target.dot.width)

@@ -179,7 +179,9 @@ class WinogradMethod(Method):
     def steps(self, layer: Layer, storage: Storage, operands: Operands) -> list[Step]:
         schedule, (bias, source, result, residual, threads) = layer.schedule, operands
         assert schedule is not None
-        kernel = self.kernel(layer, schedule, epilogue=Epilogue.for_tensors(result, residual, layer.rounding))
+        kernel = self.kernel(
+            layer, schedule, epilogue=Epilogue.for_tensors(result, residual, layer.rounding)
+        )
         lanes, side, filters = source.layout.grid.lanes, kernel.side, layer.weight[0]
         sides = [ceil_div(length, side) * side for length in layer.tile]
         corners = np.array(list(product(*(range(0, length, side) for length in sides))), np.int32)
@@ -203,7 +205,9 @@ class WinogradMethod(Method):
             phases,
             *source.layout.lines(0, windows[0], sides[0]),
             *source.layout.lines(1, windows[1], sides[1]),
-            **epilogue_arguments(layer.clamp, result, residual, layer.rounding) | packed._asdict() | scaling,
+            **epilogue_arguments(layer.clamp, result, residual, layer.rounding)
+            | packed._asdict()
+            | scaling,
             bias=np.pad(bias, (0, -filters % _WHOLE_PLANES)),
             filters=filters,
             block_filters=block_filters,
