@@ -6,9 +6,11 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 
 from cocolab.compiler import coco_file
+from cocolab.compiler.as_operator import Operator
 from cocolab.compiler.backend import Build
 from cocolab.compiler.calibration.calibrating import calibrate
 from cocolab.compiler.calibration.samples import inputs_from
@@ -49,12 +51,18 @@ class Compiled:
         attach(self, card)
         self._signature = variants.traces[0].signature
         self._names = [source.name for source in variants.traces[0].inputs]
+        self._operator = Operator(variants)
         variants.tuned_runner(example)
         self._tuning = variants.reports()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
-        avoid_lost_threads()
         given = match(self._signature, (args, kwargs))
+        if torch.compiler.is_dynamo_compiling():
+            return self._operator([given[name] for name in self._names], self._run, given)
+        return self._run(given)
+
+    def _run(self, given: dict[str, Any]) -> Any:
+        avoid_lost_threads()
         inputs = {name: as_tensor(given[name]) for name in self._names}
         result = self._variants.runner(tuple(map(TensorType.of, inputs.values())))(inputs)
         if all(isinstance(value, np.ndarray) for value in given.values()):
@@ -192,7 +200,7 @@ def compile(
 ) -> Compiled:
     """Compile a network for inputs like `example`. Its zeros decide which kernels it gets.
 
-    `model` is a module, a `Graph` or the path of an ONNX file.
+    `model` is a module, an `ExportedProgram`, a `Graph` or the path of an ONNX file.
     `precision="int8"` needs `data`, from which it learns the range of each layer.
     A QDQ file states its own, and so runs in int8 unless `precision` says otherwise.
     The layers that `float32` names, by module paths or globs, are then not rounded.

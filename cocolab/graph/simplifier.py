@@ -1,4 +1,4 @@
-"""`simplify`: from a module, an ONNX file or a graph to a smaller graph."""
+"""`simplify`: from a module, an exported program, an ONNX file or a graph to a smaller graph."""
 
 import os
 from collections.abc import Collection, Iterable, Mapping, Sequence
@@ -7,19 +7,21 @@ from functools import cached_property
 from typing import Any
 
 from torch import nn
+from torch.export import ExportedProgram
 
 from cocolab.errors import InputError
 from cocolab.graph.graph import Graph
 from cocolab.graph.inputs import Free, declared_types, narrowed
 from cocolab.graph.node import TensorType, is_static
 from cocolab.graph.pytorch.dynamic_shapes import for_any_batch
+from cocolab.graph.pytorch.exported import import_exported, refuse_pt2
 from cocolab.graph.pytorch.tracing import general_graph, private_copy
 from cocolab.graph.rewriting.engine import rewrite
 from cocolab.graph.rewriting.rule import Rule
 from cocolab.graph.rewriting.rules import RULES
 from cocolab.support.options import refuse_unknown
 
-Model = nn.Module | Graph | str | os.PathLike[str]
+Model = nn.Module | ExportedProgram | Graph | str | os.PathLike[str]
 _MOST_ROUNDS = 8
 
 
@@ -82,12 +84,13 @@ class Simplified(Graph):
 
     simplifier: Simplifier = Simplifier()
     module: nn.Module | None = None  # a private copy of the one that it was traced from
+    is_exported: bool = False  # then its user has said which sizes are free
 
     @cached_property
     def general(self) -> Graph:
         if self.traced is None or self.input_types == declared_types(self.inputs):
             return _alone(self)
-        if self.opset is None and is_static(self.input_types):
+        if self.opset is None and not self.is_exported and is_static(self.input_types):
             return _alone(
                 self.simplifier(for_any_batch(self.traced, self.input_types, self.module))
             )
@@ -102,13 +105,16 @@ def imported(model: Model, example: Any = None) -> Graph:
     """The model as an unbound graph, with weights of its own."""
     if isinstance(model, Graph):
         return model.general
+    if isinstance(model, ExportedProgram):
+        return import_exported(model)
     if isinstance(model, str | os.PathLike):
+        refuse_pt2(model)
         from cocolab.graph.onnx.reading import read_onnx  # `onnx` is slow to import
 
         return read_onnx(model)
     if not isinstance(model, nn.Module):
         raise InputError(
-            "Expected a torch.nn.Module, a Graph or the path of an ONNX file, "
+            "Expected a torch.nn.Module, an ExportedProgram, a Graph or the path of an ONNX file, "
             f"not {type(model).__name__}."
         )
     return general_graph(model, example)
@@ -138,7 +144,7 @@ def simplify(
     rules: Iterable[Rule] = (),
     without: Collection[str] = (),
 ) -> Graph:
-    """Rewrite a module, a graph or an ONNX file until no rule fits.
+    """Rewrite a module, an `ExportedProgram`, a graph or an ONNX file until no rule fits.
 
     Without `fast_math` the result gives the same bits. A module needs an `example`, which also
     says for which shapes to count FLOPs; free dimensions stay free. `shapes` fixes them for good,
@@ -151,4 +157,5 @@ def simplify(
         module = private_copy(model)
         model = general_graph(module, example)
     graph = replace(bound(model, example, shapes), rewrites=[])
-    return _as(Simplified, simplifier(graph), simplifier=simplifier, module=module)
+    source = {"module": module, "is_exported": isinstance(model, ExportedProgram)}
+    return _as(Simplified, simplifier(graph), simplifier=simplifier, **source)

@@ -25,6 +25,7 @@ NormBase = nn.modules.batchnorm._NormBase
 COMPILED_MODULE = "_orig_mod"  # the attribute in which `torch.compile` keeps what it was given
 
 OpOverload = torch._ops.OpOverload
+OPERATORS = (OpOverload, torch._ops.OpOverloadPacket)
 HigherOrderOperator = torch._ops.HigherOrderOperator
 adaptive_avg_pool2d = torch.ops.aten._adaptive_avg_pool2d
 pack_padded_sequence = torch._pack_padded_sequence
@@ -40,6 +41,21 @@ def schema_of(operator: Any) -> Any:
 def version_of(tensor: Tensor) -> int:
     """Count the writes to a tensor."""
     return tensor._version
+
+
+def mark_copy_on_write(tensor: Tensor) -> None:
+    """Mark a tensor's memory until it is next asked for to be written. That then copies nothing,
+    as the clone is gone."""
+    torch._lazy_clone(tensor.detach())
+
+
+def is_copy_on_write(tensor: Tensor) -> bool:
+    return torch._C._is_cow_tensor(tensor)  # type: ignore[attr-defined]
+
+
+def is_shared(storage: torch.UntypedStorage) -> bool:
+    """Whether more than one tensor holds this memory. The storage object is a holder too."""
+    return torch._C._storage_Use_Count(storage._cdata) > 2
 
 
 def cpu_has_bfloat16() -> bool:
@@ -97,11 +113,42 @@ def remove_load_hooks(module: nn.Module, owner: object) -> None:
             del loaders[key]
 
 
-# torch.export
+# torch.compile
 
 
 def is_inside_torch_compile() -> bool:
     return torch._guards.TracingContext.try_get() is not None
+
+
+def is_module_state(tensor: Tensor) -> bool:
+    """Whether Dynamo found the tensor in a module, or it is a parameter."""
+    return isinstance(tensor, nn.Parameter) or hasattr(tensor, "_dynamo_static_input_type")
+
+
+def is_wrapped_number(placeholder: fx.Node) -> bool:
+    """Whether Dynamo passes a Python number in a tensor, as it does a float that may vary."""
+    return placeholder.meta["grapharg"].pass_arg_as_tensor
+
+
+def is_transforming() -> bool:
+    """Whether operators now do more than they say: cast, carry tangents, or map over a batch."""
+    has_tangents = torch.autograd.forward_ad._current_level >= 0
+    is_functorch = torch._C._are_functorch_transforms_active()
+    return has_tangents or is_functorch or torch.is_autocast_enabled("cpu")
+
+
+def break_graph(reason: str) -> None:
+    """End the graph that Dynamo is tracing. With `fullgraph=True`, fail for this reason."""
+    torch._dynamo.graph_break(msg=reason)
+
+
+def constant_while_tracing(function: Callable[..., Any]) -> Callable[..., Any]:
+    """As `torch.compiler.assume_constant_result`, which would take a second to import Dynamo."""
+    function._dynamo_marked_constant = True  # type: ignore[attr-defined]
+    return function
+
+
+# torch.export
 
 
 def sizes_may_be_one() -> contextlib.AbstractContextManager[None]:
@@ -127,9 +174,9 @@ def updating_signature(program: Any) -> contextlib.AbstractContextManager[None]:
     return program.graph_module._set_replace_hook(program.graph_signature.get_replace_hook())
 
 
-def has_guard_code(program: Any) -> bool:
-    """Whether an exported program has conditions on its sizes that are not among its nodes."""
-    return bool(getattr(program, "_guards_code", None))
+def guard_code(program: Any) -> list[str]:
+    """List, as Python, an exported program's conditions on sizes that are not among its nodes."""
+    return list(program._guards_code or ())
 
 
 @contextlib.contextmanager

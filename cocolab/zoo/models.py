@@ -9,6 +9,7 @@ from pathlib import Path
 from torch import nn
 
 from cocolab.errors import CocolabWarning, InputError
+from cocolab.graph.pytorch.exported import refuse_pt2
 from cocolab.support.options import suggest
 from cocolab.zoo.cards import ModelCard, attach, describe
 from cocolab.zoo.networks import checkpoints, factories, hub, onnx_files, transformer_models
@@ -111,6 +112,7 @@ def _from_factory(file: Path, factory: str, weights: Path | None) -> nn.Module:
 
 def _refuse_unless_hub_id(name: str) -> None:
     suffix = Path(name).suffix.lower()
+    refuse_pt2(name)
     if suffix == ".py":
         raise InputError(f"Name the function or class that builds the network: {name}:factory.")
     if suffix == ".coco":

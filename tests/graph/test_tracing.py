@@ -59,9 +59,9 @@ def test_a_random_network_keeps_its_free_batch():
 
 
 @pytest.mark.parametrize("entry", [cocolab.compile, cocolab.simplify])
-def test_a_backend_of_torch_compile_is_refused_and_spoils_nothing(entry):
+def test_tracing_inside_a_backend_of_torch_compile_is_refused_and_spoils_nothing(entry):
     network, x = nn.Linear(3, 4).eval(), torch.randn(2, 3)
-    with pytest.raises(Exception, match=r"cannot be a backend of torch\.compile"):
+    with pytest.raises(Exception, match=r"backend='cocolab'"):
         torch.compile(network, backend=lambda graph, inputs: entry(graph.eval(), inputs))(x)
     assert_matches(entry(network, x)(x), network(x))
 

@@ -17,10 +17,11 @@ from cocolab.graph.calls.torch_calls import GUARD
 from cocolab.graph.graph import Graph
 from cocolab.graph.inputs import Free, Input, free_names
 from cocolab.graph.node import Node, Ref, TensorType
-from cocolab.graph.pytorch.guards import UNSTATED, dropped_guards
+from cocolab.graph.pytorch.guards import dropped_guards
 from cocolab.graph.pytorch.in_place import out_of_place_name
+from cocolab.graph.pytorch.recomposing import recomposed
 from cocolab.graph.signature import Arguments
-from cocolab.support.torch_private import OpOverload, has_guard_code, pytree, schema_of
+from cocolab.support.torch_private import OpOverload, pytree, schema_of
 
 _PYTHON_NAMES = {function: name for name, function in torch_calls.PYTHON_FUNCTIONS.items()}
 
@@ -46,7 +47,8 @@ _SYNONYMS = {
 
 
 def import_program(program: Any, arguments: Arguments) -> Graph:
-    _refuse_hidden_conditions(program)
+    """The program's graph. Conditions that it keeps as Python source are the caller's concern."""
+    _refuse_state(program)
     leaves, nesting = pytree.tree_flatten(arguments)
     stored = {**program.state_dict, **program.constants}
     placeholders = program.graph.find_nodes(op="placeholder")
@@ -79,7 +81,7 @@ def import_program(program: Any, arguments: Arguments) -> Graph:
     for node in program.graph.nodes:
         if node.op == "call_function":
             values[node] = Ref(f"%{node.name}")
-            nodes[values[node].name] = _plain_batch_norm(_call(node, values), nodes)
+            nodes[values[node].name] = recomposed(_call(node, values), nodes)
             nodes |= {guard.name: guard for guard in _squeeze_guards(node, values)}
         elif node.op == "get_attr":
             values[node] = None  # a nested graph; the call that takes it is refused
@@ -128,13 +130,10 @@ def _type(node: fx.Node, symbols: set[str]) -> Any:
         return None
 
 
-def _refuse_hidden_conditions(program: Any) -> None:
+def _refuse_state(program: Any) -> None:
     for spec in program.graph_signature.output_specs:
         if spec.kind not in (OutputKind.USER_OUTPUT, OutputKind.USER_INPUT_MUTATION):
             raise InputError(f"The network changes {spec.target!r} when it runs; pass state in.")
-    free = any(not symbol.is_number for symbol in program.range_constraints)
-    if free and has_guard_code(program):
-        raise InputError(UNSTATED)
 
 
 def _input(node: fx.Node, ranges: Any) -> Input:
@@ -142,8 +141,6 @@ def _input(node: fx.Node, ranges: Any) -> Input:
         if isinstance(size, int) or size.node.expr.is_number:
             return int(size)
         symbol = size.node.expr
-        if not symbol.is_Symbol:
-            raise InputError(f"A size of {node.name!r} is the expression {symbol}.")
         least, most = ranges[symbol].lower, ranges[symbol].upper
         return Free(str(symbol), int(least), int(most) if most.is_Integer else None)
 
@@ -159,9 +156,7 @@ def _call(node: fx.Node, values: dict[fx.Node, Any]) -> Node:
         return Node.call(name, _PYTHON_NAMES[node.target], {"args": args}, layer)
     if not isinstance(node.target, OpOverload):
         raise InputError(f"Layer {layer or node.name!r} calls {node.target}, which is no operator.")
-    schema = schema_of(node.target).arguments
-    arguments = {a.name: a.default_value for a in schema if a.has_default_value()}
-    arguments |= dict(zip((a.name for a in schema), args, strict=False)) | kwargs
+    arguments = arguments_by_name(node.target, args, kwargs)
     op = out_of_place_name(node)
     if op == "cocolab.winograd2d.default":
         *operands, padding = arguments.values()
@@ -169,6 +164,13 @@ def _call(node: fx.Node, values: dict[fx.Node, Any]) -> Node:
         return Node(name, "winograd2d", reads, {"padding": tuple(padding)}, layer)
     op, renamed = _SYNONYMS.get(op, (op, {}))
     return Node.call(name, op, {renamed.get(key, key): v for key, v in arguments.items()}, layer)
+
+
+def arguments_by_name(target: Any, args: Any, kwargs: Any) -> dict[str, Any]:
+    """All the arguments of a call of an operator, with the defaults filled in."""
+    schema = schema_of(target).arguments
+    defaults = {a.name: a.default_value for a in schema if a.has_default_value()}
+    return defaults | dict(zip((a.name for a in schema), args, strict=False)) | kwargs
 
 
 def _squeeze_guards(node: fx.Node, values: dict[fx.Node, Any]) -> Iterator[Node]:
@@ -195,14 +197,3 @@ def _plain(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _plain(item) for key, item in value.items()}
     return [_plain(item) for item in value] if isinstance(value, list | tuple) else value
-
-
-def _plain_batch_norm(node: Node, earlier: dict[str, Node]) -> Node:
-    """Restore the plain BatchNorm, which functionalising makes the first of three results."""
-    if node.op != "operator.getitem" or node.attrs["args"][1] != 0:
-        return node
-    source = earlier.get(node.inputs[0])
-    if source is None or source.op != "aten._native_batch_norm_legit_no_training.default":
-        return node
-    arguments = {**source.attrs, "training": False, "cudnn_enabled": False}
-    return Node.call(node.name, "aten.batch_norm.default", arguments, source.layer)

@@ -1,10 +1,12 @@
 """Restores the guards on sizes that a trace relied on, and that are not among its nodes.
 
 `torch.export` drops any that has a float, as `int(height * 0.5) > 1` has, and says nothing.
+Unless it is asked otherwise, it keeps the others beside the graph, as Python source.
 """
 
+import ast
 import functools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cocolab.errors import InputError
@@ -38,33 +40,101 @@ _FUNCTIONS = {
     "CeilToInt": "math.ceil",
     "RoundToInt": "builtins.round",
 }
+# By the names of `ast`'s classes, and of the functions that the source calls.
+_IN_SOURCE = {
+    **{name: f"operator.{name.lower()}" for name in ("Add", "Sub", "FloorDiv", "Mod", "Pow")},
+    **{name: f"operator.{name.lower()}" for name in ("Eq", "Lt", "Gt")},
+    **{name: name for name in ("math.floor", "math.ceil", "math.trunc")},
+    **{name: name for name in ("torch.sym_float", "torch.sym_min", "torch.sym_max")},
+    "Mult": "operator.mul",
+    "Div": "operator.truediv",
+    "USub": "operator.neg",
+    "NotEq": "operator.ne",
+    "LtE": "operator.le",
+    "GtE": "operator.ge",
+    "And": "operator.and_",
+    "Or": "operator.or_",
+    "Not": "torch.sym_not",
+    "min": "torch.sym_min",
+    "max": "torch.sym_max",
+    "round": "builtins.round",
+}
 UNSTATED = "The trace holds only under conditions that are not in its graph."
 
 
-def dropped_guards(program: Any, inputs: Sequence[Input]) -> list[Node]:
-    """Nodes that work out each such condition from the inputs' sizes, and assert it."""
-    nodes: list[Node] = []
+class _Conditions:
+    """Collects nodes that work out conditions from the inputs' sizes, and assert them."""
 
-    def call(op: str, **arguments: Any) -> Ref:
-        nodes.append(Node.call(f"%condition.{len(nodes)}", op, arguments))
-        return Ref(nodes[-1].name)
+    def __init__(self, stem: str) -> None:
+        self._stem, self.nodes = stem, list[Node]()
+
+    def call(self, op: str, /, **arguments: Any) -> Ref:
+        self.nodes.append(Node.call(f"%{self._stem}.{len(self.nodes)}", op, arguments))
+        return Ref(self.nodes[-1].name)
+
+    def apply(self, op: str | None, first: Any, *others: Any) -> Ref:
+        if op is None:
+            raise InputError(UNSTATED)
+        if not others:
+            return self.call(op, args=[first])
+        return functools.reduce(lambda a, b: self.call(op, args=[a, b]), others, first)
+
+    def require(self, truth: Any, condition: object) -> None:
+        message = f"Runtime assertion failed for expression {condition} on node 'condition'"
+        self.call(GUARD, self=truth, assert_msg=message)
+
+
+def dropped_guards(program: Any, inputs: Sequence[Input]) -> list[Node]:
+    """Nodes for the conditions that have a float."""
+    conditions = _Conditions("condition")
 
     def value_of(expression: Any) -> Any:
         if expression.is_Number:
             return int(expression) if expression.is_Integer else float(expression)
         if expression.is_Symbol:
-            return call("aten.sym_size.int", **_side_named(str(expression), inputs))
+            return conditions.call("aten.sym_size.int", **_side_named(str(expression), inputs))
         if (op := _FUNCTIONS.get(type(expression).__name__)) is None:
             raise InputError(UNSTATED)
-        first, *others = map(value_of, expression.args)
-        if not others:
-            return call(op, args=[first])
-        return functools.reduce(lambda a, b: call(op, args=[a, b]), others, first)
+        return conditions.apply(op, *map(value_of, expression.args))
 
     for condition in _dropped(program):
-        message = f"Runtime assertion failed for expression {condition} on node 'condition'"
-        call(GUARD, self=value_of(condition), assert_msg=message)
-    return nodes
+        conditions.require(value_of(condition), condition)
+    return conditions.nodes
+
+
+def written_guards(sources: Sequence[str], inputs: Mapping[str, Ref]) -> list[Node]:
+    """Nodes for conditions such as `L['x'].size()[2] % 2 == 0`, which are read and never run."""
+    conditions = _Conditions("guard")
+
+    def value_of(tree: ast.expr) -> Any:
+        match tree:
+            case ast.Constant(number):
+                return number
+            case ast.Subscript(ast.Call(ast.Attribute(tensor, "size")), ast.Constant(axis)):
+                if (source := inputs.get(ast.unparse(tensor))) is not None:
+                    return conditions.call("aten.sym_size.int", self=source, dim=axis)
+            case ast.BinOp(left, op, right) | ast.Compare(left, [op], [right]):
+                return applied(type(op).__name__, left, right)
+            case ast.UnaryOp(op, operand):
+                return applied(type(op).__name__, operand)
+            case ast.BoolOp(op, operands):
+                return applied(type(op).__name__, *operands)
+            case ast.Call(function, [_, *_] as operands):
+                return applied(ast.unparse(function), *operands)
+        raise InputError(UNSTATED)
+
+    def applied(name: str, *operands: ast.expr) -> Ref:
+        return conditions.apply(_IN_SOURCE.get(name), *map(value_of, operands))
+
+    for source in sources:
+        try:
+            conditions.require(value_of(ast.parse(source, mode="eval").body), source)
+        except InputError:
+            raise InputError(
+                f"The program holds only where {source}, which cocolab cannot check. "
+                "Give the module itself, or export it with fewer dynamic dimensions."
+            ) from None
+    return conditions.nodes
 
 
 def _dropped(program: Any) -> list[Any]:

@@ -25,12 +25,18 @@ def without_hidden_writes(program: Any) -> Any:
     nested = any(isinstance(node.target, HigherOrderOperator) for node in calls)
     if not nested and all(_writes_unseen(node) for node in calls if _writes(node)):
         return program
-    for node in calls:
-        # An idle dropout returns its very input, but the rewrite would take it for a copy.
-        if _kind(node).endswith("dropout") and node.args[2:] == (False,):
+    # An idle dropout returns its very input, but the rewrite would take it for a copy.
+    dropouts = (node for node in calls if _kind(node).endswith("dropout"))
+    idle = {node: (node.target, node.args) for node in dropouts if node.args[2:] == (False,)}
+    try:
+        for node in idle:
             node.target, node.args = torch.ops.aten.alias.default, node.args[:1]
-    program.graph_module.recompile()
-    return program.run_decompositions({})
+        program.graph_module.recompile()
+        return program.run_decompositions({})
+    finally:  # the program may be the user's
+        for node, (target, args) in idle.items():
+            node.target, node.args = target, args
+        program.graph_module.recompile()
 
 
 def out_of_place_name(node: fx.Node) -> str:

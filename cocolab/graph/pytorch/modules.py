@@ -21,6 +21,8 @@ CARD = "cocolab_card"
 
 
 def require_module(module: object) -> None:
+    if isinstance(module, torch.export.ExportedProgram):
+        raise InputError("Expected a torch.nn.Module. Give cocolab.simplify(program).to_module().")
     if not isinstance(module, nn.Module):
         raise InputError(f"Expected a torch.nn.Module, not {type(module).__name__}.")
 

@@ -25,6 +25,7 @@ from cocolab.graph.node import TensorType
 from cocolab.graph.operators import is_random
 from cocolab.graph.pytorch.agreement import Answer, agree, answer, fresh, with_noise
 from cocolab.graph.pytorch.from_torch import import_program
+from cocolab.graph.pytorch.guards import UNSTATED
 from cocolab.graph.pytorch.in_place import without_hidden_writes
 from cocolab.graph.pytorch.modules import declaring, plain_copy, require_eval
 from cocolab.graph.pytorch.sequence_layers import (
@@ -113,7 +114,7 @@ def trace(module: nn.Module, arguments: Arguments, freedom: Freedom | None = Non
     arguments = leading_by_position(module, *arguments)
     tensors = (leaf for leaf in pytree.tree_leaves(arguments) if isinstance(leaf, Tensor))
     freedom = freedom or usual_freedom(module, list(map(TensorType.of, tensors)))
-    with _tracing() as said:
+    with tracing() as said:
         graph = _freest(module, arguments, freedom)
         if any("assigned during export" in str(warning.message) for warning in said):
             _refuse_memory(module, arguments)
@@ -123,7 +124,7 @@ def trace(module: nn.Module, arguments: Arguments, freedom: Freedom | None = Non
 def refuse_changes(module: nn.Module, graph: Graph, arguments: Arguments) -> None:
     """Refuse a module that its trace no longer fits. A copy shares its global variables."""
     probe = with_noise(arguments)
-    with _tracing():
+    with tracing():
         if _contradicts(graph, answer(graph, probe), _answer_of_module(module, probe)):
             raise InputError(
                 "The network has changed since it was compiled, in something that it reads from "
@@ -132,7 +133,8 @@ def refuse_changes(module: nn.Module, graph: Graph, arguments: Arguments) -> Non
 
 
 @contextlib.contextmanager
-def _tracing() -> Iterator[list[warnings.WarningMessage]]:
+def tracing() -> Iterator[list[warnings.WarningMessage]]:
+    """Put torch in the state that an export needs, and collect its warnings."""
     with (
         EXCLUSIVE,
         torch_private.clearing_export_caches(),
@@ -153,8 +155,8 @@ def _refuse_torch_compile() -> None:
     """Refuse to export inside torch.compile, whose symbolic sizes that would spoil for good."""
     if torch_private.is_inside_torch_compile():
         raise InputError(
-            "cocolab cannot be a backend of torch.compile, which passes the weights as inputs, so "
-            "that no kernel could use them. Call cocolab.compile(model, example) in its place."
+            "A network cannot be traced while torch.compile is tracing. To make cocolab its "
+            "backend, write torch.compile(model, backend='cocolab')."
         )
 
 
@@ -219,9 +221,16 @@ def _fixed(module: nn.Module, arguments: Arguments) -> Graph:
 
 def _imported(program: Any, arguments: Arguments) -> Graph:
     try:
+        _refuse_unstated_conditions(program)
         return import_program(program, arguments)
     finally:
         torch_private.free_symbolic_sizes(program)
+
+
+def _refuse_unstated_conditions(program: Any) -> None:
+    free = [size for size in program.range_constraints if not size.is_number]
+    if (free and torch_private.guard_code(program)) or not all(size.is_Symbol for size in free):
+        raise InputError(UNSTATED)
 
 
 def _refuse_memory(module: nn.Module, arguments: Arguments) -> None:

@@ -130,7 +130,7 @@ def _checked(value: Any, tensor: Tensor) -> np.ndarray:
         )
     if array.dtype.newbyteorder("=") != tensor.dtype:
         raise InputError(f"{tensor.name!r} must be {tensor.dtype}, not {array.dtype}.")
-    return np.require(array, tensor.dtype, "CA")
+    return np.require(array, tensor.dtype, ["C", "A"])
 
 
 def _pointers(arrays: Any) -> Any:
