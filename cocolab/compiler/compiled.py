@@ -184,6 +184,24 @@ class Compiled:
             ranges, kernel = self._variants.ranges, self._variants.kernel
             return export(bound, flags, machine, path, name, ranges=ranges, kernel=kernel)
 
+    def to_onnx(self, path: str | os.PathLike[str], *, data: Any = None) -> None:
+        """Write an ONNX file that gives the same answers. An int8 network is written as QDQ.
+
+        With `data`, the results that int8 convolutions leave as floats are rounded too, to their
+        range on it. That moves the answers a little, and lets ONNX Runtime run all in integers.
+        """
+        from cocolab.compiler.to_onnx.writing import write  # `onnx` is slow to import
+
+        avoid_lost_threads()
+        path, given = _as_path(path, "an ONNX file"), []
+        if data is not None:
+            if self.flags.precision != "int8":
+                raise InputError("data= is only for a network in int8. Drop it.")
+            data = for_network(data, self, labelled=False)
+            given = inputs_from(data, self._variants.traces[0], self._example)
+        with EXCLUSIVE:
+            write(path, self._variants, self._example, self.flags, describe(self), given)
+
     def __repr__(self) -> str:
         inputs, threads = ", ".join(map(str, self._example)), self.flags.threads
         return f"<Compiled {describe(self).title}: {inputs}, threads={threads}>"
@@ -202,8 +220,8 @@ def compile(
 
     `model` is a module, an `ExportedProgram`, a `Graph` or the path of an ONNX file.
     `precision="int8"` needs `data`, from which it learns the range of each layer.
-    A QDQ file states its own, and so runs in int8 unless `precision` says otherwise.
     The layers that `float32` names, by module paths or globs, are then not rounded.
+    A QDQ file states its own ranges, and so runs in int8 unless `precision` says otherwise.
     `kernel(out, x, fkw)` is a function of your own, to compute the pattern layers of stride 1.
     The answer on the example is compared with torch's, and a wrong one is an error.
     """

@@ -21,7 +21,7 @@ from cocolab.compiler.weight_cache import WeightCache
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType
 from cocolab.graph.node import fill
-from cocolab.graph.pytorch.dynamic_shapes import is_taken, one_and_several, too_long
+from cocolab.graph.pytorch.dynamic_shapes import for_any_batch, is_taken, one_and_several, too_long
 from cocolab.graph.pytorch.sequence_layers import has_picture, reads_sequences
 from cocolab.graph.pytorch.tracing import EXCLUSIVE, Freedom, refuse_changes, trace, usual_freedom
 from cocolab.graph.rewriting.queries import same_bits
@@ -185,6 +185,11 @@ class Variants:
             raise clearer from failure
         self.traces = [self.traces[0], *self.traces[1:][1 - KEPT_VARIANTS :], traced]
         return traced.bind(types)
+
+    def freest(self, types: Types) -> Graph:
+        """Bind the network with as many sizes free as one trace allows, to take these types too."""
+        traced = self.bind(types).general
+        return traced.bind() if traced.opset else for_any_batch(traced, types, self._module)
 
     def most_general(self, types: Types) -> list[Graph]:
         """Return traces that take these types, and as many others as can be, without the module."""

@@ -23,8 +23,7 @@ from cocolab.storage.caching import once_for_each_weight
 from cocolab.storage.integers import (
     LARGEST_ACTIVATION,
     Levels,
-    exact_filters,
-    round_filters,
+    codes_and_scales,
     with_gains,
 )
 
@@ -90,9 +89,7 @@ class Coding:
 @once_for_each_weight
 def rounded_weight(storage: Storage, gains: tuple[float, ...]) -> tuple[np.ndarray, np.ndarray]:
     """The weight's codes, in its own shape, and each filter's scale."""
-    weight = with_gains(storage.to_dense(), gains)
-    inside = tuple(range(1, weight.ndim))
-    codes, scales = exact_filters(weight, inside) or round_filters(weight, inside)
+    codes, scales = codes_and_scales(with_gains(storage.to_dense(), gains))
     return codes, scales.ravel()
 
 

@@ -68,6 +68,12 @@ def exact_filters(
     return codes, scales
 
 
+def codes_and_scales(weight: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """What a kernel multiplies by, for a weight that has its filters along the first axis."""
+    inside = tuple(range(1, weight.ndim))
+    return exact_filters(weight, inside) or round_filters(weight, inside)
+
+
 def _steps(weight: np.ndarray, inside: tuple[int, ...]) -> np.ndarray:
     """What one code is worth in each filter."""
     rows = np.moveaxis(weight, inside, range(-len(inside), 0))

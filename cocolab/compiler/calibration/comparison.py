@@ -5,7 +5,7 @@ import torch
 from torch import Tensor
 
 from cocolab.kernels.kernel import ceil_div
-from cocolab.storage.integers import LARGEST_ACTIVATION, Levels, round_filters, with_gains
+from cocolab.storage.integers import LARGEST_ACTIVATION, Levels, codes_and_scales, with_gains
 
 # Of `relative_error`. The layers of ordinary networks have 0.005 to 0.05.
 TOLERANCE = 0.06
@@ -75,8 +75,7 @@ def _sorted(rows: Tensor) -> Tensor:
 
 def as_in_int8(x: Tensor, weight: Tensor, levels: Levels) -> tuple[Tensor, Tensor]:
     """Round a layer's input and weight to the numbers that its int8 kernel multiplies."""
-    rescaled = with_gains(weight.numpy(), levels.gains)
-    codes, scales = round_filters(rescaled, tuple(range(1, weight.ndim)))
+    codes, scales = codes_and_scales(with_gains(weight.numpy(), levels.gains))
     return levels.scale * _steps(x, levels, weight.ndim), torch.from_numpy(codes * scales)
 
 

@@ -24,6 +24,7 @@ Rewriter = Callable[[Value], Value | None]
 QUANTIZE, DEQUANTIZE = "onnx.QuantizeLinear", "onnx.DequantizeLinear"
 # Each picks among its input's values and bounds of its own, so rounding may come before or after.
 COMMUTING = ("clamp", "max_pool2d", "reshape", "transpose", "slice")
+_BETWEEN = ("cast", "reshape", "minimum", "onnx.Clip")
 
 
 class _ByOperator(Rule):
@@ -77,20 +78,27 @@ def _dequantised(value: Value) -> Value | None:
     scale, zero_point = float(scales), int(zero_points)
     if not is_a_scale(scale):
         return None
-    for pair in reversed(bounds):
-        x = Value.of("clamp", x, clamp=tuple((end - zero_point) * scale for end in pair))
+    for op, bound in reversed(bounds):
+        end = (bound.float() - zero_point) * scale
+        if end.ndim:
+            x = Value.of(op, x, Value.constant(end))
+        else:  # which a layer's epilogue can take over
+            ends = (-math.inf, float(end)) if op == "minimum" else (float(end), math.inf)
+            x = Value.of("clamp", x, clamp=ends)
     return Value.of("quantise", x, scale=scale, zero_point=zero_point - lowest)
 
 
-def _before_clips(codes: Value) -> tuple[Value, list[tuple[int, int]]]:
-    """Look past what changes nothing, and past clips, which spell fewer than 8 bits."""
+def _before_clips(codes: Value) -> tuple[Value, list[tuple[str, Tensor]]]:
+    """Look past what changes nothing, and past bounds on the codes, as for fewer than 8 bits."""
     bounds = []
-    while codes.op in ("cast", "reshape", "onnx.Clip") and codes.operands[0].type == codes.type:
+    while codes.op in _BETWEEN and codes.operands[0].type == codes.type:
+        if not all(operand.is_constant for operand in codes.operands[1:]):
+            break
         if codes.op == "onnx.Clip":
-            ends = codes.argument("min"), codes.argument("max")
-            if not all(end and end.is_constant for end in ends) or ends[0].tensor > ends[1].tensor:
-                break
-            bounds.append((int(ends[0].tensor), int(ends[1].tensor)))
+            ends = ("minimum", codes.argument("max")), ("maximum", codes.argument("min"))
+            bounds += [(op, end.tensor) for op, end in ends if end]
+        elif codes.op == "minimum":
+            bounds.append((codes.op, codes.operands[1].tensor))
         codes = codes.operands[0]
     return codes, bounds
 

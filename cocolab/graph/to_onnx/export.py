@@ -2,6 +2,7 @@
 
 import os
 import warnings
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -35,7 +36,10 @@ def export(graph: Graph, path: object) -> None:
     save(as_model(graph), Path(path).expanduser())
 
 
-def as_model(graph: Graph) -> ModelProto:
+def as_model(
+    graph: Graph, finish: Callable[[Graph], Graph] | None = None, least_opset: int = 0
+) -> ModelProto:
+    """Build the ONNX model. `finish` may rewrite the graph once all its nodes have a form."""
     simplifier = getattr(graph, "simplifier", Simplifier())
     general = graph.general.bind()
     try:
@@ -51,11 +55,12 @@ def as_model(graph: Graph) -> ModelProto:
             stacklevel=5,
         )
     outputs = general.outputs or _outputs(general)
-    if not all(_can_be_written(general, node) for node in general.nodes):
+    is_too_old = (general.opset or USUAL_OPSET) < least_opset
+    if is_too_old or not all(_can_be_written(general, node) for node in general.nodes):
         translated = read_onnx(_through_torch(general, outputs))
         translated = replace(translated, inputs=general.inputs, metadata=general.metadata)
         general = simplifier(translated.bind())
-    return model_of(general, outputs, conditions)
+    return model_of(finish(general) if finish else general, outputs, conditions)
 
 
 def _for_the_example(general: Graph, types: list[Any]) -> Graph:

@@ -1,0 +1,1 @@
+"""`Compiled.to_onnx`: an int8 network as a QDQ file."""

@@ -1,0 +1,122 @@
+"""`Compiled.to_onnx` keeps int8, as QDQ."""
+
+from collections import Counter
+
+import onnx
+import onnxruntime
+import pytest
+import torch
+from torch import nn
+
+import cocolab
+from cocolab.errors import CocolabWarning, InputError
+from tests.compiler.int8.qdq_files import (
+    assert_same_but_for_ties,
+    by_onnxruntime,
+    mixed,
+    one_by_one,
+    pictures,
+    precisions,
+    quantised,
+)
+
+X = pictures(seed=1)
+
+
+def in_int8(model, data):
+    return cocolab.compile(model, data[:1], precision="int8", data=data, threads=1)
+
+
+def written(fast, folder, **options):
+    fast.to_onnx(path := folder / "out.onnx", **options)
+    onnx.checker.check_model(path, full_check=True)
+    return path
+
+
+def kernels_of_onnxruntime(path):
+    options = onnxruntime.SessionOptions()
+    options.graph_optimization_level = onnxruntime.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+    options.optimized_model_filepath = str(path.with_name("optimised.onnx"))
+    onnxruntime.InferenceSession(path, options)
+    return Counter(node.op_type for node in onnx.load(options.optimized_model_filepath).graph.node)
+
+
+def codes_in(path):
+    arrays = map(onnx.numpy_helper.to_array, onnx.load(path).graph.initializer)
+    return [array for array in arrays if array.dtype == "int8" and array.ndim > 1]
+
+
+@pytest.fixture(scope="module")
+def fast():
+    return in_int8(mixed(), pictures(64))
+
+
+def test_the_file_gives_the_kernels_answer_and_comes_back(fast, tmp_path):
+    assert sum(bool(layer.levels.gains) for layer in fast.layers) > 2
+    assert fast.build.residual_levels
+    path, wanted = written(fast, tmp_path), one_by_one(fast, X)
+    assert len(codes_in(path)) == len(precisions(fast)) == 8
+    assert_same_but_for_ties(by_onnxruntime(path, X), wanted)
+    again = cocolab.compile(path, X[:1], threads=1)
+    assert precisions(again) == ["int8"] * 8
+    assert "torch" not in set(again.explain().kernel)
+    assert_same_but_for_ties(one_by_one(again, X), wanted)
+
+
+def test_onnxruntime_has_integer_kernels_for_each_layer_whose_result_is_rounded(fast, tmp_path):
+    assert kernels_of_onnxruntime(written(fast, tmp_path))["QLinearConv"] == 3
+    pytest.importorskip("onnxruntime", minversion="1.24", reason="It has no Min on codes.")
+    path, wanted = written(fast, tmp_path, data=pictures(64)), one_by_one(fast, X)
+    kernels = kernels_of_onnxruntime(path)
+    assert kernels["QLinearConv"] == 7
+    assert not kernels.keys() & {"Conv", "FusedConv", "Gemm", "MatMul"}
+    found = by_onnxruntime(path, X)
+    assert (found - wanted).abs().max() < 0.02 * wanted.abs().max()
+    again = cocolab.compile(path, X[:1], threads=1)
+    assert "torch" not in set(again.explain().kernel)
+    assert_same_but_for_ties(one_by_one(again, X), found)
+
+
+def test_zeros_stay_and_dead_channels_go(tmp_path):
+    model = cocolab.prune(mixed(), cocolab.Recipe(), method="magnitude")
+    with torch.no_grad():
+        model.first.weight[:4], model.first.bias[:4] = 0, 0
+    fast = in_int8(model, pictures())
+    fast.save(tmp_path / "net.coco")
+    path = written(cocolab.load(tmp_path / "net.coco", threads=1), tmp_path)
+    first = next(codes for codes in codes_in(path) if codes.shape == (4, 8, 3, 3))
+    assert not first[(model.first.weight[4:] == 0).numpy()].any()
+    assert_same_but_for_ties(by_onnxruntime(path, X), one_by_one(fast, X))
+
+
+def test_operators_that_torch_translates_leave_the_pairs_whole(tmp_path):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Linear(16, 32), nn.GELU(), nn.LayerNorm(32), nn.Linear(32, 8)).eval()
+    x = torch.randn(32, 6, 16)
+    fast = in_int8(model, x)
+    path = written(fast, tmp_path)
+    assert len(codes_in(path)) == 2
+    assert_same_but_for_ties(by_onnxruntime(path, x), one_by_one(fast, x))
+
+
+def test_a_pruned_qdq_file_is_written_as_one(tmp_path):
+    model = cocolab.load_model(quantised(mixed(), pictures(), tmp_path))
+    pruned = cocolab.prune(model, cocolab.Recipe(), method="magnitude")
+    path = written(cocolab.compile(pruned, X[:1], threads=1), tmp_path)
+    assert kernels_of_onnxruntime(path)["QLinearConv"] == 7
+    assert_same_but_for_ties(by_onnxruntime(path, X), pruned(X).detach())
+
+
+def test_a_layer_whose_rounding_the_file_lacks_is_named(tmp_path):
+    torch.manual_seed(0)
+    model = nn.Sequential(nn.Conv2d(3, 8, 1), nn.ReLU(), nn.ConvTranspose2d(8, 8, 2, 2)).eval()
+    with pytest.warns(CocolabWarning, match="kernels of 2"):
+        written(in_int8(model, X), tmp_path)
+
+
+def test_a_float32_network_is_written_as_it_is(tmp_path):
+    fast = cocolab.compile(mixed(), X[:1], threads=1)
+    found = by_onnxruntime(written(fast, tmp_path), X)
+    torch.testing.assert_close(found, mixed()(X), rtol=1e-4, atol=1e-4)
+    with pytest.raises(InputError, match="only for a network in int8"):
+        fast.to_onnx(tmp_path / "out.onnx", data=X)
