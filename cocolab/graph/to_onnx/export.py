@@ -1,14 +1,15 @@
 """`Graph.to_onnx`. torch's exporter translates the torch operators that have no form here."""
 
+import contextlib
 import os
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 import torch
-from onnx import ModelProto
+from onnx import ModelProto, version_converter
 from torch import Tensor, nn
 
 from cocolab.errors import CocolabWarning, InputError
@@ -55,12 +56,20 @@ def as_model(
             stacklevel=5,
         )
     outputs = general.outputs or _outputs(general)
-    is_too_old = (general.opset or USUAL_OPSET) < least_opset
-    if is_too_old or not all(_can_be_written(general, node) for node in general.nodes):
-        translated = read_onnx(_through_torch(general, outputs))
+    is_writable = all(_can_be_written(general, node) for node in general.nodes)
+    if not is_writable or (general.opset or USUAL_OPSET) < least_opset:
+        newer = _in_opset(general, outputs, least_opset) if is_writable else None
+        translated = read_onnx(newer or _through_torch(general, outputs))
         translated = replace(translated, inputs=general.inputs, metadata=general.metadata)
         general = simplifier(translated.bind())
     return model_of(finish(general) if finish else general, outputs, conditions)
+
+
+def _in_opset(graph: Graph, outputs: Sequence[Input], opset: int) -> ModelProto | None:
+    """The model in a later opset, if ONNX's converter knows all its operators."""
+    with contextlib.suppress(RuntimeError):
+        return version_converter.convert_version(model_of(graph, outputs), opset)
+    return None
 
 
 def _for_the_example(general: Graph, types: list[Any]) -> Graph:

@@ -30,6 +30,8 @@ def has_form(graph: Graph, node: Node) -> bool:
             return False
         # Before opset 10, a Slice cannot end at a free size.
         return (graph.opset or 10) >= 10 or TensorType(kind.shape[2:]).is_static
+    if node.op == "quantise":
+        return (graph.opset or 10) >= 10
     return node.op in ELEMENTWISE or hasattr(Forms, f"_{node.op}")
 
 

@@ -107,6 +107,24 @@ def test_a_pruned_qdq_file_is_written_as_one(tmp_path):
     assert_same_but_for_ties(by_onnxruntime(path, X), pruned(X).detach())
 
 
+def test_a_source_too_old_for_a_scale_for_each_filter_gets_a_later_opset(tmp_path):
+    model = onnx.parser.parse_model(
+        """<ir_version: 6, opset_import: ["": 11]>
+        old (float[N, 3, 32, 32] x) => (float[N, 4, 30, 30] y) {
+            sums = Conv(x, w)
+            y = Softsign(sums)
+        }"""
+    )
+    weight = mixed().stem.weight[:4].detach().numpy()
+    model.graph.initializer.append(onnx.numpy_helper.from_array(weight, "w"))
+    onnx.save(model, tmp_path / "old.onnx")
+    fast = in_int8(tmp_path / "old.onnx", X)
+    path = written(fast, tmp_path)
+    assert len(codes_in(path)) == 1
+    assert onnx.load(path).graph.node[-1].op_type == "Softsign"
+    assert_same_but_for_ties(by_onnxruntime(path, X), one_by_one(fast, X))
+
+
 def test_a_layer_whose_rounding_the_file_lacks_is_named(tmp_path):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Conv2d(3, 8, 1), nn.ReLU(), nn.ConvTranspose2d(8, 8, 2, 2)).eval()
