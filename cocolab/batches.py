@@ -1,5 +1,6 @@
 """One way to walk through data, in whichever form the caller has it."""
 
+import copy
 import sys
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import islice
@@ -16,8 +17,6 @@ from torch.utils.data import DataLoader, IterableDataset, StackDataset, Subset, 
 from cocolab.errors import InputError
 from cocolab.support.options import whole_number
 from cocolab.support.torch_private import pytree
-
-__all__ = ["Batch", "batches", "count", "first_sample", "pool_size", "pooled", "source_of"]
 
 FORMS = "a Dataset, a DataLoader, a tensor of inputs or an (inputs, labels) pair"
 POOL = 2048
@@ -44,7 +43,7 @@ def batches(
     source = source_of(data, named=named)
     if isinstance(source, DataLoader):
         return _some(_from_loader(source, size, limit), named)
-    if not _has_index(source):
+    if not has_index(source):
         return _some(_stacked(islice(source, limit), size), named)
     taken = min(limit, len(source))
     return _some(_stacked((source[i * len(source) // taken] for i in range(taken)), size), named)
@@ -56,7 +55,7 @@ def pooled(data: Any, limit: int | None) -> Any:
     So whatever number it can afford, a check of the pool covers them, and need not read a million.
     """
     source, size = source_of(data, named=True), pool_size(limit)
-    if not _has_index(source) or len(source) <= size:
+    if not has_index(source) or len(source) <= size:
         return source
     return Subset(source, [i * len(source) // size for i in range(size)])
 
@@ -75,8 +74,8 @@ def count(data: Any) -> int | None:
     """How many samples the data holds, or `None` if only reading it would tell."""
     source = source_of(data)
     if not isinstance(source, DataLoader):
-        return len(source) if _has_index(source) else None
-    if source.batch_size is None or not _has_index(source.dataset):
+        return len(source) if has_index(source) else None
+    if source.batch_size is None or not has_index(source.dataset):
         return None
     sampler: Any = source.sampler
     if not hasattr(sampler, "__len__"):
@@ -88,30 +87,46 @@ def source_of(data: Any, *, named: bool = False) -> Any:
     """The data as a DataLoader, or as samples to index or to iterate over."""
     if isinstance(data, str | bytes | PathLike):
         raise InputError(f"Data must be {FORMS}. To read {data!r}, call cocolab.load_dataset.")
-    is_pair = isinstance(data, tuple | list) and len(data) == 2 and _is_array(data[1])
+    is_pair = isinstance(data, tuple | list) and len(data) == 2 and is_array(data[1])
     if named and isinstance(data[0] if is_pair else data, Mapping):
         inputs, labels = _whole_batch(data)
         stack: Any = StackDataset  # its types ask for datasets, but tensors serve as those
         return stack(**inputs) if labels is None else stack(stack(**inputs), labels)
-    if _is_array(data) or _is_pair_of_arrays(data):
+    if is_array(data) or _is_pair_of_arrays(data):
         return TensorDataset(*(part for part in _whole_batch(data) if part is not None))
-    if isinstance(data, Mapping) or not (_has_index(data) or isinstance(data, Iterable)):
+    if isinstance(data, Mapping) or not (has_index(data) or isinstance(data, Iterable)):
         raise InputError(f"Data must be {FORMS}, not {type(data).__name__}.")
     return data
 
 
-def _is_array(value: Any) -> bool:
+def in_fixed_order(data: Any) -> Any:
+    """The data, with any shuffling made the same on every pass and in every process.
+
+    Otherwise two settings would see different samples, and saved rows would not be found again.
+    """
+    if not (isinstance(data, DataLoader) and data.batch_size):
+        return data
+    if not hasattr(data.sampler, "generator"):
+        return data
+    sampler: Any = copy.copy(data.sampler)
+    sampler.generator = torch.Generator().manual_seed(0)
+    kept = ("collate_fn", "drop_last", "num_workers", "worker_init_fn", "multiprocessing_context")
+    options = {name: getattr(data, name) for name in kept}
+    return DataLoader(data.dataset, data.batch_size, sampler=list(sampler), **options)
+
+
+def is_array(value: Any) -> bool:
     return isinstance(value, Tensor | np.ndarray)
 
 
 def _is_pair_of_arrays(data: Any) -> bool:
-    if not (isinstance(data, tuple | list) and len(data) == 2 and _is_array(data[0])):
+    if not (isinstance(data, tuple | list) and len(data) == 2 and is_array(data[0])):
         return False
     # A list of two arrays of one shape is two samples.
     return isinstance(data, tuple) or getattr(data[1], "shape", None) != data[0].shape
 
 
-def _has_index(data: Any) -> bool:
+def has_index(data: Any) -> bool:
     indexed = hasattr(data, "__len__") and hasattr(data, "__getitem__")
     return indexed and not isinstance(data, IterableDataset)
 
@@ -173,13 +188,13 @@ def _parts(item: Any) -> tuple[Any, Tensor | None]:
         raise InputError(f"A sample must be an input or (input, label), not {len(item)} values.")
     labelled = bool(rest) and rest[0] is not None
     if isinstance(inputs, Mapping) and inputs:
-        inputs = {name: _tensor(value, f"The input {name!r}") for name, value in inputs.items()}
+        inputs = {name: to_tensor(value, f"The input {name!r}") for name, value in inputs.items()}
     else:
-        inputs = _tensor(inputs, "An input")
-    return inputs, _tensor(rest[0], "A label") if labelled else None
+        inputs = to_tensor(inputs, "An input")
+    return inputs, to_tensor(rest[0], "A label") if labelled else None
 
 
-def _tensor(value: Any, what: str) -> Tensor:
+def to_tensor(value: Any, what: str) -> Tensor:
     if isinstance(value, Tensor):
         return value
     problem = f"{what} must be a tensor, an array or a number, not {type(value).__name__}"

@@ -98,3 +98,28 @@ def test_a_function_that_holds_no_layer_stays_and_a_hook_fills_the_callers_list(
     twin(torch.ones(2))
     assert twin.activation is nn.functional.relu
     assert seen[1] is twin[0]
+
+
+class Remembering(nn.Module):
+    """Keeps what it last computed, as networks do for Grad-CAM or for distillation."""
+
+    def __init__(self):
+        super().__init__()
+        self.a, self.b = nn.Conv2d(3, 8, 3), nn.Conv2d(8, 8, 3)
+        self.every, self.notes = [], SimpleNamespace(last=SimpleNamespace())
+
+    def forward(self, x):
+        self.features = [self.a(x).relu()]
+        self.every.append({"features": self.features[0]})
+        self.notes.last.mean = self.features[0].mean()
+        return self.b(self.features[0])
+
+
+def test_a_network_that_keeps_its_features_is_pruned_and_compiled_after_a_call_with_gradients():
+    model, x = Remembering().eval(), torch.randn(4, 3, 8, 8)
+    model(x)
+    pruned = cocolab.prune(model, cocolab.Recipe(connectivity=2), data=x)
+    wanted = pruned(x)
+    assert cocolab.sparsity(pruned) > 0.3
+    torch.testing.assert_close(cocolab.compile(pruned, x[:1])(x), wanted)
+    assert len(model.every) == 1 and model.features[0].grad_fn is not None

@@ -7,6 +7,7 @@ from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.batch_independence import keeps_rows_apart
 from cocolab.graph.operators import ELEMENTWISE, WEIGHTED, is_elementwise, is_random
 from cocolab.graph.rewriting.queries import frozen, same_bits
+from cocolab.support.torch_private import pytree
 
 
 def gains_by_parts(whole: Graph, *, fast_math: bool) -> bool:
@@ -26,7 +27,8 @@ def keeps_samples_apart(whole: Graph, part: Graph) -> bool:
 
     Both are freshly bound from one graph. Any doubt means no.
     """
-    if whole.result != part.result or len(whole.nodes) != len(part.nodes):
+    same_result = pytree.tree_flatten(whole.result) == pytree.tree_flatten(part.result)
+    if not same_result or len(whole.nodes) != len(part.nodes):
         return False
     batch, fewer = (graph.input_types[0].shape[0] for graph in (whole, part))
     # Every value must be one or the other: the same for all parts, or cut along its first axis.

@@ -7,6 +7,7 @@ import torch
 
 from cocolab.errors import Error
 from cocolab.graph.hugging_face.models import is_cache
+from cocolab.support.outputs import leaves_of_output, opened
 from cocolab.support.torch_private import pytree
 
 TOLERANCE = 1e-4
@@ -21,7 +22,7 @@ def relative_error(answer: Any, wanted: Any) -> float:
     found, right = (
         [
             torch.as_tensor(leaf).detach().double()
-            for leaf in pytree.tree_leaves(tree, is_leaf=is_cache)
+            for leaf in pytree.tree_leaves(opened(tree), is_leaf=is_cache)
             if leaf is not None and not is_cache(leaf)
         ]
         for tree in (answer, wanted)
@@ -41,7 +42,7 @@ def tolerance_of(wanted: Any) -> float:
 
     An answer in float16 or bfloat16 has torch's own rounding in it, from every layer.
     """
-    tensors = (leaf for leaf in pytree.tree_leaves(wanted) if isinstance(leaf, torch.Tensor))
+    tensors = (leaf for leaf in leaves_of_output(wanted) if isinstance(leaf, torch.Tensor))
     steps = [torch.finfo(each.dtype).eps for each in tensors if each.is_floating_point()]
     return max(TOLERANCE, 16 * max(steps, default=0))
 

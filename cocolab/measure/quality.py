@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import DataLoader, Subset
 
-from cocolab.batches import Batch, batches, count
+from cocolab.batches import Batch, batches, count, is_array
 from cocolab.data_defaults import for_network
 from cocolab.errors import CocolabWarning, Error, InputError
 from cocolab.measure.metrics import Metric, require_metric
@@ -25,6 +25,7 @@ from cocolab.measure.perplexity import (
     token_losses,
     windows_at_once,
 )
+from cocolab.support.outputs import fields_of, is_structure
 from cocolab.support.progress import track
 from cocolab.zoo import ModelCard, describe
 
@@ -251,8 +252,11 @@ def run(model: Network, inputs: Tensor, *, join: bool = False) -> Tensor:
 
 def _main_output(outputs: Any, inputs: Tensor) -> Any:
     """The output, without the states and caches that come beside it."""
+    if is_structure(outputs) and not isinstance(outputs, Mapping):
+        outputs = {name: x for name, x in fields_of(outputs).items() if is_array(x)}
     if isinstance(outputs, Mapping):  # as transformers' outputs are
         main = [outputs[name] for name in ("logits", "last_hidden_state") if name in outputs]
+        main = main or (list(outputs.values()) if len(outputs) == 1 else [])
         return main[0] if main else tuple(outputs.values())
     if isinstance(outputs, tuple) and len(outputs) == 2 and _is_state(outputs[1], inputs):
         return outputs[0]

@@ -1,13 +1,16 @@
 """Helpers for a batch of inputs: one tensor, or a dict of tensors that are passed as keywords."""
 
+import statistics
 from collections.abc import Callable
 from typing import Any
 
 from torch import Tensor, nn
 
-from cocolab.batches import first_sample
+from cocolab.batches import batches
 
 Inputs = Tensor | dict[str, Tensor]
+
+CANDIDATES = 8  # samples from which an example is chosen
 
 # As `transformers` names them. A model that is given labels returns its own loss.
 MASK, LABELS = "attention_mask", "labels"
@@ -45,5 +48,7 @@ def real_tokens(inputs: Inputs) -> Tensor | None:
 
 
 def example_from(data: Any) -> Inputs:
-    """The data's first sample as a batch of one, on the CPU and without labels."""
-    return unlabelled(first_sample(data, named=True).inputs)
+    """A sample of a middling size as a batch of one, on the CPU and without labels."""
+    some = [unlabelled(batch.inputs) for batch in batches(data, 1, limit=CANDIDATES, named=True)]
+    sizes = [tensors_in(inputs)[0].numel() for inputs in some]
+    return each(Tensor.cpu, some[sizes.index(statistics.median_low(sizes))])

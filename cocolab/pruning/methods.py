@@ -8,6 +8,7 @@ from typing import Any, Generic, Protocol, TypeVar
 import torch
 from torch import nn
 
+from cocolab.calibration_data import as_samples
 from cocolab.data_defaults import for_network
 from cocolab.errors import InputError
 from cocolab.graph.pytorch.modules import is_known_trained, require_eval, require_module
@@ -86,7 +87,10 @@ def prune(
         method = default_method(model, data)
     chosen = _settings(method, settings, data, example)
     # The user's own scores may read labels too.
-    data = for_network(data, model, labelled=method == "admm" or callable(scores))
+    reads_labels = method == "admm" or callable(scores)
+    data = for_network(data, model, labelled=reads_labels)
+    if not reads_labels:
+        data = as_samples(data, model, example)
 
     # A DataLoader draws from the global generator, and so may the user's own functions.
     with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.no_grad():

@@ -9,6 +9,7 @@ stays shared.
 import contextlib
 import copy
 import gc
+import itertools
 from collections import defaultdict, deque
 from collections.abc import Iterable, Mapping, Sequence
 from functools import partial
@@ -16,6 +17,7 @@ from types import CellType, FunctionType, MethodType, ModuleType
 from typing import Any
 
 from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
 
 from cocolab.errors import InputError
 
@@ -40,15 +42,30 @@ def true_copy(module: nn.Module, shared: Iterable[Tensor] = ()) -> nn.Module:
     copies |= {id(function): _with_cells(function, copies) for function in functions}
     try:
         _copy_views([value for value in waiting if isinstance(value, Tensor)], copies)
-        twin = copy.deepcopy(module, copies)
-        for cell in cells:
-            copies[id(cell)].cell_contents = copy.deepcopy(cell.cell_contents, copies)
-        for function in functions:
-            for name in FUNCTION_STATE:
+        with _WithoutHistory():
+            twin = copy.deepcopy(module, copies)
+            for cell in cells:
+                copies[id(cell)].cell_contents = copy.deepcopy(cell.cell_contents, copies)
+            for function, name in itertools.product(functions, FUNCTION_STATE):
                 setattr(copies[id(function)], name, copy.deepcopy(getattr(function, name), copies))
     except (TypeError, RuntimeError) as error:
         raise InputError(f"The network cannot be copied: {error}") from error
     return twin
+
+
+def with_the_same_tensors(module: nn.Module) -> nn.Module:
+    """A copy that shares its tensors, and keeps to itself whatever a call leaves behind."""
+    values, _ = _contents(module)
+    return true_copy(module, shared=[x for x in values.values() if isinstance(x, Tensor)])
+
+
+class _WithoutHistory(TorchFunctionMode):
+    """Copies the values of a computed tensor, which torch refuses, wherever a network keeps it."""
+
+    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if func is Tensor.__deepcopy__ and not args[0].is_leaf:
+            return copy.deepcopy(args[0].detach(), *args[1:])
+        return func(*args, **(kwargs or {}))
 
 
 def storage_of(tensor: Tensor) -> int | None:
@@ -123,11 +140,9 @@ def _with_cells(function: FunctionType, copies: ById) -> FunctionType:
 
 
 def _copy_views(tensors: Sequence[Tensor], copies: ById) -> None:
-    """Copy views and computed tensors, which torch would part from their bases or refuse."""
+    """Copy the parameters that have views, which torch would part from them."""
     viewed = {storage_of(each) for each in tensors if not isinstance(each, nn.Parameter)} - {None}
     for tensor in tensors:
-        if not tensor.is_leaf:
-            copies[id(tensor)] = copy.deepcopy(tensor.detach(), copies)
-        elif type(tensor) is nn.Parameter and storage_of(tensor) in viewed:
+        if type(tensor) is nn.Parameter and storage_of(tensor) in viewed:
             values = copy.deepcopy(tensor.detach(), copies)
             copies[id(tensor)] = nn.Parameter(values, tensor.requires_grad)

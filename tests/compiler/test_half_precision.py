@@ -104,3 +104,19 @@ def test_a_float32_network_that_rounds_to_halves_still_does():
     model = Lambda(lambda m, x: m.layer(x.bfloat16().float()), layer=nn.Linear(8, 4))
     x = torch.randn(1, 8, generator=torch.Generator().manual_seed(0))
     assert relative_error(cocolab.compile(model, x)(x), model(x)) < 1e-5
+
+
+def test_a_transformer_in_bfloat16_gets_kernels():
+    transformers = pytest.importorskip("transformers")
+    torch.manual_seed(0)
+    sizes = {"hidden_size": 32, "intermediate_size": 64, "num_attention_heads": 2}
+    settings = transformers.LlamaConfig(
+        **sizes, num_hidden_layers=1, vocab_size=50, use_cache=False
+    )
+    model = transformers.AutoModelForCausalLM.from_config(settings, dtype=torch.bfloat16).eval()
+    ids, wide = torch.randint(50, (1, 8)), copy.deepcopy(model).float()
+    fast = cocolab.compile(model, ids)
+    rows = fast.explain()
+    assert rows.flops[rows.kernel == "torch"].sum() == 0 < rows.flops.sum()
+    assert (found := fast(ids).logits).dtype == torch.bfloat16
+    assert relative_error(found, wide(ids).logits) < 0.01

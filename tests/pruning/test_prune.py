@@ -238,3 +238,15 @@ def test_a_layer_may_name_its_own_scheme(usual):
     assert pruned[1].weight.count_nonzero() == 8 * 2 * 9
     assert pruned[2].weight.count_nonzero() == 8 * 8 * 9  # a quarter of 9, for each of 4 outputs
     assert [hasattr(layer, "square") for layer in pruned[1:]] == [False, True, usual == "winograd"]
+
+
+@pytest.mark.parametrize("is_table", [True, False])
+def test_the_layer_before_a_table_of_bins_is_the_head(is_table):
+    body, boxes, last = nn.Conv2d(3, 16, 1), nn.Conv2d(16, 64, 1), nn.Conv2d(16, 1, 1, bias=False)
+    if is_table:
+        last.weight.data = torch.arange(16.0).view(1, 16, 1, 1)
+    bins = [nn.Flatten(2), nn.Unflatten(1, (16, 4)), nn.Softmax(1)]
+    model = nn.Sequential(body, nn.Conv2d(16, 16, 1), boxes, *bins, last).eval()
+    pruned = prune(model.requires_grad_(False), Recipe(pointwise=2))
+    assert not pruned[1].weight.all() and torch.equal(pruned[-1].weight, last.weight)
+    assert torch.equal(pruned[2].weight, boxes.weight) == is_table

@@ -1,4 +1,7 @@
 import argparse
+import datetime
+import logging
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -40,6 +43,13 @@ def prefixed(prefix):
         prefixed("_orig_mod.module."),
         {"state_dict": prefixed("model."), "epoch": 3},
         {"net": STATE, "best": np.float64(0.9), "args": argparse.Namespace(rate=0.1)},
+        {"params": STATE},
+        {"ema": {"module": STATE, "updates": 9}, "model": None, "step": torch.tensor(7)},
+        {"params_ema": {name: -value for name, value in STATE.items()}, "params": STATE},
+        {"generator": STATE, "scores": {"best": torch.ones(3)}, "rng": torch.get_rng_state()},
+        {"G": STATE, "adam": {"state": {0: {"exp_avg": torch.ones(1, 4)}}, "param_groups": []}},
+        {"model": STATE, "anchors": np.ones((3, 2)), "folder": Path("runs")},
+        STATE | {"names": np.array(["cat", None]), "day": datetime.date(2020, 1, 1)},
         {name: value.half() for name, value in STATE.items()},
         STATE | {"weight": STATE["weight"].to_sparse()},
     ],
@@ -84,6 +94,7 @@ def test_a_deeper_networks_checkpoint_is_refused(path):
         ({"weight": STATE["weight"]}, "lacks bias"),
         (STATE | {"bias": torch.ones(2)}, r"bias has shape \(2,\)"),
         (STATE | {"extra.weight": torch.ones(1)}, "holds extra.weight"),
+        ({"student": STATE, "teacher": STATE}, "under student, teacher"),
         ([1, 2], "no named tensors"),
         (nn.Linear(4, 1), "state_dict"),
     ],
@@ -103,6 +114,22 @@ def test_code_in_a_checkpoint_is_not_run(load, path, tmp_path):
     with pytest.raises(FormatError, match="could run code"):
         load()
     assert not (tmp_path / "sprung").exists()
+
+
+def test_an_object_beside_the_weights_is_never_made(load, path, tmp_path):
+    class Trap:
+        def __reduce__(self):
+            return logging.FileHandler, (str(tmp_path / "sprung"),)
+
+    torch.save({"state_dict": STATE, "trap": Trap()}, path)
+    assert load()(torch.ones(4)) == 2
+    assert not (tmp_path / "sprung").exists()
+
+
+def test_a_file_in_the_old_format_may_hold_arrays_and_paths_too(load, path):
+    content = {"params": STATE, "mean": np.ones(3), "best": np.float32(1), "folder": Path("runs")}
+    torch.save(content, path, _use_new_zipfile_serialization=False)
+    assert load()(torch.ones(4)) == 2
 
 
 @pytest.mark.parametrize("save", [torch.save, save_file])

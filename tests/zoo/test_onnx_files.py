@@ -260,3 +260,21 @@ def test_published_files(real_data, name):
     x = torch.rand(2, *describe(model).input_shape)
     with torch.no_grad():
         assert_matches(model(x), sample_by_sample(path, x))
+
+
+def test_a_batch_norm_of_computed_statistics_has_the_gradient_of_a_layer_norm(tmp_path):
+    text = """(float[1, 4, 6, 1] x) => (float[1, 4, 6, 1] y) {
+        axes = Constant<value = int64[3] {0, 2, 3}>()
+        kept = ReduceMean(x, axes)
+        off = Sub(x, kept)
+        squares = Mul(off, off)
+        mean = ReduceMean<keepdims = 0>(x, axes)
+        variance = ReduceMean<keepdims = 0>(squares, axes)
+        y = BatchNormalization(x, scale, shift, mean, variance)
+    }"""
+    path = write(tmp_path / "net.onnx", text, {"scale": (4,), "shift": (4,)})
+    model, x = cocolab.load_model(path), torch.randn(1, 4, 6, 1, requires_grad=True)
+    scale, shift = (model.get_parameter(name)[:, None, None] for name in ("scale", "shift"))
+    wanted, direction = torch.layer_norm(x, (6, 1)) * scale + shift, torch.randn_like(x)
+    torch.testing.assert_close(model(x), by_onnxruntime(path, x.detach()))
+    torch.testing.assert_close(*(torch.autograd.grad(y, x, direction) for y in (model(x), wanted)))

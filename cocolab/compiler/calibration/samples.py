@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from cocolab.batches import batches
+from cocolab.calibration_data import as_samples, at_size, main_input
 from cocolab.compiler.passes.quantise.ranges import InputRange
 from cocolab.errors import InputError
 from cocolab.graph import Graph, Ref, TensorType
@@ -19,14 +20,20 @@ SAMPLES = 128
 # A value is an outlier if it is so many times what this share of the samples stay within.
 _FAR, _MOST_SAMPLES = 4, 0.9
 _MOST_CHANNELS = 4096  # that get a range each
+_MOST_SIZES = 3  # of pictures, since each needs a trace of its own
 
 
 def inputs_from(
     data: Any, trace: Graph, example: Sequence[TensorType], limit: int = SAMPLES
 ) -> list[Inputs]:
     """Cut the data into batches like the example, which may be the only size the network takes."""
+    # Only of pictures is it sure that the first axis is the batch's. Others are taken whole.
+    is_picture = len(example) == 1 and len(example[0].shape) == 4
+    data = as_samples(data, example=torch.empty(example[0].shape) if is_picture else None)
     given = batches(data, 1, limit=limit, named=True)
     samples = [_by_name(batch.inputs, trace, example) for batch in given]
+    if is_picture:
+        samples = list(_in_few_sizes(samples, example[0].shape[1:]))
     return list(_stacked(_without_outliers(samples), example[0].shape))
 
 
@@ -43,6 +50,17 @@ def input_ranges(given: list[Inputs]) -> Iterator[tuple[str, InputRange]]:
         ends = (end.reduce([end.reduce(x, axis=1) for x in rows]) for end in (np.fmin, np.fmax))
         low, high = (np.where(np.isnan(end), 0, end) for end in ends)
         yield name, InputRange(axis, tuple(low.tolist()), tuple(high.tolist()))
+
+
+def _in_few_sizes(samples: list[Inputs], usual: tuple[int, ...]) -> Iterator[Inputs]:
+    """Bring pictures to the example's size, but for those of the first few other sizes."""
+    kept = {usual}
+    for sample in samples:
+        ((name, x),) = sample.items()
+        if len(kept) < _MOST_SIZES:
+            kept.add(tuple(x.shape))
+        is_alike = x.ndim == len(usual) and len(x) == usual[0] and x.numel()
+        yield {name: at_size(x, usual)} if is_alike and x.shape not in kept else sample
 
 
 def _without_outliers(samples: list[Inputs]) -> list[Inputs]:
@@ -76,6 +94,8 @@ def _by_name(batch: Tensor | Inputs, trace: Graph, example: Sequence[TensorType]
     """Return a batch's one sample, under the graph's names and in the example's kind of float."""
     keywords = {ref.name: key for key, ref in trace.signature[1].items() if isinstance(ref, Ref)}
     keys = {each.name: keywords.get(each.name, each.name.lstrip("%")) for each in trace.inputs}
+    if isinstance(batch, dict) and len(keys) == 1 and batch.keys().isdisjoint(keys.values()):
+        batch = main_input(batch)
     if isinstance(batch, Tensor) and len(keys) == 1:
         batch = dict.fromkeys(keys.values(), batch)
     if isinstance(batch, Tensor) or not batch.keys() >= set(keys.values()):

@@ -44,6 +44,10 @@ class Judge:
                 f"The samples differ in shape, {shapes[0]} and {shapes[-1]}. Give them one size."
             )
         labels = [labels for _, labels in held_out if reads_labels and labels is not None]
+        if len({each.shape[1:] for each in labels}) > 1:
+            if budget.metric is not None:
+                raise InputError("The labels differ in shape, so no metric can take them together.")
+            labels = []
         inputs = torch.cat([inputs for inputs, _ in held_out])
         samples = Batch(inputs, torch.cat(labels).cpu() if len(labels) == len(held_out) else None)
         self.budget, self._inputs, self._batch = budget, inputs, batch

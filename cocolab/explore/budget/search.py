@@ -12,6 +12,7 @@ import torch
 from torch import Tensor, nn
 
 from cocolab.batches import batches
+from cocolab.calibration_data import as_samples
 from cocolab.compiler import Compiled, compile
 from cocolab.compiler.flags import Flags
 from cocolab.data_defaults import for_network
@@ -69,6 +70,7 @@ class Search:
             raise InputError(f"example must be one tensor or array, not {type(example).__name__}.")
         require_recipe(recipe := Recipe() if recipe is None else recipe)
         data = for_network(data, model, labelled=labelled)
+        data = data if labelled else as_samples(data, model, example)
         example = torch.as_tensor(example).detach().cpu().clone()
         space = Space(plain_copy(model).cpu(), example, recipe, scheme, families)
         if timings is None:
@@ -101,7 +103,9 @@ class Search:
         if space.prunes(choice.recipe):
             with warnings.catch_warnings():
                 warnings.simplefilter("ignore", ReachWarning)  # its dense layers are no oversight
-                pruned = prune(pruned, choice.recipe, data=data, scheme=space.scheme)
+                pruned = prune(
+                    pruned, choice.recipe, data=data, scheme=space.scheme, example=space.example
+                )
         flags = replace(self.flags, precision=choice.precision, tune=tune).by_name
         rounding = {"data": data, "float32": choice.float32} if choice.precision == "int8" else {}
         return Made(pruned, compile(pruned, space.example, **flags, **rounding))

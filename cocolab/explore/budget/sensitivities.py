@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING, Any
 import torch
 from torch import nn
 
+from cocolab.calibration_data import as_samples
 from cocolab.data_defaults import for_network
 from cocolab.explore.study.splits import repeatable
 from cocolab.graph.pytorch.modules import require_eval
@@ -32,7 +33,7 @@ def sensitivity(
     import pandas as pd  # which is slow, and so not imported with cocolab
 
     require_eval(model)
-    data = repeatable(for_network(data, model, labelled=False))
+    data = repeatable(as_samples(for_network(data, model, labelled=False), model))
     require_recipe(recipe)
     recipe = replace(recipe, allocation="global")  # under which any layer may be converted
     planner = Planner(model, recipe, scheme, example_from(data))

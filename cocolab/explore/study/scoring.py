@@ -1,6 +1,5 @@
 """Scores one network after another on the same data, against its labels or the dense outputs."""
 
-import copy
 import math
 import sys
 from dataclasses import dataclass
@@ -8,9 +7,8 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch.utils.data import DataLoader
 
-from cocolab.batches import Batch, batches, count
+from cocolab.batches import Batch, batches, count, in_fixed_order
 from cocolab.measure import quality
 from cocolab.measure.metrics import Metric, direction_of
 from cocolab.measure.overlap import require_apart, require_distinct
@@ -142,19 +140,3 @@ class Scorer:
         if labels is not None and outputs is dense:
             top.warn_if_near_chance()
         return Score(measure, top.value, *top.interval, top.samples, near.distance)
-
-
-def in_fixed_order(data: Any) -> Any:
-    """The data, with any shuffling made the same on every pass and in every process.
-
-    Otherwise two settings would see different samples, and saved rows would not be found again.
-    """
-    if not (isinstance(data, DataLoader) and data.batch_size):
-        return data
-    if not hasattr(data.sampler, "generator"):
-        return data
-    sampler: Any = copy.copy(data.sampler)
-    sampler.generator = torch.Generator().manual_seed(0)
-    kept = ("collate_fn", "drop_last", "num_workers", "worker_init_fn", "multiprocessing_context")
-    options = {name: getattr(data, name) for name in kept}
-    return DataLoader(data.dataset, data.batch_size, sampler=list(sampler), **options)

@@ -8,8 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 from torch.utils.data import Subset
 
+from cocolab.batches import in_fixed_order
 from cocolab.errors import InputError
-from cocolab.explore.study.scoring import in_fixed_order
 from cocolab.pruning.calibration.samples import MOST_SAMPLES
 from cocolab.zoo import load_dataset
 from cocolab.zoo.data.classes import Classes

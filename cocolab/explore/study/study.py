@@ -17,6 +17,7 @@ from typing import Any, TypeVar
 from torch import Tensor, nn
 
 from cocolab.batches import pool_size
+from cocolab.calibration_data import as_samples
 from cocolab.compiler import Compiled, compile
 from cocolab.compiler.flags import Flags
 from cocolab.data_defaults import for_network
@@ -87,7 +88,7 @@ class Study:
         if calibration is not None:
             require_distinct(data, calibration)
         data = for_network(data, model)
-        calibration = for_network(calibration, model, labelled=False)
+        calibration = as_samples(for_network(calibration, model, labelled=False), model)
         self.model, self.card = plain_copy(model).cpu().eval(), describe(model)
         self.calibration, self.metric, self.pruning = repeatable(calibration), metric, pruning
         self.first_scheme = name_of_scheme(pruning.get("scheme"))

@@ -11,6 +11,7 @@ import numpy as np
 from torch import Tensor, nn
 
 from cocolab.batches import pool_size
+from cocolab.calibration_data import as_samples
 from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
 from cocolab.data_defaults import for_network
@@ -178,7 +179,7 @@ def compare(
         for label, model in models.items():
             # Each network reads files in its own way. Other data is read once, for all of them.
             scored = for_network(data, model)
-            fitted = for_network(calibration, model, labelled=False)
+            fitted = as_samples(for_network(calibration, model, labelled=False), model)
             if id(scored) not in scorers:
                 scorers[id(scored)] = scored, Scorer(scored, metric, samples, describe(model))
             _, scorer = scorers[id(scored)]

@@ -16,14 +16,13 @@ import torch
 from torch import Tensor, nn
 from torch.utils.data import Subset
 
-from cocolab.batches import batches
+from cocolab.batches import batches, in_fixed_order
 from cocolab.compiler import compile
 from cocolab.compiler.flags import Flags
 from cocolab.data_defaults import for_network
 from cocolab.errors import CocolabWarning, InputError
 from cocolab.explore.machine_lock import machine_lock
 from cocolab.explore.study.provenance import software
-from cocolab.explore.study.scoring import in_fixed_order
 from cocolab.explore.wootz import space
 from cocolab.explore.wootz.network import Inheritance, Network
 from cocolab.explore.wootz.records import Records

@@ -10,6 +10,7 @@ import torch
 from torch import Tensor
 from torch.nn import functional
 
+from cocolab.graph.calls.references.normalisation import normalised
 from cocolab.graph.dataflow import Dataflow
 from cocolab.graph.node import Node, Shape
 from cocolab.graph.operators.base import (
@@ -190,6 +191,8 @@ class BatchNorm(Layer):
 
     def run(self, node: Node, *values: Tensor) -> Tensor:
         x, scale, shift, mean, variance = values
+        if mean.requires_grad or variance.requires_grad:  # they were computed from the input
+            return normalised(x, mean, variance, scale, shift, node.attrs["eps"])
         return functional.batch_norm(x, mean, variance, scale, shift, eps=node.attrs["eps"])
 
 

@@ -8,6 +8,7 @@ from torch import Tensor
 
 from cocolab.graph.node import TensorType
 from cocolab.graph.signature import Arguments
+from cocolab.support.outputs import leaves_of_output
 from cocolab.support.torch_private import pytree
 
 TOLERANCE = 1e-4
@@ -20,7 +21,7 @@ def answer(network: Callable[..., Any], arguments: Arguments) -> Answer:
     args, kwargs = fresh(arguments)
     try:
         with torch.no_grad(), torch.random.fork_rng(devices=[]):
-            leaves = pytree.tree_leaves(network(*args, **kwargs))
+            leaves = leaves_of_output(network(*args, **kwargs))
     except Exception:  # a user's module may raise anything
         return None
     return [torch.as_tensor(leaf) for leaf in leaves if isinstance(leaf, Tensor | int | float)]

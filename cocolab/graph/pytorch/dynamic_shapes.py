@@ -32,7 +32,7 @@ from cocolab.graph.operators import RUN_ERRORS
 from cocolab.graph.pytorch.sequence_layers import has_picture
 from cocolab.graph.pytorch.tracing import Freedom, trace
 from cocolab.graph.signature import Arguments
-from cocolab.support.torch_private import pytree
+from cocolab.support.outputs import leaves_of_output
 
 # A dimension is worth leaving free if all of these would do. Guards refuse any other that fails.
 _TRIAL_SIZES = (2, 3, 7, 64, 2**16 + 1)
@@ -98,7 +98,7 @@ def _admitting_one_sample(
             free = free.rebuilt(node for node in free.nodes if node.name != guard)
         args, kwargs = _arguments(free, single)
         with torch.no_grad():
-            answers = [pytree.tree_leaves(f(*args, **kwargs)) for f in (free, module)]
+            answers = [leaves_of_output(f(*args, **kwargs)) for f in (free, module)]
         torch.testing.assert_close(*answers, equal_nan=True)
     except (AssertionError, *RUN_ERRORS):
         return None

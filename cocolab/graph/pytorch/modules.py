@@ -12,8 +12,10 @@ from torch.nn.utils.spectral_norm import SpectralNorm
 from torch.nn.utils.weight_norm import WeightNorm
 
 from cocolab.errors import InputError
+from cocolab.graph.hugging_face.models import with_open_caches
 from cocolab.support import torch_private
 from cocolab.support.copying import true_copy
+from cocolab.support.outputs import opened
 
 # Where `load_model` leaves a network's card. A plain attribute follows a module into its copies,
 # and stays out of its `state_dict`.
@@ -52,6 +54,14 @@ def plain_copy(module: nn.Module) -> nn.Module:
         if parametrize.is_parametrized(part):
             _apply_parametrisations(part)
     return twin
+
+
+@contextlib.contextmanager
+def with_open_outputs(module: nn.Module) -> Iterator[None]:
+    """Have the module return dataclasses and caches whose tensors an export can find."""
+    hook = module.register_forward_hook(lambda module, arguments, result: opened(result))
+    with hook, with_open_caches(module):
+        yield
 
 
 @contextlib.contextmanager

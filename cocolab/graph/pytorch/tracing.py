@@ -18,7 +18,7 @@ from torch import Tensor, nn
 
 from cocolab.errors import InputError
 from cocolab.graph.graph import Graph
-from cocolab.graph.hugging_face.models import leading_by_position, refuse_caches, with_open_caches
+from cocolab.graph.hugging_face.models import leading_by_position, refuse_caches
 from cocolab.graph.inputs import symbols_of
 from cocolab.graph.metadata import metadata_of
 from cocolab.graph.node import TensorType
@@ -27,7 +27,7 @@ from cocolab.graph.pytorch.agreement import Answer, agree, answer, fresh, with_n
 from cocolab.graph.pytorch.from_torch import import_program
 from cocolab.graph.pytorch.guards import UNSTATED
 from cocolab.graph.pytorch.in_place import without_hidden_writes
-from cocolab.graph.pytorch.modules import declaring, plain_copy, require_eval
+from cocolab.graph.pytorch.modules import declaring, plain_copy, require_eval, with_open_outputs
 from cocolab.graph.pytorch.sequence_layers import (
     PACKED,
     choose_attention,
@@ -38,6 +38,8 @@ from cocolab.graph.pytorch.sequence_layers import (
 from cocolab.graph.signature import Arguments, arguments_of, match
 from cocolab.graph.to_module.module import GraphModule, graph_of, is_as_built
 from cocolab.support import torch_private
+from cocolab.support.copying import with_the_same_tensors
+from cocolab.support.outputs import leaves_of_output
 from cocolab.support.torch_private import pytree
 
 # Held while tracing or compiling, because torch.export and LLVM keep state in globals. A fork
@@ -205,7 +207,7 @@ def _free_traces(module: nn.Module, arguments: Arguments, freedom: Freedom) -> I
 def _answer_of_module(module: nn.Module, arguments: Arguments) -> Answer:
     """Run a copy, as a call may leave state behind, by the routines that a trace records."""
     twin = plain_copy(module)
-    with torch.compiler.set_stance("force_eager"), exportable_layers(), with_open_caches(twin):
+    with torch.compiler.set_stance("force_eager"), exportable_layers(), with_open_outputs(twin):
         return answer(twin, arguments)
 
 
@@ -239,7 +241,7 @@ def _refuse_memory(module: nn.Module, arguments: Arguments) -> None:
     for _ in range(2):
         args, kwargs = fresh(arguments)
         with torch.random.fork_rng(devices=[]):
-            leaves = pytree.tree_leaves(twin(*args, **kwargs))
+            leaves = leaves_of_output(twin(*args, **kwargs))
         answers.append([leaf.clone() for leaf in leaves if isinstance(leaf, Tensor)])
     try:
         torch.testing.assert_close(answers[0], answers[1], equal_nan=True)
@@ -253,13 +255,14 @@ def _refuse_memory(module: nn.Module, arguments: Arguments) -> None:
 def _export(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Any:
     """Run `torch.export`, with the sizes free that `freedom` names."""
     arguments = fresh(arguments)  # an export that fails leaves its inputs marked as free
+    module = with_the_same_tensors(module)  # or what it keeps of a call would be fake tensors
     free: Any = torch.export.ShapesCollection()
     for tensor in pytree.tree_leaves(arguments):
         if isinstance(tensor, Tensor) and tensor.ndim:
             axes = range(tensor.ndim if freedom is Freedom.ALL else freedom.value)
             free[tensor] = dict.fromkeys(axes, torch.export.Dim.AUTO)
     with torch_private.sizes_may_be_one():
-        with exportable_layers(), with_open_caches(module), declaring(module, arguments[1]):
+        with exportable_layers(), with_open_outputs(module), declaring(module, arguments[1]):
             program = torch.export.export(
                 module,
                 *arguments,
@@ -274,10 +277,18 @@ def _export(module: nn.Module, arguments: Arguments, freedom: Freedom) -> Any:
 def _diagnosis(module: nn.Module, arguments: Arguments, error: Exception) -> InputError:
     """Tell a wrong example from a network that cannot be traced."""
     try:
-        module(*arguments[0], **arguments[1])
+        with with_open_outputs(module):
+            result = module(*arguments[0], **arguments[1])
     except Exception as cause:
         shapes = [list(t.shape) for t in pytree.tree_leaves(arguments) if isinstance(t, Tensor)]
         return InputError(f"The network cannot run on an input of shape {shapes}: {cause}")
+    for verb, tree in (("takes", arguments), ("returns", result)):
+        for leaf in pytree.tree_leaves(tree):
+            if not isinstance(leaf, Tensor | int | float | str | None):
+                return InputError(
+                    f"The network {verb} a {type(leaf).__name__}, which cannot be traced. Wrap it "
+                    f"in a module that {verb} tensors, alone or in a tuple or a dict."
+                )
     return InputError(
         "torch.export cannot trace the network; is there Python that depends on a tensor's "
         f"values? It said: {str(error).strip().partition(chr(10))[0]}"

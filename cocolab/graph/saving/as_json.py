@@ -17,6 +17,7 @@ from cocolab.graph.inputs import Free, Input
 from cocolab.graph.node import Body, Node, Ref, leaves_of, refs_in
 from cocolab.graph.saving.allowed import check_node, is_storable
 from cocolab.graph.sizes import Atom, Dim, Size
+from cocolab.support.outputs import fields_of, is_structure, structure_of
 
 # Of lists and dicts in the JSON. A body inside a body takes 7 of these levels.
 DEEPEST = 128
@@ -156,6 +157,8 @@ def encode_value(value: Any) -> Any:
             return {"cache": encode_value(parts_of(value))}
         case Mapping():
             return {"dict": [encode_value([key, item]) for key, item in value.items()]}
+        case _ if is_structure(value):
+            return {"structure": [type(value).__name__, encode_value(fields_of(value))]}
     if str(value) in _TORCH_VALUES:
         return {"torch": str(value)}
     raise InputError(f"A .coco file cannot hold a {type(value).__name__}; use a tuple or a dict.")
@@ -177,6 +180,8 @@ def decode_value(data: Any) -> Any:
             return torch.tensor(content, dtype=torch.uint8).view(_TORCH_VALUES[dtype]).view(shape)
         case {"record": [name, fields, items]}:
             return collections.namedtuple(name, fields)(*decode_value(items))  # names are checked
+        case {"structure": [str(name), fields]}:
+            return structure_of(name, decode_value(fields))  # names are checked
         case {"tuple": items}:
             return tuple(decode_value(items))
         case {"dict": pairs}:

@@ -8,7 +8,7 @@ from torch import Tensor
 from torch.nn import functional
 
 from cocolab.errors import InputError
-from cocolab.support.torch_private import pytree
+from cocolab.support.outputs import leaves_of_output
 
 Loss = Callable[[Any, Any], Tensor]
 
@@ -122,7 +122,7 @@ def _scores(outputs: Any, axis: int) -> Tensor:
 
 def _tensors(outputs: Any) -> list[Tensor]:
     """The real-valued outputs, in single precision at least."""
-    leaves = pytree.tree_leaves(getattr(outputs, "logits", outputs))
+    leaves = leaves_of_output(getattr(outputs, "logits", outputs))
     found = [leaf for leaf in leaves if isinstance(leaf, Tensor) and leaf.is_floating_point()]
     if not found:
         raise InputError("The network gives no floating-point tensor, so it cannot be trained.")

@@ -128,7 +128,7 @@ def _on_graph(
     if not layers:
         return {}
     samples = min(max(int(PASS_FLOPS / max(1, graph.flops)), FEWEST_SAMPLES), MOST_SAMPLES)
-    graph, inputs = draw(data, graph, layers, samples=samples, memory=memory, parts=3)
+    graph, inputs = draw(data, model, graph, layers, samples=samples, memory=memory, parts=3)
     held_out, seen = _held_out_and_seen(inputs)
     nodes = [node for node in graph.nodes if node.name in layers]
     private = read_once(graph, model.state_dict(keep_vars=True))

@@ -32,6 +32,7 @@ PRODUCTS = (
 )
 NORMS = ("layer_norm", "rms_norm")
 FEATURES = ("last_hidden_state", "pooler_output")  # as `transformers` names an encoder's outputs
+FEWEST_BINS = 8  # so many learned weights are in order once in 40,320 times
 PICTURE_SIDES = (32, 28, 8, 16, 64, 96, 128, 224, 256, 299)
 
 
@@ -60,7 +61,9 @@ class Flow:
 
     @property
     def last(self) -> set[PrunableLayer]:
-        followed = frozenset[Use]().union(*(use.upstream for use in self.uses))
+        """The layers that no other follows, except perhaps a table of bins."""
+        learned = (use for use in self.uses if not _is_table_of_bins(use.layer))
+        followed = frozenset[Use]().union(*(use.upstream for use in learned))
         return {use.layer for use in self.uses if use not in followed}
 
     @property
@@ -75,6 +78,17 @@ class Flow:
         for use in self.uses:
             work[use.layer] += use.positions * use.layer.weight.numel() // use.layer.square**2
         return work
+
+
+def _is_table_of_bins(layer: PrunableLayer) -> bool:
+    """Whether it only turns chances into an expected value, as the DFL layer of YOLOv8 does.
+
+    It is known by its one filter, whose weights rise. That it is frozen would not tell: a file does
+    not say so, and a whole network may be.
+    """
+    if layer.shape[0] != 1 or layer.weight.numel() < FEWEST_BINS:
+        return False
+    return bool((layer.weight.detach().flatten().diff() > 0).all())
 
 
 def follow(model: nn.Module, layers: Sequence[PrunableLayer], example: Any = None) -> Flow:

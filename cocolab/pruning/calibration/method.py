@@ -153,7 +153,9 @@ def _on_graph(
     fitted = {node.name: job for job, node in uses.items() if node}
     if not fitted:
         return
-    bound, inputs = draw(data, graph, fitted, samples=settings.samples, memory=settings.memory)
+    bound, inputs = draw(
+        data, model, graph, fitted, samples=settings.samples, memory=settings.memory
+    )
     influence = _influence(bound, fitted, inputs)
     dense = ForwardPass.start(bound, inputs)
     del inputs  # the forward pass frees them as it goes

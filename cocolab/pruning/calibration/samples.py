@@ -4,12 +4,14 @@ import math
 from collections import Counter
 from collections.abc import Collection, Sequence
 from contextlib import suppress
+from itertools import zip_longest
 from typing import Any
 
 import torch
 from torch import Tensor, nn
 
 from cocolab.batches import batches, pooled
+from cocolab.calibration_data import at_size, failure_on
 from cocolab.errors import InputError
 from cocolab.graph import Graph, TensorType, capture
 from cocolab.support.copying import true_copy
@@ -33,6 +35,7 @@ def single_precision_graph(model: nn.Module, example: Tensor) -> Graph:
 
 def draw(
     data: Any,
+    model: nn.Module,
     graph: Graph,
     fitted: Collection[str],
     *,
@@ -40,11 +43,11 @@ def draw(
     memory: int,
     parts: int = 1,
 ) -> tuple[Graph, list[Tensor]]:
-    """Reads samples into at least `parts` batches, and binds the graph to their size."""
+    """Reads samples into at least `parts` batches, and binds the model's graph to their size."""
     if samples is None:
         affordable = min(max(int(PASS_FLOPS / max(1, graph.flops)), FEWEST_SAMPLES), MOST_SAMPLES)
         samples = max(1, min(affordable, memory // _held_bytes(graph, fitted)))
-    inputs = _read(data, graph, samples)
+    inputs = _read(data, model, graph, samples)
     largest = max(_size_in_bytes(graph, node.name) for node in graph.nodes)
     return _cut(inputs, graph, min(LARGEST_BATCH, BATCH_BYTES // largest, len(inputs) // parts))
 
@@ -63,16 +66,30 @@ def in_small_batches(graph: Graph, inputs: Sequence[Tensor]) -> tuple[Graph, Seq
     return graph, inputs
 
 
-def _read(data: Any, graph: Graph, samples: int) -> Tensor:
-    some = track(
-        batches(pooled(data, samples), 32, limit=samples),
-        "Reading samples",
-        total=math.ceil(samples / 32),
-    )
-    inputs = torch.cat([batch.inputs.detach().cpu() for batch in some]).to(graph.inputs[0].dtype)
-    if not inputs.isfinite().all():
-        raise InputError(NOT_FINITE)
-    return inputs
+def _read(data: Any, model: nn.Module, graph: Graph, samples: int) -> Tensor:
+    """Reads samples at the graph's size. One of another size must be such as the network takes."""
+    kind, found = graph.input_types[0], []
+    shape, tried = (1, *kind.shape[1:]), set[tuple[int, bool]]()
+    read = batches(pooled(data, samples), 1, limit=samples)
+    for sample, _ in track(read, "Reading samples", total=samples):
+        if not sample.isfinite().all():
+            raise InputError(NOT_FINITE)
+        sides = enumerate(zip_longest(sample.shape, shape, fillvalue=0))
+        # It is enough to try each axis once longer and once shorter.
+        if changes := {(axis, own > usual) for axis, (own, usual) in sides if own != usual} - tried:
+            _require_taken(model, sample, shape)
+            tried |= changes
+        found.append(at_size(sample.detach().cpu(), shape))
+    return torch.cat(found).to(kind.dtype)
+
+
+def _require_taken(model: nn.Module, sample: Tensor, shape: Sequence[int]) -> None:
+    is_alike = sample.ndim == len(shape) and sample.numel()
+    if cause := failure_on(model, sample) if is_alike else "it has other axes, or is empty":
+        raise InputError(
+            f"The samples differ in shape, {tuple(shape[1:])} and {tuple(sample.shape[1:])}, and "
+            f"the network cannot run on the second: {cause}. Bring them to one size."
+        )
 
 
 def _cut(inputs: Tensor, graph: Graph, largest: int) -> tuple[Graph, list[Tensor]]:

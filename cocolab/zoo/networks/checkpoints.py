@@ -1,13 +1,12 @@
 """Read a checkpoint as people have them, and fit it to a network."""
 
-import argparse
 import pickle
+import zipfile
 from collections import defaultdict
 from collections.abc import Collection, Mapping
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import safetensors.torch
 import torch
 from torch import Tensor, nn
@@ -19,7 +18,16 @@ from cocolab.support.torch_private import COMPILED_MODULE
 State = dict[str, Tensor]
 
 # Where training scripts put the weights, beside the optimiser and the epoch.
-CONTAINERS = ("state_dict", "model_state_dict", "model_state", "model", "net", "module", "weights")
+# A running average comes last, and is taken only where it is all there is.
+CONTAINERS = (
+    *("state_dict", "model_state_dict", "model_state", "model", "net", "module", "weights"),
+    *("params", "params_ema", "state_dict_ema", "model_ema", "ema"),
+)
+USUAL_OBJECTS = (
+    *("argparse.Namespace", "pathlib.PosixPath", "pathlib.WindowsPath"),
+    *("numpy.dtype", "numpy.ndarray"),
+    *(f"numpy.{c}.multiarray.{f}" for c in ("core", "_core") for f in ("scalar", "_reconstruct")),
+)
 # What DataParallel, torch.compile and Lightning add to the names.
 WRAPPERS = {"module", COMPILED_MODULE, "model"}
 # What lies among the weights and is none: Lightning's loss function, and thop's counters.
@@ -36,6 +44,7 @@ def read(path: Path) -> State:
         raise FileError(f"Cannot read the weights in {path}: {error.strerror}.") from error
     try:
         content = safetensors.torch.load_file(path) if is_safetensors else _unpickle_tensors(path)
+        found = _sets_of_weights(content)
     except pickle.UnpicklingError as error:
         raise FormatError(
             f"{path} is not a checkpoint of plain tensors, and other objects could run code when "
@@ -46,30 +55,56 @@ def read(path: Path) -> State:
             f"{path} is cut off, damaged or not a checkpoint. Save the network's state_dict "
             "again, with torch.save or safetensors."
         ) from error
-    return _find_weights(content, path)
+    if not found:
+        raise FormatError(
+            f"{path} has no named tensors, or only inside an object, which could run code when "
+            "loaded. Save it with torch.save(model.state_dict(), path)."
+        )
+    if len(found) > 1:
+        raise FormatError(
+            f"{path} holds weights under {_some_of(found)}, and any could be this network's. "
+            "Save the one that you mean by itself."
+        )
+    return next(iter(found.values()))
+
+
+class _Unread:
+    """Stands for an object beside the weights, such as a path or the settings of the run."""
+
+    def __init__(self, *arguments: Any) -> None: ...
+
+    def __setstate__(self, state: Any) -> None: ...
 
 
 def _unpickle_tensors(path: Path) -> Any:
-    # Beside the weights there is often a best score from numpy, and the command line's arguments.
-    numpy_scalar: Any = np.float64(0).__reduce__()[0]
-    harmless: list[Any] = [argparse.Namespace, np.dtype, numpy_scalar]
-    harmless += [(numpy_scalar, "numpy.core.multiarray.scalar")]  # Its name in numpy 1.
-    harmless += [type(np.dtype(code)) for code in "?ilqefd"]
-    with torch.serialization.safe_globals(harmless):
+    """Reads the tensors. No other class is imported or made, and functions are refused."""
+    names: Collection[str] = USUAL_OBJECTS  # a file from before torch 1.6 cannot be asked
+    if zipfile.is_zipfile(path):
+        names = torch.serialization.get_unsafe_globals_in_checkpoint(path)
+    classes = [name for name in names if name.rpartition(".")[2].lstrip("_")[:1].isupper()]
+    values = [name for name in names if name.startswith(("numpy.", "datetime."))]
+    with torch.serialization.safe_globals([(_Unread, name) for name in {*classes, *values}]):
         return torch.load(path, map_location="cpu", weights_only=True)
 
 
-def _find_weights(content: Any, path: Path) -> State:
-    if isinstance(content, Mapping):
-        for key in CONTAINERS:
-            if isinstance(content.get(key), Mapping):
-                return _find_weights(content[key], path)
-        if state := {str(k): value for k, value in content.items() if isinstance(value, Tensor)}:
-            return state
-    raise FormatError(
-        f"{path} has no named tensors at its top, or under any of {', '.join(CONTAINERS)}. "
-        "Save it with torch.save(model.state_dict(), path)."
-    )
+def _sets_of_weights(content: Any) -> dict[str, State]:
+    """What could be the network's weights, by where it lies. A usual key settles it."""
+    if not isinstance(content, Mapping) or "param_groups" in content:  # an optimiser's state
+        return {}
+    inside = {str(key): sets for key, value in content.items() if (sets := _sets_of_weights(value))}
+    own = {str(key): value for key, value in content.items() if isinstance(value, Tensor)}
+    if usual := next((key for key in CONTAINERS if key in inside), None):
+        inside = {usual: inside[usual]}
+    elif own and (not inside or any(tensor.ndim > 1 for tensor in own.values())):
+        return {"": own}
+    found = {
+        f"{key}/{place}".rstrip("/"): state
+        for key, sets in inside.items()
+        for place, state in sets.items()
+    }
+    # Scores and the state of a random generator are tensors too, but no matrices.
+    layers = {key: state for key, state in found.items() if any(x.ndim > 1 for x in state.values())}
+    return layers or found
 
 
 def plain_name(name: str) -> str:

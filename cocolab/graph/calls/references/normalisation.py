@@ -28,18 +28,18 @@ def batch_normalization(
     assert mean is not None and var is not None
     if training_mode:
         seen_var, seen_mean = torch.var_mean(x, [0, *range(2, x.dim())], correction=0)
-        y = _normalised(x, seen_mean, seen_var, scale, b, epsilon)
+        y = normalised(x, seen_mean, seen_var, scale, b, epsilon)
         return y, seen_mean.to(mean).lerp(mean, momentum), seen_var.to(var).lerp(var, momentum)
     if outputs > 1:
         raise unsupported("BatchNormalization", "the training outputs of opsets before 14")
     if spatial and x.dim() > 1:
-        return _normalised(x, mean, var, scale, b, epsilon)
+        return normalised(x, mean, var, scale, b, epsilon)
     # Each element of a sample has statistics of its own.
     mean, var, scale, b = (tensor.reshape(-1) for tensor in (mean, var, scale, b))
-    return _normalised(x.reshape(len(x), -1), mean, var, scale, b, epsilon).reshape(x.shape)
+    return normalised(x.reshape(len(x), -1), mean, var, scale, b, epsilon).reshape(x.shape)
 
 
-def _normalised(
+def normalised(
     x: Tensor, mean: Tensor, var: Tensor, scale: Tensor, bias: Tensor, epsilon: float
 ) -> Tensor:
     mean, var, scale, bias = (tensor.to(x.dtype) for tensor in (mean, var, scale, bias))

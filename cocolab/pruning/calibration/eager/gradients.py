@@ -17,8 +17,8 @@ from cocolab.pruning.calibration.directions import (
 )
 from cocolab.pruning.inputs import Inputs, count_samples, each, real_tokens, run
 from cocolab.pruning.layers import PrunableLayer
+from cocolab.support.outputs import leaves_of_output
 from cocolab.support.progress import checkpoint
-from cocolab.support.torch_private import pytree
 
 MOST_SAMPLES, BACKWARD_PASSES = 64, 8
 
@@ -78,7 +78,7 @@ def _has_token_logits(outputs: object) -> bool:
 def _answers(outputs: object, real: Tensor | None) -> list[Tensor]:
     """The outputs that have a gradient, without their padding."""
     logits = getattr(outputs, "logits", None)
-    leaves = pytree.tree_leaves(outputs if logits is None else logits)
+    leaves = leaves_of_output(outputs if logits is None else logits)
     answers = [leaf for leaf in leaves if getattr(leaf, "requires_grad", False)]
     if real is not None:
         answers = [
