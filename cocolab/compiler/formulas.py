@@ -32,10 +32,11 @@ class Formula(NamedTuple):
 
 _ON_TRUTHS = {"where": 1, "cast": 1, "logical_not": 1, "logical_and": 2, "logical_or": 2}
 _OWN = """add sub mul div neg abs reciprocal floor ceil eq lt gt maximum minimum sqrt exp log tanh
-    sigmoid erf"""
+    sigmoid erf sin cos pow"""
 # These give torch's bits. Its square root is not always the nearest float, as the processor's is.
 _EXACT = """add sub mul div neg abs reciprocal floor ceil clamp eq ne lt le gt ge leaky_relu
     leaky_below_zero quantise"""
+_ROOTS = {0.5: "sqrt", -0.5: "rsqrt"}  # as in torch. They differ from `pow` at minus infinity
 
 IN_LOOPS = (*_OWN.split(), *_ON_TRUTHS, "clamp", "quantise", "function")  # all that may fit a loop
 
@@ -117,6 +118,10 @@ def _unchecked_term(graph: Graph, node: Node, shape: Shape) -> Term | None:
     if node.op == "quantise":
         low = -float(node.attrs["zero_point"])
         return Term("quantise", (*reads, node.attrs["scale"], low, low + HIGHEST_CODE))
+    if node.op == "pow":
+        exponent = float(node.attrs["exponent"])
+        root = _ROOTS.get(exponent)
+        return Term(root, reads) if root else Term("pow", (*reads, exponent))
     if node.op == "cast" and node.attrs["dtype"] != torch.float32:
         return None
     return Term(node.op, reads) if node.op in IN_LOOPS else None

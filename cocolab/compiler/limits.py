@@ -14,6 +14,7 @@ from cocolab.compiler.formulas import fits_a_loop
 from cocolab.compiler.moves import kind_of_move, pictures_of, reach_of
 from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.operators import weighted_inputs, windows_of
+from cocolab.graph.operators.reductions import sliding_of
 
 # Past these a patch would not stay in the cache, or a pool's unrolled code would be huge.
 LARGEST_WINDOW, LARGEST_POOL = 1024, 256
@@ -83,6 +84,15 @@ def takes_max_pool(graph: Graph, flags: Flags, node: Node) -> Verdict:
     )
 
 
+def is_small_pool(node: Node) -> bool:
+    """Whether a pool's windows suit the kernel that works in tiles."""
+    windows = sliding_of(node)
+    return math.prod(window.taps for window in windows) <= LARGEST_POOL and all(
+        w.stride <= LARGEST_STRIDE and max(w.before, w.after, w.dilation) <= LARGEST_GAP
+        for w in windows
+    )
+
+
 def takes_batch_norm(graph: Graph, flags: Flags, node: Node) -> Verdict:
     are_fixed = all(name in graph.constants for name in node.inputs[1:])
     return (
@@ -92,7 +102,7 @@ def takes_batch_norm(graph: Graph, flags: Flags, node: Node) -> Verdict:
     )
 
 
-def takes_instance_norm(graph: Graph, flags: Flags, node: Node) -> Verdict:
+def takes_group_norm(graph: Graph, flags: Flags, node: Node) -> Verdict:
     return require(flags.fast_math, ROUNDS_DIFFERENTLY)
 
 

@@ -1,7 +1,9 @@
 """The geometry that convolution and pooling share."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, NamedTuple
+
+import numpy as np
 
 from cocolab.graph.sizes import smaller
 
@@ -44,6 +46,33 @@ class Window:
     def span(self, outputs: int) -> int:
         """Cells that a run of neighbouring outputs covers."""
         return (outputs - 1) * self.stride + self.reach
+
+
+class Spans(NamedTuple):
+    """Along one axis, output i takes `range(start[i], stop[i], step)`. A mean has `divisor[i]`."""
+
+    start: np.ndarray
+    stop: np.ndarray
+    divisor: np.ndarray
+    step: int = 1
+
+    @classmethod
+    def adaptive(cls, size: int, outputs: int) -> "Spans":
+        edges = np.arange(outputs + 1) * size
+        start, stop = edges[:-1] // outputs, -(-edges[1:] // outputs)
+        return cls(start, stop, stop - start)
+
+    @classmethod
+    def sliding(cls, size: int, outputs: int, window: Window, *, count_padding: bool) -> "Spans":
+        first, step = np.arange(outputs) * window.stride - window.before, window.dilation
+        last = np.minimum(first + window.reach, size + window.after)
+        padded = cls(first, last, first, step)
+        inside = padded._replace(start=np.maximum(first, first % step), stop=last.clip(max=size))
+        return inside._replace(divisor=(padded if count_padding else inside).counts)
+
+    @property
+    def counts(self) -> np.ndarray:
+        return (-((self.start - self.stop) // self.step)).clip(0)
 
 
 def windows(taps: Pair, stride: Pair, dilation: Pair, padding: Padding) -> tuple[Window, Window]:

@@ -11,7 +11,7 @@ from functools import cache
 
 import numpy as np
 
-from cocolab.kernels.vectors import Lanes
+from cocolab.kernels.vectors import Lanes, Operand
 
 _FRACTION_BITS, _EXPONENT_BIAS = 23, 127
 _SMALLEST_NORMAL = 2.0**-126
@@ -21,6 +21,13 @@ _ROUNDER = 1.5 * 2**_FRACTION_BITS
 # ln 2 in two parts. The first is so short that its product with any exponent is exact.
 _LN2_HEAD = round(math.log(2) * 2**12) / 2**12
 _LN2_TAIL = math.log(2) - _LN2_HEAD
+# 1 / 2π in pieces. Each is so short that its product with a float32 is exact in float64.
+_TURNS_IN_A_RADIAN = [
+    bits * 2.0 ** (-28 * n)
+    for n, bits in enumerate(
+        (0x28BE60D, 0xB939105, 0x4A7F09D, 0x5F47D4D, 0x377036D, 0x8A5664F, 0x10E4107), 1
+    )
+]
 _ERF_IS_ONE = 4.0  # from here on, in float32
 _NEGLIGIBLE = -80.0  # below this eˣ is nearly denormal, and those are slow
 
@@ -144,6 +151,53 @@ def _gelu_by_tanh(x: Lanes) -> Lanes:
     return 0.5 * x * (1.0 + tanh(inner))
 
 
+def expm1(x: Lanes) -> Lanes:
+    return (x > -_NEGLIGIBLE).choose(exp(x), _expm1(x.clamp(_NEGLIGIBLE, -_NEGLIGIBLE)))
+
+
+def log1p(x: Lanes) -> Lanes:
+    """The logarithm of the rounded sum, corrected by what the rounding lost."""
+    total = x + 1.0
+    is_itself = total.equals(1.0) | total.equals(math.inf)
+    return is_itself.choose(x, log(total) * (x / (total - 1.0)))
+
+
+def _power(x: Lanes, exponent: Lanes) -> Lanes:
+    """As C's `pow`. Its relative error is about 1e-7 times the result's logarithm."""
+    size = (exponent.equals(0.0) | abs(x).equals(1.0)).choose(1.0, exp(exponent * log(abs(x))))
+    is_whole, is_even = (n.through("floor").equals(n) for n in (exponent, 0.5 * exponent))
+    signed = (is_whole & ~is_even).choose(size.through("copysign", x), size)
+    return ((x < 0.0) & (x > -math.inf) & ~is_whole).choose(math.nan, signed)
+
+
+def _sine(x: Lanes, ahead: float = 0.0) -> Lanes:
+    """sin(x + 2π ahead). Whole turns are taken away exactly, so x may be of any size."""
+    products = [x.widened() * piece for piece in _TURNS_IN_A_RADIAN]
+    turns = products[0].like(ahead)
+    for product in products:
+        turns = turns + (product - product.through("rint"))
+        turns = turns - turns.through("rint")
+    halves = (2.0 * turns).through("rint")  # -1, 0 or 1
+    angle = ((turns - 0.5 * halves) * (1.0 - 2.0 * abs(halves)) * (2 * math.pi)).narrowed()
+    series = [(-1) ** k / math.factorial(2 * k + 1) for k in range(7)]
+    return angle * polynomial(angle * angle, series)
+
+
+def _softplus(x: Lanes, beta: Lanes, threshold: Lanes) -> Lanes:
+    return (x * beta > threshold).choose(x, log1p(exp(x * beta)) / beta)
+
+
+def _mish(x: Lanes) -> Lanes:
+    """x tanh(log(1 + eˣ)), in which the logarithm cancels."""
+    power = exp(_at_most(x, 20.0))
+    grown = power * (power + 2.0)
+    return x * (grown / (grown + 2.0))
+
+
+def _elu(x: Lanes, alpha: Lanes, scale: Operand, input_scale: Lanes) -> Lanes:
+    return (x > 0.0).choose(x, alpha * expm1(x * input_scale)) * scale
+
+
 FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs")},
     **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")},
@@ -169,6 +223,19 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "hardsigmoid": lambda x, slope, middle: x.multiply_add(slope, middle).clamp(0.0, 1.0),
     "hardswish": lambda x: x * (x + 3.0).clamp(0.0, 6.0) * (1 / 6),
     "silu": lambda x: x / (1.0 + exp(-x)),
+    "pow": _power,
+    "expm1": expm1,
+    "log1p": log1p,
+    "sin": _sine,
+    "cos": lambda x: _sine(x, 0.25),
+    "round": lambda x: x.through("rint"),
+    "sign": lambda x: (x > 0.0).choose(1.0, (x < 0.0).choose(-1.0, 0.0)),
+    "softplus": _softplus,
+    "log_sigmoid": lambda x: _at_most(x, 0.0) - log1p(exp(-abs(x))),
+    "softsign": lambda x: x / (1.0 + abs(x)),
+    "mish": _mish,
+    "elu": _elu,
+    "celu": lambda x, alpha: _elu(x, alpha, 1.0, 1.0 / alpha),
     "gelu": _gelu,
     "gelu_by_tanh": _gelu_by_tanh,
 }

@@ -57,10 +57,14 @@ class Lanes:
     def __abs__(self) -> "Lanes":
         return self.through("fabs")
 
+    def squared(self) -> "Lanes":
+        return self * self
+
     def through(self, intrinsic: str, *others: Operand) -> "Lanes":
         """One of LLVM's own functions, such as `sqrt` or `floor`."""
         kind, operands = self.value.type, [self.like(x).value for x in (self, *others)]
-        return Lanes(self.b, self.b.intrinsic(f"llvm.{intrinsic}.v{kind.count}f32", kind, operands))
+        name = f"llvm.{intrinsic}.v{kind.count}{kind.element.intrinsic_name}"
+        return Lanes(self.b, self.b.intrinsic(name, kind, operands))
 
     def multiply_add(self, factor: Operand, addend: Operand) -> "Lanes":
         return self.through("fmuladd", factor, addend)
@@ -85,6 +89,13 @@ class Lanes:
 
     def to_float(self) -> "Lanes":
         return Lanes(self.b, self.b.code.sitofp(self.value, self._of(F32)))
+
+    def widened(self) -> "Lanes":
+        """In float64."""
+        return Lanes(self.b, self.b.code.fpext(self.value, self._of(ir.DoubleType())))
+
+    def narrowed(self) -> "Lanes":
+        return Lanes(self.b, self.b.code.fptrunc(self.value, self._of(F32)))
 
     def _of(self, element: ir.Type) -> Any:
         return ir.VectorType(element, self.value.type.count)

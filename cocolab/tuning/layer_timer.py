@@ -11,7 +11,7 @@ from cocolab.kernels.convolution.methods import convolution_steps
 from cocolab.kernels.kernel import Step
 from cocolab.kernels.layout import Layout, Stored, layouts_for_window
 from cocolab.kernels.operators.elementwise import IN_ORDER, convert_step
-from cocolab.kernels.operators.pooling import max_pool_step
+from cocolab.kernels.operators.pooling import tiled_pool_step
 from cocolab.kernels.operators.rounding import round_step
 from cocolab.measure.agreement import TOLERANCE
 from cocolab.runtime.executor import Executor, Workspace
@@ -87,4 +87,4 @@ def _steps(
     if before.layout != writes:
         steps.append(convert_step(result, before, threads, IN_ORDER))
         result = before
-    return [*steps, max_pool_step(_HALVING, result, after, threads)], after
+    return [*steps, tiled_pool_step(_HALVING, None, result, after, threads)], after

@@ -41,7 +41,7 @@ def test_a_classifier_stays_in_the_plan_and_takes_any_batch_after_any_copy(prepa
     path = classifier(tmp_path)
     fast = cocolab.compile(prepared(path), {"picture": normal(1, 9, 10, 3)})
     rows = fast.explain()
-    assert list(rows[rows.kernel == "torch"].op) == ["onnx.Softmax"]
+    assert "torch" not in set(rows.kernel)
     assert list(rows[rows.flops > 0].name) == ["first", "second", "hidden", "head"]
     loaded = reloaded(fast, tmp_path)
     assert loaded.explain().equals(rows)

@@ -33,7 +33,7 @@ def after_a_layer(function):
         (nn.Conv2d(4, 4, 1).double(), X.double(), {}, "no kernel takes this operator in float64"),
         (of(lambda x: x + x.flip(0)), X.long(), {}, "takes float32, not int64"),
         (nn.Conv2d(4, 4, 1, stride=33), X, {}, "33 pixels of stride, and a kernel takes 32"),
-        (nn.MaxPool2d(17), X, {}, "289 taps in a pool"),
+        (nn.Conv2d(4, 4, 17, groups=4), X, {}, "289 taps in a depthwise window"),
         (nn.Conv2d(4, 4, 1, groups=2), X, {"vectorize": False}, "have no groups"),
         (nn.BatchNorm2d(4), X, {"fast_math": False}, "round differently"),
         (after_a_layer(torch.exp), X, {"fast_math": False}, "round differently"),

@@ -5,7 +5,9 @@ import math
 import numpy as np
 import pytest
 import torch
+from torch.nn import functional
 
+import cocolab
 from cocolab.compiler.flags import Flags
 from cocolab.kernels.jit import machine_code
 from cocolab.kernels.kernel import Buffer, Place
@@ -14,6 +16,7 @@ from cocolab.kernels.targets import target_named
 from cocolab.kernels.vector_math import FUNCTIONS
 from cocolab.runtime.executor import Executor
 from cocolab.runtime.plan import Transfer, assemble
+from tests.support import Lambda, kernels_of
 
 SPECIAL = [0.0, -0.0, math.inf, -math.inf, math.nan, 1.0, -1.0, 1e-45, -1e-45, 1e-39, 3.4e38]
 
@@ -42,6 +45,32 @@ def test_within_four_units_in_the_last_place(name, target):
     assert torch.equal(found[x == 0].signbit(), true[x == 0].signbit())
 
 
+@pytest.mark.parametrize("name", ["sin", "cos", "expm1", "log1p"])
+def test_within_a_millionth_at_any_size(name):
+    any_bits = torch.randint(-(2**31), 2**31, (100_000,)).to(torch.int32).view(torch.float32)
+    x = torch.cat([any_bits, torch.linspace(-100, 100, 100_001), torch.tensor(SPECIAL)])
+    found, true = computed(name, x, Flags().machine), getattr(torch, name)(x.double()).float()
+    torch.testing.assert_close(found, true, rtol=1e-6, atol=1e-44, equal_nan=True)
+
+
+def test_activations_and_powers_beside_torch():
+    functions = [
+        *(functional.mish, functional.selu, functional.logsigmoid, torch.sign, torch.round),
+        lambda x: functional.softplus(x, 2, 5),
+        lambda x: functional.elu(x, 0.5),
+        lambda x: functional.celu(x, 2),
+        lambda x: x.masked_fill(x > 1, -math.inf),
+        lambda x: 1.5**x,
+        lambda x: x ** x.floor(),
+        *(lambda x, power=power: x**power for power in (2.5, -0.5, -1.5, 11, 12)),
+    ]
+    x = torch.cat([torch.linspace(-30, 30, 2401), torch.tensor(SPECIAL[:7])])
+    model = Lambda(lambda _, x: [function(x) for function in functions])
+    fast = cocolab.compile(model, x)
+    assert "loop" in kernels_of(fast)
+    torch.testing.assert_close(fast(x), model(x), rtol=2e-5, atol=1e-37, equal_nan=True)
+
+
 def test_gelu_is_as_near_as_float32_allows_and_keeps_nan(target):
     x = torch.cat(
         [*(torch.linspace(-end, end, 100_001) for end in (1e-3, 7, 200)), torch.tensor(SPECIAL)]
@@ -63,7 +92,7 @@ def test_the_code_calls_no_library_and_fuses_no_multiply_and_add(name):
         return machine_code.assembly(kernel, machine)
 
     machine = target_named(name)
-    unary = ["exp", "log", "tanh", "erf", "gelu", "floor", "ceil", "rsqrt", "silu"]
+    unary = ["exp", "log", "tanh", "erf", "gelu", "floor", "ceil", "rsqrt", "silu", "sin", "round"]
     assert set(unary) < FUNCTIONS.keys()
     long = assembly(*(Instruction(f, (n + 1 if n else 0,)) for n, f in enumerate(unary)))
     assert {"avx512": "zmm", "avx2": "ymm", "neon": ".4s"}[name] in long

@@ -127,7 +127,7 @@ def test_a_fork_that_meets_again_is_one_row_with_a_reference():
 def test_a_path_through_torch_cuts_a_chain_in_two():
     def forward(_, x):
         y = ((x * 2 + 1).tanh() - x).abs()
-        return ((y.softmax(-1) * y + 1).log() - y).exp()
+        return ((y.atan() * y + 1).log() - y).exp()
 
     x = torch.randn(1, 30)
     fast = cocolab.compile(Lambda(forward), x)
@@ -157,7 +157,7 @@ def test_a_tiny_number_is_not_lost_and_is_not_in_the_code():
 
 @pytest.mark.parametrize("cheap", [torch.relu, torch.neg, lambda x: x + x.flip(1)])
 def test_a_lone_operator_between_torch_calls_stays_in_torch(cheap):
-    model = Lambda(lambda m, x: cheap(x.softmax(1)).cumsum(1))
+    model = Lambda(lambda m, x: cheap(x.atan()).cumsum(1))
     assert set(kernels(cocolab.compile(model, torch.ones(1, 9)))) == {"torch"}
 
 

@@ -15,7 +15,7 @@ from cocolab.compiler.cpu.pairs import pairs_in
 from cocolab.compiler.cpu.placement import Placement, fuse_loops
 from cocolab.compiler.cpu.program import CpuProgram
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.limits import Verdict
+from cocolab.compiler.limits import Verdict, is_small_pool
 from cocolab.compiler.lowering import accepts
 from cocolab.compiler.passes.quantise.ranges import NO_RANGES, Ranges, ranges_by_node
 from cocolab.compiler.weight_cache import WeightCache
@@ -113,7 +113,7 @@ class Cpu:
         nodes = [node for node in graph.nodes if flags.vectorize and node.name not in in_torch]
         on_tiles = [node for node in nodes if runs_on_tiles(graph, flags, node, storages, kernel)]
         convolutions = {node.name: storages[node.name] for node in on_tiles}
-        pools = {node.name for node in nodes if node.op == "max_pool2d"}
+        pools = {node.name for node in nodes if node.op == "max_pool2d" and is_small_pool(node)}
         lowering = CpuLowering(
             graph,
             flags,

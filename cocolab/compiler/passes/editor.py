@@ -54,6 +54,11 @@ class Editor:
         node = self.makers.get(name)
         return node if node is not None and node.op in ops else None
 
+    def call_behind(self, node: Node) -> tuple[Node, int]:
+        """Return the call whose list the node takes an item of, and which; or the node, and 0."""
+        call = self.makers.get(node.inputs[0]) if node.op == "operator.getitem" else None
+        return (node, 0) if call is None else (call, node.attrs["args"][1])
+
     def number(self, name: str) -> float | None:
         """Return the value, if it is a constant of one element."""
         is_number = self.are_weights(name) and self.graph.types[name].size == 1

@@ -19,6 +19,7 @@ from cocolab.graph.operators.layers import LAYERS, UNBOUNDED, WEIGHTED, weighted
 from cocolab.graph.operators.legalised import LEGALISED, unwrapped
 from cocolab.graph.operators.loop import Loop
 from cocolab.graph.operators.movement import MOVEMENT
+from cocolab.graph.operators.reductions import REDUCTIONS
 from cocolab.graph.operators.sequences import SEQUENCES
 from cocolab.graph.operators.weights import WEIGHTS_OF_CALLS, Weights
 
@@ -45,7 +46,14 @@ __all__ = [
     "windows_of",
 ]
 
-OPERATORS: dict[str, Operator] = {**LAYERS, **ELEMENTWISE, **MOVEMENT, **SEQUENCES, **LEGALISED}
+OPERATORS: dict[str, Operator] = {
+    **LAYERS,
+    **ELEMENTWISE,
+    **MOVEMENT,
+    **SEQUENCES,
+    **LEGALISED,
+    **REDUCTIONS,
+}
 RUN_ERRORS = (RuntimeError, IndexError, TypeError, ValueError, ArithmeticError)
 
 _ELEMENTWISE_IN_ONNX = frozenset(

@@ -11,22 +11,22 @@ from cocolab.graph.node import Node, Shape
 from cocolab.graph.operators.base import Operator, require
 
 
-class InstanceNorm(Operator):
-    """Normalises each plane on its own. Inputs are a picture, a scale and a shift."""
+class GroupNorm(Operator):
+    """Normalises each of `groups` runs of planes. Inputs are a picture, a scale and a shift."""
 
     epilogue = ("residual", "clamp")
 
     def shape(self, node: Node, *shapes: Shape) -> Shape:
         x, scale, shift, *residual = shapes
         require(len(x) == 4 and scale == shift == x[1:2], "its weights have another size")
+        require(x[1] % node.attrs["groups"] == 0, "its groups differ in size")
         require(all(shape == x for shape in residual), "its residual has another shape")
         return x
 
     def run(self, node: Node, *values: Tensor) -> Tensor:
         x, scale, shift, *residual = values
-        variance, mean = torch.var_mean(x, (2, 3), correction=0, keepdim=True)
-        factor = (variance + node.attrs["eps"]).rsqrt() * scale[:, None, None]
-        result = sum(residual, (x - mean) * factor + shift[:, None, None])
+        normal = torch.group_norm(x, node.attrs["groups"], scale, shift, node.attrs["eps"])
+        result = sum(residual, normal)
         return result.clamp(*node.attrs["clamp"]) if "clamp" in node.attrs else result
 
 
@@ -50,7 +50,7 @@ class Wrapper(Operator):
 
 
 LEGALISED: dict[str, Operator] = {
-    "instance_norm": InstanceNorm(),
+    "group_norm": GroupNorm(),
     "pixel_shuffle": PixelShuffle(),
     "resample": Wrapper(),  # a resize or a pad, which reads `reach` pixels around the nearest
     "function": Wrapper(),  # a loop's `function` of its `arguments`, which are values and numbers

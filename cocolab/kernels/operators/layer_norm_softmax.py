@@ -60,7 +60,7 @@ class Normalising(Kernel):
 
         epsilon, share = spread(args.numbers[0]), spread(args.numbers[1])
         mean = self._total(b, args, x) * share if self.kind == "layer_norm" else 0.0
-        variance = self._total(b, args, lambda c: _squared(x(c) - mean)) * share
+        variance = self._total(b, args, lambda c: (x(c) - mean).squared()) * share
         factor = 1.0 / (variance + epsilon).through("sqrt")
         return lambda c: ((x(c) - mean) * factor).multiply_add(
             spread(args.scale[c]), spread(args.shift[c])
@@ -80,10 +80,6 @@ class Normalising(Kernel):
 
 
 Column = Callable[[Int], Lanes]
-
-
-def _squared(x: Lanes) -> Lanes:
-    return x * x
 
 
 def peak_of(b: Builder, x: Column, count: Int, lanes: int) -> Lanes:

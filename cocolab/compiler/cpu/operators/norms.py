@@ -5,11 +5,11 @@ import torch
 from cocolab.compiler.cpu.lowering import CpuLowerer, CpuLowering, Tiles
 from cocolab.compiler.cpu.operators.elementwise import mapped
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.limits import Verdict, require, takes_batch_norm, takes_instance_norm
+from cocolab.compiler.limits import Verdict, require, takes_batch_norm, takes_group_norm
 from cocolab.graph import Graph, Node
 from cocolab.graph.folding import scale_and_shift
 from cocolab.graph.operators import weighted_inputs
-from cocolab.kernels.operators.instance_norm import instance_norm_step
+from cocolab.kernels.operators.group_norm import group_norm_steps
 
 
 def _batch_norm(cpu: CpuLowering, node: Node) -> str:
@@ -19,23 +19,23 @@ def _batch_norm(cpu: CpuLowering, node: Node) -> str:
     return "map"
 
 
-def _takes_instance_norm(graph: Graph, flags: Flags, node: Node) -> Verdict:
-    return takes_instance_norm(graph, flags, node) and require(
+def _takes_group_norm(graph: Graph, flags: Flags, node: Node) -> Verdict:
+    return takes_group_norm(graph, flags, node) and require(
         flags.vectorize, "it has no kernel for vectorize=False"
     )
 
 
-def _instance_norm(cpu: CpuLowering, node: Node) -> str:
+def _group_norm(cpu: CpuLowering, node: Node) -> str:
     program, (x, *affine, residual) = cpu.program, weighted_inputs(node, node.inputs)
     source = program.stored(x, cpu.any_tiles(x))
     other = program.stored(residual, source.layout) if residual else None
     result = program.new(node.name, source.layout)
     settings = list(map(cpu.array, affine)), node.attrs["eps"], node.attrs.get("clamp")
-    program.append(instance_norm_step(*settings, source, result, other, cpu.threads))
-    return "instance_norm"
+    program += group_norm_steps(node.attrs["groups"], *settings, source, result, other, cpu.threads)
+    return node.attrs["spelled"]
 
 
 LOWERERS = {
     "batch_norm": CpuLowerer(takes_batch_norm, _batch_norm, Tiles.KEEPS),
-    "instance_norm": CpuLowerer(_takes_instance_norm, _instance_norm, Tiles.NEEDS),
+    "group_norm": CpuLowerer(_takes_group_norm, _group_norm, Tiles.NEEDS),
 }

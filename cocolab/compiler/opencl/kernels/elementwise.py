@@ -19,6 +19,7 @@ _CLAMP = "{0} < {1} ? ({1} > {2} ? {2} : {1}) : {0} > {2} ? {2} : {0}"
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "logical_and": "&&", "logical_or": "||"}
 _INFIX |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
 _BUILT_IN = ("sqrt", "rsqrt", "floor", "ceil", "exp", "log", "tanh", "erf")
+_BUILT_IN += ("expm1", "log1p", "sin", "cos")
 
 # The functions of `kernels.functions`, in C. A truth is 1 or 0.
 FUNCTIONS = {
@@ -41,6 +42,15 @@ FUNCTIONS = {
     "hardsigmoid": _CLAMP.format("({0} * {1} + {2})", "0", "1"),
     "hardswish": "{0} * clamp({0} + 3, 0.0f, 6.0f) / 6",
     "silu": "{0} / (1 + exp(-{0}))",
+    "pow": "pow({0}, {1})",
+    "round": "rint({0})",
+    "sign": "({0} > 0) - ({0} < 0)",
+    "softplus": "{0} * {1} > {2} ? {0} : log1p(exp({0} * {1})) / {1}",
+    "log_sigmoid": "fmin({0}, 0.0f) - log1p(exp(-fabs({0})))",
+    "softsign": "{0} / (1 + fabs({0}))",
+    "mish": "{0} * tanh(log1p(exp({0})))",
+    "elu": "({0} > 0 ? {0} : {1} * expm1({0} * {3})) * {2}",
+    "celu": "{0} > 0 ? {0} : {1} * expm1({0} / {1})",
     "gelu": "0.5f * {0} * (1 + erf({0} * M_SQRT1_2_F))",
     "gelu_by_tanh": "0.5f * {0} * (1 + tanh(0.7978845608f * {0} * (1 + 0.044715f * {0} * {0})))",
 }

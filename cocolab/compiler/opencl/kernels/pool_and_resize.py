@@ -12,8 +12,7 @@ from cocolab.compiler.opencl.kernels.convolution import larger
 from cocolab.compiler.opencl.kernels.elementwise import items_for
 from cocolab.compiler.opencl.launch import Argument, Launch, Reads, Table, Writes, code, integers
 from cocolab.compiler.opencl.precision import Numbers
-from cocolab.graph.windows import Window
-from cocolab.kernels.operators.pooling import Spans
+from cocolab.graph.windows import Spans, Window
 from cocolab.kernels.operators.resampling import Taps
 from cocolab.kernels.sums import LONGEST_PLAIN_SUM
 

@@ -5,13 +5,14 @@ from functools import partial
 
 import numpy as np
 
-from cocolab.compiler.limits import takes_batch_norm, takes_instance_norm
+from cocolab.compiler.flags import Flags
+from cocolab.compiler.limits import Verdict, require, takes_batch_norm, takes_group_norm
 from cocolab.compiler.lowering import Lowerer
 from cocolab.compiler.opencl.device import USUAL_GROUP
 from cocolab.compiler.opencl.kernels.elementwise import Operand, map_launch
 from cocolab.compiler.opencl.kernels.instance_norm import instance_norm_launch
 from cocolab.compiler.opencl.lowering import DeviceLowering
-from cocolab.graph import Node
+from cocolab.graph import Graph, Node
 from cocolab.graph.folding import scale_and_shift
 from cocolab.graph.operators import UNBOUNDED, weighted_inputs
 from cocolab.kernels.operators.loop import Instruction
@@ -29,6 +30,13 @@ def _batch_norm(gpu: DeviceLowering, node: Node) -> str:
     return "map"
 
 
+def _takes_instance_norm(graph: Graph, flags: Flags, node: Node) -> Verdict:
+    return takes_group_norm(graph, flags, node) and require(
+        node.attrs["groups"] == graph.types[node.name].shape[1],
+        "its groups are of several channels",
+    )
+
+
 def _instance_norm(gpu: DeviceLowering, node: Node) -> str:
     program, (x, *affine, residual) = gpu.program, weighted_inputs(node, node.inputs)
     other = program.picture(residual) if residual else None
@@ -44,5 +52,5 @@ def _instance_norm(gpu: DeviceLowering, node: Node) -> str:
 
 LOWERERS = {
     "batch_norm": Lowerer(takes_batch_norm, _batch_norm, is_cheap=True),
-    "instance_norm": Lowerer(takes_instance_norm, _instance_norm),
+    "group_norm": Lowerer(_takes_instance_norm, _instance_norm),
 }

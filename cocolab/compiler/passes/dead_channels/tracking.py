@@ -15,7 +15,7 @@ from cocolab.compiler.passes.dead_channels.products import (
     is_plain,
     weight_by_kernel,
 )
-from cocolab.compiler.passes.legalise.calls import is_mean_of_planes
+from cocolab.compiler.passes.legalise.reductions import reduction_of
 from cocolab.graph import Graph, Node
 from cocolab.graph.operators import run_checked
 
@@ -47,7 +47,7 @@ class Tracker:
             return self._product(node) if node.attrs.get("groups", 1) == 1 else self._grouped(node)
         if not any(name in self.channels for name in node.inputs):
             return None
-        if is_mean_of_planes(graph, node):
+        if _keeps_channels(graph, node):
             return self._along(node.inputs[0], 1)
         if not is_plain(graph, *node.inputs):
             return None
@@ -150,6 +150,14 @@ class Tracker:
 
     def _pin(self, *names: str) -> None:
         self.pinned += [self.channels[name].ids for name in names if name in self.channels]
+
+
+def _keeps_channels(graph: Graph, node: Node) -> bool:
+    """Whether it is a mean or an extreme within each channel, which leaves a constant as it is."""
+    reduction = reduction_of(graph, node)
+    if reduction is None or reduction.kinds not in (["mean"], ["max"], ["min"]):
+        return False
+    return min(reduction.axes, default=0) > 1
 
 
 def side_of(shape: tuple[int, ...], back: int) -> int:

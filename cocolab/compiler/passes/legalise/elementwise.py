@@ -1,5 +1,6 @@
 """Recognises the element-wise calls that a loop has a function for."""
 
+import math
 from typing import Any
 
 import torch
@@ -10,9 +11,11 @@ from cocolab.graph import Graph, Node, Ref
 from cocolab.graph.operators.legalised import wrapped
 
 _PRELU = "aten.prelu.default"  # its slopes lie along the channels, and do not broadcast
+_OF_ONE_TENSOR = "gelu silu hardswish rsqrt mish log_sigmoid expm1 log1p round sign"
+_SELU = 1.6732632423543772, 1.0507009873554805  # its alpha and its scale
 # For each call: the function, and its arguments, by their names in the call or as numbers.
 FUNCTIONS: dict[str, tuple[Any, ...]] = {
-    **{f"aten.{name}.default": (name, "self") for name in ("gelu", "silu", "hardswish", "rsqrt")},
+    **{f"aten.{name}.default": (name, "self") for name in _OF_ONE_TENSOR.split()},
     **{
         f"aten.{name}.{overload}": (name, "self", "other")
         for name in ("le", "ge", "ne")
@@ -20,16 +23,39 @@ FUNCTIONS: dict[str, tuple[Any, ...]] = {
     },
     "aten.hardsigmoid.default": ("hardsigmoid", "self", 1 / 6, 0.5),
     "aten.leaky_relu.default": ("leaky_relu", "self", "negative_slope"),
+    "aten.softplus.default": ("softplus", "self", "beta", "threshold"),
+    "aten.elu.default": ("elu", "self", "alpha", "scale", "input_scale"),
+    "aten.selu.default": ("elu", "self", *_SELU, 1),
+    "aten.celu.default": ("celu", "self", "alpha"),
+    "aten.pow.Scalar": ("pow", "self", "exponent"),
+    "aten.pow.Tensor_Tensor": ("pow", "self", "exponent"),
+    "aten.masked_fill.Scalar": ("where", "mask", "value", "self"),
+    "aten.masked_fill.Tensor": ("where", "mask", "value", "self"),
     _PRELU: ("leaky_relu", "self", "weight"),
+    "onnx.Celu": ("celu", "X", "alpha"),
+    "onnx.Elu": ("elu", "X", "alpha", 1, 1),
     "onnx.Gelu": ("gelu", "X"),
     "onnx.GreaterOrEqual": ("ge", "A", "B"),
     "onnx.HardSigmoid": ("hardsigmoid", "X", "alpha", "beta"),
     "onnx.HardSwish": ("hardswish", "X"),
     "onnx.LeakyRelu": ("leaky_relu", "X", "alpha"),
     "onnx.LessOrEqual": ("le", "A", "B"),
+    "onnx.Mish": ("mish", "X"),
+    "onnx.Pow": ("pow", "X", "Y"),
     "onnx.PRelu": ("leaky_below_zero", "X", "slope"),
+    "onnx.Round": ("round", "X"),
+    "onnx.Selu": ("elu", "X", "alpha", "gamma", 1),
+    "onnx.Softplus": ("softplus", "X", 1, 20),
+    "onnx.Softsign": ("softsign", "input"),
 }
-_DEFAULTS = {"negative_slope": 0.01}
+_DEFAULTS = {
+    "negative_slope": 0.01,
+    "beta": 1,
+    "threshold": 20,
+    "alpha": 1,
+    "scale": 1,
+    "input_scale": 1,
+}
 _GELUS = {"none": "gelu", "tanh": "gelu_by_tanh"}
 _LARGEST_FLOAT = torch.finfo(torch.float32).max
 
@@ -63,4 +89,4 @@ def _as_function(node: Node) -> Node:
 
 
 def _fits_float32(value: Any) -> bool:
-    return type(value) in (int, float) and abs(value) <= _LARGEST_FLOAT
+    return type(value) in (int, float) and not _LARGEST_FLOAT < abs(value) < math.inf

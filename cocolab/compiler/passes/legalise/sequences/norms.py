@@ -5,6 +5,7 @@ from typing import NamedTuple
 import torch
 
 from cocolab.compiler.passes.editor import Editor, named
+from cocolab.compiler.passes.legalise.reductions import Over
 from cocolab.compiler.passes.legalise.sequences.views import Axes
 from cocolab.graph import Node
 
@@ -21,6 +22,7 @@ _SOFTMAXES = {
     "onnx.Softmax": "softmax",
     "onnx.LogSoftmax": "log_softmax",
 }
+NORMS = (*_STANDARDISING, *_SOFTMAXES)
 _ONE_AXIS_SINCE = 13  # before this opset, a softmax spans all axes from its own on
 
 
@@ -33,14 +35,35 @@ class Norm(NamedTuple):
 
 
 def norm_of(editor: Editor, node: Node) -> Norm | None:
-    if node.op == "mul":
-        return _written_out(editor, node)
-    if node.op not in _STANDARDISING and node.op not in _SOFTMAXES:
+    """Return the norm that the node completes, if the kernel for tokens can take its weights."""
+    if (norm := _written_out(editor, node) if node.op == "mul" else _called(editor, node)) is None:
         return None
-    if not editor.are_floats(node.name, *node.inputs) or not editor.shape(node.name):
+    features = norm.axes.sides(editor.shape(norm.x))[1]
+    fit = (editor.are_weights(n) and editor.shape(n) == features for n in norm.affine if n)
+    return norm if all(fit) else None
+
+
+def as_reductions(editor: Editor, node: Node) -> str | None:
+    """Emit a norm as reductions and arithmetic, which take any rows and any weights."""
+    if (norm := _called(editor, node)) is None:
         return None
-    attrs, shape = node.attrs, editor.shape(node.name)
-    rank = len(shape)
+    over, emit = Over(editor, norm.axes.features), editor.emit
+    if "softmax" in norm.kind:
+        return getattr(over, norm.kind)(norm.x)
+    x = over.centred(norm.x) if norm.kind == "layer_norm" else norm.x
+    deviation = emit("sqrt", emit("add", over.mean_square(x), editor.filled((), norm.eps)))
+    result = emit("mul", x, emit("reciprocal", deviation))
+    for op, weight in zip(("mul", "add"), norm.affine, strict=True):
+        result = emit(op, result, weight) if weight else result
+    return result
+
+
+def _called(editor: Editor, node: Node) -> Norm | None:
+    if node.op not in NORMS or not editor.are_floats(node.name, *node.inputs):
+        return None
+    attrs, rank = node.attrs, len(editor.shape(node.name))
+    if not rank:
+        return None
     if "normalized_shape" in attrs:
         axis = rank - len(attrs["normalized_shape"])
     else:
@@ -52,8 +75,6 @@ def norm_of(editor: Editor, node: Node) -> Norm | None:
         return Norm(_SOFTMAXES[node.op], node.inputs[0], axes)
     kind, x, scale, shift, eps = _STANDARDISING[node.op]
     affine = named(attrs.get(scale)), named(attrs.get(shift))
-    if not all(editor.are_weights(n) and editor.shape(n) == shape[axis:] for n in affine if n):
-        return None
     epsilon = torch.finfo(torch.float32).eps if attrs[eps] is None else attrs[eps]
     return Norm(kind, attrs[x].name, axes, affine, epsilon)
 

@@ -1,4 +1,4 @@
-"""Instance normalisation in tiles, beside torch and ONNX Runtime."""
+"""GroupNorm and instance normalisation in tiles, beside torch and ONNX Runtime."""
 
 import random
 
@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 import cocolab
-from tests.compiler.onnx_models import by_onnxruntime
+from tests.compiler.onnx_models import by_onnxruntime, normal, written
 from tests.support import Lambda, assert_matches, kernels_of, on_one_target_each
 
 
@@ -33,6 +33,49 @@ def test_it_matches_torch_with_whatever_is_fused_into_it(seed, target):
     rows = fast.explain()
     assert list(rows[rows.kernel == "instance_norm"].fused) == ["relu", "residual clamp"]
     assert "torch" not in kernels_of(fast)
+
+
+@pytest.mark.parametrize(
+    ("shape", "groups", "threads"),
+    [((1, 12, 9, 37), 3, 1), ((1, 6, 90, 91), 1, 2), ((16, 6, 5), 2, 2), ((2, 4, 3, 5, 6), 2, 1)],
+)
+def test_groups_of_any_rank(shape, groups, threads):
+    model = Lambda(lambda m, x: m.norm(x).relu(), norm=nn.GroupNorm(groups, shape[1]))
+    for weight in model.parameters():
+        weight.data.normal_()
+    x = torch.randn(shape) + torch.randn(*shape[:2], *[1] * (len(shape) - 2))
+    fast = cocolab.compile(model, x, threads=threads)
+    assert_matches(fast(x), model(x))
+    assert torch.equal(fast(x), fast.with_threads(3 - threads)(x))
+    assert "group_norm" in kernels_of(fast) and "torch" not in kernels_of(fast)
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "y = GroupNormalization<num_groups = 2>(x, scale, shift)",
+        """groups = Constant<value = int64[3] {0, 2, -1}>()
+        size = Shape(x)
+        grouped = Reshape(x, groups)
+        normal = InstanceNormalization(grouped, inner, inner)
+        back = Reshape(normal, size)
+        scaled = Mul(back, column)
+        y = Add(scaled, column)""",
+    ],
+    ids=["operator", "exported"],
+)
+def test_onnxs_spellings_of_groups_are_one_row(body, tmp_path):
+    weights = {
+        "scale": normal(6),
+        "shift": normal(6),
+        "inner": normal(2),
+        "column": normal(6, 1, 1),
+    }
+    text = f"(float[1, 6, 5, 7] x) => (float[1, 6, 5, 7] y) {{ {body} }}"
+    path, x = written(tmp_path, text, opset=21, **weights), normal(1, 6, 5, 7)
+    fast = cocolab.compile(path, x)
+    assert list(fast.explain()["kernel"]) == ["group_norm"]
+    assert_matches(*map(torch.from_numpy, (fast(x), by_onnxruntime(path, {"x": x})[0])))
 
 
 def test_a_plane_far_from_zero_keeps_its_variance():
