@@ -1,5 +1,6 @@
 """torch, ONNX Runtime and OpenVINO, which need no converter of their own."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -36,15 +37,17 @@ def on_torch(subject: Subject, threads: int) -> Contender:
 
 
 def on_onnxruntime(subject: Subject, threads: int) -> Contender:
+    return in_onnxruntime(subject.onnx, [subject.example], threads)
+
+
+def in_onnxruntime(path: Path, example: Sequence[torch.Tensor], threads: int) -> Contender:
     import onnxruntime
 
     onnxruntime.disable_telemetry_events()
     options = onnxruntime.SessionOptions()
     options.intra_op_num_threads = threads
-    session = onnxruntime.InferenceSession(
-        subject.onnx, options, providers=["CPUExecutionProvider"]
-    )
-    inputs = {session.get_inputs()[0].name: subject.example.numpy()}
+    session = onnxruntime.InferenceSession(path, options, providers=["CPUExecutionProvider"])
+    inputs = {own.name: x.numpy() for own, x in zip(session.get_inputs(), example, strict=True)}
     return lambda: session.run(None, inputs)
 
 

@@ -151,14 +151,14 @@ class Subject:
         else:
             program = self.exported
             operators, tensors = str(program.graph), program.state_dict | program.constants
-        return _digest_of(f"{operators}{self.example.shape}{self.example.dtype}", tensors.values())
+        return digest_of(f"{operators}{self.example.shape}{self.example.dtype}", tensors.values())
 
     @cached_property
     def _samples_digest(self) -> str:
-        return _digest_of("", [] if self.calibration is None else [self.calibration])
+        return digest_of("", [] if self.calibration is None else [self.calibration])
 
 
-def _digest_of(text: str, tensors: Iterable[Tensor]) -> str:
+def digest_of(text: str, tensors: Iterable[Tensor]) -> str:
     digest = hashlib.sha256(text.encode())
     for tensor in tensors:
         digest.update(tensor.detach().contiguous().flatten().view(torch.uint8).numpy().data)
