@@ -8,7 +8,7 @@ from cocolab.graph import Graph, Node, Ref, TensorType
 from cocolab.graph.node import Body, Shape
 from cocolab.graph.operators.base import with_rank
 from cocolab.graph.operators.elementwise import HIGHEST_CODE
-from cocolab.kernels.operators.loop import Instruction
+from cocolab.kernels.vector_math import Instruction
 
 
 class Read(NamedTuple):

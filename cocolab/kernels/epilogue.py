@@ -1,11 +1,11 @@
-"""What happens to a layer's sums on their way to memory: a residual, a clamp, and rounding."""
+"""What happens to a layer's sums on the way to memory: a residual, a clamp, a formula, rounding."""
 
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from itertools import product
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 
@@ -15,15 +15,33 @@ from cocolab.kernels.builder import Builder, Int, Vector, Vectors
 from cocolab.kernels.codes import RESTORING_COLUMNS, ROUNDING_COLUMNS, restored, rounded, word_of
 from cocolab.kernels.dot_product import Dot, load_integers
 from cocolab.kernels.layout import Stored
-from cocolab.kernels.vectors import Lanes
+from cocolab.kernels.vector_math import Instruction, evaluated
+from cocolab.kernels.vectors import Lanes, joined, split
 from cocolab.storage.integers import LARGEST_ACTIVATION, Levels
 
 Clamp = tuple[float, float] | None
 NO_TABLE = np.zeros(0, np.float32)
+# What an operand of an activation is: the layer's own output, the tensor that is given as its
+# residual, or a constant with a number for each filter.
+Role = Literal["output", "residual", "number"]
+
+_SIDE_BY_SIDE = 4  # vectors that go through a formula at once, so that none is waited for
+
+
+class Activation(NamedTuple):
+    """An element-wise formula of a layer's outputs. If it reads the residual, that is not added."""
+
+    roles: tuple[Role, ...]
+    formula: tuple[Instruction, ...]
+    numbers: np.ndarray  # [filter, operand]
 
 
 def epilogue_arguments(
-    clamp: Clamp, result: Stored, residual: Stored | None, sum_levels: Levels | None = None
+    clamp: Clamp,
+    result: Stored,
+    residual: Stored | None,
+    activation: Activation | None = None,
+    sum_levels: Levels | None = None,
 ) -> dict[str, Any]:
     """The arguments that every kernel with an epilogue has, for the first slice of the batch."""
     arguments = clamp_arguments(clamp) | {
@@ -33,8 +51,10 @@ def epilogue_arguments(
         "residual": (residual or result).place(),
         "has_residual": residual is not None,
     }
+    if activation:
+        arguments["activation"] = activation.numbers
     if result.coding:
-        arguments["rounding"] = result.coding.rounding(clamp)
+        arguments["rounding"] = result.coding.rounding(None if activation else clamp)
     if residual and residual.coding:
         arguments["restoring"] = residual.coding.restoring()
     if sum_levels:
@@ -59,13 +79,19 @@ class Epilogue:
     result: Dot | None = None
     residual: Dot | None = None
     rounds_sums: bool = False  # before the residual is added, as a QDQ file does
+    roles: tuple[Role, ...] = ()  # these two: see `Activation`
+    formula: tuple[Instruction, ...] = ()
 
     @classmethod
     def for_tensors(
-        cls, result: Stored, residual: Stored | None, sum_levels: Levels | None
+        cls,
+        result: Stored,
+        residual: Stored | None,
+        activation: Activation | None = None,
+        sum_levels: Levels | None = None,
     ) -> "Epilogue":
-        ours, theirs = (x.coding.dot if x and x.coding else None for x in (result, residual))
-        return cls(ours, theirs, sum_levels is not None)
+        written, added = (x.coding.dot if x and x.coding else None for x in (result, residual))
+        return cls(written, added, sum_levels is not None, *activation[:2] if activation else ())
 
     @property
     def width(self) -> int:
@@ -86,9 +112,13 @@ class Epilogue:
         filters = [(first + f).at_most(args.filters - 1) if f else first for f in range(len(sums))]
         if self.rounds_sums:
             sums = [_on_levels(b, args, own) for own in sums]
-        totals = self._with_residual(b, args, filters, sums, places)
-        if self.result is None:
+        totals = [total for own in sums for total in own]
+        if "residual" not in self.roles:
+            totals = self._with_residual(b, args, filters, totals, places)
+        if self.result is None or self.formula:  # or else rounding clamps them
             totals = _clamped(b, args, totals)
+        if self.formula:
+            totals = self._activated(b, args, filters, totals, places)
         by_filter = [totals[f * len(places) :][: len(places)] for f in range(len(sums))]
         for f in reversed(range(0, len(sums), self.width)):
             plane = args.result + filters[f] // self.width * args.result_stride
@@ -105,16 +135,36 @@ class Epilogue:
         codes = [rounded(b, own, rows + n * ROUNDING_COLUMNS) for n, own in enumerate(totals)]
         return [word_of(self.result, slots) for slots in zip(*codes, strict=True)]
 
-    def _with_residual(
-        self, b: Builder, args: Any, filters: list[Int], sums: list[Vectors], places: Sequence[Int]
+    def _activated(
+        self, b: Builder, args: Any, filters: list[Int], totals: Vectors, places: Sequence[Int]
     ) -> Vectors:
-        totals = [total for own in sums for total in own]
-        each = list(zip(product(range(len(sums)), places), totals, strict=True))
+        def operand(number: int, f: Int, place: Int, total: Vector) -> Vector:
+            if self.roles[number] == "number":
+                return b.splat(args.activation[f * len(self.roles) + number])
+            if self.roles[number] == "residual":
+                return b.load(args.residual + f * args.result_stride + place)
+            return total
+
+        left = [(*where, x) for where, x in zip(product(filters, places), totals, strict=True)]
+        results: Vectors = []
+        while left:
+            count = min(_SIDE_BY_SIDE, 1 << len(left).bit_length() - 1)
+            some, left = left[:count], left[count:]
+            parts = ([operand(n, *each) for each in some] for n in range(len(self.roles)))
+            value = evaluated(self.formula, [Lanes(b, joined(b, own)) for own in parts])
+            results += split(b, value.value, count)
+        return results
+
+    def _with_residual(
+        self, b: Builder, args: Any, filters: list[Int], totals: Vectors, places: Sequence[Int]
+    ) -> Vectors:
+        count = len(filters)
+        each = list(zip(product(range(count), places), totals, strict=True))
         if dot := self.residual:
             # A group of whole planes starts one, so its slots are known while generating.
-            known = len(sums) % dot.width == 0
-            slots = [f % dot.width if known else filters[f] % dot.width for f in range(len(sums))]
-            planes = [filters[f - f % dot.width * known] // dot.width for f in range(len(sums))]
+            known = count % dot.width == 0
+            slots = [f % dot.width if known else filters[f] % dot.width for f in range(count)]
+            planes = [filters[f - f % dot.width * known] // dot.width for f in range(count)]
             starts = [args.residual + plane * args.result_stride for plane in planes]
             rows = [args.restoring + plane * (dot.width * RESTORING_COLUMNS) for plane in planes]
             return [

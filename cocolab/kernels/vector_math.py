@@ -8,6 +8,7 @@ import math
 import operator
 from collections.abc import Callable, Sequence
 from functools import cache
+from typing import NamedTuple
 
 import numpy as np
 
@@ -106,7 +107,26 @@ def tanh(x: Lanes) -> Lanes:
 
 
 def sigmoid(x: Lanes) -> Lanes:
-    return 1.0 / (1.0 + exp(-x))
+    return _times_sigmoid(x.like(1.0), x)
+
+
+def _times_sigmoid(factor: Lanes, x: Lanes) -> Lanes:
+    """factor / (1 + e⁻ˣ). Beside 1 a tiny power counts for nothing, so one scale will do."""
+    x = x.clamp(-89.5, -_NEGLIGIBLE)
+    # e⁻ˣ is taken as 2ⁿ⁻¹ times twice the rest, as n may be 128 and 2ⁿ then no float.
+    shifted = x.multiply_add(-1 / math.log(2), _ROUNDER + _EXPONENT_BIAS - 1)
+    n = shifted - (_ROUNDER + _EXPONENT_BIAS - 1)
+    rest = n.multiply_add(_LN2_TAIL, n.multiply_add(_LN2_HEAD, x))
+    power = (shifted.bits() << _FRACTION_BITS).from_bits()
+    return factor / polynomial(rest, _twice_decayed()).multiply_add(power, 1.0)
+
+
+@cache
+def _twice_decayed() -> list[float]:
+    """2e⁻ˣ from -ln 2 / 2 to ln 2 / 2, by least squares. It is exact at 0."""
+    x = np.cos(np.linspace(0, math.pi, 100)) * math.log(2) / 2
+    rest = np.polynomial.polynomial.polyfit(x, np.expm1(-x) / x, 4, w=x * np.exp(x))
+    return [2.0, *(2 * rest).tolist()]
 
 
 def erf(x: Lanes) -> Lanes:
@@ -222,7 +242,6 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "leaky_below_zero": lambda x, slope: (x < 0.0).choose(x * slope, x),
     "hardsigmoid": lambda x, slope, middle: x.multiply_add(slope, middle).clamp(0.0, 1.0),
     "hardswish": lambda x: x * (x + 3.0).clamp(0.0, 6.0) * (1 / 6),
-    "silu": lambda x: x / (1.0 + exp(-x)),
     "pow": _power,
     "expm1": expm1,
     "log1p": log1p,
@@ -236,6 +255,21 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "mish": _mish,
     "elu": _elu,
     "celu": lambda x, alpha: _elu(x, alpha, 1.0, 1.0 / alpha),
+    "silu": lambda x: _times_sigmoid(x, x),
     "gelu": _gelu,
     "gelu_by_tanh": _gelu_by_tanh,
 }
+
+
+class Instruction(NamedTuple):
+    """Values are numbered in order: the operands, and then what each instruction gives."""
+
+    function: str
+    values: tuple[int, ...]
+
+
+def evaluated(formula: Sequence[Instruction], operands: Sequence[Lanes]) -> Lanes:
+    values = list(operands)
+    for function, numbers in formula:
+        values.append(FUNCTIONS[function](*(values[n] for n in numbers)))
+    return values[-1]

@@ -67,10 +67,10 @@ def onnx_files(name: str, network: nn.Module, example: Example) -> Iterator[Path
         path = cache_folder("rivals") / f"{name}-{digest}-{opset}.onnx"
         if not path.exists():
             make_folder(path.parent)
-            with quietly():
-                export = torch.onnx.export(network, example, opset_version=opset, verbose=False)
-            assert export is not None
-            export.save(unfinished := path.with_suffix(".part"), external_data=False)
+            unfinished = path.with_suffix(".part")
+            settings = {"opset_version": opset, "external_data": False, "verbose": False}
+            with quietly():  # torch's newer exporter fails on a view in Swin's attention
+                torch.onnx.export(network, example, unfinished, dynamo=name != "swin", **settings)
             unfinished.replace(path)
         yield path
 

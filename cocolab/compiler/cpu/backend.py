@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from functools import partial
 
 from cocolab.compiler.backend import Build
+from cocolab.compiler.cpu.activations import followers_in
 from cocolab.compiler.cpu.formats import runs_on_tiles, store_weights
 from cocolab.compiler.cpu.grids import int8_grids, usual_grid
 from cocolab.compiler.cpu.guarding import guards_for, may_spread_nan
@@ -127,6 +128,7 @@ class Cpu:
             own_kernel=kernel,
             wanted_in_tiles=placement.wanted_in_tiles,
             paired=pairs_in(graph, storages, flags),
+            followers=followers_in(graph, in_torch),
         )
         lowering.lower(LOWERERS, in_torch)
         return lowering

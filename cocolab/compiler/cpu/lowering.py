@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from cocolab.compiler.cpu.activations import Follower
 from cocolab.compiler.cpu.integers import Codings
 from cocolab.compiler.cpu.program import CpuProgram
 from cocolab.compiler.lowering import Lowerer, Lowering
@@ -50,6 +51,8 @@ class CpuLowering(Lowering[CpuProgram]):
     own_kernel: UserKernel | None
     wanted_in_tiles: Collection[str]
     paired: set[str]  # the first layer of each pair
+    followers: dict[str, Follower]  # by the layer that may take each
+    taken: set[str] = field(default_factory=set)  # the loops among those that a layer has run
     waiting: dict[str, tuple[Member, str]] = field(default_factory=dict)  # such, with its input
     layers: list[Layer] = field(default_factory=list)
     tasks: dict[str, Task] = field(default_factory=dict)  # by node
@@ -75,6 +78,12 @@ class CpuLowering(Lowering[CpuProgram]):
 
     def array(self, constant: str) -> np.ndarray:
         return self.graph.constants[constant].contiguous().numpy()
+
+    def take_follower(self, node: Node) -> Follower | None:
+        """The loop after a node, if its epilogue can hold that. It must then define the loop."""
+        if follower := self.followers.get(node.name):
+            self.taken.add(follower.name)
+        return follower
 
     def any_tiles(self, name: str) -> Layout:
         """A layout for the input of a node that works in any tiles."""

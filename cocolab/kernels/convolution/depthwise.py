@@ -16,7 +16,7 @@ from cocolab.graph.windows import Window
 from cocolab.kernels.builder import Builder, Int, Pointer, Vector, Vectors
 from cocolab.kernels.convolution.layer import Layer, Schedule
 from cocolab.kernels.convolution.method import Method, Operands, Options, Problem, Work
-from cocolab.kernels.epilogue import NO_TABLE, Epilogue, epilogue_arguments
+from cocolab.kernels.epilogue import NO_TABLE, Epilogue
 from cocolab.kernels.kernel import (
     BUSY_SUMS,
     Floats,
@@ -58,6 +58,7 @@ class DepthwiseArguments(NamedTuple):
     filters: int
     planes: int
     chunk_planes: int
+    activation: Floats = NO_TABLE
     rounding: Floats = NO_TABLE
     restoring: Floats = NO_TABLE
     sum_levels: Floats = NO_TABLE
@@ -196,7 +197,7 @@ class DepthwiseMethod(Method):
         return storage.to_dense(), {}
 
     def steps(self, layer: Layer, storage: Storage, operands: Operands) -> list[Step]:
-        bias, source, result, residual, threads = operands
+        bias, source, result, _, threads, _ = operands
         (weight, scaling), planes = self.weights(layer, storage), self.planes(layer, source)
         schedule, filters = layer.schedule, layer.weight[0]
         assert schedule is not None
@@ -213,11 +214,11 @@ class DepthwiseMethod(Method):
             outputs,
             masked,
             lines_first=bool(along) != schedule.filters_first,
-            epilogue=Epilogue.for_tensors(result, residual, layer.rounding),
+            epilogue=operands.epilogue(layer),
             **self.generator_fields(layer),
         )
         steps = result.layout.row_stride, result.layout.grid.lanes
-        epilogue = epilogue_arguments(layer.clamp, result, residual, layer.rounding)
+        epilogue = operands.epilogue_arguments(layer)
         epilogue["result_pitch"] = steps[across]
         work = kernel.filters * weight[0].size * layer.tile[0] * layer.tile[1]
         chunks, chunk_planes = share_out(len(planes), work, threads, schedule.chunks)

@@ -70,6 +70,7 @@ class ConvolutionArguments(NamedTuple):
     tile_splits: Int32s  # a chunk is one run of tiles for one run of groups
     group_splits: Int32s
     chunk_runs: Int32s  # which two
+    activation: Floats = NO_TABLE
     rounding: Floats = NO_TABLE
     restoring: Floats = NO_TABLE
     sum_levels: Floats = NO_TABLE

@@ -11,7 +11,6 @@ from cocolab.kernels.convolution.layer import Layer, Schedule
 from cocolab.kernels.convolution.method import Operands
 from cocolab.kernels.convolution.packing import Packed
 from cocolab.kernels.convolution.patch import Patch
-from cocolab.kernels.epilogue import Epilogue, epilogue_arguments
 from cocolab.kernels.kernel import BUSY_SUMS, Place, Step, ceil_div, share_out
 from cocolab.kernels.layout import Stored
 from cocolab.storage import Storage
@@ -64,8 +63,8 @@ def direct_steps(
     layer: Layer, storage: Storage, operands: Operands, kernel: Convolution, pack: Pack
 ) -> list[Step]:
     """A step for each of the layer's groups, for the first slice of the batch."""
-    bias, source, result, residual, _ = operands
-    kernel = replace(kernel, epilogue=Epilogue.for_tensors(result, residual, layer.rounding))
+    bias, source, result, residual, *_ = operands
+    kernel = replace(kernel, epilogue=operands.epilogue(layer))
     if layer.groups == 1:
         return [_step(layer, storage, operands, kernel, pack)]
     filters, channels = layer.weight[0] // layer.groups, layer.weight[1]
@@ -82,6 +81,7 @@ def direct_steps(
             source=_group_in(source, n, layer.groups),
             result=_group_in(result, n, layer.groups),
             residual=_group_in(residual or result, n, layer.groups),
+            activation=step.arguments.activation[own],
             rounding=step.arguments.rounding[own],
             restoring=step.arguments.restoring[own],
         )
@@ -96,7 +96,7 @@ def _group_in(tensor: Stored, number: int, groups: int) -> Place:
 def _step(
     layer: Layer, storage: Storage, operands: Operands, kernel: Convolution, pack: Pack
 ) -> Step:
-    schedule, (bias, source, result, residual, threads) = layer.schedule, operands
+    schedule, (bias, source, _, residual, threads, _) = layer.schedule, operands
     assert schedule is not None
     filters, channels = layer.weight[:2]
     layout = source.layout.flattened if layer.is_flat else source.layout
@@ -111,7 +111,7 @@ def _step(
         *layout.lines(0, layer.windows[0], layer.walked[0]),
         *layout.lines(1, layer.windows[1], layer.walked[1]),
         patch_rows=np.array(kernel.patch.down.sources, np.int64),
-        **epilogue_arguments(layer.clamp, result, residual, layer.rounding) | packed.scaling,
+        **operands.epilogue_arguments(layer) | packed.scaling,
         bias=np.pad(bias, (0, -filters % schedule.filters)),
         weights=packed.weights,
         cells=packed.cells,

@@ -11,6 +11,7 @@ import numpy as np
 
 from cocolab.graph.windows import Pair
 from cocolab.kernels.convolution.layer import Layer, Schedule
+from cocolab.kernels.epilogue import Activation, Epilogue, epilogue_arguments
 from cocolab.kernels.kernel import USUAL_CHUNKS, Kernel, Step
 from cocolab.kernels.layout import Stored
 from cocolab.kernels.targets import Target
@@ -46,6 +47,15 @@ class Operands(NamedTuple):
     result: Stored
     residual: Stored | None
     threads: int
+    activation: Activation | None = None
+
+    def epilogue(self, layer: Layer) -> Epilogue:
+        return Epilogue.for_tensors(self.result, self.residual, self.activation, layer.rounding)
+
+    def epilogue_arguments(self, layer: Layer) -> dict[str, Any]:
+        return epilogue_arguments(
+            layer.clamp, self.result, self.residual, self.activation, layer.rounding
+        )
 
 
 class Work(NamedTuple):

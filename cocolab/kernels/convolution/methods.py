@@ -22,6 +22,7 @@ from cocolab.kernels.convolution.winograd.integer_method import (
     SparseIntegerWinogradMethod,
 )
 from cocolab.kernels.convolution.winograd.method import SparseWinogradMethod, WinogradMethod
+from cocolab.kernels.epilogue import Activation
 from cocolab.kernels.kernel import Step
 from cocolab.kernels.layout import Stored
 from cocolab.storage import Storage
@@ -68,10 +69,11 @@ def convolution_steps(
     result: Stored,
     residual: Stored | None,
     threads: int,
+    activation: Activation | None = None,
 ) -> list[Step]:
     """The steps of a scheduled layer, repeated for every slice of the batch."""
     assert layer.schedule is not None
-    operands = Operands(bias, source, result, residual, threads)
+    operands = Operands(bias, source, result, residual, threads, activation)
     first = METHODS[layer.schedule.method].steps(layer, storage, operands)
     tensors = {"source": source, "result": result, "residual": residual or result}
 

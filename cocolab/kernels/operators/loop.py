@@ -19,7 +19,7 @@ from cocolab.kernels.codes import ROUNDING_COLUMNS, Coding, rounded, word_of
 from cocolab.kernels.dot_product import Dot
 from cocolab.kernels.epilogue import NO_TABLE
 from cocolab.kernels.kernel import Floats, Int64s, Kernel, Place, Places, Step, ceil_div, share_out
-from cocolab.kernels.vector_math import FUNCTIONS
+from cocolab.kernels.vector_math import Instruction, evaluated
 from cocolab.kernels.vectors import Lanes, joined, split
 
 # What a run reads: new floats all along, or one number, or one vector with a float for each lane.
@@ -28,13 +28,6 @@ Reading = Literal["stream", "number", "vector"]
 # Each instruction waits for the one before, so several vectors go through the formula at once.
 _SIDE_BY_SIDE = 4
 _PIECE_VECTORS = 128  # a longer run is cut into pieces, for threads to share
-
-
-class Instruction(NamedTuple):
-    """Values are numbered in order: the operands, and then what each instruction gives."""
-
-    function: str
-    values: tuple[int, ...]
 
 
 class Operand(NamedTuple):
@@ -84,9 +77,8 @@ class Loop(Kernel):
                     self._read(b, own, reading, at) if reading == "stream" else same
                     for own, reading, same in zip(slots, self.readings, steady, strict=True)
                 ]
-                for function, numbers in self.formula:
-                    values.append(FUNCTIONS[function](*(values[n] for n in numbers)))
-                b.store(result + at, self._stored(b, args, run, values[-1].value))
+                value = evaluated(self.formula, values).value
+                b.store(result + at, self._stored(b, args, run, value))
 
     def _read(self, b: Builder, slots: list[Pointer], reading: Reading, at: Int | int) -> Lanes:
         def read(source: Pointer) -> Vector:

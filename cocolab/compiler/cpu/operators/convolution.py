@@ -71,18 +71,22 @@ def _on_tiles(cpu: CpuLowering, node: Node) -> str:
     if layer.schedule and METHODS[layer.schedule.method].reads_any_layout:
         reads = current if current.grid.lanes == cpu.lanes else reads
     source = program.coded(x, reads, codings.inputs.get(node.name))
-    other = program.coded(residual, writes, codings.residuals.get(node.name)) if residual else None
     pooled = layer.schedule is not None and layer.schedule.pool
-    result = Stored.new(_halved(writes) if pooled else writes, _result_coding(cpu, node, layer))
+    follower = cpu.take_follower(node) if layer.schedule and layer.pool == pooled else None
+    name, activation, second = follower or (node.name, None, None)
+    residual, writes = residual or second, _halved(writes) if pooled else writes
+    other = program.coded(residual, writes, codings.residuals.get(node.name)) if residual else None
+    result = Stored.new(writes, _result_coding(cpu, name, layer))
     if layer.schedule:
-        program += convolution_steps(layer, storage, bias, source, result, other, cpu.threads)
+        tensors = source, result, other
+        program += convolution_steps(layer, storage, bias, *tensors, cpu.threads, activation)
     else:
         program += plain_steps(layer, storage, bias, source, result, cpu.threads)
         if other or layer.clamp:
             result = mapped(cpu, node, [result, other] if other else [result])
     if layer.pool and not pooled:
         result = max_pooled(cpu, node, result, _HALVING)
-    program.define(node.name, result)
+    program.define(name, result)
     return kernel_name(layer)
 
 
@@ -103,9 +107,9 @@ def _scheduled(cpu: CpuLowering, node: Node, layer: Layer, reads: Layout, writes
     return replace(layer, schedule=cpu.scheduler(task))
 
 
-def _result_coding(cpu: CpuLowering, node: Node, layer: Layer) -> Coding | None:
+def _result_coding(cpu: CpuLowering, name: str, layer: Layer) -> Coding | None:
     """The codes that the layer's readers want, if its kernel can make them."""
-    coding = cpu.codings.results.get(node.name)
+    coding = cpu.codings.results.get(name)
     if coding is None or layer.schedule is None:
         return None
     return coding if METHODS[layer.schedule.method].writes_codes(layer, coding.dot.width) else None

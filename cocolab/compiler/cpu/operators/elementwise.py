@@ -50,6 +50,8 @@ def mapped(
 
 def _loop(cpu: CpuLowering, node: Node) -> str:
     """Pick the layout that a loop works in, and say how it walks each operand."""
+    if node.name in cpu.taken:
+        return "loop"
     program, graph = cpu.program, cpu.graph
     shape, formula = node.attrs["shape"], formula_of(graph, node.attrs["body"])
     sources = [_source(graph, operand, len(shape)) for operand in formula.operands]

@@ -54,6 +54,7 @@ class BroadcastArguments(NamedTuple):
     visits: Int32s
     places: Int32s
     lane_pixels: Int32s
+    activation: Floats = NO_TABLE
     rounding: Floats = NO_TABLE
     restoring: Floats = NO_TABLE
     sum_levels: Floats = NO_TABLE

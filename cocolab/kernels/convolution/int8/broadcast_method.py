@@ -16,7 +16,6 @@ from cocolab.kernels.convolution.int8.broadcast_route import borders_of, route_f
 from cocolab.kernels.convolution.int8.channels import by_channels
 from cocolab.kernels.convolution.layer import Layer, Schedule
 from cocolab.kernels.convolution.method import Method, Operands, Problem, Work
-from cocolab.kernels.epilogue import Epilogue, epilogue_arguments
 from cocolab.kernels.kernel import BUSY_SUMS, LINE_FLOATS, MOST_SUMS, Step, ceil_div, share_table
 from cocolab.kernels.targets import Target
 from cocolab.storage import Storage
@@ -91,12 +90,9 @@ class BroadcastMethod(Method):
         return Work(loads, loads * kernel.vectors)
 
     def steps(self, layer: Layer, storage: Storage, operands: Operands) -> list[Step]:
-        schedule, (bias, source, result, residual, threads) = layer.schedule, operands
+        schedule, (bias, source, result, residual, threads, _) = layer.schedule, operands
         assert schedule is not None
-        kernel = replace(
-            self.kernel(layer, schedule),
-            epilogue=Epilogue.for_tensors(result, residual, layer.rounding),
-        )
+        kernel = replace(self.kernel(layer, schedule), epilogue=operands.epilogue(layer))
         coding, filters = layer.coding, layer.weight[0]
         weights, tap_sums, scales = _packed(storage, coding, schedule.filters)
         groups, taps, planes = weights.shape[:3]
@@ -111,7 +107,7 @@ class BroadcastMethod(Method):
         arguments = BroadcastArguments(
             source.place(),
             source.layout.channel_stride,
-            **epilogue_arguments(layer.clamp, result, residual, layer.rounding) | route._asdict(),
+            **operands.epilogue_arguments(layer) | route._asdict(),
             bias=np.pad(bias, spare),
             scales=np.pad(scales * np.float32(coding.levels.scale), spare),
             starts=((coding.dot.offset - coding.levels.zero_point) * sums).astype(np.int32),

@@ -58,6 +58,7 @@ class WinogradArguments(NamedTuple):
     cols: int
     corners: Int32s  # top and left of each square
     work: Int32s  # for each chunk: its first and last square, and block of filters
+    activation: Floats = NO_TABLE
     rounding: Floats = NO_TABLE
     restoring: Floats = NO_TABLE
     sum_levels: Floats = NO_TABLE

@@ -18,7 +18,7 @@ from cocolab.kernels.convolution.method import Method, Operands, Options, Proble
 from cocolab.kernels.convolution.winograd.kernel import COLUMN_FLOATS, Winograd, WinogradArguments
 from cocolab.kernels.convolution.winograd.packing import PackedPlaces, pack
 from cocolab.kernels.convolution.winograd.transforms import weight_transform
-from cocolab.kernels.epilogue import Epilogue, epilogue_arguments
+from cocolab.kernels.epilogue import Epilogue
 from cocolab.kernels.kernel import BUSY_SUMS, MOST_SUMS, Step, ceil_div, rows_to_cut, share_table
 from cocolab.kernels.layout import Layout
 from cocolab.kernels.targets import Target
@@ -177,11 +177,9 @@ class WinogradMethod(Method):
         return phases * (source.channel_stride, 1, 1)
 
     def steps(self, layer: Layer, storage: Storage, operands: Operands) -> list[Step]:
-        schedule, (bias, source, result, residual, threads) = layer.schedule, operands
+        schedule, (bias, source, result, residual, threads, _) = layer.schedule, operands
         assert schedule is not None
-        kernel = self.kernel(
-            layer, schedule, epilogue=Epilogue.for_tensors(result, residual, layer.rounding)
-        )
+        kernel = self.kernel(layer, schedule, epilogue=operands.epilogue(layer))
         lanes, side, filters = source.layout.grid.lanes, kernel.side, layer.weight[0]
         sides = [ceil_div(length, side) * side for length in layer.tile]
         corners = np.array(list(product(*(range(0, length, side) for length in sides))), np.int32)
@@ -205,9 +203,7 @@ class WinogradMethod(Method):
             phases,
             *source.layout.lines(0, windows[0], sides[0]),
             *source.layout.lines(1, windows[1], sides[1]),
-            **epilogue_arguments(layer.clamp, result, residual, layer.rounding)
-            | packed._asdict()
-            | scaling,
+            **operands.epilogue_arguments(layer) | packed._asdict() | scaling,
             bias=np.pad(bias, (0, -filters % _WHOLE_PLANES)),
             filters=filters,
             block_filters=block_filters,
