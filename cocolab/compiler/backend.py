@@ -68,6 +68,10 @@ class Backend(Protocol):
     def takes_fewer_samples(self) -> bool:
         """Whether a smaller batch also runs best as a whole, and not one sample at a time."""
 
+    @property
+    def takes_moves(self) -> bool:
+        """Whether it has one kernel for any chain of moves."""
+
     def accepts(self, graph: Graph, node: Node) -> Verdict:
         """Whether it has a kernel for the node."""
 

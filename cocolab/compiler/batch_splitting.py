@@ -1,6 +1,5 @@
 """Decides whether a batch may be cut up and run in parts."""
 
-from cocolab.compiler.moves import kind_of_move
 from cocolab.compiler.passes.legalise.calls import legaliser_of
 from cocolab.compiler.passes.legalise.conv_transpose import TRANSPOSED
 from cocolab.graph import Graph, Node, TensorType
@@ -74,7 +73,6 @@ def _is_same_constant(name: str, whole: Graph, part: Graph) -> bool:
 
 
 def _works_on_each_picture(node: Node, graph: Graph, fixed: set[str]) -> bool:
-    """Whether it is a resampling, or a call that legalises to work on each picture alone."""
-    if entry := legaliser_of(graph, node):
-        return entry.by_sample and len(set(node.inputs) - fixed) == 1
-    return kind_of_move(graph, node) == "resample"
+    """Whether it is a call that legalises to work on each picture alone."""
+    entry = legaliser_of(graph, node)
+    return entry is not None and entry.by_sample and len(set(node.inputs) - fixed) == 1

@@ -45,6 +45,9 @@ def fused_into(node: Node) -> list[str]:
     """The names of the operators that a node has taken over."""
     if node.op == "loop":
         return [part for inner in node.attrs["body"].nodes for part in _parts(inner)]
+    if node.op == "move":
+        moves = (part for inner in node.attrs["body"].nodes for part in _parts(inner))
+        return list(dict.fromkeys(moves))
     is_relu = node.attrs.get("clamp") == (0, math.inf)
     parts = [part for part in ("rounding", "residual", "clamp", "pool") if part in node.attrs]
     names = {"rounding": "quantise", "clamp": "relu" if is_relu else "clamp"}
@@ -52,7 +55,7 @@ def fused_into(node: Node) -> list[str]:
 
 
 def _parts(node: Node) -> list[str]:
-    """What to call an operator inside a loop. A call goes without its library and its overload."""
+    """What to call an operator inside another. A call goes without its library and overload."""
     op = node.attrs.get("spelled", node.op)
-    own = [] if op == "clamp" else [op.split(".")[1] if "." in op else op]
+    own = [] if op in ("clamp", "move") else [op.split(".")[1] if "." in op else op]
     return own + fused_into(node)

@@ -11,7 +11,6 @@ import torch
 
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.formulas import fits_a_loop
-from cocolab.compiler.moves import kind_of_move, pictures_of, reach_of
 from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.operators import weighted_inputs, windows_of
 from cocolab.graph.operators.reductions import sliding_of
@@ -106,12 +105,9 @@ def takes_group_norm(graph: Graph, flags: Flags, node: Node) -> Verdict:
     return require(flags.fast_math, ROUNDS_DIFFERENTLY)
 
 
-def takes_move(graph: Graph, flags: Flags, node: Node) -> Verdict:
-    return (
-        _are_floats(graph, *pictures_of(node), node.name)
-        and require(kind_of_move(graph, node), "no kernel moves these axes, or in this way")
-        and require(flags.fast_math or not reach_of(node), ROUNDS_DIFFERENTLY)  # it blends pixels
-    )
+def takes_resample(graph: Graph, flags: Flags, node: Node) -> Verdict:
+    """For a resize or a pad that is known to make each plane from its own."""
+    return require(flags.fast_math or not node.attrs.get("reach"), ROUNDS_DIFFERENTLY)  # it blends
 
 
 def takes_loop_part(graph: Graph, flags: Flags, node: Node) -> Verdict:

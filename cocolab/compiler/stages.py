@@ -20,6 +20,7 @@ from cocolab.compiler.passes.legalise.sequences import (
     without_recurrent_calls,
     without_unread_tokens,
 )
+from cocolab.compiler.passes.moves import join_moves
 from cocolab.compiler.passes.quantise.ranges import NO_RANGES, Ranges
 from cocolab.compiler.passes.quantise.weights import with_rounded_weights
 from cocolab.compiler.passes.widening import in_float32
@@ -84,6 +85,10 @@ def _remove_dead_channels(graph: Graph, c: Context) -> Graph:
     return graph if narrower is graph else _simplify(narrower, c)
 
 
+def _join_moves(graph: Graph, c: Context) -> Graph:
+    return join_moves(graph, keeps_strides=not c.flags.fast_math)
+
+
 def _fuse_epilogues(graph: Graph, c: Context) -> Graph:
     rounds = c.flags.precision == "int8" and c.flags.vectorize
     return fuse(graph, partial(c.backend.has_epilogue, graph), rounds=rounds)
@@ -99,10 +104,11 @@ PASSES = [
     Pass("remove_dead_channels", lambda c: c.flags.simplify, _remove_dead_channels),
     Pass("legalise_recurrences", _for_sequences, lambda graph, _: without_recurrent_calls(graph)),
     Pass("legalise_tokens", _for_sequences, lambda graph, _: tokens_as_pictures(graph)),
+    Pass("legalise_calls", _always, lambda graph, c: legalise_calls(graph, c.backend.accepts)),
+    Pass("join_moves", lambda c: c.backend.takes_moves, _join_moves),
     Pass(
         "remove_unread_tokens", _simplifies_sequences, lambda graph, _: without_unread_tokens(graph)
     ),
-    Pass("legalise_calls", _always, lambda graph, c: legalise_calls(graph, c.backend.accepts)),
     Pass("fuse_epilogues", lambda c: c.flags.fuse, _fuse_epilogues),
     Pass("fuse_loops", lambda c: c.flags.fuse, lambda graph, c: c.backend.fuse_loops(graph)),
 ]

@@ -17,7 +17,7 @@ from cocolab.graph.node import Body, Node, Ref
 # What is left out of a line: attributes at their usual values, and the ONNX reader's own notes.
 _USUAL = {"stride=(1, 1)", "dilation=(1, 1)", "padding=(0, 0, 0, 0)", "groups=1", "eps=1e-05"}
 _USUAL |= {"flipped=(False, False)"}
-_NOTES = ("call", "opset", "outputs", "declared")
+_NOTES = ("call", "opset", "outputs", "declared", "pieces")
 
 _SIGNS = {"eq": "==", "ne": "!=", "lt": "<", "le": "<=", "gt": ">", "ge": ">=", "and_": "and"}
 _SIGNS |= {"or_": "or", "add": "+", "sub": "-", "mul": "*", "truediv": "/", "floordiv": "//"}

@@ -39,6 +39,15 @@ class Buffer:
     """Room for float32 activations. The memory planner decides where."""
 
     floats: int
+    within: "Place | None" = None  # if it is a part of another buffer, as a slice may be
+
+    @property
+    def root(self) -> "Place":
+        """Where it lies in a buffer that is part of no other."""
+        place = Place(self)
+        while outer := place.buffer.within:
+            place = Place(outer.buffer, outer.start + place.start)
+        return place
 
 
 class Place(NamedTuple):

@@ -61,7 +61,10 @@ def assemble(
     """
     steps = [item for item in program if isinstance(item, Step)]
     uses = [list(_buffers(item)) for item in program]
-    offsets, arena_bytes = place_buffers(uses, _overwritable(steps))
+    roots = {buffer: buffer.root for each in uses for buffer in each}
+    uses = [[roots[buffer].buffer for buffer in each] for each in uses]
+    placed, arena_bytes = place_buffers(uses, _overwritable(steps))
+    offsets = {buffer: placed[root.buffer] + 4 * root.start for buffer, root in roots.items()}
     kernels = tuple(dict.fromkeys(step.kernel for step in steps))
     constants, loans = _Constants(), list[tuple[int, np.ndarray]]()
 
@@ -121,7 +124,7 @@ def _overwritable(steps: Sequence[Step]) -> dict[Buffer, Buffer]:
     return {
         arguments.result.buffer: arguments.residual.buffer
         for arguments in sums
-        if arguments.residual.buffer != arguments.source.buffer
+        if arguments.residual.buffer != arguments.source.buffer.root.buffer
     }
 
 

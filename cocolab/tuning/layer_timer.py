@@ -10,7 +10,7 @@ from cocolab.kernels.convolution.layer import Schedule
 from cocolab.kernels.convolution.methods import convolution_steps
 from cocolab.kernels.kernel import Step
 from cocolab.kernels.layout import Layout, Stored, layouts_for_window
-from cocolab.kernels.operators.elementwise import IN_ORDER, convert_step
+from cocolab.kernels.operators.move import conversion_step
 from cocolab.kernels.operators.pooling import tiled_pool_step
 from cocolab.kernels.operators.rounding import round_step
 from cocolab.measure.agreement import TOLERANCE
@@ -85,6 +85,6 @@ def _steps(
         return steps, result
     before, after = map(Stored.new, layouts_for_window(writes, halved, _HALVING, task.target.lanes))
     if before.layout != writes:
-        steps.append(convert_step(result, before, threads, IN_ORDER))
+        steps.append(conversion_step(result, before, task.target.lanes, threads))
         result = before
     return [*steps, tiled_pool_step(_HALVING, None, result, after, threads)], after

@@ -14,8 +14,7 @@ from cocolab.compiler.passes.fusion import LONGEST_CHAIN
 from cocolab.compiler.stages import optimise
 from cocolab.graph import capture
 from cocolab.graph.rewriting.queries import same_bits
-from cocolab.kernels.operators.elementwise import Convert
-from cocolab.kernels.operators.transpose import Transpose
+from cocolab.kernels.operators.move import Move
 from tests.support import Lambda, assert_matches
 
 SPECIAL = torch.tensor([0.0, -0.0, math.inf, -math.inf, math.nan, 1.0, -1.0, 1e-45, 3e38, 0.5])
@@ -78,10 +77,7 @@ def kernels(fast):
 
 
 def conversions(fast):
-    return sum(
-        isinstance(fast.build.plan.kernels[n], Convert | Transpose)
-        for n in fast.build.plan.steps[:, 0]
-    )
+    return sum(isinstance(fast.build.plan.kernels[n], Move) for n in fast.build.plan.steps[:, 0])
 
 
 def test_without_fast_math_random_graphs_keep_their_bits(target):
@@ -127,7 +123,7 @@ def test_a_fork_that_meets_again_is_one_row_with_a_reference():
 def test_a_path_through_torch_cuts_a_chain_in_two():
     def forward(_, x):
         y = ((x * 2 + 1).tanh() - x).abs()
-        return ((y.atan() * y + 1).log() - y).exp()
+        return ((y.lgamma().abs() * y + 1).log() - y).exp()
 
     x = torch.randn(1, 30)
     fast = cocolab.compile(Lambda(forward), x)
@@ -157,7 +153,7 @@ def test_a_tiny_number_is_not_lost_and_is_not_in_the_code():
 
 @pytest.mark.parametrize("cheap", [torch.relu, torch.neg, lambda x: x + x.flip(1)])
 def test_a_lone_operator_between_torch_calls_stays_in_torch(cheap):
-    model = Lambda(lambda m, x: cheap(x.atan()).cumsum(1))
+    model = Lambda(lambda m, x: cheap(x.lgamma()).digamma())
     assert set(kernels(cocolab.compile(model, torch.ones(1, 9)))) == {"torch"}
 
 
@@ -216,7 +212,7 @@ def test_transposes_around_a_convolution_are_done_by_its_conversions(order, targ
     model = Lambda(lambda m, x: m.conv(x.permute(0, 3, 1, 2)).relu().permute(order), conv=conv)
     x = torch.randn(1, 9, 12, 3)
     fast = cocolab.compile(model, x, target=target)
-    assert (kernels(fast), conversions(fast)) == (["view", "dense", "view"], 2)
+    assert len(fast.build.plan.steps) - 1 == conversions(fast) == 2
     assert_matches(fast(x), model(x))
 
 

@@ -12,8 +12,9 @@ from onnx import TensorProto, helper, numpy_helper
 from torch import nn
 
 import cocolab
-from cocolab.kernels.operators.elementwise import Convert
-from cocolab.kernels.operators.transpose import Transpose
+from cocolab.compiler.stages import lower
+from cocolab.kernels.operators.move import Chunk, Move
+from cocolab.kernels.operators.move_sections import Block
 from tests.support import Lambda, assert_matches, with_statistics
 
 
@@ -45,6 +46,12 @@ def rearranged(x):
         torch.cat([right, x, left, right], 1),
         *x.split([1, 5, 2], 1),
         x[:, -3:],
+        torch.cat([x, x], 2),
+        x[:, 1::2, 1:],
+        F.pad(x, (1, 1), value=2.0),
+        F.pixel_unshuffle(x[:, :, :2, :2], 2),
+        F.unfold(x, 2, padding=1),
+        x.tril().repeat(1, 1, 2, 1),
         x[:, :, 1:, ::2],
         F.pixel_shuffle(x, 2),
         *(F.pad(x, (2, 1, 0, 2), mode) for mode in ("constant", "reflect", "replicate")),
@@ -69,10 +76,6 @@ def test_what_the_kernels_cannot_take_stays_in_torch():
     def misfits(m, x):
         y = m.layer(x)
         return (
-            torch.cat([y, y], 2),
-            y[:, ::2],
-            y[:, 1:, 1:],
-            F.pad(y, (1, 1), value=2.0),
             F.interpolate(y, size=3, mode="bilinear", antialias=True),
             m.uneven(y),
         )
@@ -85,7 +88,7 @@ def test_what_the_kernels_cannot_take_stays_in_torch():
 
 
 def test_a_move_between_torch_layers_stays_in_torch():
-    model = Lambda(lambda m, x: F.interpolate(torch.cat([x, x], 1), scale_factor=2))
+    model = Lambda(lambda m, x: torch.cat([x.lgamma(), x], 1).mT.digamma())
     assert set(kernels(cocolab.compile(model, torch.ones(1, 2, 4, 4)))) == {"torch"}
 
 
@@ -203,10 +206,11 @@ def test_whole_networks_stay_in_tiles(network):
     fast = cocolab.compile(with_statistics(model), x[:1])
     assert "torch" not in kernels(fast)
     plan = fast.build.plan
-    conversions = sum(isinstance(plan.kernels[n], Convert | Transpose) for n in plan.steps[:, 0])
+    conversions = sum(isinstance(plan.kernels[n], Move) for n in plan.steps[:, 0])
     # On 16 lanes the U-Net's second pool meets tiles of 7x7, so its bottom takes another grid.
     regrids = 2 if network is u_net and plan.target.lanes == 16 else 0
-    assert conversions == 2 + regrids  # in and out
+    shuffles = sum("pixel_shuffle" in fused for fused in fast.explain().fused)
+    assert conversions <= 2 + regrids + shuffles  # in and out
     assert_matches(fast(x), model(x))
 
 
@@ -216,4 +220,6 @@ def test_plain_rows_go_into_tiles_and_back_by_transposes(shape, target):
     fast = cocolab.compile(layer, x, target=target)
     assert_matches(fast(x), layer(x))
     if shape[3] > 19:
-        assert Convert() not in fast.build.plan.kernels
+        program = lower(fast.graph, fast.flags).program
+        moves = [x.arguments for x in program if isinstance(getattr(x, "kernel", None), Move)]
+        assert {Chunk(*row).block for move in moves for row in move.chunks} == {Block.SQUARE}

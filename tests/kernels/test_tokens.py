@@ -180,7 +180,7 @@ def outputs_of(fast, op):
         (3, -1, 1),
         (2, slice(17, 22), 5),
         (1, slice(1, None), 37),
-        (1, slice(0, 9, 4), 37),
+        (1, slice(0, 9, 4), 9),
     ],
     ids=str,
 )
@@ -266,7 +266,7 @@ def test_a_batch_goes_through_torchs_decoder_without_a_copy_for_each_move(batch_
     inputs = tuple(map(torch.randn, shapes))
     fast = cocolab.compile(layer, inputs)
     assert_matches(fast(*inputs), layer(*inputs))
-    assert list(fast.explain().kernel).count("copy") <= 1
+    assert list(fast.explain().kernel).count("move") <= 4  # two inputs, the result, and one swap
 
 
 def test_a_linear_layer_on_swapped_tokens_gives_them_in_order():
@@ -335,7 +335,7 @@ def test_a_convnext_block_stays_in_its_tiles():
 
     mlp = nn.Sequential(nn.LayerNorm(8), nn.Linear(8, 16), nn.GELU(), nn.Linear(16, 8))
     network = Lambda(forward, first=nn.Conv2d(8, 8, 3, padding=1), mlp=mlp)
-    assert not checked(network, torch.randn(1, 8, 8, 8)) & {"copy", "view", "torch"}
+    assert not checked(network, torch.randn(1, 8, 8, 8)) & {"move", "view", "torch"}
     checked(network, torch.randn(3, 8, 5, 7))
 
 

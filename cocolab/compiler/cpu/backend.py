@@ -13,7 +13,7 @@ from cocolab.compiler.cpu.integers import codings_in
 from cocolab.compiler.cpu.lowering import CpuLowering
 from cocolab.compiler.cpu.operators import LOWERERS
 from cocolab.compiler.cpu.pairs import pairs_in
-from cocolab.compiler.cpu.placement import Placement, fuse_loops
+from cocolab.compiler.cpu.placement import fuse_loops, refusals, wanted_in_tiles
 from cocolab.compiler.cpu.program import CpuProgram
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.limits import Verdict, is_small_pool
@@ -40,6 +40,7 @@ class Cpu:
 
     flags: Flags
     takes_fewer_samples = False  # they would leave lanes idle
+    takes_moves = True
 
     @property
     def takes_sequences(self) -> bool:
@@ -108,8 +109,7 @@ class Cpu:
         kernel: UserKernel | None = None,
     ) -> CpuLowering:
         """Lower an optimised graph, with the schedule that `scheduler` gives each convolution."""
-        flags, placement = self.flags, Placement(graph, self.flags)
-        in_torch = placement.refusals()
+        flags, in_torch = self.flags, refusals(graph, self.flags)
         by_node = ranges_by_node(graph, ranges) if flags.precision == "int8" else {}
         nodes = [node for node in graph.nodes if flags.vectorize and node.name not in in_torch]
         on_tiles = [node for node in nodes if runs_on_tiles(graph, flags, node, storages, kernel)]
@@ -119,14 +119,14 @@ class Cpu:
             graph,
             flags,
             storages,
-            CpuProgram(graph, flags.threads),
+            CpuProgram(graph, flags.machine.lanes, flags.threads),
             scheduler=scheduler,
             grid=grid or usual_grid(graph, convolutions, flags),
             grids=int8_grids(graph, convolutions, flags) if by_node and not grid else {},
             ranges=by_node,
             codings=codings_in(graph, convolutions, pools, by_node, flags.machine.dot),
             own_kernel=kernel,
-            wanted_in_tiles=placement.wanted_in_tiles,
+            wanted_in_tiles=wanted_in_tiles(graph, flags, in_torch),
             paired=pairs_in(graph, storages, flags),
             followers=followers_in(graph, in_torch),
         )

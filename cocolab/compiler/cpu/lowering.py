@@ -26,14 +26,11 @@ from cocolab.tuning.task import Scheduler, Task
 
 
 class Tiles(Enum):
-    """What an operator's kernel does with the tiled layout. Placement goes by this."""
+    """What an operator's kernel does with the tiled layout."""
 
     IGNORES = auto()  # its result is plain, and it gains nothing by an input in tiles
     NEEDS = auto()  # it reads and writes tiles
     KEEPS = auto()  # it works in the layout that its input has
-    MOVES = auto()  # it moves data between tiles, which pays only beside others that use them
-    RESHAPES = auto()  # it is a view of a plain input
-    TRANSPOSES = auto()  # it is a view, which is applied when the layout next changes
 
 
 @dataclass(frozen=True)

@@ -1,28 +1,39 @@
 """A program under construction, which knows where each value is and moves it when asked."""
 
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from cocolab.compiler.cpu.move_layouts import natural_layout, place_within, view_of
 from cocolab.compiler.lowering import Program
 from cocolab.graph import Graph, Node
+from cocolab.graph.pieces import Piece
 from cocolab.kernels.codes import Coding
 from cocolab.kernels.kernel import Step
 from cocolab.kernels.layout import Layout, Stored
-from cocolab.kernels.operators.elementwise import IN_ORDER, convert_step
+from cocolab.kernels.operators.move import Source, conversion_step, move_step
 from cocolab.kernels.operators.resampling import retile_step
 from cocolab.kernels.operators.rounding import round_step
-from cocolab.kernels.operators.transpose import can_transpose, transpose_step
 from cocolab.runtime.plan import Transfer
 
-Order = tuple[int, ...]
+
+class Moved(NamedTuple):
+    """A move that waits for a reader to say which layout it wants."""
+
+    pieces: Sequence[Piece]
+    sources: Mapping[str, Source]
+    layout: Layout  # for a reader that does not mind
 
 
 class CpuProgram(Program[Step | Transfer]):
     """A program of steps. A value may lie in the arena in one layout, or in several."""
 
-    def __init__(self, graph: Graph, threads: int) -> None:
+    def __init__(self, graph: Graph, lanes: int, threads: int) -> None:
         super().__init__(graph)
-        self._threads = threads
+        self._lanes, self._threads = lanes, threads
         self._stored: dict[str, Stored] = {}
-        self._transposes: dict[str, tuple[Stored, Order]] = {}
-        self._conversions: dict[tuple[Stored, Layout, Order], Stored] = {}
+        self._moves: dict[str, Moved] = {}
+        self._made: dict[tuple[str, Layout], Stored] = {}  # of those
+        self._conversions: dict[tuple[Stored, Layout], Stored] = {}
         self._roundings: dict[tuple[Stored, Coding], Stored] = {}
 
     def is_step(self, item: Step | Transfer | Node) -> bool:
@@ -36,15 +47,22 @@ class CpuProgram(Program[Step | Transfer]):
     def define(self, name: str, stored: Stored) -> None:
         self._stored[name] = stored
 
-    def define_transposed(self, name: str, source: str, order: Order) -> None:
-        """Note a transpose. Nothing moves until a reader says which layout it wants."""
-        self._transposes[name] = self.stored(source), order
+    def define_moved(self, name: str, pieces: Sequence[Piece]) -> bool:
+        """Note a move, and say whether it is only a view. Nothing moves until it is read."""
+        sources = {piece.source: self._source(piece.source) for piece in pieces}
+        layout = natural_layout(pieces, sources, self._shape(name))
+        if view := view_of(pieces, sources, layout):
+            self._stored[name] = view
+        else:
+            self._moves[name] = Moved(pieces, sources, layout)
+        return view is not None
 
     def is_tiled(self, name: str) -> bool:
-        return name in self._stored and self._stored[name].layout.grid.lanes > 1
+        return self.layout_of(name).grid.lanes > 1
 
     def has_plain_copy(self, name: str) -> bool:
-        return (self._stored[name], Layout.plain(self._shape(name)), IN_ORDER) in self._conversions
+        plain = Layout.plain(self._shape(name))
+        return (name, plain) in self._made or (self._stored.get(name), plain) in self._conversions
 
     def row_numbers(self, name: str, rows: int) -> Stored:
         """Integers in the arena, checked on their way in against a table of so many rows."""
@@ -55,6 +73,8 @@ class CpuProgram(Program[Step | Transfer]):
 
     def layout_of(self, name: str) -> Layout:
         """The value's layout, as it would be for floats."""
+        if name in self._moves:
+            return self._moves[name].layout
         if (stored := self._stored.get(name)) is None:
             return Layout.plain(self._shape(name))
         return stored.layout.with_channels(self._shape(name)[1]) if stored.coding else stored.layout
@@ -67,9 +87,8 @@ class CpuProgram(Program[Step | Transfer]):
 
     def stored(self, name: str, layout: Layout | None = None) -> Stored:
         """The value in the arena: in this layout, or else in the one that it was made in."""
-        if name in self._transposes:
-            source, order = self._transposes[name]
-            return self.converted(source, layout or self.layout_of(name), order)
+        if name in self._moves:
+            return self._moved(name, layout or self.layout_of(name))
         if name not in self._stored:
             self.append(Transfer(name, self.new(name).buffer, self._shape(name), inward=True))
             self._tensors_read.add(name)
@@ -82,26 +101,56 @@ class CpuProgram(Program[Step | Transfer]):
         assert coding is not None and self.coding_of(name) is None
         # Codes are quicker to move, so they are made first, if that can be done by whole vectors.
         lanes = layout.grid.lanes
-        first = name not in self._transposes and self.layout_of(name).channel_stride % lanes == 0
+        first = name not in self._moves and self.layout_of(name).channel_stride % lanes == 0
         source = self.stored(name, None if first else layout)
         if (source, coding) not in self._roundings:
             result = self._roundings[source, coding] = Stored.new(source.layout, coding)
             self.append(round_step(source, result, lanes, self._threads))
         return self.converted(self._roundings[source, coding], layout)
 
-    def converted(self, source: Stored, layout: Layout, order: Order = IN_ORDER) -> Stored:
+    def converted(self, source: Stored, layout: Layout) -> Stored:
         layout = layout.with_channels(source.coding.planes) if source.coding else layout
-        if source.layout == layout and order == IN_ORDER:
+        if source.layout == layout:
             return source
-        if (source, layout, order) not in self._conversions:
-            result = self._conversions[source, layout, order] = Stored.new(layout, source.coding)
-            if order == IN_ORDER and layout.grid == source.layout.grid and layout.grid.lanes > 1:
+        if (source, layout) not in self._conversions:
+            result = self._conversions[source, layout] = Stored.new(layout, source.coding)
+            if layout.grid == source.layout.grid and layout.grid.lanes > 1:
                 self.append(retile_step(source, result, self._threads))
-            elif can_transpose(source.layout, layout, order):
-                self.append(transpose_step(source, result, self._threads, order))
             else:
-                self.append(convert_step(source, result, self._threads, order))
-        return self._conversions[source, layout, order]
+                self.append(conversion_step(source, result, self._lanes, self._threads))
+        return self._conversions[source, layout]
+
+    def _source(self, name: str) -> Source:
+        if name in self._graph.constants:
+            return self._graph.constants[name].float().numpy(force=True)
+        return self.stored(name)
+
+    def _moved(self, name: str, layout: Layout) -> Stored:
+        if (name, layout) not in self._made:
+            pieces, given, _ = self._moves[name]
+            sources = {key: self._in_like_tiles(source, layout) for key, source in given.items()}
+            view = view_of(pieces, sources, layout)
+            self._made[name, layout] = view or self._gathered(pieces, sources, Stored.new(layout))
+        return self._made[name, layout]
+
+    def _in_like_tiles(self, source: Source, layout: Layout) -> Source:
+        """A picture of this size on this grid in these tiles, from which whole vectors can move."""
+        if not isinstance(source, Stored) or layout.grid.lanes == 1:
+            return source
+        is_like = (source.layout.grid, source.layout.shape[2:]) == (layout.grid, layout.shape[2:])
+        like = Layout(source.layout.shape, layout.grid, layout.tile)
+        return self.converted(source, like) if is_like else source
+
+    def _gathered(
+        self, pieces: Sequence[Piece], sources: Mapping[str, Source], result: Stored
+    ) -> Stored:
+        by_source: dict[str, list[Piece]] = {}
+        for piece in pieces:
+            by_source.setdefault(piece.source, []).append(piece)
+        placed = {key for key, own in by_source.items() if place_within(own, sources[key], result)}
+        if left := [piece for piece in pieces if piece.source not in placed]:
+            self.append(move_step(left, sources, result, self._lanes, self._threads))
+        return result
 
     def _fetch(self, name: str) -> None:
         self.append(Transfer(name, self.plain(name).buffer, self._shape(name), inward=False))

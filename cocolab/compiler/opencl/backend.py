@@ -32,6 +32,7 @@ class OpenCl:
     runs_here = True
     samples_at_once = 16  # in one launch
     takes_fewer_samples = True
+    takes_moves = False  # its views are strides
 
     def accepts(self, graph: Graph, node: Node) -> Verdict:
         return accepts(LOWERERS, graph, self.flags, node)

@@ -30,10 +30,10 @@ class Editor:
 
     def __iter__(self) -> Iterator[Node]:
         for node in self.graph.nodes:
-            self._current = self._successor = node
+            self._current = self.successor = node
             self.emitted = []
             yield node
-            self._nodes += [*self.emitted, self._successor]
+            self._nodes += [*self.emitted, self.successor]
 
     def finished(self) -> Graph:
         return self.graph.rebuilt(self._nodes, renamed=self._renamed)
@@ -109,13 +109,13 @@ class Editor:
 
     def replaced(self, node: Node) -> None:
         """Put a node of the same name in the current one's place."""
-        self._successor = node
+        self.successor = node
 
     def replaced_by_emitted(self) -> None:
         """Give the current node's name and place to the last node that was emitted."""
         self.replaced(replace(self.emitted.pop(), name=self._current.name))
 
-    # Moves, which copy only where they must
+    # Moves
 
     def reshaped(self, x: str, *shape: int) -> str:
         return x if self.shape(x) == shape else self.add("reshape", x, shape=shape)
@@ -125,7 +125,7 @@ class Editor:
         moving = [axis for axis in order if shape[axis] > 1]
         if moving == sorted(moving):
             return self.reshaped(x, *(shape[axis] for axis in order))
-        return self.add("copy", x, move="transpose", order=order)
+        return self.add("transpose", x, order=order)
 
     def sliced(self, x: str, entries: dict[int, int | range]) -> str:
         """Slice some axes, each at a position, which takes the axis away, or to a range."""
@@ -134,10 +134,10 @@ class Editor:
             if entry != range(self.shape(x)[axis]):
                 index[axis] = (entry.start, entry.stop, 1) if isinstance(entry, range) else entry
         is_whole = set(index) == {WHOLE}
-        return x if is_whole else self.add("copy", x, move="slice", index=tuple(index))
+        return x if is_whole else self.add("slice", x, index=tuple(index))
 
     def joined(self, parts: Sequence[str], axis: int) -> str:
-        return self.add("copy", *parts, move="concat", axis=axis) if parts[1:] else parts[0]
+        return self.add("concat", *parts, axis=axis) if parts[1:] else parts[0]
 
     def _new_node(
         self, op: str, inputs: tuple[str, ...], attrs: dict[str, Any], layer: str | None = None

@@ -81,7 +81,7 @@ def run_node(node: Node, values: Sequence[Any]) -> Any:
     return (onnx_calls if node.op.startswith("onnx.") else torch_calls).run(node, values)
 
 
-OPERATORS["loop"] = Loop(run_node)
+OPERATORS["loop"] = OPERATORS["move"] = Loop(run_node)
 
 
 def run_checked(node: Node, values: Sequence[Any], expected: Any = None) -> Any:

@@ -14,7 +14,6 @@ from torch.nn import functional
 from cocolab.graph.dataflow import Dataflow
 from cocolab.graph.node import Node, Shape
 from cocolab.graph.operators.base import Operator, nonzeros, require
-from cocolab.graph.operators.movement import MOVEMENT
 
 
 class Cell(NamedTuple):
@@ -132,20 +131,9 @@ class Embedding(Operator):
         return functional.embedding(values[0], values[1])
 
 
-class Copy(Operator):
-    """Slices, transposes or concatenates, as `move` says, plain tensors inside the plan."""
-
-    def shape(self, node: Node, *shapes: Shape) -> Shape:
-        return MOVEMENT[node.attrs["move"]].shape(node, *shapes)
-
-    def run(self, node: Node, *values: Tensor) -> Tensor:
-        return MOVEMENT[node.attrs["move"]].run(node, *values)
-
-
 SEQUENCES: dict[str, Operator] = {
     "recurrence": Recurrence(),
     "attention": Attention(),
     "normalise": Normalise(),
     "embedding": Embedding(),
-    "copy": Copy(),
 }

@@ -7,7 +7,6 @@ import numpy as np
 
 from cocolab.kernels.builder import I64, Builder, Int, Pointer
 from cocolab.kernels.kernel import Floats, Int64s, Kernel, Place, Step, share_out
-from cocolab.kernels.operators.elementwise import lines_step
 
 
 class CopyArguments(NamedTuple):
@@ -42,22 +41,6 @@ class Copy(Kernel):
         return args.table + Int(b.code, b.code.fptosi(args.source[row], I64)) * args.floats
 
 
-def copy_step(
-    reads: list[np.ndarray],
-    writes: list[np.ndarray],
-    places: tuple[Place, Place],
-    lanes: int,
-    threads: int,
-) -> Step:
-    """An element lies at the sum of one offset for each axis, in the source and in the result."""
-    source_rows, result_rows = (_sums(axes[:-1]) for axes in (reads, writes))
-    if all((np.diff(axes[-1]) == 1).all() for axes in (reads, writes)):
-        starts = source_rows + reads[-1][0], result_rows + writes[-1][0]
-        return _step(places, np.zeros(0, np.float32), *starts, len(reads[-1]), lanes, threads)
-    source, result = places
-    return lines_step((source, source_rows, reads[-1]), (result, result_rows, writes[-1]), threads)
-
-
 def lookup_step(
     table: np.ndarray, rows: int, places: tuple[Place, Place], lanes: int, threads: int
 ) -> Step:
@@ -65,10 +48,6 @@ def lookup_step(
     floats, nothing = table.shape[1], np.zeros(0, np.int64)
     starts = np.arange(rows, dtype=np.int64) * floats
     return _step(places, table, nothing, starts, floats, lanes, threads)
-
-
-def _sums(axes: list[np.ndarray]) -> np.ndarray:
-    return np.ravel(sum(np.ix_(*axes))).astype(np.int64)
 
 
 def _step(

@@ -1,4 +1,4 @@
-"""One kernel for all that moves pixels about within tiles: resizes, pads, crops and shuffles.
+"""One kernel for what works on a picture's planes within tiles: resizes, pads and new tiles.
 
 Each works on the rows and on the columns apart. A line of the result's tile is a sum of a few
 *terms*: a line of the source's tile, moved over by some lanes, with a mask and a weight for each
@@ -18,20 +18,14 @@ from cocolab.kernels.layout import Layout, Stored
 
 
 class Taps(NamedTuple):
-    """Along one axis, output i is the sum over t of `weights[i, t]` times pixel `pixels[i, t]`.
-
-    In a pixel shuffle the outputs take turns among several channels, the `phases`.
-    """
+    """Along one axis, output i is the sum over t of `weights[i, t]` times pixel `pixels[i, t]`."""
 
     pixels: np.ndarray
     weights: np.ndarray
-    phases: int = 1
 
     @classmethod
-    def shuffling(cls, size: int, phases: int) -> "Taps":
-        """With one phase, every pixel stays where it is."""
-        pixels = np.arange(size).repeat(phases)[:, None]
-        return cls(pixels, np.ones(pixels.shape, np.float32), phases)
+    def unchanged(cls, size: int) -> "Taps":
+        return cls(np.arange(size)[:, None], np.ones((size, 1), np.float32))
 
     @property
     def blends(self) -> bool:
@@ -46,8 +40,7 @@ class Terms(NamedTuple):
 
 class ResampleArguments(NamedTuple):
     source: Place
-    source_stride: int  # from one plane of the result to the next
-    phase_stride: int  # between the channels that neighbouring columns come from
+    source_stride: int
     source_cols: int
     row_offsets: Int64s
     row_masks: Int32s
@@ -71,7 +64,6 @@ class Resample(Kernel):
 
     row_terms: int
     col_terms: int
-    phases: int
     blends: bool  # if not, a lane has at most one term, and keeps its bits
 
     def emit(self, b: Builder, args: Any) -> None:
@@ -85,11 +77,11 @@ class Resample(Kernel):
             source = args.source + plane * args.source_stride
             result = args.result + (plane * args.result_stride + row * args.cols * b.lanes)
             terms = rows(row, self.row_terms)
-            with b.range(0, self.phases) as phase, b.range(0, args.source_cols) as col:
-                cell = source + (phase * args.phase_stride + col * b.lanes)
+            with b.range(0, args.source_cols) as col:
+                cell = source + col * b.lanes
                 b.prefetch(cell + terms[0][0] + args.source_stride, 1)
                 value = self._sum(b, cell, terms)
-                b.store(line + (phase * args.source_cols + col) * b.lanes, value)
+                b.store(line + col * b.lanes, value)
             with b.range(0, args.cols) as col:
                 b.prefetch(result + args.result_stride + col * b.lanes, 1, write=True)
                 b.store(result + col * b.lanes, self._sum(b, line, cols(col, self.col_terms)))
@@ -118,16 +110,15 @@ def resample_step(down: Taps, across: Taps, source: Stored, result: Stored, thre
     """The two layouts have one grid, and any tiles."""
     reads, writes = source.layout, result.layout
     assert reads.grid == writes.grid
-    rows = _terms(down, 0, reads, writes, across.phases * reads.channel_stride)
-    cols = _terms(across, 1, reads, writes, reads.row_stride)
+    rows = _terms(down, 0, reads, writes)
+    cols = _terms(across, 1, reads, writes)
     blends = down.blends or across.blends
-    kernel = Resample(rows.offsets.shape[1], cols.offsets.shape[1], across.phases, blends)
-    planes, line = writes.slices * writes.shape[1], across.phases * reads.tile[1]
+    kernel = Resample(rows.offsets.shape[1], cols.offsets.shape[1], blends)
+    planes, line = writes.slices * writes.shape[1], reads.tile[1]
     work = 2 * writes.tile[0] * (line * kernel.row_terms + cols.offsets.size)
     chunks, chunk_planes = share_out(planes, work, threads)
     arguments = ResampleArguments(
         source.place(),
-        down.phases * across.phases * reads.channel_stride,
         reads.channel_stride,
         reads.tile[1],
         *rows,
@@ -144,18 +135,17 @@ def resample_step(down: Taps, across: Taps, source: Stored, result: Stored, thre
 
 def retile_step(source: Stored, result: Stored, threads: int) -> Step:
     """Copies a picture into other tiles of the same grid."""
-    down, across = (Taps.shuffling(side, 1) for side in source.layout.shape[2:])
+    down, across = map(Taps.unchanged, source.layout.shape[2:])
     return resample_step(down, across, source, result, threads)
 
 
-def _terms(taps: Taps, axis: int, reads: Layout, writes: Layout, phase_stride: int) -> Terms:
+def _terms(taps: Taps, axis: int, reads: Layout, writes: Layout) -> Terms:
     grid = reads.grid
     line_stride, lane_stride = ((reads.row_stride, grid.cols), (grid.lanes, 1))[axis]
     outputs, tap = np.nonzero(taps.weights)
     tile, line = np.divmod(outputs, writes.tile[axis])
     source_tile, source_line = np.divmod(taps.pixels[outputs, tap], reads.tile[axis])
     offset = source_line * line_stride + (source_tile - tile) * lane_stride
-    offset += outputs % taps.phases * phase_stride
     # The taps of one line that have the same offset are one term.
     distinct, which = np.unique(np.stack([line, offset], axis=1), axis=0, return_inverse=True)
     term = which.ravel() - np.searchsorted(distinct[:, 0], line)

@@ -2,17 +2,13 @@
 
 import math
 
-import numpy as np
-
 from cocolab.compiler.cpu.lowering import CpuLowerer, CpuLowering, Tiles
 from cocolab.compiler.limits import always
 from cocolab.graph import Node
-from cocolab.graph.node import Shape
-from cocolab.graph.operators.movement import as_python_index
 from cocolab.kernels.kernel import ceil_div
 from cocolab.kernels.layout import Grid, Layout
 from cocolab.kernels.operators.attention import attention_step
-from cocolab.kernels.operators.copying import copy_step, lookup_step
+from cocolab.kernels.operators.copying import lookup_step
 from cocolab.kernels.operators.layer_norm_softmax import normalising_steps
 from cocolab.kernels.operators.recurrence import recurrence_steps
 
@@ -63,36 +59,10 @@ def _embedding(cpu: CpuLowering, node: Node) -> str:
     return "embedding"
 
 
-def _copy(cpu: CpuLowering, node: Node) -> str:
-    attrs, result, written = node.attrs, cpu.program.new(node.name), 0
-    for name in node.inputs:
-        reads, writes = _offsets(cpu.shape(name)), _offsets(cpu.shape(node.name))
-        source = cpu.program.plain(name).place()
-        if attrs["move"] == "transpose":
-            reads = [reads[axis] for axis in attrs["order"]]
-        elif attrs["move"] == "slice":
-            picked = list(map(np.ndarray.__getitem__, reads, as_python_index(attrs["index"])))
-            source = source._replace(start=int(sum(x for x in picked if not x.ndim)))
-            reads = [x for x in picked if x.ndim] or _offsets(())
-        else:
-            axis, side = attrs["axis"], cpu.shape(name)[attrs["axis"]]
-            writes[axis] = writes[axis][written : written + side]
-            written += side
-        places = source, result.place()
-        cpu.program.append(copy_step(reads, writes, places, cpu.lanes, cpu.threads))
-    return "copy"
-
-
 def _in_a_row(cpu: CpuLowering, name: str) -> Layout:
     """The layout that spends all the lanes on time, so that a vector's tokens are of one sample."""
     shape = cpu.shape(name)
     return Layout(shape, Grid(cols=cpu.lanes), (shape[2], ceil_div(shape[3], cpu.lanes)))
-
-
-def _offsets(shape: Shape) -> list[np.ndarray]:
-    """For each axis of a plain tensor, how far along each of its positions lies."""
-    sides = shape or (1,)
-    return [np.arange(side) * math.prod(sides[n + 1 :]) for n, side in enumerate(sides)]
 
 
 LOWERERS = {
@@ -100,5 +70,4 @@ LOWERERS = {
     "attention": CpuLowerer(always, _attention, Tiles.NEEDS),
     "normalise": CpuLowerer(always, _normalise, Tiles.NEEDS),
     "embedding": CpuLowerer(always, _embedding),
-    "copy": CpuLowerer(always, _copy),
 }

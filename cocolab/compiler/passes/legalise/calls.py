@@ -16,6 +16,7 @@ from cocolab.compiler.passes.legalise.sequences import norms
 from cocolab.graph import Graph, Node
 from cocolab.graph.operators import ELEMENTWISE
 from cocolab.graph.operators.legalised import is_wrapper
+from cocolab.graph.operators.movement import MOVEMENT
 
 
 class Legaliser(NamedTuple):
@@ -27,7 +28,6 @@ class Legaliser(NamedTuple):
     # call that gives a list.
     rewrite: Callable[[Editor, Node], str | None]
     by_sample: bool = False  # whether a call that matches works on each picture on its own
-    after_convolutions: bool = False  # whether it pays only on a value that lies in tiles
 
 
 LEGALISERS = [
@@ -47,13 +47,7 @@ LEGALISERS = [
         conv_transpose.as_convolution,
         by_sample=True,
     ),
-    Legaliser(
-        movement.SPLITS,
-        movement.is_split_of_channels,
-        movement.as_slice,
-        by_sample=True,
-        after_convolutions=True,
-    ),
+    Legaliser(movement.SPLITS, movement.is_split_of_pictures, movement.as_slice, by_sample=True),
     Legaliser(
         movement.SHUFFLES, movement.is_pixel_shuffle, movement.as_pixel_shuffle, by_sample=True
     ),
@@ -70,13 +64,10 @@ def legaliser_of(graph: Graph, node: Node) -> Legaliser | None:
 
 def legalise_calls(graph: Graph, accepts: Callable[[Graph, Node], object]) -> Graph:
     """Rewrite each call that the table knows, if the back end accepts its first new layer."""
-    editor, after_convolutions = Editor(graph), set[str]()
+    editor = Editor(graph)
     for node in editor:
-        is_convolution = node.op == "conv2d" or node.op in conv_transpose.TRANSPOSED
-        if is_convolution or not after_convolutions.isdisjoint(node.inputs):
-            after_convolutions.add(node.name)
         entry = legaliser_of(graph, editor.call_behind(node)[0])
-        if entry is None or (entry.after_convolutions and node.name not in after_convolutions):
+        if entry is None:
             continue
         if not isinstance(graph.types[node.name], list | tuple) and entry.rewrite(editor, node):
             first = next(filter(_needs_a_kernel, editor.emitted), None)
@@ -86,5 +77,5 @@ def legalise_calls(graph: Graph, accepts: Callable[[Graph, Node], object]) -> Gr
 
 
 def _needs_a_kernel(node: Node) -> bool:
-    """Torch can still run the call inside a wrapper, and arithmetic finds its loop later."""
-    return not (is_wrapper(node) or node.op in ELEMENTWISE or node.op == "reshape")
+    """Torch can still run the call inside a wrapper, and arithmetic and moves are joined later."""
+    return not (is_wrapper(node) or node.op in (*ELEMENTWISE, *MOVEMENT, "pixel_shuffle"))

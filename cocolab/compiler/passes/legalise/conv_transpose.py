@@ -11,9 +11,9 @@ import torch
 from torch import Tensor
 
 from cocolab.compiler.limits import LARGEST_STRIDE, LARGEST_WINDOW
-from cocolab.compiler.moves import are_pictures
 from cocolab.compiler.passes.editor import Editor
 from cocolab.compiler.passes.legalise.data_movement import PIXEL_SHUFFLE
+from cocolab.compiler.pictures import are_pictures
 from cocolab.graph import Graph, Node, Ref, TensorType, node_flops
 from cocolab.graph.operators.movement import WHOLE
 from cocolab.kernels.kernel import ceil_div

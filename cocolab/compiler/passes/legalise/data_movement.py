@@ -1,10 +1,11 @@
-"""Recognises the calls that shuffle, resize or pad a picture, or split its channels."""
+"""Recognises the calls that shuffle, resize or pad a picture, or split a tensor."""
 
 from typing import Any
 
-from cocolab.compiler.moves import are_pictures, maps_plane_to_plane
 from cocolab.compiler.passes.editor import Editor
-from cocolab.graph import Graph, Node, Ref, TensorType
+from cocolab.compiler.pictures import are_pictures, maps_plane_to_plane
+from cocolab.graph import Graph, Node, Ref
+from cocolab.graph.node import is_static
 from cocolab.graph.operators.legalised import wrapped
 from cocolab.graph.operators.movement import WHOLE
 
@@ -20,12 +21,14 @@ _TORCH_REACH = {
 _ONNX_REACH = {"nearest": 0, "linear": 1, "cubic": 2}
 _ONNX_RESIZES = ("onnx.Resize", "onnx.Upsample")
 RESAMPLINGS = ("aten.pad.default", "onnx.Pad", *_ONNX_RESIZES, *_TORCH_REACH)
+_UNBIND = "aten.unbind.int"
 # What each calls its axis.
 SPLITS = {
     "aten.chunk.default": "dim",
     "aten.split.Tensor": "dim",
     "aten.split_with_sizes.default": "dim",
     "onnx.Split": "axis",
+    _UNBIND: "dim",
 }
 
 
@@ -68,20 +71,30 @@ def as_resample(editor: Editor, node: Node) -> str:
     return editor.emit_like(wrapped(node, "resample", reach=reach))
 
 
-def is_split_of_channels(graph: Graph, node: Node) -> bool:
-    if not isinstance(parts := graph.types[node.name], list | tuple):
-        return False
-    are_known = all(isinstance(part, TensorType) and part.is_static for part in parts)
-    is_of_a_picture = are_known and are_pictures(graph, node.inputs[0])
-    return is_of_a_picture and node.attrs[SPLITS[node.op]] % 4 == 1
+def is_split_of_pictures(graph: Graph, node: Node) -> bool:
+    is_known = is_static(graph.types[node.name]) and are_pictures(graph, node.inputs[0])
+    return is_known and node.attrs[SPLITS[node.op]] % 4 != 0
 
 
-def as_slice(editor: Editor, item: Node) -> str:
-    """Emit the slice that gives one item of a split of channels."""
-    split = editor.makers[item.inputs[0]]
-    start = sum(part.shape[1] for part in editor.graph.types[split.name][: item.attrs["args"][1]])
-    index = (WHOLE, (start, start + editor.shape(item.name)[1], 1), WHOLE, WHOLE)
-    return editor.emit("slice", split.inputs[0], index=index, layer=split.layer)
+def as_slice(editor: Editor, item: Node) -> str | None:
+    part = as_a_slice(editor, item)
+    return part and editor.emit_like(part)
+
+
+def as_a_slice(editor: Editor, item: Node) -> Node | None:
+    """If a node is an item of a split, the slice that gives the same."""
+    types = editor.graph.types
+    split = editor.made_by(item.inputs[0], *SPLITS) if item.op == "operator.getitem" else None
+    if split is None or not is_static(parts := types[split.name]):
+        return None
+    source, number = split.attrs.get("self") or split.attrs["input"], item.attrs["args"][1]
+    axis, index = split.attrs[SPLITS[split.op]], list[Any]([WHOLE] * len(editor.shape(source.name)))
+    if split.op == _UNBIND:
+        index[axis] = number
+    else:
+        start = sum(part.shape[axis] for part in parts[:number])
+        index[axis] = start, start + parts[number].shape[axis], 1
+    return Node(item.name, "slice", (source.name,), {"index": tuple(index)}, split.label)
 
 
 def numbers_of(graph: Graph, node: Node, argument: str) -> list[Any]:

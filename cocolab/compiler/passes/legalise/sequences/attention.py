@@ -8,11 +8,11 @@ import torch
 
 from cocolab.compiler.passes.editor import Editor, named
 from cocolab.compiler.passes.legalise.sequences.norms import norm_of
-from cocolab.compiler.passes.legalise.sequences.views import Axes, Views
+from cocolab.compiler.passes.legalise.sequences.views import Axes, Lying, Views
 from cocolab.graph import Node
 from cocolab.graph.operators.base import with_rank
 
-ATTENTION_CALL = "aten.scaled_dot_product_attention.default"
+_CALL = "aten.scaled_dot_product_attention.default"
 
 
 class Attention(NamedTuple):
@@ -46,7 +46,7 @@ class Attentions:
 
     def rewrite(self, node: Node) -> bool:
         editor = self._editor
-        found = _called(editor, node) if node.op == ATTENTION_CALL else _written_out(editor, node)
+        found = _called(editor, node) if node.op == _CALL else _written_out(editor, node)
         if found is None or not editor.are_floats(node.name, *found.operands):
             return False
         rank = len(editor.shape(node.name))
@@ -64,7 +64,7 @@ class Attentions:
         scores = queries.samples, queries.heads, queries.length, keys.length
         if (mask := self._mask(found, rank, scores)) is None:
             return False
-        pictures = map(self._views.picture, operands, axes, (own[:2] for own in sides))
+        pictures = map(self._views.picture, operands, axes, (Lying(own[:2]) for own in sides))
         picture = editor.add(
             "attention",
             *pictures,
@@ -101,10 +101,7 @@ class Attentions:
         merges_heads = shape[:1] + shape[2:] == (samples, *rest)
         if not merges_heads or editor.shape(source) != (samples, heads, 1, *rest):
             return name
-        result = editor.reshaped(source, *fewer)
-        if source in self._views:
-            self._views.follow(result, source, lambda numbers: numbers.reshape(fewer))
-        return result
+        return editor.reshaped(source, *fewer)
 
     def _mask(self, found: Attention, rank: int, scores: tuple[int, ...]) -> list[str] | None:
         """Make a picture of what to add to the scores, if anything. None if it cannot be made."""
@@ -126,7 +123,7 @@ class Attentions:
             if shape[2:] != scores[2:]:
                 mask = editor.add("expand", mask, shape=shape[:2] + scores[2:])
             size = shape[0], scores[2]
-            self._masks[key] = self._views.picture(mask, _USUAL[4], size)
+            self._masks[key] = self._views.picture(mask, _USUAL[4], Lying(size))
         return [self._masks[key]]
 
 

@@ -1,24 +1,26 @@
-"""Keeps track of the tensors whose elements all lie in a picture of tokens.
+"""Sees tensors as pictures of tokens, and pictures as tensors again.
 
-A transformer reshapes, transposes and splits at every turn, to bring its heads to the front. None
-of that need move anything. The same moves are made on the elements' coordinates instead, and a
-layer then finds that what it wants is the picture as it lies, or some of its channels.
-
-A tensor is *swapped* if its tokens go down the picture's columns, and not along its rows. That is
-how torch's own attention layers have them: time first, and then samples.
+A transformer reshapes, transposes and splits at every turn, to bring its heads to the front. Each
+layer here adds more such moves: into its picture, and back. `join_moves` then finds that most of
+them cancel, provided that neighbouring layers chose the same picture. So that is all that this
+file has to get right, and a poor choice costs a copy but changes no answer.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Iterable
+from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
 from cocolab.compiler.passes.editor import Editor
+from cocolab.compiler.passes.moves.chains import Chains
 from cocolab.graph.node import Node, Shape
-from cocolab.graph.operators.movement import WHOLE
+from cocolab.graph.operators.base import with_rank
+from cocolab.graph.pieces import READ, WRITE, Piece, offsets_of
 from cocolab.graph.windows import Pair
-from cocolab.kernels.operators.transpose import TO_CHANNELS, TO_ROWS
+
+_CONVOLUTIONS = ("conv2d", "winograd2d")
 
 
 class Axes(NamedTuple):
@@ -40,139 +42,114 @@ class Axes(NamedTuple):
 
 
 AS_A_PICTURE = Axes((0, 2, 3), (1,))
-_MOST_CROPPED = 1 / 4  # of the times; more are quicker to copy than to move to other lanes
 
 
-class View(NamedTuple):
-    """For each element of a tensor, its token and its feature in `picture`."""
+class Lying(NamedTuple):
+    """How tokens lie in a picture of this size.
 
-    picture: str
-    tokens: np.ndarray
-    features: np.ndarray
+    *Swapped* tokens go down its columns, and not along its rows. That is how torch's own attention
+    layers have them: time first, and then samples.
+    """
+
+    size: Pair
+    swapped: bool = False
 
 
 class Views:
+    """Keeps track of the tensors whose elements were moved out of pictures."""
+
     def __init__(self, editor: Editor) -> None:
-        self._editor = editor
-        self._views: dict[str, View] = {}
-        self._entered: dict[tuple[str, Axes, Pair], str] = {}
+        self._editor, self._chains = editor, Chains(editor)
+        self._pictures: dict[str, int] = {}  # each with its place in their order
+        self._entered: dict[tuple[object, ...], str] = {}
 
     def __contains__(self, name: str) -> bool:
-        return name in self._views
+        return name in self._chains
 
-    def follow(self, name: str, source: str, move: Callable[[np.ndarray], np.ndarray]) -> None:
-        picture, tokens, features = self._views[source]
-        self._views[name] = View(picture, move(tokens), move(features))
+    def follow(self, node: Node) -> None:
+        """Take note of a node that stays as it is: it may be a picture, or a move out of one."""
+        editor, inputs = self._editor, node.inputs
+        if split := node.op == "operator.getitem" and editor.makers.get(inputs[0]):
+            inputs = split.inputs
+        is_near = any(name in self or name in self._pictures for name in inputs)
+        if (is_near and self._chains.follow(node)) or not editor.are_floats(node.name):
+            return
+        shape = editor.shape(node.name)
+        if (is_near or node.op in _CONVOLUTIONS) and len(shape) == 4 and shape[0] == 1:
+            self._pictures[node.name] = len(self._pictures)
 
-    def define(self, name: str, picture: str, axes: Axes, *, swapped: bool = False) -> None:
-        """Record that the current node's result is in this picture. A plain reader gets a copy."""
-        editor, shape = self._editor, self._editor.shape(name)
-        numbers = self._numbers(picture, shape, axes, swapped=swapped)
-        self._views[name] = View(picture, *(np.broadcast_to(each, shape) for each in numbers))
-        rows = editor.add("transpose", picture, order=TO_ROWS, of_tokens=True)
-        rows = editor.transposed(rows, 0, 2, 1, 3) if swapped else rows
+    def define(self, name: str, picture: str, axes: Axes, lying: Lying | None = None) -> None:
+        """Make the current node's result a view of this picture."""
+        editor, shape, before = self._editor, self._editor.shape(name), len(self._editor.emitted)
+        pixels = (3, 2) if lying and lying.swapped else (2, 3)
+        rows = editor.transposed(picture, 0, *pixels, 1)
         rows = editor.reshaped(rows, *(shape[axis] for axis in axes.order))
         editor.redefined(editor.transposed(rows, *np.argsort(axes.order).tolist()))
+        self._pictures[picture] = len(self._pictures)
+        for move in (*editor.emitted[before:], editor.successor):
+            self._chains.follow(move)
 
-    def leave(self, name: str) -> bool:
-        """Whether the current node's result is a whole picture again, as after ConvNeXt's layers.
+    def picture(self, name: str, axes: Axes, lying: Lying | None = None) -> str:
+        """Return the tensor as a picture."""
+        editor, (tokens, features) = self._editor, axes.sides(self._editor.shape(name))
+        size, swapped = lying or Lying(_usual_size(tokens))
+        order = tuple(axis for axis in axes.order if editor.shape(name)[axis] > 1)
+        if (key := (name, order, size, swapped)) not in self._entered:
+            sides = 1, math.prod(features), *(size[::-1] if swapped else size)
+            planes = editor.reshaped(editor.transposed(name, *axes.features, *axes.tokens), *sides)
+            self._entered[key] = editor.transposed(planes, 0, 1, 3, 2) if swapped else planes
+        return self._entered[key]
 
-        If so it is a view no more, and the convolutions that follow read it where it lies.
-        """
-        picture, shape = self._views[name].picture, self._editor.shape(name)
-        if shape != self._editor.shape(picture) or not self.size_of(name, AS_A_PICTURE):
-            return False
-        del self._views[name]
-        self._editor.renamed(picture)
-        return True
+    def broadcast(self, name: str, shape: Shape, axes: Axes, lying: Lying) -> str:
+        """Return an operand as a picture, with all of the tokens or one, and so for features."""
+        editor, own = self._editor, with_rank(self._editor.shape(name), len(shape))
+        # Each layer has its own name for the same rotary table.
+        same = editor.graph.constants[name].numpy().tobytes() if editor.are_weights(name) else name
+        if (key := (same, own, shape, axes, lying)) not in self._entered:
+            varying = [group for group in axes if any(own[axis] > 1 for axis in group)]
+            wide = tuple(side if n in chain(*varying) else 1 for n, side in enumerate(shape))
+            x = editor.reshaped(name, *own)
+            # A constant too is repeated at run time, or each layer's loop would hold a copy.
+            x = x if wide == own else editor.emit("expand", x, shape=wide)
+            self._entered[key] = self.picture(x, axes, lying if axes.tokens in varying else None)
+        return self._entered[key]
 
-    def crop(self, name: str) -> bool:
-        """Whether the current node's result is all of its picture at a few neighbouring times.
-
-        If so it gets a picture of its own, and the layers before it may skip the other times.
-        """
-        editor, view = self._editor, self._views[name]
-        shape, (_, channels, samples, length) = editor.shape(name), editor.shape(view.picture)
-        count = math.prod(shape[:-1]) // samples
-        if shape[-1:] != (channels,) or not 0 < count <= _MOST_CROPPED * length:
-            return False
-        first, axes = int(view.tokens.flat[0]), Axes.ending_in(1, len(shape))
-        tokens, features = (_counting(shape, own) for own in axes)
-        in_picture = tokens // count * length + first + tokens % count
-        is_inside = tokens.size == samples * count and first + count <= length
-        if not (
-            is_inside and (view.tokens == in_picture).all() and (view.features == features).all()
-        ):
-            return False
-        self.define(name, cropped(editor, view.picture, range(first, first + count)), axes)
-        return True
-
-    def size_of(self, name: str, axes: Axes, *, swapped: bool = False) -> Pair | None:
-        """Return the size of the picture that holds the tensor in this way, if one does."""
-        if name not in self._views:
+    def lying(self, name: str, axes: Axes) -> Lying | None:
+        """Say how these tokens lie, if they are the pixels of the pictures that hold the tensor."""
+        pieces = self._chains.pieces(name) if name in self else []
+        if not pieces or not all(piece.source in self._pictures for piece in pieces):
             return None
-        (picture, tokens, features), shape = self._views[name], self._editor.shape(name)
-        size = self._editor.shape(picture)[2:]
-        if math.prod(axes.sides(shape)[0]) != math.prod(size):
+        shape = self._editor.shape(name)
+        size, *others = {self._editor.shape(piece.source)[2:] for piece in pieces}
+        if others or math.prod(axes.sides(shape)[0]) != math.prod(size):
             return None
-        wanted = self._numbers(picture, shape, axes, swapped=swapped)
-        found = _compact(tokens), _compact(features) - features.flat[0]
-        return size if all((a == b).all() for a, b in zip(found, wanted, strict=True)) else None
+        tokens = [x.renumbered(WRITE, shape, _counting(shape, axes.tokens)) for x in pieces]
+        for swapped in (False, True):
+            if all(self._reading_pixels(piece, swapped=swapped).shift == 0 for piece in tokens):
+                return Lying(size, swapped)
+        return None
 
-    def is_swapped(self, name: str, axes: Axes) -> bool:
-        return not self.size_of(name, axes) and bool(self.size_of(name, axes, swapped=True))
+    def axes_of(self, name: str) -> Axes:
+        """Find the axes of a view that step from pixel to pixel."""
+        shape, piece = self._editor.shape(name), self._chains.pieces(name)[0]
+        tokens: set[int] = set()
+        if piece.source in self._pictures:
+            piece = self._reading_pixels(piece, swapped=False).by_axes(WRITE, shape)
+            steps = zip(piece.factors, piece.axes(WRITE, shape), strict=True)
+            tokens = tokens.union(*(axes for factor, axes in steps if factor[READ].any()))
+        return Axes(tuple(sorted(tokens)), tuple(sorted({*range(len(shape))} - tokens)))
 
-    def as_it_lies(self, name: str, axes: Axes) -> str:
-        """Slice out the channels of its picture in which `size_of` has found a tensor."""
-        editor, (picture, _, features) = self._editor, self._views[name]
-        first, channels = int(features.flat[0]), math.prod(axes.sides(editor.shape(name))[1])
-        if channels == editor.shape(picture)[1]:
-            return picture
-        index = WHOLE, (first, first + channels, 1), WHOLE, WHOLE
-        return editor.add("slice", picture, index=index)
+    def latest_first(self, names: Iterable[str]) -> list[str]:
+        """Sort those that are views by when their pictures were made."""
 
-    def picture(self, name: str, axes: Axes, size: Pair | None = None) -> str:
-        """Return the tensor as a picture: of this size, or else of whichever needs no copy."""
-        known = self.size_of(name, axes)
-        size = size or known or _usual_size(axes.sides(self._editor.shape(name))[0])
-        if size == known:
-            return self.as_it_lies(name, axes)
-        if (name, axes, size) not in self._entered:
-            self._entered[name, axes, size] = self._enter(name, axes, size)
-        return self._entered[name, axes, size]
+        def age(name: str) -> int:
+            return -max(self._pictures.get(x.source, -1) for x in self._chains.pieces(name))
 
-    def _enter(self, name: str, axes: Axes, size: Pair) -> str:
-        editor = self._editor
-        channels = math.prod(axes.sides(editor.shape(name))[1])
-        if self.size_of(name, axes, swapped=True) == size[::-1]:
-            return editor.add("transpose", self.as_it_lies(name, axes), order=(0, 1, 3, 2))
-        turn = editor.made_by(name, "transpose")
-        was_a_picture = turn and tuple(turn.attrs["order"][n] for n in axes.order) == TO_ROWS
-        if turn and was_a_picture and editor.shape(turn.inputs[0]) == (1, channels, *size):
-            return turn.inputs[0]
-        rows = editor.reshaped(editor.transposed(name, *axes.order), 1, *size, channels)
-        return editor.add("transpose", rows, order=TO_CHANNELS, of_tokens=True)
+        return sorted(filter(self.__contains__, names), key=age)
 
-    def _numbers(
-        self, picture: str, shape: Shape, axes: Axes, *, swapped: bool
-    ) -> tuple[np.ndarray, np.ndarray]:
-        """Number the token and the feature of each element of a tensor that fills the picture."""
-        tokens, features = (_counting(shape, own) for own in axes)
-        if swapped:
-            rows, cols = self._editor.shape(picture)[2:]
-            tokens = tokens % rows * cols + tokens // rows
-        return tokens, features
-
-
-def cropped(editor: Editor, picture: str, times: range) -> str:
-    index = WHOLE, WHOLE, WHOLE, (times.start, times.stop, 1)
-    return editor.add("slice", picture, index=index, of_tokens=True)
-
-
-def times_kept_by(node: Node) -> range | None:
-    """Return the times, if `cropped` made the node."""
-    is_crop = node.op == "slice" and "of_tokens" in node.attrs
-    return range(*node.attrs["index"][3]) if is_crop else None
+    def _reading_pixels(self, piece: Piece, *, swapped: bool) -> Piece:
+        shape = self._editor.shape(piece.source)
+        return piece.renumbered(READ, shape, _counting(shape, (3, 2) if swapped else (2, 3)))
 
 
 def _usual_size(tokens: Shape) -> Pair:
@@ -181,13 +158,7 @@ def _usual_size(tokens: Shape) -> Pair:
     return math.prod(tokens) // length, length
 
 
-def _counting(shape: Shape, axes: tuple[int, ...]) -> np.ndarray:
-    """Count 0, 1, 2... along these axes, the last quickest, and broadcast along the others."""
-    sides = [shape[axis] for axis in axes] + [1] * (len(shape) - len(axes))
-    numbers = np.arange(math.prod(sides), dtype=np.int32).reshape(sides)
-    return np.moveaxis(numbers, range(len(axes)), axes)
-
-
-def _compact(array: np.ndarray) -> np.ndarray:
-    """Drop the repeats that broadcasting made."""
-    return array[tuple(slice(None if stride else 1) for stride in array.strides)]
+def _counting(shape: Shape, axes: tuple[int, ...]) -> list[np.ndarray]:
+    """Offsets that count 0, 1, 2... along these axes, the last quickest, and ignore the others."""
+    counts = dict(zip(axes, offsets_of(tuple(shape[axis] for axis in axes)), strict=True))
+    return [counts.get(axis, np.zeros(side, np.int64)) for axis, side in enumerate(shape)]

@@ -1,0 +1,159 @@
+"""Finds the nodes that only move elements, and says where each element goes."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+import torch
+
+from cocolab.compiler.passes.editor import Editor
+from cocolab.compiler.passes.legalise.data_movement import as_a_slice
+from cocolab.graph import Node, TensorType
+from cocolab.graph.node import Shape, refs_in
+from cocolab.graph.operators import run_checked
+from cocolab.graph.operators.movement import as_python_index
+from cocolab.graph.pieces import WRITE, Piece, offsets_of, strides_of
+
+# Each copies elements of its data or writes zeros, as its other arguments say.
+_TORCH_CALLS = """_upsample_nearest_exact1d _upsample_nearest_exact3d channel_shuffle column_stack
+    diag diag_embed diagonal dstack embedding flip fliplr flipud gather im2col index index_select
+    native_channel_shuffle pad pixel_shuffle pixel_unshuffle repeat repeat_interleave roll rot90
+    select_scatter slice_scatter stack take take_along_dim tile tril triu unfold
+    upsample_nearest1d upsample_nearest3d"""
+_ONNX_CALLS = """CenterCropPad DepthToSpace Gather GatherElements GatherND Pad Slice SpaceToDepth
+    Tile Trilu"""
+_CALLS = {f"aten.{name}" for name in _TORCH_CALLS.split()}
+_CALLS |= {f"onnx.{name}" for name in _ONNX_CALLS.split()}
+_DATA = ("self", "src", "tensors", "weight", "data", "input", "input_data")  # the calls' names
+_MOST_PROBED = 2**26  # elements, which take about 50 bytes each for a moment
+
+
+def as_a_move(editor: Editor, node: Node) -> tuple[Node, list[Piece]] | None:
+    """If the node only moves elements: a node that does the same, and its pieces."""
+    node = as_a_slice(editor, node) or node
+    kinds = [editor.graph.types[name] for name in (node.name, *node.inputs)]
+    if not all(isinstance(kind, TensorType) and kind.is_static for kind in kinds):
+        return None
+    if not kinds[0].size:
+        return None
+    if node.op in _OWN:
+        return node, _OWN[node.op](editor, node, kinds[0].shape)
+    if ".".join(node.op.split(".")[:2]) in _CALLS and (pieces := _probed(editor, node)):
+        return node, pieces
+    return None
+
+
+def pieces_of(move: Node) -> list[Piece]:
+    """The pieces of a `move`, under the names that its inputs have now."""
+    names = dict(zip(move.attrs["body"].inputs, move.inputs, strict=True))
+    return [replace(piece, source=names[piece.source]) for piece in move.attrs["pieces"]]
+
+
+def _reshape(editor: Editor, node: Node, shape: Shape) -> list[Piece]:
+    return [Piece.whole(node.inputs[0], shape)]
+
+
+def _transpose(editor: Editor, node: Node, shape: Shape) -> list[Piece]:
+    reads = offsets_of(editor.shape(node.inputs[0]))
+    turned = [reads[axis] for axis in node.attrs["order"]]
+    return [Piece.between(node.inputs[0], turned, offsets_of(shape))]
+
+
+def _slice(editor: Editor, node: Node, shape: Shape) -> list[Piece]:
+    index = as_python_index(node.attrs["index"])
+    pairs = zip(offsets_of(editor.shape(node.inputs[0])), index, strict=True)
+    reads = [np.atleast_1d(axis[entry]) for axis, entry in pairs]
+    return [Piece.between(node.inputs[0], reads, offsets_of(tuple(map(len, reads))))]
+
+
+def _expand(editor: Editor, node: Node, shape: Shape) -> list[Piece]:
+    return [_repeated(editor, node.inputs[0], offsets_of(shape))]
+
+
+def _concat(editor: Editor, node: Node, shape: Shape) -> list[Piece]:
+    axis, writes = node.attrs["axis"], offsets_of(shape)
+    ends = np.cumsum([editor.shape(name)[axis] for name in node.inputs])
+    return [
+        _repeated(editor, name, [*writes[:axis], part, *writes[axis + 1 :]])
+        for name, part in zip(node.inputs, np.split(writes[axis], ends[:-1]), strict=True)
+        if len(part)
+    ]
+
+
+def _pad(editor: Editor, node: Node, shape: Shape) -> list[Piece]:
+    fill, writes, borders = _number(editor, node, node.attrs["value"]), offsets_of(shape), []
+    for axis, (before, after) in enumerate(node.attrs["widths"]):
+        first, inside, last = np.split(writes[axis], [before, shape[axis] - after])
+        borders.append([*writes[:axis], np.concatenate([first, last]), *writes[axis + 1 :]])
+        writes[axis] = inside
+    parts = [(node.inputs[0], writes), *((fill, border) for border in borders)]
+    return [_repeated(editor, name, own) for name, own in parts if all(map(len, own))]
+
+
+def _pixel_shuffle(editor: Editor, node: Node, shape: Shape) -> list[Piece]:
+    (*_, height, width), factor = editor.shape(node.inputs[0]), node.attrs["factor"]
+    planes = shape[0] * shape[1]
+    reads = offsets_of((planes, factor, factor, height, width))
+    writes = offsets_of((planes, height, factor, width, factor))
+    return [Piece.between(node.inputs[0], reads, [writes[axis] for axis in (0, 2, 4, 1, 3)])]
+
+
+_OWN = {
+    "reshape": _reshape,
+    "transpose": _transpose,
+    "slice": _slice,
+    "expand": _expand,
+    "concat": _concat,
+    "pad": _pad,
+    "pixel_shuffle": _pixel_shuffle,
+    "move": lambda editor, node, shape: pieces_of(node),
+}
+
+
+def _repeated(editor: Editor, name: str, writes: list[np.ndarray]) -> Piece:
+    """A tensor, broadcast over these places."""
+    shape = (1,) * (len(writes) - len(editor.shape(name))) + editor.shape(name)
+    axes = zip(writes, shape, strides_of(shape), strict=True)
+    reads = [np.arange(len(own)) % side * stride for own, side, stride in axes]
+    return Piece.between(name, reads, writes)
+
+
+def _number(editor: Editor, node: Node, value: Any) -> str:
+    return editor.constant(torch.full((), value, dtype=editor.graph.types[node.name].dtype))
+
+
+def _probed(editor: Editor, node: Node) -> list[Piece]:
+    """Run a call on its elements' numbers, and see where they land. None land if it is no move."""
+    graph, result = editor.graph, editor.graph.types[node.name]
+    data = list(dict.fromkeys(refs_in([node.attrs.get(name) for name in _DATA])))
+    settings = refs_in([value for name, value in node.attrs.items() if name not in _DATA])
+    sizes = [graph.types[name].size for name in data]
+    if (
+        not all(name in graph.constants and name not in data for name in settings)
+        or any(graph.types[name].dtype != result.dtype for name in data)
+        or max(sum(sizes), result.size) > _MOST_PROBED
+        or _pads_with_a_number(editor, node)
+    ):
+        return []
+    firsts = np.cumsum([1, *sizes]).tolist()  # 0 is left for the zeros that it writes
+    numbers = {
+        name: torch.arange(first, first + size, dtype=torch.float64).view(editor.shape(name))
+        for name, first, size in zip(data, firsts, sizes, strict=False)
+    }
+    values = [numbers[name] if name in numbers else graph.constants[name] for name in node.inputs]
+    landed = run_checked(node, values).flatten().long().numpy()
+    sources, pieces = np.searchsorted(firsts, landed, side="right"), []
+    for number in np.flatnonzero(np.bincount(sources)):
+        name = data[number - 1] if number else _number(editor, node, 0)
+        writes = np.flatnonzero(sources == number)
+        pairs = np.stack([landed[writes] - [0, *firsts][number], writes])
+        pieces.append(Piece.of(name, pairs).by_axes(WRITE, result.shape))
+    return pieces
+
+
+def _pads_with_a_number(editor: Editor, node: Node) -> bool:
+    """Whether it writes something other than 0.0, which would be taken for an element's number."""
+    given = [node.attrs.get(name) for name in ("value", "constant_value")]
+    numbers = [editor.graph.constants[name].item() for name in refs_in(given)]
+    numbers += [value for value in given if isinstance(value, int | float)]
+    return any(str(float(number)) != "0.0" for number in numbers)
