@@ -12,6 +12,7 @@ from cocolab.errors import InputError
 from cocolab.support.torch_private import Loss
 
 Metric = Callable[[Tensor, Tensor], Any]
+Importance = Callable[[Tensor], Tensor]  # from dense outputs, how much an error in each counts
 
 _TORCH_LOSSES = [
     function
@@ -26,22 +27,31 @@ class Directed:
 
     function: Metric
     higher_is_better: bool
+    importance: Importance | None = None
 
     def __post_init__(self) -> None:
         require_metric(self.function)
+        if self.importance is not None and not callable(self.importance):
+            raise InputError(
+                f"importance must be a function of the outputs, not {self.importance!r:.60}."
+            )
 
     def __call__(self, outputs: Tensor, targets: Tensor) -> Any:
         return self.function(outputs, targets)
 
 
-def higher_is_better(metric: Metric) -> Directed:
-    """Mark `metric(outputs, targets)` as a score, such as an accuracy. It can be a decorator."""
-    return Directed(metric, higher_is_better=True)
+def higher_is_better(metric: Metric, *, importance: Importance | None = None) -> Directed:
+    """Mark `metric(outputs, targets)` as a score, such as an accuracy. It can be a decorator.
+
+    If the metric reads only a few of the outputs, `importance(outputs)` tells `accelerate` which.
+    It gives a factor for the error in each.
+    """
+    return Directed(metric, higher_is_better=True, importance=importance)
 
 
-def lower_is_better(metric: Metric) -> Directed:
-    """Mark `metric(outputs, targets)` as a loss, such as an error. It can be a decorator."""
-    return Directed(metric, higher_is_better=False)
+def lower_is_better(metric: Metric, *, importance: Importance | None = None) -> Directed:
+    """Mark `metric(outputs, targets)` as a loss. Otherwise it is as `higher_is_better`."""
+    return Directed(metric, higher_is_better=False, importance=importance)
 
 
 def direction_of(metric: Metric | None) -> int:

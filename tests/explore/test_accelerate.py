@@ -249,3 +249,29 @@ def test_a_busy_machine_is_timed_on_one_thread(result, monkeypatch):
     with pytest.warns(UserWarning, match="too busy to time 2 threads"):
         found = accelerate(threads=2)
     assert found.choice == result.choice and found.compiled.flags.threads == 2
+
+
+class Lopsided(nn.Module):
+    """Two branches, of which the second gives tiny outputs."""
+
+    def __init__(self):
+        super().__init__()
+        self.loud, self.quiet = (
+            nn.Sequential(nn.Linear(16, 64), nn.ReLU(), nn.Linear(64, 8)) for _ in range(2)
+        )
+
+    def forward(self, x):
+        return torch.cat([self.loud(x), self.quiet(x) / 100], -1)
+
+
+def test_importance_spends_the_budget_on_the_outputs_that_the_metric_ignores():
+    def error(outputs, dense):
+        return (outputs - dense)[..., 8:].norm() / dense[..., 8:].norm()
+
+    metric = cocolab.lower_is_better(error, importance=lambda _: torch.arange(16) // 8)
+    with priced_by_work("blocks of 4x1"):
+        found = cocolab.accelerate(Lopsided().eval(), X, DATA, metric=metric, drop=1e-3, threads=1)
+    layers = found.layers.set_index("layer")
+    assert found.loss.value <= 1e-3 and found.speed_up > 1.4
+    assert layers.loc["loud.0", "kept"] < 0.5
+    assert layers.loc["quiet.0", ["kept", "precision"]].tolist() == [1, "float32"]

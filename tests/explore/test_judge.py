@@ -6,10 +6,14 @@ import pytest
 import torch
 from torch.nn import functional
 
-from cocolab import higher_is_better
+from cocolab import higher_is_better, lower_is_better
 from cocolab.errors import InputError
 from cocolab.explore.budget.judge import Budget, Judge
-from cocolab.pruning.calibration.directions import random_direction, random_direction_of_logits
+from cocolab.pruning.calibration.directions import (
+    random_direction,
+    random_direction_of_logits,
+    weighed_by,
+)
 from cocolab.zoo import ModelCard
 
 UNKNOWN, LANGUAGE_MODEL = ModelCard("network"), ModelCard("network", causal=True)
@@ -178,6 +182,27 @@ def test_without_labels_a_metrics_targets_are_the_dense_outputs():
     psnr = higher_is_better(lambda *pair: -10 * functional.mse_loss(*pair).log10())
     with pytest.raises(InputError, match="gives inf for the dense network"):
         judge_of(dense, metric=psnr)
+
+
+def test_importance_weighs_the_judges_damage_as_it_does_the_backward_pass():
+    def importance(outputs):
+        return 3.0 * (outputs > 1)
+
+    dense, errors = normal(4000, 6), normal(4000, 6, seed=1) / 10
+    metric = lower_is_better(functional.mse_loss, importance=importance)
+    wanted = float((importance(dense) * errors).square().sum() / dense.square().sum() / 2)
+    loss = loss_of(dense + errors, dense, metric=metric, drop=1)
+    assert loss.damage == pytest.approx(wanted, rel=1e-3)
+    with weighed_by(importance):
+        effects = (random_direction(dense, torch.Generator().manual_seed(2)) * errors).sum(1)
+    assert float(effects.square().mean() / 2) == pytest.approx(wanted, rel=0.1)
+
+
+@pytest.mark.parametrize("factors", [torch.ones(5), torch.zeros(3), torch.tensor(math.nan), None])
+def test_an_importance_that_weighs_nothing_is_refused(factors):
+    metric = lower_is_better(functional.mse_loss, importance=lambda _: factors)
+    with pytest.raises(InputError, match="importance must give"):
+        judge_of(normal(40, 3), metric=metric, drop=1)
 
 
 def test_a_drop_in_the_wrong_units_is_doubted():

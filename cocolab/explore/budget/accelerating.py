@@ -31,6 +31,7 @@ from cocolab.explore.study.provenance import software
 from cocolab.measure.metrics import Metric
 from cocolab.measure.timing import BusyError
 from cocolab.pruning import Recipe
+from cocolab.pruning.calibration.directions import weighed_by
 from cocolab.support.digests import digest_of
 from cocolab.support.files import cache_folder
 from cocolab.support.options import is_finite_number, shown
@@ -141,7 +142,7 @@ def _searched(
     search: Search,
 ) -> Acceleration:
     """Each stage can only improve on the one before, so the time limit may end any of them."""
-    records = Records(_folder_for(search, dense), resume=resume)
+    records = Records(_folder_for(search, dense, judge.budget), resume=resume)
     may_be_dense = precisions != ["int8"]
     trials = Trials(Judging(search, judge), dense, records, client, may_be_dense=may_be_dense)
     menu, estimates, notes = None, list[Point](), list[str]()
@@ -186,23 +187,25 @@ def _menu(
     search: Search, trials: Trials, precisions: Sequence[str], records: Records, client: Any
 ) -> Menu:
     """Time each layer's options and measure their damage, in int8 too if that is quicker."""
+    importance = trials.judge.budget.importance
     if "int8" in precisions:
         choice, loss, time = trials.start("int8")
         if len(precisions) == 1 or records.recall(["int8 pays"], lambda: time < 1):
             network = trials.networks[choice].compiled
             rows = [row.name for row in network.build.rows if row.precision == "int8"]
-            rounding = records.recall(
-                ["rounding"], lambda: network.rounding_damages(search.fitting)
-            )
+            with weighed_by(importance):
+                rounding = records.recall(
+                    ["rounding"], lambda: network.rounding_damages(search.fitting)
+                )
             rounding = rounding or dict.fromkeys(rows, loss.damage / max(1, len(rows)))
             is_cheap = trials.judge.bound(loss) < trials.judge.budget.allowed / 2
             times = OptionTimes(
                 search.timer, choice, precisions, SHARES, records, rounding, is_cheap
             )
-            return with_damages(times.menu(), search.fitting, records, client)
+            return with_damages(times.menu(), search.fitting, records, client, importance)
     trials.start(floats := precisions[0])
     times = OptionTimes(search.timer, search.unpruned(floats), [floats], SHARES, records)
-    return with_damages(times.menu(), search.fitting, records, client)
+    return with_damages(times.menu(), search.fitting, records, client, importance)
 
 
 def _estimates(search: Search, trials: Trials, menu: Menu, records: Records) -> Iterator[Point]:
@@ -218,12 +221,12 @@ def _estimates(search: Search, trials: Trials, menu: Menu, records: Records) -> 
             yield Point(choice, time, curve.loss_at(selection.damage), checked=False)
 
 
-def _folder_for(search: Search, dense: Made) -> Path:
-    """Where the records are kept. Its name comes from all that they depend on, but the budget."""
+def _folder_for(search: Search, dense: Made, budget: Budget) -> Path:
+    """Where the records are kept. Its name comes from all that the times and damages depend on."""
     graph, flags = dense.compiled.graph, search.timer.flags
     network = [repr(graph.nodes), graph.constants, graph.input_types, describe(dense.compiled)]
     settings = [search.space.recipe.to_json(), replace(flags, tune=0).key, flags.threads]
     machine = [*search.timer.machine, software()]
     return cache_folder("searches") / digest_of(
-        [*network, *settings, *machine, *search.fitting, *search.held_out]
+        [*network, *settings, budget.importance, *machine, *search.fitting, *search.held_out]
     )

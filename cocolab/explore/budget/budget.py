@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from cocolab.errors import InputError
-from cocolab.measure.metrics import Metric, direction_of
+from cocolab.measure.metrics import Importance, Metric, direction_of
 from cocolab.support.options import is_finite_number, shown
 
 Kind = Literal["drop", "distance", "perplexity"]
@@ -68,6 +68,11 @@ class Budget:
         if direction_of(metric) < 0 and drop is None:
             raise InputError("Say how far the metric may rise, in its own units, with drop=.")
         return cls(kind, float(allowed), metric)
+
+    @property
+    def importance(self) -> Importance | None:
+        """What weighs the outputs' errors when damage is measured, if the metric says."""
+        return getattr(self.metric, "importance", None)
 
     @property
     def unit(self) -> str:

@@ -51,6 +51,7 @@ class Judge:
         inputs = torch.cat([inputs for inputs, _ in held_out])
         samples = Batch(inputs, torch.cat(labels).cpu() if len(labels) == len(held_out) else None)
         self.budget, self._inputs, self._batch = budget, inputs, batch
+        self._guesses = {0.0: 0.0}
         self._yardstick = yardstick_for(budget, samples, card)(samples, card, self._outputs(dense))
 
     @property
@@ -75,7 +76,9 @@ class Judge:
 
     def damage_for(self, value: float) -> float:
         """A first guess at the damage that loses this much."""
-        return self._yardstick.damage_for(value) if value > 0 else 0.0
+        if value not in self._guesses:
+            self._guesses[value] = self._yardstick.damage_for(value)
+        return self._guesses[value]
 
     def doubt(self, loss: Loss) -> str | None:
         """A sentence on why the verdict cannot be trusted, if it cannot."""

@@ -13,6 +13,7 @@ from cocolab.explore.budget.menu import Menu, Option
 from cocolab.explore.budget.option_times import LEAST_SAVING
 from cocolab.explore.budget.records import Records
 from cocolab.explore.budget.space import Space
+from cocolab.measure.metrics import Importance
 from cocolab.pruning.allocation.sensitivity import (
     BY_WEIGHTS,
     CannotMeasure,
@@ -20,6 +21,7 @@ from cocolab.pruning.allocation.sensitivity import (
     interpolated,
     measured_damages,
 )
+from cocolab.pruning.calibration.directions import weighed_by
 from cocolab.pruning.jobs import WINOGRAD, Job
 from cocolab.runtime.system import return_free_memory
 from cocolab.support.pool import Failure, Pool, open_pool
@@ -37,6 +39,7 @@ class Probing:
 
     space: Space
     samples: Any
+    importance: Importance | None = None
 
     def damages(self, probes: Sequence[Probe]) -> list[float | None]:
         """Each probe's damage, if it can be measured. All are of the plain or the Winograd form."""
@@ -53,9 +56,10 @@ class Probing:
         if self.samples:
             return_free_memory()
         try:
-            measured = (measured_damages if self.samples else damages)(
-                model, list(jobs.values()), self.samples
-            )
+            with weighed_by(self.importance):
+                measured = (measured_damages if self.samples else damages)(
+                    model, list(jobs.values()), self.samples
+                )
         except CannotMeasure as error:
             if error.__cause__:  # and not only that no layer of this part can be fitted
                 warnings.warn(
@@ -65,7 +69,13 @@ class Probing:
         return [measured.get(jobs[probe]) for probe in probes]
 
 
-def with_damages(menu: Menu, samples: Any, records: Records, client: Any = None) -> Menu:
+def with_damages(
+    menu: Menu,
+    samples: Any,
+    records: Records,
+    client: Any = None,
+    importance: Importance | None = None,
+) -> Menu:
     """The menu with each option's damage, and without those whose damage cannot be measured."""
 
     def weights_lost() -> dict[str, list[float]]:
@@ -74,7 +84,7 @@ def with_damages(menu: Menu, samples: Any, records: Records, client: Any = None)
     menu.space.release()
     if len(menu.space.families) > 1:
         menu = _screened(menu, weights_lost())
-    with open_pool(Probing(menu.space, samples), client) as pool:
+    with open_pool(Probing(menu.space, samples, importance), client) as pool:
         found = _probed(menu, pool, records, "damages")
     every = np.concatenate(list(found.values()))
     if np.isnan(every).any() and not (every > 0).any():

@@ -4,7 +4,7 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from contextlib import suppress
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
@@ -14,7 +14,7 @@ from cocolab.errors import Error, InputError
 from cocolab.explore.budget.budget import Budget, Loss
 from cocolab.measure import quality
 from cocolab.measure.expected_drop import expected_drops
-from cocolab.measure.metrics import Metric, direction_of
+from cocolab.measure.metrics import Importance, Metric, direction_of
 from cocolab.measure.perplexity import (
     are_chances,
     are_tokens,
@@ -49,7 +49,7 @@ def yardstick_for(
     budget: Budget, samples: Batch, card: ModelCard
 ) -> Callable[[Batch, ModelCard, Outputs], Yardstick]:
     if budget.metric is not None:
-        return partial(OwnMetric, budget.metric)
+        return partial(OwnMetric, budget.metric, budget.importance)
     if budget.kind == "drop" and next_tokens(samples, card) is not None:
         raise InputError(
             "drop= counts points of top-1, but this is a language model. Give perplexity=5 to let "
@@ -72,6 +72,10 @@ class WholeOutputs(Yardstick):
     def _measured(self, outputs: Tensor) -> tuple[float, float, bool]:
         """The loss, its margin, and whether it is only an estimate."""
 
+    def _value(self, outputs: Tensor) -> float:
+        """The loss alone."""
+        return self._measured(outputs)[0]
+
     def loss(self, outputs: Outputs) -> Loss:
         held = self._held(outputs)
         agreement = quality.closeness_of([(held, self._dense)]).agreement
@@ -86,7 +90,7 @@ class WholeOutputs(Yardstick):
         for _ in range(8):
             outputs = self._noisy(noise * 2 ** (middle := (low + high) / 2))
             try:
-                is_within = self._measured(outputs)[0] <= value
+                is_within = self._value(outputs) <= value
             except InputError:  # a metric may refuse outputs that left their range
                 is_within = False
             low, high = (middle, high) if is_within else (low, middle)
@@ -154,15 +158,23 @@ class OwnMetric(WholeOutputs):
 
     GROUPS = 16  # that the jackknife leaves out in turn
 
-    def __init__(self, metric: Metric, samples: Batch, card: ModelCard, dense: Outputs) -> None:
+    def __init__(
+        self,
+        metric: Metric,
+        importance: Importance | None,
+        samples: Batch,
+        card: ModelCard,
+        dense: Outputs,
+    ) -> None:
         super().__init__(samples, card, dense)
         self._metric = metric
+        self._factors = _factors(importance, self._dense) if importance else None
         self._targets = self._dense if self._labels is None else self._labels
-        score = self._score(self._dense, slice(None))
+        self._dense_score = score = self._score(self._dense)
         if not math.isfinite(score):
             raise InputError(
                 f"The metric gives {score} for the dense network, so no drop can be counted from "
-                "it. Give data with targets, or distance= in place of the metric."
+                "it. Give data that it can score, perhaps with targets, or distance= in its place."
             )
         is_share = direction_of(metric) > 0 and 0 <= score <= 1 + 1e-6
         self._points = direction_of(metric) * (100 if is_share else 1)
@@ -175,23 +187,39 @@ class OwnMetric(WholeOutputs):
         generator = torch.Generator().manual_seed(0)
         noises = (torch.randn(self._dense.shape, generator=generator) / 500 for _ in range(3))
         with suppress(InputError):  # a metric may refuse outputs that left their range
-            return any(self._score(self._noisy(noise), slice(None)) == score for noise in noises)
+            return any(self._score(self._noisy(noise)) == score for noise in noises)
         return False
 
-    def _measured(self, outputs: Tensor) -> tuple[float, float, bool]:
-        def drop(rows: Tensor | slice) -> float:
-            return self._points * (self._score(self._dense, rows) - self._score(outputs, rows))
-
-        value, groups = drop(slice(None)), min(self.GROUPS, len(outputs))
+    def _value(self, outputs: Tensor) -> float:
+        value = self._points * (self._dense_score - self._score(outputs))
         if not math.isfinite(value):
             raise InputError(f"The metric gave no finite number, but a drop of {value}.")
-        if groups == 1:
+        return value
+
+    def _measured(self, outputs: Tensor) -> tuple[float, float, bool]:
+        value = self._value(outputs)
+        if len(outputs) == 1:
             return value, abs(value), self._labels is None
-        group = torch.arange(len(outputs)) % groups
-        drops = torch.tensor([drop(group != left_out) for left_out in range(groups)])
-        margin = mean_and_error(drops[drops.isfinite()])[1] * (groups - 1)
+        drops = self._points * (self._dense_jackknife - self._jackknife(outputs))
+        margin = mean_and_error(drops[drops.isfinite()])[1] * (len(drops) - 1)
         least = 0.0 if torch.equal(outputs, self._dense) else self._step
         return value, max(margin, least), self._labels is None
+
+    def _jackknife(self, outputs: Tensor) -> Tensor:
+        """The scores with each group of samples left out."""
+        group = torch.arange(len(outputs)) % self.GROUPS
+        scores = [self._score(outputs, group != left_out) for left_out in group.unique()]
+        return torch.tensor(scores, dtype=torch.float64)
+
+    @cached_property
+    def _dense_jackknife(self) -> Tensor:
+        return self._jackknife(self._dense)
+
+    def _damage(self, outputs: Tensor) -> float:
+        if self._factors is not None and not self._by_divergence:
+            errors = (self._factors * (outputs - self._dense)).nan_to_num()
+            return float(errors.norm() / self._dense.norm()) ** 2 / 2
+        return super()._damage(outputs)
 
     def warning(self, allowed: float) -> str | None:
         if 0 < allowed < 2 * self._step:
@@ -201,9 +229,8 @@ class OwnMetric(WholeOutputs):
                 f"of {samples} held-out samples counts for {self._step:.2g}. It takes at least "
                 f"{round(2 * self._step * samples / allowed):,}."
             )
-        whole = slice(None)
-        swapped = self._score(self._dense.roll(len(self._dense) // 2, 0), whole)
-        worst = self._points * (self._score(self._dense, whole) - swapped)
+        swapped = self._score(self._dense.roll(len(self._dense) // 2, 0))
+        worst = self._points * (self._dense_score - swapped)
         if len(self._dense) == 1 or not allowed >= worst / 2:
             return None
         return (
@@ -211,10 +238,10 @@ class OwnMetric(WholeOutputs):
             f"{worst:.2g}. A point is 0.01 of a score from 0 to 1, and 1 of any other metric."
         )
 
-    def _score(self, outputs: Tensor, rows: Tensor | slice) -> float:
+    def _score(self, outputs: Tensor, rows: Tensor | None = None) -> float:
+        # Copies, as a metric may work in place.
+        pair = (x.clone() if rows is None else x[rows] for x in (outputs, self._targets))
         try:
-            # Copies, as a metric may work in place.
-            pair = outputs[rows].clone(), self._targets[rows].clone()
             return quality.apply_metric(self._metric, *pair)
         except Error:
             raise
@@ -298,6 +325,20 @@ class Perplexity(Yardstick):
 
     def damage_for(self, value: float) -> float:
         return self._targets.shape[1] * math.log1p(value / 100) / TEMPERATURE**2
+
+
+def _factors(importance: Importance, dense: Tensor) -> Tensor:
+    """What a metric's `importance` gives for the dense outputs, if that can weigh their errors."""
+    try:
+        factors = importance(dense.clone()).expand_as(dense)
+    except (AttributeError, RuntimeError, IndexError) as error:
+        raise InputError(
+            f"importance must give a tensor of factors for outputs of shape {tuple(dense.shape)}, "
+            f"but: {error}"
+        ) from error
+    if not (factors.isfinite().all() and factors.any()):
+        raise InputError("importance must give finite factors, and some that are not zero.")
+    return factors
 
 
 def _windows(outputs: Outputs) -> Iterable[Tensor]:

@@ -6,6 +6,7 @@ import pytest
 from PIL import Image
 
 from cocolab import Error
+from cocolab.apps import Clip
 from cocolab.apps.frames import Yuv
 from cocolab.apps.media import convert, planes, stream
 from cocolab.errors import CocolabWarning
@@ -264,3 +265,15 @@ def test_a_video_keeps_the_mode_and_the_link_of_the_one_it_replaces(converted, t
     converted(write_clip(tmp_path / "in.mp4"))
     assert len(read_clip(private).rgb) == 10
     assert private.stat().st_mode & 0o777 == 0o600
+
+
+def test_a_clip_holds_the_first_frames_and_keeps_their_rate(tmp_path):
+    clip = Clip.read(write_clip(tmp_path / "in.mp4", rate=12), size=(32, 32), frames=6)
+    wanted = [scene(number, 32, 24) for number in range(6)]
+    assert_alike(clip.frames, wanted, levels=4)
+    clip.save(tmp_path / "out.mp4")
+    again = read_clip(tmp_path / "out.mp4")
+    assert again.rate == 12
+    assert_alike(again.rgb, wanted, levels=6)
+    with pytest.raises(Error, match="No frame came"):
+        Clip.read([])
