@@ -20,7 +20,8 @@ def opened(output: Any) -> Any:
 
     def open_one(structure: Any) -> Any:
         fields = opened(fields_of(structure))
-        return _filled(type(structure), fields.items())
+        kind: type = type(structure)
+        return _filled(_open_subclass(kind), fields.items())
 
     return pytree.tree_map_only(is_structure, open_one, output)
 
@@ -48,7 +49,7 @@ def structure_of(name: str, fields: dict[str, Any]) -> Any:
 
 def _restored(kind: type | str, names: tuple[str, ...], values: tuple[Any, ...]) -> Any:
     kind = _dataclass(kind, names) if isinstance(kind, str) else kind
-    return _filled(kind, zip(names, values, strict=True))
+    return _filled(_open_subclass(kind), zip(names, values, strict=True))
 
 
 @functools.cache
@@ -58,10 +59,10 @@ def _dataclass(name: str, fields: tuple[str, ...]) -> type:
     return dataclasses.make_dataclass(name, fields, namespace={"__made_by_name__": True})
 
 
-def _filled(kind: type, fields: Iterable[tuple[str, Any]]) -> Any:
+def _filled(subclass: Any, fields: Iterable[tuple[str, Any]]) -> Any:
     """Make an open instance without `__post_init__`, which has done its work already."""
-    subclass: Any = _open_subclass(kind)
-    structure = (SimpleNamespace if issubclass(kind, SimpleNamespace) else object).__new__(subclass)
+    base: Any = SimpleNamespace if issubclass(subclass, SimpleNamespace) else object
+    structure = base.__new__(subclass)
     for name, value in fields:
         object.__setattr__(structure, name, value)  # it may be frozen
     return structure
@@ -83,7 +84,7 @@ def _open_subclass(kind: type) -> type:
     pytree.register_pytree_node(
         subclass,
         lambda structure: (list(fields_of(structure).values()), list(fields_of(structure))),
-        lambda values, names: _filled(kind, zip(names, values, strict=True)),
+        lambda values, names: _filled(subclass, zip(names, values, strict=True)),
         flatten_with_keys_fn=with_keys,
     )
     return subclass

@@ -28,6 +28,7 @@ OpOverload = torch._ops.OpOverload
 OPERATORS = (OpOverload, torch._ops.OpOverloadPacket)
 HigherOrderOperator = torch._ops.HigherOrderOperator
 adaptive_avg_pool2d = torch.ops.aten._adaptive_avg_pool2d
+fused_encoder_layer = torch._transformer_encoder_layer_fwd
 pack_padded_sequence = torch._pack_padded_sequence
 pair = nn.modules.utils._pair
 sym_sqrt = torch._sym_sqrt  # type: ignore[attr-defined]

@@ -63,6 +63,18 @@ def test_dimensions_conditions_and_structure(is_loaded, tmp_path):
                 network(*given, **named)
 
 
+def test_a_guard_on_one_of_several_unnamed_inputs():
+    class Summing(nn.Module):
+        def forward(self, *parts):
+            return parts[0] + (parts[1].sum() if parts[1].shape[0] % 3 else 0)
+
+    parts = torch.ones(2), torch.ones(4)
+    graph = cocolab.simplify(export(Summing(), parts, dynamic_shapes=[(None, {0: Dim.AUTO})]))
+    assert graph(parts[0], torch.ones(5)).tolist() == [6, 6]
+    with pytest.raises(cocolab.Error, match="only where"):
+        graph(parts[0], torch.ones(6))
+
+
 def test_core_operators_get_the_same_kernels():
     layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.MaxPool2d(3), nn.ConvTranspose2d(8, 4, 2, 2)
     head = nn.Flatten(), nn.Linear(64, 16), nn.LayerNorm(16), nn.Linear(16, 5), nn.Softmax(1)

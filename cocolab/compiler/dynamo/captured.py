@@ -8,7 +8,14 @@ from typing import Any
 import torch
 from torch import Tensor, fx, nn
 
-from cocolab.support.torch_private import OPERATORS, is_module_state, is_wrapped_number, pytree
+from cocolab.compiler.dynamo.encoder_layer import encoder_layer
+from cocolab.support.torch_private import (
+    OPERATORS,
+    fused_encoder_layer,
+    is_module_state,
+    is_wrapped_number,
+    pytree,
+)
 
 
 class Role(Enum):
@@ -89,6 +96,8 @@ class Captured:
             if node.op != "placeholder" and node not in values:
                 values[node] = graph.node_copy(node, values.__getitem__)
                 values[node].meta = {}
+                if node.target is fused_encoder_layer:
+                    values[node].target = encoder_layer
         return fx.GraphModule(holder, graph).eval()
 
 

@@ -2,7 +2,9 @@
 
 import copy
 import gc
+import os
 import weakref
+from importlib.metadata import entry_points
 
 import pytest
 import torch
@@ -157,6 +159,18 @@ def test_the_code_after_a_graph_break_finds_torchs_strides_and_views(backend, pl
     assert_matches(cocolab.compile(net := Net(), X)(X), net(X))
 
 
+@pytest.mark.parametrize("is_padded", [False, True])
+def test_torchs_fused_encoder_layer_gets_kernels(backend, plans, is_padded):
+    settings = {"activation": "gelu", "norm_first": True} if is_padded else {}
+    layer = nn.TransformerEncoderLayer(8, 2, 16, batch_first=True, **settings).eval()
+    for parameter in layer.parameters():
+        parameter.normal_()
+    x, later = torch.randn(2, 5, 8), torch.ones(5, 5, dtype=torch.bool).triu(1)
+    masks = (None, later[2:4]) if is_padded else (later, None)
+    assert_matches(torch.compile(layer, backend=backend)(x, *masks), layer(x, *masks))
+    assert len(plans[-1].plan.steps) > 4
+
+
 def asserting(net, x):
     torch._assert_async((x < 100).all())  # as Dynamo writes `assert`
     return net.conv(x)
@@ -201,6 +215,15 @@ def test_autocast_and_tangents_are_left_to_torch(backend):
     with forward_ad.dual_level(), pytest.warns(CocolabWarning, match="forward-mode"):
         dual = forward_ad.make_dual(X, torch.ones_like(X))
         assert_matches(*(forward_ad.unpack_dual(each(dual)).tangent for each in (fast, net)))
+
+
+@pytest.mark.skipif(
+    not (entry_points(group="torch_dynamo_backends", name="cocolab") or os.environ.get("CI")),
+    reason="needs cocolab to be installed again",
+)
+def test_torch_finds_the_backend_by_its_name(plans):
+    assert_matches(torch.compile(net := Net(), backend="cocolab")(X), net(X))
+    assert plans
 
 
 def test_a_graph_without_layers_is_not_compiled(backend, plans):

@@ -1,6 +1,7 @@
 """A compiled network can be called inside a module that torch compiles."""
 
 import copy
+from dataclasses import dataclass
 
 import pytest
 import torch
@@ -10,13 +11,19 @@ import cocolab
 from tests.support import Lambda, assert_all_match, assert_matches
 
 
+@dataclass
+class Result:
+    sum: torch.Tensor
+    rest: dict
+
+
 class Pair(nn.Module):
     def __init__(self):
         super().__init__()
         self.layer = nn.Linear(4, 3)
 
     def forward(self, x, shift):
-        return {"sum": self.layer(x) + shift, "rest": [x.relu(), None, x.shape[0]]}
+        return Result(self.layer(x) + shift, {"a": [x.relu(), None], "batch": x.shape[0]})
 
 
 class Outer(nn.Module):
@@ -26,7 +33,7 @@ class Outer(nn.Module):
 
     def forward(self, x):
         result = self.inner(x.sin().T, shift=x[:3].T)
-        return result["sum"].cos() * result["rest"][2], result["rest"][0]
+        return result.sum.cos() * result.rest["batch"], result.rest["a"][0]
 
 
 def test_in_one_graph_for_each_shape_and_each_network(plans):
