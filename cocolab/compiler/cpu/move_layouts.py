@@ -21,16 +21,24 @@ def natural_layout(pieces: Pieces, sources: Mapping[str, Source], shape: Shape) 
         return Layout.plain(shape)
     largest = max(tiled, key=lambda piece: piece.size)  # it is spared a conversion
     given = layout_of(sources[largest.source])
-    if given.shape[0] != shape[0] or _makes_pixels_channels(largest, given.shape, shape):
+    if given.shape[0] != shape[0]:
         return Layout.plain(shape)
-    if not any(made % side for made, side in zip(shape[2:], given.shape[2:], strict=True)):
+    choices = [snug(shape, grid) for grid in grids_of(given.grid.lanes, shape[0])]
+    is_multiple = not any(
+        made % side for made, side in zip(shape[2:], given.shape[2:], strict=True)
+    )
+    if is_multiple:
         down, across = (given.tile[n] * shape[2 + n] // given.shape[2 + n] for n in (0, 1))
-        return Layout(shape, given.grid, (down, across))
-    for grid in grids_of(given.grid.lanes, shape[0]):  # as when a picture becomes a row of tokens
-        if in_memory(largest, given, snug(shape, grid)).shift is not None:
-            return snug(shape, grid)
-    windows = Window(), Window()
-    return layouts_for_window(snug(shape, given.grid), shape, windows, given.grid.lanes)[0]
+        choices = [Layout(shape, given.grid, (down, across))]
+    for layout in choices:  # as when a picture becomes a row of tokens
+        if in_memory(largest, given, layout).shift is not None:
+            return layout
+    if _makes_pixels_channels(largest, given.shape, shape):
+        return Layout.plain(shape)
+    near, windows = snug(shape, given.grid), (Window(), Window())
+    return (
+        choices[0] if is_multiple else layouts_for_window(near, shape, windows, near.grid.lanes)[0]
+    )
 
 
 def snug(shape: Shape, grid: Grid) -> Layout:
