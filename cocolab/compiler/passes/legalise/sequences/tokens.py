@@ -73,7 +73,7 @@ class _Pass:
         ]
         attrs = {"kind": norm.kind, "eps": norm.eps, "spelled": norm.kind}
         if norm.axes == AS_A_PICTURE and tokens >= _FEWEST_PIXELS * editor.shape(norm.x)[0]:
-            editor.replaced(Node(node.name, "normalise", (norm.x,), attrs, node.label))
+            editor.replaced(Node(node.name, "normalise", (norm.x, *affine), attrs, node.label))
             self.views.follow(editor.successor)
             return True  # as at the end of a network that segments
         lying = self.views.lying(norm.x, norm.axes)
