@@ -1,4 +1,4 @@
-"""Random chains of moves against torch, and what such chains cost."""
+"""Random chains of moves and reductions against torch, and what such chains cost."""
 
 import math
 import random
@@ -96,6 +96,22 @@ def arithmetic(rng, shape):
     return lambda x: x * factor + 1
 
 
+def reduction(rng, shape):
+    axes, keeps = rng.sample(range(len(shape)), rng.randint(1, len(shape))), rng.random() < 0.5
+    return rng.choice(
+        [
+            lambda x: x.sum(axes, keeps),
+            lambda x: x.mean(axes, keeps),
+            lambda x: x.amax(axes, keeps),
+            lambda x: x - x.amin(axes, True),
+            lambda x: x.logsumexp(axes, keeps),
+            lambda x: x.var(axes, correction=0, keepdim=keeps),
+            lambda x: torch.linalg.vector_norm(x, dim=axes, keepdim=keeps),
+            lambda x: x.softmax(axes[0]),
+        ]
+    )
+
+
 MOVES = reshape, split_an_axis, flatten, permute, strided_slice, roll, expand, pad, join, gather
 
 
@@ -128,7 +144,7 @@ def random_network(rng, kinds, chains=8):
     return Lambda(forward), torch.randn(shape)
 
 
-@on_one_target_each(12)
+@on_one_target_each(9)
 def test_random_chains_of_moves_keep_every_bit(seed, target):
     rng = random.Random(seed)
     torch.manual_seed(seed)
@@ -139,11 +155,11 @@ def test_random_chains_of_moves_keep_every_bit(seed, target):
         assert torch.equal(found, wanted)
 
 
-@on_one_target_each(6)
+@on_one_target_each(9)
 def test_random_chains_of_moves_and_reductions(seed, target):
     rng = random.Random(f"reductions {seed}")
     torch.manual_seed(seed)
-    model, x = random_network(rng, (*MOVES, *[arithmetic] * 3))
+    model, x = random_network(rng, (*MOVES, *[arithmetic] * 2, *[reduction] * 5))
     fast = cocolab.compile(model, x, target=target, threads=rng.choice([1, 3]))
     assert "torch" not in kernels_of(fast)
     assert_all_match(fast(x), model(x))
