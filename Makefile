@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt --editable
 PYTEST := OMP_NUM_THREADS=1 $(BIN)/pytest --numprocesses 2 --dist loadfile
 
-.PHONY: lab demo bench check test lint quick suite rivals versions
+.PHONY: lab demo bench check test lint quick suite rivals vision versions
 
 lab: $(VENV)/installed
 	$(BIN)/cocolab lab
@@ -41,6 +41,12 @@ rivals: $(VENV)/installed-test
 	$(BIN)/uv pip install --quiet --python build/rivals --constraint constraints.txt \
 		--editable '.[rivals,test]'
 	COCOLAB_LITERT="$(CURDIR)/build/litert" build/rivals/bin/pytest tests/explore/test_rivals.py
+
+# timm and torchvision, which choose their own torch.
+vision: $(BIN)/python
+	$(BIN)/python -m venv --clear build/vision
+	build/vision/bin/pip install --quiet --editable '.[timm,torchvision]' hypothesis pytest
+	build/vision/bin/pytest tests/zoo/test_libraries.py
 
 # The quick tests on the oldest versions that pyproject.toml allows, and on the newest.
 NEWEST_PYTHON ?= 3.13

@@ -15,7 +15,11 @@ from cocolab.support.files import read_start
 MOST_FILE_BYTES = 2**20
 
 Model = Annotated[
-    str, Argument(help="A zoo name, a hub id or folder, an .onnx file, or file.py:factory.")
+    str,
+    Argument(
+        help="A zoo name, timm/NAME, torchvision/NAME, a hub id or folder, an .onnx file, "
+        "or file.py:factory."
+    ),
 ]
 Weights = Annotated[Path | None, Option(help="A safetensors or torch checkpoint.")]
 Data = Annotated[str, Option(help="What to score on: a name, a folder, a tar, an .npz or a .txt.")]

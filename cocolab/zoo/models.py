@@ -3,6 +3,7 @@
 import re
 import warnings
 from dataclasses import replace
+from importlib.util import find_spec
 from os import PathLike, fspath
 from pathlib import Path
 
@@ -12,8 +13,17 @@ from cocolab.errors import CocolabWarning, InputError
 from cocolab.graph.pytorch.exported import refuse_pt2
 from cocolab.support.options import suggest
 from cocolab.zoo.cards import ModelCard, attach, describe
-from cocolab.zoo.networks import checkpoints, factories, hub, onnx_files, transformer_models
+from cocolab.zoo.networks import (
+    checkpoints,
+    factories,
+    hub,
+    onnx_files,
+    timm_models,
+    torchvision_models,
+    transformer_models,
+)
 from cocolab.zoo.networks.architectures import ARCHITECTURES, OTHER_SPELLINGS, Architecture
+from cocolab.zoo.networks.libraries import UNTRAINED
 
 ON_THE_HUB = ("mobilenetv2_100", "resnet18", "resnet50", "vgg16")
 HUB_ID = re.compile(r"\w[\w.-]*/\w[\w.-]*")
@@ -25,8 +35,9 @@ def load_model(
 ) -> nn.Module:
     """A network in eval mode, from a zoo name, a hub id, an `.onnx` file or `file.py:factory`.
 
-    A folder that transformers saved will also do. `weights` names a safetensors or torch
-    checkpoint. `cocolab.zoo.describe` tells what the network expects, and whether it is trained.
+    `timm/NAME`, `torchvision/NAME` and a folder that timm or transformers saved will also do.
+    `weights` names a safetensors or torch checkpoint. `cocolab.zoo.describe` tells what the network
+    expects, and whether it is trained.
     """
     if not isinstance(source, str | PathLike):
         raise InputError(f"A model's source is a name or a path, not {type(source).__name__}.")
@@ -48,7 +59,7 @@ def load_model(
         model = _from_hub(str(folder.resolve()), checkpoint)
     else:
         _refuse_unless_hub_id(name)
-        model = _from_hub(name, checkpoint)
+        model = _by_id(name, checkpoint)
     _warn_unless_trained(describe(model))
     return model.eval()
 
@@ -69,10 +80,26 @@ def _from_zoo(name: str, architecture: Architecture, weights: Path | None) -> nn
     return attach(model, card)
 
 
+def _by_id(name: str, weights: Path | None) -> nn.Module:
+    if name.startswith(torchvision_models.PREFIX):
+        return torchvision_models.by_name(name, weights)
+    # What the zoo can build is built there, so that installing timm changes no result.
+    architecture, _, tag = name.removeprefix(timm_models.PREFIX).partition(".")
+    is_in_zoo = architecture in ON_THE_HUB and tag not in ("", UNTRAINED)
+    if name.startswith(timm_models.PREFIX) and not is_in_zoo:
+        return timm_models.by_name(name, weights)
+    return _from_hub(name, weights)
+
+
 def _from_hub(repository: str, weights: Path | None) -> nn.Module:
     if "model_type" in hub.read_json(repository, "config.json"):
         return _from_transformers(repository, weights)
-    kind, preprocessing, class_names = hub.read_configuration(repository, ON_THE_HUB)
+    try:
+        kind, preprocessing, class_names = hub.read_configuration(repository, ON_THE_HUB)
+    except hub.NotInZoo:
+        if find_spec("timm") is None:
+            raise
+        return timm_models.from_repository(repository, weights)
     architecture = replace(
         ARCHITECTURES[OTHER_SPELLINGS.get(kind, kind)], preprocessing=preprocessing
     )
@@ -125,8 +152,8 @@ def _refuse_unless_hub_id(name: str) -> None:
     if not HUB_ID.fullmatch(name) or Path(name).exists():
         raise InputError(
             f"Unknown model {name!r}. {suggest(name, ARCHITECTURES)} A hub id such as "
-            "timm/resnet18.a1_in1k, a folder with a config.json, an .onnx file or your own "
-            "file.py:factory will also do."
+            "timm/resnet18.a1_in1k, torchvision/NAME, a folder with a config.json, an .onnx file "
+            "or your own file.py:factory will also do."
         )
 
 

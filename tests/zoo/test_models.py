@@ -217,6 +217,7 @@ def test_hub_networks_that_the_zoo_lacks_are_refused(tmp_path, monkeypatch, conf
         return tmp_path / name
 
     monkeypatch.setattr(huggingface_hub, "hf_hub_download", download)
+    monkeypatch.setitem(sys.modules, "timm", None)
     with pytest.raises(Error, match=message):
         load_model("someone/network")
 

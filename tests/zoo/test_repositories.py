@@ -1,6 +1,7 @@
 """What a folder or a hub repository says of its network."""
 
 import json
+import sys
 
 import numpy as np
 import pytest
@@ -59,8 +60,9 @@ def vit(tmp_path):
         {"global_pool": "avgmax"},
     ],
 )
-def test_a_timm_network_that_is_built_otherwise_is_refused(timm, more):
-    with pytest.raises(InputError, match=r"resnet18 with (global_pool|act_layer)="):
+def test_a_timm_network_that_is_built_otherwise_needs_timm(timm, more, monkeypatch):
+    monkeypatch.setitem(sys.modules, "timm", None)
+    with pytest.raises(InputError, match=r"resnet18 with (global_pool|act_layer)=.*`timm` extra"):
         load_model(timm(**more))
 
 

@@ -39,7 +39,7 @@ _SUGGESTIONS = {
     "classes": ORDERS,
 }
 _HINTS = {
-    "model": "A zoo name, a hub id, an .onnx file, or file.py:factory.",
+    "model": "A zoo name, timm/NAME, torchvision/NAME, a hub id, an .onnx file or file.py:factory.",
     "weights": "A checkpoint's path, if the network needs one.",
     "data": "To score on: a name, a folder, a tar, an .npz or a .txt.",
     "calibration": "To calibrate on. Empty: the data's train split, or a part.",

@@ -15,9 +15,14 @@ CLASSIC_CROP = 0.875
 # The arguments of timm's networks that the zoo's have too, and those that only training reads.
 BUILT_WITH = {"global_pool": "avg", "in_chans": 3, "output_stride": 32}
 HARMLESS = {"num_classes", "drop_rate", "drop_path_rate", "drop_block_rate", "zero_init_last"}
+_NEEDS_TIMM = "Install cocolab with its `timm` extra."
 _BUILD_IT = (
     "Build it in a file of your own and load that as file.py:factory, or pass the nn.Module itself."
 )
+
+
+class NotInZoo(InputError):
+    """The repository holds a network that only timm itself can build."""
 
 
 class Configuration(NamedTuple):
@@ -72,7 +77,7 @@ def read_configuration(repository: str, known: Collection[str]) -> Configuration
             is_published = repository.startswith("timm/")
             found = Configuration(
                 architecture,
-                _preprocessing(stated, CLASSIC_CROP if is_published else None),
+                preprocessing_of(stated, CLASSIC_CROP if is_published else None),
                 _class_names(configuration, is_published),
             )
             arguments = {"global_pool": configuration.get("global_pool", "avg")}
@@ -81,27 +86,28 @@ def read_configuration(repository: str, known: Collection[str]) -> Configuration
         raise FormatError(
             f"The config.json of {repository} is not as timm writes it ({error!r}). {_BUILD_IT}"
         ) from error
+    if not architecture:
+        raise InputError(f"{repository} is not a timm network, nor transformers'. {_BUILD_IT}")
     if architecture not in known:
-        kind = f"a {architecture}" if architecture else "not a timm network"
-        raise InputError(
-            f"{repository} is {kind}, and the zoo has only timm's {', '.join(known)}. {_BUILD_IT}"
-        )
+        raise NotInZoo(f"{repository} is a {architecture:.60}, which the zoo lacks. {_NEEDS_TIMM}")
     for name, value in arguments.items():
         if name not in HARMLESS and (name, value) not in BUILT_WITH.items():
-            raise InputError(
+            raise NotInZoo(
                 f"{repository} is a {architecture} with {name}={value!r:.40}, and the zoo's is "
-                f"not. {_BUILD_IT}"
+                f"not. {_NEEDS_TIMM}"
             )
     return found
 
 
-def _preprocessing(stated: dict[str, Any], crop: float | None) -> Preprocessing:
-    _, height, width = stated["input_size"]
+def preprocessing_of(stated: dict[str, Any], crop: float | None = None) -> Preprocessing:
+    """What timm's `pretrained_cfg` states, with another crop if one is given."""
+    channels, height, width = stated["input_size"]
     plain = Preprocessing(
         size=height if height == width else (height, width),
         mean=stated["mean"],
         deviation=stated["std"],
         interpolation=stated["interpolation"],
+        channels="grey" if channels == 1 else "rgb",
     )
     crop = crop or stated.get("crop_pct") or CLASSIC_CROP  # which is timm's default too
     mode = stated.get("crop_mode", "center")
