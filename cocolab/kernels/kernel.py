@@ -78,6 +78,7 @@ class Step:
     scratch_floats: int = 0
     # Whether its result may lie where its residual does, because it stores each output once.
     in_place: bool = False
+    over_source: bool = False  # likewise, where its source does
 
 
 def ceil_div(total: int, size: int) -> int:

@@ -116,12 +116,13 @@ def _buffers(item: Step | Transfer | Node) -> Iterator[Buffer]:
 
 
 def _overwritable(steps: Sequence[Step]) -> dict[Buffer, Buffer]:
-    """Find the results that may be written over their residuals.
+    """Find the results that may be written over their residuals, or their sources.
 
     Adding to a residual where it lies halves the memory that the layer waits for.
     """
     sums = (step.arguments for step in steps if step.in_place)
-    return {
+    maps = (step.arguments for step in steps if step.over_source)
+    return {arguments.result.buffer: arguments.source.buffer for arguments in maps} | {
         arguments.result.buffer: arguments.residual.buffer
         for arguments in sums
         if arguments.residual.buffer != arguments.source.buffer.root.buffer

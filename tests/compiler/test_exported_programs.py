@@ -77,6 +77,7 @@ def test_a_guard_on_one_of_several_unnamed_inputs():
 
 def test_core_operators_get_the_same_kernels():
     layers = nn.Conv2d(3, 8, 3), nn.BatchNorm2d(8), nn.MaxPool2d(3), nn.ConvTranspose2d(8, 4, 2, 2)
+    layers += (nn.GroupNorm(2, 4),)
     head = nn.Flatten(), nn.Linear(64, 16), nn.LayerNorm(16), nn.Linear(16, 5), nn.Softmax(1)
     model, x = nn.Sequential(*layers, *head).eval(), torch.randn(2, 3, 8, 8)
     program = export(model, (x,), dynamic_shapes=[{0: Dim.AUTO}]).run_decompositions()

@@ -61,13 +61,14 @@ def test_activations_and_powers_beside_torch():
         lambda x: functional.celu(x, 2),
         lambda x: x.masked_fill(x > 1, -math.inf),
         lambda x: 1.5**x,
+        functional.glu,
         lambda x: x ** x.floor(),
         *(lambda x, power=power: x**power for power in (2.5, -0.5, -1.5, 11, 12)),
     ]
     x = torch.cat([torch.linspace(-30, 30, 2401), torch.tensor(SPECIAL[:7])])
     model = Lambda(lambda _, x: [function(x) for function in functions])
     fast = cocolab.compile(model, x)
-    assert "loop" in kernels_of(fast)
+    assert "torch" not in kernels_of(fast)
     torch.testing.assert_close(fast(x), model(x), rtol=2e-5, atol=1e-37, equal_nan=True)
 
 

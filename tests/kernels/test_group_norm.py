@@ -37,10 +37,18 @@ def test_it_matches_torch_with_whatever_is_fused_into_it(seed, target):
 
 @pytest.mark.parametrize(
     ("shape", "groups", "threads"),
-    [((1, 12, 9, 37), 3, 1), ((1, 6, 90, 91), 1, 2), ((16, 6, 5), 2, 2), ((2, 4, 3, 5, 6), 2, 1)],
+    [
+        ((1, 12, 9, 37), 3, 1),
+        ((1, 6, 90, 91), 1, 2),
+        ((16, 6, 5), 2, 2),
+        ((2, 4, 3, 5, 6), 2, 1),
+        ((3, 4, 5, 6), 2, 1),
+    ],
 )
 def test_groups_of_any_rank(shape, groups, threads):
-    model = Lambda(lambda m, x: m.norm(x).relu(), norm=nn.GroupNorm(groups, shape[1]))
+    model = Lambda(
+        lambda m, x: m.act(m.norm(x)), norm=nn.GroupNorm(groups, shape[1]), act=nn.PReLU(shape[1])
+    )
     for weight in model.parameters():
         weight.data.normal_()
     x = torch.randn(shape) + torch.randn(*shape[:2], *[1] * (len(shape) - 2))
@@ -48,6 +56,18 @@ def test_groups_of_any_rank(shape, groups, threads):
     assert_matches(fast(x), model(x))
     assert torch.equal(fast(x), fast.with_threads(3 - threads)(x))
     assert "group_norm" in kernels_of(fast) and "torch" not in kernels_of(fast)
+
+
+def test_an_activation_costs_no_step_and_the_source_outlives_the_norm():
+    model = Lambda(
+        lambda m, x: m.last(m.act(m.norm(y := m.first(x))) * y.mean()) + m.act(m.norm(y + 1)),
+        **{name: nn.Conv2d(4, 4, 1) for name in ("first", "last")},
+        norm=nn.GroupNorm(2, 4),
+        act=nn.SiLU(),
+    )
+    fast = cocolab.compile(model, x := torch.randn(1, 4, 9, 11))
+    assert_matches(fast(x), model(x))
+    assert 0 in set(fast.explain().query("fused.str.contains('silu')").steps)
 
 
 @pytest.mark.parametrize(

@@ -17,7 +17,7 @@ def check(model, *inputs, kernel):
 
 def test_the_mean_of_many_equal_frames():
     model = Lambda(lambda m, x: m.layer(x).mean(1), layer=nn.Linear(8, 8))
-    check(model, torch.rand(8).repeat(1, 100_000, 1), kernel="pool")
+    check(model, torch.rand(8).repeat(1, 100_000, 1), kernel="reduce")
 
 
 @pytest.mark.parametrize("sides", [(1, 400_000), (400_000, 1)])

@@ -11,7 +11,7 @@ from torch.nn import functional
 
 import cocolab
 from tests.compiler.onnx_models import by_onnxruntime, normal, written
-from tests.support import Lambda, assert_all_match, assert_matches, on_one_target_each
+from tests.support import Lambda, assert_all_match, assert_matches, kernels_of, on_one_target_each
 
 SIDES = (1, 2, 3, 5, 8, 17, 37)
 REDUCTIONS = [
@@ -62,19 +62,14 @@ def random_pool(rng, sides):
     return lambda x: pool(x, taps, **options)
 
 
-def left_to_torch(fast):
-    rows = fast.explain().query("kernel == 'torch' and op != 'slice'")
-    return [row.op for row in rows.itertuples() if "copies" not in row.reason]
-
-
 def check(functions, x, first=None, **flags):
     """All in one network, as tracing takes longer than the rest."""
     first = first or nn.Identity()
     model = Lambda(lambda m, x: [f(y) for y in [m.first(x)] for f in functions], first=first)
     fast = cocolab.compile(model, x, **flags)
     assert_all_match(fast(x), model(x))
-    assert not left_to_torch(fast)
-    return fast
+    assert_all_match(fast.stages["legalise_calls"](x), model(x))  # by the operators' references
+    assert "torch" not in kernels_of(fast)
 
 
 @pytest.mark.filterwarnings("ignore:.*degrees of freedom")
@@ -135,7 +130,7 @@ def test_onnxs_beside_onnx_runtime(shape, tmp_path):
     fast = cocolab.compile(path, x)
     for pair in zip(fast(x), by_onnxruntime(path, {"x": x}), strict=True):
         assert_matches(*map(torch.from_numpy, pair))
-    assert not left_to_torch(fast)
+    assert "torch" not in kernels_of(fast)
 
 
 def test_nan_and_infinity_go_where_torch_has_them():
@@ -160,15 +155,45 @@ def test_attention_to_channels_and_pixels_stays_in_tiles():
         x = m.first(x)
         x = x * m.gate(x.amax((2, 3), keepdim=True) + x.mean((2, 3), keepdim=True)).sigmoid()
         x = x * m.map(torch.cat([x.mean(1, keepdim=True), x.max(1, keepdim=True)[0]], 1)).sigmoid()
-        centred = x - x.mean(1, keepdim=True)
-        return m.last(centred / (centred.pow(2).mean(1, keepdim=True) + 1e-6).sqrt())
+        return m.last(x / x.std(1, keepdim=True))
 
     layers = {name: nn.Conv2d(8, 8, 1) for name in ("first", "gate", "last")}
     model, x = Lambda(block, map=nn.Conv2d(2, 1, 1), **layers), torch.randn(1, 8, 16, 16)
     fast = cocolab.compile(model, x)
     assert_matches(fast(x), model(x))
-    assert not left_to_torch(fast)
+    assert "torch" not in kernels_of(fast)
     assert fast.explain().query("kernel in ('reduce', 'pool', 'loop')").steps.max() == 1
+
+
+@pytest.mark.parametrize("axis", [1, -1, 2])
+def test_norms_that_are_written_out(axis):
+    def norms(m, x):
+        centred = x - x.mean(axis, keepdim=True)
+        deviation = (centred.pow(2).mean(axis, keepdim=True) + 0.1).sqrt()
+        biased, unbiased = (x.var(axis, correction=n, keepdim=True) + 0.2 for n in (0, 1))
+        return (
+            m.weight * (centred / deviation) + m.weight.flip(0),
+            centred * biased.rsqrt() + m.weight,
+            x * ((x * x).mean(axis, keepdim=True) + 0.3).sqrt().reciprocal() * m.weight,
+            centred * unbiased.rsqrt(),  # which is no LayerNorm
+        )
+
+    x, weight = torch.randn(1, 6, 6, 6) + 1, nn.Parameter(torch.randn(6, *[1] * (3 - axis % 4)))
+    fast = cocolab.compile(model := Lambda(norms, weight=weight), x)
+    assert_all_match(fast(x), model(x))
+    assert list(fast.explain().kernel).count("normalise") == (0 if axis == 2 else 3)
+
+
+def test_a_dead_channel_is_followed_through_an_extreme_of_its_plane():
+    layers = {"first": nn.Conv2d(3, 8, 1), "last": nn.Linear(8, 2)}
+    model, x = (
+        Lambda(lambda m, x: m.last(m.first(x).amax((2, 3))), **layers),
+        torch.randn(1, 3, 5, 5),
+    )
+    model.first.weight.data[:4] = 0
+    fast = cocolab.compile(model, x)
+    assert fast.explain().output[0] == "float32[1, 4, 5, 5]"
+    assert_matches(fast(x), model(x))
 
 
 def test_a_window_larger_than_its_picture():

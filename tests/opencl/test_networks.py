@@ -94,7 +94,11 @@ def test_every_function_of_a_loop():
         picked = torch.where(truths, m.prelu(y), f.leaky_relu(y, 0.2)) + (y != 0).float()
         smooth = positive.log() + positive.rsqrt() + positive.reciprocal() + y.sigmoid()
         bounded = torch.maximum(y, m.row) + torch.minimum(y, m.row) * f.hardsigmoid(4 * y)
-        return steps + gates + bounded.clamp(-1, 2), picked * smooth
+        curves = f.softplus(y, 2) + f.mish(y) + f.selu(y) + f.celu(y, 2) + f.logsigmoid(y)
+        waves = (
+            y.sin() * y.cos() + y.expm1() + positive.log1p() + positive**1.5 + y.round() * y.sign()
+        )
+        return steps + gates + bounded.clamp(-1, 2), picked * smooth, curves + waves
 
     model = Lambda(formula, row=nn.Parameter(torch.randn(6)), prelu=nn.PReLU(3))
     inputs = torch.randn(2, 3, 10, 12) - 1, torch.rand(5, 1) < 0.8

@@ -1,5 +1,7 @@
 """The reductions and pools that the compiler makes of calls. All others are written in these."""
 
+from collections.abc import Callable
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -9,7 +11,12 @@ from cocolab.graph.operators.base import Operator
 from cocolab.graph.operators.layers import windows_of
 from cocolab.graph.windows import Spans, Window
 
-_IN_TORCH = {"sum": torch.sum, "prod": torch.prod, "max": torch.amax, "min": torch.amin}
+_IN_TORCH: dict[str, Callable[..., Tensor]] = {
+    "sum": torch.sum,
+    "prod": torch.prod,
+    "max": torch.amax,
+    "min": torch.amin,
+}
 
 
 class Reduce(Operator):

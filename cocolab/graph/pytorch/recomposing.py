@@ -28,6 +28,10 @@ def recomposed(node: Node, earlier: Mapping[str, Node]) -> Node:
         if source is not None and source.op in _FIRST_OF:
             op, more = _FIRST_OF[source.op]
             return instead(op, {**source.attrs, **more}, source.layer)
+        if source is not None and source.op == "aten.native_group_norm.default":
+            given = {name: source.attrs[name] for name in ("input", "weight", "bias", "eps")}
+            given |= {"num_groups": source.attrs["group"], "cudnn_enabled": False}
+            return instead("aten.group_norm.default", given, source.layer)
     if node.op == "aten.convolution.default" and len(attrs["stride"]) == 2:
         if attrs.pop("transposed"):
             return instead("aten.conv_transpose2d.input", attrs)

@@ -14,7 +14,7 @@ import numpy as np
 
 from cocolab.graph.windows import Window
 from cocolab.kernels.builder import Builder, Int, Vectors
-from cocolab.kernels.epilogue import Clamp, Epilogue, epilogue_arguments
+from cocolab.kernels.epilogue import NO_TABLE, Activation, Clamp, Epilogue, epilogue_arguments
 from cocolab.kernels.kernel import Buffer, Floats, Int32s, Kernel, Place, Step, ceil_div, share_out
 from cocolab.kernels.layout import Stored
 from cocolab.kernels.operators.layer_norm_softmax import total_of
@@ -46,6 +46,7 @@ class GroupNormArguments(NamedTuple):
     group_planes: int
     planes: int
     chunk_planes: int
+    activation: Floats = NO_TABLE  # by plane
 
 
 @dataclass(frozen=True)
@@ -54,6 +55,7 @@ class GroupNorm(Kernel):
 
     Arguments = GroupNormArguments
 
+    epilogue: Epilogue
     lanes_are_samples: bool
     is_long: bool = False  # see `summed`
     measures: bool = True
@@ -101,7 +103,7 @@ class GroupNorm(Kernel):
 
         def write(cells: list[Int]) -> None:
             values = [(x(cell) - mean).multiply_add(factor, shift).value for cell in cells]
-            Epilogue().store(b, args, plane, [values], [cell * b.lanes for cell in cells])
+            self.epilogue.store(b, args, plane, [values], [cell * b.lanes for cell in cells])
 
         count = args.rows * args.cols
         with b.range(0, count // _TOGETHER) as turn:
@@ -149,6 +151,7 @@ def group_norm_steps(
     source: Stored,
     result: Stored,
     residual: Stored | None,
+    activation: Activation | None,
     threads: int,
 ) -> list[Step]:
     """All three have the same tiles. `affine` is a scale and a shift."""
@@ -159,11 +162,13 @@ def group_norm_steps(
     together = 1 if is_uneven else size
     _, each = share_out(planes // together, 4 * rows * cols * together, threads)
     chunk_planes = each * together
+    if activation:
+        activation = activation._replace(numbers=np.tile(activation.numbers, (layout.slices, 1)))
     arguments = GroupNormArguments(
         source.place(),
         layout.lines(0, Window(), rows)[1],
         layout.lines(1, Window(), cols)[1],
-        **epilogue_arguments(clamp, result, residual),
+        **epilogue_arguments(clamp, result, residual, activation),
         moments=Place(Buffer(2 * planes * layout.grid.lanes)),
         scale=affine[0],
         shift=affine[1],
@@ -176,8 +181,10 @@ def group_norm_steps(
         chunk_planes=chunk_planes,
     )
     is_long = max(rows, cols, size) > _TOGETHER * LONGEST_PLAIN_SUM
-    kernel, chunks = GroupNorm(layout.grid.samples > 1, is_long), ceil_div(planes, chunk_planes)
+    epilogue = Epilogue.for_tensors(result, residual, activation)
+    kernel = GroupNorm(epilogue, layout.grid.samples > 1, is_long)
+    chunks = ceil_div(planes, chunk_planes)
     if chunk_planes % size == 0:
-        return [Step(kernel, arguments, chunks, in_place=bool(residual))]
+        return [Step(kernel, arguments, chunks, in_place=bool(residual), over_source=not residual)]
     halves = replace(kernel, applies=False), replace(kernel, measures=False)
     return [Step(half, arguments, chunks) for half in halves]

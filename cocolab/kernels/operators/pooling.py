@@ -123,4 +123,4 @@ def _by_lane(layout: Layout, numbers: list[np.ndarray]) -> np.ndarray:
         own.take(np.add.outer(np.arange(side), tile * side), mode="clip")
         for own, tile, side in zip(numbers, tiles, layout.tile, strict=False)
     ]
-    return np.concatenate(vectors or [[]]).astype(np.float32)
+    return np.concatenate(vectors or [np.zeros(0)]).astype(np.float32)

@@ -109,42 +109,45 @@ class Reduce(Kernel):
     def emit(self, b: Builder, args: Any) -> None:
         first = b.chunk * args.chunk_outputs
         stop = (first + args.chunk_outputs).at_most(args.outputs)
-        kept = [[args.kept[5 * axis + n] for n in range(5)] for axis in range(self.kept)]
-        counts = [axis[0] for axis in kept]
+        *outer, inner = ([args.kept[5 * axis + n] for n in range(5)] for axis in range(self.kept))
+        reduced = [
+            _Terms(0, args.reduced[2 * axis], args.reduced[2 * axis + 1], limits)
+            for axis, is_masked in enumerate(self.is_masked)
+            for limits in [
+                b.load(args.limits + axis * self.lanes, self.lanes) if is_masked else None
+            ]
+        ]
         # Division is slow, so only a line of outputs starts with it.
-        with b.range(first // counts[-1], (stop - 1) // counts[-1] + 1) as line:
-            done, indices = line * counts[-1], list[Int]()
-            for axis in reversed(range(self.kept - 1)):
-                indices.insert(0, line % counts[axis] if axis else line)
-                line = line // counts[axis] if axis else line
-            with b.range(first - first.at_most(done), (stop - done).at_most(counts[-1])) as last:
-                source, result, indices = args.source, args.result, [*indices, last]
-                for index, (_, step, end, stride, result_stride) in zip(indices, kept, strict=True):
-                    position = (index * step).at_most(end)
-                    source, result = source + position * stride, result + position * result_stride
-                span = 0 if self.spanned_by is None else indices[self.spanned_by]
-                self._store(b, args, result, self._total(b, args, source, span, 0), span)
+        with b.range(first // inner[0], (stop - 1) // inner[0] + 1) as line:
+            done, places, indices = line * inner[0], (args.source, args.result), list[Int]()
+            for axis in reversed(outer):
+                line, index = (
+                    (line, line) if axis is outer[0] else (line // axis[0], line % axis[0])
+                )
+                places, indices = _moved(places, index, *axis[1:]), [index, *indices]
+            with b.range(first - first.at_most(done), (stop - done).at_most(inner[0])) as index:
+                source, result = _moved(places, index, *inner[1:])
+                span = 0 if self.spanned_by is None else [*indices, index][self.spanned_by]
+                if self.spanned_by is not None:
+                    start, (_, _, stride, limits) = args.spans[2 * span], reduced[0]
+                    source, count = source + start * stride, args.spans[2 * span + 1]
+                    reduced[0] = _Terms(start, count, stride * args.span_step, limits)
+                self._store(b, args, result, self._total(b, source, reduced), span)
 
-    def _total(self, b: Builder, args: Any, source: Pointer, span: Int | int, axis: int) -> Vector:
-        """Over this reduced axis and those after it."""
-        if axis == len(self.is_masked):
+    def _total(self, b: Builder, source: Pointer, axes: list["_Terms"]) -> Vector:
+        if not axes:
             return b.load(source, self.lanes)
+        (start, count, stride, limits), *inner = axes
         neutral = b.splat(_KINDS[self.kind][1], self.lanes)
-        count, stride = args.reduced[2 * axis], args.reduced[2 * axis + 1]
-        limits = b.load(args.limits + axis * self.lanes, self.lanes)
-        start: Int | int = 0
-        if axis == 0 and self.spanned_by is not None:
-            start, count = args.spans[2 * span], args.spans[2 * span + 1]
-            source, stride = source + start * stride, stride * args.span_step
 
         def take(n: Int, totals: Vectors) -> Vectors:
-            term = self._total(b, args, source + n * stride, span, axis + 1)
-            if self.is_masked[axis]:
+            term = self._total(b, source + n * stride, inner)
+            if limits is not None:
                 term = b.code.select(_is_below(b, n + start, limits), term, neutral)
             return [*totals[1:], self._joined(b, totals[0], term)]
 
-        totals = [neutral] * (self.totals if axis == len(self.is_masked) - 1 else 1)
-        totals = summed(b, 0, count, totals, take, is_long=self.is_long[axis])
+        totals = [neutral] * (1 if inner else self.totals)
+        totals = summed(b, 0, count, totals, take, is_long=self.is_long[-len(axes)])
         return reduce(lambda x, y: self._joined(b, x, y), totals)
 
     def _joined(self, b: Builder, x: Vector, y: Vector) -> Vector:
@@ -164,6 +167,23 @@ class Reduce(Kernel):
             return
         for n in range(total.type.count):
             result[args.lane_stride * n] = b.code.extract_element(total, I32(n))
+
+
+class _Terms(NamedTuple):
+    """A reduced axis, or a span of it, in registers."""
+
+    start: Int | int
+    number: Int
+    stride: Int
+    limits: Vector | None
+
+
+def _moved(
+    places: tuple[Pointer, Pointer], index: Int, step: Int, last: Int, *strides: Int
+) -> tuple[Pointer, Pointer]:
+    """The source and the result, so far along a kept axis."""
+    position = (index * step).at_most(last)
+    return places[0] + position * strides[0], places[1] + position * strides[1]
 
 
 def _is_below(b: Builder, index: Int, limits: Vector) -> ir.Value:
@@ -217,6 +237,8 @@ def on_tiles(source: Layout, axes: Collection[int], lanes: int) -> tuple[Walk, L
         return _along_a_run([*kept[:-2], run], reduced, lanes), result
     across = _distances(1, grid.cols) if 3 in axes else ()
     down = _distances(grid.cols, grid.rows) if 2 in axes else ()
+    if {2, 3} <= {*axes} and all(axis.limits is None for axis in reduced):  # one loop will do
+        reduced[-2:] = [Reduced(math.prod(source.tile), lanes)]
     return Walk(lanes, kept, reduced, down + across, shape[1] if is_a_pixel else 0), result
 
 

@@ -27,11 +27,15 @@ def _takes_group_norm(graph: Graph, flags: Flags, node: Node) -> Verdict:
 
 def _group_norm(cpu: CpuLowering, node: Node) -> str:
     program, (x, *affine, residual) = cpu.program, weighted_inputs(node, node.inputs)
+    name, activation, second = cpu.take_follower(node) or (node.name, None, None)
+    residual = residual or second
     source = program.stored(x, cpu.any_tiles(x))
     other = program.stored(residual, source.layout) if residual else None
-    result = program.new(node.name, source.layout)
+    result = program.new(name, source.layout)
     settings = list(map(cpu.array, affine)), node.attrs["eps"], node.attrs.get("clamp")
-    program += group_norm_steps(node.attrs["groups"], *settings, source, result, other, cpu.threads)
+    program += group_norm_steps(
+        node.attrs["groups"], *settings, source, result, other, activation, cpu.threads
+    )
     return node.attrs["spelled"]
 
 

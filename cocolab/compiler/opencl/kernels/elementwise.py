@@ -18,13 +18,12 @@ _LEAST_RANK = 4  # so that tensors of any usual rank share their code
 _CLAMP = "{0} < {1} ? ({1} > {2} ? {2} : {1}) : {0} > {2} ? {2} : {0}"
 _INFIX = {"add": "+", "sub": "-", "mul": "*", "div": "/", "logical_and": "&&", "logical_or": "||"}
 _INFIX |= {"lt": "<", "le": "<=", "gt": ">", "ge": ">=", "eq": "==", "ne": "!="}
-_BUILT_IN = ("sqrt", "rsqrt", "floor", "ceil", "exp", "log", "tanh", "erf")
-_BUILT_IN += ("expm1", "log1p", "sin", "cos")
+_BUILT_IN = "sqrt rsqrt floor ceil exp expm1 log log1p sin cos tanh erf"
 
 # The functions of `kernels.functions`, in C. A truth is 1 or 0.
 FUNCTIONS = {
     **{name: f"{{0}} {sign} {{1}}" for name, sign in _INFIX.items()},
-    **{name: f"{name}({{0}})" for name in _BUILT_IN},
+    **{name: f"{name}({{0}})" for name in _BUILT_IN.split()},
     "neg": "-{0}",
     "abs": "fabs({0})",
     "reciprocal": "1 / {0}",

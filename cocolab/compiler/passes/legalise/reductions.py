@@ -109,7 +109,7 @@ class Over:
     def softmax(self, x: str) -> str:
         emit = self.editor.emit
         powers = emit("exp", emit("sub", x, self.max(x)))
-        return emit("mul", powers, emit("reciprocal", self.sum(powers)))
+        return emit("div", powers, self.sum(powers))
 
     def log_softmax(self, x: str) -> str:
         emit = self.editor.emit

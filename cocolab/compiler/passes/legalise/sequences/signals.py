@@ -4,6 +4,7 @@ from typing import Any
 
 from cocolab.compiler.passes.editor import Editor, named
 from cocolab.compiler.passes.legalise.elementwise import is_arithmetic
+from cocolab.compiler.passes.legalise.sequences.gates import without_gated_units
 from cocolab.graph import Graph, Node
 from cocolab.graph.node import Shape
 from cocolab.graph.operators.movement import WHOLE
@@ -14,7 +15,7 @@ _MOVES = ("slice", "pad", "concat", "reshape")
 
 def signals_as_pictures(graph: Graph) -> Graph:
     """Lift each 1-D convolution to 2-D, with what follows it, so that this can fold and fuse."""
-    editor = Editor(graph)
+    editor = Editor(without_gated_units(graph))
     pictures: dict[str, str] = {}
 
     def picture_of(name: str) -> str:

@@ -18,7 +18,7 @@ from cocolab.graph.node import is_static
 FEWEST_TOKENS = 5
 _ROWS_WORTH_A_COPY = 24  # for a dense layer on a plain matrix
 _GLANCE = 16  # filters, which show whether a layer is dense
-_FEWEST_PIXELS = 16  # for a softmax to work on each picture of a batch as it lies
+_FEWEST_PIXELS = 16  # for a norm to work on each picture of a batch as it lies
 _MOST_ROWS = 2**24  # of an embedding, whose numbers pass through float32
 _POINTWISE = {"stride": (1, 1), "padding": (0, 0, 0, 0), "dilation": (1, 1), "groups": 1}
 
@@ -75,7 +75,7 @@ class _Pass:
         if norm.axes == AS_A_PICTURE and tokens >= _FEWEST_PIXELS * editor.shape(norm.x)[0]:
             editor.replaced(Node(node.name, "normalise", (norm.x, *affine), attrs, node.label))
             self.views.follow(editor.successor)
-            return True  # as at the end of a network that segments
+            return True  # as at the end of a network that segments, or in SAM
         lying = self.views.lying(norm.x, norm.axes)
         source = self.views.picture(norm.x, norm.axes, lying)
         picture = editor.add("normalise", source, *affine, **attrs)
