@@ -10,9 +10,10 @@ from typing import Literal
 import torch
 
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.formulas import fits_a_loop
+from cocolab.compiler.formulas import fits_a_loop, fits_in_floats
 from cocolab.graph import Graph, Node, TensorType
 from cocolab.graph.operators import weighted_inputs, windows_of
+from cocolab.graph.operators.elementwise import INTEGERS
 from cocolab.graph.operators.reductions import sliding_of
 
 # Past these a patch would not stay in the cache, or a pool's unrolled code would be huge.
@@ -24,6 +25,7 @@ LARGEST_DEPTHWISE, MOST_GROUPS = 256, 256
 MOST_WEIGHTS = 2**31 - 1
 
 ROUNDS_DIFFERENTLY = "its kernel would round differently, which fast_math=False forbids"
+_LARGE_INTEGER = "a constant holds an integer of 2**24 or more, which a float cannot"
 
 
 @dataclass(frozen=True)
@@ -51,6 +53,14 @@ def always(graph: Graph, flags: Flags, node: Node) -> Verdict:
 def takes_types(graph: Graph, flags: Flags, node: Node) -> Verdict:
     """Whether the inputs and the result are all float32 tensors of known sizes."""
     return _are_floats(graph, *node.inputs, node.name)
+
+
+def carries_types(graph: Graph, flags: Flags, node: Node) -> Verdict:
+    """As `takes_types`, for a kernel that also takes integers and truths, as whole floats."""
+    unfit = [name for name in (*node.inputs, node.name) if not fits_in_floats(graph, name)]
+    known = [graph.constants[name] for name in unfit if name in graph.constants]
+    is_large = any(x.dtype in INTEGERS and x.numel() for x in known)
+    return require(not is_large, _LARGE_INTEGER) and _are_floats(graph, *unfit)
 
 
 def takes_linear(graph: Graph, flags: Flags, node: Node) -> Verdict:
@@ -116,17 +126,17 @@ def takes_loop_part(graph: Graph, flags: Flags, node: Node) -> Verdict:
         return True
     if fits_a_loop(graph, node, fast_math=True):
         return Refusal(ROUNDS_DIFFERENTLY)
-    return takes_types(graph, flags, node) and Refusal("no loop takes it with these arguments")
+    return carries_types(graph, flags, node) and Refusal("no loop takes it with these arguments")
 
 
 def _are_floats(graph: Graph, *names: str) -> Verdict:
     for kind in (graph.types[name] for name in names):
         if not isinstance(kind, TensorType) or not kind.is_static:
             return Refusal("a shape is known only at run time")
-        if kind.dtype != torch.float32:
-            return Refusal(f"its kernel takes float32, not {str(kind.dtype).split('.')[1]}")
         if not kind.size:
             return Refusal("a tensor is empty")
+        if kind.dtype != torch.float32:
+            return Refusal(f"its kernel takes float32, not {str(kind.dtype).split('.')[1]}")
     return True
 
 

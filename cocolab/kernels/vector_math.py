@@ -12,6 +12,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from cocolab.kernels.integers import CONVERSIONS, ON_INTEGERS
 from cocolab.kernels.vectors import Lanes, Operand
 
 _FRACTION_BITS, _EXPONENT_BIAS = 23, 127
@@ -218,9 +219,27 @@ def _elu(x: Lanes, alpha: Lanes, scale: Operand, input_scale: Lanes) -> Lanes:
     return (x > 0.0).choose(x, alpha * expm1(x * input_scale)) * scale
 
 
+def _is_true(x: Lanes) -> Lanes:
+    return ~x.equals(0.0)
+
+
+def _giving_floats(test: Callable[..., Lanes]) -> Callable[..., Lanes]:
+    return lambda *values: test(*values).choose(1.0, 0.0)
+
+
+# Between a loop's instructions, as in memory, a truth is 1.0 or 0.0.
+TESTS: dict[str, Callable[..., Lanes]] = {
+    **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")},
+    "eq": Lanes.equals,
+    "ne": lambda a, b: ~a.equals(b),
+    "logical_not": lambda x: x.equals(0.0),
+    "logical_and": lambda a, b: _is_true(a) & _is_true(b),
+    "logical_or": lambda a, b: _is_true(a) | _is_true(b),
+    "logical_xor": lambda a, b: _is_true(a) ^ _is_true(b),
+}
 FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     **{name: getattr(operator, name) for name in ("add", "sub", "mul", "neg", "abs")},
-    **{name: getattr(operator, name) for name in ("lt", "le", "gt", "ge")},
+    **{name: _giving_floats(test) for name, test in TESTS.items()},
     **{name: operator.methodcaller("through", name) for name in ("sqrt", "floor", "ceil")},
     **{function.__name__: function for function in (exp, log, tanh, sigmoid, erf)},
     "div": operator.truediv,
@@ -230,14 +249,8 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "minimum": lambda a, b: ((a < b) | a.is_nan()).choose(a, b),
     "clamp": Lanes.clamp,
     "quantise": lambda x, step, low, high: (x / step).clamp(low, high).through("roundeven") * step,
-    "eq": Lanes.equals,
-    "ne": lambda a, b: ~a.equals(b),
-    "where": Lanes.choose,
-    "logical_not": operator.invert,
-    "logical_and": operator.and_,
-    "logical_or": operator.or_,
-    "truth": lambda x: x > 0.0,  # in memory a truth is 1.0 or 0.0
-    "cast": lambda truth: truth.choose(1.0, 0.0),
+    "where": lambda truth, yes, no: truth.equals(0.0).choose(no, yes),
+    "cast": lambda x: x,
     "leaky_relu": lambda x, slope: (x > 0.0).choose(x, x * slope),
     "leaky_below_zero": lambda x, slope: (x < 0.0).choose(x * slope, x),
     "hardsigmoid": lambda x, slope, middle: x.multiply_add(slope, middle).clamp(0.0, 1.0),
@@ -269,7 +282,7 @@ class Instruction(NamedTuple):
 
 
 def evaluated(formula: Sequence[Instruction], operands: Sequence[Lanes]) -> Lanes:
-    values = list(operands)
+    values, functions = list(operands), FUNCTIONS | ON_INTEGERS | CONVERSIONS
     for function, numbers in formula:
-        values.append(FUNCTIONS[function](*(values[n] for n in numbers)))
+        values.append(functions[function](*(values[n] for n in numbers)))
     return values[-1]

@@ -87,6 +87,9 @@ class Lanes:
     def from_bits(self) -> "Lanes":
         return Lanes(self.b, self.b.code.bitcast(self.value, self._of(F32)))
 
+    def to_integer(self) -> "Lanes":
+        return Lanes(self.b, self.b.code.fptosi(self.value, self._of(I32)))
+
     def to_float(self) -> "Lanes":
         return Lanes(self.b, self.b.code.sitofp(self.value, self._of(F32)))
 

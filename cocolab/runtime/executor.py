@@ -12,6 +12,7 @@ from cocolab.errors import InputError
 from cocolab.graph import Node
 from cocolab.graph.node import Shape
 from cocolab.graph.operators import run_checked
+from cocolab.kernels.integers import INTEGERS_BELOW, Alarm
 from cocolab.kernels.jit.machine_code import routine_for
 from cocolab.runtime.guard import Guard, NotCarried
 from cocolab.runtime.memory import aligned_zeros
@@ -23,6 +24,8 @@ from cocolab.runtime.walker import COUNTER_BYTES, compiled_walk
 
 Used = TypeVar("Used", bound=Hashable)
 
+_SILENCE = bytes(4 * len(Alarm))
+
 
 class Workspace:
     """The memory that one call writes to: the arena, then each thread's scratch."""
@@ -30,6 +33,7 @@ class Workspace:
     def __init__(self, plan: Plan, threads: int) -> None:
         self.memory = aligned_zeros(plan.arena_bytes + threads * plan.scratch_bytes)
         self.arena = self.memory.ctypes.data
+        self.alarms = self.memory[: 4 * len(Alarm)].data
         self.views = {
             action: self._view(plan.offsets[action.buffer], action.shape)
             for action in plan.actions
@@ -43,8 +47,8 @@ class Workspace:
 class Executor:
     """A plan with its machine code. Any number of threads may call `run` at once.
 
-    `run` raises `NotCarried` for a value that does not pass the guard of its name, and with
-    `refuses_nan` for a result of the kernels that holds NaN.
+    `run` raises `NotCarried` for a value that does not pass the guard of its name, when a kernel
+    sounds an alarm, and with `refuses_nan` for a result of the kernels that holds NaN.
     """
 
     def __init__(
@@ -88,38 +92,58 @@ class Executor:
             workspace = self._idle.pop()
         except IndexError:
             workspace = Workspace(self.plan, self.threads)
+        workspace.alarms[:] = _SILENCE
+        try:
+            self._run(workspace, values, moments, clock)
+        except NotCarried:
+            self._idle.append(workspace)
+            raise
+        self._idle.append(workspace)
+        return values
+
+    def _run(
+        self,
+        workspace: Workspace,
+        values: dict[str, Any],
+        moments: list[float] | None,
+        clock: Callable[[], float],
+    ) -> None:
         for name in self._read_by_torch_alone:
             array = values[name].numpy(force=True)
-            self._copy_in(name, array, np.empty(array.shape, np.float32), workspace)
+            self._copy_in(name, array, np.empty(array.shape, np.float32))
         for action, finished in zip(self.plan.actions, self._finished_with, strict=True):
             if isinstance(action, range):
                 self.walk(action, workspace)
+                if workspace.alarms != _SILENCE:
+                    raise NotCarried("an integer of 2**24 or more, or an index outside its axis")
             elif isinstance(action, Node):
                 values[action.name] = run_checked(action, [values[name] for name in action.inputs])
             elif action.inward:
-                array = as_planned(action, values[action.name])
-                self._copy_in(action.name, array, workspace.views[action], workspace)
+                array = checked_array(action.name, action.shape, values[action.name])
+                self._copy_in(action.name, array, workspace.views[action])
             else:
-                values[action.name] = self._copy_out(action, workspace)
+                values[action.name] = self._copy_out(action, workspace.views[action])
             for name in finished:
                 del values[name]
             if moments is not None:
                 moments.append(clock())
-        self._idle.append(workspace)
-        return values
 
-    def _copy_in(self, name: str, array: np.ndarray, to: np.ndarray, workspace: Workspace) -> None:
+    def _copy_in(self, name: str, array: np.ndarray, to: np.ndarray) -> None:
         if (guard := self._guards.get(name)) is None:
             np.copyto(to, array)  # torch's copy would wake torch's threads
         elif not guard.copy(array, to):
-            self._idle.append(workspace)
-            raise NotCarried(name)
+            raise NotCarried(f"a value in {name.lstrip('%')!r}")
+        if array.dtype.kind == "i" and max(-to.min(), to.max()) >= INTEGERS_BELOW:
+            raise NotCarried(f"an integer of 2**24 or more in {name.lstrip('%')!r}")
 
-    def _copy_out(self, transfer: Transfer, workspace: Workspace) -> torch.Tensor:
-        array = workspace.views[transfer].copy()
+    def _copy_out(self, transfer: Transfer, floats: np.ndarray) -> torch.Tensor:
+        if transfer.dtype != torch.float32:
+            result = torch.empty(transfer.shape, dtype=transfer.dtype, device="cpu")
+            np.copyto(result.numpy(), floats, casting="unsafe")
+            return result
+        array = floats.copy()
         if self._refuses_nan and np.isnan(array.min(initial=0)):
-            self._idle.append(workspace)
-            raise NotCarried(transfer.name)
+            raise NotCarried(f"the NaN in {transfer.name.lstrip('%')!r}")
         return torch.from_numpy(array)
 
     def walk(self, steps: range, workspace: Workspace) -> None:
@@ -148,19 +172,6 @@ def checked_array(name: str, shape: Shape, tensor: torch.Tensor) -> np.ndarray:
             f"operator's rule it should have {list(shape)}."
         )
     return tensor.numpy(force=True)
-
-
-def as_planned(transfer: Transfer, tensor: torch.Tensor) -> np.ndarray:
-    array = checked_array(transfer.name, transfer.shape, tensor)
-    if transfer.below is None:
-        return array
-    array = array.copy()  # or another thread could change it between the check and the kernel
-    if (outside := array[(array < 0) | (array >= transfer.below)]).size:
-        raise InputError(
-            f"{transfer.name.lstrip('%')!r} holds {outside[0]}, but its embedding has only the "
-            f"rows 0 to {transfer.below - 1}."
-        )
-    return array
 
 
 def last_uses(uses: Sequence[Iterable[Used]], kept: Collection[Used]) -> list[list[Used]]:

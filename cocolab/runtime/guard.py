@@ -12,13 +12,18 @@ from typing import Any
 import numba
 import numpy as np
 
+from cocolab.errors import InputError
+
 # A fill value stands alone: nothing lies between these shares of it, though something lies below.
 NEAR, FAR = 1 / 16, 1 / 1024
 _MAGNITUDE = np.int32(0x7FFFFFFF)  # of a float's bits, which then compare as the magnitudes do
 
 
-class NotCarried(Exception):
-    """A guard refused a value, so the kernels would not give the network's answer."""
+class NotCarried(InputError):
+    """A guard or an alarm refused a value, so the kernels would not give the network's answer."""
+
+    def __init__(self, what: str) -> None:
+        super().__init__(f"The kernels cannot carry {what}, so torch would run this call.")
 
 
 @dataclass(frozen=True)

@@ -39,6 +39,7 @@ def place_buffers(
                 offsets[new] = offsets[old]
             else:
                 # A load that shifts lanes reaches up to a vector beyond its buffer, to either side.
+                # The room that this leaves at the start also holds the alarms.
                 offsets[new] = ALIGNMENT
                 for other in sorted(live, key=offsets.__getitem__):
                     if end(new) > offsets[other]:

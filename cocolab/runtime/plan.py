@@ -6,6 +6,7 @@ from itertools import groupby
 from typing import Any
 
 import numpy as np
+import torch
 
 from cocolab.graph import Node
 from cocolab.graph.node import Shape
@@ -19,13 +20,13 @@ _WORTH_BORROWING = 2**16  # bytes
 
 @dataclass(frozen=True)
 class Transfer:
-    """Copies a float32 tensor into its plain buffer, or out of it. Truths go in as 1 and 0."""
+    """Copies a tensor into its plain buffer, or out of it. Integers and truths are floats there."""
 
     name: str
     buffer: Buffer
     shape: Shape
     inward: bool
-    below: int | None = None  # for integers that pick rows of a table: how many it has
+    dtype: torch.dtype = torch.float32  # outside the arena
 
 
 # A `Node` is run by torch, and a `range` is a run of steps that the walker takes in one call.

@@ -18,7 +18,7 @@ class Forked(nn.Module):
 
     def forward(self, x):
         early = self.first(x)
-        return self.second(early.cumsum(-1)), early
+        return self.second(early.cumprod(-1)), early
 
 
 def compiled(batch=1, **flags):

@@ -67,7 +67,7 @@ def test_an_input_of_unknown_rank_takes_any(name, dtype, tmp_path):
     text = f"({name}[] x) => ({name}[] y) {{ a = Mul(x, x) b = Sub(a, x) c = Abs(b) y = Neg(c) }}"
     path = written(tmp_path, text)
     loaded = reloaded(cocolab.compile(path, np.ones((2, 3), dtype)), tmp_path)
-    assert set(loaded.explain().kernel) == {"loop" if name == "float" else "torch"}
+    assert set(loaded.explain().kernel) == {"torch" if name == "double" else "loop"}
     for shape in ((), (7,), (2, 0), (3, 1, 2, 1, 5)):
         assert_as_onnxruntime(loaded, path, x=np.array(9 * normal(*shape), dtype))
 

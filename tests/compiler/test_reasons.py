@@ -29,18 +29,18 @@ def after_a_layer(function):
 @pytest.mark.parametrize(
     ("model", "x", "flags", "reason"),
     [
-        (after_a_layer(lambda y: y.cumsum(1)), X, {}, "no kernel takes this operator"),
+        (after_a_layer(lambda y: y.cumprod(1)), X, {}, "no kernel takes this operator"),
         (nn.Conv2d(4, 4, 1).double(), X.double(), {}, "no kernel takes this operator in float64"),
-        (of(lambda x: x + x.flip(0)), X.long(), {}, "takes float32, not int64"),
+        (of(lambda x: x + 2**24), X.long(), {}, "an integer of 2**24 or more"),
         (nn.Conv2d(4, 4, 1, stride=33), X, {}, "33 pixels of stride, and a kernel takes 32"),
         (nn.Conv2d(4, 4, 17, groups=4), X, {}, "289 taps in a depthwise window"),
         (nn.Conv2d(4, 4, 1, groups=2), X, {"vectorize": False}, "have no groups"),
         (nn.BatchNorm2d(4), X, {"fast_math": False}, "round differently"),
         (after_a_layer(torch.exp), X, {"fast_math": False}, "round differently"),
         (after_a_layer(torch.exp), X, {"fuse": False}, "fuse=False"),
-        (of(lambda x: x.cumsum(1).exp().cumsum(2)), X, {}, "would cost more in copies"),
-        (of(lambda x: x.cumsum(1).relu().cumsum(2)), X, {}, "not worth two copies"),
-        (of(lambda x: x.cumsum(1).flatten(1)), X, {}, "its input comes from torch"),
+        (of(lambda x: x.cumprod(1).exp().cumprod(2)), X, {}, "would cost more in copies"),
+        (of(lambda x: x.cumprod(1).relu().cumprod(2)), X, {}, "not worth two copies"),
+        (of(lambda x: x.cumprod(1).flatten(1)), X, {}, "its input comes from torch"),
         (nn.Upsample(scale_factor=2), X, {}, "its input is not in tiles"),
     ],
 )
@@ -57,7 +57,7 @@ def test_cheap_work_with_no_layer_beside_it_stays_off_the_device():
 
 
 def test_the_reason_is_the_last_column_and_the_command_line_shows_it(capsys):
-    fast = cocolab.compile(after_a_layer(lambda y: y.cumsum(1)), X)
+    fast = cocolab.compile(after_a_layer(lambda y: y.cumprod(1)), X)
     assert list(fast.explain())[-2:] == ["steps", "reason"]
     show_layers(fast)
     assert "no kernel takes" in capsys.readouterr().out

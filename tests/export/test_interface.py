@@ -209,8 +209,10 @@ def test_wrong_options_write_nothing(tiny, tmp_path, options, cause):
 
 
 def test_what_needs_python_is_refused_by_name(tmp_path):
-    model = nn.Sequential(nn.Linear(4, 4), Lambda(lambda _, x: x.cumsum(1))).eval()
-    with pytest.raises(cocolab.Error, match=r"through torch: aten.cumsum\S* \(in '1'\): no kernel"):
+    model = nn.Sequential(nn.Linear(4, 4), Lambda(lambda _, x: x.cumprod(1))).eval()
+    with pytest.raises(
+        cocolab.Error, match=r"through torch: aten.cumprod\S* \(in '1'\): no kernel"
+    ):
         cocolab.compile(model, torch.ones(1, 4)).export(tmp_path)
     with pytest.raises(cocolab.Error, match="vectorize=False"):
         cocolab.compile(model[0], torch.ones(1, 4), vectorize=False).export(tmp_path)

@@ -165,8 +165,32 @@ def test_a_sequence_model_has_its_own_weights_and_checks_its_indices(tmp_path):
     program, tokens[0] = link(tmp_path), 299
     assert_all_match(answer(tmp_path, program, [tokens], model(tokens)), model(tokens))
     assert succeed(tmp_path, *program, "--runs", "0").count("matches") == 2
-    for wrong in (300, -1, 2**32):
+    for wrong, complaint in ((300, "not a row"), (-1, "not a row"), (2**32, "2**24 or more")):
         tokens[3] = wrong
         tokens.numpy().tofile(tmp_path / "wrong")
         done = call(tmp_path, *program, "--input", "wrong")
-        assert done.returncode == 1 and "not a row of its embedding" in done.stderr
+        assert done.returncode == 1 and complaint in done.stderr
+
+
+@pytest.mark.parametrize(
+    ("target", "compiler"), [("host", "cc"), pytest.param("neon", CROSS, marks=needs_emulator)]
+)
+def test_integers_and_truths_go_in_and_come_out_and_are_checked(target, compiler, tmp_path):
+    def forward(m, picture, ids, mask):
+        scores = m.conv(picture / 255)
+        places = (ids != 1).cumsum(1) * mask + ids * ids
+        return scores.argmax(1), scores > 0, picture + 200, places.int(), m.table(places)
+
+    torch.manual_seed(0)
+    model = Lambda(forward, conv=nn.Conv2d(3, 5, 1), table=nn.Embedding(40, 3))
+    picture = torch.randint(256, (1, 3, 9, 11), dtype=torch.uint8)
+    inputs = picture, torch.randint(-5, 6, (2, 9), dtype=torch.int32), torch.rand(2, 9) < 0.7
+    cocolab.compile(model, inputs, target="neon", threads=2).export(tmp_path, target=target)
+    program, wanted = link(tmp_path, compiler), model(*inputs)
+    assert all(map(torch.equal, answer(tmp_path, program, inputs, wanted), wanted))
+    assert succeed(tmp_path, *program, "--runs", "0").count("matches") == 5
+    for wrong, complaint in ((7, "An index"), (4096, "An integer"), (-(2**24), "An integer")):
+        inputs[1][1, 4] = wrong
+        inputs[1].numpy().tofile(tmp_path / "in1")
+        done = call(tmp_path, *program, *(f for n in "012" for f in ("--input", f"in{n}")))
+        assert done.returncode == 1 and complaint in done.stderr

@@ -103,10 +103,10 @@ def test_an_embedding_looks_up_rows_and_refuses_those_it_lacks(features, dtype):
     layer, ids = nn.Embedding(30, features).eval(), torch.randint(30, (2, 9), dtype=dtype)
     fast = cocolab.compile(layer, ids)
     assert torch.equal(fast(ids), layer(ids))
-    assert kernels_of(fast) == {"embedding"}
+    assert kernels_of(fast) == {"gather"}
     for wrong in (-1, 30, 2**30):
         ids[1, 3] = wrong
-        with pytest.raises(cocolab.Error, match=f"holds {wrong},.*rows 0 to 29"):
+        with pytest.raises(cocolab.Error, match=f"rows 0 to 29, and is asked for {wrong}"):
             fast(ids)
 
 

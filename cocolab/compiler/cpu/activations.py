@@ -37,8 +37,15 @@ def followers_in(graph: Graph, in_torch: Collection[str]) -> dict[str, Follower]
 
 
 def _follower(graph: Graph, layer: Node, loop: Node, ready: Collection[str]) -> Follower | None:
-    kind, (operands, formula) = graph.types[loop.name], formula_of(graph, loop.attrs["body"])
-    if kind.dtype != torch.float32 or len(kind.shape) != 4 or len(formula) > LONGEST_ACTIVATION:
+    kind, formula = graph.types[loop.name], formula_of(graph, loop.attrs["body"])
+    operands, instructions = formula
+    if (
+        kind.dtype != torch.float32
+        or len(kind.shape) != 4
+        or len(instructions) > LONGEST_ACTIVATION
+    ):
+        return None
+    if formula.has_checks:  # what lies beyond the picture would sound an alarm
         return None
     roles: list[Role] = []
     numbers, residual = np.zeros((kind.shape[1], len(operands)), np.float32), None
@@ -58,4 +65,4 @@ def _follower(graph: Graph, layer: Node, loop: Node, ready: Collection[str]) -> 
             return None
     if residual and "residual" in layer.attrs:
         return None
-    return Follower(loop.name, Activation(tuple(roles), tuple(formula), numbers), residual)
+    return Follower(loop.name, Activation(tuple(roles), tuple(instructions), numbers), residual)

@@ -69,7 +69,7 @@ class Cpu:
     ) -> Build:
         flags = self.flags
         # A network of sequences meets many lengths, so its builds share their weights.
-        cache = cache if any(node.op in SEQUENCES for node in graph.nodes) else None
+        cache = cache if any(node.op in (*SEQUENCES, "gather") for node in graph.nodes) else None
         storages = store_weights(graph, flags, self.accepts, cache)
         lower = partial(self.lower, graph, storages, ranges=ranges, kernel=kernel)
         bounds = flags.for_tuning("network")

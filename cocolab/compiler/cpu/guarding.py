@@ -5,9 +5,10 @@ clips whatever lies outside its range, and has no NaN.
 """
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
+import torch
 
 from cocolab.compiler.explain import Row
 from cocolab.compiler.passes.quantise.ranges import InputRange, Ranges
@@ -17,6 +18,7 @@ from cocolab.kernels.convolution.methods import method_shown_as
 from cocolab.runtime.guard import Guard
 
 LARGEST_FOR_WINOGRAD = 1e9
+_MAY_HOLD_FILLS = (torch.int16, torch.int32, torch.int64)
 _LARGEST_FLOAT = float(np.finfo(np.float32).max)
 
 
@@ -31,7 +33,8 @@ def guards_for(graph: Graph, rows: Sequence[Row], ranges: Ranges) -> dict[str, G
     unknown = set() if seen else to_int8 & {source.name for source in graph.inputs}
     guards = {}
     for name in to_winograd | to_int8 | seen.keys():
-        if suits_a_kernel(kind := graph.types[name]):
+        kind = graph.types[name]
+        if suits_a_kernel(kind) or (name in to_winograd and kind.dtype in _MAY_HOLD_FILLS):
             low, high, run = _bounds(kind, seen.get(name))
             if name in to_winograd:
                 low, high = np.clip([low, high], -LARGEST_FOR_WINOGRAD, LARGEST_FOR_WINOGRAD)
@@ -60,15 +63,25 @@ def _copied_in_for(graph: Graph, rows: Sequence[Row], is_chosen: Callable[[Row],
     for node, row in reversed(list(zip(graph.nodes, rows, strict=True))):
         if row.kernel != "torch" and (is_chosen(row) or node.name in reaching):
             reaching.discard(node.name)
-            reaching.update(_without_masks(node))
+            reaching.update(_passed_on(graph, node))
     return reaching - graph.constants.keys()
 
 
-def _without_masks(node: Node) -> tuple[str, ...]:
+def _passed_on(graph: Graph, node: Node) -> Collection[str]:
     """The inputs whose values reach the node's result.
 
-    A mask is meant to hold huge values, and a softmax passes none of them on.
+    A mask is meant to hold huge values, and a softmax passes none of them on. Nor does an index,
+    or whatever is only compared.
     """
+    if node.op == "loop":
+        reaching = {node.name}
+        for inner in reversed(node.attrs["body"].nodes):
+            reaching.update(_passed_on(graph, inner) if inner.name in reaching else ())
+        return reaching.intersection(node.inputs)
+    if node.op == "gather":
+        return (node.inputs[node.attrs["lookup"].data],)
+    if graph.types[node.name].dtype == torch.bool:
+        return ()
     if node.op == "normalise" and node.attrs["kind"] == "softmax":
         return ()
     return node.inputs[:3] if node.op == "attention" else node.inputs

@@ -6,8 +6,10 @@ from enum import Enum, auto
 from functools import cached_property
 
 import numpy as np
+import torch
 
 from cocolab.compiler.cpu.activations import Follower
+from cocolab.compiler.cpu.guarding import may_spread_nan
 from cocolab.compiler.cpu.integers import Codings
 from cocolab.compiler.cpu.program import CpuProgram
 from cocolab.compiler.lowering import Lowerer, Lowering
@@ -86,6 +88,17 @@ class CpuLowering(Lowering[CpuProgram]):
         """A layout for the input of a node that works in any tiles."""
         current, windows = self.program.layout_of(name), (Window(), Window())
         return layouts_for_window(current, current.shape, windows, self.lanes, self.grid)[0]
+
+    def watch_for_nan(self, node: Node) -> None:
+        """Have the floats that a node makes integers or truths of looked at, as a result would be.
+
+        They would otherwise hide the NaN that shows that Winograd's method spoiled them.
+        """
+        types = self.graph.types
+        if types[node.name].dtype != torch.float32 and may_spread_nan(self.rows):
+            for name in node.inputs:
+                if types[name].dtype == torch.float32:
+                    self.program.need_tensor(name)
 
     def network(self) -> Network:
         """The assembled program, with the steps of each task, as the tuner times it."""

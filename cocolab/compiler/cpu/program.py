@@ -64,13 +64,6 @@ class CpuProgram(Program[Step | Transfer]):
         plain = Layout.plain(self._shape(name))
         return (name, plain) in self._made or (self._stored.get(name), plain) in self._conversions
 
-    def row_numbers(self, name: str, rows: int) -> Stored:
-        """Integers in the arena, checked on their way in against a table of so many rows."""
-        stored = Stored.new(Layout.plain(self._shape(name)))
-        self.append(Transfer(name, stored.buffer, self._shape(name), inward=True, below=rows))
-        self._tensors_read.add(name)
-        return stored
-
     def layout_of(self, name: str) -> Layout:
         """The value's layout, as it would be for floats."""
         if name in self._moves:
@@ -90,7 +83,7 @@ class CpuProgram(Program[Step | Transfer]):
         if name in self._moves:
             return self._moved(name, layout or self.layout_of(name))
         if name not in self._stored:
-            self.append(Transfer(name, self.new(name).buffer, self._shape(name), inward=True))
+            self._transfer(name, self.new(name), inward=True)
             self._tensors_read.add(name)
         return self.converted(self._stored[name], layout or self._stored[name].layout)
 
@@ -153,7 +146,11 @@ class CpuProgram(Program[Step | Transfer]):
         return result
 
     def _fetch(self, name: str) -> None:
-        self.append(Transfer(name, self.plain(name).buffer, self._shape(name), inward=False))
+        self._transfer(name, self.plain(name), inward=False)
+
+    def _transfer(self, name: str, plain: Stored, *, inward: bool) -> None:
+        kind = self._graph.types[name]
+        self.append(Transfer(name, plain.buffer, kind.shape, inward, kind.dtype))
 
     def _shape(self, name: str) -> tuple[int, ...]:
         return self._graph.types[name].shape

@@ -3,22 +3,13 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from cocolab.compiler.backend import Build
 from cocolab.compiler.export.signature import Port
-from cocolab.runtime.executor import as_planned
 from cocolab.runtime.memory import aligned
 from cocolab.runtime.plan import Transfer
-
-_CONVERSIONS = {
-    torch.int64: "FROM_INT64",
-    torch.int32: "FROM_INT32",
-    torch.uint8: "FROM_UINT8",
-    torch.bool: "FROM_BOOL",
-}
 
 
 class Place(NamedTuple):
@@ -34,7 +25,7 @@ class Action(NamedTuple):
     size: int
     source: Place = Place("ARENA")
     result: Place = Place("ARENA")
-    below: int = 0
+    element: str = "FLOAT32"
     guard: tuple[int, int, int, int] = (0, 0, 0, 0)
 
 
@@ -63,8 +54,7 @@ class CallSequence:
                 continue
             for place, port in self._outputs.items():  # a result may be returned twice
                 if port.value == action.name:
-                    assert port.type.dtype == torch.float32, "the arena holds nothing else"
-                    yield Action("COPY", 0, port.type.nbytes, arena, place)
+                    yield Action("TAKE", 0, port.type.size, arena, place, _element(action.dtype))
         for place, port in self._outputs.items():
             if port.value in self._inputs:
                 yield Action("COPY", 0, port.type.nbytes, self._inputs[port.value], place)
@@ -74,21 +64,23 @@ class CallSequence:
 
     def _put(self, transfer: Transfer, arena: Place) -> Action:
         if transfer.name not in self._inputs:
-            floats = as_planned(transfer, self._graph.constants[transfer.name]).astype(np.float32)
-            return Action("COPY", 0, floats.nbytes, self._kept(floats.tobytes()), arena)
-        kind, source = self._graph.types[transfer.name], self._inputs[transfer.name]
-        if guard := self._guards.get(transfer.name):
-            bounds = self._kept(guard.bounds.tobytes()).offset
-            fields = bounds, len(guard.low), guard.run, guard.plane
-            return Action("GUARDED_COPY", 0, kind.size, source, arena, guard=fields)
-        if kind.dtype == torch.float32:
-            return Action("COPY", 0, kind.nbytes, source, arena)
-        return Action(_CONVERSIONS[kind.dtype], 0, kind.size, source, arena, transfer.below or 0)
+            floats = raw_bytes(self._graph.constants[transfer.name].float())
+            return Action("COPY", 0, len(floats), self._kept(floats), arena)
+        size, source = self._graph.types[transfer.name].size, self._inputs[transfer.name]
+        action = Action("PUT", 0, size, source, arena, _element(transfer.dtype))
+        if (guard := self._guards.get(transfer.name)) is None:
+            return action
+        bounds = self._kept(guard.bounds.tobytes()).offset
+        return action._replace(guard=(bounds, len(guard.low), guard.run, guard.plane))
 
     def _kept(self, contents: bytes) -> Place:
         place = Place("WEIGHTS", len(self.weights))
         self.weights += contents.ljust(aligned(len(contents)), b"\0")
         return place
+
+
+def _element(dtype: torch.dtype) -> str:
+    return str(dtype).removeprefix("torch.").upper()
 
 
 def raw_bytes(tensor: Tensor) -> bytes:

@@ -14,7 +14,6 @@ from cocolab.graph import Graph, Node
 from cocolab.graph.interpreter import outputs_of
 from cocolab.graph.operators import run_checked, weighted_inputs
 from cocolab.measure.agreement import TOLERANCE
-from cocolab.runtime.plan import Transfer
 
 # In int8, a last bit now and then tips an activation to the next level, and later layers follow.
 TOLERANCES = {"float32": TOLERANCE, "int8": 0.05}
@@ -23,9 +22,8 @@ TOLERANCES = {"float32": TOLERANCE, "int8": 0.05}
 def sample_inputs(build: Build, ranges: Ranges) -> dict[str, Tensor]:
     """Floats in int8's range or else from 0 to 1, and indices that every embedding has."""
     generator, inputs = torch.Generator().manual_seed(0), {}
-    transfers = [action for action in build.plan.actions if isinstance(action, Transfer)]
     for source, kind in zip(build.graph.inputs, build.graph.input_types, strict=True):
-        limits = [each.below for each in transfers if each.name == source.name and each.below]
+        limits = _sides_picked_by(build.graph, source.name)
         if kind.dtype == torch.float32:
             values = torch.rand(kind.shape, generator=generator, dtype=kind.dtype)
             if seen := dict(ranges.inputs).get(source.name):
@@ -35,6 +33,17 @@ def sample_inputs(build: Build, ranges: Ranges) -> dict[str, Tensor]:
             values = torch.randint(min(limits, default=usual), kind.shape, generator=generator)
         inputs[source.name] = values.to(kind.dtype)
     return inputs
+
+
+def _sides_picked_by(graph: Graph, name: str) -> list[int]:
+    """List the sides of the axes that a value indexes."""
+    lookups = [(node.inputs, node.attrs["lookup"]) for node in graph.nodes if node.op == "gather"]
+    return [
+        graph.types[inputs[lookup.data]].shape[pick.axis]
+        for inputs, lookup in lookups
+        for pick in lookup.picks
+        if inputs[pick.operand] == name
+    ]
 
 
 def _within(seen: InputRange, shares: Tensor) -> Tensor:

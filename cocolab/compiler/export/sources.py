@@ -17,6 +17,7 @@ from cocolab.compiler.export.signature import C_TYPES, Port
 from cocolab.compiler.export.timings import TIMINGS_VERSION, Timed
 from cocolab.compiler.export.weights_header import WEIGHTS_START, WeightsHeader
 from cocolab.compiler.flags import MOST_THREADS, Flags
+from cocolab.kernels.integers import INTEGERS_BELOW
 from cocolab.runtime.guard import FAR, NEAR
 from cocolab.runtime.memory import ALIGNMENT
 from cocolab.runtime.walker import COUNTER_BYTES
@@ -119,6 +120,7 @@ class Sources:
             "scratch_bytes": plan.scratch_bytes,
             "counter_bytes": COUNTER_BYTES,
             "steps": len(plan.steps),
+            "integers_below": INTEGERS_BELOW,
             "near_share": NEAR,
             "far_share": FAR,
         }

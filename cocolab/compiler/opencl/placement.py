@@ -1,17 +1,19 @@
 """Decides what runs on the device. Every crossing is a transfer, so as much as can does."""
 
+from functools import partial
+
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.limits import Refusal, require
 from cocolab.compiler.lowering import accepts
 from cocolab.compiler.opencl.operators import LOWERERS
-from cocolab.compiler.opencl.operators.elementwise import fits_a_map
+from cocolab.compiler.opencl.operators.elementwise import fits_a_map, gives_floats
 from cocolab.compiler.passes.fusion import as_loop, chains
 from cocolab.graph import Graph
 
 
 def fuse_loops(graph: Graph, flags: Flags) -> Graph:
     """Make a loop of each chain of element-wise operators."""
-    found = chains(graph, lambda node: bool(fits_a_map(graph, flags, node)))
+    found = chains(graph, partial(fits_a_map, graph, flags), partial(gives_floats, graph))
     loops = {end: as_loop(graph, chain) for end, chain in found.items() if len(chain) > 1}
     inside = {node.name for end in loops for node in found[end][:-1]}
     return graph.rebuilt(loops.get(n.name, n) for n in graph.nodes if n.name not in inside)

@@ -7,8 +7,6 @@ operators that are left join up in chains.
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 
-import torch
-
 from cocolab.graph.graph import Graph
 from cocolab.graph.node import Body, Node
 from cocolab.graph.operators import epilogue_of
@@ -70,7 +68,9 @@ def _absorb(graph: Graph, layer: Node, after: Node) -> Node | None:
     return None
 
 
-def chains(graph: Graph, fits: Callable[[Node], bool]) -> dict[str, list[Node]]:
+def chains(
+    graph: Graph, fits: Callable[[Node], object], may_end: Callable[[Node], bool] = lambda _: True
+) -> dict[str, list[Node]]:
     """Group the nodes that fit, each in order and under the name of its last.
 
     A node joins a chain if all its readers are in that chain. So a chain may fork and meet again,
@@ -84,7 +84,7 @@ def chains(graph: Graph, fits: Callable[[Node], bool]) -> dict[str, list[Node]]:
         end = ends.pop() if len(ends) == 1 and node.name not in outputs else None
         # A smaller value stays out, or it would be computed again wherever it is broadcast.
         if end is None or graph.types[end].shape != kind.shape or len(found[end]) == LONGEST_CHAIN:
-            if kind.dtype != torch.float32:
+            if not may_end(node):
                 continue
             end = node.name
         chain_of[node.name] = end
@@ -95,5 +95,6 @@ def chains(graph: Graph, fits: Callable[[Node], bool]) -> dict[str, list[Node]]:
 def as_loop(graph: Graph, chain: Sequence[Node]) -> Node:
     inside, last = {node.name for node in chain}, chain[-1]
     reads = tuple(dict.fromkeys(n for node in chain for n in node.inputs if n not in inside))
-    attrs = {"body": Body(reads, tuple(chain), (last.name,)), "shape": graph.types[last.name].shape}
+    body, kind = Body(reads, tuple(chain), (last.name,)), graph.types[last.name]
+    attrs = {"body": body, "shape": kind.shape, "dtype": kind.dtype}
     return Node(last.name, "loop", reads, attrs, last.layer)

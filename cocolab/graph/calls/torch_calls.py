@@ -53,6 +53,8 @@ def run(node: Node, values: Sequence[Any], **overrides: Any) -> Any:
     except (IndexError, RuntimeError):
         if node.op == "aten.embedding.default":
             require_rows(arguments["indices"], len(arguments["weight"]))
+        if node.op == "aten.index_select.default" and arguments["self"].dim():
+            require_positions(arguments["index"], 0, arguments["self"].shape[arguments["dim"]])
         if node.op == "aten.gather.default" and node.layer.endswith("embeddings"):  # RoBERTa's
             require_rows(arguments["index"], arguments["self"].shape[arguments["dim"]])
         raise
@@ -64,6 +66,14 @@ def require_rows(indices: torch.Tensor, rows: int) -> None:
         raise IndexError(
             f"its table has rows 0 to {rows - 1}, and is asked for {int(outside[-1])}. A token id "
             "is out of range, or the sequence is longer than the position embeddings."
+        ) from None
+
+
+def require_positions(indices: torch.Tensor, first: int, side: int) -> None:
+    """As `require_rows`, for any axis. `first` is negative where an index may count back."""
+    if len(outside := indices[(indices < first) | (indices >= side)]):
+        raise IndexError(
+            f"its axis has positions {first} to {side - 1}, and is asked for {int(outside[-1])}."
         ) from None
 
 

@@ -53,6 +53,8 @@ LEGALISED: dict[str, Operator] = {
     "group_norm": GroupNorm(),
     "pixel_shuffle": PixelShuffle(),
     "resample": Wrapper(),  # a resize or a pad, which reads `reach` pixels around the nearest
+    "gather": Wrapper(),  # picks elements by computed indices, as its `lookup` says
+    "scan": Wrapper(),  # a `kind` of walk along the middle one of three `sides`
     "function": Wrapper(),  # a loop's `function` of its `arguments`, which are values and numbers
 }
 

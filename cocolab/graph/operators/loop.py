@@ -13,7 +13,7 @@ from cocolab.graph.operators.base import Operator
 
 @dataclass(frozen=True)
 class Loop(Operator):
-    """Runs the operators in `body`, which all give float32 or truths of one `shape`.
+    """Runs the operators in `body`, which all give tensors of one `shape`.
 
     The body names the node's inputs in their order, and its only output is the node's result.
     """
@@ -24,7 +24,7 @@ class Loop(Operator):
         return node.attrs["shape"]
 
     def dtype(self, node: Node, *dtypes: torch.dtype) -> torch.dtype:
-        return torch.float32
+        return node.attrs["dtype"]
 
     def run(self, node: Node, *values: Tensor) -> Tensor:
         body: Body = node.attrs["body"]

@@ -1,7 +1,7 @@
 """The layers of sequence models, in the forms that have kernels. Only the compiler makes these.
 
-All but the recurrence and the embedding work on *pictures of tokens*, `[1, feature, sample,
-time]`, in which a linear layer is a 1x1 convolution.
+All but the recurrence work on *pictures of tokens*, `[1, feature, sample, time]`, in which a
+linear layer is a 1x1 convolution.
 """
 
 import math
@@ -70,6 +70,7 @@ class Attention(Operator):
     Inputs are queries, keys, values, and perhaps a mask to add, with a channel for each key.
     `heads` counts those of the queries and those of the keys. With `forgiving`, a query that may
     see no key gives zeros. With `fills`, the mask takes the place of a score where it is not zero.
+    With `clears_nan`, weights that are NaN become zeros.
     """
 
     def shape(self, node: Node, *shapes: Shape) -> Shape:
@@ -93,6 +94,8 @@ class Attention(Operator):
             own = by_head(mask, mask.shape[1] // key.shape[2])
             scores = scores.where(own == 0, own) if node.attrs.get("fills") else scores + own
         weights = scores.softmax(-1)
+        if node.attrs.get("clears_nan"):
+            weights = weights.nan_to_num(0)
         if node.attrs["forgiving"]:
             weights = weights.masked_fill((scores == -math.inf).all(-1, keepdim=True), 0)
         return (weights @ value).permute(1, 3, 0, 2).flatten(0, 1)[None]
@@ -118,22 +121,8 @@ class Normalise(Operator):
         return (rows * affine[0] + affine[1]).movedim(-1, 1)
 
 
-class Embedding(Operator):
-    """Looks up rows of a table. Inputs are the rows' numbers and the table."""
-
-    def shape(self, node: Node, *shapes: Shape) -> Shape:
-        return *shapes[0], shapes[1][1]
-
-    def dtype(self, node: Node, *dtypes: torch.dtype) -> torch.dtype:
-        return dtypes[1]
-
-    def run(self, node: Node, *values: Tensor) -> Tensor:
-        return functional.embedding(values[0], values[1])
-
-
 SEQUENCES: dict[str, Operator] = {
     "recurrence": Recurrence(),
     "attention": Attention(),
     "normalise": Normalise(),
-    "embedding": Embedding(),
 }

@@ -18,6 +18,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cocolab.kernels.builder import Builder, Int, Pointer, Vectors
+from cocolab.kernels.integers import in_any_lane
 from cocolab.kernels.kernel import Floats, Int64s, Kernel, Place, Step, ceil_div, share_out
 from cocolab.kernels.layout import Stored
 from cocolab.kernels.operators.layer_norm_softmax import peak_of, total_of
@@ -63,6 +64,7 @@ class Attention(Kernel):
     masked: bool
     forgiving: bool  # a query that may see no key gives zeros, and not NaN
     fills: bool = False  # where the mask is not zero it takes the score's place, and is not added
+    clears_nan: bool = False  # weights that are NaN become zeros
     is_long: bool = False  # see `summed`
     uneven: bool = False  # a sample's last tile has one vector
 
@@ -128,6 +130,11 @@ class Attention(Kernel):
             peak = peak.equals(-math.inf).choose(0.0, peak)
         weights = changed(lambda _, score: decayed(score - peak))
         total = total_of(b, weights, args.key_count, width, is_long=self.is_long)
+        if self.clears_nan:
+            is_spoiled = total.is_nan()
+            with b.when(in_any_lane(is_spoiled)), b.range(0, args.key_count) as key:
+                changed(lambda _, weight: is_spoiled.choose(0.0, weight))(key)
+            total = is_spoiled.choose(0.0, total)
         return total.equals(0.0).choose(0.0, 1.0 / total)
 
     def _blend(
@@ -181,6 +188,7 @@ def attention_step(
     *,
     forgiving: bool,
     fills: bool,
+    clears_nan: bool,
 ) -> Step:
     """`pictures` are the queries, keys, values and perhaps a mask, with all lanes along a row.
 
@@ -221,7 +229,8 @@ def attention_step(
         tasks=tasks,
         chunk_tasks=chunk_tasks,
     )
-    masking, is_long = (len(pictures) == 4, forgiving, fills), len(order) > LONGEST_PLAIN_SUM
+    masking = len(pictures) == 4, forgiving, fills, clears_nan
+    is_long = len(order) > LONGEST_PLAIN_SUM
     uneven = queries.layout.tile[1] % vectors > 0
     kernel = Attention(vectors, numbers, min(numbers, value_features), *masking, is_long, uneven)
     return Step(kernel, arguments, chunks, len(key_places) * vectors * lanes)

@@ -8,7 +8,7 @@ import torch
 from cocolab.compiler.cpu.lowering import CpuLowerer, CpuLowering, Tiles
 from cocolab.compiler.cpu.move_layouts import snug
 from cocolab.compiler.flags import Flags
-from cocolab.compiler.limits import Verdict, takes_resample, takes_types
+from cocolab.compiler.limits import Verdict, carries_types, takes_resample
 from cocolab.compiler.passes.moves.recognising import pieces_of
 from cocolab.graph import Graph, Node
 from cocolab.graph.operators import run_checked
@@ -18,7 +18,8 @@ from cocolab.kernels.operators.resampling import Taps, resample_step
 
 
 def _takes_move(graph: Graph, flags: Flags, node: Node) -> Verdict:
-    return takes_types(graph, flags, replace(node, inputs=()))  # its sources have its type
+    sources = tuple(piece.source for piece in pieces_of(node))
+    return carries_types(graph, flags, replace(node, inputs=sources))
 
 
 def _move(cpu: CpuLowering, node: Node) -> str:

@@ -55,7 +55,9 @@ def _loop(cpu: CpuLowering, node: Node) -> str:
     program, graph = cpu.program, cpu.graph
     shape, formula = node.attrs["shape"], formula_of(graph, node.attrs["body"])
     sources = [_source(graph, operand, len(shape)) for operand in formula.operands]
-    tiles = _tiles_to_keep(program, sources, shape, node.name not in cpu.wanted_in_tiles)
+    wanted_plain = node.name not in cpu.wanted_in_tiles
+    # In tiles, what lies beyond the picture would fail a check.
+    tiles = None if formula.has_checks else _tiles_to_keep(program, sources, shape, wanted_plain)
     coding = cpu.codings.results.get(node.name) if tiles else None
     result = program.new(node.name, tiles, coding)
     if tiles is None:
@@ -67,6 +69,7 @@ def _loop(cpu: CpuLowering, node: Node) -> str:
         operands = [_on_tiles(program, source, tiles) for source in sources]
     settings = walk, cpu.lanes, cpu.threads, coding
     program.append(loop_step(formula.instructions, operands, written, *settings))
+    cpu.watch_for_nan(node)
     return "loop"
 
 

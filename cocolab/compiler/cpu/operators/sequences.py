@@ -1,6 +1,5 @@
 """Lowers the operators of sequence models."""
 
-import math
 
 from cocolab.compiler.cpu.lowering import CpuLowerer, CpuLowering, Tiles
 from cocolab.compiler.limits import always
@@ -8,7 +7,6 @@ from cocolab.graph import Node
 from cocolab.kernels.kernel import ceil_div
 from cocolab.kernels.layout import Grid, Layout
 from cocolab.kernels.operators.attention import attention_step
-from cocolab.kernels.operators.copying import lookup_step
 from cocolab.kernels.operators.layer_norm_softmax import normalising_steps
 from cocolab.kernels.operators.recurrence import recurrence_steps
 
@@ -37,7 +35,7 @@ def _attention(cpu: CpuLowering, node: Node) -> str:
     pictures = [cpu.program.stored(name, _in_a_row(cpu, name)) for name in node.inputs]
     result = cpu.program.new(node.name, _in_a_row(cpu, node.name))
     settings = node.attrs["heads"], node.attrs["scale"], cpu.threads
-    masking = {name: node.attrs[name] for name in ("forgiving", "fills")}
+    masking = {name: node.attrs[name] for name in ("forgiving", "fills", "clears_nan")}
     cpu.program.append(attention_step(pictures, result, *settings, **masking))
     return "attention"
 
@@ -51,14 +49,6 @@ def _normalise(cpu: CpuLowering, node: Node) -> str:
     return "normalise"
 
 
-def _embedding(cpu: CpuLowering, node: Node) -> str:
-    numbers, table = node.inputs[0], cpu.array(node.inputs[1])
-    source, result = cpu.program.row_numbers(numbers, len(table)), cpu.program.new(node.name)
-    rows, places = math.prod(cpu.shape(numbers)), (source.place(), result.place())
-    cpu.program.append(lookup_step(table, rows, places, cpu.lanes, cpu.threads))
-    return "embedding"
-
-
 def _in_a_row(cpu: CpuLowering, name: str) -> Layout:
     """The layout that spends all the lanes on time, so that a vector's tokens are of one sample."""
     shape = cpu.shape(name)
@@ -69,5 +59,4 @@ LOWERERS = {
     "recurrence": CpuLowerer(always, _recurrence),
     "attention": CpuLowerer(always, _attention, Tiles.NEEDS),
     "normalise": CpuLowerer(always, _normalise, Tiles.NEEDS),
-    "embedding": CpuLowerer(always, _embedding),
 }

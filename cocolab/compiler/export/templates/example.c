@@ -16,6 +16,7 @@
 
 #include "net.h"
 
+#define TIES 0.01 /* the share of an output's integers that may differ */
 #define TOLERANCE $tolerance /* of the largest output */
 #define WARM_UP_MS 200.0
 #define MOST_RUNS 100000
@@ -126,17 +127,35 @@ static double error_of(const float *found, const float *wanted, size_t count) {
     return worst > 0 ? worst / largest : 0;
 }
 
-static void check_output(int number) {
-    const net_tensor *tensor = &net_outputs[number];
-    void *wanted = read_sample("expected", number, tensor);
-    double error = memcmp(outputs[number], wanted, tensor->bytes) ? INFINITY : 0;
-    if (!strcmp(tensor->type, "float32"))
-        error = error_of(outputs[number], wanted, tensor->bytes / sizeof(float));
-    free(wanted);
+/* Rounding may tip a near tie, so a few integers or truths may differ. */
+static void check_integers(const net_tensor *tensor, const char *found, const char *wanted) {
+    size_t count = 1, others = 0;
+    for (int axis = 0; axis < tensor->rank; axis++) count *= (size_t)tensor->shape[axis];
+    size_t width = tensor->bytes / (count ? count : 1);
+    for (size_t n = 0; n < count; n++)
+        others += !!memcmp(found + n * width, wanted + n * width, width);
+    if ((double)others > (TOLERANCE > TIES ? TOLERANCE : TIES) * (double)count)
+        fail("Output '%s' differs from torch's in %zu of %zu places.", tensor->name, others, count);
+    printf("Output '%s' matches torch's in %zu of %zu places.\n",
+        tensor->name, count - others, count);
+}
+
+static void check_floats(const net_tensor *tensor, const float *found, const float *wanted) {
+    double error = error_of(found, wanted, tensor->bytes / sizeof(float));
     if (error > TOLERANCE)
         fail("Output '%s' differs from torch's by %.1e of its largest value, and %.0e is allowed.",
             tensor->name, error, TOLERANCE);
     printf("Output '%s' matches torch's, to %.1e of its largest value.\n", tensor->name, error);
+}
+
+static void check_output(int number) {
+    const net_tensor *tensor = &net_outputs[number];
+    void *wanted = read_sample("expected", number, tensor);
+    if (strcmp(tensor->type, "float32"))
+        check_integers(tensor, outputs[number], wanted);
+    else
+        check_floats(tensor, outputs[number], wanted);
+    free(wanted);
 }
 
 /* Timing */

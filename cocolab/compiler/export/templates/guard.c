@@ -52,10 +52,9 @@ static int has_fill_value(const float *values, int64_t count, float largest, int
     return has_small && has_mixed_plane;
 }
 
-static net_status copy_guarded(const Action *action, const float *from, float *to, char *weights) {
+static net_status check_guard(const Action *action, const float *to, char *weights) {
     const Guard *guard = &action->guard;
     const float *bounds = (const void *)(weights + guard->bounds);
-    memcpy(to, from, (size_t)action->count * sizeof *to);
     float largest = largest_within(to, action->count, bounds);
     if (largest < 0) /* beyond what all channels allow, but each may fit its own */
         for (int64_t start = 0, channel = 0; start < action->count; start += guard->run) {

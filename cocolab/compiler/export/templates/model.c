@@ -106,7 +106,11 @@ const char *net_message(net_status status) {
     case NET_DAMAGED_WEIGHTS:
         return "The weights are damaged or cut short. Copy them again.";
     case NET_INDEX_OUT_OF_RANGE:
-        return "An input holds an index that is not a row of its embedding.";
+        return "An index is not a row of its embedding, or lies outside the axis that it picks "
+               "from.";
+    case NET_INTEGER_OUT_OF_RANGE:
+        return "An integer, given or computed, has a magnitude of 2**24 or more, or comes of NaN "
+               "or of a division by zero.";
     case NET_INPUT_OUT_OF_RANGE:
         return "An input holds NaN, infinity, a fill value, or a value far from those that int8 "
                "was calibrated on. Replace it, or export in float32 with fast_math=False.";

@@ -36,7 +36,8 @@ typedef enum {
     NET_DAMAGED_WEIGHTS,
     NET_INDEX_OUT_OF_RANGE,
     NET_INPUT_OUT_OF_RANGE,
-    NET_CHANGED_WEIGHTS
+    NET_CHANGED_WEIGHTS,
+    NET_INTEGER_OUT_OF_RANGE
 } net_status;
 
 /* A sentence for people. */

@@ -25,7 +25,8 @@ FOLDER = Path(__file__).resolve().parent
 LIBRARY = f"lib{NAME}.so"
 
 # The values of the header's statuses that are treated apart.
-_BAD_ARGUMENT, _OTHER_WEIGHTS, _INDEX_OUT_OF_RANGE, _INPUT_OUT_OF_RANGE = 1, 7, 9, 10
+_BAD_ARGUMENT, _OTHER_WEIGHTS = 1, 7
+_OUT_OF_RANGE = 9, 10, 12  # an index, an input and an integer
 
 
 class Error(Exception):
@@ -193,7 +194,7 @@ class _Library:
         if not status:
             return
         advice = f" {_how_to_build()}" if status == _OTHER_WEIGHTS else ""
-        is_input = status in (_BAD_ARGUMENT, _INDEX_OUT_OF_RANGE, _INPUT_OUT_OF_RANGE)
+        is_input = status in (_BAD_ARGUMENT, *_OUT_OF_RANGE)
         raise (InputError if is_input else Error)(context + self._message(status).decode() + advice)
 
 

@@ -29,8 +29,11 @@ void net_walk_$identity(int64_t first, int64_t count, char *constants, char *are
 #define SCRATCH_BYTES ((size_t)$scratch_bytes)
 #define COUNTER_BYTES ((size_t)$counter_bytes)
 #define STEPS $steps
+#define INTEGERS_BELOW $integers_below /* in magnitude, or a float could not hold them */
 
-typedef enum { WALK, COPY, GUARDED_COPY, FROM_INT64, FROM_INT32, FROM_UINT8, FROM_BOOL } Verb;
+typedef enum { WALK, COPY, PUT, TAKE } Verb; /* PUT and TAKE convert to floats, and back */
+typedef enum { FLOAT32, INT64, INT32, UINT8, BOOL } Element;
+enum { INTEGER_ALARM, INDEX_ALARM, ALARMS }; /* floats at the arena's start, which kernels set */
 enum { ARENA, WEIGHTS, INPUT, OUTPUT = INPUT + NET_INPUTS, SPACES = OUTPUT + NET_OUTPUTS };
 
 typedef struct {
@@ -48,8 +51,8 @@ typedef struct {
     Verb verb;
     int64_t first, count; /* steps for WALK, bytes for COPY, and otherwise elements */
     Place from, to;
-    int64_t below; /* unless it is 0, the elements pick rows of a table that has so many */
-    Guard guard;
+    Element element; /* of the caller's tensor */
+    Guard guard;     /* with no channels, there is none */
 } Action;
 
 static const Action actions[] = {

@@ -34,7 +34,7 @@ FUNCTIONS = {
     "quantise": f"rint({_CLAMP.format('({0} / {1})', '{2}', '{3}')}) * {{1}}",
     "where": "{0} != 0 ? {1} : {2}",
     "logical_not": "{0} == 0",
-    "truth": "{0}",
+    "logical_xor": "({0} != 0) != ({1} != 0)",
     "cast": "{0}",
     "leaky_relu": "{0} > 0 ? {0} : {0} * {1}",
     "leaky_below_zero": "{0} < 0 ? {0} * {1} : {0}",

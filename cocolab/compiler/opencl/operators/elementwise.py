@@ -4,12 +4,20 @@ import torch
 
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.formulas import IN_LOOPS, Read, formula_of
-from cocolab.compiler.limits import ROUNDS_DIFFERENTLY, Verdict, always, require, takes_loop_part
+from cocolab.compiler.limits import (
+    ROUNDS_DIFFERENTLY,
+    Verdict,
+    always,
+    require,
+    takes_loop_part,
+    takes_types,
+)
 from cocolab.compiler.lowering import Lowerer
 from cocolab.compiler.opencl.kernels.elementwise import Operand, map_launch
 from cocolab.compiler.opencl.lowering import DeviceLowering
 from cocolab.compiler.passes.fusion import as_loop
 from cocolab.graph import Graph, Node
+from cocolab.graph.operators.elementwise import INTEGERS
 
 # OpenCL may round a quotient differently, or join a product and a sum into one operation.
 _EXACT = ("add", "clamp")
@@ -18,12 +26,21 @@ _EXACT = ("add", "clamp")
 def fits_a_map(graph: Graph, flags: Flags, node: Node) -> Verdict:
     """Whether the node can be part of an element-wise kernel."""
     is_allowed = flags.fast_math or node.op in _EXACT
-    return takes_loop_part(graph, flags, node) and require(is_allowed, ROUNDS_DIFFERENTLY)
+    kinds = (graph.types[name] for name in (node.name, *node.inputs))
+    return (
+        takes_loop_part(graph, flags, node)
+        and (all(kind.dtype not in INTEGERS for kind in kinds) or takes_types(graph, flags, node))
+        and require(is_allowed, ROUNDS_DIFFERENTLY)
+    )
+
+
+def gives_floats(graph: Graph, node: Node) -> bool:
+    return graph.types[node.name].dtype == torch.float32
 
 
 def _takes_alone(graph: Graph, flags: Flags, node: Node) -> Verdict:
     return fits_a_map(graph, flags, node) and require(
-        graph.types[node.name].dtype == torch.float32, "a loop gives float32, not bool"
+        gives_floats(graph, node), "a loop gives float32, not bool"
     )
 
 

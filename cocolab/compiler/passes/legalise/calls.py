@@ -1,6 +1,6 @@
 """The table of calls that become cocolab's own operators, and the pass that applies it."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Iterator
 from typing import NamedTuple
 
 from cocolab.compiler.passes.editor import Editor
@@ -8,8 +8,10 @@ from cocolab.compiler.passes.legalise import (
     conv_transpose,
     elementwise,
     group_norms,
+    lookups,
     pools,
     reductions,
+    scans,
 )
 from cocolab.compiler.passes.legalise import data_movement as movement
 from cocolab.compiler.passes.legalise.sequences import norms
@@ -38,6 +40,8 @@ LEGALISERS = [
     Legaliser(
         reductions.REDUCTIONS, reductions.is_reduction, reductions.as_reduction, by_sample=True
     ),
+    Legaliser(scans.SCANS, scans.is_scan, scans.as_scan),
+    Legaliser(lookups.LOOKUPS, lookups.is_lookup, lookups.as_gather),
     Legaliser(pools.POOLS, reductions.is_of_floats, pools.as_pool, by_sample=True),
     Legaliser(reductions.NORMALISATIONS, reductions.is_of_floats, reductions.as_normalisation),
     Legaliser(norms.NORMS, reductions.is_of_floats, norms.as_reductions),
@@ -59,17 +63,21 @@ LEGALISERS = [
 
 def legaliser_of(graph: Graph, node: Node) -> Legaliser | None:
     """Return the first entry of the table that matches the node."""
-    return next((e for e in LEGALISERS if node.op in e.calls and e.matches(graph, node)), None)
+    return next(_matching(graph, node), None)
+
+
+def _matching(graph: Graph, node: Node) -> Iterator[Legaliser]:
+    return (entry for entry in LEGALISERS if node.op in entry.calls and entry.matches(graph, node))
 
 
 def legalise_calls(graph: Graph, accepts: Callable[[Graph, Node], object]) -> Graph:
     """Rewrite each call that the table knows, if the back end accepts its first new layer."""
     editor = Editor(graph)
     for node in editor:
-        entry = legaliser_of(graph, editor.call_behind(node)[0])
-        if entry is None:
+        if isinstance(graph.types[node.name], list | tuple):
             continue
-        if not isinstance(graph.types[node.name], list | tuple) and entry.rewrite(editor, node):
+        entries = _matching(graph, editor.call_behind(node)[0])
+        if any(entry.rewrite(editor, node) for entry in entries):
             first = next(filter(_needs_a_kernel, editor.emitted), None)
             if first is None or accepts(editor.graph, first):
                 editor.replaced_by_emitted()

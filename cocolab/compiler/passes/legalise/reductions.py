@@ -148,7 +148,7 @@ def reduction_of(graph: Graph, node: Node) -> Reduction | None:
     source, attrs = graph.types[node.inputs[0]], node.attrs
     if not getattr(source, "is_static", False):
         return None
-    kinds, axes = REDUCTIONS[node.op].split(), _axes(graph, node, len(source.shape))
+    kinds, axes = REDUCTIONS[node.op].split(), axes_of(graph, node, len(source.shape))
     if kinds == ["norm"]:
         setting = attrs.get("ord", attrs.get("p"))
         if node.op == "aten.linalg_norm.default" and setting is not None and len(axes) > 1:
@@ -160,7 +160,8 @@ def reduction_of(graph: Graph, node: Node) -> Reduction | None:
     return Reduction(kinds, axes, setting) if type(setting) in (int, float) else None
 
 
-def _axes(graph: Graph, node: Node, rank: int) -> tuple[int, ...]:
+def axes_of(graph: Graph, node: Node, rank: int) -> tuple[int, ...]:
+    """Return the axes that a call works over, in order."""
     if node.op.startswith("onnx.Global"):
         return tuple(range(2, rank))
     given: Any = next((node.attrs[n] for n in ("dim", "axes", "axis") if n in node.attrs), None)
@@ -195,7 +196,7 @@ def is_of_floats(graph: Graph, node: Node) -> bool:
 
 def as_normalisation(editor: Editor, node: Node) -> str:
     (x,), emit = node.inputs, editor.emit
-    over = Over(editor, _axes(editor.graph, node, len(editor.shape(x))))
+    over = Over(editor, axes_of(editor.graph, node, len(editor.shape(x))))
     if node.op == "onnx.LpNormalization":
         norm = over.norm(x, node.attrs["p"])
         is_zero = emit("eq", norm, editor.filled((), 0))

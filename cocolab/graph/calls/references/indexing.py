@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from cocolab.graph.calls.references.registry import along, reference, unsupported
+from cocolab.graph.calls.torch_calls import require_positions
 
 Reduction = Literal["none", "add", "mul", "max", "min", "mean"]
 _REDUCTIONS = {"add": "sum", "mul": "prod", "max": "amax", "min": "amin", "mean": "mean"}
@@ -18,6 +19,7 @@ def _from_start(indices: Tensor, side: int | Tensor) -> Tensor:
 
 @reference("Gather")
 def gather(x: Tensor, indices: Tensor, axis: int) -> Tensor:
+    require_positions(indices, -x.shape[axis], x.shape[axis])
     picked = x.index_select(axis, _from_start(indices, x.shape[axis]).reshape(-1))
     axis %= x.dim()
     return picked.reshape(x.shape[:axis] + indices.shape + x.shape[axis + 1 :])

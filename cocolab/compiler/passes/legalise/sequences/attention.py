@@ -25,6 +25,7 @@ class Attention(NamedTuple):
     causal: bool = False
     forgiving: bool = False
     fills: bool = False  # where the mask is not zero it takes the score's place, even a NaN's
+    clears_nan: bool = False
 
 
 class Sides(NamedTuple):
@@ -73,6 +74,7 @@ class Attentions:
             scale=found.scale * math.prod(factors),
             forgiving=found.forgiving,
             fills=found.fills,
+            clears_nan=found.clears_nan,
         )
         self._views.define(node.name, picture, usual)
         return True
@@ -148,9 +150,10 @@ def _called(editor: Editor, node: Node) -> Attention | None:
 
 def _written_out(editor: Editor, node: Node) -> Attention | None:
     """Match `softmax(queries @ keys * scale + mask) @ values`. Scale and mask are optional."""
-    if node.op != "matmul" or any(node.attrs["flipped"]) or node.inputs[0] not in editor.makers:
+    if node.op != "matmul" or any(node.attrs["flipped"]):
         return None
-    norm = norm_of(editor, editor.makers[node.inputs[0]])
+    weights = _with_its_nan(editor, node.inputs[0])
+    norm = norm_of(editor, editor.makers[weights]) if weights in editor.makers else None
     if (
         norm is None
         or norm.kind != "softmax"
@@ -163,8 +166,19 @@ def _written_out(editor: Editor, node: Node) -> Attention | None:
             continue
         if editor.graph.types[product.name] == editor.graph.types[norm.x]:
             turned = not product.attrs["flipped"][1]
-            return Attention((*product.inputs, node.inputs[1]), mask, scale, turned, fills=fills)
+            masking = {"fills": fills, "clears_nan": weights != node.inputs[0]}
+            return Attention((*product.inputs, node.inputs[1]), mask, scale, turned, **masking)
     return None
+
+
+def _with_its_nan(editor: Editor, name: str) -> str:
+    """Undo `where(isnan(x), 0, x)`, with which an ONNX file forgives a query that sees no key."""
+    if (choice := editor.made_by(name, "where")) is None:
+        return name
+    condition, zero, x = choice.inputs
+    test = editor.made_by(condition, "onnx.IsNaN", "aten.isnan.default")
+    is_of_x = test is not None and test.inputs == (x,) and editor.shape(x) == editor.shape(name)
+    return x if is_of_x and editor.number(zero) == 0 else name
 
 
 def _unmasked(editor: Editor, name: str) -> Sequence[tuple[str, str | None, bool]]:

@@ -19,7 +19,6 @@ FEWEST_TOKENS = 5
 _ROWS_WORTH_A_COPY = 24  # for a dense layer on a plain matrix
 _GLANCE = 16  # filters, which show whether a layer is dense
 _FEWEST_PIXELS = 16  # for a norm to work on each picture of a batch as it lies
-_MOST_ROWS = 2**24  # of an embedding, whose numbers pass through float32
 _POINTWISE = {"stride": (1, 1), "padding": (0, 0, 0, 0), "dilation": (1, 1), "groups": 1}
 
 
@@ -34,7 +33,7 @@ class _Pass:
         self.attentions = Attentions(self.editor, self.views)
 
     def run(self) -> Graph:
-        rewrites = self.linear, self.norm, self.attentions.rewrite, self.embedding, self.arithmetic
+        rewrites = self.linear, self.norm, self.attentions.rewrite, self.arithmetic
         for node in self.editor:
             is_known = is_static(self.editor.graph.types[node.name])
             if is_known and not any(rewrite(node) for rewrite in rewrites):
@@ -99,15 +98,3 @@ class _Pass:
                 views.define(node.name, picture, axes, lying)
                 return True
         return False
-
-    def embedding(self, node: Node) -> bool:
-        editor = self.editor
-        if node.op != "aten.embedding.default":
-            return False
-        numbers, table = node.attrs["indices"].name, node.attrs["weight"].name
-        if not editor.are_weights(table) or not editor.are_floats(node.name):
-            return False
-        if editor.shape(table)[0] > _MOST_ROWS:
-            return False
-        editor.replaced(Node(node.name, "embedding", (numbers, table), {}, node.label))
-        return True
