@@ -47,7 +47,7 @@ def fused_into(node: Node) -> list[str]:
         return [part for inner in node.attrs["body"].nodes for part in _parts(inner)]
     if node.op == "move":
         moves = (part for inner in node.attrs["body"].nodes for part in _parts(inner))
-        return list(dict.fromkeys(moves))
+        return list(dict.fromkeys(moves)) if node.attrs["spelled"] == "move" else []
     is_relu = node.attrs.get("clamp") == (0, math.inf)
     parts = [part for part in ("rounding", "residual", "clamp", "pool") if part in node.attrs]
     names = {"rounding": "quantise", "clamp": "relu" if is_relu else "clamp"}

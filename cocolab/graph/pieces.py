@@ -144,7 +144,7 @@ class Piece:
 
     def _split(self, side: int, stride: int) -> "Piece":
         """Split each factor that can be, into its steps within a stride and those between."""
-        factors = []
+        factors: list[Factor] = []
         for factor in self.factors:
             lines = (self.start[side] + factor[side]) // stride
             length = np.count_nonzero(lines == lines[0])

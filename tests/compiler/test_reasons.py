@@ -38,10 +38,10 @@ def after_a_layer(function):
         (nn.BatchNorm2d(4), X, {"fast_math": False}, "round differently"),
         (after_a_layer(torch.exp), X, {"fast_math": False}, "round differently"),
         (after_a_layer(torch.exp), X, {"fuse": False}, "fuse=False"),
-        (of(lambda x: x.cumprod(1).exp().cumprod(2)), X, {}, "would cost more in copies"),
+        (of(lambda x: x.cumprod(1).exp().cumprod(2)), X, {}, "not worth two copies"),
         (of(lambda x: x.cumprod(1).relu().cumprod(2)), X, {}, "not worth two copies"),
-        (of(lambda x: x.cumprod(1).flatten(1)), X, {}, "its input comes from torch"),
-        (nn.Upsample(scale_factor=2), X, {}, "its input is not in tiles"),
+        (of(lambda x: x.cumprod(1).flatten(1)), X, {}, "not worth two copies"),
+        (after_a_layer(lambda y: y.mT.cumprod(1)), X, {"fast_math": False}, "reorder it in memory"),
     ],
 )
 def test_a_row_in_torch_says_why(model, x, flags, reason):

@@ -39,7 +39,8 @@ def test_legalising_leaves_own_operators_and_explain_names_the_calls(network):
     *_, fast = network
     assert {node.op for node in fast.stages["legalise_calls"].nodes} <= OPERATORS.keys()
     rows = fast.explain()
-    assert {"aten.pixel_shuffle.default", "aten.upsample_nearest2d.vec"} < set(rows["op"])
+    assert "aten.upsample_nearest2d.vec" in set(rows["op"])
+    assert list(rows["fused"][rows["op"] == "move"]) == ["pixel_shuffle slice"]
     assert rows["fused"].iloc[-1] == "gelu"
 
 

@@ -209,7 +209,7 @@ def test_whole_networks_stay_in_tiles(network):
     conversions = sum(isinstance(plan.kernels[n], Move) for n in plan.steps[:, 0])
     # On 16 lanes the U-Net's second pool meets tiles of 7x7, so its bottom takes another grid.
     regrids = 2 if network is u_net and plan.target.lanes == 16 else 0
-    shuffles = sum("pixel_shuffle" in fused for fused in fast.explain().fused)
+    shuffles = sum("pixel_shuffle" in row.op + row.fused for row in fast.explain().itertuples())
     assert conversions <= 2 + regrids + shuffles  # in and out
     assert_matches(fast(x), model(x))
 

@@ -165,7 +165,8 @@ class _Table:
     """Arrays laid end to end."""
 
     def __init__(self, dtype: type) -> None:
-        self._dtype, self._parts, self._size = dtype, [np.zeros(0, dtype)], 0
+        self._dtype, self._size = dtype, 0
+        self._parts: list[np.ndarray] = [np.zeros(0, dtype)]
 
     def add(self, *arrays: np.ndarray) -> int:
         start = self._size

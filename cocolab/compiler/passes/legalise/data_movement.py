@@ -1,11 +1,11 @@
-"""Recognises the calls that shuffle, resize or pad a picture, or split a tensor."""
+"""Recognises the calls that move elements about, and those that resize or pad a picture."""
 
 from typing import Any
 
 from cocolab.compiler.passes.editor import Editor
 from cocolab.compiler.pictures import are_pictures, maps_plane_to_plane
 from cocolab.graph import Graph, Node, Ref
-from cocolab.graph.node import is_static
+from cocolab.graph.node import is_static, refs_in
 from cocolab.graph.operators.legalised import wrapped
 from cocolab.graph.operators.movement import WHOLE
 
@@ -30,6 +30,31 @@ SPLITS = {
     "onnx.Split": "axis",
     _UNBIND: "dim",
 }
+# Each copies elements of its data or writes zeros, as its other arguments say.
+_TORCH_CALLS = """_upsample_nearest_exact1d _upsample_nearest_exact3d channel_shuffle column_stack
+    diag diag_embed diagonal dstack embedding flip fliplr flipud gather im2col index index_select
+    native_channel_shuffle pad pixel_shuffle pixel_unshuffle repeat repeat_interleave roll rot90
+    select_scatter slice_scatter stack take take_along_dim tile tril triu unfold
+    upsample_nearest1d upsample_nearest3d"""
+_ONNX_CALLS = """CenterCropPad DepthToSpace Gather GatherElements GatherND Pad Slice SpaceToDepth
+    Tile Trilu"""
+_MOVING = {f"aten.{name}" for name in _TORCH_CALLS.split()}
+_MOVING |= {f"onnx.{name}" for name in _ONNX_CALLS.split()}
+_DATA = ("self", "src", "tensors", "weight", "data", "input", "input_data")  # the calls' names
+
+
+def data_moved_by(graph: Graph, node: Node) -> list[str]:
+    """If a call only moves elements, to places that are known now, name the moved tensors."""
+    if ".".join(node.op.split(".")[:2]) not in _MOVING:
+        return []
+    data = list(dict.fromkeys(refs_in([node.attrs.get(name) for name in _DATA])))
+    settings = refs_in([value for name, value in node.attrs.items() if name not in _DATA])
+    if not all(name in graph.constants and name not in data for name in settings):
+        return []
+    fills = [node.attrs.get("value"), *numbers_of(graph, node, "constant_value")]
+    adds_only_zeros = all(fill is None or str(float(fill)) == "0.0" for fill in fills)  # not -0.0
+    has_one_type = all(graph.types[x].dtype == graph.types[node.name].dtype for x in data)
+    return data if adds_only_zeros and has_one_type else []
 
 
 def is_pixel_shuffle(graph: Graph, node: Node) -> bool:
@@ -78,7 +103,7 @@ def is_split_of_pictures(graph: Graph, node: Node) -> bool:
 
 def as_slice(editor: Editor, item: Node) -> str | None:
     part = as_a_slice(editor, item)
-    return part and editor.emit_like(part)
+    return editor.emit_like(part) if part else None
 
 
 def as_a_slice(editor: Editor, item: Node) -> Node | None:

@@ -45,7 +45,8 @@ class Chains:
         inputs, last = tuple(x for x in dict.fromkeys(read) if x not in nodes), nodes[name]
         body = Body(inputs, tuple(nodes.values()), (name,))
         attrs = {"body": body, "pieces": tuple(pieces), "shape": self._editor.shape(name)}
-        return Node(name, "move", inputs, attrs, last.label)
+        spelled = last.attrs.get("spelled", last.op) if len(nodes) == 1 else "move"
+        return Node(name, "move", inputs, {**attrs, "spelled": spelled}, last.label)
 
     def _goes_on(self, name: str) -> bool:
         return (

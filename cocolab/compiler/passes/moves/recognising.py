@@ -7,24 +7,13 @@ import numpy as np
 import torch
 
 from cocolab.compiler.passes.editor import Editor
-from cocolab.compiler.passes.legalise.data_movement import as_a_slice
+from cocolab.compiler.passes.legalise.data_movement import as_a_slice, data_moved_by
 from cocolab.graph import Node, TensorType
-from cocolab.graph.node import Shape, refs_in
+from cocolab.graph.node import Shape
 from cocolab.graph.operators import run_checked
 from cocolab.graph.operators.movement import as_python_index
 from cocolab.graph.pieces import WRITE, Piece, offsets_of, strides_of
 
-# Each copies elements of its data or writes zeros, as its other arguments say.
-_TORCH_CALLS = """_upsample_nearest_exact1d _upsample_nearest_exact3d channel_shuffle column_stack
-    diag diag_embed diagonal dstack embedding flip fliplr flipud gather im2col index index_select
-    native_channel_shuffle pad pixel_shuffle pixel_unshuffle repeat repeat_interleave roll rot90
-    select_scatter slice_scatter stack take take_along_dim tile tril triu unfold
-    upsample_nearest1d upsample_nearest3d"""
-_ONNX_CALLS = """CenterCropPad DepthToSpace Gather GatherElements GatherND Pad Slice SpaceToDepth
-    Tile Trilu"""
-_CALLS = {f"aten.{name}" for name in _TORCH_CALLS.split()}
-_CALLS |= {f"onnx.{name}" for name in _ONNX_CALLS.split()}
-_DATA = ("self", "src", "tensors", "weight", "data", "input", "input_data")  # the calls' names
 _MOST_PROBED = 2**26  # elements, which take about 50 bytes each for a moment
 
 
@@ -38,9 +27,7 @@ def as_a_move(editor: Editor, node: Node) -> tuple[Node, list[Piece]] | None:
         return None
     if node.op in _OWN:
         return node, _OWN[node.op](editor, node, kinds[0].shape)
-    if ".".join(node.op.split(".")[:2]) in _CALLS and (pieces := _probed(editor, node)):
-        return node, pieces
-    return None
+    return (node, pieces) if (pieces := _probed(editor, node)) else None
 
 
 def pieces_of(move: Node) -> list[Piece]:
@@ -125,15 +112,9 @@ def _number(editor: Editor, node: Node, value: Any) -> str:
 def _probed(editor: Editor, node: Node) -> list[Piece]:
     """Run a call on its elements' numbers, and see where they land. None land if it is no move."""
     graph, result = editor.graph, editor.graph.types[node.name]
-    data = list(dict.fromkeys(refs_in([node.attrs.get(name) for name in _DATA])))
-    settings = refs_in([value for name, value in node.attrs.items() if name not in _DATA])
+    data = data_moved_by(graph, node)
     sizes = [graph.types[name].size for name in data]
-    if (
-        not all(name in graph.constants and name not in data for name in settings)
-        or any(graph.types[name].dtype != result.dtype for name in data)
-        or max(sum(sizes), result.size) > _MOST_PROBED
-        or _pads_with_a_number(editor, node)
-    ):
+    if not data or max(sum(sizes), result.size) > _MOST_PROBED:
         return []
     firsts = np.cumsum([1, *sizes]).tolist()  # 0 is left for the zeros that it writes
     numbers = {
@@ -149,11 +130,3 @@ def _probed(editor: Editor, node: Node) -> list[Piece]:
         pairs = np.stack([landed[writes] - [0, *firsts][number], writes])
         pieces.append(Piece.of(name, pairs).by_axes(WRITE, result.shape))
     return pieces
-
-
-def _pads_with_a_number(editor: Editor, node: Node) -> bool:
-    """Whether it writes something other than 0.0, which would be taken for an element's number."""
-    given = [node.attrs.get(name) for name in ("value", "constant_value")]
-    numbers = [editor.graph.constants[name].item() for name in refs_in(given)]
-    numbers += [value for value in given if isinstance(value, int | float)]
-    return any(str(float(number)) != "0.0" for number in numbers)
