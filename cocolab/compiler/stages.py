@@ -98,7 +98,7 @@ PASSES = [
     Pass("widen_halves", _always, lambda graph, c: in_float32(graph, c.flags)),
     Pass("round_weights", lambda c: c.flags.precision == "int8", _round_weights),
     Pass("read_qdq", _always, lambda graph, _: without_needless_roundings(with_roundings(graph))),
-    Pass("fold_constants", _always, lambda graph, _: fold_constants(graph)),
+    Pass("fold_constants", _always, lambda graph, _: fold_constants(graph, integers=True)),
     Pass("legalise_signals", _for_sequences, lambda graph, _: signals_as_pictures(graph)),
     Pass("simplify", lambda c: c.flags.simplify, _simplify),
     Pass("remove_dead_channels", lambda c: c.flags.simplify, _remove_dead_channels),

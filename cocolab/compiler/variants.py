@@ -2,6 +2,7 @@
 
 import contextlib
 import copy
+import warnings
 from collections import Counter
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
@@ -18,7 +19,7 @@ from cocolab.compiler.passes.quantise.ranges import NO_RANGES, Ranges
 from cocolab.compiler.passes.widening import narrowed, needs_widening, widened
 from cocolab.compiler.stages import backend_for, build
 from cocolab.compiler.weight_cache import WeightCache
-from cocolab.errors import InputError
+from cocolab.errors import CocolabWarning, InputError
 from cocolab.graph import Graph, TensorType
 from cocolab.graph.node import fill
 from cocolab.graph.pytorch.dynamic_shapes import for_any_batch, is_taken, one_and_several, too_long
@@ -26,7 +27,7 @@ from cocolab.graph.pytorch.sequence_layers import has_picture, reads_sequences
 from cocolab.graph.pytorch.tracing import EXCLUSIVE, Freedom, refuse_changes, trace, usual_freedom
 from cocolab.graph.rewriting.queries import same_bits
 from cocolab.graph.signature import Arguments
-from cocolab.runtime.guard import NotCarried
+from cocolab.runtime.guard import NotCarried, OutOfRange
 from cocolab.runtime.own_kernel import UserKernel
 from cocolab.support.caching import cached
 from cocolab.support.torch_private import pytree
@@ -40,6 +41,10 @@ KEPT_VARIANTS = 8
 _KEPT_VALUES = 1009  # of each input of the example; a prime, so that rows of them differ
 # With pictures up to this size, a batch runs with one sample in each lane, which wastes none.
 _SMALL_PICTURE = 256 * 256
+_LARGE_INTEGER = (
+    "An integer reached 2**24 or came of NaN, so torch ran the whole call, at its own speed. "
+    "Compute such integers outside the network."
+)
 
 
 class Variant:
@@ -57,9 +62,12 @@ class Variant:
                 return self._by_kernels(inputs)
             wide = {name: widened(tensor) for name, tensor in inputs.items()}
             return narrowed(self._by_kernels(wide), self._graph)
-        except NotCarried:
+        except NotCarried as refusal:
             args, kwargs = fill(self._graph.signature, inputs.__getitem__)
-            return self._graph(*args, **kwargs)
+            answer = self._graph(*args, **kwargs)  # for a wrong index, this raises the error
+            if isinstance(refusal, OutOfRange):
+                warnings.warn(_LARGE_INTEGER, CocolabWarning, stacklevel=2)
+            return answer
 
     def _by_kernels(self, inputs: Tensors) -> Any:
         if self._executor is None:

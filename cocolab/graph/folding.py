@@ -10,7 +10,8 @@ from torch.nn import functional
 from cocolab.graph.calls import torch_calls
 from cocolab.graph.dataflow import AnyGraph, Dataflow
 from cocolab.graph.node import Node, TensorType, is_static, leaves_of
-from cocolab.graph.operators import is_random, run_checked, weights_of
+from cocolab.graph.operators import is_elementwise, is_random, run_checked, weights_of
+from cocolab.graph.operators.elementwise import INTEGERS
 from cocolab.graph.sizes import Size
 
 # A result may have this many elements, or as many as the constants that it is made from.
@@ -29,12 +30,14 @@ def can_fold(node: Node) -> bool:
     return not (stays or is_random(node) or leaves_of(dict(node.attrs), Size))
 
 
-def fold_constants(graph: AnyGraph, *, weights: bool = True) -> AnyGraph:
+def fold_constants(graph: AnyGraph, *, weights: bool = True, integers: bool = False) -> AnyGraph:
     """Compute whatever depends on no input, such as a weight times its mask.
 
     Only a layer's weights may grow, and only if `weights` is set: kernels need those whole.
+    With `integers`, so may the arithmetic that makes integers, which kernels cannot always carry.
     """
     may_grow = leading_to_weights(graph) if weights else set()
+    may_grow |= _leading_to_integers(graph) if integers else set()
     known, nodes = dict(graph.constants), []
     for node in graph.nodes:
         unpacks = node.op == "onnx.DequantizeLinear" and node.name in may_grow
@@ -74,6 +77,18 @@ def leading_to_weights(graph: Dataflow) -> set[str]:
         is_layer = node.name not in fixed and weights_of(node) is not None
         if is_layer or node.name in names:
             names.update(fixed.intersection(node.inputs))
+    return names
+
+
+def _leading_to_integers(graph: Dataflow) -> set[str]:
+    """Name the integers that are computed from no input, and all that leads to them."""
+    fixed, names = fixed_names(graph), set[str]()
+    for node in reversed(graph.nodes):
+        kind = graph.types[node.name]
+        is_small = isinstance(kind, TensorType) and kind.is_static and kind.size <= LARGEST_SCRATCH
+        is_arithmetic = is_small and kind.dtype in INTEGERS and is_elementwise(node)
+        if node.name in names or (is_arithmetic and node.name in fixed):
+            names.update((node.name, *node.inputs))
     return names
 
 

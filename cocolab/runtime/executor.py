@@ -14,7 +14,7 @@ from cocolab.graph.node import Shape
 from cocolab.graph.operators import run_checked
 from cocolab.kernels.integers import INTEGERS_BELOW, Alarm
 from cocolab.kernels.jit.machine_code import routine_for
-from cocolab.runtime.guard import Guard, NotCarried
+from cocolab.runtime.guard import Guard, NotCarried, OutOfRange
 from cocolab.runtime.memory import aligned_zeros
 from cocolab.runtime.own_kernel import Own
 from cocolab.runtime.plan import Action, Plan, Transfer
@@ -115,7 +115,7 @@ class Executor:
             if isinstance(action, range):
                 self.walk(action, workspace)
                 if workspace.alarms != _SILENCE:
-                    raise NotCarried("an integer of 2**24 or more, or an index outside its axis")
+                    raise OutOfRange("an integer of 2**24 or more, or an index outside its axis")
             elif isinstance(action, Node):
                 values[action.name] = run_checked(action, [values[name] for name in action.inputs])
             elif action.inward:
@@ -134,7 +134,7 @@ class Executor:
         elif not guard.copy(array, to):
             raise NotCarried(f"a value in {name.lstrip('%')!r}")
         if array.dtype.kind == "i" and max(-to.min(), to.max()) >= INTEGERS_BELOW:
-            raise NotCarried(f"an integer of 2**24 or more in {name.lstrip('%')!r}")
+            raise OutOfRange(f"an integer of 2**24 or more in {name.lstrip('%')!r}")
 
     def _copy_out(self, transfer: Transfer, floats: np.ndarray) -> torch.Tensor:
         if transfer.dtype != torch.float32:

@@ -26,6 +26,10 @@ class NotCarried(InputError):
         super().__init__(f"The kernels cannot carry {what}, so torch would run this call.")
 
 
+class OutOfRange(NotCarried):
+    """An integer is too large for a float, or an index lies outside its axis."""
+
+
 @dataclass(frozen=True)
 class Guard:
     """What one tensor may hold: no NaN, nothing beyond its channel's bounds, and no fill value."""

@@ -102,6 +102,19 @@ def test_one_trace_takes_any_mask_and_length(name, exports):
             fast(**batch | tokens(1, POSITIONS - 1))
 
 
+@pytest.mark.parametrize("name", ["bert", "roberta", "llama"])
+def test_masks_and_positions_need_no_torch(name, monkeypatch):
+    model, batch = tiny(name), tokens(2, 9, padded=True)
+    mask = batch["attention_mask"]
+    batch["input_ids"] = batch["input_ids"].where(mask > 0, 1)  # RoBERTa's padding
+    extras = {"bert": {"token_type_ids": 1 - mask}, "llama": {"position_ids": mask.cumsum(1)}}
+    batch |= extras.get(name, {})
+    fast = cocolab.compile(model, {key: x.flip(0) for key, x in batch.items()}, threads=1)
+    assert "torch" not in set(fast.explain().kernel)
+    monkeypatch.setattr(cocolab.Graph, "__call__", lambda *_, **__: pytest.fail("torch ran it"))
+    assert_same(fast(**batch), model(**batch))
+
+
 def test_pictures():
     model, pictures = tiny("vit"), torch.randn(2, 3, 8, 8)
     fast = cocolab.compile(model, {"pixel_values": torch.zeros_like(pictures)}, threads=1)

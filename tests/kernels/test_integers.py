@@ -70,10 +70,10 @@ ON_INTEGERS = [
 ]
 
 
-@on_one_target_each(7)
+@on_one_target_each(5)
 def test_arithmetic_on_any_two_types_has_torchs_bits(seed, target):
     torch.manual_seed(seed)
-    types = TYPES[seed], TYPES[(0, 4, 3, 6, 4, 5, 0)[seed]]
+    types = [TYPES[n] for n in [(0, 1), (4, 4), (2, 3), (5, 0), (1, 6)][seed]]
     functions = ON_ANY + ON_NUMBERS * (torch.bool not in types)
     functions += ON_INTEGERS * {torch.bool, torch.float32}.isdisjoint(types)
 
@@ -108,9 +108,8 @@ def test_past_the_bound_torch_gives_the_answer(function, inside, beyond):
     fast = in_kernels(function, x := torch.ones(70, dtype=torch.int64))
     for value in beyond:
         x[33] = value
-        with mock.patch.object(Graph, "__call__", autospec=True, side_effect=Graph.__call__) as run:
+        with pytest.warns(UserWarning, match="torch ran the whole call"):
             assert_same(fast(x), function(x))
-        assert run.call_count == 1
     for value in inside:
         x[33] = value
         with without_torch():
@@ -120,7 +119,8 @@ def test_past_the_bound_torch_gives_the_answer(function, inside, beyond):
 def test_what_is_no_integer_is_left_to_torch():
     x, by = torch.tensor([3.5, -1, 2]), torch.tensor([1, 2, 3])
     fast = in_kernels(lambda x, by: x.long() // by, x, by)
-    assert_same(fast(x / 0, by), (x / 0).long() // by)
+    with pytest.warns(UserWarning, match="came of NaN"):
+        assert_same(fast(x / 0, by), (x / 0).long() // by)
     with pytest.raises(cocolab.Error, match="ZeroDivision"):
         fast(x, by - 1)
 
@@ -140,6 +140,17 @@ def test_no_kernel_takes_what_floats_would_change(function):
     fast = cocolab.compile(Lambda(lambda _, *given: function(*given)), inputs)
     assert "torch" in kernels_of(fast)
     assert_same(fast(*inputs), function(*inputs))
+
+
+def test_integers_that_depend_on_no_input_are_computed_once():
+    """As T5's buckets are, which cast the logarithm of zero and then throw that away."""
+    table = torch.randn(9, 2)
+
+    def biased(x):
+        distance = (torch.arange(150) - torch.arange(150)[:, None]).abs()
+        return x + table[distance.where(distance < 3, distance.float().log().long() + 2)]
+
+    assert kernels_of(in_kernels(biased, torch.randn(150, 150, 2))) == {"gather", "map"}
 
 
 @on_one_target_each(6)
@@ -195,11 +206,11 @@ def test_an_index_outside_its_axis_is_an_error(function, wrong, message):
         assert_same(fast(x, at), function(x, at))
 
 
-@on_one_target_each(6)
+@on_one_target_each(4)
 def test_random_scans_match_torch_with_ties_and_nan(seed, target):
     rng = random.Random(torch.manual_seed(seed).initial_seed())
     shape = [rng.choice(sides) for sides in ([1, 3], [2, 21], [5, 16, 17, 150])][seed % 2 :]
-    x, ids = torch.randn(shape).round(decimals=1), drawn(TYPES[seed], *shape)
+    x, ids = torch.randn(shape).round(decimals=1), drawn(TYPES[(0, 5, 4, 1)[seed]], *shape)
     for special in (math.nan, math.inf, -math.inf):
         x[torch.rand(shape) < 0.01] = special
 

@@ -1,6 +1,5 @@
 """Lowers the operators of sequence models."""
 
-
 from cocolab.compiler.cpu.lowering import CpuLowerer, CpuLowering, Tiles
 from cocolab.compiler.limits import always
 from cocolab.graph import Node

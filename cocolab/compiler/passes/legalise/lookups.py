@@ -118,10 +118,11 @@ LOOKUPS = {
 
 
 def is_lookup(graph: Graph, node: Node) -> bool:
-    """Whether its sizes are known and an index is computed. With constant ones it is a move."""
-    indices = refs_in(node.attrs[LOOKUPS[node.op].indices])
-    is_known = all(is_static(graph.types[name]) for name in (node.name, *node.inputs))
-    return is_known and not all(name in graph.constants for name in indices)
+    """Whether its sizes are known, and it is no move: that has fixed indices into computed data."""
+    spelling, known = LOOKUPS[node.op], graph.constants
+    has_fixed_indices = all(name in known for name in refs_in(node.attrs[spelling.indices]))
+    is_a_move = has_fixed_indices and node.attrs[spelling.data].name not in known
+    return not is_a_move and all(is_static(graph.types[x]) for x in (node.name, *node.inputs))
 
 
 def as_gather(editor: Editor, node: Node) -> str | None:
