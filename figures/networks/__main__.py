@@ -13,7 +13,7 @@ from collections.abc import Iterator
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from torch import nn
@@ -22,6 +22,8 @@ import cocolab
 from cocolab.errors import CocolabWarning
 from cocolab.explore.bench.rivals.desktop import in_onnxruntime
 from cocolab.explore.bench.rivals.subject import Contender, digest_of
+from cocolab.graph import Graph, capture
+from cocolab.graph.folding import fold_constants
 from cocolab.graph.pytorch.tracing import quietly
 from cocolab.measure.agreement import check_answer
 from cocolab.measure.timing import cpu_name, race
@@ -38,21 +40,35 @@ HEADINGS = (
 )
 
 
-def pruned_at(rate: float, network: nn.Module, example: Example) -> nn.Module:
-    """Keep one weight in so many, in every layer that a recipe reaches by default."""
-    recipe = cocolab.Recipe(connectivity=rate / PATTERNS_RATE, pointwise=rate)
-    with warnings.catch_warnings(action="ignore", category=CocolabWarning):
-        return cocolab.prune(network, recipe, example=example, method="magnitude")
+class Form(NamedTuple):
+    """A network with its trace. Tracing is slow, so a pruned form borrows the dense one's."""
+
+    network: nn.Module
+    graph: Graph
+    example: Example
+
+    @property
+    def flops(self) -> int:
+        """As `cocolab.flops` counts them."""
+        return fold_constants(self.graph).flops
+
+    def pruned(self, rate: float) -> "Form":
+        """With one weight in so many, in every layer that a recipe reaches by default."""
+        recipe = cocolab.Recipe(connectivity=rate / PATTERNS_RATE, pointwise=rate)
+        with warnings.catch_warnings(action="ignore", category=CocolabWarning):
+            network = cocolab.prune(self.network, recipe, example=self.example, method="magnitude")
+        graph = self.graph.with_weights(network.state_dict()).bind_to(self.example)
+        return Form(network, graph, self.example)
 
 
-def rate_for_a_third(network: nn.Module, example: Example, dense: int) -> float:
+def rate_for_a_third(dense: Form) -> float:
     """The rate that leaves a third of the FLOPs, or else the highest.
 
     Attention's products, heads and wide windows are not pruned, so what is left is `a + b / rate`.
     """
     rates = 1 / SHARE, HIGHEST_RATE
-    most, least = (cocolab.flops(pruned_at(r, network, example), example) / dense for r in rates)
-    between = max(0, SHARE - least) / (most - least)
+    most, least = (dense.pruned(rate).flops for rate in rates)
+    between = max(0, SHARE * dense.flops - least) / (most - least)
     return 1 / (between / rates[0] + (1 - between) / rates[1])
 
 
@@ -75,10 +91,10 @@ def onnx_files(name: str, network: nn.Module, example: Example) -> Iterator[Path
         yield path
 
 
-def checked(who: str, runs: list[Contender], network: nn.Module, example: Example) -> dict:
+def checked(who: str, runs: list[Contender], form: Form) -> dict[tuple[str, int], Contender]:
     """The runs, by who makes them and on how many threads."""
     with torch.no_grad():
-        wanted = network(*example)
+        wanted = form.network(*form.example)
     for run in runs:
         check_answer(who, run(), wanted)
     return {(who, threads): run for threads, run in zip(THREADS, runs, strict=True)}
@@ -86,18 +102,17 @@ def checked(who: str, runs: list[Contender], network: nn.Module, example: Exampl
 
 def row_of(name: str, rounds: int) -> list[Any]:
     network, example = network_of(name)
-    flops = cocolab.flops(network, example)
-    rate = rate_for_a_third(network, example, flops)
-    pruned = pruned_at(rate, network, example)
+    dense = Form(network, capture(network, example), example)
+    pruned = dense.pruned(rate := rate_for_a_third(dense))
     contenders, in_torch, files = {}, 0, list(onnx_files(name, network, example))
     for file in files:
         sessions = [in_onnxruntime(file, example, threads) for threads in THREADS]
-        contenders |= checked(file.name, sessions, network, example)
-    for who, module in {"dense": network, "pruned": pruned}.items():
-        fast = cocolab.compile(module, example, threads=THREADS[0])
+        contenders |= checked(file.name, sessions, dense)
+    for who, form in {"dense": dense, "pruned": pruned}.items():
+        fast = cocolab.compile(form.graph, example, threads=THREADS[0])
         in_torch = max(in_torch, sum(fast.explain().kernel == "torch"))
         builds = [fast, *map(fast.with_threads, THREADS[1:])]
-        contenders |= checked(who, [partial(each, *example) for each in builds], module, example)
+        contenders |= checked(who, [partial(each, *example) for each in builds], form)
     ms = {entry: timing.median for entry, timing in race(contenders, rounds).items()}
     rival = [min(ms[file.name, threads] for file in files) for threads in THREADS]
 
@@ -106,10 +121,9 @@ def row_of(name: str, rounds: int) -> list[Any]:
         leads = (theirs / ours for theirs, ours in zip(rival, own, strict=True))
         return [times(own), " / ".join(f"{lead:.2f}x" for lead in leads)]
 
-    left = cocolab.flops(pruned, example) / flops
     return [
-        *(name, f"{flops / 1e9:.3g}", in_torch, times(rival), *time_and_lead("dense")),
-        *(f"{rate:.1f}", f"{left:.0%}", *time_and_lead("pruned")),
+        *(name, f"{dense.flops / 1e9:.3g}", in_torch, times(rival), *time_and_lead("dense")),
+        *(f"{rate:.1f}", f"{pruned.flops / dense.flops:.0%}", *time_and_lead("pruned")),
     ]
 
 

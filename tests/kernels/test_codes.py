@@ -12,7 +12,7 @@ from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.quantise.ranges import Range, Ranges, calls_by_site
 from cocolab.compiler.stages import optimise
 from cocolab.graph import capture
-from cocolab.kernels.convolution.int8.broadcast_method import BroadcastMethod
+from cocolab.kernels.convolution.int8.broadcast import IntegerBroadcastMethod
 from cocolab.kernels.operators.loop import Loop
 from cocolab.kernels.operators.rounding import Round
 from cocolab.tuning.space import Space
@@ -104,7 +104,7 @@ def test_codes_pass_between_layers_under_any_schedule(seed, dot_target, monkeypa
 def test_filters_across_the_lanes_read_tiles_that_the_stride_does_not_divide(
     dot_target, monkeypatch
 ):
-    monkeypatch.setattr(BroadcastMethod, "time", lambda *_: 0)
+    monkeypatch.setattr(IntegerBroadcastMethod, "time", lambda *_: 0)
     layers = {"first": nn.Conv2d(3, 70, 1), "halving": nn.Conv2d(70, 67, 3, 2, 1)}
     layers |= {"adding": nn.Conv2d(67, 67, 1), "last": nn.Conv2d(67, 3, 3, padding=1)}
 

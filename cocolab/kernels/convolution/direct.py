@@ -94,7 +94,7 @@ class Convolution(Kernel):
     unroll: int = 1
     uneven: bool = False  # some tiles are a column narrower, so that together they fit exactly
     narrow: bool = False  # this is the code for those
-    is_large: bool = False  # its weights come from memory, and so are asked for ahead
+    is_large: bool = False  # its weights have left the near caches, so are asked for ahead
     is_long: bool = False  # each block is summed from zero, or late terms would lose their digits
     epilogue: Epilogue = field(default_factory=Epilogue)
 

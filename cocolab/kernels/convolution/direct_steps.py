@@ -19,9 +19,9 @@ from cocolab.storage.choice import encode
 
 # Each run of filters copies the patch again, so it should have this many multiply-adds a cell.
 _WORK_FOR_A_COPY = 200
-_LARGE_LAYER = 2**20  # weights, however many are kept
+_LARGE_LAYER = 2**12  # weights, however many are kept
 _FEW_PATTERNS, _SMALL_TILE = 8, 7
-_LONG_FILTER = 8192  # weights, past which one running sum may be off by over 1e-4
+LONG_FILTER = 8192  # weights, past which one running sum may be off by over 1e-4
 
 Pack = Callable[[Layer, Storage, Schedule, int], Packed]  # see `DirectMethod.pack`
 
@@ -40,7 +40,7 @@ def kernel_for(layer: Layer, schedule: Schedule) -> Convolution:
         unroll=schedule.unroll,
         uneven=narrow_tiles(layer, schedule) > 0,
         is_large=math.prod(layer.weight) >= _LARGE_LAYER,
-        is_long=math.prod(layer.weight[1:]) > _LONG_FILTER,
+        is_long=math.prod(layer.weight[1:]) > LONG_FILTER,
     )
 
 

@@ -5,9 +5,10 @@ from functools import reduce
 
 import numpy as np
 
+from cocolab.kernels.convolution.broadcast.method import BroadcastMethod
 from cocolab.kernels.convolution.depthwise import DepthwiseMethod
 from cocolab.kernels.convolution.direct_method import DirectMethod
-from cocolab.kernels.convolution.int8.broadcast_method import BroadcastMethod
+from cocolab.kernels.convolution.int8.broadcast import IntegerBroadcastMethod
 from cocolab.kernels.convolution.int8.channels import ChannelsMethod
 from cocolab.kernels.convolution.int8.dense import DenseMethod
 from cocolab.kernels.convolution.int8.depthwise import IntegerDepthwiseMethod
@@ -34,10 +35,15 @@ _FLOAT = (
     WithZerosMethod(),
     WinogradMethod(),
     SparseWinogradMethod(),
+    BroadcastMethod(),
 )
 _INT8 = (
     *(GatherMethod(), ChannelsMethod(), DenseMethod(), SquaresMethod(), IntegerDepthwiseMethod()),
-    *(IntegerWinogradMethod(), SparseIntegerWinogradMethod(), BroadcastMethod(), StemMethod()),
+    *(
+        IntegerWinogradMethod(),
+        SparseIntegerWinogradMethod(),
+    ),
+    *(IntegerBroadcastMethod(), StemMethod()),
 )
 METHODS: dict[str, Method] = {method.name: method for method in (*_FLOAT, *_INT8)}
 SUBSTITUTES = [method for method in METHODS.values() if method.is_substitute]

@@ -142,7 +142,7 @@ def packed_rows(storage: Storage, sums: RowSums) -> Rows:
     if isinstance(storage, Dense):
         weights = stack_filters(storage.weight, sums.height).transpose(0, 2, 1)
         offset = np.arange(len(weights) + 1, dtype=np.int64) * storage.shape[1]
-        return Rows(_on_a_line(weights), np.zeros(0, np.uint16), offset)
+        return Rows(on_a_line(weights), np.zeros(0, np.uint16), offset)
     entries = storage.entries()
     groups = entries.first_filters[entries.rows] // storage.height
     order = np.argsort(groups, kind="stable")  # a format may have reordered its rows
@@ -153,13 +153,13 @@ def packed_rows(storage: Storage, sums: RowSums) -> Rows:
     ends = np.repeat(running_total(counts)[1:], spare)
     columns = np.insert(columns, ends, columns[ends - 1])
     return Rows(
-        _on_a_line(np.insert(weights, ends, 0, axis=0)),
+        on_a_line(np.insert(weights, ends, 0, axis=0)),
         columns.astype(np.int32 if sums.wide else np.uint16).view(np.uint16),
         running_total(counts + spare),
     )
 
 
-def _on_a_line(weights: np.ndarray) -> np.ndarray:
+def on_a_line(weights: np.ndarray) -> np.ndarray:
     """A plan may read them where they lie, and a vector that straddles cache lines is two loads."""
     line = 4 * LINE_FLOATS // weights.itemsize
     room = np.empty(weights.size + line, weights.dtype)

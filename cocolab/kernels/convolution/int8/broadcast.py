@@ -1,148 +1,72 @@
-"""The generator of the int8 convolution whose lanes hold filters, for small pictures.
-
-A picture of 7x7 pixels fills only 49 of its 64 lanes, and 18% of a 3x3 layer's products there
-meet padding. This kernel computes neither:
-
-    for each band of pixels:
-        turn the input under it round, so that each pixel has a row of words
-        for each group of filters:
-            for each register tile of a few pixels:
-                for each tap that falls inside the picture:
-                    for each plane:
-                        sums += a word of the input, in all lanes * vectors of weights
-            turn the sums round, so that the lanes hold pixels again, and finish them
-
-Its input's tiles need not match its result's, so it also changes the layout at no cost.
-"""
+"""The int8 convolution whose lanes hold filters. Each number that it reads is a word of codes."""
 
 from dataclasses import dataclass, field
-from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
-from cocolab.kernels.builder import Builder, Int, Pointer, Vectors
-from cocolab.kernels.dot_product import Dot, load_integers
-from cocolab.kernels.epilogue import NO_TABLE, Epilogue
-from cocolab.kernels.kernel import Floats, Int32s, Kernel, Place
-from cocolab.kernels.vectors import Lanes, transposed
+import numpy as np
 
-
-class BroadcastArguments(NamedTuple):
-    source: Place
-    source_stride: int
-    result: Place  # these seven: see `epilogue_arguments`
-    result_stride: int
-    result_pitch: int
-    residual: Place
-    has_residual: int
-    clamp: Floats
-    clamped_sides: int
-    bias: Floats
-    scales: Floats
-    starts: Int32s  # [group, border, filter]: what takes the zero point back out of a sum
-    weights: Floats  # [group, tap, plane, filter]
-    filters: int
-    planes: int
-    taps: int
-    borders: int
-    pitch: int  # from one pixel's row to the next
-    rows_floats: int  # in the scratch memory, where the sums come after them
-    pace: int  # floats of the next group's weights that are asked for with each plane
-    work: Int32s  # for each chunk: its band, and its first and last group
-    bands: Int32s  # these six: see `Route`
-    sources: Int32s
-    tiles: Int32s
-    visits: Int32s
-    places: Int32s
-    lane_pixels: Int32s
-    activation: Floats = NO_TABLE
-    rounding: Floats = NO_TABLE
-    restoring: Floats = NO_TABLE
-    sum_levels: Floats = NO_TABLE
+from cocolab.kernels.builder import Builder, Int, Pointer, Vector, Vectors
+from cocolab.kernels.codes import Coding, rounded_weight
+from cocolab.kernels.convolution.broadcast.kernel import Broadcast
+from cocolab.kernels.convolution.broadcast.method import BroadcastMethod, is_small
+from cocolab.kernels.convolution.broadcast.route import borders_of
+from cocolab.kernels.convolution.int8.channels import by_channels
+from cocolab.kernels.convolution.layer import Layer, Schedule
+from cocolab.kernels.dot_product import Dot
+from cocolab.kernels.vectors import Lanes
+from cocolab.storage import Storage
+from cocolab.storage.caching import once_for_each_weight
+from cocolab.storage.rows import stack_filters
 
 
 @dataclass(frozen=True)
-class Broadcast(Kernel):
-    Arguments = BroadcastArguments
+class IntegerBroadcast(Broadcast):
+    dot: Dot = field(kw_only=True)
 
-    dot: Dot
-    pixels: int  # The register tile: at most so many pixels...
-    vectors: int  # ...for so many vectors of filters.
-    epilogue: Epilogue = field(default_factory=Epilogue)
+    def _starts(self, args: Any, group: Int, border: Int, filters: int) -> Pointer:
+        return args.starts + (group * args.borders + border) * filters
 
-    @property
-    def sums(self) -> int:
-        return self.pixels * self.vectors
+    def _multiply_add(self, b: Builder, value: Vector, weights: Vector, total: Vector) -> Vector:
+        return self.dot.add(b, total, *(Lanes(b, each).bits().value for each in (value, weights)))
 
-    def emit(self, b: Builder, args: Any) -> None:
-        work = args.work + 3 * b.chunk
-        band = args.bands + 3 * work[0]
-        sources, tiles, places = ((band[n], band[3 + n]) for n in range(3))
-        self._make_rows(b, args, *sources)
-        with b.range(work[1], work[2]) as group:
-            following = (
-                args.weights + (group + 1) * args.taps * args.planes * self.vectors * b.lanes
-            )
-            ahead = following + args.tiles[4 * tiles[0] + 3] * args.pace * args.planes * -1
-            with b.range(*tiles) as number:
-                tile = args.tiles + 4 * number
-                add_up = partial(self._tile, b, args, group, ahead, tile)
-                b.switch(tile[0] - 1, [partial(add_up, n + 1) for n in range(self.pixels)])
-            self._finish(b, args, group * (self.vectors * b.lanes), *places)
+    def _outputs(self, b: Builder, args: Any, first: Int, totals: Vectors) -> Vectors:
+        scale, bias = b.load(args.scales + first), b.load(args.bias + first)
+        return [b.multiply_add(Lanes(b, total).to_float().value, scale, bias) for total in totals]
 
-    def _make_rows(self, b: Builder, args: Any, first: Int, last: Int) -> None:
-        with b.range(0, (args.planes + (b.lanes - 1)) // b.lanes) as square:
-            plane = (square * b.lanes).at_most(args.planes - b.lanes)
-            with b.range(first, last) as vector:
-                source = args.source + args.sources[vector] + plane * args.source_stride
-                rows = b.scratch + (vector - first) * b.lanes * args.pitch + plane
-                words = [b.load(source + args.source_stride * n) for n in range(b.lanes)]
-                for lane, row in enumerate(transposed(b, words)):
-                    b.store(rows + args.pitch * lane, row)
 
-    def _tile(
-        self, b: Builder, args: Any, group: Int, ahead: Pointer, tile: Pointer, pixels: int
-    ) -> Vectors:
-        filters = self.vectors * b.lanes
-        starts = args.starts + (group * args.borders + tile[1]) * filters
-        sums = [b.load(starts + n * b.lanes) for n in range(self.vectors)] * pixels
-        sums = b.loop(tile[3], tile[7], sums, partial(self._add_tap, b, args, group, ahead))
-        for part in range(self.vectors):
-            own = group * filters + part * b.lanes
-            scale, bias = b.load(args.scales + own), b.load(args.bias + own)
-            for pixel, total in enumerate(sums[part :: self.vectors]):
-                output = b.multiply_add(Lanes(b, total).to_float().value, scale, bias)
-                b.store(self._home(b, args, tile[2] + pixel, part), output)
-        return []
+class IntegerBroadcastMethod(BroadcastMethod):
+    name, generator = "broadcast", IntegerBroadcast
+    is_int8, is_substitute, fitted = True, False, 0.92
 
-    def _add_tap(
-        self, b: Builder, args: Any, group: Int, ahead: Pointer, number: Int, sums: Vectors
-    ) -> Vectors:
-        filters, visit = self.vectors * b.lanes, args.visits + number * (1 + self.pixels)
-        first = args.weights + (group * args.taps + visit[0]) * args.planes * filters
-        ahead += number * args.pace * args.planes
-        pixels = range(len(sums) // self.vectors)
-        rows = [b.disguise(b.scratch + visit[1 + pixel] * args.pitch) for pixel in pixels]
+    def suits(self, layer: Layer) -> bool:
+        return is_small(layer)
 
-        def add_plane(plane: Int, sums: Vectors) -> Vectors:
-            b.prefetch(ahead + plane * args.pace, 1)
-            own = first + plane * filters
-            weights = [load_integers(b, own + n * b.lanes).value for n in range(self.vectors)]
-            totals, sums = iter(sums), []
-            for row in rows:
-                word = Lanes(b, b.splat(row[plane])).bits().value
-                sums += [self.dot.add(b, next(totals), word, vector) for vector in weights]
-            return sums
+    def is_native(self, layer: Layer) -> bool:
+        return layer.is_dense
 
-        return b.loop(0, args.planes, sums, add_plane)
+    def kernel(self, layer: Layer, schedule: Schedule) -> IntegerBroadcast:
+        assert layer.dot is not None
+        return IntegerBroadcast(pixels=schedule.cols, vectors=schedule.rows, dot=layer.dot)
 
-    def _home(self, b: Builder, args: Any, pixel: Int, part: Int | int) -> Pointer:
-        """Where one vector of a pixel's outputs waits until it is turned round."""
-        return b.scratch + args.rows_floats + pixel * (self.vectors * b.lanes) + part * b.lanes
+    def weights(
+        self, layer: Layer, storage: Storage, group: int
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        coding, borders = layer.coding, borders_of(layer.windows, layer.input[2:])
+        words, tap_sums, scales = _packed(storage, coding, group)
+        sums = np.stack([tap_sums[:, list(border)].sum(axis=1) for border in borders], axis=1)
+        return words, {
+            "scales": np.pad(scales * np.float32(coding.levels.scale), (0, -len(scales) % group)),
+            "starts": ((coding.dot.offset - coding.levels.zero_point) * sums).astype(np.int32),
+        }
 
-    def _finish(self, b: Builder, args: Any, first_filter: Int, first: Int, last: Int) -> None:
-        filled = ((args.filters - first_filter + (b.lanes - 1)) // b.lanes).at_most(self.vectors)
-        with b.range(0, filled) as part, b.range(first, last) as vector:
-            pixels = args.lane_pixels + vector * b.lanes
-            outputs = [b.load(self._home(b, args, pixels[n], part)) for n in range(b.lanes)]
-            by_filter, places = [[own] for own in transposed(b, outputs)], [args.places[vector]]
-            self.epilogue.store(b, args, first_filter + part * b.lanes, by_filter, places)
+
+@once_for_each_weight
+def _packed(storage: Storage, coding: Coding, filters: int) -> tuple[np.ndarray, ...]:
+    """The words `[group, tap, plane, filter]`, their sums over the planes, and the scales."""
+    codes, scales = rounded_weight(storage, coding.levels.gains)
+    codes, dot = codes.reshape(*codes.shape[:2], -1), coding.dot
+    slots = by_channels(codes, dot.width).astype(f"int{dot.slot_bits}", order="C")
+    words = stack_filters(slots.view(np.int32), filters)
+    words = words.reshape(*words.shape[:2], *slots.shape[1:3]).transpose(0, 3, 2, 1)
+    sums = stack_filters(codes.sum(axis=1, dtype=np.int32), filters).transpose(0, 2, 1)
+    return np.ascontiguousarray(words).view(np.float32), sums, scales

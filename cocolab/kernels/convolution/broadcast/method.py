@@ -1,4 +1,4 @@
-"""The int8 method whose lanes hold filters: its register tiles, its costs and its tables.
+"""The method whose lanes hold filters: its register tiles, its costs and its tables.
 
 In a schedule, `rows` counts vectors of filters, and `cols` pixels, which need not be neighbours.
 """
@@ -6,17 +6,18 @@ In a schedule, `rows` counts vectors of filters, and `cols` pixels, which need n
 import math
 from collections.abc import Iterator
 from dataclasses import replace
+from typing import Any, ClassVar
 
 import numpy as np
 
 from cocolab.graph.windows import Window
-from cocolab.kernels.codes import Coding, rounded_weight
-from cocolab.kernels.convolution.int8.broadcast import Broadcast, BroadcastArguments
-from cocolab.kernels.convolution.int8.broadcast_route import borders_of, route_for
-from cocolab.kernels.convolution.int8.channels import by_channels
+from cocolab.kernels.convolution.broadcast.kernel import Broadcast, BroadcastArguments
+from cocolab.kernels.convolution.broadcast.route import borders_of, route_for
+from cocolab.kernels.convolution.direct_steps import LONG_FILTER
 from cocolab.kernels.convolution.layer import Layer, Schedule
 from cocolab.kernels.convolution.method import Method, Operands, Problem, Work
 from cocolab.kernels.kernel import BUSY_SUMS, LINE_FLOATS, MOST_SUMS, Step, ceil_div, share_table
+from cocolab.kernels.operators.matrix_vector import on_a_line
 from cocolab.kernels.targets import Target
 from cocolab.storage import Storage
 from cocolab.storage.caching import once_for_each_weight
@@ -30,27 +31,25 @@ _FEWEST_VECTORS, _BAND_VECTORS = 6, 16  # of the result, whose sums wait in the 
 # Costs: of a load and of starting a tap; of a vector of the input, and of one of the result.
 _LOAD, _VISIT, _TRANSPOSE, _FINISH, _SEPARATE_POOL = 0.3, 30, 12, 13, 12
 _CONVERSION = 3  # of a word, from one layout to another
-_FITTED = 0.92  # the measured time over the cost
 
 
 class BroadcastMethod(Method):
     """It multiplies every weight, but only by the pixels that there are."""
 
-    name, generator = "broadcast", Broadcast
-    is_int8 = reads_any_layout = True
+    name = "float_broadcast"
+    generator: ClassVar[type[Broadcast]] = Broadcast
+    is_substitute = reads_any_layout = True
+    fitted: ClassVar[float] = 1.03  # the measured time over the cost
 
     def suits(self, layer: Layer) -> bool:
-        pixels = math.prod(map(Window.positions, layer.windows, layer.input[2:]))
-        return layer.groups == 1 and pixels <= _MOST_PIXELS
-
-    def is_native(self, layer: Layer) -> bool:
-        return layer.is_dense
+        return is_small(layer) and layer.is_dense and math.prod(layer.weight[1:]) <= LONG_FILTER
 
     def tiles(self, layer: Layer, target: Target) -> Iterator[Schedule]:
-        samples, planes = layer.input[0], ceil_div(layer.weight[1], target.dot.width)
+        samples, planes = layer.input[0], _planes(layer)
         if samples == target.lanes or planes < target.lanes:  # no idle lane; too few to transpose
             return
-        spare = 1 + (not target.dot.is_one_instruction)  # for a word, and for a product on its way
+        # A register is kept for the input, and perhaps one for a product on its way.
+        spare = 2 if layer.dot and not layer.dot.is_one_instruction else 1
         for vectors in _VECTORS:
             most = min(target.registers - vectors - spare, MOST_SUMS) // vectors
             pixels, filters = min(most, _MOST_IN_A_TILE), vectors * target.lanes
@@ -58,7 +57,7 @@ class BroadcastMethod(Method):
 
     def cost(self, layer: Layer, schedule: Schedule) -> float:
         kernel = self.kernel(layer, schedule)
-        planes, group = ceil_div(layer.weight[1], kernel.dot.width), 0.0
+        planes, group = _planes(layer), 0.0
         for border, pixels in borders_of(layer.windows, layer.input[2:]).items():
             tiles = ceil_div(pixels, kernel.pixels)
             sums, loads = kernel.vectors * pixels / tiles, kernel.vectors + pixels / tiles
@@ -70,8 +69,8 @@ class BroadcastMethod(Method):
 
     def time(self, problem: Problem) -> float:
         """Less that of the conversion that other methods would need."""
-        words = math.prod(problem.layer.input[1:]) / problem.target.dot.width
-        return _FITTED * super().time(problem) - _CONVERSION * words * problem.is_in_other_tiles
+        words = _planes(problem.layer) * math.prod(problem.layer.input[2:])
+        return self.fitted * super().time(problem) - _CONVERSION * words * problem.is_in_other_tiles
 
     def tiled(self, layer: Layer) -> None:
         return None
@@ -80,8 +79,13 @@ class BroadcastMethod(Method):
         return True
 
     def kernel(self, layer: Layer, schedule: Schedule) -> Broadcast:
-        assert layer.dot is not None
-        return Broadcast(layer.dot, pixels=schedule.cols, vectors=schedule.rows)
+        return Broadcast(pixels=schedule.cols, vectors=schedule.rows)
+
+    def weights(
+        self, layer: Layer, storage: Storage, group: int
+    ) -> tuple[np.ndarray, dict[str, Any]]:
+        """The weights as `[group, tap, plane, filter]`, and the arguments that go with them."""
+        return _packed(storage, group), {}
 
     def work(self, layer: Layer, schedule: Schedule) -> Work:
         kernel, borders = self.kernel(layer, schedule), borders_of(layer.windows, layer.input[2:])
@@ -93,11 +97,9 @@ class BroadcastMethod(Method):
         schedule, (bias, source, result, residual, threads, _) = layer.schedule, operands
         assert schedule is not None
         kernel = replace(self.kernel(layer, schedule), epilogue=operands.epilogue(layer))
-        coding, filters = layer.coding, layer.weight[0]
-        weights, tap_sums, scales = _packed(storage, coding, schedule.filters)
+        filters, (weights, scaling) = len(bias), self.weights(layer, storage, schedule.filters)
         groups, taps, planes = weights.shape[:3]
         borders = borders_of(layer.windows, layer.input[2:])
-        sums = np.stack([tap_sums[:, list(border)].sum(axis=1) for border in borders], axis=1)
         reads, writes = source.layout.with_channels(1), result.layout.with_channels(1)
         bands, lanes = _band_count(layer, groups, threads), writes.grid.lanes
         route = route_for(layer.windows, reads, writes, bands, kernel.pixels)
@@ -107,10 +109,8 @@ class BroadcastMethod(Method):
         arguments = BroadcastArguments(
             source.place(),
             source.layout.channel_stride,
-            **operands.epilogue_arguments(layer) | route._asdict(),
+            **operands.epilogue_arguments(layer) | route._asdict() | scaling,
             bias=np.pad(bias, spare),
-            scales=np.pad(scales * np.float32(coding.levels.scale), spare),
-            starts=((coding.dot.offset - coding.levels.zero_point) * sums).astype(np.int32),
             weights=weights,
             filters=filters,
             planes=planes,
@@ -126,6 +126,15 @@ class BroadcastMethod(Method):
         return [Step(kernel, arguments, len(arguments.work), scratch, in_place)]
 
 
+def is_small(layer: Layer) -> bool:
+    pixels = math.prod(map(Window.positions, layer.windows, layer.input[2:]))
+    return layer.groups == 1 and pixels <= _MOST_PIXELS
+
+
+def _planes(layer: Layer) -> int:
+    return ceil_div(layer.weight[1], layer.dot.width if layer.dot else 1)
+
+
 def _band_count(layer: Layer, groups: int, threads: int) -> int:
     """Threads share the filters, unless those are too few, or each can keep to its own pixels."""
     vectors = math.prod(layer.tile)
@@ -136,12 +145,7 @@ def _band_count(layer: Layer, groups: int, threads: int) -> int:
 
 
 @once_for_each_weight
-def _packed(storage: Storage, coding: Coding, filters: int) -> tuple[np.ndarray, ...]:
-    """The words `[group, tap, plane, filter]`, their sums over the planes, and the scales."""
-    codes, scales = rounded_weight(storage, coding.levels.gains)
-    codes, dot = codes.reshape(*codes.shape[:2], -1), coding.dot
-    slots = by_channels(codes, dot.width).astype(f"int{dot.slot_bits}", order="C")
-    words = stack_filters(slots.view(np.int32), filters)
-    words = words.reshape(*words.shape[:2], *slots.shape[1:3]).transpose(0, 3, 2, 1)
-    sums = stack_filters(codes.sum(axis=1, dtype=np.int32), filters).transpose(0, 2, 1)
-    return np.ascontiguousarray(words).view(np.float32), sums, scales
+def _packed(storage: Storage, filters: int) -> np.ndarray:
+    stacked = stack_filters(storage.to_dense(), filters)
+    by_tap = stacked.reshape(len(stacked), filters, storage.shape[1], -1)
+    return on_a_line(by_tap.transpose(0, 3, 2, 1))

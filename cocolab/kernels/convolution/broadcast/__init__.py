@@ -1,0 +1,1 @@
+"""The convolution whose lanes hold filters, for small pictures."""
