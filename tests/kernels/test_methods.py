@@ -9,6 +9,7 @@ import torch
 from torch import nn
 
 import cocolab
+from cocolab.kernels.convolution.broadcast.method import BroadcastMethod
 from cocolab.kernels.convolution.methods import choose_schedule
 from cocolab.kernels.convolution.winograd.method import WinogradMethod
 from cocolab.kernels.kernel import share_table
@@ -68,6 +69,18 @@ def test_winograd_undoes_a_stride_of_two(taps, target, monkeypatch):
     rng = random.Random(f"{taps} {target}")
     layer = nn.Conv2d(rng.choice([1, 3]), 13, taps, 2, rng.choice([0, taps // 2, (1, 4)]))
     assert check(layer, rng, target=target).explain()["kernel"][0] == "winograd"
+
+
+@pytest.mark.parametrize("window", [(1,), (3, 2, 1), ((2, 3), 1, (2, 0), 2)])
+def test_filters_across_the_lanes(window, target, monkeypatch):
+    monkeypatch.setattr(BroadcastMethod, "time", lambda *_: 0)
+    rng, layer = random.Random(f"{window} {target}"), nn.Conv2d(19, 70, *window)
+    model = Lambda(lambda m, x, y: (m.layer(x) + y).relu().tanh(), layer=layer)
+    x = torch.randn(2, 19, *rng.choices([7, 14, 23], k=2))
+    inputs = x, torch.randn_like(layer(x))
+    fast = cocolab.compile(model, inputs, target=target, threads=rng.choice([1, 3]))
+    assert fast.layers[0].schedule.method == BroadcastMethod.name
+    assert_matches(fast(*inputs), model(*inputs))
 
 
 @pytest.mark.parametrize(("size", "rows", "cols"), [(1, 1, 3), (3, 1, 3), (3, 3, 2), (3, 1, 6)])

@@ -89,7 +89,16 @@ def _on_tiles(cpu: CpuLowering, node: Node, divisors: list[np.ndarray] | None) -
     program, (x,), (down, across) = cpu.program, node.inputs, sliding_of(node)
     shape, windows = cpu.shape(node.name), (down, across)
     reads, _ = layouts_for_window(program.layout_of(x), shape, windows, cpu.lanes)
-    program.define(node.name, _pooled(cpu, shape, program.stored(x, reads), windows, divisors))
+    source = program.stored(x, reads)
+    if divisors is None and _is_worth_two_passes(down, across):
+        narrowed = (*cpu.shape(x)[:3], shape[3])
+        source, windows = _pooled(cpu, narrowed, source, (Window(), across), None), (down, Window())
+    program.define(node.name, _pooled(cpu, shape, source, windows, divisors))
+
+
+def _is_worth_two_passes(down: Window, across: Window) -> bool:
+    """Whether the largest is found sooner along each row first, as in a detector's wide pools."""
+    return down.stride == across.stride == 1 and min(down.taps, across.taps) > 3
 
 
 def max_pooled(
