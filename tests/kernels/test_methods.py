@@ -83,6 +83,15 @@ def test_filters_across_the_lanes(window, target, monkeypatch):
     assert_matches(fast(*inputs), model(*inputs))
 
 
+def test_a_wide_max_pool_takes_rows_and_then_columns(target):
+    model = nn.Sequential(nn.Conv2d(2, 3, 1), nn.MaxPool2d((5, 9), 1, (1, 4))).eval()
+    x = torch.randn(1, 2, 13, 18)
+    x[0, 0, 5, 2] = torch.nan
+    fast = cocolab.compile(model, x.nan_to_num(), target=target)
+    assert fast.explain().steps.iloc[-1] == 2
+    assert_matches(fast(x), model(x))
+
+
 @pytest.mark.parametrize(("size", "rows", "cols"), [(1, 1, 3), (3, 1, 3), (3, 3, 2), (3, 1, 6)])
 def test_a_residual_is_added_once_whether_tiles_narrow_or_overlap(size, rows, cols, monkeypatch):
     def choose(problem):

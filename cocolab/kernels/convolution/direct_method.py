@@ -28,6 +28,7 @@ NEAR_PATCH_BYTES, FEWEST_ENTRIES, LARGEST_PATCH = 26 * 1024, 8, 3072
 _MOST_LOOPS, _MANY_TILES, _LONG_LOOP = 20_000, 16, 3
 _FEW_FILTERS, _FAR_BYTES = 32, 2**20
 _WIDE_NEAR_BYTES = 32 * 1024
+_WEIGHTS_IN_A_RUN = 2**19
 _FILTER_BLOCKS = (1, 2, 4, 8, 16)
 
 _LOAD, BROADCAST, _ENTRY, _COPY, _SEPARATE_POOL = 0.5, 0.6, 1.5, 5, 12
@@ -233,7 +234,12 @@ def _blocked(layer: Layer, schedule: Schedule, target: Target) -> Schedule:
     rooms = near, 2 * near, *[3 * near] * is_wide, LARGEST_PATCH
     sizes = [_channels_within(layer, schedule, room) for room in rooms]
     channels = next((size for size in sizes if size * entries >= fewest), sizes[-1])
-    return replace(schedule, channels=channels, packed=packed, unroll=layer.costs.unroll)
+    schedule = replace(schedule, channels=channels, packed=packed, unroll=layer.costs.unroll)
+    if layer.is_flat and layer.kept > max(_WEIGHTS_IN_A_RUN, math.prod(layer.input[1:])):
+        # The weights outweigh the input, so it is they that are read only once, and by one thread.
+        runs = ceil_div(layer.kept, _WEIGHTS_IN_A_RUN)
+        return replace(schedule, filter_blocks=runs, filters_first=True)
+    return schedule
 
 
 def _channels_within(layer: Layer, schedule: Schedule, vectors: float) -> int:
