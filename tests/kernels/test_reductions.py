@@ -70,6 +70,7 @@ def check(functions, x, first=None, **flags):
     assert_all_match(fast(x), model(x))
     assert_all_match(fast.stages["legalise_calls"](x), model(x))  # by the operators' references
     assert "torch" not in kernels_of(fast)
+    return fast
 
 
 @pytest.mark.filterwarnings("ignore:.*degrees of freedom")
@@ -209,7 +210,8 @@ def test_softmax_of_few_rows_and_layer_norm_with_computed_weights():
         lambda x: functional.layer_norm(x, x.shape),
         lambda x: functional.layer_norm(x, x.shape[1:], x[0], x[1]),
     ]
-    check(functions, 10 * torch.randn(2, 5003))
+    fast = check(functions, 10 * torch.randn(2, 5003))
+    assert list(fast.explain().kernel).count("normalise") == 1  # the softmax of many columns
 
 
 def test_torch_keeps_them_without_fast_math():

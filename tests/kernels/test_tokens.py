@@ -83,7 +83,8 @@ def test_random_norms_match_torch(seed, target):
     ][seed % 4].eval()
     for weight in layer.parameters():
         weight.data.normal_()
-    assert "normalise" in checked(layer, 20 + 5 * torch.randn(shape), target=target, simplify=False)
+    kernels = checked(layer, 20 + 5 * torch.randn(shape), target=target, simplify=False)
+    assert kernels & {"normalise", "reduce"} and "torch" not in kernels
 
 
 def test_norms_keep_their_digits_far_from_zero_and_over_a_vocabulary():

@@ -19,6 +19,7 @@ FEWEST_TOKENS = 5
 _ROWS_WORTH_A_COPY = 24  # for a dense layer on a plain matrix
 _GLANCE = 16  # filters, which show whether a layer is dense
 _FEWEST_PIXELS = 16  # for a norm to work on each picture of a batch as it lies
+_LONG_ROW = 1024  # features, past which a norm of few tokens is quicker as reductions
 _POINTWISE = {"stride": (1, 1), "padding": (0, 0, 0, 0), "dilation": (1, 1), "groups": 1}
 
 
@@ -64,7 +65,7 @@ class _Pass:
         if (norm := norm_of(editor, node)) is None:
             return False
         tokens, features = map(math.prod, norm.axes.sides(editor.shape(norm.x)))
-        if "softmax" in norm.kind and tokens < FEWEST_TOKENS:
+        if tokens < FEWEST_TOKENS and ("softmax" in norm.kind or features > _LONG_ROW):
             return False  # as at the end of a classifier: the lanes are better spent on its classes
         affine = [
             editor.reshaped(name, features) if name else editor.filled((features,), neutral)
