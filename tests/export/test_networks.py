@@ -118,6 +118,24 @@ def test_int8(target, compiler, tmp_path):
     assert float(succeed(tmp_path, *program, "--runs", "0").split(" to ")[1].split()[0]) < 1e-3
 
 
+def test_the_check_of_int8_allows_for_tipped_levels_that_spread(tmp_path):
+    """Each layer doubles small differences, as a deep network's layers do between them."""
+    layers = [nn.Conv2d(16, 16, 1) for _ in range(4)]
+    for layer in layers:
+        nn.init.orthogonal_(layer.weight, gain=3)
+    model = nn.Sequential(
+        *(part for layer in layers for part in (layer, Lambda(lambda _, x: x.sin())))
+    )
+    data = torch.rand(4, 16, 64, 64)
+    cocolab.compile(model.eval(), data[:1], precision="int8", data=data).export(tmp_path)
+    allowed = re.search(r"define TOLERANCE (\S+)", (tmp_path / "network_example.c").read_text())
+    assert 0.05 < float(allowed[1]) < 0.5
+    program = link(tmp_path)
+    assert "matches" in succeed(tmp_path, *program, "--runs", "0")
+    (tmp_path / "network_expected_0.raw").write_bytes(data[0].numpy().tobytes())
+    assert "differs" in call(tmp_path, *program, "--runs", "0").stderr
+
+
 def test_a_winograd_layer_in_int8_passes_its_own_check(tmp_path):
     torch.manual_seed(0)
     layer = cocolab.WinogradConv2d.from_conv(nn.Conv2d(8, 8, 3), 4).eval()

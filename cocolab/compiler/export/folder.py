@@ -112,12 +112,12 @@ def _files(
     weights = with_margins(calls.weights)
     code = generator_version(), plan.target, plan.kernels, plan.steps.tolist(), calls.actions
     header = WeightsHeader.of(weights, repr(code))
-    network = built, inputs, outputs, calls, header, architecture_id(bound)
+    given = sample_inputs(built, ranges)
+    expected, tolerance = expected_outputs(bound, built, flags, ranges, given)
+    network = built, inputs, outputs, calls, header, architecture_id(bound), tolerance
     files = Sources(name, machine, flags, *network).by_file()
     files[f"{name}_kernels.o"] = emit_object(plan, f"{name}_walk_{header.identity}")
     files[f"{name}.weights"] = header.packed() + weights
-    given = sample_inputs(built, ranges)
-    expected = expected_outputs(bound, built, flags, ranges, given)
     sample = {"input": given.values(), "expected": expected}
     for kind, tensors in sample.items():
         files |= {f"{name}_{kind}_{n}.raw": raw_bytes(each) for n, each in enumerate(tensors)}

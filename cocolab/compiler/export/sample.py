@@ -1,5 +1,6 @@
 """An input, and torch's answer to it, with which the example program checks itself."""
 
+from functools import partial
 from typing import Any
 
 import torch
@@ -13,10 +14,11 @@ from cocolab.compiler.stages import optimise
 from cocolab.graph import Graph, Node
 from cocolab.graph.interpreter import outputs_of
 from cocolab.graph.operators import run_checked, weighted_inputs
-from cocolab.measure.agreement import TOLERANCE
+from cocolab.measure.agreement import TOLERANCE, relative_error
 
 # In int8, a last bit now and then tips an activation to the next level, and later layers follow.
-TOLERANCES = {"float32": TOLERANCE, "int8": 0.05}
+_LEAST_IN_INT8, _MOST_IN_INT8 = 0.05, 0.5
+_LAST_BITS, _TRIALS, _LEEWAY = 1e-6, 2, 2
 
 
 def sample_inputs(build: Build, ranges: Ranges) -> dict[str, Tensor]:
@@ -57,15 +59,32 @@ def _within(seen: InputRange, shares: Tensor) -> Tensor:
     return torch.lerp(low, high, shares.movedim(seen.axis, -1)).movedim(-1, seen.axis)
 
 
-@torch.no_grad()
 def expected_outputs(
     bound: Graph, build: Build, flags: Flags, calibration: Ranges, inputs: dict[str, Tensor]
-) -> list[Tensor]:
-    """Compute the answer in torch.
+) -> tuple[list[Tensor], float]:
+    """Compute the answer in torch, and how far from it a right one may be.
 
-    From the graph before any rewrite; but int8 is defined on the layers that rewrites leave.
+    From the graph before any rewrite; but int8 is defined on the layers that rewrites leave. How
+    far a tipped level spreads depends on the network, so that is tried out.
     """
-    graph = optimise(bound, flags, calibration) if flags.precision == "int8" else bound
+    if flags.precision != "int8":
+        return _imitated(bound, build, calibration, inputs), TOLERANCE
+    imitated = partial(_imitated, optimise(bound, flags, calibration), build, calibration, inputs)
+    wanted, noise = imitated(), torch.Generator().manual_seed(0)
+    pairs = (pair for _ in range(_TRIALS) for pair in zip(imitated(noise), wanted, strict=True))
+    moved = [relative_error(x, y) for x, y in pairs if y.is_floating_point() and y.numel()]
+    return wanted, min(max(_LEAST_IN_INT8, _LEEWAY * max(moved, default=0)), _MOST_IN_INT8)
+
+
+@torch.no_grad()
+def _imitated(
+    graph: Graph,
+    build: Build,
+    calibration: Ranges,
+    inputs: dict[str, Tensor],
+    noise: torch.Generator | None = None,
+) -> list[Tensor]:
+    """Run the graph with the build's rounding. `noise` changes the last bits of what is rounded."""
     ranges = ranges_by_node(graph, calibration)
     rows = zip(build.graph.nodes, build.rows, strict=True)
     in_int8 = {node.name for node, row in rows if row.precision == "int8"}
@@ -73,6 +92,9 @@ def expected_outputs(
     def run(node: Node, operands: list[Any]) -> Any:
         if levels := build.residual_levels.get(node.name):
             operands = [*operands[:-1], on_levels(operands[-1], levels)]
+        if noise is not None and node.name in in_int8:
+            x, *others = operands
+            operands = [x * (1 + _LAST_BITS * torch.randn(x.shape, generator=noise)), *others]
         if node.name in ranges:
             operands = _calibrated(node, operands, ranges[node.name], node.name in in_int8)
         return run_checked(node, operands, graph.types[node.name])

@@ -12,7 +12,6 @@ from typing import Any
 from cocolab.compiler.backend import Build
 from cocolab.compiler.export.call_sequence import CallSequence
 from cocolab.compiler.export.machines import Machine
-from cocolab.compiler.export.sample import TOLERANCES
 from cocolab.compiler.export.signature import C_TYPES, Port
 from cocolab.compiler.export.timings import TIMINGS_VERSION, Timed
 from cocolab.compiler.export.weights_header import WEIGHTS_START, WeightsHeader
@@ -63,6 +62,7 @@ class Sources:
     calls: CallSequence
     header: WeightsHeader
     architecture: str
+    tolerance: float  # of the example program's check
 
     def by_file(self) -> dict[str, bytes]:
         runtime = ["weights.c", "team.c", "model.c", "guard.c", "run.c"]
@@ -149,7 +149,7 @@ class Sources:
             "identity": self.header.identity,
             "network": self.architecture,
             "timings_version": TIMINGS_VERSION,
-            "tolerance": TOLERANCES[self.flags.precision],
+            "tolerance": f"{self.tolerance:.2g}",
         }
 
 
