@@ -48,7 +48,7 @@ _OWN = """add sub mul div neg abs reciprocal floor ceil eq lt gt maximum minimum
     sigmoid erf sin cos pow"""
 # These give torch's bits. Its square root is not always the nearest float, as the processor's is.
 _EXACT = """add sub mul div neg abs reciprocal floor ceil clamp eq ne lt le gt ge leaky_relu
-    leaky_below_zero quantise"""
+    leaky_below_zero"""
 _ROOTS = {0.5: "sqrt", -0.5: "rsqrt"}  # as in torch. They differ from `pow` at minus infinity
 
 IN_LOOPS = (*_OWN.split(), *_LOGIC, "clamp", "quantise", "function")  # all that may fit a loop
@@ -176,8 +176,8 @@ def _unchecked_term(graph: Graph, node: Node, shape: Shape) -> Term | None:
     if node.op == "clamp":
         return Term("clamp", (*reads, *map(float, node.attrs["clamp"])))
     if node.op == "quantise":
-        low = -float(node.attrs["zero_point"])
-        return Term("quantise", (*reads, node.attrs["scale"], low, low + HIGHEST_CODE))
+        scale, low = node.attrs["scale"], -float(node.attrs["zero_point"])
+        return Term("quantise", (*reads, 1 / scale, low, low + HIGHEST_CODE, scale))
     if node.op == "pow":
         exponent = float(node.attrs["exponent"])
         root = _ROOTS.get(exponent)

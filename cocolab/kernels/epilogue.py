@@ -15,7 +15,7 @@ from cocolab.kernels.builder import Builder, Int, Vector, Vectors
 from cocolab.kernels.codes import RESTORING_COLUMNS, ROUNDING_COLUMNS, restored, rounded, word_of
 from cocolab.kernels.dot_product import Dot, load_integers
 from cocolab.kernels.layout import Stored
-from cocolab.kernels.vector_math import Instruction, evaluated
+from cocolab.kernels.vector_math import Instruction, evaluated, on_levels
 from cocolab.kernels.vectors import Lanes, joined, split
 from cocolab.storage.integers import LARGEST_ACTIVATION, Levels
 
@@ -188,9 +188,8 @@ class Epilogue:
 
 
 def _on_levels(b: Builder, args: Any, totals: Vectors) -> Vectors:
-    factor, low, high, scale = (Lanes(b, b.splat(args.sum_levels[n])) for n in range(4))
-    steps = ((Lanes(b, total) * factor).clamp(low, high) for total in totals)
-    return [(each.through("roundeven") * scale).value for each in steps]
+    levels = [Lanes(b, b.splat(args.sum_levels[n])) for n in range(4)]
+    return [on_levels(Lanes(b, total), *levels).value for total in totals]
 
 
 def _clamped(b: Builder, args: Any, totals: Vectors) -> Vectors:

@@ -219,6 +219,11 @@ def _elu(x: Lanes, alpha: Lanes, scale: Operand, input_scale: Lanes) -> Lanes:
     return (x > 0.0).choose(x, alpha * expm1(x * input_scale)) * scale
 
 
+def on_levels(x: Lanes, factor: Lanes, low: Lanes, high: Lanes, step: Lanes) -> Lanes:
+    """The nearest whole number of steps from `low` to `high`. `factor` is one over a step."""
+    return (x * factor).clamp(low, high).through("roundeven") * step
+
+
 def _is_true(x: Lanes) -> Lanes:
     return ~x.equals(0.0)
 
@@ -248,7 +253,7 @@ FUNCTIONS: dict[str, Callable[..., Lanes]] = {
     "maximum": lambda a, b: ((a > b) | a.is_nan()).choose(a, b),
     "minimum": lambda a, b: ((a < b) | a.is_nan()).choose(a, b),
     "clamp": Lanes.clamp,
-    "quantise": lambda x, step, low, high: (x / step).clamp(low, high).through("roundeven") * step,
+    "quantise": on_levels,
     "where": lambda truth, yes, no: truth.equals(0.0).choose(no, yes),
     "cast": lambda x: x,
     "leaky_relu": lambda x, slope: (x > 0.0).choose(x, x * slope),

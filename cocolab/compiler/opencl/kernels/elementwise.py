@@ -31,7 +31,7 @@ FUNCTIONS = {
     "maximum": larger("{0}", "{1}"),
     "minimum": "({0} < {1} || isnan({0})) ? {0} : {1}",
     "clamp": _CLAMP,
-    "quantise": f"rint({_CLAMP.format('({0} / {1})', '{2}', '{3}')}) * {{1}}",
+    "quantise": f"rint({_CLAMP.format('({0} * {1})', '{2}', '{3}')}) * {{4}}",
     "where": "{0} != 0 ? {1} : {2}",
     "logical_not": "{0} == 0",
     "logical_xor": "({0} != 0) != ({1} != 0)",
