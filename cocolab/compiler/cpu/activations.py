@@ -6,6 +6,7 @@ from typing import NamedTuple
 import numpy as np
 import torch
 
+from cocolab.compiler.cpu.integers import Codings
 from cocolab.compiler.formulas import Read, formula_of
 from cocolab.graph import Graph, Node
 from cocolab.kernels.epilogue import Activation, Role
@@ -22,7 +23,7 @@ class Follower(NamedTuple):
     residual: str | None  # a second picture that it reads, which is ready before the layer runs
 
 
-def followers_in(graph: Graph, in_torch: Collection[str]) -> dict[str, Follower]:
+def followers_in(graph: Graph, in_torch: Collection[str], codings: Codings) -> dict[str, Follower]:
     """By the name of the layer. Its lowerer takes one with `CpuLowering.take_follower`."""
     readers, found = graph.readers(), {}
     ready = {source.name for source in graph.inputs}
@@ -30,14 +31,16 @@ def followers_in(graph: Graph, in_torch: Collection[str]) -> dict[str, Follower]
         loop, *others = readers[node.name] or [node]
         is_private = not others and node.name not in graph.output_names
         is_loop = loop is not node and loop.op == "loop" and loop.name not in in_torch
-        if is_private and is_loop and (follower := _follower(graph, node, loop, ready)):
+        if is_private and is_loop and (follower := _follower(graph, node, loop, ready, codings)):
             found[node.name] = follower
         ready.add(node.name)
     return found
 
 
-def _follower(graph: Graph, layer: Node, loop: Node, ready: Collection[str]) -> Follower | None:
-    kind, formula = graph.types[loop.name], formula_of(graph, loop.attrs["body"])
+def _follower(
+    graph: Graph, layer: Node, loop: Node, ready: Collection[str], codings: Codings
+) -> Follower | None:
+    kind, formula = graph.types[loop.name], formula_of(graph, codings.body_of(loop))
     operands, instructions = formula
     if (
         kind.dtype != torch.float32

@@ -115,6 +115,7 @@ class Cpu:
         on_tiles = [node for node in nodes if runs_on_tiles(graph, flags, node, storages, kernel)]
         convolutions = {node.name: storages[node.name] for node in on_tiles}
         pools = {node.name for node in nodes if node.op == "max_pool2d" and is_small_pool(node)}
+        codings = codings_in(graph, convolutions, pools, by_node, flags.machine.dot)
         lowering = CpuLowering(
             graph,
             flags,
@@ -124,11 +125,11 @@ class Cpu:
             grid=grid or usual_grid(graph, convolutions, flags),
             grids=int8_grids(graph, convolutions, flags) if by_node and not grid else {},
             ranges=by_node,
-            codings=codings_in(graph, convolutions, pools, by_node, flags.machine.dot),
+            codings=codings,
             own_kernel=kernel,
             wanted_in_tiles=wanted_in_tiles(graph, flags, in_torch),
             paired=pairs_in(graph, storages, flags),
-            followers=followers_in(graph, in_torch),
+            followers=followers_in(graph, in_torch, codings),
         )
         lowering.lower(LOWERERS, in_torch)
         return lowering

@@ -8,6 +8,7 @@ import numpy as np
 
 from cocolab.compiler.passes.quantise.ranges import Range
 from cocolab.graph import Graph, Node
+from cocolab.graph.node import Body
 from cocolab.graph.operators import weighted_inputs
 from cocolab.kernels.codes import Coding
 from cocolab.kernels.dot_product import Dot
@@ -24,6 +25,14 @@ class Codings(NamedTuple):
     inputs: dict[str, Coding]  # by layer
     residuals: dict[str, Coding]  # by the layer that adds it
     results: dict[str, Coding]  # by value, if nobody reads it as anything else
+
+    def body_of(self, loop: Node) -> Body:
+        """A loop's body, less a last rounding that the codes of its result will do anyway."""
+        body, coding = loop.attrs["body"], self.results.get(loop.name)
+        *others, last = body.nodes
+        if others and coding and last.op == "quantise" and coding.levels == Levels(**last.attrs):
+            return Body(body.inputs, tuple(others), last.inputs)
+        return body
 
 
 def runs_in_int8(storage: Storage, known: Range | None) -> bool:

@@ -94,6 +94,21 @@ def test_weights_that_int8_cannot_hold_run_in_float32(tmp_path):
     assert_same_but_for_ties(one_by_one(fast, X), by_onnxruntime(path, X))
 
 
+def test_roundings_inside_an_activation_and_around_a_move(tmp_path):
+    class Gated(nn.Sequential):
+        def forward(self, x):
+            x = self[0](x)
+            x = self[1](x * x.sigmoid())
+            return self[2](x.transpose(2, 3)[:, 2:])
+
+    torch.manual_seed(0)
+    model = Gated(nn.Conv2d(3, 8, 3, 4), nn.Conv2d(8, 8, 1), nn.Conv2d(6, 4, 1)).eval()
+    path = quantised(model, pictures(), tmp_path, **UNSIGNED)
+    fast = cocolab.compile(path, X[:1], threads=1)
+    assert_all_in_int8(fast)
+    assert_same_but_for_ties(one_by_one(fast, X), by_onnxruntime(path, X))
+
+
 def test_a_product_of_tokens(tmp_path):
     torch.manual_seed(0)
     model = nn.Sequential(nn.Linear(16, 32), nn.ReLU(), nn.Linear(32, 16)).eval()

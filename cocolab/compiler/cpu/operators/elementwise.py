@@ -12,12 +12,11 @@ from cocolab.compiler.formulas import Read, formula_of
 from cocolab.compiler.limits import Verdict, always, require, takes_types
 from cocolab.compiler.passes.fusion import as_loop
 from cocolab.graph import Graph, Node
-from cocolab.graph.node import Body, Shape
+from cocolab.graph.node import Shape
 from cocolab.graph.operators import UNBOUNDED
 from cocolab.kernels.layout import Layout, Stored
 from cocolab.kernels.operators.elementwise import map_step
 from cocolab.kernels.operators.loop import Operand, Reading, loop_step
-from cocolab.storage.integers import Levels
 
 Source = Read | np.ndarray  # computed, or constant
 
@@ -54,7 +53,7 @@ def _loop(cpu: CpuLowering, node: Node) -> str:
     if node.name in cpu.taken:
         return "loop"
     program, graph = cpu.program, cpu.graph
-    shape, formula = node.attrs["shape"], formula_of(graph, _body(cpu, node))
+    shape, formula = node.attrs["shape"], formula_of(graph, cpu.codings.body_of(node))
     sources = [_source(graph, operand, len(shape)) for operand in formula.operands]
     wanted_plain = node.name not in cpu.wanted_in_tiles
     # In tiles, what lies beyond the picture would fail a check.
@@ -72,15 +71,6 @@ def _loop(cpu: CpuLowering, node: Node) -> str:
     program.append(loop_step(formula.instructions, operands, written, *settings))
     cpu.watch_for_nan(node)
     return "loop"
-
-
-def _body(cpu: CpuLowering, loop: Node) -> Body:
-    """A loop's body, less a last rounding that the codes of its result will do anyway."""
-    body, coding = loop.attrs["body"], cpu.codings.results.get(loop.name)
-    *others, last = body.nodes
-    if others and coding and last.op == "quantise" and coding.levels == Levels(**last.attrs):
-        return Body(body.inputs, tuple(others), last.inputs)
-    return body
 
 
 def _quantise(cpu: CpuLowering, node: Node) -> str:
