@@ -125,8 +125,9 @@ def test_a_product_of_tokens(tmp_path):
         (0.03, 3, "Identity(q)"),
         (0.03, 64, "Clip(q, low, high)"),  # torch's 7 bits
         ([0.01, 0.02, 0.03, 0.04], [100] * 4, "Cast<to=2>(q)"),
+        ([0.01, 0.02, 0.03, 0.04], [0, 90, 128, 255], "Identity(q)"),
     ],
-    ids=["plain", "clipped", "by channel"],
+    ids=["plain", "clipped", "by channel", "zero points by channel"],
 )
 def test_training_leaves_pairs_on_float_weights_that_reach_minus_128(
     scale, zero_point, between, tmp_path
@@ -156,7 +157,8 @@ def test_training_leaves_pairs_on_float_weights_that_reach_minus_128(
     onnx.save(model, path := tmp_path / "qat.onnx")
     x = 2 * torch.randn(8, 4, 16, 16, generator=torch.Generator().manual_seed(0))
     fast = cocolab.compile(path, x[:1], threads=1)
-    assert_all_in_int8(fast)
+    assert precisions(fast) == ["int8" if np.ptp(zero_point) == 0 else "float32"]
+    assert "torch" not in set(fast.explain().kernel)
     assert_same_but_for_ties(one_by_one(fast, x), by_onnxruntime(path, x))
 
 
