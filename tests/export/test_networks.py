@@ -212,3 +212,9 @@ def test_integers_and_truths_go_in_and_come_out_and_are_checked(target, compiler
         inputs[1].numpy().tofile(tmp_path / "in1")
         done = call(tmp_path, *program, *(f for n in "012" for f in ("--input", f"in{n}")))
         assert done.returncode == 1 and complaint in done.stderr
+
+
+def test_the_stored_sample_suits_a_network_that_divides_by_its_integers(tmp_path):
+    model, counts = Lambda(lambda _, x: 60 // x), torch.arange(1, 30)
+    program = exported(model, counts, tmp_path)
+    assert "in 29 of 29 places" in succeed(tmp_path, *program, "--runs", "0")

@@ -112,7 +112,7 @@ def _files(
     weights = with_margins(calls.weights)
     code = generator_version(), plan.target, plan.kernels, plan.steps.tolist(), calls.actions
     header = WeightsHeader.of(weights, repr(code))
-    given = sample_inputs(built, ranges)
+    given = sample_inputs(bound, built, ranges)
     expected, tolerance = expected_outputs(bound, built, flags, ranges, given)
     network = built, inputs, outputs, calls, header, architecture_id(bound), tolerance
     files = Sources(name, machine, flags, *network).by_file()

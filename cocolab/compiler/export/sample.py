@@ -11,6 +11,7 @@ from cocolab.compiler.calibration.comparison import as_in_int8, on_levels
 from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.quantise.ranges import InputRange, Range, Ranges, ranges_by_node
 from cocolab.compiler.stages import optimise
+from cocolab.errors import InputError
 from cocolab.graph import Graph, Node
 from cocolab.graph.interpreter import outputs_of
 from cocolab.graph.operators import run_checked, weighted_inputs
@@ -21,7 +22,7 @@ _LEAST_IN_INT8, _MOST_IN_INT8 = 0.05, 0.5
 _LAST_BITS, _TRIALS, _LEEWAY = 1e-6, 2, 2
 
 
-def sample_inputs(build: Build, ranges: Ranges) -> dict[str, Tensor]:
+def sample_inputs(bound: Graph, build: Build, ranges: Ranges) -> dict[str, Tensor]:
     """Floats in int8's range or else from 0 to 1, and indices that every embedding has."""
     generator, inputs = torch.Generator().manual_seed(0), {}
     for source, kind in zip(build.graph.inputs, build.graph.input_types, strict=True):
@@ -34,7 +35,18 @@ def sample_inputs(build: Build, ranges: Ranges) -> dict[str, Tensor]:
             usual = 256 if kind.dtype == torch.uint8 else 2
             values = torch.randint(min(limits, default=usual), kind.shape, generator=generator)
         inputs[source.name] = values.to(kind.dtype)
+    integers = {name: x for name, x in inputs.items() if x.dtype in (torch.int32, torch.int64)}
+    if integers and not _takes(bound, inputs):  # it may divide by them, or count from 1
+        return inputs | {name: torch.ones_like(x) for name, x in integers.items()}
     return inputs
+
+
+def _takes(graph: Graph, inputs: dict[str, Tensor]) -> bool:
+    try:
+        outputs_of(graph, inputs, run_checked)
+    except InputError:
+        return False
+    return True
 
 
 def _sides_picked_by(graph: Graph, name: str) -> list[int]:
