@@ -15,9 +15,9 @@ from cocolab.graph.dataflow import Dataflow
 from cocolab.graph.node import Node, TensorType, is_static
 from cocolab.graph.operators.base import Operator, broadcast_shapes
 from cocolab.graph.operators.elementwise import ELEMENTWISE
+from cocolab.graph.operators.fused import Fused
 from cocolab.graph.operators.layers import LAYERS, UNBOUNDED, WEIGHTED, weighted_inputs, windows_of
 from cocolab.graph.operators.legalised import LEGALISED, unwrapped
-from cocolab.graph.operators.loop import Loop
 from cocolab.graph.operators.movement import MOVEMENT
 from cocolab.graph.operators.reductions import REDUCTIONS
 from cocolab.graph.operators.sequences import SEQUENCES
@@ -81,7 +81,7 @@ def run_node(node: Node, values: Sequence[Any]) -> Any:
     return (onnx_calls if node.op.startswith("onnx.") else torch_calls).run(node, values)
 
 
-OPERATORS["loop"] = OPERATORS["move"] = Loop(run_node)
+OPERATORS["loop"] = OPERATORS["move"] = Fused(run_node)
 
 
 def run_checked(node: Node, values: Sequence[Any], expected: Any = None) -> Any:

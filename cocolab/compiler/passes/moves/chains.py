@@ -44,7 +44,8 @@ class Chains:
         read = [*(x for node in nodes.values() for x in node.inputs), *(p.source for p in pieces)]
         inputs, last = tuple(x for x in dict.fromkeys(read) if x not in nodes), nodes[name]
         body = Body(inputs, tuple(nodes.values()), (name,))
-        attrs = {"body": body, "pieces": tuple(pieces), "shape": self._editor.shape(name)}
+        kind = self._editor.graph.types[name]
+        attrs = {"body": body, "pieces": tuple(pieces), "shape": kind.shape, "dtype": kind.dtype}
         spelled = last.attrs.get("spelled", last.op) if len(nodes) == 1 else "move"
         return Node(name, "move", inputs, {**attrs, "spelled": spelled}, last.label)
 

@@ -1,4 +1,4 @@
-"""Several element-wise operators as one, which only the compiler's fusion makes."""
+"""Several operators as one: a `loop` of element-wise ones, or a `move`. The compiler makes them."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,8 +12,8 @@ from cocolab.graph.operators.base import Operator
 
 
 @dataclass(frozen=True)
-class Loop(Operator):
-    """Runs the operators in `body`, which all give tensors of one `shape`.
+class Fused(Operator):
+    """Runs the operators in `body`, whose result has this `shape` and `dtype`.
 
     The body names the node's inputs in their order, and its only output is the node's result.
     """
