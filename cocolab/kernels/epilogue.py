@@ -16,7 +16,7 @@ from cocolab.kernels.codes import RESTORING_COLUMNS, ROUNDING_COLUMNS, restored,
 from cocolab.kernels.dot_product import Dot, load_integers
 from cocolab.kernels.layout import Stored
 from cocolab.kernels.vector_math import Instruction, evaluated, on_levels
-from cocolab.kernels.vectors import Lanes, joined, split
+from cocolab.kernels.vectors import Lanes
 from cocolab.storage.integers import LARGEST_ACTIVATION, Levels
 
 Clamp = tuple[float, float] | None
@@ -24,8 +24,6 @@ NO_TABLE = np.zeros(0, np.float32)
 # What an operand of an activation is: the layer's own output, the tensor that is given as its
 # residual, or a constant with a number for each filter.
 Role = Literal["output", "residual", "number"]
-
-_SIDE_BY_SIDE = 4  # vectors that go through a formula at once, so that none is waited for
 
 
 class Activation(NamedTuple):
@@ -138,22 +136,20 @@ class Epilogue:
     def _activated(
         self, b: Builder, args: Any, filters: list[Int], totals: Vectors, places: Sequence[Int]
     ) -> Vectors:
+        """One vector at a time. Left to itself, LLVM would start all, and run out of registers."""
+
         def operand(number: int, f: Int, place: Int, total: Vector) -> Vector:
             if self.roles[number] == "number":
                 return b.splat(args.activation[f * len(self.roles) + number])
             if self.roles[number] == "residual":
                 return b.load(args.residual + f * args.result_stride + place)
-            return total
+            return b.opaque(total)
 
-        left = [(*where, x) for where, x in zip(product(filters, places), totals, strict=True)]
-        results: Vectors = []
-        while left:
-            count = min(_SIDE_BY_SIDE, 1 << len(left).bit_length() - 1)
-            some, left = left[:count], left[count:]
-            parts = ([operand(n, *each) for each in some] for n in range(len(self.roles)))
-            value = evaluated(self.formula, [Lanes(b, joined(b, own)) for own in parts])
-            results += split(b, value.value, count)
-        return results
+        def activated(*output: Any) -> Vector:
+            operands = [Lanes(b, operand(n, *output)) for n in range(len(self.roles))]
+            return b.opaque(evaluated(self.formula, operands).value)
+
+        return [activated(*at, x) for at, x in zip(product(filters, places), totals, strict=True)]
 
     def _with_residual(
         self, b: Builder, args: Any, filters: list[Int], totals: Vectors, places: Sequence[Int]
