@@ -33,7 +33,7 @@ from figures.networks.catalogue import NETWORKS, YOLOX_FILE, Example, network_of
 THREADS = (1, 2)
 SHARE, HIGHEST_RATE = 1 / 3, 12.0
 PATTERNS_RATE = 9 / 4
-OPSETS = (20,)
+OPSETS = (20, 23)  # the second has attention and norms as single operators. The quicker counts
 HEADINGS = (
     *("Network", "GFLOPs", "Rows in torch", "ONNX Runtime", "cocolab", "Lead"),
     *("Rate", "Work left", "cocolab, pruned", "Lead"),
@@ -79,14 +79,15 @@ def onnx_files(name: str, network: nn.Module, example: Example) -> Iterator[Path
         return
     source = f"{network} {version('torch')} {version('transformers')}"
     digest = digest_of(source, [*network.state_dict().values(), *example])
-    for opset in OPSETS:
+    is_traced = name == "swin"  # torch's newer exporter fails on a view in its attention
+    for opset in OPSETS[: 1 if is_traced else None]:
         path = cache_folder("rivals") / f"{name}-{digest}-{opset}.onnx"
         if not path.exists():
             make_folder(path.parent)
             unfinished = path.with_suffix(".part")
             settings = {"opset_version": opset, "external_data": False, "verbose": False}
-            with quietly():  # torch's newer exporter fails on a view in Swin's attention
-                torch.onnx.export(network, example, unfinished, dynamo=name != "swin", **settings)
+            with quietly():
+                torch.onnx.export(network, example, unfinished, dynamo=not is_traced, **settings)
             unfinished.replace(path)
         yield path
 
