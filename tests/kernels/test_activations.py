@@ -6,6 +6,8 @@ from torch import nn
 from torch.nn import functional
 
 import cocolab
+from cocolab.kernels.convolution.broadcast.method import BroadcastMethod
+from tests.emulation import needs_emulator, run_emulated
 from tests.support import Lambda, assert_all_match, assert_matches, with_patterns
 
 
@@ -82,3 +84,13 @@ def test_a_formula_that_is_not_monotonic_comes_after_the_pool(side):
     model = two_layers(lambda m, x: m.b(torch.max_pool2d(m.a(x), 2).abs() * 3))
     x = torch.randn(1, 6, side, side)
     assert_matches(cocolab.compile(model, x)(x), model(x))
+
+
+@needs_emulator
+def test_under_emulation(tmp_path, monkeypatch):
+    monkeypatch.setattr(BroadcastMethod, "time", lambda *_: 0)
+    model = nn.Sequential(nn.Conv2d(40, 48, 3, padding=1, stride=2), nn.SiLU()).eval()
+    x = torch.randn(1, 40, 5, 5)
+    fast = cocolab.compile(model, x, target="neon")
+    assert (fast.layers[0].schedule.method, steps_of_loops(fast)) == ("float_broadcast", [0])
+    assert_matches(run_emulated(fast.build.plan, x, tmp_path), model(x))

@@ -163,6 +163,22 @@ def test_a_loop_writes_codes(samples, dot_target):
     assert torch.equal(answer(cpu, build, x), forward(model, x, rounded))
 
 
+@pytest.mark.parametrize("lanes_hold_filters", [False, True])
+def test_an_activation_comes_after_the_clamp_and_before_the_codes(lanes_hold_filters, monkeypatch):
+    monkeypatch.setattr(IntegerBroadcastMethod, "time", lambda *_: 1e12 * (not lanes_hold_filters))
+    layers = {"first": nn.Conv2d(66, 18, 1), "last": nn.Conv2d(18, 3, 1)}
+
+    def forward(m, x, rounded=lambda x: x):
+        return m.last(rounded(1 - m.first(rounded(x)).relu().floor() * 2))
+
+    model = Lambda(forward, **{name: whole(layer) for name, layer in layers.items()})
+    x = torch.randn(1, 66, 9, 7)
+    cpu, build = built(model, x)
+    assert (build.layers[0].schedule.method == "broadcast") == lanes_hold_filters
+    assert [row.steps for row in build.rows if row.kernel == "loop"] == [0]
+    assert torch.equal(answer(cpu, build, x), forward(model, x, rounded))
+
+
 @needs_emulator
 @pytest.mark.parametrize("name", ["neon", "neon-dot"])
 def test_under_emulation(name, tmp_path):
