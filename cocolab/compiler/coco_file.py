@@ -10,7 +10,8 @@ compiler's own checks again before any code runs.
 
 Version 2 adds int8: weights as codes with a scale for each filter, and the layers' ranges.
 Version 3 adds the inputs' ranges, gains for channels in both weights and ranges, and the layers
-that stay in float32. A float32 network needs none of these, and is written as version 1.
+that stay in float32. It also adds two traces, which come last, for a model that generates text.
+A network that needs none of these is written as version 1.
 """
 
 import contextlib
@@ -29,6 +30,7 @@ import torch
 from torch import Tensor
 
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.generation.tracing import MOST_POSITIONS, Traces
 from cocolab.compiler.opencl.device import DeviceError
 from cocolab.compiler.passes.quantise.ranges import (
     NO_RANGES,
@@ -61,7 +63,7 @@ from cocolab.support.files import write_whole
 from cocolab.zoo import ModelCard
 
 MAGIC = b"\x89COCO\r\n\n"
-VERSIONS = {"float32": 1, "int8": 3}
+_NEWEST = 3
 MOST_EXPANDED_BYTES = 2**33
 _HEADER_BYTES = len(MAGIC) + 4 + hashlib.sha256().digest_size
 _DESCRIPTION, _SHIFTS, _GAINS = "description", "shifts", "gains"
@@ -75,16 +77,19 @@ class Contents(NamedTuple):
     flags: Flags
     card: ModelCard
     ranges: Ranges = NO_RANGES
+    decoding: Traces | None = None
 
 
 def write(path: Path, contents: Contents) -> None:
     is_int8 = contents.flags.precision == "int8"
     ranges = contents.ranges
     whole = with_whole_weights if is_int8 else partial(fold_constants, weights=False)
-    traces = list(map(whole, contents.traces))
+    decoding = contents.decoding
+    originals = [*contents.traces, *(decoding.graphs if decoding else ())]
+    traces = list(map(whole, originals))
     pool: list[Tensor | Rounded] = []  # the traces share their weights
     graphs, dtypes = [], dict[int, torch.dtype]()
-    for trace, given in zip(traces, contents.traces, strict=True):
+    for trace, given in zip(traces, originals, strict=True):
         keys = _keys_of(given, contents.flags) if is_int8 else {}
         rounded = {name: ranges.weights[key] for name, key in keys.items() if key in ranges.weights}
         numbers = {n: _number_in(pool, rounded.get(n, t)) for n, t in trace.constants.items()}
@@ -116,10 +121,12 @@ def write(path: Path, contents: Contents) -> None:
     if is_int8:
         entries, vectors = _encoded_ranges(ranges)
         description, arrays = description | entries, arrays | vectors
+    if decoding:
+        description["decoding"] = [len(decoding.graphs), *decoding[1:]]
     text = json.dumps(description, separators=(",", ":"))
     arrays[_DESCRIPTION] = torch.frombuffer(bytearray(text.encode()), dtype=torch.uint8)
     body = safetensors.torch.save(arrays)
-    version = VERSIONS[flags["precision"]].to_bytes(4, "little")
+    version = (_NEWEST if is_int8 or decoding else 1).to_bytes(4, "little")
     write_whole(path, MAGIC, version, hashlib.sha256(body).digest(), body)
 
 
@@ -149,7 +156,12 @@ def read(path: Path) -> Contents:
                 ranges = _upgraded_ranges(description, arrays, weights, traces, types, flags)
             else:
                 ranges = _decoded_ranges(description, arrays, weights)
-        return Contents(traces, types, flags, card, ranges)
+        if "decoding" not in description:
+            return Contents(traces, types, flags, card, ranges)
+        count, positions, vocabulary, settings = description["decoding"]
+        require(count == 2 and 0 < positions <= MOST_POSITIONS, "its part for generating is odd")
+        decoding = Traces(traces[-count:], int(positions), int(vocabulary), dict(settings))
+        return Contents(traces[:-count], types, flags, card, ranges, decoding)
 
 
 @contextlib.contextmanager
@@ -179,10 +191,10 @@ def _checked_body(path: Path) -> tuple[int, bytes]:
     version, checksum = header[len(MAGIC) :][:4], header[len(MAGIC) + 4 :]
     if checksum != hashlib.sha256(body).digest():
         raise FormatError(f"{path} is cut off or corrupt: its checksum is wrong. Copy it again.")
-    number, newest = int.from_bytes(version, "little"), max(VERSIONS.values())
-    if not 1 <= number <= newest:
+    number = int.from_bytes(version, "little")
+    if not 1 <= number <= _NEWEST:
         raise FormatError(
-            f"{path} has format version {number}, and this cocolab reads up to {newest}. "
+            f"{path} has format version {number}, and this cocolab reads up to {_NEWEST}. "
             "Upgrade cocolab, or copy the file again if it may be corrupt."
         )
     return number, body

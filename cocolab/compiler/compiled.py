@@ -1,5 +1,6 @@
 """`compile`, `load`, and the compiled network that they give."""
 
+import contextlib
 import os
 from dataclasses import replace
 from pathlib import Path
@@ -68,6 +69,17 @@ class Compiled:
         if all(isinstance(value, np.ndarray) for value in given.values()):
             return pytree.tree_map_only(Tensor, as_array, result)
         return result
+
+    def generate(self, *args: Any, **options: Any) -> Any:
+        """Continue a text, as `generate` does on the causal model of `transformers` that this was.
+
+        The first call compiles two plans, which then serve every length.
+        """
+        avoid_lost_threads()
+        decoder = self._variants.decoder()
+        from cocolab.compiler.generation.generating import Generator  # transformers is optional
+
+        return Generator(decoder).continued(*args, **options)
 
     def explain(self, *, timed: bool = False) -> "pd.DataFrame":
         """Give a row for each layer at the example's shape: its kernel, FLOPs and stored bytes.
@@ -151,8 +163,11 @@ class Compiled:
         avoid_lost_threads()
         traces = self._variants.most_general(self._example)
         flags = replace(self.flags, tune=0)
-        ranges = self._variants.ranges
-        contents = coco_file.Contents(traces, self._example, flags, describe(self), ranges)
+        contents = coco_file.Contents(
+            traces, self._example, flags, describe(self), self._variants.ranges
+        )
+        with contextlib.suppress(InputError):  # most networks do not generate
+            contents = contents._replace(decoding=self._variants.decoding())
         coco_file.write(_as_path(path), contents)
 
     def export(
@@ -300,7 +315,9 @@ def load(path: str | os.PathLike[str], **flags: Any) -> Compiled:
         _require_its_calibration(path, contents.flags, settings)
     ranges = contents.ranges if settings.precision == "int8" else NO_RANGES
     with coco_file.blaming(Path(path)):
-        variants = Variants(contents.traces, settings, None, ranges=ranges)
+        variants = Variants(
+            contents.traces, settings, None, ranges=ranges, decoding=contents.decoding
+        )
         return Compiled(variants, contents.example, settings, contents.card)
 
 

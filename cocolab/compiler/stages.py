@@ -20,6 +20,7 @@ from cocolab.compiler.passes.legalise.sequences import (
     without_recurrent_calls,
     without_unread_tokens,
 )
+from cocolab.compiler.passes.legalise.sequences.caches import with_rotary_attention
 from cocolab.compiler.passes.moves import join_moves
 from cocolab.compiler.passes.quantise.ranges import NO_RANGES, Ranges
 from cocolab.compiler.passes.quantise.weights import with_rounded_weights
@@ -99,6 +100,7 @@ PASSES = [
     Pass("round_weights", lambda c: c.flags.precision == "int8", _round_weights),
     Pass("read_qdq", _always, lambda graph, _: without_needless_roundings(with_roundings(graph))),
     Pass("fold_constants", _always, lambda graph, _: fold_constants(graph, integers=True)),
+    Pass("fuse_rotary", _for_sequences, lambda graph, _: with_rotary_attention(graph)),
     Pass("legalise_signals", _for_sequences, lambda graph, _: signals_as_pictures(graph)),
     Pass("simplify", lambda c: c.flags.simplify, _simplify),
     Pass("remove_dead_channels", lambda c: c.flags.simplify, _remove_dead_channels),

@@ -15,6 +15,8 @@ from torch import Tensor, nn
 from cocolab.compiler.backend import Build
 from cocolab.compiler.batch_splitting import gains_by_parts, keeps_samples_apart
 from cocolab.compiler.flags import Flags
+from cocolab.compiler.generation.decoder import Decoder
+from cocolab.compiler.generation.tracing import Traces, traces_of
 from cocolab.compiler.passes.quantise.ranges import NO_RANGES, Ranges
 from cocolab.compiler.passes.widening import narrowed, needs_widening, widened
 from cocolab.compiler.stages import backend_for, build
@@ -121,6 +123,7 @@ class Variants:
         example: Tensors | None = None,
         ranges: Ranges = NO_RANGES,
         kernel: UserKernel | None = None,
+        decoding: Traces | None = None,
     ) -> None:
         self.traces, self._flags, self._module = traces, flags, module
         self.ranges, self.kernel = ranges, kernel
@@ -129,13 +132,16 @@ class Variants:
         self._variants: dict[tuple[Graph, Types], Variant] = {}
         self._runners: dict[Types, Runner] = {}
         self._weights = WeightCache()
+        self._decoding = decoding
+        self._decoder: Decoder | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
         """Copy or pickle all but the machine code and addresses, which the copy makes anew."""
+        settings = self.ranges, self.kernel, self._decoding
         example = {"_values": self._values, "_types": self._types}
         return (
             Variants,
-            (self.traces, self._flags, self._module, None, self.ranges, self.kernel),
+            (self.traces, self._flags, self._module, None, *settings),
             example,
         )
 
@@ -156,6 +162,19 @@ class Variants:
         with EXCLUSIVE:
             make = partial(self._new_runner, types, self._flags.tune)
             return cached(self._runners, types, make, size=KEPT_VARIANTS)
+
+    def decoding(self) -> Traces:
+        """The traces that generate text. They are made on first use."""
+        with EXCLUSIVE:
+            self._decoding = self._decoding or traces_of(self._module)
+            return self._decoding
+
+    def decoder(self) -> Decoder:
+        with EXCLUSIVE:
+            flags = replace(self._flags, tune=0)
+            make = partial(build, flags=flags, cache=self._weights, ranges=self.ranges)
+            self._decoder = self._decoder or Decoder(self.decoding(), flags, make)
+            return self._decoder
 
     def reports(self) -> list[Report]:
         return [v.build.tuning for v in self._variants.values() if v.build.tuning.searched]

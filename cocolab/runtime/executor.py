@@ -118,6 +118,8 @@ class Executor:
                     raise OutOfRange("an integer of 2**24 or more, or an index outside its axis")
             elif isinstance(action, Node):
                 values[action.name] = run_checked(action, [values[name] for name in action.inputs])
+            elif action.by_address:
+                workspace.views[action].view(np.int64)[0] = values[action.name].data_ptr()
             elif action.inward:
                 array = checked_array(action.name, action.shape, values[action.name])
                 self._copy_in(action.name, array, workspace.views[action])

@@ -27,6 +27,7 @@ class Transfer:
     shape: Shape
     inward: bool
     dtype: torch.dtype = torch.float32  # outside the arena
+    by_address: bool = False  # only its address goes in, and the kernels change it where it lies
 
 
 # A `Node` is run by torch, and a `range` is a run of steps that the walker takes in one call.

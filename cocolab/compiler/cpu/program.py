@@ -64,6 +64,13 @@ class CpuProgram(Program[Step | Transfer]):
         plain = Layout.plain(self._shape(name))
         return (name, plain) in self._made or (self._stored.get(name), plain) in self._conversions
 
+    def address(self, name: str) -> Stored:
+        """Two floats' room in the arena that say where a tensor lies outside it."""
+        if name not in self._stored:
+            buffer = self.new(name, Layout.plain((2,))).buffer
+            self.append(Transfer(name, buffer, (2,), inward=True, by_address=True))
+        return self._stored[name]
+
     def layout_of(self, name: str) -> Layout:
         """The value's layout, as it would be for floats."""
         if name in self._moves:

@@ -16,8 +16,8 @@ from cocolab.errors import InputError
 from cocolab.support.torch_private import pytree
 
 CACHE_AS_INPUT = (
-    "A cache (past_key_values) cannot be an input, as each new token would need a new plan. Give "
-    "the whole sequence, or hand the cache that it returns to the torch model."
+    "A cache (past_key_values) cannot be an input. Give the whole sequence, or to continue a text, "
+    "call `generate` on the compiled network."
 )
 
 
@@ -66,6 +66,11 @@ def _is_a(value: object, module: str, name: str) -> bool:
 
 def is_cache(value: object) -> bool:
     return _is_a(value, "cache_utils", "Cache")
+
+
+def is_causal_model(module: Any) -> bool:
+    is_model = _is_a(module, "modeling_utils", "PreTrainedModel")
+    return is_model and module.can_generate() and not module.config.is_encoder_decoder
 
 
 def origin_of(value: Any) -> Origin | None:

@@ -14,6 +14,7 @@ from torch.nn import functional
 from cocolab.graph.dataflow import Dataflow
 from cocolab.graph.node import Node, Shape
 from cocolab.graph.operators.base import Operator, nonzeros, require
+from cocolab.graph.operators.cached_attention import CachedAttention
 
 
 class Cell(NamedTuple):
@@ -124,5 +125,6 @@ class Normalise(Operator):
 SEQUENCES: dict[str, Operator] = {
     "recurrence": Recurrence(),
     "attention": Attention(),
+    "cached_attention": CachedAttention(),
     "normalise": Normalise(),
 }
