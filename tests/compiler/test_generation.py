@@ -3,6 +3,7 @@
 import copy
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from pathlib import Path
 
 import pytest
 import torch
@@ -121,6 +122,13 @@ def test_it_generates_after_save_and_load(tmp_path):
     loaded = copy.deepcopy(cocolab.load(tmp_path / "net.coco"))
     assert_generates_alike(model, loaded, prompts(5, 40), max_new_tokens=6)
     assert_matches(loaded(**prompts(9)).logits, model(**prompts(9)).logits)
+
+
+def test_a_stored_file_still_generates():
+    """It holds a tiny GPT-2, and these are the tokens that torch gave."""
+    loaded = cocolab.load(Path(__file__).parents[1] / "formats" / "version-3-generating.coco")
+    tokens = loaded.generate(torch.tensor([[5, 6, 7]]), max_new_tokens=6)
+    assert tokens.tolist() == [[5, 6, 7, 23, 23, 23, 23, 5, 23]]
 
 
 def test_int8_generates_with_the_logits_that_it_scores_with(tmp_path):

@@ -96,7 +96,8 @@ class Generator(transformers.PreTrainedModel, transformers.GenerationMixin):
             cache.rows, cache.lengths, input_ids.tolist(), mask.tolist(), places, strict=True
         )
         logits = [self._row(*row, logits_to_keep) for row in rows]
-        return CausalLMOutputWithPast(**{"logits": torch.stack(logits), _CACHE: cache})
+        fields: dict[str, Any] = {"logits": torch.stack(logits), _CACHE: cache}
+        return CausalLMOutputWithPast(**fields)
 
     def _row(
         self,

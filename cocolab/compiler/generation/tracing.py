@@ -84,7 +84,11 @@ def _plain_attention(model: Any) -> Iterator[None]:
 def _attention(_: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Any, **options: Any) -> Any:
     if any(x is not None for x in (mask, options.get("softcap"), options.get("s_aux"))):
         raise InputError("its attention has a bias, a cap on its scores, or sinks.")
-    settings = {"is_causal": True, "enable_gqa": True, "scale": options.get("scaling")}
+    settings: dict[str, Any] = {
+        "is_causal": True,
+        "enable_gqa": True,
+        "scale": options.get("scaling"),
+    }
     return functional.scaled_dot_product_attention(q, k, v, **settings).transpose(1, 2), None
 
 

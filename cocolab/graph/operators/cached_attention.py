@@ -31,7 +31,7 @@ class CachedAttention(Operator):
         _, heads, times, features = keys
         are_alike = keys == values == (1, heads, *queries[2:]) and queries[0] == 1
         require(are_alike and queries[1] % heads == 0, "its keys do not suit its queries")
-        has_room = cache == cache_shape(*cache[:2], heads, features) and span == (2,)
+        has_room = cache == cache_shape(cache[0], cache[1], heads, features) and span == (2,)
         require(has_room and 0 <= node.attrs["depth"] < cache[1], "its layers differ in width")
         require(rotary in ([], [(1, 1, times, features)] * 2), "its rotary tables differ")
         return queries

@@ -7,6 +7,7 @@ their scores need no sum across a vector. Rotary embeddings are applied on the w
 
 import math
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -162,12 +163,20 @@ def cached_attention_steps(
 ) -> list[Step]:
     """`places` are the operator's inputs, and `shapes` those of its queries and its cache."""
     (_, heads, times, features), (_, *page) = shapes
-    is_rotary, tables = len(places) > 5, (places[5:] or places[:2])
-    shared = *places[:5], *tables, result, np.array([scale], np.float32)
-    sizes = depth * math.prod(page[1:]), math.prod(page), times, heads // page[1]
+    queries, keys, values, span, cache, *rotary = places
+    cos, sin = rotary or (queries, queries)
+    arguments = partial(
+        CacheArguments,
+        *(queries, keys, values, span, cache, cos, sin, result),
+        scale=np.array([scale], np.float32),
+        layer_start=depth * math.prod(page[1:]),
+        page_floats=math.prod(page),
+        times=times,
+        heads_for_a_key=heads // page[1],
+    )
     scratch, steps = features + ceil_div(positions, PAGE) * PAGE, []
     for kernel, own_heads, work in ((Remember, page[1], 1), (Attend, heads, _USUAL_CONTEXT)):
         chunks, chunk_tasks = share_out(own_heads * times, work * features // 4, threads)
-        arguments = CacheArguments(*shared, *sizes, own_heads * times, chunk_tasks)
-        steps.append(Step(kernel(features, is_rotary), arguments, chunks, scratch))
+        own = arguments(tasks=own_heads * times, chunk_tasks=chunk_tasks)
+        steps.append(Step(kernel(features, bool(rotary)), own, chunks, scratch))
     return steps

@@ -89,6 +89,14 @@ def product_step(
         for (n, (left, right)), top, col in product(enumerate(starts), tops, panels)
     ]
     chunks, chunk_tasks = share_out(len(tasks), height * terms * ceil_div(width, lanes), threads)
-    tables = np.array(tasks, np.int64), row_stride, term_stride, terms, cols
-    arguments = ProductArguments(*places, *tables, len(tasks), chunk_tasks)
+    arguments = ProductArguments(
+        *places,
+        tasks=np.array(tasks, np.int64),
+        row_stride=row_stride,
+        term_stride=term_stride,
+        terms=terms,
+        cols=cols,
+        task_count=len(tasks),
+        chunk_tasks=chunk_tasks,
+    )
     return Step(Product(width, terms > LONGEST_PLAIN_SUM), arguments, chunks, terms * width)
