@@ -89,6 +89,15 @@ def test_samples_that_meet_are_run_together(mixing, tmp_path):
     assert_as_onnxruntime(fast, path, x=normal(4, 4))
 
 
+def test_the_places_of_maxima_count_through_the_batch(tmp_path):
+    text = """(float[batch, 3, 4, 4] x) => (float[batch, 2, 3, 3] y, int64[batch, 2, 3, 3] places) {
+        a = Conv(x, w)
+        y, places = MaxPool<kernel_shape = [2, 2]>(a)
+    }"""
+    path = written(tmp_path, text, w=normal(2, 3, 1, 1))
+    assert_as_onnxruntime(cocolab.compile(path, normal(1, 3, 4, 4)), path, x=normal(3, 3, 4, 4))
+
+
 def test_a_batch_runs_whole_if_parts_would_gain_nothing_or_change_bits():
     x = torch.randn(40, 5)
     assert not runs_in_parts(cocolab.compile(Lambda(lambda m, x: x * 2 + 1), x), x)

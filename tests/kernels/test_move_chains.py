@@ -201,3 +201,15 @@ def test_a_chain_is_one_step_or_none(between, steps):
     fast = cocolab.compile(model, x := torch.randn(1, 2, 16, 16))
     assert_all_match(fast(x), model(x))
     assert moves_in(fast) == steps + 2  # and one on the way in, and one out
+
+
+def test_a_resize_of_a_signal_or_a_volume_picks_the_neighbours_that_torch_does():
+    def resized(m, x):  # at these sizes torch picks others in float64
+        modes = {"nearest": 82, "nearest-exact": 41}
+        signals = [F.interpolate(x[:, :, 0, 0], size, mode=mode) for mode, size in modes.items()]
+        return *signals, F.interpolate(x, (82, 3, 94))
+
+    model, x = Lambda(resized), torch.randn(1, 2, 4, 2, 4)
+    fast = cocolab.compile(model, x)
+    assert "torch" not in set(fast.explain().kernel)
+    assert all(map(torch.equal, fast(x), model(x)))

@@ -42,7 +42,9 @@ LEGALISERS = [
     ),
     Legaliser(scans.SCANS, scans.is_scan, scans.as_scan),
     Legaliser(lookups.LOOKUPS, lookups.is_lookup, lookups.as_gather),
-    Legaliser(pools.POOLS, reductions.is_of_floats, pools.as_pool, by_sample=True),
+    Legaliser(pools.TORCH_POOLS, reductions.is_of_floats, pools.as_pool, by_sample=True),
+    # The indices that ONNX's MaxPool may give count through the batch.
+    Legaliser(pools.ONNX_POOLS, reductions.is_of_floats, pools.as_pool),
     Legaliser(reductions.NORMALISATIONS, reductions.is_of_floats, reductions.as_normalisation),
     Legaliser(norms.NORMS, reductions.is_of_floats, norms.as_reductions),
     Legaliser(

@@ -10,16 +10,16 @@ from cocolab.graph.calls.references.sliding import Sliding
 from cocolab.graph.windows import Window
 
 # The kind of each, and how many axes it has. In ONNX those are all but the first two.
-POOLS: dict[str, tuple[str, int | None]] = {
-    **{
-        f"aten.{name.format(axes)}.default": (kind, axes)
-        for kind, names in (
-            ("max", ("max_pool{}d", "max_pool{}d_with_indices", "adaptive_max_pool{}d")),
-            ("mean", ("avg_pool{}d", "adaptive_avg_pool{}d", "_adaptive_avg_pool{}d")),
-        )
-        for name in names
-        for axes in (1, 2, 3)
-    },
+TORCH_POOLS: dict[str, tuple[str, int | None]] = {
+    f"aten.{name.format(axes)}.default": (kind, axes)
+    for kind, names in (
+        ("max", ("max_pool{}d", "max_pool{}d_with_indices", "adaptive_max_pool{}d")),
+        ("mean", ("avg_pool{}d", "adaptive_avg_pool{}d", "_adaptive_avg_pool{}d")),
+    )
+    for name in names
+    for axes in (1, 2, 3)
+}
+ONNX_POOLS: dict[str, tuple[str, int | None]] = {
     "onnx.MaxPool": ("max", None),
     "onnx.AveragePool": ("mean", None),
     "onnx.LpPool": ("sum", None),
@@ -30,7 +30,7 @@ def as_pool(editor: Editor, node: Node) -> str | None:
     if not editor.are_floats(node.name):  # as the places of the maxima are not
         return None
     call, _ = editor.call_behind(node)
-    (kind, axes), attrs, (x,) = POOLS[call.op], call.attrs, call.inputs
+    (kind, axes), attrs, (x,) = (TORCH_POOLS | ONNX_POOLS)[call.op], call.attrs, call.inputs
     windows = _in_torch(attrs, axes) if axes else _in_onnx(attrs, editor.shape(x)[2:])
     if any(min(window.before, window.after) < 0 for window in windows):
         return None

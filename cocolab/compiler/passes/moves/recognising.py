@@ -15,6 +15,7 @@ from cocolab.graph.operators.movement import as_python_index
 from cocolab.graph.pieces import WRITE, Piece, offsets_of, strides_of
 
 _MOST_PROBED = 2**26  # elements, which take about 50 bytes each for a moment
+_FIRST_NUMBER = 2**23  # from here on, an integer's bits are those of a normal float32
 
 
 def as_a_move(editor: Editor, node: Node) -> tuple[Node, list[Piece]] | None:
@@ -110,19 +111,22 @@ def _number(editor: Editor, node: Node, value: Any) -> str:
 
 
 def _probed(editor: Editor, node: Node) -> list[Piece]:
-    """Run a call on its elements' numbers, and see where they land. None land if it is no move."""
+    """Run a call on its elements' numbers, and see where they land. None land if it is no move.
+
+    The numbers travel as the bits of float32s, since a resize of float64s picks other neighbours.
+    """
     graph, result = editor.graph, editor.graph.types[node.name]
     data = data_moved_by(graph, node)
     sizes = [graph.types[name].size for name in data]
     if not data or max(sum(sizes), result.size) > _MOST_PROBED:
         return []
-    firsts = np.cumsum([1, *sizes]).tolist()  # 0 is left for the zeros that it writes
-    numbers = {
-        name: torch.arange(first, first + size, dtype=torch.float64).view(editor.shape(name))
-        for name, first, size in zip(data, firsts, sizes, strict=False)
-    }
-    values = [numbers[name] if name in numbers else graph.constants[name] for name in node.inputs]
-    landed = run_checked(node, values).flatten().long().numpy()
+    firsts = np.cumsum([_FIRST_NUMBER, *sizes]).tolist()  # below lie the zeros that it writes
+    values = dict(graph.constants)
+    for name, first, size in zip(data, firsts, sizes, strict=False):
+        numbers = torch.arange(first, first + size, dtype=torch.int32)
+        values[name] = numbers.view(torch.float32).view(editor.shape(name))
+    moved = run_checked(node, [values[name] for name in node.inputs])
+    landed = moved.flatten().view(torch.int32).long().numpy()
     sources, pieces = np.searchsorted(firsts, landed, side="right"), []
     for number in np.flatnonzero(np.bincount(sources)):
         name = data[number - 1] if number else _number(editor, node, 0)
