@@ -62,6 +62,22 @@ class Piece:
         """All of a tensor, left where it is."""
         return cls.between(source, offsets_of(shape), offsets_of(shape))
 
+    @classmethod
+    def marked(cls, source: str, reads: np.ndarray, is_marked: np.ndarray) -> "Piece":
+        """The marked elements of a result, given a tensor of where each is read."""
+        shape, factors = reads.shape, []
+        # An axis whose lines all step alike is a factor, and then only their starts are listed.
+        for axis, writes in enumerate(offsets_of(shape)):
+            if not (is_marked == is_marked.take([0], axis)).all():
+                continue
+            lines = np.moveaxis(reads, axis, -1)[is_marked.take(0, axis)]
+            steps = lines - lines[:, :1]
+            if (steps == steps[0]).all():
+                factors.append(np.stack([steps[0], writes]))
+                reads, is_marked = reads.take([0], axis), is_marked.take([0], axis)
+        rest = np.stack([reads[is_marked], np.ravel_multi_index(is_marked.nonzero(), shape)])
+        return cls.of(source, *factors, rest).by_axes(WRITE, shape)
+
     @property
     def size(self) -> int:
         return math.prod(factor.shape[1] for factor in self.factors)

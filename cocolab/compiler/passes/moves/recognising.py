@@ -1,6 +1,7 @@
 """Finds the nodes that only move elements, and says where each element goes."""
 
 from dataclasses import replace
+from itertools import pairwise
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,9 @@ from cocolab.graph import Node, TensorType
 from cocolab.graph.node import Shape
 from cocolab.graph.operators import run_checked
 from cocolab.graph.operators.movement import as_python_index
-from cocolab.graph.pieces import WRITE, Piece, offsets_of, strides_of
+from cocolab.graph.pieces import Piece, offsets_of, strides_of
 
-_MOST_PROBED = 2**26  # elements, which take about 50 bytes each for a moment
+_MOST_PROBED = 2**26  # elements, which take about 30 bytes each for a moment
 _FIRST_NUMBER = 2**23  # from here on, an integer's bits are those of a normal float32
 
 
@@ -121,16 +122,14 @@ def _probed(editor: Editor, node: Node) -> list[Piece]:
     if not data or max(sum(sizes), result.size) > _MOST_PROBED:
         return []
     firsts = np.cumsum([_FIRST_NUMBER, *sizes]).tolist()  # below lie the zeros that it writes
-    values = dict(graph.constants)
-    for name, first, size in zip(data, firsts, sizes, strict=False):
-        numbers = torch.arange(first, first + size, dtype=torch.int32)
-        values[name] = numbers.view(torch.float32).view(editor.shape(name))
-    moved = run_checked(node, [values[name] for name in node.inputs])
-    landed = moved.flatten().view(torch.int32).long().numpy()
-    sources, pieces = np.searchsorted(firsts, landed, side="right"), []
-    for number in np.flatnonzero(np.bincount(sources)):
-        name = data[number - 1] if number else _number(editor, node, 0)
-        writes = np.flatnonzero(sources == number)
-        pairs = np.stack([landed[writes] - [0, *firsts][number], writes])
-        pieces.append(Piece.of(name, pairs).by_axes(WRITE, result.shape))
-    return pieces
+    numbers = {
+        name: torch.arange(*ends, dtype=torch.int32).view(torch.float32).view(editor.shape(name))
+        for name, ends in zip(data, pairwise(firsts), strict=True)
+    }
+    values = [numbers[name] if name in numbers else graph.constants[name] for name in node.inputs]
+    landed = np.atleast_1d(run_checked(node, values).view(torch.int32).numpy())
+    return [
+        Piece.marked(name or _number(editor, node, 0), landed - first, is_its)
+        for name, (first, end) in zip([None, *data], pairwise([0, *firsts]), strict=True)
+        if (is_its := (first <= landed) & (landed < end)).any()
+    ]
