@@ -170,6 +170,8 @@ class Variants:
             return self._decoding
 
     def decoder(self) -> Decoder:
+        if self._decoder is not None:  # without waiting for another thread's compilation
+            return self._decoder
         with EXCLUSIVE:
             flags = replace(self._flags, tune=0)
             make = partial(build, flags=flags, cache=self._weights, ranges=self.ranges)

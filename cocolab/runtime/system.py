@@ -1,11 +1,12 @@
 """What differs from one operating system to the next."""
 
+import contextlib
 import ctypes
 import gc
 import os
 import platform
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cache
 
 import torch
@@ -30,6 +31,29 @@ def avoid_lost_threads() -> None:
     """
     if os.getpid() != _IMPORTED_BY and torch.get_num_threads() > 1:
         torch.set_num_threads(1)
+
+
+@cache
+def _openmp_setter() -> Callable[[int], object]:
+    """`omp_set_num_threads` of the library that torch is linked to, where it can be found."""
+    try:
+        return ctypes.CDLL(torch._C.__file__).omp_set_num_threads
+    except (OSError, AttributeError):
+        return lambda _: None
+
+
+@contextlib.contextmanager
+def torch_on_this_thread() -> Iterator[None]:
+    """Wake none of torch's threads, which would go on spinning on the cores that kernels need.
+
+    Unlike `torch.set_num_threads`, it changes nothing for the program's other threads.
+    """
+    usual = torch.get_num_threads()
+    _openmp_setter()(1)
+    try:
+        yield
+    finally:
+        _openmp_setter()(usual)
 
 
 def return_free_memory() -> None:

@@ -100,6 +100,43 @@ def test_a_returned_cache_continues_a_conversation():
     assert torch.equal(found, model.generate(**batch))
 
 
+def test_a_cache_outlives_an_error():
+    """The first row has taken its tokens when the second is refused."""
+    model, fast = pair()
+    options = {"max_new_tokens": 3, "pad_token_id": 0, "return_dict_in_generate": True}
+    first = fast.generate(**prompts(6, 6), **options)
+    ids = torch.cat([first.sequences, prompts(5, 5)["input_ids"]], 1)
+    options |= {"attention_mask": torch.ones_like(ids), "output_logits": True}
+    wrong = ids.clone()
+    wrong[1, -1] = 50
+    with pytest.raises(InputError, match="holds 50"):
+        fast.generate(wrong, past_key_values=first.past_key_values, **options)
+    found = fast.generate(ids, past_key_values=first.past_key_values, **options)
+    assert_matches(torch.stack(found.logits), torch.stack(model.generate(ids, **options).logits))
+
+
+def test_torchs_threads_sleep_meanwhile_and_only_for_the_caller():
+    usual, seen = torch.get_num_threads(), []
+
+    def look(_, scores):
+        with ThreadPoolExecutor(1) as pool:
+            seen.append((torch.get_num_threads(), pool.submit(torch.get_num_threads).result()))
+        return scores
+
+    torch.set_num_threads(2)
+    try:
+        pair()[1].generate(**prompts(3), max_new_tokens=1, logits_processor=[look])
+        assert (seen, torch.get_num_threads()) == ([(1, 2)], 2)
+    finally:
+        torch.set_num_threads(usual)
+
+
+def test_bfloat16_generates_in_float32_even_without_fast_math():
+    model = model_of("Qwen3ForCausalLM", **LLAMA | {"num_hidden_layers": 1}, head_dim=20).bfloat16()
+    fast = cocolab.compile(model, prompts(5), fast_math=False)
+    assert_generates_alike(model.float(), fast, prompts(3, 45), max_new_tokens=4)
+
+
 def test_no_length_compiles_anything(monkeypatch):
     fast = pair()[1]
     fast.generate(**prompts(2), max_new_tokens=1)
@@ -164,6 +201,11 @@ def test_what_it_cannot_take_is_named(batch, options, complaint):
         pair()[1].generate(**batch, **{"max_new_tokens": 2, **options})
 
 
+def test_an_input_that_the_plans_lack_is_not_ignored():
+    with pytest.raises(ValueError, match="token_type_ids"):
+        pair("GPT2LMHeadModel")[1].generate(**prompts(3), token_type_ids=torch.ones(1, 3).long())
+
+
 def test_a_sliding_window_limits_the_length():
     model = model_of("MistralForCausalLM", **LLAMA | {"num_hidden_layers": 1}, sliding_window=40)
     fast = cocolab.compile(model, prompts(5))
@@ -172,12 +214,17 @@ def test_a_sliding_window_limits_the_length():
         fast.generate(**prompts(35), max_new_tokens=7)
 
 
-def test_a_model_with_other_attention_is_refused():
-    fast = cocolab.compile(
-        model_of("BloomForCausalLM", hidden_size=16, n_layer=1, n_head=2), prompts(5)
-    )
+def test_a_model_with_other_attention_is_refused_but_saved(tmp_path, monkeypatch):
+    model = model_of("BloomForCausalLM", hidden_size=16, n_layer=1, n_head=2)
+    fast = cocolab.compile(model, prompts(5))
     with pytest.raises(InputError, match="BloomForCausalLM cannot generate here"):
         fast.generate(**prompts(5), max_new_tokens=2)
+    monkeypatch.setattr(type(model), "get_input_embeddings", None)  # an error of the model's own
+    fast.save(tmp_path / "net.coco")
+    loaded = cocolab.load(tmp_path / "net.coco")
+    assert_matches(loaded(**prompts(5)).logits, model(**prompts(5)).logits)
+    with pytest.raises(InputError, match="holds no part for that"):
+        loaded.generate(**prompts(5))
 
 
 def test_only_a_causal_model_generates():

@@ -3,6 +3,7 @@
 Importing this module imports `transformers`.
 """
 
+import contextlib
 from itertools import accumulate, compress, pairwise
 from typing import Any
 
@@ -13,6 +14,7 @@ from transformers.modeling_outputs import CausalLMOutputWithPast
 
 from cocolab.compiler.generation.decoder import Context, Decoder
 from cocolab.errors import InputError
+from cocolab.runtime.system import torch_on_this_thread
 
 # transformers 5 renamed the argument.
 _CACHE = next(
@@ -44,9 +46,11 @@ class Contexts(transformers.Cache):
 
     def crop(self, columns: int) -> None:
         """Keep so many, or drop so many if the number is not positive."""
-        kept = columns if columns > 0 else self.get_seq_length() + columns
+        self.keep(columns if columns > 0 else max(self.get_seq_length() + columns, 0))
+
+    def keep(self, columns: int) -> None:
         for row, lengths in zip(self.rows, self.lengths, strict=True):
-            del lengths[kept:]
+            del lengths[columns:]
             row.length = lengths[-1] if lengths else 0
 
 
@@ -69,7 +73,9 @@ class Generator(transformers.PreTrainedModel, transformers.GenerationMixin):
         cache = next((each for each in given if each is not None), Contexts())
         if not isinstance(cache, Contexts):
             raise InputError("A compiled network continues only from a cache that it returned.")
-        return self.generate(*args, **options | {_CACHE: cache, "use_cache": True})
+        needs_torch = self.decoder.needs_torch or options.get("assistant_model") is not None
+        with contextlib.nullcontext() if needs_torch else torch_on_this_thread():
+            return self.generate(*args, **options | {_CACHE: cache, "use_cache": True})
 
     def forward(
         self,
@@ -95,7 +101,12 @@ class Generator(transformers.PreTrainedModel, transformers.GenerationMixin):
         rows = zip(
             cache.rows, cache.lengths, input_ids.tolist(), mask.tolist(), places, strict=True
         )
-        logits = [self._row(*row, logits_to_keep) for row in rows]
+        columns = cache.get_seq_length()
+        try:
+            logits = [self._row(*row, logits_to_keep) for row in rows]
+        except BaseException:  # also Ctrl-C: the caller may go on with a cache that it gave
+            cache.keep(columns)
+            raise
         fields: dict[str, Any] = {"logits": torch.stack(logits), _CACHE: cache}
         return CausalLMOutputWithPast(**fields)
 

@@ -8,7 +8,9 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
+from cocolab.compiler.flags import Flags
 from cocolab.compiler.passes.legalise.sequences.caches import CACHE, SPAN, with_cache
+from cocolab.compiler.passes.widening import in_float32
 from cocolab.errors import InputError
 from cocolab.graph import Graph
 from cocolab.graph.hugging_face.models import is_causal_model
@@ -20,7 +22,7 @@ from cocolab.graph.pytorch.tracing import Freedom, trace
 
 PART = 32  # tokens of a prompt that run at once
 MOST_POSITIONS = 2**20
-_TOLERANCE = 1e-3  # of the largest logit, or a few roundings of a half
+_TOLERANCE = 1e-3  # of the largest logit, or one rounding of a half
 
 
 class Traces(NamedTuple):
@@ -33,23 +35,36 @@ class Traces(NamedTuple):
 
 
 def traces_of(module: nn.Module | None) -> Traces:
-    if module is None or not is_causal_model(module):
+    if module is None:
+        raise InputError(
+            "Only a causal language model of transformers can generate, and this network holds no "
+            "part for that. Compile the model itself: its `generate` then works, or says why not."
+        )
+    if not is_causal_model(module):
         raise InputError(
             "Only a causal language model of transformers can generate. Compile such a model as "
-            "it is, and not inside another module. A file from an older cocolab lacks this part."
+            "it is, and not inside another module."
         )
-    model: Any = module
+    try:
+        return _traces_of(module)
+    except Exception as error:  # the model's own code runs here, and `save` must outlive it
+        raise InputError(f"This {type(module).__name__} cannot generate here: {error}") from error
+
+
+def decoding_graph(trace: Graph, positions: int) -> Graph:
+    """Give the trace a cache, and bind it. It is in float32 under any flags, as the cache is."""
+    return in_float32(with_cache(trace, positions).bind(), Flags(fast_math=True))
+
+
+def _traces_of(model: Any) -> Traces:
     config = model.config.get_text_config(decoder=True)
     positions, vocabulary = _positions_of(config), model.get_input_embeddings().weight.shape[0]
     ids = torch.randint(vocabulary, (1, PART + 1), generator=torch.Generator().manual_seed(0))
     places = torch.arange(PART + 1)[None].clamp(max=positions - 1)
     parts = [(ids[:, own], places[:, own]) for own in (slice(PART), slice(PART, None))]
-    try:
-        with _plain_attention(model):
-            graphs = [trace(model, _arguments(*part), Freedom.NONE) for part in parts]
-        _check(model, graphs, parts)
-    except InputError as error:
-        raise InputError(f"This {type(model).__name__} cannot generate here: {error}") from error
+    with _plain_attention(model):
+        graphs = [trace(model, _arguments(*part), Freedom.NONE) for part in parts]
+    _check(model, graphs, parts)
     return Traces(graphs, positions, vocabulary, model.generation_config.to_diff_dict())
 
 
@@ -92,11 +107,11 @@ def _attention(_: nn.Module, q: Tensor, k: Tensor, v: Tensor, mask: Any, **optio
     return functional.scaled_dot_product_attention(q, k, v, **settings).transpose(1, 2), None
 
 
-def _check(model: nn.Module, graphs: list[Graph], parts: list[tuple[Tensor, Tensor]]) -> None:
+def _check(model: Any, graphs: list[Graph], parts: list[tuple[Tensor, Tensor]]) -> None:
     """Refuse a model whose tokens meet anywhere but in plain causal attention."""
     cache, known = None, 0
     for graph, (ids, places) in zip(graphs, parts, strict=True):
-        cached = with_cache(graph, PART + 1).bind()
+        cached = decoding_graph(graph, PART + 1)
         if cache is None:
             cache = torch.zeros(PART // PAGE + 1, *cached.types[CACHE].shape[1:])
         inputs = {SPAN: torch.tensor([known, ids.shape[1]]), CACHE: cache}
@@ -104,8 +119,9 @@ def _check(model: nn.Module, graphs: list[Graph], parts: list[tuple[Tensor, Tens
         found, known = outputs_of(cached, inputs, run_checked)[cached.output_names[0]], PART
     ids, places = (torch.cat(each, 1) for each in zip(*parts, strict=True))
     with torch.no_grad():
-        wanted = plain_copy(model)(ids, attention_mask=torch.ones_like(ids), position_ids=places)
+        wide = plain_copy(model).float()
+        wanted = wide(ids, attention_mask=torch.ones_like(ids), position_ids=places)
     logits = wanted.logits[0, -1]
-    allowed = max(_TOLERANCE, 8 * torch.finfo(logits.dtype).eps) * logits.abs().max()
+    allowed = max(_TOLERANCE, torch.finfo(model.dtype).eps) * logits.abs().max()
     if not (found[0, -1] - logits).abs().max() <= allowed:
         raise InputError("with a cache of keys and values alone, it gives other logits.")

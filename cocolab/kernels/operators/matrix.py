@@ -81,7 +81,7 @@ class Operands(NamedTuple):
 
 def matrix_step(storage: Storage, operands: Operands, lanes: int, threads: int) -> Step:
     sums = RowSums.of(storage, lanes)
-    kernel = Matrix(sums.for_samples(operands.samples))
+    kernel = Matrix(sums.for_a_layer(operands.samples))
     return product_step(kernel, packed_rows(storage, sums), storage.shape[1], operands, threads)
 
 

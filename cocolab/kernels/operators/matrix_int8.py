@@ -127,6 +127,6 @@ def int8_matrix_steps(
         chunk_rows=chunk_rows,
     )
     sums, rows, scaling = _packed(storage, coding, lanes)
-    kernel, on_codes = IntegerMatrix(sums.for_samples(samples)), operands._replace(source=codes)
+    kernel, on_codes = IntegerMatrix(sums.for_a_layer(samples)), operands._replace(source=codes)
     product = product_step(kernel, rows, words, on_codes, threads, **scaling)
     return [Step(RoundRows(coding.dot), arguments, chunks), product]

@@ -60,6 +60,10 @@ class RowSums:
     def for_samples(self, samples: int) -> Self:
         return replace(self, samples=min(samples, MOST_SAMPLES))
 
+    def for_a_layer(self, samples: int) -> Self:
+        """However small a linear layer is, the others have pushed it out of the near caches."""
+        return replace(self.for_samples(samples), is_large=True)
+
     @property
     def abreast(self) -> int:
         """Entries in a vector."""
