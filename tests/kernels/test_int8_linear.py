@@ -9,9 +9,10 @@ import torch
 from torch import nn
 
 import cocolab
+from cocolab.kernels.operators.matrix_bytes import ByteMatrix
 from cocolab.kernels.operators.matrix_int8 import IntegerMatrix
 from tests.emulation import needs_emulator, run_emulated
-from tests.support import Lambda
+from tests.support import Lambda, assert_matches
 
 TARGETS = ["host", "avx2", "avx512", "avx2-vnni", "neon", "neon-dot"]
 # A format, the share of its blocks that is kept, and whether its words are then stored densely.
@@ -77,6 +78,25 @@ def check_linear(rng, storage, share, is_dense, target, run=call, residuals=(Fal
 @pytest.mark.parametrize("form", FORMS, ids=str)
 def test_linear(form, dot_target):
     check_linear(random.Random(f"{form} {dot_target}"), *form, dot_target)
+
+
+@pytest.mark.parametrize("dot_target", ["host", "avx2"], indirect=True)
+@pytest.mark.parametrize(
+    ("storage", "share", "rows"), [("dense", 1, 1), ("block", 0.2, 3), ("csr", 0.1, 2)]
+)
+def test_a_layer_whose_input_stays_float_reads_its_weights_as_bytes(
+    storage, share, rows, dot_target, monkeypatch
+):
+    torch.manual_seed(0)
+    monkeypatch.setattr("cocolab.compiler.calibration.calibrating.is_spoilt", lambda *_: True)
+    layer, sizes = layer_of_codes(70, 45, storage, share), torch.logspace(-2, 2, 70)
+    layer.weight.data *= torch.rand_like(layer.weight) / sizes
+    x, data = torch.randn(rows, 70) * sizes, torch.randn(256, 70) * sizes
+    flags = {"storage": storage, "target": dot_target, "precision": "int8"}
+    fast = cocolab.compile(layer.eval(), x, data=data, **flags)
+    (known,), (rounded,) = fast._variants.ranges.layers, fast._variants.ranges.weights.values()
+    assert known.gains and list(map(type, fast.build.plan.kernels)) == [ByteMatrix]
+    assert_matches(fast(x), x @ rounded.values().T + layer.bias + torch.tensor(known.shifts))
 
 
 @needs_emulator

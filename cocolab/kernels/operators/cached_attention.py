@@ -116,7 +116,9 @@ class Attend(_OnTheCache):
         scores = b.scratch + size
 
         def score(page: Int, peaks: Vectors) -> Vectors:
-            own = self._scores(b, cache + page * args.page_floats)
+            keys = cache + page * args.page_floats
+            b.prefetch(keys + args.page_floats, PAGE * size)
+            own = self._scores(b, keys)
             last = b.splat(b.code.sitofp((token.slot - page * PAGE).value, F32), PAGE)
             is_later = Lanes(b, own.type(list(map(float, range(PAGE))))) > Lanes(b, last)
             own = is_later.choose(-math.inf, Lanes(b, own)).value

@@ -26,6 +26,7 @@ class MatrixArguments(NamedTuple):
     offset: Int64s
     starts: Int32s  # in int8, what takes the zero point back out of each filter's sum
     scales: Floats  # and the worth of a unit of that sum
+    gains: Floats  # of each feature, where only the weights are codes
     samples: int
     features: int  # or in int8, words
     filters: int
@@ -94,6 +95,7 @@ def product_step(
     *,
     starts: np.ndarray = _NO_STARTS,
     scales: np.ndarray = _NO_SCALES,
+    gains: np.ndarray = _NO_SCALES,
 ) -> Step:
     groups, samples = len(rows.offset) - 1, operands.samples
     chunks, chunk_groups = share_out(groups, samples * rows.weights.size // groups // 2, threads)
@@ -107,6 +109,7 @@ def product_step(
         **rows._asdict(),
         starts=starts,
         scales=scales,
+        gains=gains,
         samples=samples,
         features=features,
         filters=len(operands.bias),

@@ -47,7 +47,7 @@ class RowSums:
     is_large: bool = False  # its weights come from beyond the second cache
 
     @classmethod
-    def of(cls, storage: Storage, lanes: int) -> "RowSums":
+    def of(cls, storage: Storage, lanes: int) -> Self:
         filters, columns = storage.shape
         is_long = columns > _TURN_VECTORS * LONGEST_PLAIN_SUM
         sizes = {"is_long": is_long, "is_large": storage.weight.nbytes >= _LARGE_BYTES}
@@ -89,7 +89,7 @@ class RowSums:
             weights = [self.weights(b, args.weights, start) for start in starts]
             at = [entry - first] if self.dense else b.load_each(columns + entry, self.abreast)
             width = self.lanes // self.abreast
-            values = [joined(b, [b.splat(row[column], width) for column in at]) for row in inputs]
+            values = [joined(b, [self.input(b, args, x, c, width) for c in at]) for x in inputs]
             pairs = ((x, weight) for x in values for weight in weights)
             return [self.multiply_add(b, *pair, to) for pair, to in zip(pairs, sums, strict=True)]
 
@@ -130,6 +130,9 @@ class RowSums:
 
     def zeros(self, b: Builder) -> Vector:
         return b.splat(0.0, self.lanes)
+
+    def input(self, b: Builder, args: Any, row: Pointer, column: Int, lanes: int) -> Vector:
+        return b.splat(row[column], lanes)
 
     def weights(self, b: Builder, table: Pointer, at: Int) -> Vector:
         return b.load(table + at, self.lanes)

@@ -24,6 +24,7 @@ from cocolab.kernels.convolution.pairs import Member, in_a_pair, pair_steps
 from cocolab.kernels.convolution.plain_steps import plain_steps
 from cocolab.kernels.layout import Layout, Stored, layouts_for_window
 from cocolab.kernels.operators.matrix import Operands, matrix_step
+from cocolab.kernels.operators.matrix_bytes import byte_matrix_step
 from cocolab.kernels.operators.matrix_int8 import int8_matrix_steps
 from cocolab.runtime.own_kernel import own_step
 from cocolab.storage import Dense, Fkw
@@ -158,7 +159,10 @@ def _linear(cpu: CpuLowering, node: Node) -> str:
         program += int8_matrix_steps(storage, operands, coding, cpu.lanes, cpu.threads)
         cpu.in_int8.add(node.name)
     else:
-        program.append(matrix_step(storage, operands, cpu.lanes, cpu.threads))
+        machine, step = (cpu.lanes, cpu.threads), None
+        if known and cpu.flags.vectorize:
+            step = byte_matrix_step(storage, operands, known.gains, *machine)
+        program.append(step or matrix_step(storage, operands, *machine))
     return storage.kind
 
 
