@@ -1,0 +1,1 @@
+"""Races language models as they generate text."""
