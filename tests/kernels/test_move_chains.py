@@ -213,3 +213,19 @@ def test_a_resize_of_a_signal_or_a_volume_picks_the_neighbours_that_torch_does()
     fast = cocolab.compile(model, x)
     assert "torch" not in set(fast.explain().kernel)
     assert all(map(torch.equal, fast(x), model(x)))
+
+
+@pytest.mark.parametrize("samples", [1, 3])
+def test_fills_and_assignments_to_slices_are_moves(samples):
+    def decoded(m, x):
+        y, blank = m.layer(x), x.new_zeros(x.shape[0], 6, 5, 7)
+        y[:, :2] = y[:, 2:].sigmoid()
+        y[..., 0], y[:, 3, 1] = x[:, :1, :, 1], 2.5
+        blank[:, 1:5] = y
+        mask = torch.ones_like(x, dtype=torch.bool) & (x > 0)
+        return y, blank, mask * torch.full_like(x, -2.5, dtype=torch.int64), x.new_full((), 3)
+
+    model = Lambda(decoded, layer=nn.Conv2d(2, 4, 1))
+    fast = cocolab.compile(model, x := torch.randn(samples, 2, 5, 7))
+    assert "torch" not in set(fast.explain().kernel)
+    assert_all_match(fast(-x), model(-x))

@@ -32,9 +32,9 @@ SPLITS = {
 }
 # Each copies elements of its data or writes zeros, as its other arguments say.
 _TORCH_CALLS = """_upsample_nearest_exact1d _upsample_nearest_exact3d channel_shuffle column_stack
-    diag diag_embed diagonal dstack embedding flip fliplr flipud gather im2col index index_select
-    native_channel_shuffle pad pixel_shuffle pixel_unshuffle repeat repeat_interleave roll rot90
-    select_scatter slice_scatter stack take take_along_dim tile tril triu unfold
+    copy diag diag_embed diagonal dstack embedding flip fliplr flipud gather im2col index
+    index_select native_channel_shuffle pad pixel_shuffle pixel_unshuffle repeat repeat_interleave
+    roll rot90 select_scatter slice_scatter stack take take_along_dim tile tril triu unfold
     upsample_nearest1d upsample_nearest3d"""
 _ONNX_CALLS = """CenterCropPad DepthToSpace Gather GatherElements GatherND Pad Slice SpaceToDepth
     Tile Trilu"""

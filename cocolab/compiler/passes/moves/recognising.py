@@ -9,7 +9,7 @@ import torch
 
 from cocolab.compiler.passes.editor import Editor
 from cocolab.compiler.passes.legalise.data_movement import as_a_slice, data_moved_by
-from cocolab.graph import Node, TensorType
+from cocolab.graph import Node, Ref, TensorType
 from cocolab.graph.node import Shape
 from cocolab.graph.operators import run_checked
 from cocolab.graph.operators.movement import as_python_index
@@ -17,6 +17,12 @@ from cocolab.graph.pieces import Piece, offsets_of, strides_of
 
 _MOST_PROBED = 2**26  # elements, which take about 30 bytes each for a moment
 _FIRST_NUMBER = 2**23  # from here on, an integer's bits are those of a normal float32
+# Each repeats one number, and takes at most a shape from its input.
+_FILLS = {
+    f"aten.{form.format(name)}.default": number
+    for name, number in (("zeros", 0), ("ones", 1), ("full", None))
+    for form in ("{}", "{}_like", "new_{}")
+} | {"aten.fill.Scalar": None, "aten.fill.Tensor": None}
 
 
 def as_a_move(editor: Editor, node: Node) -> tuple[Node, list[Piece]] | None:
@@ -29,7 +35,8 @@ def as_a_move(editor: Editor, node: Node) -> tuple[Node, list[Piece]] | None:
         return None
     if node.op in _OWN:
         return node, _OWN[node.op](editor, node, kinds[0].shape)
-    return (node, pieces) if (pieces := _probed(editor, node)) else None
+    pieces = _filled(editor, node) if node.op in _FILLS else _probed(editor, node)
+    return (node, pieces) if pieces else None
 
 
 def pieces_of(move: Node) -> list[Piece]:
@@ -109,6 +116,17 @@ def _repeated(editor: Editor, name: str, writes: list[np.ndarray]) -> Piece:
 
 def _number(editor: Editor, node: Node, value: Any) -> str:
     return editor.constant(torch.full((), value, dtype=editor.graph.types[node.name].dtype))
+
+
+def _filled(editor: Editor, node: Node) -> list[Piece]:
+    types, given = editor.graph.types, node.attrs.get("fill_value", node.attrs.get("value"))
+    if isinstance(given, Ref):
+        source = given.name
+    else:
+        source = _number(editor, node, _FILLS[node.op] if given is None else given)
+    if types[source].dtype != types[node.name].dtype:
+        return []
+    return [_repeated(editor, source, offsets_of(editor.shape(node.name)))]
 
 
 def _probed(editor: Editor, node: Node) -> list[Piece]:
