@@ -105,7 +105,8 @@ def test_a_block_of_two_channels_is_one_word_in_int16():
     layer.weight.data *= kept.repeat_interleave(4, dim=0).repeat_interleave(2, dim=1)
     fast = cocolab.compile(layer, x, precision="int8", data=x)
     assert fast.layers[0].schedule.method == "sparse_winograd_int16"
-    assert fast.build.plan.constants.nbytes < 0.65 * 2 * layer.weight.numel()
+    ends = cocolab.compile(nn.MaxPool2d(1), x).build.plan.constants.nbytes  # into tiles and back
+    assert fast.build.plan.constants.nbytes - ends < 0.65 * 2 * layer.weight.numel()
 
 
 @needs_emulator

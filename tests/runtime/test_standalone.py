@@ -10,7 +10,7 @@ from torch import nn
 import cocolab
 from cocolab.runtime.standalone import emit_object
 from tests.emulation import needs_emulator, run_emulated
-from tests.support import assert_matches, with_statistics
+from tests.support import Lambda, assert_matches, with_statistics
 
 
 def test_vgg16_for_aarch64_needs_only_libc():
@@ -38,8 +38,8 @@ def test_resnet18_in_neon_gives_torchs_answer_under_emulation(tmp_path):
 
 
 def test_a_plan_that_needs_torch_is_refused_by_operator():
-    plan = cocolab.compile(nn.Sigmoid(), torch.ones(3)).build.plan
-    with pytest.raises(cocolab.Error, match="torch: sigmoid"):
+    plan = cocolab.compile(Lambda(lambda _, x: x.lgamma()), torch.ones(3)).build.plan
+    with pytest.raises(cocolab.Error, match="torch: aten.lgamma"):
         emit_object(plan)
 
 
