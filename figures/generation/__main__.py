@@ -26,7 +26,7 @@ from cocolab.batches import batches
 from cocolab.compiler.flags import Flags
 from cocolab.explore.profile import roofs
 from cocolab.measure.perplexity import Perplexity, token_losses
-from cocolab.measure.timing import Timing, by_turns, cpu_name
+from cocolab.measure.timing import Retakes, Timing, by_turns, cpu_name
 from cocolab.runtime.system import return_free_memory
 from cocolab.support.text import with_spread
 from cocolab.zoo import preprocessing_for
@@ -39,7 +39,7 @@ TORCH, FLOAT32 = "torch", "cocolab float32"
 _REST_SECONDS = 0.2  # after which the last contender's threads have stopped spinning
 _TOLERANCE = 1e-3  # of the largest logit
 
-# Contenders that take turns, each made for a number of threads. Two heats halve the memory.
+# Contenders that take turns, each made for a number of threads. Memory holds one heat at a time.
 Heat = dict[str, Callable[[int], Contender]]
 
 
@@ -83,14 +83,29 @@ def perplexity_of(contender: Contender, windows: Tensor) -> float:
 
 def timed(contender: Contender, prompt: Tensor, count: int = TOKENS) -> Run:
     time.sleep(_REST_SECONDS)
-    run = contender.generate(prompt, count)
+    run = Retakes(wall_only=True).take(lambda _: contender.generate(prompt, count))
     assert len(run.tokens) == len(run.moments) == count
     return run
 
 
 def bandwidth(threads: int) -> float:
-    """The bytes that these threads can read from main memory in a second."""
+    """The bytes that these threads can read from main memory in a second, just now."""
+    roofs.cache_clear()
     return roofs(Flags().machine, threads).bytes_per_second
+
+
+def raced(
+    contenders: dict[str, Contender], prompt: Tensor, threads: int, rounds: int
+) -> tuple[dict[str, list[Run]], float]:
+    """Each contender's runs, and the best bandwidth that was measured between them."""
+    rates: list[float] = []
+    runs = by_turns(
+        contenders,
+        partial(timed, prompt=prompt),
+        range(rounds),
+        before_round=lambda: rates.append(bandwidth(threads)),
+    )
+    return runs, max(rates)
 
 
 def cache_bytes(config: Any, tokens: float) -> float:
@@ -130,9 +145,7 @@ def show(name: str, options: argparse.Namespace) -> None:
         "| Runtime | Perplexity | Threads | First token, ms | Tokens a second "
         f"| Weights, MB | Share of bandwidth |\n{'|---' * 7}|"
     )
-    roofs_by_threads = {threads: bandwidth(threads) for threads in options.threads}
-    notes += [f"Bandwidth on {n}: {roof / 1e9:.1f} GB/s" for n, roof in roofs_by_threads.items()]
-    for (threads, roof), heat in product(roofs_by_threads.items(), heats):
+    for threads, heat in product(options.threads, heats):
         return_free_memory()
         torch.set_num_threads(threads)
         contenders = {label: make(threads) for label, make in heat.items()}
@@ -140,7 +153,8 @@ def show(name: str, options: argparse.Namespace) -> None:
             contender.generate(prompt, 2)
             if label not in perplexities:
                 perplexities[label] = perplexity_of(contender, windows)
-        runs = by_turns(contenders, partial(timed, prompt=prompt), range(options.rounds))
+        runs, roof = raced(contenders, prompt, threads, options.rounds)
+        notes.append(f"Bandwidth on {threads}, beside {next(iter(heat))}: {roof / 1e9:.1f} GB/s")
         if any(run.tokens != runs[TORCH][0].tokens for run in runs.get(FLOAT32, ())):
             raise SystemExit("In float32, cocolab did not choose torch's tokens.")
         for label, contender in contenders.items():
