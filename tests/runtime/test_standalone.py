@@ -39,7 +39,7 @@ def test_resnet18_in_neon_gives_torchs_answer_under_emulation(tmp_path):
 
 def test_a_plan_that_needs_torch_is_refused_by_operator():
     plan = cocolab.compile(Lambda(lambda _, x: x.lgamma()), torch.ones(3)).build.plan
-    with pytest.raises(cocolab.Error, match="torch: aten.lgamma"):
+    with pytest.raises(cocolab.Error, match=r"torch: aten\.lgamma"):
         emit_object(plan)
 
 
