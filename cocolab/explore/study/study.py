@@ -33,6 +33,7 @@ from cocolab.explore.study.splits import repeatable
 from cocolab.explore.study.validation import checked, compiler_options, size_of
 from cocolab.graph import Graph, capture
 from cocolab.graph.folding import fold_constants
+from cocolab.graph.hugging_face.models import is_causal_model
 from cocolab.graph.pytorch.modules import plain_copy, require_eval
 from cocolab.graph.winograd import convert_as_in, winograd_squares
 from cocolab.measure.overlap import require_distinct
@@ -44,13 +45,14 @@ from cocolab.pruning.data_free.method import DataFree, synthetic_inputs
 from cocolab.support.caching import cached
 from cocolab.support.progress import checkpoint
 from cocolab.zoo.cards import attach, describe
+from cocolab.zoo.networks.transformer_models import load_tokenizer
 
 Result = TypeVar("Result")
 Row = dict[str, Any]
 
 ROUNDS, TURN_SECONDS = 5, 0.01
 _REMEMBERED = {"prune": 4, "trace": 3, "compile": 4, "score": 4096, "dense": 2, "torch": 2}
-_REMEMBERED |= {"choice": 3}
+_REMEMBERED |= {"choice": 3, "generate": 1, "generate dense": 1}
 
 
 @dataclass(frozen=True)
@@ -214,8 +216,19 @@ class Study:
 
     def dense(self, flags: Flags) -> Compiled:
         """The unpruned network in float32, fully optimised, on the same threads and target."""
-        usual = Flags(threads=flags.threads, target=flags.target)
-        return self._stage("dense", usual, partial(self.compile, self.model, Settings(flags=usual)))
+        usual = _dense_settings(flags)
+        return self._stage("dense", usual, partial(self.compile, self.model, usual))
+
+    def compiled_to_generate(self, settings: Settings) -> Compiled:
+        """`generate` traces the module, and what is compiled from the study's graph has none."""
+        if settings.is_choice:
+            return self.compiled(settings)
+        return self._stage("generate", settings, partial(self.compiled_to_save, settings))
+
+    def dense_to_generate(self, flags: Flags) -> Compiled:
+        usual = _dense_settings(flags)
+        work = partial(self.compile, self.model, usual, to_save=True)
+        return self._stage("generate dense", usual, work)
 
     def score(self, settings: Settings) -> Score:
         """Score through compiled code. In float32, the usual flags score for all others."""
@@ -247,6 +260,19 @@ class Study:
     @cached_property
     def has_3x3(self) -> bool:
         return has_3x3(self.model)
+
+    @cached_property
+    def writes_text(self) -> bool:
+        return is_causal_model(self.model) and self.card.tokenizer is not None
+
+    @cached_property
+    def tokenizer(self) -> Any:
+        if not (self.writes_text and self.card.tokenizer):
+            raise InputError(
+                f"{self.card.name} cannot continue a prompt. That takes a causal language model "
+                "of transformers, from a hub id or a folder that has its tokenizer."
+            )
+        return load_tokenizer(self.card.tokenizer)
 
     @cached_property
     def dense_outputs(self) -> tuple[Tensor, Tensor | None]:
@@ -319,6 +345,10 @@ class Study:
             return result
 
         return cached(self._results[name], key, run, size=_REMEMBERED[name])
+
+
+def _dense_settings(flags: Flags) -> Settings:
+    return Settings(flags=Flags(threads=flags.threads, target=flags.target))
 
 
 def unless_busy(timed: Callable[[], Result]) -> Result | None:

@@ -13,6 +13,7 @@ from cocolab.lab.page import Panel, text
 from cocolab.lab.workbench.accelerate_tab import AccelerateTab
 from cocolab.lab.workbench.cards import empty_card
 from cocolab.lab.workbench.exports import KINDS
+from cocolab.lab.workbench.generate_tab import GenerateTab
 from cocolab.lab.workbench.training_tab import TrainingTab
 from cocolab.lab.workbench.tuning_tab import TuningTab
 from cocolab.support.progress import Progress
@@ -70,6 +71,7 @@ class Display:
         self.tradeoff, self.history = Panel("coco-tradeoff"), widgets.HTML()
         self.inside = {name: Panel(f"coco-{name.lower()}") for name in INSIDE}
         self.accelerating, self.tuning, self.training = AccelerateTab(), TuningTab(), TrainingTab()
+        self.generating = GenerateTab()
         self.earlier = widgets.Dropdown(layout={"flex": "1 1 0", "width": "auto"})
         self.restore = widgets.Button(description="Restore", disabled=True)
         self.exports = {kind: widgets.Button(description=name) for kind, name in KINDS.items()}
@@ -86,12 +88,14 @@ class Display:
         views = {
             "Results": widgets.VBox([cards, self.tradeoff]),
             "Accelerate": self.accelerating,
+            "Generate": self.generating,  # style.css knows it as the third
             **{name: widgets.VBox([layer, panel]) for name, panel in self.inside.items()},
             "Tuning": self.tuning,
             "Training": self.training,
             "History": widgets.VBox(taking_away),
         }
         self.controls, self.views = _tabs(pages, "coco-left"), _tabs(views, "coco-right")
+        self.suit(writes_text=False)
         both = widgets.HBox([self.controls, self.views])
         self.parts = [page.stylesheet(), self.status, self.status.messages, both]
 
@@ -99,7 +103,17 @@ class Display:
     def open_view(self) -> str:
         return self.views.titles[self.views.selected_index or 0]
 
+    def suit(self, *, writes_text: bool) -> None:
+        """Shows or hides Generate. If a tab were added, JupyterLab would lose the later titles."""
+        if writes_text:
+            self.views.remove_class("coco-no-text")
+            return
+        self.views.add_class("coco-no-text")
+        if self.open_view == "Generate":
+            self.views.selected_index = 0
+
     def fade(self) -> None:
+        self.generating.fade()
         for panel in (*self.cards.values(), self.tradeoff, *self.inside.values()):
             panel.fade()
 
@@ -109,6 +123,7 @@ class Display:
         for panel in (self.tradeoff, *self.inside.values()):
             panel.value = ""
         self.accelerating.clear()
+        self.generating.clear()
 
     def list_history(self, rows: Sequence[Row], *, has_3x3: bool) -> None:
         """Lists the rows, newest first, numbered as on the plot."""

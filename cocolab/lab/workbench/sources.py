@@ -79,11 +79,11 @@ class Sources:
         )
         return cls(model, data, calibration, preprocessing=preprocessing, classes=classes)
 
-    def usual_method(self, *, is_trained: bool = False) -> str:
+    def usual_method(self, *, suits_data_free: bool = False) -> str:
         """The method to start with. Magnitude would cost a trained network most of its accuracy."""
         if self.calibration is not None or is_name(self.data):
             return "calibrate"
-        return "data-free" if is_trained else "magnitude"
+        return "data-free" if suits_data_free else "magnitude"
 
     def study(self, **options: Any) -> Study:
         """The study of these, with whatever is given by name loaded. `options` are the study's."""

@@ -16,6 +16,7 @@ from cocolab.compiler import compile
 from cocolab.errors import InputError
 from cocolab.explore.budget.acceleration import Acceleration
 from cocolab.explore.budget.budget import Budget
+from cocolab.explore.study.continuations import Continuations, Prompted
 from cocolab.explore.study.fingerprint import fingerprint, history_name
 from cocolab.explore.study.history import History
 from cocolab.explore.study.results import Results
@@ -30,6 +31,7 @@ from cocolab.lab.page import Panel, close_tree, drawing, take_over_cell
 from cocolab.lab.workbench import accelerate_tab, cards, exports
 from cocolab.lab.workbench.controls import Controls
 from cocolab.lab.workbench.display import Display
+from cocolab.lab.workbench.generate_tab import MOST_TOKENS
 from cocolab.lab.workbench.inside import Inside
 from cocolab.lab.workbench.sources import DEFAULT_DATA, DEFAULT_MODEL, SourceForm, Sources, is_name
 from cocolab.lab.workbench.trainer import Trainer
@@ -134,6 +136,11 @@ class Workbench(widgets.VBox):
         """The result of the last search that Accelerate finished on this network, if any."""
         return self._accelerated
 
+    @property
+    def generated(self) -> Continuations | None:
+        """The texts and rates of the Generate tab, unless they are out of date."""
+        return self._view.generating.result
+
     def set(self, **values: Any) -> None:
         """Move controls from code, as in `set(connectivity=4, reorder=False)`."""
         settings = self._settings(**values)
@@ -166,6 +173,22 @@ class Workbench(widgets.VBox):
         self._view.status.forget()
         search = partial(self._accelerate, budget, minutes, precision)
         self._worker.post("accelerate", search)
+
+    def generate(self, prompt: str | None = None, new_tokens: int | None = None) -> None:
+        """Start to continue a prompt with the dense and the pruned network, and to time both.
+
+        The Generate tab gives the prompt and the count, where these do not.
+        """
+        tab = self._view.generating
+        if not isinstance(prompt, str | None):
+            raise InputError(f"prompt must be text, not {prompt!r:.60}.")
+        if new_tokens is not None:
+            tab.tokens.value = whole_number("new_tokens", new_tokens, 1, MOST_TOKENS)
+        if prompt is not None:
+            tab.prompt.value = prompt
+        self._outdate_texts()
+        self._view.status.forget()
+        self._worker.post("generate", partial(self._generate, tab.prompt.value, tab.tokens.value))
 
     def train(self, epochs: float | None = None) -> None:
         """Start to train the current recipe, as the Training tab's button does."""
@@ -206,6 +229,9 @@ class Workbench(widgets.VBox):
         view.status.cancel.on_click(lambda _: self._cancel())
         view.restore.on_click(lambda _: self.restore(view.earlier.value))
         view.accelerating.start.on_click(lambda _: self.accelerate())
+        view.generating.start.on_click(lambda _: self.generate())
+        for box in (view.generating.prompt, view.generating.tokens):
+            box.observe(lambda _: self._outdate_texts(), "value")
         view.tuning.start.on_click(lambda _: self._worker.post("tune", self._tune))
         view.training.start.on_click(lambda _: self._train())
         view.training.save.on_click(lambda _: self._worker.post("trained", self._export_trained))
@@ -218,7 +244,7 @@ class Workbench(widgets.VBox):
         self._controls.layer.observe(lambda _: self._choose_layer(), "value")
 
     def _request(self) -> None:
-        self._worker.cancel("measure", "inside", "tune", "accelerate")
+        self._worker.cancel("measure", "inside", "tune", "accelerate", "generate")
         self._outdate()
         self._view.status.forget()
         self._worker.post("measure", partial(self._measure, self._sources))
@@ -227,6 +253,10 @@ class Workbench(widgets.VBox):
         self._inside = None
         self._view.tuning.clear()
         self._view.fade()
+
+    def _outdate_texts(self) -> None:
+        self._worker.cancel("generate")
+        self._view.generating.fade()
 
     def _load(self, sources: Sources) -> None:
         self._sources = sources
@@ -306,6 +336,19 @@ class Workbench(widgets.VBox):
         self._show(tab.panel, accelerate_tab.findings(result))
         self._measure(self._sources)
 
+    def _generate(self, prompt: str, new_tokens: int) -> None:
+        study, tab = self._open(self._sources)[0], self._view.generating
+        settings = self._settings()
+        self._doing("Compiling to generate")
+        prompted = Prompted(study, settings, prompt, new_tokens)
+        texts = prompted.continuations()
+        with self._worker.still_wanted():
+            tab.show(texts, settings.flags, is_final=False)
+        self._doing("Timing")
+        timed = prompted.timed(texts)
+        with self._worker.still_wanted():
+            tab.show(timed, settings.flags, is_final=True)
+
     def _open(self, sources: Sources) -> tuple[Study, History]:
         if self._loaded is not None and self._loaded[0] is sources:
             return self._loaded[1:]
@@ -318,7 +361,9 @@ class Workbench(widgets.VBox):
                 self._sources = self._loaded[0]  # the controls go on with the last good one
             raise
         with self._worker.still_wanted():
-            method = sources.usual_method(is_trained=is_known_trained(study.model))
+            # Tokens cannot be made up, so a language model has no data-free method.
+            suits = is_known_trained(study.model) and study.example.is_floating_point()
+            method = sources.usual_method(suits_data_free=suits)
             if self._loaded is not None:
                 self._controls.values |= {"layers": {}, "float32": [], "method": method}
             elif not self._has_set_method and self._controls.values["method"] == "magnitude":
@@ -326,6 +371,7 @@ class Workbench(widgets.VBox):
             self._controls.values |= self._first_rates(study)
             self._loaded, self._accelerated = (sources, study, history), None
         self._view.clear()
+        self._view.suit(writes_text=study.writes_text)
         self._view.list_history(history.rows, has_3x3=study.has_3x3)
         self._controls.suit(has_3x3=study.has_3x3)
         self._controls.offer_layers([layer.name for layer in find_layers(study.model)])

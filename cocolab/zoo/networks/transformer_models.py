@@ -78,14 +78,18 @@ def class_names(model: Any) -> tuple[str, ...] | None:
     return names if is_classifier and names and names[0] != "LABEL_0" else None
 
 
-def token_ids(source: str, text: str) -> list[int]:
-    """The text's ids by that network's tokenizer, with no marks of start and end added."""
+def load_tokenizer(source: str) -> Any:
     with _library(f"the tokenizer of {source}") as transformers:
         tokenizer = transformers.AutoTokenizer.from_pretrained(source, trust_remote_code=False)
     # Where its files are missing, transformers makes one that knows only the special tokens.
     if len(tokenizer) <= len(tokenizer.all_special_ids):
         raise FileError(f"{source} has no tokenizer. Save one there with save_pretrained.")
-    return tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"]
+    return tokenizer
+
+
+def token_ids(source: str, text: str) -> list[int]:
+    """The text's ids by that network's tokenizer, with no marks of start and end added."""
+    return load_tokenizer(source)(text, add_special_tokens=False, verbose=False)["input_ids"]
 
 
 @contextmanager
