@@ -35,6 +35,7 @@ from figures.generation.onnx_decoder import FAMILIES, by_blocks, by_filters, cac
 
 MODELS = ("HuggingFaceTB/SmolLM2-135M-Instruct", "distilbert/distilgpt2")
 PROMPT, TOKENS, LONGER = 32, 128, 10
+SEARCHED = 48  # windows, of which `accelerate` holds a quarter out
 TORCH, FLOAT32 = "torch", "cocolab float32"
 _REST_SECONDS = 0.2  # after which the last contender's threads have stopped spinning
 _TOLERANCE = 1e-3  # of the largest logit
@@ -48,18 +49,33 @@ def windows_of(model: Any, split: str, count: int) -> Tensor:
     return next(batches(text, count, limit=count)).inputs
 
 
-def heats_of(model: Any, name: str, options: argparse.Namespace) -> list[Heat]:
-    """The contenders in float32, and those in int8. Another compiled network is one more line."""
-    data = windows_of(model, "val", options.calibration)
-    path = options.folder / f"{Path(name).name}.coco"
-    if not (options.reuse and path.exists()):
-        options.folder.mkdir(parents=True, exist_ok=True)
+def int8_file(model: Any, name: str, options: argparse.Namespace, *, searches: bool) -> Path:
+    """The network rounded as it is, or else as `accelerate` leaves it for 5% more perplexity."""
+    path = options.folder / f"{Path(name).name}{'-accelerated' * searches}.coco"
+    if options.reuse and path.exists():
+        return path
+    options.folder.mkdir(parents=True, exist_ok=True)
+    data = windows_of(model, "val", SEARCHED if searches else options.calibration)
+    if searches:
+        limits = {"perplexity": 5, "minutes": options.minutes, "threads": 1}
+        print(result := cocolab.accelerate(model, data[:1, :PROMPT], data, **limits), flush=True)
+        result.compiled.save(path)
+    else:
         cocolab.compile(model, data[:1], precision="int8", data=data).save(path)
+    return path
+
+
+def heats_of(model: Any, name: str, options: argparse.Namespace) -> list[Heat]:
+    """The contenders in float32, and those in int8."""
+    data, path = windows_of(model, "val", 1), int8_file(model, name, options, searches=False)
     exact: Heat = {
         TORCH: lambda _: Torch(model),
         FLOAT32: lambda n: Cocolab(cocolab.compile(model, data[:1, :PROMPT], threads=n)),
     }
     rounded: Heat = {"cocolab int8": lambda n: Cocolab(cocolab.load(path, threads=n))}
+    if options.minutes:
+        found = int8_file(model, name, options, searches=True)
+        rounded["cocolab, `accelerate`"] = lambda n: Cocolab(cocolab.load(found, threads=n))
     if model.config.model_type in FAMILIES:
         check_the_onnx_graph(model, data[0, : PROMPT + 4])
         rounded["ONNX Runtime, `MatMulNBits`"] = partial(OnnxRuntime, model, by_blocks)
@@ -174,8 +190,9 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--windows", type=int, default=16)
     parser.add_argument("--calibration", type=int, default=16)
+    parser.add_argument("--minutes", type=float, default=12, help="for `accelerate`; 0 for none")
     parser.add_argument("--folder", type=Path, default=Path("build/generation"))
-    parser.add_argument("--reuse", action="store_true", help="the int8 network of an earlier run")
+    parser.add_argument("--reuse", action="store_true", help="the networks of an earlier run")
     options = parser.parse_args()
     print(cpu_name())
     for name in options.models:
