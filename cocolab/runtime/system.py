@@ -11,6 +11,8 @@ from functools import cache
 
 import torch
 
+from cocolab.support.torch_private import EXTENSION_FILE
+
 _IMPORTED_BY = os.getpid()
 
 
@@ -37,7 +39,7 @@ def avoid_lost_threads() -> None:
 def _openmp_setter() -> Callable[[int], object]:
     """`omp_set_num_threads` of the library that torch is linked to, where it can be found."""
     try:
-        return ctypes.CDLL(torch._C.__file__).omp_set_num_threads
+        return ctypes.CDLL(EXTENSION_FILE).omp_set_num_threads
     except (OSError, AttributeError):
         return lambda _: None
 

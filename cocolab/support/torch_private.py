@@ -22,6 +22,7 @@ DropoutNd = nn.modules.dropout._DropoutNd
 Loss = nn.modules.loss._Loss
 NormBase = nn.modules.batchnorm._NormBase
 
+EXTENSION_FILE = torch._C.__file__  # the library, which is linked to torch's own OpenMP
 COMPILED_MODULE = "_orig_mod"  # the attribute in which `torch.compile` keeps what it was given
 
 OpOverload = torch._ops.OpOverload

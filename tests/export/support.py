@@ -1,5 +1,6 @@
 """Builds and runs what `export` writes."""
 
+import os
 import platform
 import subprocess
 
@@ -9,6 +10,7 @@ import torch
 from torch.utils import _pytree as pytree
 
 STRICT = ["-Wall", "-Wextra", "-Werror", "-pedantic", "-pthread"]
+OUTER_MAKE = "MAKEFLAGS", "MFLAGS", "MAKELEVEL"
 CROSS = "aarch64-linux-gnu-gcc"
 
 on_x86_linux = pytest.mark.skipif(
@@ -17,7 +19,10 @@ on_x86_linux = pytest.mark.skipif(
 
 
 def call(folder, *command):
-    return subprocess.run(command, cwd=folder, capture_output=True, text=True, timeout=120)
+    # Under `make test`, an inner make would look for the outer one's job server.
+    environment = {name: x for name, x in os.environ.items() if name not in OUTER_MAKE}
+    options = {"capture_output": True, "text": True, "timeout": 120}
+    return subprocess.run(command, cwd=folder, env=environment, **options)
 
 
 def succeed(folder, *command):

@@ -41,6 +41,12 @@ _ONNX_CALLS = """CenterCropPad DepthToSpace Gather GatherElements GatherND Pad S
 _MOVING = {f"aten.{name}" for name in _TORCH_CALLS.split()}
 _MOVING |= {f"onnx.{name}" for name in _ONNX_CALLS.split()}
 _DATA = ("self", "src", "tensors", "weight", "data", "input", "input_data")  # the calls' names
+# Each repeats one number, and takes at most a shape from its input.
+FILLS = {
+    f"aten.{form.format(name)}.default": number
+    for name, number in (("zeros", 0), ("ones", 1), ("full", None))
+    for form in ("{}", "{}_like", "new_{}")
+} | {"aten.fill.Scalar": None, "aten.fill.Tensor": None}
 
 
 def data_moved_by(graph: Graph, node: Node) -> list[str]:

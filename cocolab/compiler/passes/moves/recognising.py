@@ -8,7 +8,7 @@ import numpy as np
 import torch
 
 from cocolab.compiler.passes.editor import Editor
-from cocolab.compiler.passes.legalise.data_movement import as_a_slice, data_moved_by
+from cocolab.compiler.passes.legalise.data_movement import FILLS, as_a_slice, data_moved_by
 from cocolab.graph import Node, Ref, TensorType
 from cocolab.graph.node import Shape
 from cocolab.graph.operators import run_checked
@@ -17,12 +17,6 @@ from cocolab.graph.pieces import Piece, offsets_of, strides_of
 
 _MOST_PROBED = 2**26  # elements, which take about 30 bytes each for a moment
 _FIRST_NUMBER = 2**23  # from here on, an integer's bits are those of a normal float32
-# Each repeats one number, and takes at most a shape from its input.
-_FILLS = {
-    f"aten.{form.format(name)}.default": number
-    for name, number in (("zeros", 0), ("ones", 1), ("full", None))
-    for form in ("{}", "{}_like", "new_{}")
-} | {"aten.fill.Scalar": None, "aten.fill.Tensor": None}
 
 
 def as_a_move(editor: Editor, node: Node) -> tuple[Node, list[Piece]] | None:
@@ -35,7 +29,7 @@ def as_a_move(editor: Editor, node: Node) -> tuple[Node, list[Piece]] | None:
         return None
     if node.op in _OWN:
         return node, _OWN[node.op](editor, node, kinds[0].shape)
-    pieces = _filled(editor, node) if node.op in _FILLS else _probed(editor, node)
+    pieces = _filled(editor, node) if node.op in FILLS else _probed(editor, node)
     return (node, pieces) if pieces else None
 
 
@@ -123,7 +117,7 @@ def _filled(editor: Editor, node: Node) -> list[Piece]:
     if isinstance(given, Ref):
         source = given.name
     else:
-        source = _number(editor, node, _FILLS[node.op] if given is None else given)
+        source = _number(editor, node, FILLS[node.op] if given is None else given)
     if types[source].dtype != types[node.name].dtype:
         return []
     return [_repeated(editor, source, offsets_of(editor.shape(node.name)))]
