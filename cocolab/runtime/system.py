@@ -11,8 +11,6 @@ from functools import cache
 
 import torch
 
-from cocolab.support.torch_private import EXTENSION_FILE
-
 _IMPORTED_BY = os.getpid()
 
 
@@ -38,6 +36,8 @@ def avoid_lost_threads() -> None:
 @cache
 def _openmp_setter() -> Callable[[int], object]:
     """`omp_set_num_threads` of the library that torch is linked to, where it can be found."""
+    from cocolab.support.torch_private import EXTENSION_FILE  # too heavy for every fork
+
     try:
         return ctypes.CDLL(EXTENSION_FILE).omp_set_num_threads
     except (OSError, AttributeError):
