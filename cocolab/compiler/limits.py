@@ -55,6 +55,11 @@ def takes_types(graph: Graph, flags: Flags, node: Node) -> Verdict:
     return _are_floats(graph, *node.inputs, node.name)
 
 
+def takes_with_fast_math(graph: Graph, flags: Flags, node: Node) -> Verdict:
+    """As `takes_types`, for a kernel that adds up in another order than torch."""
+    return takes_types(graph, flags, node) and require(flags.fast_math, ROUNDS_DIFFERENTLY)
+
+
 def carries_types(graph: Graph, flags: Flags, node: Node) -> Verdict:
     """As `takes_types`, for a kernel that also takes integers and truths, as whole floats."""
     unfit = [name for name in (*node.inputs, node.name) if not fits_in_floats(graph, name)]

@@ -62,7 +62,7 @@ class Product(Kernel):
                     b.store(result + row * args.cols, total)
 
 
-def product_step(
+def matmul_step(
     places: tuple[Place, Place, Place],
     starts: list[tuple[int, int]],
     sides: tuple[int, int, int],

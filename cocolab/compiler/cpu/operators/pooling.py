@@ -5,19 +5,14 @@ import math
 import numpy as np
 
 from cocolab.compiler.cpu.lowering import CpuLowerer, CpuLowering, Tiles
-from cocolab.compiler.flags import Flags
-from cocolab.compiler.limits import ROUNDS_DIFFERENTLY, Verdict, is_small_pool, require, takes_types
-from cocolab.graph import Graph, Node
+from cocolab.compiler.limits import is_small_pool, takes_types, takes_with_fast_math
+from cocolab.graph import Node
 from cocolab.graph.node import Shape
 from cocolab.graph.operators.reductions import sliding_of, spans_of
 from cocolab.graph.windows import Spans, Window
 from cocolab.kernels.layout import Layout, Stored, layouts_for_window
 from cocolab.kernels.operators.pooling import tiled_pool_step
 from cocolab.kernels.operators.reduction import along_an_axis, on_plain, on_tiles, reduction_steps
-
-
-def _takes_with_fast_math(graph: Graph, flags: Flags, node: Node) -> Verdict:
-    return takes_types(graph, flags, node) and require(flags.fast_math, ROUNDS_DIFFERENTLY)
 
 
 def _reduce(cpu: CpuLowering, node: Node) -> str:
@@ -122,8 +117,8 @@ def _pooled(
 
 
 LOWERERS = {
-    "reduce": CpuLowerer(_takes_with_fast_math, _reduce, Tiles.KEEPS, is_cheap=True),
-    "pool": CpuLowerer(_takes_with_fast_math, _pool, Tiles.KEEPS),
+    "reduce": CpuLowerer(takes_with_fast_math, _reduce, Tiles.KEEPS, is_cheap=True),
+    "pool": CpuLowerer(takes_with_fast_math, _pool, Tiles.KEEPS),
     "max_pool2d": CpuLowerer(takes_types, _max_pool, Tiles.NEEDS),
     "avg_pool2d": CpuLowerer(takes_types, _pool, Tiles.KEEPS),
     "adaptive_avg_pool2d": CpuLowerer(takes_types, _pool),

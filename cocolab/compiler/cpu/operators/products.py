@@ -5,18 +5,13 @@ import math
 import numpy as np
 
 from cocolab.compiler.cpu.lowering import CpuLowerer, CpuLowering
-from cocolab.compiler.flags import Flags
-from cocolab.compiler.limits import ROUNDS_DIFFERENTLY, Verdict, require, takes_types
-from cocolab.graph import Graph, Node
+from cocolab.compiler.limits import takes_with_fast_math
+from cocolab.graph import Node
 from cocolab.graph.operators.layers import Matmul
 from cocolab.graph.pieces import Piece, offsets_of
 from cocolab.kernels.layout import Stored
 from cocolab.kernels.operators.move import move_step
-from cocolab.kernels.operators.product import product_step
-
-
-def _takes_matmul(graph: Graph, flags: Flags, node: Node) -> Verdict:
-    return takes_types(graph, flags, node) and require(flags.fast_math, ROUNDS_DIFFERENTLY)
+from cocolab.kernels.operators.product import matmul_step
 
 
 def _matmul(cpu: CpuLowering, node: Node) -> str:
@@ -32,8 +27,8 @@ def _matmul(cpu: CpuLowering, node: Node) -> str:
     each = (np.arange(0, math.prod(x), x[-2] * x[-1]).reshape(x[:-2]) for x in (left, right))
     places = first.place(), second.place(), program.new(node.name).place()
     settings = list(np.broadcast(*each)), (*left[-2:], right[-1]), cpu.lanes, cpu.threads
-    program.append(product_step(places, *settings, left_is_flipped=flipped[0]))
+    program.append(matmul_step(places, *settings, left_is_flipped=flipped[0]))
     return "product"
 
 
-LOWERERS = {"matmul": CpuLowerer(_takes_matmul, _matmul)}
+LOWERERS = {"matmul": CpuLowerer(takes_with_fast_math, _matmul)}

@@ -12,6 +12,7 @@ from cocolab.compiler.passes.legalise.data_movement import FILLS, as_a_slice, da
 from cocolab.graph import Node, Ref, TensorType
 from cocolab.graph.node import Shape
 from cocolab.graph.operators import run_checked
+from cocolab.graph.operators.base import with_rank
 from cocolab.graph.operators.movement import as_python_index
 from cocolab.graph.pieces import Piece, offsets_of, strides_of
 
@@ -102,7 +103,7 @@ _OWN = {
 
 def _repeated(editor: Editor, name: str, writes: list[np.ndarray]) -> Piece:
     """A tensor, broadcast over these places."""
-    shape = (1,) * (len(writes) - len(editor.shape(name))) + editor.shape(name)
+    shape = with_rank(editor.shape(name), len(writes))
     axes = zip(writes, shape, strides_of(shape), strict=True)
     reads = [np.arange(len(own)) % side * stride for own, side, stride in axes]
     return Piece.between(name, reads, writes)
